@@ -4,10 +4,9 @@ use std::collections::BTreeSet;
 
 use crate::case;
 use crate::support::driver::{self, ANY_CALL, Report, Status};
-use crate::support::{launch, run, run_pipeline, scratch, soon};
+use crate::support::{CUDA, bytes_of, launch, run, run_pipeline, scratch, soon};
 
 const FRAMES: usize = 2;
-const CUDA: &str = "video/x-raw(memory:CUDAMemory)";
 /// A clear error names the failed call with its status, or says that GPU memory is short.
 const CAUSES: [&str; 4] = ["CUDA_ERROR_", "unknown status 4242", "NVENC status", "GPU"];
 
@@ -26,9 +25,8 @@ struct Ending {
 
 fn play(pipeline: &gst::Pipeline) -> Ending {
     let outcome = run_pipeline(pipeline);
-    let bytes = |sample: &gst::Sample| sample.buffer().unwrap().map_readable().unwrap().to_vec();
     Ending {
-        output: outcome.samples.iter().map(bytes).collect(),
+        output: outcome.samples.iter().map(bytes_of).collect(),
         error: outcome.error(),
         warned: !outcome.warnings().is_empty(),
     }

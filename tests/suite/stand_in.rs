@@ -1,16 +1,10 @@
 //! The libcuda stand-in finds the mistakes that the other cases rely on it to find.
 
-use gstnvcodec::driver::cuda::{
-    self, Context, DeviceBuffer, HostPlane, PinnedBuffer, Plane, Stream,
-};
+use gstnvcodec::driver::cuda::{DeviceBuffer, HostPlane, PinnedBuffer, Plane, Stream};
 use gstnvcodec::kernels::convert::{Converter, Framing};
 
 use crate::case;
-use crate::support::driver;
-
-fn context(device: u32) -> Context {
-    Context::primary(cuda::device(device).unwrap()).unwrap()
-}
+use crate::support::{driver, primary_context};
 
 #[track_caller]
 fn assert_caught(mistake: &str) {
@@ -22,7 +16,7 @@ fn assert_caught(mistake: &str) {
 }
 
 case!(work_runs_only_when_something_waits_for_it, [TestDriver], {
-    let context = context(0);
+    let context = primary_context(0);
     let [writer, reader] = ["writer", "reader"].map(|name| Stream::new(&context, name).unwrap());
     let (device, host) = (
         DeviceBuffer::new(&context, 1).unwrap(),
@@ -50,7 +44,7 @@ case!(
     [TestDriver],
     env = [("TEST_CUDA_GPUS", "discrete,integrated")],
     {
-        let (context, other) = (context(0), context(1));
+        let (context, other) = (primary_context(0), primary_context(1));
         let stream = Stream::new(&context, "test").unwrap();
         let [own, foreign] =
             [&context, &other].map(|context| DeviceBuffer::new(context, 1024).unwrap());
@@ -104,7 +98,7 @@ case!(
     failures_strike_the_chosen_call_and_handles_are_counted,
     [TestDriver],
     {
-        let context = context(0);
+        let context = primary_context(0);
         driver::fail_once("cuMemAlloc", 1, driver::OUT_OF_MEMORY);
         let buffers = [(); 3].map(|()| DeviceBuffer::new(&context, 64));
         assert_eq!(buffers.each_ref().map(Result::is_ok), [true, false, true]);

@@ -7,7 +7,7 @@ use gstnvcodec::stitch::rig::{Projection, Response};
 
 use super::{HUGIN, assert_near, assert_refused, parse, seen_by, towards};
 use crate::case;
-use crate::support::{data, scratch, tool};
+use crate::support::{data, hugin, scratch};
 
 /// Compares every camera with Hugin over a grid of canvas pixels, and gives how many were in view.
 fn compare_with_pano_trafo(path: &Path) -> usize {
@@ -35,23 +35,11 @@ fn compare_with_pano_trafo(path: &Path) -> usize {
             ours.push(hit.pixel);
         }
     }
-    std::fs::write(scratch("queries"), queries).unwrap();
-    let queries = std::fs::File::open(scratch("queries")).unwrap();
-    let output = tool("pano_trafo")
-        .arg("-r")
-        .arg(path)
-        .stdin(queries)
-        .output()
-        .unwrap();
-    let theirs: Vec<f64> = str::from_utf8(&output.stdout)
-        .unwrap()
-        .split_whitespace()
-        .map(|number| number.parse().unwrap())
-        .collect();
-    assert_eq!(theirs.len(), 2 * ours.len(), "{text}");
-    for (ours, theirs) in ours.iter().zip(theirs.as_chunks().0) {
+    let theirs = hugin::camera_pixels(path, &queries);
+    assert_eq!(theirs.len(), ours.len(), "{text}");
+    for (ours, theirs) in ours.iter().zip(theirs) {
         assert!(
-            ours.distance(DVec2::from(*theirs)) < 1e-3,
+            ours.distance(theirs) < 1e-3,
             "{ours} is {theirs:?} in Hugin, for\n{text}"
         );
     }

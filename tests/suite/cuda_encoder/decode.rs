@@ -80,10 +80,5 @@ pub fn unpadded(sample: &gst::Sample) -> Vec<u8> {
 
 pub fn psnr(a: &[u8], b: &[u8]) -> f64 {
     assert_eq!(a.len(), b.len());
-    let error: u64 = a
-        .iter()
-        .zip(b)
-        .map(|(&a, &b)| u64::from(a.abs_diff(b)).pow(2))
-        .sum();
-    10.0 * (255.0 * 255.0 * a.len() as f64 / error as f64).log10()
+    crate::support::psnr(a.iter().zip(b).map(|(&a, &b)| a.abs_diff(b).into()))
 }

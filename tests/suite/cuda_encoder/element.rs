@@ -4,7 +4,7 @@ use gst::prelude::*;
 
 use super::decode::{decode, psnr, unpadded};
 use crate::case;
-use crate::support::{Outcome, launch, run, run_pipeline};
+use crate::support::{Outcome, bytes_of, launch, run, run_pipeline};
 
 fn source(frames: u32, caps: &str) -> String {
     format!(
@@ -21,8 +21,7 @@ fn pipeline(frames: u32, options: &str) -> gst::Pipeline {
 
 fn units(outcome: &Outcome) -> Vec<Vec<u8>> {
     assert_eq!(outcome.error(), None);
-    let bytes = |sample: &gst::Sample| sample.buffer().unwrap().map_readable().unwrap().to_vec();
-    outcome.samples.iter().map(bytes).collect()
+    outcome.samples.iter().map(bytes_of).collect()
 }
 
 fn nal_types(unit: &[u8]) -> Vec<u8> {

@@ -7,13 +7,13 @@ use gstnvcodec::codec::encoder::config::{Config, Peer};
 use gstnvcodec::codec::encoder::cuda::CudaEncoder;
 use gstnvcodec::codec::encoder::profile::Profile;
 use gstnvcodec::codec::encoder::settings::{Preset, QpSetting, RcMode, Settings};
-use gstnvcodec::driver::cuda::{Context, DeviceBuffer, Plane, Stream, device};
+use gstnvcodec::driver::cuda::{DeviceBuffer, Plane, Stream};
 use gstnvcodec::trace::Probe;
 
 use super::decode::{decode, intra_maps, psnr};
 use super::scenes::{self, Scene};
 use crate::case;
-use crate::support::{Level, level};
+use crate::support::{Level, level, primary_context};
 
 type Size = (u32, u32);
 
@@ -60,7 +60,7 @@ struct Take {
 
 impl Reel {
     fn new(size: Size) -> Self {
-        let context = Context::primary(device(0).unwrap()).unwrap();
+        let context = primary_context(0);
         let stream = Stream::new(&context, "test").unwrap();
         Self {
             stream,

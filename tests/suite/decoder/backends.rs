@@ -3,9 +3,9 @@
 use gst::prelude::*;
 
 use super::clip::{Clip, Frame};
-use super::{active_backend, engines};
+use super::engines;
 use crate::case;
-use crate::support::{Outcome, driver, launch, run, run_pipeline, scratch};
+use crate::support::{Outcome, active_backend, driver, launch, run, run_pipeline, scratch};
 
 fn attempt(clip: &Clip, decoder: &str) -> Outcome {
     run_pipeline(&launch(&format!(

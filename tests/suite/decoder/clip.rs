@@ -4,9 +4,7 @@ use gst::prelude::*;
 use gst_video::prelude::*;
 use gst_video::{VideoBufferFlags, VideoFrameRef, VideoInfo};
 
-use gstnvcodec::driver::cuda;
-
-use crate::support::{Level, launch, level, run_pipeline, scratch};
+use crate::support::{Level, launch, level, primary_context, run_pipeline, scratch};
 
 pub const FRAME: gst::ClockTime = gst::ClockTime::from_mseconds(40);
 
@@ -193,7 +191,7 @@ pub fn planar(buffer: &gst::BufferRef, info: &VideoInfo, depth: u32, components:
 /// Spares each of a case's pipelines the second that it takes to make a context on a real GPU.
 fn keep_gpu_open() {
     if level() == Level::Gpu {
-        std::mem::forget(cuda::Context::primary(cuda::device(0).unwrap()));
+        std::mem::forget(primary_context(0));
     }
 }
 

@@ -5,10 +5,11 @@ use std::sync::{Arc, Mutex};
 use gst::prelude::*;
 
 use super::clip::{planar, play};
+use super::decoder_of;
 use super::engines::copied_bytes;
 use super::surfaces::can_lend;
-use super::{active_backend, decoder_of};
 use crate::case;
+use crate::support::active_backend;
 
 /// What NVDEC may leave to software, depending on the GPU. Without libav they are then refused.
 const BEYOND_SOME_GPUS: [&str; 7] = [

@@ -4,9 +4,9 @@ use gst::prelude::*;
 use gstnvcodec::memory::Gpu;
 
 use super::clip::{Bench, Clip, Frame, play};
-use super::{active_backend, decoder_of};
+use super::decoder_of;
 use crate::case;
-use crate::support::{self, Level, driver, level};
+use crate::support::{self, Level, active_backend, driver, level, offer_pool};
 
 /// A stream with B-frames and a crop, and the pictures that this level's NVDEC makes of it.
 pub fn clip(width: u32, height: u32, frames: usize, options: &str) -> Clip {
@@ -89,18 +89,6 @@ fn decoders_used(clip: &Clip, times: usize, properties: &str) -> u32 {
 pub fn copied_bytes(decoder: &gst::Element) -> usize {
     let stats = decoder.property::<gst::Structure>("stats");
     stats.get::<u64>("device-to-device-bytes").unwrap() as usize
-}
-
-/// Answers the allocation queries that reach `pad` with a pool of at most `most` buffers.
-pub fn offer_pool(pad: &gst::Pad, pool: &gst::BufferPool, most: u32) {
-    let pool = pool.clone();
-    pad.add_probe(gst::PadProbeType::QUERY_DOWNSTREAM, move |_, info| {
-        let gst::QueryViewMut::Allocation(query) = info.query_mut().unwrap().view_mut() else {
-            return gst::PadProbeReturn::Ok;
-        };
-        query.add_allocation_pool(Some(&pool), 0, 0, most);
-        gst::PadProbeReturn::Handled
-    });
 }
 
 fn engines(decoder: &gst::Element) -> u32 {

@@ -15,11 +15,3 @@ use gst::prelude::*;
 fn decoder_of(pipeline: &gst::Pipeline) -> gst::Element {
     pipeline.by_name("decoder").unwrap()
 }
-
-fn active_backend(decoder: &gst::Element) -> String {
-    decoder
-        .property_value("active-backend")
-        .serialize()
-        .unwrap()
-        .into()
-}

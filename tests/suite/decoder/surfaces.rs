@@ -7,11 +7,10 @@ use gstnvcodec::driver::cuda::DeviceBuffer;
 use gstnvcodec::driver::gstcuda::{Access, CONTEXT_TYPE, CudaMemory, Gpu};
 
 use super::clip::{Clip, Frame};
-use super::engines::{clip, copied_bytes, offer_pool};
+use super::engines::{clip, copied_bytes};
 use crate::case;
-use crate::support::{self, Level, driver, level};
+use crate::support::{self, CUDA, Level, driver, level, offer_pool};
 
-const CUDA: &str = "video/x-raw(memory:CUDAMemory)";
 /// Its height is not a whole number of macroblocks.
 const SIZE: (u32, u32) = (320, 180);
 

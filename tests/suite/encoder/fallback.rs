@@ -8,7 +8,7 @@ use super::rig::*;
 use super::stand_in;
 use super::stream::FINE;
 use crate::case;
-use crate::support::{scratch, skip};
+use crate::support::{primary_context, scratch, skip};
 
 /// The error that the first frame gets.
 fn refusal(mut rig: Rig) -> String {
@@ -79,7 +79,7 @@ case!(
     the_real_library_s_refusal_leads_to_the_next_backend,
     [Gpu],
     {
-        let _context = keep_context();
+        let _context = primary_context(0);
         if Rig::new("auto", "").active_backend() == "nvenc" {
             skip("this GPU has NVENC");
         }

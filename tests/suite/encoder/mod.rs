@@ -13,11 +13,11 @@ macro_rules! on_every_backend {
             $crate::case!(on_software, [NoGpu], { check("software") });
             $crate::case!(on_nvenc, [TestDriver, Gpu], {
                 $crate::encoder::stand_in::load_unless_real();
-                let _context = $crate::encoder::rig::keep_context();
+                let _context = $crate::support::primary_context(0);
                 check("nvenc")
             });
             $crate::case!(on_cuda, [TestDriver, Gpu], {
-                let _context = $crate::encoder::rig::keep_context();
+                let _context = $crate::support::primary_context(0);
                 check("cuda")
             });
         }

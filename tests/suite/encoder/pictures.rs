@@ -3,7 +3,7 @@
 use gst::prelude::*;
 use gst_video::{VideoConverter, VideoFormat, VideoFrameRef, VideoInfo};
 
-use crate::support::{launch, run_pipeline};
+use crate::support::{launch, psnr, run_pipeline};
 
 /// Far above what a neighbouring frame, a wrong matrix or swapped planes give.
 const MIN_PSNR: f64 = 33.0;
@@ -99,7 +99,7 @@ pub fn decode(samples: &[gst::Sample], output: &str) -> Vec<gst::Sample> {
     std::mem::take(&mut outcome.samples)
 }
 
-fn psnr(sample: &gst::Sample, number: u64) -> f64 {
+fn psnr_as_frame(sample: &gst::Sample, number: u64) -> f64 {
     let info = VideoInfo::from_caps(sample.caps().unwrap()).unwrap();
     let decoded = sample.buffer().unwrap().map_readable().unwrap();
     let expected = waves(info.width(), info.height(), number);
@@ -109,10 +109,7 @@ fn psnr(sample: &gst::Sample, number: u64) -> f64 {
         .zip(&expected)
         .enumerate()
         .filter(|(index, _)| index % 4 != 3);
-    let squares: u64 = colours
-        .map(|(_, (a, b))| u64::from(a.abs_diff(*b)).pow(2))
-        .sum();
-    10.0 * (255.0 * 255.0 * 0.75 * expected.len() as f64 / squares.max(1) as f64).log10()
+    psnr(colours.map(|(_, (a, b))| a.abs_diff(*b).into()))
 }
 
 /// Asserts that the stream decodes to exactly the frames with these numbers, and gives them.
@@ -121,7 +118,7 @@ pub fn assert_shows(samples: &[gst::Sample], numbers: std::ops::Range<u64>) -> V
     let decoded = decode(samples, "video/x-raw,format=RGBx");
     assert_eq!(decoded.len(), numbers.clone().count(), "frames decoded");
     for (sample, number) in decoded.iter().zip(numbers) {
-        let psnr = psnr(sample, number);
+        let psnr = psnr_as_frame(sample, number);
         assert!(
             psnr > MIN_PSNR,
             "frame {number} has {psnr:.1} dB in {:?}",

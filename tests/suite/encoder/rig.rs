@@ -5,9 +5,8 @@ use std::sync::{Arc, Mutex};
 use gst::prelude::*;
 use gst_video::{VideoFormat, VideoInfo};
 
-use gstnvcodec::driver::cuda;
-
 use super::pictures;
+use crate::support::active_backend;
 
 /// Just above NVENC's smallest size.
 pub const SMALL: (u32, u32) = (160, 64);
@@ -167,14 +166,8 @@ impl Rig {
     }
 
     pub fn active_backend(&self) -> String {
-        let value = self.encoder.property_value("active-backend");
-        glib::EnumValue::from_value(&value).unwrap().1.nick().into()
+        active_backend(&self.encoder)
     }
-}
-
-/// Spares a case with many pipelines the making of a CUDA context for each.
-pub fn keep_context() -> cuda::Context {
-    cuda::Context::primary(cuda::device(0).unwrap()).unwrap()
 }
 
 /// A string field of a sample's caps.

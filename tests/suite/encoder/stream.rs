@@ -287,7 +287,9 @@ on_every_backend!(captions_become_sei, |backend| {
         }
         let samples = rig.finish();
         let bare: Vec<_> = samples.iter().map(without_metas).collect();
-        for (number, picture) in pictures::decode(&bare, "video/x-raw").iter().enumerate() {
+        let decoded = pictures::decode(&bare, "video/x-raw");
+        assert_eq!(decoded.len(), 5, "{mode}");
+        for (number, picture) in decoded.iter().enumerate() {
             let caption = picture
                 .buffer()
                 .unwrap()

@@ -6,7 +6,7 @@ use std::process::Output;
 
 use super::{FRAMES, SCENE, record};
 use crate::case;
-use crate::support::{need_elements, run, scratch, skip, tool};
+use crate::support::{bytes_of, need_elements, run, scratch, skip, tool};
 
 const FILES: [(&str, &str); 3] = [
     (
@@ -56,8 +56,7 @@ fn planes(source: &str) -> Vec<u8> {
     let outcome = run(&format!(
         "{source} ! video/x-raw,format=RGBP,width={WIDTH},height={HEIGHT} ! appsink name=sink"
     ));
-    let bytes = |sample: &gst::Sample| sample.buffer().unwrap().map_readable().unwrap().to_vec();
-    outcome.samples.iter().flat_map(bytes).collect()
+    outcome.samples.iter().flat_map(bytes_of).collect()
 }
 
 fn assert_same_as_a_download(pixels: &[u8], video: &Path) {

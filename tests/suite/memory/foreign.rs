@@ -8,7 +8,7 @@ use super::line::{CUDA, Line, SYSTEM};
 use crate::case;
 use crate::support::contexts::private_context;
 use crate::support::files::example;
-use crate::support::{run, scratch, skip, tool};
+use crate::support::{bytes_of, run, scratch, skip, tool};
 
 case!(
     a_buffer_of_another_context_is_copied_on_the_device,
@@ -155,7 +155,7 @@ case!(
         assert!(output.status.success(), "{output:?}");
         let originals = run(&format!("{BALL} ! appsink name=sink"));
         let swap = |sample: &gst::Sample| {
-            let mut frame = sample.buffer().unwrap().map_readable().unwrap().to_vec();
+            let mut frame = bytes_of(sample);
             frame.rotate_left(320 * 4 * 120);
             frame
         };

@@ -7,7 +7,7 @@ use gst_video::VideoInfo;
 use super::frames::{info, noise, padded_noise, picture, scribble};
 use super::line::{CUDA, Line, round_trip};
 use crate::case;
-use crate::support::driver;
+use crate::support::{driver, offer_pool};
 
 const PINNED: &str = "host-to-device-pinned";
 const STAGED: &str = "host-to-device-staged";
@@ -160,23 +160,13 @@ case!(
         let lender = Line::new(&format!("cudaupload ! {CUDA}"), &info);
         let pool = lender.offered_pool(&info);
         pool.set_active(false).unwrap();
-        let offered = pool.clone();
         let line = Line::prepared(&round_trip(), &info, |pipeline| {
             let pad = pipeline
                 .by_name("sink")
                 .unwrap()
                 .static_pad("sink")
                 .unwrap();
-            pad.add_probe(
-                gst::PadProbeType::QUERY_DOWNSTREAM,
-                move |_, probe| match probe.query_mut().unwrap().view_mut() {
-                    gst::QueryViewMut::Allocation(query) => {
-                        query.add_allocation_pool(Some(&offered), 0, 0, 1);
-                        gst::PadProbeReturn::Handled
-                    }
-                    _ => gst::PadProbeReturn::Ok,
-                },
-            );
+            offer_pool(&pad, &pool, 1);
         });
         line.push(noise(&info, 1));
         let sample = line.pull();

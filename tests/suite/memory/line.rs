@@ -4,9 +4,9 @@ use gst::prelude::*;
 use gst_video::VideoInfo;
 
 use super::frames::picture;
+pub use crate::support::CUDA;
 use crate::support::launch;
 
-pub const CUDA: &str = "video/x-raw(memory:CUDAMemory)";
 pub const GL: &str = "video/x-raw(memory:GLMemory)";
 pub const SYSTEM: &str = "video/x-raw";
 

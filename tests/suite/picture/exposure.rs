@@ -2,9 +2,10 @@
 
 use glam::{DVec2, DVec3};
 
-use super::frame::{Frame, info, psnr, spread};
+use super::frame::{Frame, info, spread};
 use super::studio::*;
 use crate::case;
+use crate::support::psnr;
 
 const GAINS: [DVec3; 4] = [
     DVec3::splat(0.7),

@@ -5,6 +5,8 @@
 use glam::{DVec2, DVec3, UVec2};
 use gst_video::{VideoChromaSite, VideoColorMatrix, VideoColorRange, VideoInfo};
 
+use crate::support::psnr;
+
 #[derive(Clone)]
 pub struct Frame {
     pub info: VideoInfo,
@@ -95,13 +97,6 @@ impl Frame {
             self.psnr(other)
         );
     }
-}
-
-pub fn psnr(errors: impl Iterator<Item = f64>) -> f64 {
-    let (sum, count) = errors.fold((0.0, 0.0), |(sum, count), error| {
-        (sum + error * error, count + 1.0)
-    });
-    10.0 * (255.0 * 255.0 * count / sum).log10()
 }
 
 /// The largest value less the smallest.

@@ -1,8 +1,6 @@
 //! Where the mesh samples, against Hugin and against the exact model.
 
-use std::io::Write;
 use std::path::Path;
-use std::process::Stdio;
 
 use glam::{DVec2, DVec3, UVec2};
 use gstnvcodec::stitch::calibration::Calibration;
@@ -12,7 +10,7 @@ use gstnvcodec::stitch::rig::{Projection, Rig, View};
 use super::frame::{Frame, info};
 use super::studio::*;
 use crate::case;
-use crate::support::{data, scratch, tool};
+use crate::support::{data, hugin, scratch};
 
 /// Every kind of distortion, a crop, masks of both kinds, and a source with a wrap and poles of its own.
 const AWKWARD: &str = "p f2 w1000 h500 v360
@@ -111,23 +109,10 @@ fn check_against_hugin(path: &Path) {
             }
         }
     }
-    let mut hugin = tool("pano_trafo")
-        .arg("-r")
-        .arg(path)
-        .stdin(Stdio::piped())
-        .stdout(Stdio::piped())
-        .spawn()
-        .unwrap();
-    let mut input = hugin.stdin.take().unwrap();
-    std::thread::spawn(move || input.write_all(questions.as_bytes()));
-    let answers = String::from_utf8(hugin.wait_with_output().unwrap().stdout).unwrap();
-    let numbers: Vec<f64> = answers
-        .split_whitespace()
-        .map(|number| number.parse().unwrap())
-        .collect();
-    assert!(positions.len() > 500 && numbers.len() == 2 * positions.len());
-    let errors = (numbers.chunks(2).zip(positions))
-        .map(|(exact, position)| position.distance(DVec2::from_slice(exact)));
+    let exact = hugin::camera_pixels(path, &questions);
+    assert!(positions.len() > 500 && exact.len() == positions.len());
+    let errors =
+        (exact.into_iter().zip(positions)).map(|(exact, position)| position.distance(exact));
     let worst = errors.fold(0.0, f64::max);
     println!("{}: at most {worst:.4} px from Hugin", path.display());
     assert!(worst <= 0.1);

@@ -4,9 +4,10 @@ use std::f64::consts::TAU;
 
 use glam::{DVec2, DVec3, UVec2};
 
-use super::frame::{Frame, info, psnr, spread};
+use super::frame::{Frame, info, spread};
 use super::studio::stitch;
 use crate::case;
+use crate::support::psnr;
 
 /// Stripes that repeat every `period` pixels along a slanted direction.
 fn stripes(pixel: DVec2, period: f64) -> DVec3 {

@@ -3,7 +3,7 @@
 use gst::prelude::*;
 
 use crate::case;
-use crate::support::{Level, launch, level, run, run_pipeline, tool};
+use crate::support::{Level, active_backend, launch, level, run, run_pipeline, tool};
 
 /// Each element, a part of its classification, and the values of its `backend`.
 const ELEMENTS: [(&str, &str, &[&str]); 5] = [
@@ -175,8 +175,7 @@ case!(auto_warns_once_when_it_lands_on_the_cpu, [NoGpu], {
             matches!(&warnings[..], [only] if only.contains("driver")),
             "{description}: {warnings:?}"
         );
-        let active = outcome.element("it").property_value("active-backend");
-        assert_eq!(active.serialize().unwrap(), backend);
+        assert_eq!(active_backend(&outcome.element("it")), backend);
         assert_eq!(outcome.samples.len(), 5, "{description}");
     }
 });

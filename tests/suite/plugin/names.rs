@@ -13,7 +13,7 @@ use crate::support::{scratch, skip, tool};
 
 /// Undoes the harness's `off`.
 const CHAINED: (&str, &str) = ("GST_NVCODEC_UPSTREAM", "");
-/// The NVENC stand-in knows only our API version, so it claims one too old for upstream to use.
+/// Has the NVENC stand-in claim an API that is too old for upstream.
 const NO_NVENC: (&str, &str) = ("TEST_NVENC", "api=1");
 /// Upstream registers this with any driver.
 const SHARED_NAME: &str = "cudaupload";

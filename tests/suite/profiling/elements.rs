@@ -7,10 +7,9 @@ use serde_json::Value;
 
 use super::{clip, json_of, named, nvtx, pageable, pictures, profile_command, records, stitch};
 use crate::case;
-use crate::support::{run, scratch};
+use crate::support::{CUDA, run, scratch};
 
 const FRAMES: u32 = 6;
-const CUDA: &str = "video/x-raw(memory:CUDAMemory)";
 
 /// What the element named `it` must report.
 struct Expected {

@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::{json_of, kinds, named, records, stitch, text};
 use crate::case;
-use crate::support::{gst_nvcodec, scratch, tool};
+use crate::support::{gst_nvcodec, primary_context, scratch, tool};
 
 fn traced_launch(pipeline: &str, file: &Path) -> Command {
     let mut command = tool("gst-launch-1.0");
@@ -135,7 +135,7 @@ case!(
     {
         const CALLS: u64 = 5000;
         let (file, probe) = (scratch("trace.json"), Probe::default());
-        let context = cuda::Context::primary(cuda::device(0).unwrap()).unwrap();
+        let context = primary_context(0);
         let (began, recorder) = (Instant::now(), Recorder::start(&file).unwrap());
         probe.set_name("it");
         let stream = cuda::Stream::new(&context, "it").unwrap();

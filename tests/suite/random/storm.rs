@@ -7,13 +7,12 @@ use std::time::Duration;
 use fastrand::Rng;
 use gst::State;
 use gst::prelude::*;
-use gstnvcodec::driver::cuda;
 
 use super::Subject;
 use super::rig::Rig;
 use super::sink::{Frame, KEPT};
 use super::source::{FRAME, VARIANTS};
-use crate::support::{Level, driver, level, soon};
+use crate::support::{Level, driver, level, primary_context, soon};
 
 const SEEDS_VARIABLE: &str = "NVCODEC_TEST_SEEDS";
 const USUAL_SEEDS: Range<u64> = 0..3;
@@ -41,7 +40,7 @@ enum Action {
 
 pub fn storm(subject: &Subject) {
     // Making a context anew at each start would take most of the time.
-    let _context = (level() == Level::Gpu).then(|| cuda::Context::primary(cuda::device(0)?));
+    let _context = (level() == Level::Gpu).then(|| primary_context(0));
     let expected = within_patience(|| replay(Rig::new(subject, false, false)));
     for seed in seeds() {
         eprintln!("{SEEDS_VARIABLE}={seed}");

@@ -3,9 +3,11 @@
 use gstnvcodec::memory::MemoryKind;
 
 use super::studio::Studio;
-use super::{BLUE, GREEN, Picture, RED, active_backend, assert_colours, counted, source};
+use super::{BLUE, GREEN, Picture, RED, assert_colours, counted, source};
 use crate::case;
-use crate::support::{Level, driver, launch, level, need_elements, run, run_pipeline};
+use crate::support::{
+    Level, active_backend, driver, launch, level, need_elements, run, run_pipeline,
+};
 
 const SMALL: &str = "format=RGBA,width=32,height=32";
 

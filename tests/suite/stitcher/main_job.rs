@@ -4,9 +4,11 @@ use std::path::{Path, PathBuf};
 
 use gst::prelude::*;
 
-use super::{GREEN, Picture, RED, active_backend, assert_colours, counted, project, source};
+use super::{GREEN, Picture, RED, assert_colours, counted, project, source};
 use crate::case;
-use crate::support::{Level, data, driver, level, need_elements, run, scratch};
+use crate::support::{
+    Level, active_backend, data, driver, level, need_elements, psnr, run, scratch,
+};
 
 const FRAMES: u32 = 6;
 
@@ -133,13 +135,7 @@ case!(
             &run(&(still("preview-nona-enblend.jpg", "") + " ! appsink name=sink")).samples[0],
         );
         let (ours, hugins) = (thumbnail(&ours), thumbnail(&hugins));
-        let squared = ours
-            .iter()
-            .zip(&hugins)
-            .map(|(a, b)| (a - b).powi(2))
-            .sum::<f64>()
-            / ours.len() as f64;
-        let psnr = 10.0 * (255.0 * 255.0 / squared).log10();
+        let psnr = psnr(ours.iter().zip(&hugins).map(|(a, b)| a - b));
         println!("{psnr:.1} dB against nona and enblend");
         assert!(psnr > 30.0, "{psnr} dB");
     }

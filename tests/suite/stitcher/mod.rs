@@ -41,14 +41,6 @@ fn source(frames: u32, [red, green, blue]: Colour, caps: &str) -> String {
     )
 }
 
-fn active_backend(element: &gst::Element) -> String {
-    element
-        .property_value("active-backend")
-        .serialize()
-        .unwrap()
-        .into()
-}
-
 /// The sum of the counters in `stats` whose names start with one of `prefixes`.
 fn counted(element: &gst::Element, prefixes: &[&str]) -> u64 {
     let stats = element.property::<gst::Structure>("stats");

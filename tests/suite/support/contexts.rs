@@ -2,6 +2,13 @@
 
 use glib::translate::from_glib_full;
 use gst::ffi::{GstContext, GstObject};
+use gstnvcodec::driver::cuda;
+
+/// A GPU's primary context. Holding it spares each of a case's pipelines the making of a context,
+/// which takes a second on a real GPU.
+pub fn primary_context(device: u32) -> cuda::Context {
+    cuda::Context::primary(cuda::device(device).unwrap()).unwrap()
+}
 
 /// The offer of a new, private `GstCudaContext` on a GPU.
 pub fn private_context(device: u32) -> gst::Context {

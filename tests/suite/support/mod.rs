@@ -3,8 +3,14 @@
 pub mod contexts;
 pub mod driver;
 pub mod files;
+pub mod hugin;
 pub mod pipeline;
+pub mod samples;
 
 pub use crate::harness::{Level, level, skip};
+pub use contexts::primary_context;
 pub use files::{data, gst_nvcodec, scratch, tool};
-pub use pipeline::{Outcome, launch, need_elements, run, run_pipeline, soon};
+pub use pipeline::{
+    CUDA, Outcome, active_backend, launch, need_elements, offer_pool, run, run_pipeline, soon,
+};
+pub use samples::{bytes_of, psnr};

@@ -7,6 +7,8 @@ use gst::prelude::*;
 
 use super::skip;
 
+pub const CUDA: &str = "video/x-raw(memory:CUDAMemory)";
+
 /// Skips the case unless every one of these elements is installed.
 pub fn need_elements(names: &[&str]) {
     for name in names {
@@ -23,6 +25,23 @@ pub fn launch(description: &str) -> gst::Pipeline {
         Ok(pipeline) => pipeline.downcast().unwrap(),
         Err(error) => panic!("{error}: {description}"),
     }
+}
+
+pub fn active_backend(element: &gst::Element) -> String {
+    let backend = element.property_value("active-backend");
+    backend.serialize().unwrap().into()
+}
+
+/// Answers the allocation queries that reach `pad` with a pool of at most `most` buffers.
+pub fn offer_pool(pad: &gst::Pad, pool: &gst::BufferPool, most: u32) {
+    let pool = pool.clone();
+    pad.add_probe(gst::PadProbeType::QUERY_DOWNSTREAM, move |_, info| {
+        let gst::QueryViewMut::Allocation(query) = info.query_mut().unwrap().view_mut() else {
+            return gst::PadProbeReturn::Ok;
+        };
+        query.add_allocation_pool(Some(&pool), 0, 0, most);
+        gst::PadProbeReturn::Handled
+    });
 }
 
 /// Whether something comes true within seconds. A thread of GStreamer's can hold the last reference

@@ -1,0 +1,27 @@
+//! Hugin as the reference for a rig's geometry.
+
+use std::fs::{self, File};
+use std::path::Path;
+
+use glam::DVec2;
+
+use super::{scratch, tool};
+
+/// Where a project's cameras see points of its canvas. Each query is a line `CAMERA X Y`.
+pub fn camera_pixels(project: &Path, queries: &str) -> Vec<DVec2> {
+    let input = scratch("queries");
+    fs::write(&input, queries).unwrap();
+    let output = tool("pano_trafo")
+        .arg("-r")
+        .arg(project)
+        .stdin(File::open(input).unwrap())
+        .output()
+        .unwrap();
+    assert!(output.status.success(), "{project:?}: {output:?}");
+    let numbers: Vec<f64> = str::from_utf8(&output.stdout)
+        .unwrap()
+        .split_whitespace()
+        .map(|number| number.parse().unwrap())
+        .collect();
+    numbers.chunks(2).map(DVec2::from_slice).collect()
+}
