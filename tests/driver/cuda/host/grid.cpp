@@ -64,7 +64,6 @@ __align__(64) void *stacks[MAX_THREADS][STACK_WORDS];
 Thread threads[MAX_THREADS];
 Warp warps[MAX_THREADS / warpSize];
 int thread_count, warp_count, stacks_used, current;
-int barrier_votes, barrier_result;
 const host::Kernel *kernel;
 void **arguments;
 void *launcher;
@@ -105,8 +104,6 @@ void finish_barrier() {
         alive |= warps[index].ready = warps[index].alive;
     }
     if (!alive) leave_block();
-    barrier_result = barrier_votes;
-    barrier_votes = 0;
 }
 
 // Makes the next thread that can run the current one.
@@ -157,7 +154,7 @@ void run_block() {
         unsigned lanes = ~0u >> max(0, (index + 1) * warpSize - thread_count);
         warps[index] = {lanes, lanes, 0};
     }
-    stacks_used = current = barrier_votes = 0;
+    stacks_used = current = 0;
     advance();
     switch_fiber(&launcher, new_fiber());
 }
@@ -184,12 +181,6 @@ unsigned long long host::exchange(unsigned mask, unsigned long long value, int s
 
 void __syncthreads() {
     wait(threads[current]);
-}
-
-int __syncthreads_count(int predicate) {
-    barrier_votes += predicate != 0;
-    __syncthreads();
-    return barrier_result;
 }
 
 // Returns the reason of a fault, or null. The caller runs one grid at a time.

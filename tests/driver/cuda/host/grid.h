@@ -6,7 +6,6 @@ extern uint3 threadIdx, blockIdx, blockDim, gridDim;
 const int warpSize = 32;
 
 void __syncthreads();
-int __syncthreads_count(int predicate);
 
 namespace host {
 
@@ -59,14 +58,10 @@ template <auto kernel, class... Arguments> constexpr Kernel describe(void (*)(Ar
 
 #define EXPORT_KERNEL(name) extern "C" constexpr host::Kernel host_kernel_##name = host::describe<name>(name);
 
-inline int __syncthreads_or(int predicate) { return __syncthreads_count(predicate) != 0; }
-inline int __syncthreads_and(int predicate) { return __syncthreads_count(!predicate) == 0; }
-
 inline unsigned __ballot_sync(unsigned mask, int predicate) {
     return host::exchange(mask, predicate != 0, host::BALLOT);
 }
 inline int __any_sync(unsigned mask, int predicate) { return __ballot_sync(mask, predicate) != 0; }
-inline int __all_sync(unsigned mask, int predicate) { return __ballot_sync(mask, !predicate) == 0; }
 inline void __syncwarp(unsigned mask = ~0u) { __ballot_sync(mask, 0); }
 
 template <class T> T __shfl_sync(unsigned mask, T value, int source, int width = warpSize) {
@@ -79,8 +74,4 @@ template <class T> T __shfl_xor_sync(unsigned mask, T value, int flip, int width
 template <class T> T __shfl_up_sync(unsigned mask, T value, unsigned delta, int width = warpSize) {
     unsigned lane = host::lane();
     return host::shuffle(mask, value, lane % width >= delta ? lane - delta : lane);
-}
-template <class T> T __shfl_down_sync(unsigned mask, T value, unsigned delta, int width = warpSize) {
-    unsigned lane = host::lane();
-    return host::shuffle(mask, value, lane % width + delta < unsigned(width) ? lane + delta : lane);
 }
