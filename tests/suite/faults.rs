@@ -4,11 +4,20 @@ use std::collections::BTreeSet;
 
 use crate::case;
 use crate::support::driver::{self, ANY_CALL, Report, Status};
-use crate::support::{CUDA, bytes_of, launch, run, run_pipeline, scratch, soon};
+use crate::support::{CUDA, GL, bytes_of, launch, need_elements, run, run_pipeline, scratch, soon};
 
 const FRAMES: usize = 2;
 /// A clear error names the failed call with its status, or says that GPU memory is short.
-const CAUSES: [&str; 4] = ["CUDA_ERROR_", "unknown status 4242", "NVENC status", "GPU"];
+/// libgstcuda does not pass on the status of its own calls.
+const CAUSES: [&str; 5] = [
+    "CUDA_ERROR_",
+    "unknown status 4242",
+    "NVENC status",
+    "nvidia-smi shows who holds",
+    "libgstcuda cannot wrap the context",
+];
+/// The driver refuses damaged pictures through these, so the decoder drops the picture and goes on.
+const REFUSALS: [&str; 2] = ["cuvidParseVideoData", "cuvidDecodePicture"];
 
 fn source(format: &str) -> String {
     format!(
@@ -49,6 +58,15 @@ fn judge(ending: &Ending, expected: &Ending) -> Option<String> {
     }
 }
 
+/// Whether a run only lacks pictures. The base class posts an error if it lacks them all.
+fn only_lost_pictures(ending: &Ending, expected: &Ending) -> bool {
+    let mut rest = expected.output.iter();
+    match &ending.error {
+        Some(error) => ending.output.is_empty() && error.contains("No valid frames decoded"),
+        None => (ending.output.iter()).all(|picture| rest.any(|right| right == picture)),
+    }
+}
+
 fn leaks(before: &Report) -> Option<String> {
     let before = before.group("live");
     (!soon(|| driver::report().group("live") == before)).then(|| {
@@ -61,6 +79,7 @@ fn leaks(before: &Report) -> Option<String> {
 
 fn sweep_with(
     description: &str,
+    function: &str,
     inject: fn(&str, u64, Status),
     status: Status,
     findings: &mut BTreeSet<String>,
@@ -72,7 +91,7 @@ fn sweep_with(
         let before = driver::report();
         let pipeline = launch(description);
         eprintln!("status {status} after {skip} calls");
-        inject(ANY_CALL, skip, status);
+        inject(function, skip, status);
         let ending = play(&pipeline);
         driver::stop_failing();
         let after = driver::report();
@@ -82,10 +101,16 @@ fn sweep_with(
         });
         let calls = struck.collect::<Vec<_>>().join(" ");
         if calls.is_empty() {
-            assert!(skip > 10, "the pipeline hardly used the driver");
+            let least = if function == ANY_CALL { 10 } else { 0 };
+            assert!(
+                skip > least,
+                "the pipeline made only {skip} calls {function}"
+            );
             return;
         }
-        let mut problems = Vec::from_iter(judge(&ending, &expected));
+        let excused = REFUSALS.iter().any(|call| calls.contains(call))
+            && only_lost_pictures(&ending, &expected);
+        let mut problems = Vec::from_iter(judge(&ending, &expected).filter(|_| !excused));
         let again = play(&pipeline);
         if again.error.is_some() || again.output != expected.output {
             problems.push(format!("no clean restart: {:?}", again.error));
@@ -106,23 +131,38 @@ fn sweep(description: &str) {
     let mut findings = BTreeSet::new();
     sweep_with(
         &description,
+        ANY_CALL,
         driver::fail_once,
         driver::OUT_OF_MEMORY,
         &mut findings,
     );
     sweep_with(
         &description,
+        ANY_CALL,
         driver::fail_once,
         driver::UNLISTED_STATUS,
         &mut findings,
     );
     sweep_with(
         &description,
+        ANY_CALL,
         driver::keep_failing,
         driver::DEVICE_LOST,
         &mut findings,
     );
     assert!(findings.is_empty(), "{findings:#?}");
+}
+
+/// Checks that the sweeps so far have reached these functions.
+#[track_caller]
+fn assert_failed(functions: &[&str]) {
+    for function in functions {
+        assert_ne!(
+            driver::count(&format!("injected.{function}")),
+            0,
+            "{function}"
+        );
+    }
 }
 
 case!(transfers, [TestDriver], {
@@ -132,6 +172,24 @@ case!(transfers, [TestDriver], {
     ));
 });
 
+case!(
+    gl_transfers,
+    [TestDriver],
+    env = [("TEST_CUDA_GL", "on")],
+    {
+        need_elements(&["glupload"]);
+        sweep(&format!(
+            "{} ! glupload ! {GL} ! cudaupload ! {CUDA} ! cudadownload ! {GL} ! gldownload ! video/x-raw",
+            source("RGBA")
+        ));
+        assert_failed(&[
+            "cuGraphicsGLRegisterImage",
+            "cuGraphicsMapResources",
+            "cuGraphicsUnmapResources",
+        ]);
+    }
+);
+
 case!(converter, [TestDriver], {
     sweep(&format!(
         "{} ! cudaconvertscale ! video/x-raw,format=NV12,width=40,height=16",
@@ -139,24 +197,73 @@ case!(converter, [TestDriver], {
     ));
 });
 
-case!(stitcher, [TestDriver], {
+fn stitched(properties: &str) -> String {
     let camera = source("UYVY");
-    sweep(&format!(
-        "{camera} ! st. {camera} ! st. videostitcher name=st blend=feather width=64 height=32 ! video/x-raw,format=I420"
-    ));
+    format!(
+        "{camera} ! st. {camera} ! st. videostitcher name=st {properties} width=64 height=32 ! video/x-raw,format=I420"
+    )
+}
+
+case!(stitcher, [TestDriver], {
+    sweep(&stitched("blend=feather"));
 });
 
-case!(decoder, [TestDriver], {
-    let clip = scratch("clip.h264");
-    run(&format!(
-        "{} ! x264enc threads=1 ! video/x-h264,stream-format=byte-stream ! filesink location={}",
-        source("I420"),
-        clip.display()
+case!(stitcher_with_bands_and_exposure, [TestDriver], {
+    // The survey has one size whatever the frames', which makes a sweep of every call take minutes.
+    let description = stitched("blend=multiband exposure=auto") + " ! appsink name=sink";
+    let mut findings = BTreeSet::new();
+    for function in [
+        "cuMemAlloc",
+        "cuModuleLoadData",
+        "cuMemcpyDtoHAsync",
+        "cuLaunchKernel",
+    ] {
+        sweep_with(
+            &description,
+            function,
+            driver::fail_once,
+            driver::OUT_OF_MEMORY,
+            &mut findings,
+        );
+    }
+    assert!(findings.is_empty(), "{findings:#?}");
+});
+
+fn encoded(source: &str) -> Vec<u8> {
+    let outcome = run(&format!(
+        "{source} ! x264enc threads=1 ! video/x-h264,stream-format=byte-stream ! appsink name=sink"
     ));
+    outcome.samples.iter().flat_map(bytes_of).collect()
+}
+
+fn sweep_decoder(stream: &[u8]) {
+    let clip = scratch("clip.h264");
+    std::fs::write(&clip, stream).unwrap();
     sweep(&format!(
         "filesrc location={} ! h264parse ! nvh264dec ! video/x-raw",
         clip.display()
     ));
+}
+
+case!(decoder, [TestDriver], {
+    sweep_decoder(&encoded(&source("I420")));
+    assert_failed(&[
+        "cuvidCreateVideoParser",
+        "cuvidParseVideoData",
+        "cuvidDecodePicture",
+        "cuvidGetDecodeStatus",
+        "cuvidUnmapVideoFrame64",
+    ]);
+});
+
+case!(decoder_through_a_change_of_size, [TestDriver], {
+    let pictures = [160, 96].map(|width| {
+        encoded(&format!(
+            "videotestsrc num-buffers=1 ! video/x-raw,format=I420,width={width},height=64"
+        ))
+    });
+    sweep_decoder(&pictures.concat());
+    assert_failed(&["cuvidReconfigureDecoder"]);
 });
 
 case!(nvenc_encoder, [TestDriver], {

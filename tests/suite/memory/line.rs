@@ -4,10 +4,9 @@ use gst::prelude::*;
 use gst_video::VideoInfo;
 
 use super::frames::picture;
-pub use crate::support::CUDA;
 use crate::support::launch;
+pub use crate::support::{CUDA, GL};
 
-pub const GL: &str = "video/x-raw(memory:GLMemory)";
 pub const SYSTEM: &str = "video/x-raw";
 
 /// To the GPU and back, through elements named `up` and `down`.

@@ -11,6 +11,6 @@ pub use crate::harness::{Level, level, skip};
 pub use contexts::primary_context;
 pub use files::{data, gst_nvcodec, scratch, tool};
 pub use pipeline::{
-    CUDA, Outcome, active_backend, launch, need_elements, offer_pool, run, run_pipeline, soon,
+    CUDA, GL, Outcome, active_backend, launch, need_elements, offer_pool, run, run_pipeline, soon,
 };
 pub use samples::{bytes_of, psnr};

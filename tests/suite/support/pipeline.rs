@@ -8,6 +8,7 @@ use gst::prelude::*;
 use super::skip;
 
 pub const CUDA: &str = "video/x-raw(memory:CUDAMemory)";
+pub const GL: &str = "video/x-raw(memory:GLMemory)";
 
 /// Skips the case unless every one of these elements is installed.
 pub fn need_elements(names: &[&str]) {

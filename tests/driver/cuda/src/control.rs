@@ -3,7 +3,7 @@
 use std::ffi::{CStr, c_char, c_void};
 use std::fmt::Write;
 
-use crate::driver::{Driver, lock};
+use crate::driver::{Driver, call, lock};
 use crate::memory::Kind;
 use crate::status::Status;
 
@@ -59,6 +59,14 @@ pub unsafe extern "C" fn test_cuda_fail(
         lasting,
         struck: false,
     });
+}
+
+/// Counts a call of another stand-in's `function`, and gives the status that a test wants from it.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn test_cuda_step(function: *const c_char) -> Status {
+    // SAFETY: the caller passes a C string.
+    let function = unsafe { CStr::from_ptr(function) }.to_string_lossy();
+    call(&function, |_| Ok(()))
 }
 
 /// For the tests that break the contract on purpose.

@@ -85,6 +85,7 @@ fn acts_despite_failure(name: &str) -> bool {
         "Free",
         "Release",
         "Unload",
+        "Unmap",
         "Unregister",
         "PopCurrent",
         "Synchronize",

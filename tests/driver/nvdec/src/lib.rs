@@ -6,6 +6,16 @@
 // The functions carry the driver's names, and NVIDIA's headers state their pointer rules.
 #![allow(non_snake_case, clippy::missing_safety_doc)]
 
+/// Returns a status that is not success.
+macro_rules! check {
+    ($status:expr) => {
+        match $status {
+            0 => {}
+            failure => return failure,
+        }
+    };
+}
+
 mod parser;
 mod session;
 

@@ -8,11 +8,15 @@ use nvidia_video_codec_sdk::sys::cuviddec::CUVIDPICPARAMS;
 use nvidia_video_codec_sdk::sys::nvcuvid::CUvideopacketflags::*;
 use nvidia_video_codec_sdk::sys::nvcuvid::*;
 
+use crate::session::step;
+
 pub struct Parser {
     params: CUVIDPARSERPARAMS,
     sps: Option<SeqParameterSet>,
     announced: Option<SeqParameterSet>,
     has_pps: bool,
+    /// A packet was refused, so the caller is not to blame for missing parameter sets.
+    lost_packet: bool,
     surfaces: i32,
     last: i32,
     /// The reference picture that waits for the B-frames shown before it.
@@ -35,10 +39,10 @@ impl Parser {
                 _ => {}
             }
         }
-        assert!(
-            self.sps.is_some() && self.has_pps,
-            "a picture came before its parameter sets"
-        );
+        if self.sps.is_none() || !self.has_pps {
+            assert!(self.lost_packet, "a picture came before its parameter sets");
+            return None;
+        }
         if self.announced != self.sps {
             self.display_waiting()?;
             self.announce()?;
@@ -63,7 +67,7 @@ impl Parser {
 
     /// Cycles through the surfaces, and knows nothing of the caller's use of displayed ones.
     fn decode(&mut self, data: &[u8], reference: bool) -> Option<()> {
-        let mut candidates = (1..=self.surfaces).map(|step| (self.last + step) % self.surfaces);
+        let mut candidates = (1..=self.surfaces).map(|ahead| (self.last + ahead) % self.surfaces);
         let surface = candidates.find(|&surface| Some(surface) != self.waiting)?;
         self.last = surface;
         let format = self.sps.as_ref()?;
@@ -110,6 +114,7 @@ pub extern "C" fn cuvidCreateVideoParser(
     handle: &mut *mut Parser,
     params: &CUVIDPARSERPARAMS,
 ) -> u32 {
+    check!(step(c"cuvidCreateVideoParser"));
     *handle = Box::into_raw(Box::new(Parser {
         params: CUVIDPARSERPARAMS {
             pUserData: params.pUserData,
@@ -121,6 +126,7 @@ pub extern "C" fn cuvidCreateVideoParser(
         sps: None,
         announced: None,
         has_pps: false,
+        lost_packet: false,
         surfaces: 0,
         last: 0,
         waiting: None,
@@ -133,6 +139,9 @@ pub unsafe extern "C" fn cuvidParseVideoData(
     parser: &mut Parser,
     packet: &CUVIDSOURCEDATAPACKET,
 ) -> u32 {
+    let status = step(c"cuvidParseVideoData");
+    parser.lost_packet |= status != 0;
+    check!(status);
     let parsed = if packet.flags == CUVID_PKT_ENDOFSTREAM as c_ulong {
         parser.display_waiting()
     } else {

@@ -1,6 +1,6 @@
 //! Decoder sessions.
 
-use std::ffi::c_void;
+use std::ffi::{CStr, c_char, c_void};
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{LazyLock, Mutex};
 use std::time::Duration;
@@ -20,14 +20,23 @@ macro_rules! cuda {
     ($name:literal, $($value:expr => $type:ty),*) => {{
         // SAFETY: each use states the function's documented signature and meets its rules.
         let status = unsafe { CUDA.get::<unsafe extern "C" fn($($type),*) -> u32>($name).unwrap()($($value),*) };
-        if status != 0 {
-            return status;
-        }
+        check!(status);
     }};
 }
 
 // SAFETY: the plugin has loaded this library already.
 static CUDA: LazyLock<Library> = LazyLock::new(|| unsafe { Library::new("libcuda.so.1") }.unwrap());
+
+/// Counts a call that needs nothing else of libcuda, so that a test can make it fail.
+pub fn step(function: &CStr) -> u32 {
+    cuda!("test_cuda_step", function.as_ptr() => *const c_char);
+    0
+}
+
+fn allocate(address: &mut u64, bytes: usize) -> u32 {
+    cuda!("cuMemAlloc_v2", address => *mut u64, bytes => usize);
+    0
+}
 
 pub struct Session {
     size: (usize, usize),
@@ -94,7 +103,6 @@ pub extern "C" fn cuvidCreateDecoder(
     {
         return OUT_OF_MEMORY;
     }
-    OPENED.fetch_add(1, SeqCst);
     assert!(info.ulNumDecodeSurfaces <= 32 && (1..=64).contains(&info.ulNumOutputSurfaces));
     assert!(info.ulWidth <= info.ulMaxWidth && info.ulMaxWidth <= 4096);
     assert!(info.ulHeight <= info.ulMaxHeight && info.ulMaxHeight <= 4096);
@@ -104,7 +112,12 @@ pub extern "C" fn cuvidCreateDecoder(
         "the output is scaled"
     );
     let (mut output, outputs) = (0, info.ulNumOutputSurfaces as usize);
-    cuda!("cuMemAlloc_v2", &mut output => *mut u64, outputs * surface_bytes(max_size) => usize);
+    let status = allocate(&mut output, outputs * surface_bytes(max_size));
+    if status != 0 {
+        LIVE.fetch_sub(1, SeqCst);
+        return status;
+    }
+    OPENED.fetch_add(1, SeqCst);
     *handle = Box::into_raw(Box::new(Mutex::new(Session {
         size: (info.ulWidth as usize, info.ulHeight as usize),
         rows: info.ulTargetHeight as usize,
@@ -121,6 +134,7 @@ pub extern "C" fn cuvidReconfigureDecoder(
     handle: &Handle,
     info: &CUVIDRECONFIGUREDECODERINFO,
 ) -> u32 {
+    check!(step(c"cuvidReconfigureDecoder"));
     let mut session = handle.lock().unwrap();
     session.assert_unmapped();
     session.size = (info.ulWidth as usize, info.ulHeight as usize);
@@ -141,6 +155,7 @@ pub extern "C" fn cuvidDestroyDecoder(handle: Box<Handle>) -> u32 {
 
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn cuvidDecodePicture(handle: &Handle, picture: &CUVIDPICPARAMS) -> u32 {
+    check!(step(c"cuvidDecodePicture"));
     let mut session = handle.lock().unwrap();
     let size = (
         16 * picture.PicWidthInMbs as usize,
@@ -161,6 +176,7 @@ pub extern "C" fn cuvidGetDecodeStatus(
     _surface: i32,
     status: &mut CUVIDGETDECODESTATUS,
 ) -> u32 {
+    check!(step(c"cuvidGetDecodeStatus"));
     status.decodeStatus = cuvidDecodeStatus::cuvidDecodeStatus_Success;
     0
 }
@@ -199,5 +215,6 @@ pub extern "C" fn cuvidUnmapVideoFrame64(handle: &Handle, address: u64) -> u32 {
     let mut session = handle.lock().unwrap();
     let index = (0..session.mapped.len()).find(|&index| session.address(index) == address);
     assert!(std::mem::take(&mut session.mapped[index.unwrap()]));
-    0
+    // A caller cannot repeat a release that failed.
+    step(c"cuvidUnmapVideoFrame64")
 }
