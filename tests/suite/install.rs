@@ -6,7 +6,7 @@ use std::process::{Command, Output};
 
 use crate::case;
 use crate::support::files::{PLUGIN_FILE, built, link, link_plugin};
-use crate::support::{scratch, tool};
+use crate::support::{run, scratch, tool};
 
 const UPSTREAM: &[u8] = b"upstream's plugin";
 
@@ -97,6 +97,33 @@ case!(
     }
 );
 
+/// Uses a plugin file in place of this build's, with a fresh registry.
+fn assert_loads_and_encodes(plugin: &Path) {
+    let with_plugin = |name| {
+        let mut command = tool(name);
+        command
+            .env("GST_PLUGIN_PATH", plugin.parent().unwrap())
+            .env("GST_REGISTRY", scratch("fresh-registry.bin"));
+        command
+    };
+    let details = succeed(with_plugin("gst-inspect-1.0").arg("videostitcher"));
+    assert!(details.contains(plugin.to_str().unwrap()), "{details}");
+
+    let clip = scratch("clip.h264");
+    let line = "videotestsrc num-buffers=3 ! videostitcher width=128 height=64 ! nvh264enc \
+                ! video/x-h264,stream-format=byte-stream ! filesink";
+    succeed(
+        with_plugin("gst-launch-1.0")
+            .args(line.split(' '))
+            .arg(format!("location={}", clip.display())),
+    );
+    let parsed = run(&format!(
+        "filesrc location={} ! h264parse ! video/x-h264,alignment=au ! appsink name=sink",
+        clip.display()
+    ));
+    assert_eq!(parsed.samples.len(), 3);
+}
+
 case!(
     the_package_moves_upstreams_file_aside_and_puts_it_back,
     [NoGpu],
@@ -128,6 +155,7 @@ case!(
             assert_eq!(fs::read(&diverted).unwrap(), UPSTREAM);
             assert!(fs::read(&usual).unwrap().starts_with(b"\x7fELF"));
         }
+        assert_loads_and_encodes(&usual);
         dpkg("--purge", "gst-plugin-nvcodec");
         assert_eq!(fs::read(&usual).unwrap(), UPSTREAM);
         assert!(!diverted.parent().unwrap().exists());
@@ -140,7 +168,7 @@ case!(
     {
         use gst::prelude::*;
         gstnvcodec::plugin_register_static().unwrap();
-        let outcome = crate::support::run(
+        let outcome = run(
             "videotestsrc num-buffers=3 ! video/x-raw,width=64,height=48 ! videostitcher name=it width=64 height=32 ! appsink name=sink",
         );
         assert_eq!(outcome.samples.len(), 3);
