@@ -9,7 +9,7 @@ use gstnvcodec::memory::MemoryKind;
 use super::frames::{info, noise, timed_noise};
 use super::line::{CUDA, GL, Line, SYSTEM};
 use crate::case;
-use crate::support::{Level, level, need_elements, scratch, skip, tool};
+use crate::support::{Level, driver, level, need_elements, scratch, skip, tool};
 
 pub const INTEROP: (&str, &str) = ("TEST_CUDA_GL", "on");
 const SHARED: [VideoFormat; 7] = [Nv12, I420, Y444, Rgba, Bgrx, Uyvy, P01010le];
@@ -48,6 +48,32 @@ case!(
     env = [INTEROP],
     {
         check_shared(&SHARED);
+    }
+);
+
+case!(
+    a_texture_is_registered_only_once,
+    [TestDriver],
+    env = [INTEROP],
+    {
+        const FRAMES: u64 = 40;
+        let info = info(Rgba, 160, 90);
+        need_elements(&["glupload", "glcolorconvert"]);
+        // glupload wraps each frame in a new texture, whereas glcolorconvert draws into a pool's.
+        let chain = format!(
+            "glupload ! glcolorconvert ! {GL},format=BGRA ! cudaupload ! {CUDA} ! cudadownload \
+             ! {GL} ! glcolorconvert ! gldownload ! {SYSTEM},format=RGBA"
+        );
+        let line = Line::new(&chain, &info);
+        // One at a time, so that the pools hand out the same few textures.
+        for seed in 0..FRAMES {
+            line.check(&info, [noise(&info, seed)]);
+        }
+        let registered = driver::count("calls.cuGraphicsGLRegisterImage");
+        assert!(
+            (2..=FRAMES / 4).contains(&registered),
+            "{registered} registrations"
+        );
     }
 );
 
