@@ -4,7 +4,7 @@ mod backends;
 mod clip;
 mod conformance;
 mod engines;
-mod ffmpeg;
+pub mod ffmpeg;
 mod playback;
 mod real_streams;
 mod surfaces;

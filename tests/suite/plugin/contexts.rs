@@ -3,6 +3,7 @@
 use gst::prelude::*;
 
 use crate::case;
+use crate::decoder::ffmpeg::H265_OPEN_GOP;
 use crate::support::contexts::private_context;
 use crate::support::{Level, Outcome, driver, launch, level, run, run_pipeline, soon};
 
@@ -16,9 +17,16 @@ fn pipelines() -> impl Iterator<Item = String> {
         "x264enc ! nvh264dec name=it",
         "nvh264enc name=it",
         "videostitcher name=it width=128 height=64",
+        "cudaconvert name=it ! video/x-raw,format=RGBA",
+        "cudascale name=it ! video/x-raw,width=128,height=64",
+        "cudaconvertscale name=it ! video/x-raw,format=RGBA,width=128,height=64",
     ]
     .into_iter()
     .map(|middle| format!("{SOURCE} ! {middle} ! fakesink"))
+    .chain([format!(
+        "filesrc location={} ! qtdemux ! h265parse ! nvh265dec name=it ! fakesink",
+        H265_OPEN_GOP.path().display()
+    )])
 }
 
 fn object_in(context: &gst::ContextRef) -> gst::Object {

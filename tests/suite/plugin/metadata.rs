@@ -6,9 +6,14 @@ use crate::case;
 use crate::support::{Level, active_backend, launch, level, run, run_pipeline, tool};
 
 /// Each element, a part of its classification, and the values of its `backend`.
-const ELEMENTS: [(&str, &str, &[&str]); 5] = [
+const ELEMENTS: [(&str, &str, &[&str]); 9] = [
     (
         "nvh264dec",
+        "Codec/Decoder/Video",
+        &["auto", "nvdec", "software"],
+    ),
+    (
+        "nvh265dec",
         "Codec/Decoder/Video",
         &["auto", "nvdec", "software"],
     ),
@@ -19,6 +24,9 @@ const ELEMENTS: [(&str, &str, &[&str]); 5] = [
     ),
     ("cudaupload", "Filter/Video", &[]),
     ("cudadownload", "Filter/Video", &[]),
+    ("cudaconvert", "Filter/Converter/Video", &[]),
+    ("cudascale", "Filter/Converter/Video/Scaler", &[]),
+    ("cudaconvertscale", "Filter/Converter/Video/Scaler", &[]),
     ("videostitcher", "Video", &["auto", "cuda", "cpu"]),
 ];
 
