@@ -276,3 +276,29 @@ case!(cuda_encoder, [TestDriver], {
         source("NV12").replace("width=160,height=64", "width=32,height=16")
     ));
 });
+
+case!(
+    a_decoder_that_refuses_every_picture_is_an_error,
+    [TestDriver],
+    {
+        let clip = scratch("clip.h264");
+        let source = "videotestsrc num-buffers=60 ! video/x-raw,format=I420,width=160,height=64";
+        std::fs::write(&clip, encoded(source)).unwrap();
+        for function in REFUSALS.into_iter().rev() {
+            driver::keep_failing(function, 5, driver::UNLISTED_STATUS);
+            let ending = play(&launch(&format!(
+                "filesrc location={} ! h264parse ! nvh264dec ! video/x-raw ! appsink name=sink",
+                clip.display()
+            )));
+            assert!(
+                ending
+                    .error
+                    .as_ref()
+                    .is_some_and(|error| error.contains(function)),
+                "{function}: {} frames, then {:?}",
+                ending.output.len(),
+                ending.error
+            );
+        }
+    }
+);
