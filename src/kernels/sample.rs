@@ -69,7 +69,7 @@ struct View {
 /// The textures over one frame's planes.
 pub struct Textures {
     textures: Vec<Texture>,
-    first_plane: Plane,
+    planes: [Plane; 2],
 }
 
 impl Textures {
@@ -77,9 +77,10 @@ impl Textures {
         self.textures.iter().map(Texture::raw)
     }
 
-    /// The plane under the first texture, which has a texture's alignment.
-    pub fn first_plane(&self) -> Plane {
-        self.first_plane
+    /// The planes under the first two textures, which have a texture's alignment. A frame with one
+    /// texture gives its plane twice.
+    pub fn planes(&self) -> [Plane; 2] {
+        self.planes
     }
 }
 
@@ -137,13 +138,12 @@ impl Sampling {
                 TextureFormat {
                     channel,
                     channels: view.channels,
-                    linear: true,
                 },
             )
         };
         let views = self.views();
         Ok(Textures {
-            first_plane: planes[views[0].plane],
+            planes: [0, 1.min(views.len() - 1)].map(|view| planes[views[view].plane]),
             textures: views.into_iter().map(texture).collect::<Result<_>>()?,
         })
     }

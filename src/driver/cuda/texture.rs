@@ -17,8 +17,6 @@ use crate::error::Result;
 pub enum Channel {
     U8,
     U16,
-    F16,
-    F32,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -26,11 +24,9 @@ pub struct TextureFormat {
     pub channel: Channel,
     /// 1, 2 or 4.
     pub channels: u32,
-    /// Interpolate between texels, instead of taking the nearest.
-    pub linear: bool,
 }
 
-/// A view of a plane, addressed in texels (centres at +0.5) and clamped at the edges.
+/// A view of a plane, addressed in texels (centres at +0.5), filtered linearly and clamped at the edges.
 pub struct Texture {
     raw: u64,
     context: Context,
@@ -42,8 +38,6 @@ impl Texture {
         let (array_format, bytes) = match format.channel {
             Channel::U8 => (CUarray_format::CU_AD_FORMAT_UNSIGNED_INT8, 1),
             Channel::U16 => (CUarray_format::CU_AD_FORMAT_UNSIGNED_INT16, 2),
-            Channel::F16 => (CUarray_format::CU_AD_FORMAT_HALF, 2),
-            Channel::F32 => (CUarray_format::CU_AD_FORMAT_FLOAT, 4),
         };
         let (width, height) = (
             plane.row_bytes / (bytes * format.channels.max(1) as usize),
@@ -74,10 +68,7 @@ impl Texture {
         };
         let sampling = CUDA_TEXTURE_DESC {
             addressMode: [CUaddress_mode::CU_TR_ADDRESS_MODE_CLAMP; 3],
-            filterMode: match format.linear {
-                true => CUfilter_mode::CU_TR_FILTER_MODE_LINEAR,
-                false => CUfilter_mode::CU_TR_FILTER_MODE_POINT,
-            },
+            filterMode: CUfilter_mode::CU_TR_FILTER_MODE_LINEAR,
             flags: 0,
             maxAnisotropy: 0,
             mipmapFilterMode: CUfilter_mode::CU_TR_FILTER_MODE_POINT,

@@ -1,4 +1,4 @@
-//! Works out the argument of the kernels in `convert.cu`, whose structures these mirror.
+//! Works out the argument of the kernels in `convert.cu`. The structures mirror those of `job.cuh`.
 
 use bytemuck::{Pod, Zeroable};
 use gst_video::VideoInfo;
@@ -14,6 +14,10 @@ use crate::kernels::sample::{ChromaGrid, Layout, Sampling, Source};
 const BLOCK: [u32; 2] = [32, 8];
 /// The pixels that a thread of `convert_tiles` makes.
 const TILE: [u32; 2] = [4, 2];
+/// The samples that a block of `convert_shrinking` makes, the rows of each thread, and its widest filter.
+const PATCH: [u32; 2] = [32, 16];
+const COLUMN_HEIGHT: u32 = 4;
+const LARGEST_RADIUS: f32 = 8.0;
 /// Bounds the time that one thread takes. Beyond this ratio the filter skips texels.
 const MAX_TAPS: f64 = 64.0;
 /// A matrix entry that cannot move even a 16-bit code.
@@ -108,23 +112,25 @@ enum TileStore {
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct Job {
     source: Source,
-    first_plane: u64,
-    first_pitch: u32,
-    source_is_8_bit: u32,
+    /// Address and pitch.
+    planes: [[u64; 2]; 2],
     channels: [Channel; 4],
     matrix: [f32; 12],
     border: [f32; 4],
     grids: [Grid; 2],
     chroma_first_row: u32,
     transposed: u32,
+    source_is_8_bit: u32,
     source_subsampled: u32,
     store_bytes: u32,
     tile_store: u32,
     chroma_spread: f32,
+    padding: u32,
 }
 
 pub enum Kernel {
     Samples,
+    Shrinking,
     Tiles,
 }
 
@@ -134,6 +140,7 @@ pub struct Template {
     job: Job,
     planes: [usize; 4],
     can_tile: bool,
+    can_shrink: bool,
 }
 
 impl Template {
@@ -161,7 +168,7 @@ impl Template {
             ..Job::zeroed()
         };
         job.add_grids(output, framing, source_chroma);
-        job.chroma_first_row = output.height().next_multiple_of(BLOCK[1]);
+        job.chroma_first_row = output.height().next_multiple_of(PATCH[1]);
 
         let tile_store = tile_store(output, layout);
         job.tile_store = tile_store.map_or(0, |store| store as u32);
@@ -178,6 +185,9 @@ impl Template {
             && framing.crop == framing.picture
             && (0..2).all(|axis| framing.crop.size[axis].is_multiple_of(TILE[axis]))
             && job.grids[1].chroma[1].taps <= 1;
+        let can_shrink = sampling.layout() == Layout::SemiPlanar
+            && job.source_is_8_bit == 1
+            && job.shrinks_within_patches();
         let planes = components.map(|component| {
             output
                 .format_info()
@@ -189,19 +199,19 @@ impl Template {
             job,
             planes,
             can_tile,
+            can_shrink,
         })
     }
 
     pub fn job(
         &self,
         source: Source,
-        first: Plane,
+        planes: [Plane; 2],
         target: &[Plane],
     ) -> Result<(Job, Kernel, Launch)> {
         let mut job = Job {
             source,
-            first_plane: first.ptr,
-            first_pitch: first.pitch as u32,
+            planes: planes.map(|plane| [plane.ptr, plane.pitch as u64]),
             ..self.job
         };
         for (channel, plane) in job.channels.iter_mut().zip(self.planes) {
@@ -220,19 +230,37 @@ impl Template {
             ));
         }
         let [width, height] = job.grids[0].size;
-        let (kernel, threads) = if self.can_tile && aligned_to((TILE[0] * job.store_bytes).into()) {
-            (Kernel::Tiles, [width / TILE[0], height / TILE[1]])
-        } else {
+        let rows = job.chroma_first_row + job.grids[1].size[1];
+        let (kernel, threads, block) = if self.can_shrink {
+            let block = [PATCH[0], PATCH[1] / COLUMN_HEIGHT];
             (
-                Kernel::Samples,
-                [width, job.chroma_first_row + job.grids[1].size[1]],
+                Kernel::Shrinking,
+                [width, rows.div_ceil(COLUMN_HEIGHT)],
+                block,
             )
+        } else if self.can_tile && aligned_to((TILE[0] * job.store_bytes).into()) {
+            (Kernel::Tiles, [width / TILE[0], height / TILE[1]], BLOCK)
+        } else {
+            (Kernel::Samples, [width, rows], BLOCK)
         };
-        Ok((job, kernel, Launch::covering(threads, BLOCK)))
+        Ok((job, kernel, Launch::covering(threads, block)))
     }
 }
 
 impl Job {
+    /// Whether the picture gets smaller, runs from left to right, and needs no filter too wide for a patch.
+    fn shrinks_within_patches(&self) -> bool {
+        let fits = |reads: u32, axes: [Axis; 2]| {
+            reads == 0
+                || (axes[0].step > 0.0 && axes.iter().all(|axis| axis.radius <= LARGEST_RADIUS))
+        };
+        self.transposed == 0
+            && self.grids[0].luma.iter().all(|axis| axis.taps > 1)
+            && (self.grids.iter()).all(|grid| {
+                fits(grid.reads_luma, grid.luma) && fits(grid.reads_chroma, grid.chroma)
+            })
+    }
+
     fn add_grids(&mut self, output: &VideoInfo, framing: &Framing, source_chroma: ChromaGrid) {
         let grid = |samples: ChromaGrid, first_channel: usize, channel_count: usize| {
             let in_samples =

@@ -19,6 +19,7 @@ pub struct Converter {
     sampling: Sampling,
     template: Template,
     samples: Function,
+    shrinking: Function,
     tiles: Function,
 }
 
@@ -38,6 +39,7 @@ impl Converter {
             template: Template::new(&sampling, output, framing)?,
             sampling,
             samples: context.function(&PTX, c"convert_samples")?,
+            shrinking: context.function(&PTX, c"convert_shrinking")?,
             tiles: context.function(&PTX, c"convert_tiles")?,
         })
     }
@@ -55,11 +57,12 @@ impl Converter {
     pub unsafe fn run(&self, stream: &Stream, source: &Textures, target: &[Plane]) -> Result<()> {
         let (job, kernel, shape) = self.template.job(
             self.sampling.source(source.handles()),
-            source.first_plane(),
+            source.planes(),
             target,
         )?;
         let function = match kernel {
             Kernel::Samples => &self.samples,
+            Kernel::Shrinking => &self.shrinking,
             Kernel::Tiles => &self.tiles,
         };
         // SAFETY: `Job` mirrors the kernels' parameter, and the caller vouches for what it points to.

@@ -4,6 +4,7 @@ use gst::prelude::*;
 
 use super::frames::{Chain, Frame, REFERENCE, sized};
 use crate::case;
+use crate::support::{Level, driver, level};
 
 const DIRECTIONS: [&str; 8] = [
     "identity", "90r", "180", "90l", "horiz", "vert", "ul-lr", "ur-ll",
@@ -52,6 +53,80 @@ case!(scaling_is_a_triangle_filter, [TestDriver, Gpu], {
             .max(got.alpha_difference(&expected));
         // Texture hardware has weights of eight bits.
         assert!(difference <= 2.0, "{width}x{height}: {difference}");
+    }
+});
+
+// NV12 has a kernel of its own for shrinking by up to eight.
+case!(shrinking_nv12_is_a_triangle_filter, [TestDriver, Gpu], {
+    const SIZE: [u32; 2] = [640, 160];
+    let mut ours = Chain::new("cudascale add-borders=false");
+    let nv12 = |size| sized("NV12", size) + ",chroma-site=jpeg";
+    let noise = Frame::noise(&nv12(SIZE));
+    let source = noise.pixels();
+    for size in [
+        [320, 80],
+        [80, 20],
+        [82, 22],
+        [214, 54],
+        [638, 158],
+        [78, 18],
+    ] {
+        let got = ours.convert(&noise, &nv12(size)).pixels();
+        for (n, pixel) in (0..).zip(got) {
+            for (channel, step) in [(1, 1), (2, 2), (3, 2)] {
+                let at = [n % size[0], n / size[0]];
+                let [columns, rows] = [0, 1]
+                    .map(|axis| triangle(at[axis] / step, SIZE[axis] / step, size[axis] / step));
+                let sample = |x: usize, y: usize| {
+                    source[(y * SIZE[0] as usize + x) * step as usize][channel]
+                };
+                let row = |y| {
+                    columns
+                        .iter()
+                        .map(|&(x, weight)| sample(x, y) * weight)
+                        .sum::<f32>()
+                };
+                let expected: f32 = rows.iter().map(|&(y, weight)| row(y) * weight).sum();
+                assert!(
+                    (pixel[channel] - expected).abs() <= 2.0,
+                    "{size:?} at {at:?}: {pixel:?}, not {expected}"
+                );
+            }
+        }
+    }
+});
+
+// I420 takes the general kernel.
+case!(nv12_shrinks_as_i420_does, [TestDriver, Gpu], {
+    let mut repack = Chain::new("cudaconvert");
+    let mut white = Frame::noise(&sized("I420", [333, 121]));
+    white.buffer.make_mut().map_writable().unwrap().fill(255);
+    for planar in [Frame::noise(&sized("I420", [333, 121])), white] {
+        for (direction, input, crop) in [
+            ("identity", "NV12", (0, 0, 333, 121)),
+            ("vert", "NV21", (21, 7, 290, 101)),
+        ] {
+            let mut ours = Chain::new(&format!("cudaconvertscale video-direction={direction}"));
+            let semi_planar = repack.convert(&planar, &format!("format={input}"));
+            let sources = [&planar, &semi_planar].map(|frame| with_crop_meta(frame, crop));
+            for format in ["RGBP", "BGRA", "RGB", "NV12", "Y444_16LE", "UYVY"] {
+                for size in [[111, 41], [43, 60], [200, 17]] {
+                    let [general, own] = sources
+                        .each_ref()
+                        .map(|frame| ours.convert(frame, &sized(format, size)));
+                    let difference = own
+                        .colour_difference(&general)
+                        .max(own.alpha_difference(&general));
+                    assert!(
+                        difference <= 3.0,
+                        "{input} to {format} at {size:?}: {difference}"
+                    );
+                }
+            }
+        }
+    }
+    if level() == Level::TestDriver {
+        assert!(driver::count("launches.convert_shrinking") >= 60);
     }
 });
 

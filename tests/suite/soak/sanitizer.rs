@@ -26,6 +26,10 @@ fn branches() -> String {
             "{} ! cudaconvertscale ! video/x-raw,format=I420,width=21,height=11 ! fakesink",
             source("UYVY", 70, 34)
         ),
+        format!(
+            "{} ! cudascale ! video/x-raw,width=37,height=19 ! fakesink",
+            source("NV12", 290, 70)
+        ),
     ];
     let stitches = [
         ("blend=feather exposure=off", "I420"),
