@@ -4,6 +4,14 @@ use std::fmt;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
+/// How downstream took a buffer.
+pub type Flow = Result<gst::FlowSuccess, gst::FlowError>;
+
+/// Whether the frames behind such a push are dropped. An unlinked pad may be linked in time for them.
+pub fn ends_stream(flow: Flow) -> bool {
+    flow.is_err_and(|error| error != gst::FlowError::NotLinked)
+}
+
 /// What went wrong, in terms of what the caller can do about it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Kind {

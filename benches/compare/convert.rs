@@ -7,7 +7,6 @@ use crate::harness::*;
 inventory::submit!(Area(cases));
 
 const FRAME: &str = "videotestsrc num-buffers=1";
-const CUDA: &str = "video/x-raw(memory:CUDAMemory)";
 
 fn cases() -> Vec<Case> {
     let on_gpu = |name: &str, input: &str, element: &str, output: &str, frames: u64| {

@@ -5,13 +5,11 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
 use gst::prelude::*;
-use gstnvcodec::driver::cuda;
 
 use crate::harness::*;
 
 inventory::submit!(Area(cases));
 
-const CUDA: &str = "video/x-raw(memory:CUDAMemory)";
 const SYSTEM: &str = "video/x-raw";
 const GL: &str =
     "video/x-raw(memory:GLMemory) ! glcolorconvert ! video/x-raw(memory:GLMemory),format=RGBA";
@@ -118,12 +116,6 @@ fn seven_files(name: &str, output: &'static str, ratio: f64) -> Case {
     Case::new(format!("decode/{name}"), measure)
         .against_upstream()
         .target(Target::Ratio(ratio))
-}
-
-/// It stays open, which shortens the untimed start of later cases.
-fn context() -> &'static cuda::Context {
-    static CONTEXT: OnceLock<cuda::Context> = OnceLock::new();
-    CONTEXT.get_or_init(|| cuda::Context::primary(cuda::device(0).unwrap()).unwrap())
 }
 
 fn branches(clip: Clip, properties: &str, output: &str, files: usize) -> gst::Pipeline {

@@ -8,14 +8,13 @@ use std::time::{Duration, Instant};
 use gst::prelude::*;
 
 use crate::harness::{
-    Area, Case, Clip, Measurement, Side, Target, Unit, launch, percentile, throughput,
+    Area, CUDA, Case, Clip, Measurement, Side, Target, Unit, launch, percentile, throughput,
     throughput_of,
 };
 use footage::{Footage, Move};
 
 inventory::submit!(Area(cases));
 
-const CUDA: &str = "video/x-raw(memory:CUDAMemory)";
 const GL: &str = "video/x-raw(memory:GLMemory)";
 const SYSTEM: &str = "video/x-raw";
 

@@ -11,10 +11,10 @@ fn cases() -> Vec<Case> {
         ("system", ""),
     ];
     let sizes = [
-        (320, 240, 1500),
-        (1280, 720, 450),
-        (1920, 1080, 240),
-        (3840, 2160, 60),
+        (320, 240, 4500),
+        (1280, 720, 1350),
+        (1920, 1080, 720),
+        (3840, 2160, 210),
     ];
     let case = |(kind, feature): (&str, &'static str), (width, height, frames)| {
         Case::new(format!("kinds/{kind}-{height}p"), move |_| {

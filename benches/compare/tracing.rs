@@ -11,33 +11,43 @@ use gst::prelude::*;
 use gstnvcodec::trace::{Counter, Move, Probe, Stage};
 
 use crate::harness::{
-    Area, Case, Clip, Measurement, Side, Stopwatch, Target, Unit, launch, throughput_of,
+    Area, CUDA, Case, Clip, Measurement, Side, Stopwatch, Target, Unit, launch, throughput_of,
 };
 
 const CLIP: Clip = Clip::new(320, 240, 30_000);
 /// The decoder opens its engines within these frames, in a time that varies by more than the targets.
 const WARM_UP_FRAMES: u64 = 6000;
-const DECODE: &str =
-    "rsnvh264dec name=dec backend=nvdec ! video/x-raw(memory:CUDAMemory) ! fakesink";
+const ONE_ENGINE: Clip = Clip::new(320, 240, 9000);
 
 inventory::submit!(Area(cases));
 
 fn cases() -> Vec<Case> {
     let tracer = format!("nvtrace(file=\"{}\")", trace_file("%p").display());
+    let traced = |name: &str, clip: Clip, engines: u32| {
+        let measure = move |side| {
+            let (measurement, _) = decode(clip, engines);
+            if side == Side::Ours {
+                check_trace(&trace_file(&std::process::id().to_string()), clip.frames);
+            }
+            measurement
+        };
+        Case::new(format!("tracing/{name}-with-tracer"), measure)
+            .with_variable("GST_TRACERS", tracer.clone())
+            .against("no tracer")
+            .target(Target::Ratio(0.953))
+    };
     vec![
         Case::new("tracing/overhead-without-tracer", |_| idle_overhead())
             .once()
             .target(Target::AtMost(1.0)),
-        Case::new("tracing/decode-240p-with-tracer", |side| {
-            let (measurement, _) = decode();
-            if side == Side::Ours {
-                check_trace(&trace_file(&std::process::id().to_string()));
-            }
-            measurement
+        traced("decode-240p", CLIP, 0),
+        traced("one-engine", ONE_ENGINE, 1),
+        // GStreamer's `factories` does nothing for a frame, so this is what enabling any tracer costs.
+        Case::new("tracing/decode-240p-with-idle-tracer", |_| {
+            decode(CLIP, 0).0
         })
-        .with_variable("GST_TRACERS", tracer)
-        .against("no tracer")
-        .target(Target::Ratio(0.953)),
+        .with_variable("GST_TRACERS", "factories".into())
+        .against("no tracer"),
     ]
 }
 
@@ -46,8 +56,11 @@ fn trace_file(process: &str) -> PathBuf {
 }
 
 /// The rate after the warm-up, and the decoder's `stats`.
-fn decode() -> (Measurement, gst::Structure) {
-    let pipeline = launch(&format!("{} ! {DECODE}", CLIP.source()));
+fn decode(clip: Clip, engines: u32) -> (Measurement, gst::Structure) {
+    let pipeline = launch(&format!(
+        "{} ! rsnvh264dec name=dec backend=nvdec max-engines={engines} ! {CUDA} ! fakesink",
+        clip.source()
+    ));
     let decoder = pipeline.by_name("dec").unwrap();
     let (frames, stopwatch) = (AtomicU64::new(0), OnceLock::new());
     let result = Arc::new(Mutex::new(None));
@@ -56,7 +69,7 @@ fn decode() -> (Measurement, gst::Structure) {
         let frames = frames.fetch_add(1, Relaxed) + 1;
         if frames == WARM_UP_FRAMES {
             stopwatch.get_or_init(Stopwatch::start);
-        } else if frames == CLIP.frames {
+        } else if frames == clip.frames {
             let rate = stopwatch.wait().frames(frames - WARM_UP_FRAMES);
             let stats: gst::Structure = pad.parent().unwrap().property("stats");
             let engines = stats.get::<u32>("engines").unwrap();
@@ -64,7 +77,7 @@ fn decode() -> (Measurement, gst::Structure) {
         }
         gst::PadProbeReturn::Ok
     });
-    throughput_of(&pipeline, CLIP.frames);
+    throughput_of(&pipeline, clip.frames);
     let measurement = result.lock().unwrap().take().unwrap();
     (measurement, decoder.property("stats"))
 }
@@ -72,7 +85,7 @@ fn decode() -> (Measurement, gst::Structure) {
 /// No build lacks the probes, so this times the calls that a real decode made, on their own. It
 /// counts them all as delaying the frame, though they are spread over several threads.
 fn idle_overhead() -> Measurement {
-    let (rate, stats) = decode();
+    let (rate, stats) = decode(CLIP, 0);
     let frame_seconds = rate.value.recip();
     let calls = |stage: Stage| stats.get(format!("{}-count", stage.name())).unwrap_or(0u64);
     assert_eq!(calls(Stage::Flight), CLIP.frames);
@@ -99,7 +112,7 @@ fn idle_overhead() -> Measurement {
 }
 
 /// The last run is in the trace in full. The file is large, so it is unlinked and goes with the process.
-fn check_trace(path: &Path) {
+fn check_trace(path: &Path, expected: u64) {
     static TRACE: OnceLock<File> = OnceLock::new();
     let file = TRACE.get_or_init(|| {
         let file = File::open(path).expect("the tracer ran");
@@ -111,5 +124,5 @@ fn check_trace(path: &Path) {
         assert!(!record.contains(r#""kind":"lost""#), "{record}");
         frames += u64::from(record.contains(r#""name":"dec frames""#));
     }
-    assert_eq!(frames, CLIP.frames);
+    assert_eq!(frames, expected);
 }

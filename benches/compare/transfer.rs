@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use gst::prelude::*;
-use gstnvcodec::driver::cuda::{self, Context, DeviceBuffer, PinnedBuffer, Stream};
+use gstnvcodec::driver::cuda::{DeviceBuffer, PinnedBuffer, Stream};
 
 use crate::harness::*;
 
@@ -74,10 +74,6 @@ fn cases() -> Vec<Case> {
     ]
 }
 
-fn context() -> Context {
-    Context::primary(cuda::device(0).unwrap()).unwrap()
-}
-
 /// Each frame gets other noise, cut from one block.
 fn fill(frame: &mut [u8], index: usize) {
     static NOISE: std::sync::LazyLock<Vec<u8>> = std::sync::LazyLock::new(|| {
@@ -108,7 +104,7 @@ fn buffers(source: Source, count: usize, pad: &gst::Pad, caps: &gst::Caps) -> Ve
         let mut buffer = match (&pool, source) {
             (Some(pool), _) => pool.acquire_buffer(None).unwrap(),
             (_, Source::WriteCombined) => gst::Buffer::from_mut_slice(WriteCombined(
-                PinnedBuffer::write_combined(&context(), FRAME_BYTES).unwrap(),
+                PinnedBuffer::write_combined(context(), FRAME_BYTES).unwrap(),
             )),
             _ => gst::Buffer::with_size(FRAME_BYTES).unwrap(),
         };
@@ -186,10 +182,10 @@ fn feed(chain: &str, source: Source, frames: usize) -> Measurement {
 /// The bus's ceiling: unbroken copies from pinned memory, queued back to back.
 fn pinned_copies(frames: usize) -> Measurement {
     let context = context();
-    let stream = Stream::new(&context, "ceiling").unwrap();
-    let device = DeviceBuffer::new(&context, FRAME_BYTES).unwrap();
+    let stream = Stream::new(context, "ceiling").unwrap();
+    let device = DeviceBuffer::new(context, FRAME_BYTES).unwrap();
     let mut ring: Vec<_> = (0..RING)
-        .map(|_| PinnedBuffer::new(&context, FRAME_BYTES).unwrap())
+        .map(|_| PinnedBuffer::new(context, FRAME_BYTES).unwrap())
         .collect();
     ring.iter_mut()
         .enumerate()
@@ -204,7 +200,7 @@ fn pinned_copies(frames: usize) -> Measurement {
 }
 
 fn plain_copies(frames: usize) -> Measurement {
-    let mut source = PinnedBuffer::write_combined(&context(), FRAME_BYTES).unwrap();
+    let mut source = PinnedBuffer::write_combined(context(), FRAME_BYTES).unwrap();
     fill(&mut source, 0);
     let mut copy = vec![1; FRAME_BYTES];
     let stopwatch = Stopwatch::start();

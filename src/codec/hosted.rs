@@ -121,14 +121,10 @@ impl Hosted {
         })
     }
 
-    /// Sends an event in line with the buffers, or against them if it only travels upstream.
-    pub fn send(&mut self, event: gst::Event) -> bool {
-        if event.is_downstream() {
-            self.open_segment();
-            self.feed.push_event(event)
-        } else {
-            self.collector.push_event(event)
-        }
+    /// Sends an event in line with the buffers.
+    pub fn send(&mut self, event: gst::Event) {
+        self.open_segment();
+        self.feed.push_event(event);
     }
 
     /// The oldest output that has not been taken.

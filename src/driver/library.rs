@@ -3,8 +3,34 @@
 use crate::error;
 use crate::error::Result;
 
-/// Opens `name` for the life of the process. `remedy` tells the user how to get it.
-pub fn open(name: &str, remedy: &str) -> Result<&'static libloading::Library> {
+/// A library that is opened at run time, and how the user can get it.
+#[derive(Clone, Copy)]
+pub struct Needed<'a> {
+    pub name: &'a str,
+    pub remedy: &'static str,
+}
+
+pub const CUDA: Needed = Needed {
+    name: "libcuda.so.1",
+    remedy: "Install the NVIDIA driver; in a container, pass the GPU in (docker run --gpus all)",
+};
+pub const NVDEC: Needed = Needed {
+    name: "libnvcuvid.so.1",
+    remedy: "Install the driver's decode library (libnvcuvid1 on Debian, libnvidia-decode-* on \
+             Ubuntu). In a container, set NVIDIA_DRIVER_CAPABILITIES=compute,video,utility",
+};
+pub const NVENC: Needed = Needed {
+    name: "libnvidia-encode.so.1",
+    remedy: "Install the driver's encode library (libnvidia-encode1 on Debian, libnvidia-encode-* on \
+             Ubuntu). In a container, set NVIDIA_DRIVER_CAPABILITIES=compute,video,utility",
+};
+pub const GSTCUDA: Needed = Needed {
+    name: "libgstcuda-1.0.so.0",
+    remedy: "Install GStreamer's \"bad\" libraries, 1.22 or newer (Debian and Ubuntu: libgstreamer-plugins-bad1.0-0)",
+};
+
+/// Opens the library for the life of the process.
+pub fn open(Needed { name, remedy }: Needed) -> Result<&'static libloading::Library> {
     // SAFETY: the libraries opened here are NVIDIA's and GStreamer's, whose initialisers may run on
     // any thread. They are never closed, so function pointers taken from them stay valid.
     match unsafe { libloading::Library::new(name) } {

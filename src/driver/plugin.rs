@@ -18,7 +18,8 @@ pub struct NvcodecFile(&'static gst::ffi::GstPluginDesc);
 impl NvcodecFile {
     pub fn open(path: &Path) -> Result<Self> {
         type Describe = unsafe extern "C" fn() -> *const gst::ffi::GstPluginDesc;
-        let library = super::library::open(&path.to_string_lossy(), "")?;
+        let name = &path.to_string_lossy();
+        let library = super::library::open(super::library::Needed { name, remedy: "" })?;
         // SAFETY: GST_PLUGIN_DEFINE gives the symbol this type, and it returns a static descriptor.
         let descriptor = unsafe {
             let describe = library.get::<Describe>("gst_plugin_nvcodec_get_desc");
@@ -60,6 +61,9 @@ pub fn gstreamer_library_folder() -> Option<PathBuf> {
 
 /// Registers a subclass that adds nothing but a name.
 pub fn empty_subclass(parent: glib::Type, name: &str) -> glib::Type {
+    if let Some(known) = glib::Type::from_name(name) {
+        return known;
+    }
     let name = CString::new(name).expect("type names hold no NUL");
     let mut sizes = MaybeUninit::zeroed();
     // SAFETY: the subclass has its parent's sizes and no init functions, so it is a copy of it.

@@ -9,6 +9,7 @@ use crate::driver::{cuda, plugin::empty_subclass};
 use crate::error::{Error, Result};
 pub use crate::trace::stats_property;
 
+pub const AUTHOR: &str = "gst-plugin-nvcodec contributors";
 pub(super) const FALLBACK_VARIABLE: &str = "GST_NVCODEC_FALLBACK";
 
 /// Whether `backend=auto` may use the CPU, and the plain names exist without a GPU.
@@ -59,8 +60,7 @@ pub fn register_alias(
 ) -> Result<(), glib::BoolError> {
     // A class remembers one factory, so each name needs its own to report the right one.
     let type_name = format!("{}Alias", class.name());
-    let alias =
-        glib::Type::from_name(&type_name).unwrap_or_else(|| empty_subclass(class, &type_name));
+    let alias = empty_subclass(class, &type_name);
     gst::Element::register(Some(plugin), &format!("rs{name}"), gst::Rank::NONE, alias)
 }
 
@@ -100,6 +100,17 @@ pub fn name_after_factory(element: &impl IsA<gst::Element>) {
 /// Whether the pad is in a flush, or shut down.
 pub fn flushes(pad: &impl IsA<gst::Pad>) -> bool {
     pad.pad_flags().contains(gst::PadFlags::FLUSHING)
+}
+
+/// Posts the refusal of a stream's last frames, which no later buffer can carry back to the source.
+pub fn report_last_push(element: &impl IsA<gst::Element>, failure: gst::FlowError) {
+    if let gst::FlowError::NotLinked | gst::FlowError::NotNegotiated = failure {
+        gst::element_error!(
+            element.as_ref(),
+            gst::StreamError::Failed,
+            ("The next element did not take the last frames: {failure}")
+        );
+    }
 }
 
 /// The `cuda-device-id` property, an `i32`.

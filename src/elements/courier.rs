@@ -9,11 +9,9 @@ use std::thread::JoinHandle;
 use gst::prelude::*;
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
-use crate::error::Result;
+use crate::error::{Flow, Result, ends_stream};
 use crate::memory::Pending;
 use crate::trace::{self, Counter, Flight, Probe};
-
-pub type Flow = Result<gst::FlowSuccess, gst::FlowError>;
 
 /// How the element's base class wants a buffer sent from its source pad.
 type Push = fn(&gst::Pad, gst::Buffer) -> Flow;
@@ -108,7 +106,7 @@ impl Courier {
     /// Queues a frame, and waits while `depth` are unfinished. An error may be that of an earlier frame.
     pub fn send(&self, parcel: Parcel, depth: usize) -> Flow {
         let mut queue = self.shared.queue.lock();
-        if let Some(failure) = queue.failure.take_if(|failure| is_final(*failure)) {
+        if let Some(failure) = queue.failure.take_if(|failure| ends_stream(Err(*failure))) {
             drop(queue);
             return Err(failure);
         }
@@ -143,15 +141,18 @@ impl Courier {
             .wait_while(&mut queue, |queue| queue.unfinished > 0);
     }
 
-    /// A failure that no `send` has reported yet.
-    pub fn take_failure(&self) -> Option<gst::FlowError> {
-        self.shared.queue.lock().failure.take()
+    /// Forgets a failure that no `send` has reported yet.
+    pub fn forget_failure(&self) {
+        self.shared.queue.lock().failure = None;
     }
-}
 
-/// Whether the frames behind a failed push are dropped. An unlinked pad may be linked in time for them.
-fn is_final(failure: gst::FlowError) -> bool {
-    failure != gst::FlowError::NotLinked
+    /// Posts such a failure at the end of the stream.
+    pub fn report_failure(&self) {
+        let failure = self.shared.queue.lock().failure.take();
+        if let Some((failure, element)) = failure.zip(self.shared.pad.parent_element()) {
+            super::common::report_last_push(&element, failure);
+        }
+    }
 }
 
 impl Drop for Courier {
@@ -185,7 +186,7 @@ impl Shared {
             let flow = self.deliver(parcel);
             let mut queue = self.queue.lock();
             queue.failure = flow.err().or(queue.failure);
-            if flow.is_err_and(is_final) {
+            if ends_stream(flow) {
                 let refused = std::mem::take(&mut queue.parcels);
                 let count = refused.len();
                 // Each waits for its GPU work as it goes.

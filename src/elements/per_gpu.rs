@@ -23,8 +23,7 @@ pub fn register(
 ) -> Result<(), glib::BoolError> {
     for device in cuda::devices().unwrap_or_default().iter().skip(1) {
         let type_name = format!("{}{MARK}{}", class.name(), device.id);
-        let own =
-            glib::Type::from_name(&type_name).unwrap_or_else(|| empty_subclass(class, &type_name));
+        let own = empty_subclass(class, &type_name);
         common::register(plugin, &name(device.id), rank, own, true)?;
     }
     Ok(())

@@ -27,10 +27,6 @@ __device__ __forceinline__ unsigned quantise(float value, float largest) {
     return quantise_low(value, largest) & 0xffffu;
 }
 
-__device__ __forceinline__ unsigned quantise8(float value) {
-    return quantise(value, 255.0f);
-}
-
 // Two 8-bit codes as they lie in memory, `a` first, in the low 16 bits.
 __device__ __forceinline__ unsigned pack8x2(float a, float b) {
     // Byte 1 of an 8-bit code is zero, and fills the high half.

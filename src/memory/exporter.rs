@@ -11,7 +11,7 @@ use super::host_frame::HostFrame;
 use super::keeper::Keeper;
 use super::mover::{Mover, Work};
 use super::output_pool::Output;
-use super::pools::{ActivePool, Scratch};
+use super::pools::{ActivePool, Scratch, video_of};
 use super::site::Site;
 use super::{CAT, Contexts, DeviceFrame, MemoryKind, Pending, lazy_gl, pinned};
 use crate::driver::cuda::{Event, Plane, Stream};
@@ -63,12 +63,7 @@ impl Exporter {
         query: &mut gst::query::Allocation,
         ordered: bool,
     ) -> Result<Self> {
-        let caps = query
-            .get_owned()
-            .0
-            .ok_or_else(|| error!(Unsupported, "an allocation query has no caps"))?;
-        let info = VideoInfo::from_caps(&caps)
-            .map_err(|_| error!(Unsupported, "{caps} is not raw video"))?;
+        let (caps, info) = video_of(query)?;
         let (kind, site) = (MemoryKind::of_caps(&caps), contexts.site(element, probe));
         let gpu = match kind {
             MemoryKind::Cuda => Some(contexts.gpu(element)?),

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use super::host_frame::unmappable;
 use super::layout::{picture_bytes, planes_of};
 use super::mover::{Mover, Work};
-use super::pools::{Demand, GL_SYNC_META, Scratch, VIDEO_META};
+use super::pools::{Demand, GL_SYNC_META, Scratch, VIDEO_META, video_of};
 use super::site::Site;
 use super::{Contexts, DeviceFrame, MemoryKind, gl, lazy_gl, pinned};
 use crate::driver::cuda::{Event, Stream};
@@ -60,11 +60,7 @@ impl Importer {
         query: &mut gst::query::Allocation,
         held: u32,
     ) -> Result<()> {
-        let (Some(caps), need_pool) = query.get_owned() else {
-            return Err(error!(Unsupported, "an allocation query has no caps"));
-        };
-        let info = VideoInfo::from_caps(&caps)
-            .map_err(|_| error!(Unsupported, "{caps} is not raw video"))?;
+        let ((caps, info), need_pool) = (video_of(query)?, query.get_owned().1);
         let kind = MemoryKind::of_caps(&caps);
         query.add_allocation_meta::<gst_video::VideoMeta>(None);
         if kind == MemoryKind::Gl {
@@ -210,14 +206,19 @@ impl Incoming {
         self.awaits_gl
     }
 
-    /// Orders later work on `stream` after the frame's arrival.
+    /// Orders later work on `stream` after the frame's arrival. It sleeps until a GL frame has arrived.
     pub fn ready_on(&self, stream: &Stream) -> Result<DeviceFrame> {
         self.busy.iter().try_for_each(|event| stream.wait(event))?;
         let Some(arrival) = &self.arrival else {
             return Ok(self.frame.clone());
         };
         if let Some(work) = &*arrival.lock() {
-            stream.wait(&*work.event(&self.site)?)?;
+            let done = work.event(&self.site)?;
+            match work {
+                // A stream that waits for GL keeps the GPU from GL until its time slice of 2 ms ends.
+                Work::Gl(_) => done.wait(),
+                _ => stream.wait(&done),
+            }?;
         }
         Ok(self.frame.clone().holding(arrival.clone()))
     }

@@ -6,6 +6,7 @@
 use std::any::Any;
 use std::sync::Arc;
 use std::thread::JoinHandle;
+use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
@@ -17,6 +18,8 @@ use crate::trace;
 /// waking, and large frames must not fill the GPU's memory.
 const MOST_BYTES: usize = 400 << 20;
 const FRAMES: std::ops::RangeInclusive<usize> = 6..=64;
+/// The pause after a batch. Waking the thread takes longer than queuing a small frame.
+const NAP: Duration = Duration::from_micros(150);
 
 #[derive(Default)]
 struct State {
@@ -31,6 +34,8 @@ struct State {
 struct Shared {
     state: Mutex<State>,
     arrived: Condvar,
+    /// Ends the thread's nap.
+    awaited: Condvar,
     released: Condvar,
 }
 
@@ -75,9 +80,10 @@ impl Keeper {
     }
 
     fn wait_below(&self, mut state: MutexGuard<'_, State>, limit: usize) -> Result<()> {
-        self.shared
-            .released
-            .wait_while(&mut state, |state| state.held >= limit);
+        while state.held >= limit {
+            self.shared.awaited.notify_one();
+            self.shared.released.wait(&mut state);
+        }
         state.failure.take().map_or(Ok(()), Err)
     }
 }
@@ -111,7 +117,9 @@ impl Shared {
             });
             state.failure = state.failure.take().or(outcome.err());
             state.held -= count;
-            self.released.notify_all();
+            if self.released.notify_all() == 0 {
+                self.awaited.wait_for(&mut state, NAP);
+            }
         }
     }
 }

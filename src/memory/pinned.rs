@@ -134,7 +134,7 @@ impl GstObjectImpl for PoolImp {}
 impl BufferPoolImpl for PoolImp {
     fn options() -> &'static [&'static str] {
         &[
-            "GstBufferPoolOptionVideoMeta",
+            super::pools::VIDEO_META,
             "GstBufferPoolOptionVideoAlignment",
         ]
     }

@@ -11,6 +11,15 @@ use crate::error::Result;
 pub(super) const VIDEO_META: &str = "GstBufferPoolOptionVideoMeta";
 pub(super) const GL_SYNC_META: &str = "GstBufferPoolOptionGLSyncMeta";
 
+/// The caps of an allocation query, and the frames that they describe.
+pub(super) fn video_of(query: &gst::query::Allocation) -> Result<(gst::Caps, VideoInfo)> {
+    let caps = (query.get_owned().0)
+        .ok_or_else(|| error!(Unsupported, "an allocation query has no caps"))?;
+    let info =
+        VideoInfo::from_caps(&caps).map_err(|_| error!(Unsupported, "{caps} is not raw video"))?;
+    Ok((caps, info))
+}
+
 /// Sets what only one class of pool understands.
 pub(super) type Extras<'a> = &'a dyn Fn(&mut gst::BufferPoolConfigRef);
 

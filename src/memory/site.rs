@@ -18,7 +18,8 @@ pub(super) type Reported = Arc<Mutex<Vec<Trouble>>>;
 
 #[derive(Clone)]
 pub(super) struct Site {
-    element: glib::WeakRef<gst::Element>,
+    /// Shared, because cloning a weak reference takes locks and sites are cloned for every frame.
+    element: Arc<glib::WeakRef<gst::Element>>,
     pub probe: Probe,
     reported: Reported,
 }
@@ -26,7 +27,7 @@ pub(super) struct Site {
 impl Site {
     pub fn new(element: &gst::Element, probe: &Probe, reported: Reported) -> Self {
         Self {
-            element: element.downgrade(),
+            element: Arc::new(element.downgrade()),
             probe: probe.clone(),
             reported,
         }

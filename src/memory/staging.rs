@@ -143,9 +143,7 @@ impl Staging {
         } else {
             bands.iter().map(send).collect()
         };
-        slot.sent = stream
-            .record()
-            .inspect_err(|_| drop(stream.synchronize()))?;
+        slot.sent = stream.record()?;
         self.ring.push_back(slot);
         let best = rates
             .into_iter()

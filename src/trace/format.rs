@@ -157,7 +157,7 @@ pub struct Link {
     pub media_type: String,
     /// The memory that the caps promise.
     pub caps_memory: Memory,
-    /// The memory of the buffer itself. GPU memory can travel under system-memory caps.
+    /// The same, but CUDA wherever the buffer is: that can travel under system-memory caps.
     pub memory: Memory,
     pub width: Option<i32>,
     pub height: Option<i32>,

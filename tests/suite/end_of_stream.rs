@@ -1,4 +1,4 @@
-//! Elements that queue frames push none after downstream has answered EOS.
+//! How elements that queue frames end their streams.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -27,3 +27,19 @@ case!(a_filter_drops_its_queue, [TestDriver, Gpu], {
         "videotestsrc num-buffers=40 ! video/x-raw,format=NV12,width=64,height=64 ! cudaupload ! video/x-raw(memory:CUDAMemory) ! cudadownload name=last",
     );
 });
+
+case!(
+    a_last_frame_that_nothing_takes_is_an_error,
+    [TestDriver],
+    timeout = 30,
+    {
+        let source = "videotestsrc num-buffers=1 ! video/x-raw,format=NV12,width=64,height=64";
+        for element in ["videostitcher width=128 height=64", "nvh264enc"] {
+            let error = run_pipeline(&launch(&format!("{source} ! {element}"))).error();
+            assert!(
+                error.as_ref().is_some_and(|error| error.contains("linked")),
+                "{element}: {error:?}"
+            );
+        }
+    }
+);

@@ -2,14 +2,13 @@
 
 use std::collections::HashMap;
 use std::path::PathBuf;
-use std::sync::{LazyLock, Mutex, OnceLock};
+use std::sync::{LazyLock, Mutex};
 
 use gst::prelude::*;
 use gst_video::{VideoFormat, VideoFrameRef, VideoInfo, prelude::*};
-use gstnvcodec::driver::cuda::{Context, device};
 use rayon::prelude::*;
 
-use crate::harness::{check_elements, launch};
+use crate::harness::{check_elements, context, launch};
 
 pub const GOPRO: &str = "rigs/gopro-fusion/GPFR7152_img1.jpg";
 pub const BRIDGE: &str = "rigs/bridge-3fisheye/Media/CameraB.0001.jpg";
@@ -54,8 +53,7 @@ impl Footage {
     /// Everything that reaches the appsink `sink` with the caps that come last.
     pub fn collect(pipeline: &gst::Pipeline) -> Self {
         // Making the GPU's context anew would take longer than most of these pipelines.
-        static CONTEXT: OnceLock<Context> = OnceLock::new();
-        CONTEXT.get_or_init(|| Context::primary(device(0).unwrap()).unwrap());
+        context();
         let (sink, bus) = (sink_in(pipeline), pipeline.bus().unwrap());
         sink.set_sync(false);
         pipeline.set_state(gst::State::Playing).ok();

@@ -104,8 +104,6 @@ impl Case {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Unit {
     Fps,
-    GigabytesPerSecond,
-    Decibels,
     Microseconds,
     Milliseconds,
     Megabytes,
@@ -117,8 +115,6 @@ impl Unit {
     pub(super) fn symbol(self) -> &'static str {
         match self {
             Self::Fps => "fps",
-            Self::GigabytesPerSecond => "GB/s",
-            Self::Decibels => "dB",
             Self::Microseconds => "us",
             Self::Milliseconds => "ms",
             Self::Megabytes => "MB",
@@ -155,7 +151,7 @@ impl Measurement {
     /// A figure that grows as the result gets better.
     pub(super) fn merit(&self) -> f64 {
         match self.unit {
-            Unit::Fps | Unit::GigabytesPerSecond | Unit::Decibels => self.value,
+            Unit::Fps => self.value,
             _ => self.value.recip(),
         }
     }

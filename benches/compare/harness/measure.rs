@@ -1,12 +1,21 @@
 //! Timing pipelines, and checking that they ran what they claim.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use gst::prelude::*;
+use gstnvcodec::driver::cuda;
 
 use super::{Measurement, Unit};
+
+pub const CUDA: &str = "video/x-raw(memory:CUDAMemory)";
+
+/// The first GPU's context. It stays open, which shortens the untimed start of later cases.
+pub fn context() -> &'static cuda::Context {
+    static CONTEXT: OnceLock<cuda::Context> = OnceLock::new();
+    CONTEXT.get_or_init(|| cuda::Context::primary(cuda::device(0).unwrap()).unwrap())
+}
 
 /// Wall time, and the CPU time of the whole process.
 pub struct Stopwatch {

@@ -14,7 +14,8 @@ use clap::Parser;
 pub use case::{Area, Case, Measurement, Side, Target, Unit};
 pub use clip::Clip;
 pub use measure::{
-    Stopwatch, check_elements, launch, percentile, throughput, throughput_of, wait_for,
+    CUDA, Stopwatch, check_elements, context, launch, percentile, throughput, throughput_of,
+    wait_for,
 };
 use table::Row;
 use worker::Workers;

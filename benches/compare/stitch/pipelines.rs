@@ -6,12 +6,11 @@ use std::time::Instant;
 
 use gst::prelude::*;
 use gst::{ClockTime, PadProbeReturn, PadProbeType};
-use gstnvcodec::driver::cuda::{Context, devices};
 use gstnvcodec::trace::Move;
 
 use super::studio::Studio;
 use crate::harness::{
-    Measurement, Unit, check_elements, launch, percentile, throughput_of, wait_for,
+    Measurement, Unit, check_elements, context, launch, percentile, throughput_of, wait_for,
 };
 
 const RATE: u64 = 60;
@@ -138,7 +137,7 @@ pub fn latency(studio: &Studio, memory: Memory) -> Measurement {
 
 /// From naming the project to the first frame at the sink, in a process that already has a CUDA context.
 pub fn first_frame(studio: &Studio) -> Measurement {
-    let _context = Context::primary(&devices().unwrap()[0]).unwrap();
+    context();
     let start = Instant::now();
     let pipeline = stitcher(
         studio,

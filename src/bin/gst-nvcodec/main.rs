@@ -44,7 +44,7 @@ fn main() -> ExitCode {
         Command::Rig(arguments) => rig::run(arguments),
     };
     outcome.unwrap_or_else(|error| {
-        eprintln!("gst-nvcodec: {error}");
+        eprintln!("gst-nvcodec: {}", output::printable(&error));
         ExitCode::FAILURE
     })
 }

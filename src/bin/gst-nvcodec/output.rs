@@ -25,9 +25,7 @@ pub fn print(result: &(impl Serialize + Display), json: bool) -> Result<()> {
     let text = if json {
         serde_json::to_string_pretty(result).expect("results are plain data") + "\n"
     } else {
-        // Names come from files and pipelines, and must not steer the terminal.
-        let text = result.to_string();
-        text.replace(|c: char| c.is_control() && c != '\n', "?")
+        printable(result)
     };
     match std::io::stdout().write_all(text.as_bytes()) {
         Err(cause) if cause.kind() != ErrorKind::BrokenPipe => {
@@ -35,6 +33,12 @@ pub fn print(result: &(impl Serialize + Display), json: bool) -> Result<()> {
         }
         _ => Ok(()),
     }
+}
+
+/// Names come from files and pipelines, and must not steer the terminal.
+pub fn printable(text: &impl Display) -> String {
+    text.to_string()
+        .replace(|c: char| c.is_control() && c != '\n', "?")
 }
 
 pub fn exit_code(findings: &[Finding]) -> ExitCode {
@@ -78,7 +82,11 @@ impl Display for Table {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         let headings: Vec<String> = self.headings.iter().map(|&text| text.into()).collect();
         let rows = || std::iter::once(&headings).chain(&self.rows);
-        let width = |column: usize| rows().map(|row| row[column].chars().count()).max();
+        let width = |column: usize| {
+            rows()
+                .map(|row| row[column].chars().take(LINE_WIDTH).count())
+                .max()
+        };
         let widths: Vec<usize> = (0..headings.len()).filter_map(width).collect();
         for row in rows() {
             let mut line = String::new();

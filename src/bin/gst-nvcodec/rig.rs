@@ -68,7 +68,7 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
             calibration
                 .warnings
                 .iter()
-                .for_each(|warning| eprintln!("warning: {warning}"));
+                .for_each(|warning| eprintln!("warning: {}", crate::output::printable(warning)));
             write(&map, &map::export(&calibration.rig)?, map::MAGIC)?;
             println!(
                 "Wrote {} cameras to {}",

@@ -4,7 +4,7 @@
 mod framer;
 mod h264;
 mod h265;
-mod nal;
+pub(super) mod nal;
 mod reader;
 mod recovery;
 

@@ -81,6 +81,12 @@ pub struct Config {
 }
 
 impl Config {
+    /// The quantiser of P pictures in constant-QP mode.
+    pub fn constant_p_qp(&self) -> u32 {
+        const DEFAULT: u32 = 25;
+        self.qp_const.p.or(self.qp_const.i).unwrap_or(DEFAULT)
+    }
+
     pub fn new(wanted: &Settings, input: &VideoInfo, peer: &Peer) -> Result<Self> {
         let pixels = u64::from(input.width()) * u64::from(input.height());
         let lossless = Effort::new(wanted, pixels).tune == Tune::Lossless;

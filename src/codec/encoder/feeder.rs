@@ -7,9 +7,9 @@ use std::thread::JoinHandle;
 
 use parking_lot::{Condvar, Mutex};
 
-use super::output::{Flow, ends_stream};
 use super::session::Frame;
 use super::settings::Settings;
+use crate::error::{Flow, ends_stream};
 use crate::trace;
 
 const MAX_BATCH: usize = 16;

@@ -4,21 +4,14 @@ use std::collections::HashMap;
 use std::sync::{Arc, mpsc};
 use std::thread::JoinHandle;
 
-use parking_lot::{Condvar, Mutex};
+use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use super::backend::{Packet, Ticket, Tickets};
 use super::packaging::{AccessUnit, Packager};
 use super::timeline::Timeline;
 use crate::error;
-use crate::error::Result;
+use crate::error::{Flow, Result, ends_stream};
 use crate::trace::{self, Counter, Flight, Probe, Stage};
-
-pub type Flow = std::result::Result<gst::FlowSuccess, gst::FlowError>;
-
-/// An unlinked pad does not: it may be linked again.
-pub fn ends_stream(flow: Flow) -> bool {
-    flow.is_err_and(|error| error != gst::FlowError::NotLinked)
-}
 
 /// Takes each finished frame, or the failure to make it, on the output thread.
 pub type Sink = Box<dyn FnMut(Result<Coded>) -> Flow + Send>;
@@ -119,16 +112,26 @@ impl Output {
 
     /// Sleeps until fewer than `depth` tickets are unredeemed, and tells how downstream is faring.
     pub fn wait_below(&self, depth: usize) -> Flow {
-        let mut progress = self.shared.progress.lock();
-        self.shared
-            .advanced
-            .wait_while(&mut progress, |progress| progress.unredeemed >= depth);
+        let mut progress = self.progress_below(depth);
         let flow = progress.flow;
         if flow == Err(gst::FlowError::NotLinked) {
             // Upstream decides whether that is fatal, and the pad may be linked again.
             progress.flow = Ok(gst::FlowSuccess::Ok);
         }
         flow
+    }
+
+    /// Sleeps until every ticket is redeemed. A failure downstream stays on record.
+    pub fn settle(&self) {
+        drop(self.progress_below(1));
+    }
+
+    fn progress_below(&self, depth: usize) -> MutexGuard<'_, Progress> {
+        let mut progress = self.shared.progress.lock();
+        self.shared
+            .advanced
+            .wait_while(&mut progress, |progress| progress.unredeemed >= depth);
+        progress
     }
 
     /// Delivers nothing more until [`Self::resume`].
@@ -195,10 +198,7 @@ impl Worker {
         drop(span);
         self.redeemed += 1;
         let coded = packet.and_then(|packet| self.complete(&packet));
-        let wanted = matches!(
-            self.shared.progress.lock().flow,
-            Ok(_) | Err(gst::FlowError::NotLinked)
-        );
+        let wanted = !ends_stream(self.shared.progress.lock().flow);
         let flow = wanted.then(|| {
             if coded.is_ok() {
                 self.probe.count(Counter::Frames);

@@ -2,6 +2,7 @@
 
 use super::config::{Config, Peer};
 use super::profile::Profile;
+use crate::codec::bitstream::nal::{START_CODE, split_byte_stream};
 use crate::error;
 use crate::error::Result;
 
@@ -11,7 +12,6 @@ const PPS: u8 = 8;
 const DELIMITER: u8 = 9;
 /// A delimiter that allows slices of every type.
 const ANY_PICTURE: [u8; 2] = [DELIMITER, 0xf0];
-const START_CODE: [u8; 4] = [0, 0, 0, 1];
 
 /// Where an SPS NAL unit has `profile_idc`, the constraint flags and `level_idc`.
 const PROFILE_IDC: usize = 1;
@@ -84,8 +84,9 @@ impl Packager {
 
     /// `sei` holds further NAL units for this picture.
     pub fn package(&mut self, packet: &[u8], sei: &[Vec<u8>]) -> Result<AccessUnit> {
-        let (sets, mut units): (Vec<_>, Vec<_>) =
-            nal_units(packet).partition(|unit| matches!(kind(unit), SPS | PPS));
+        let (sets, mut units): (Vec<_>, Vec<_>) = split_byte_stream(packet)
+            .into_iter()
+            .partition(|unit| matches!(kind(unit), SPS | PPS));
         let delimiter = units.iter().copied().find(|unit| kind(unit) == DELIMITER);
         units.retain(|unit| kind(unit) != DELIMITER);
         let first_slice = units
@@ -189,15 +190,6 @@ impl Packager {
 
 fn kind(unit: &[u8]) -> u8 {
     unit[0] & 0x1f
-}
-
-/// The NAL units of an Annex B stream. None is empty.
-fn nal_units(stream: &[u8]) -> impl Iterator<Item = &[u8]> {
-    let starts: Vec<_> = memchr::memmem::find_iter(stream, &START_CODE[1..]).collect();
-    (0..starts.len()).filter_map(move |index| {
-        let unit = &stream[starts[index] + 3..*starts.get(index + 1).unwrap_or(&stream.len())];
-        Some(&unit[..=unit.iter().rposition(|&byte| byte != 0)?])
-    })
 }
 
 fn join(units: &[&[u8]], avc: bool) -> Vec<u8> {

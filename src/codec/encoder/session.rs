@@ -8,12 +8,12 @@ use super::choice::{self, Fallback, Means, Running};
 use super::config::{Config, Peer};
 use super::feeder::Batch;
 use super::input::Route;
-use super::output::{Flow, Output, Sink, Submitted, ends_stream};
+use super::output::{Output, Sink, Submitted};
 use super::packaging::Packager;
 use super::sei;
 use super::settings::{BackendChoice, CaptionMode, Settings};
 use crate::error;
-use crate::error::Result;
+use crate::error::{Flow, Result, ends_stream};
 use crate::memory::{Contexts, Importer, Incoming, MemoryKind};
 use crate::trace::Stage;
 
@@ -112,11 +112,19 @@ impl Session {
     /// Frames of the old format have all been delivered when this returns, unless the stream goes on unchanged.
     pub fn set_format(&mut self, format: Format, settings: &Settings) -> Result<()> {
         let peer = Peer::new(&format.allowed);
-        let hdr = |format: &Format| sei::hdr(&format.caps);
+        // What the stream or its caps repeat of the input, beyond the configuration.
+        let labels = |Format { caps, info, .. }: &Format| {
+            (
+                sei::hdr(caps),
+                info.field_order(),
+                info.multiview_mode(),
+                info.multiview_flags(),
+            )
+        };
         if self
             .format
             .as_ref()
-            .is_some_and(|(old, _)| hdr(old) != hdr(&format))
+            .is_some_and(|(old, _)| labels(old) != labels(&format))
         {
             self.finish()?;
         }
@@ -201,8 +209,7 @@ impl Session {
             open.running.finish()
         });
         let result = tickets.map(|tickets| self.output.redeem(tickets));
-        // A failure downstream stays on record for the next frame.
-        let _ = self.output.wait_below(1);
+        self.output.settle();
         result
     }
 

@@ -106,6 +106,12 @@ pub enum MultiPass {
     TwoPass,
 }
 
+impl MultiPass {
+    pub fn is_two_pass(self) -> bool {
+        matches!(self, Self::TwoPass | Self::TwoPassQuarter)
+    }
+}
+
 #[derive(Debug, Default, Clone, Copy, PartialEq, Eq, glib::Enum)]
 #[enum_type(name = "GstRsNvEncoderSeiInsertMode")]
 pub enum CaptionMode {

@@ -84,10 +84,7 @@ function_table! {
 // By its soname, as libgstcuda does. The unversioned name that cudarc tries first can be the
 // toolkit's link stub.
 static API: Lazy<Result<Api>> = Lazy::new(|| {
-    let library = library::open(
-        "libcuda.so.1",
-        "Install the NVIDIA driver; in a container, pass the GPU in (docker run --gpus all)",
-    )?;
+    let library = library::open(library::CUDA)?;
     Api::load(library).map_err(|symbol| {
         error!(
             Unavailable,

@@ -18,7 +18,6 @@ pub struct Device {
     /// Major and minor compute capability.
     pub capability: (u32, u32),
     pub memory_bytes: usize,
-    pub multiprocessors: u32,
     /// Shares its memory with the CPU, as a Jetson does.
     pub integrated: bool,
     /// Bytes that a texture's address must be a multiple of.
@@ -58,7 +57,6 @@ impl Device {
                 get(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?,
             ),
             memory_bytes,
-            multiprocessors: get(Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?,
             integrated: get(Attribute::CU_DEVICE_ATTRIBUTE_INTEGRATED)? != 0,
             texture_alignment: get(Attribute::CU_DEVICE_ATTRIBUTE_TEXTURE_ALIGNMENT)? as usize,
             texture_pitch_alignment: get(Attribute::CU_DEVICE_ATTRIBUTE_TEXTURE_PITCH_ALIGNMENT)?

@@ -11,7 +11,7 @@ use crate::driver::{cuda, library};
 use crate::error::{Error, Result};
 use crate::{error, function_table};
 
-const REMEDY: &str = "Install GStreamer's \"bad\" libraries, 1.22 or newer (Debian and Ubuntu: libgstreamer-plugins-bad1.0-0)";
+const REMEDY: &str = library::GSTCUDA.remedy;
 
 function_table! {
     pub(super) struct Core {
@@ -61,7 +61,7 @@ pub(super) struct Api {
 
 static API: Lazy<Result<Api>> = Lazy::new(|| {
     cuda::devices()?;
-    let library = library::open("libgstcuda-1.0.so.0", REMEDY)?;
+    let library = library::open(library::GSTCUDA)?;
     let core = Core::load(library)
         .map_err(|symbol| error!(Unavailable, "libgstcuda lacks {symbol}. {REMEDY}"))?;
     // SAFETY: takes no arguments. It must succeed before any other call, which would abort otherwise.

@@ -16,9 +16,7 @@ use crate::driver::library;
 use crate::error::Result;
 use crate::{error, function_table};
 
-const LIBRARY: &str = "libnvcuvid.so.1";
-const REMEDY: &str = "Install the NVIDIA driver's decode library, or in a container add `video` to \
-                      NVIDIA_DRIVER_CAPABILITIES";
+const LIBRARY: &str = library::NVDEC.name;
 
 function_table! {
     pub struct Api {
@@ -38,7 +36,7 @@ function_table! {
 
 pub fn get() -> Result<&'static Api> {
     static API: Lazy<Result<Api>> = Lazy::new(|| {
-        Api::load(library::open(LIBRARY, REMEDY)?).map_err(|symbol| {
+        Api::load(library::open(library::NVDEC)?).map_err(|symbol| {
             error!(
                 Unavailable,
                 "{LIBRARY} has no {symbol}. Update the NVIDIA driver"

@@ -4,10 +4,14 @@ mod api;
 mod parser;
 mod session;
 
+use std::collections::hash_map::{Entry, HashMap};
+
 use nvidia_video_codec_sdk::sys::cuviddec::CUVIDDECODECAPS;
 pub use nvidia_video_codec_sdk::sys::cuviddec::{
     cudaVideoChromaFormat as ChromaFormat, cudaVideoCodec as CodecType,
 };
+use once_cell::sync::Lazy;
+use parking_lot::Mutex;
 pub use parser::{CodedPicture, Display, Listener, Parser};
 pub use session::{Mapped, Session, Shape};
 
@@ -19,7 +23,7 @@ use crate::error::Result;
 pub const MAX_SURFACES: u32 = 32;
 
 /// What a session cannot change once it is open.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Profile {
     pub codec: CodecType,
     pub chroma: ChromaFormat,
@@ -40,8 +44,17 @@ pub fn load() -> Result<()> {
     api::get().map(drop)
 }
 
-/// Gives `None` if the GPU does not decode the profile.
+/// Gives `None` if the GPU does not decode the profile. The driver is slow to answer, so it is asked once.
 pub fn limits(context: &Context, profile: Profile) -> Result<Option<Limits>> {
+    type Answers = HashMap<(u32, Profile), Option<Limits>>;
+    static KNOWN: Lazy<Mutex<Answers>> = Lazy::new(Mutex::default);
+    Ok(match KNOWN.lock().entry((context.device().id, profile)) {
+        Entry::Occupied(known) => *known.get(),
+        Entry::Vacant(unknown) => *unknown.insert(ask_for_limits(context, profile)?),
+    })
+}
+
+fn ask_for_limits(context: &Context, profile: Profile) -> Result<Option<Limits>> {
     let api = api::get()?;
     let _current = context.enter()?;
     let mut caps = CUVIDDECODECAPS {

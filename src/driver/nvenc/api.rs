@@ -6,10 +6,11 @@ use nvidia_video_codec_sdk::sys::nvEncodeAPI::*;
 use once_cell::sync::Lazy;
 
 use super::record::{Record, get};
+use crate::driver::library;
 use crate::error;
 use crate::error::{Error, Kind, Result};
 
-const LIBRARY: &str = "libnvidia-encode.so.1";
+const LIBRARY: &str = library::NVENC.name;
 /// The first Linux driver with the API version of the bindings.
 const FIRST_DRIVER: &str = "530.41.03";
 
@@ -101,11 +102,7 @@ functions! {
     unlock = nvEncUnlockBitstream: fn(Handle, Handle) -> Status;
 }
 
-static LOADED: Lazy<Result<&libloading::Library>> = Lazy::new(|| {
-    let remedy = "Install the NVIDIA driver's encode library; in a container, \
-        set NVIDIA_DRIVER_CAPABILITIES=compute,video,utility";
-    crate::driver::library::open(LIBRARY, remedy)
-});
+static LOADED: Lazy<Result<&libloading::Library>> = Lazy::new(|| library::open(library::NVENC));
 
 static API: Lazy<Result<Api>> = Lazy::new(|| {
     let (major, minor) = version()?;

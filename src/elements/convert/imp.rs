@@ -170,7 +170,7 @@ impl Base {
         element.set_passthrough(
             same_memory && conversion.keeps_geometry() && conversion.keeps_colour(),
         );
-        filter.set_operation(Some(conversion.clone()));
+        filter.set_operation(conversion.clone());
         *self.conversion.lock() = Some(conversion);
         Ok(())
     }

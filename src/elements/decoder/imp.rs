@@ -155,7 +155,7 @@ where
                 "Decodes {} on all of a GPU's decode engines, or in software",
                 V::CODEC
             ),
-            "gst-plugin-nvcodec contributors",
+            common::AUTHOR,
         ))))
     }
 
@@ -198,7 +198,8 @@ where
             &self.contexts,
             Arc::clone(&self.status),
             self.probe.clone(),
-        )?;
+        )
+        .inspect_err(|_| self.contexts.release())?;
         let output = Arc::new(Output::new(Arc::clone(&self.contexts), self.probe.clone()));
         let interrupt = Arc::clone(&self.interrupt);
         *self.input.lock() = Some(Input::new(

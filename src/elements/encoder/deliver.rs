@@ -6,10 +6,10 @@ use gst_video::prelude::*;
 
 use super::imp::H264Encoder;
 use crate::codec::encoder::choice::Fallback;
-use crate::codec::encoder::output::{Coded, Flow};
+use crate::codec::encoder::output::Coded;
 use crate::codec::encoder::packaging::Description;
 use crate::codec::encoder::session::Notice;
-use crate::error::Result;
+use crate::error::{Flow, Result};
 
 pub const FRAME_STATS: &str = "frame-stats";
 

@@ -8,10 +8,10 @@ use gst_video::subclass::prelude::*;
 use once_cell::sync::Lazy;
 
 use super::H264Encoder;
-use crate::codec::encoder::output::Flow;
 use crate::codec::encoder::settings::{Preset, RcMode};
 use crate::driver::plugin::empty_subclass;
 use crate::elements::{common, per_gpu};
+use crate::error::Flow;
 
 const DEFAULT_GOP: i32 = 30;
 
@@ -121,6 +121,12 @@ impl ObjectImpl for Dialect {
     }
 
     fn set_property(&self, _id: usize, value: &glib::Value, spec: &glib::ParamSpec) {
+        // Under their usual names these would choose a constant quantiser, and here they do not.
+        if spec.name().starts_with("qp-")
+            && self.obj().property::<RcMode>("rc-mode") == RcMode::Default
+        {
+            self.obj().set_property("rc-mode", RcMode::Vbr);
+        }
         self.with_parent(|parent| match value.get::<RateControl>() {
             Ok(mode) => parent.set_setting("rc-mode", &MODES[mode as usize].1.to_value()),
             Err(_) => parent.set_setting(usual_name(spec.name()), value),

@@ -16,14 +16,13 @@ use super::deliver::FRAME_STATS;
 use super::{caps, properties};
 use crate::codec::encoder::choice::Means;
 use crate::codec::encoder::feeder::Feeder;
-use crate::codec::encoder::output::Flow;
 use crate::codec::encoder::sei;
 use crate::codec::encoder::session::{Format, Frame, Session};
 use crate::codec::encoder::settings::{BackendChoice, CaptionMode, Settings};
 use crate::codec::stream_lock::unlocked;
 use crate::elements::{common, per_gpu};
 use crate::error;
-use crate::error::Result;
+use crate::error::{Flow, Result};
 use crate::memory::{Contexts, Importer, MemoryKind};
 use crate::trace::Probe;
 
@@ -281,7 +280,7 @@ impl ElementImpl for H264Encoder {
                 "NVIDIA H.264 video encoder",
                 "Codec/Encoder/Video/Hardware",
                 "Encodes H.264 on NVENC, in CUDA kernels or in software",
-                "gst-plugin-nvcodec contributors",
+                common::AUTHOR,
             )
         });
         Some(&METADATA)
@@ -381,6 +380,7 @@ impl VideoEncoderImpl for H264Encoder {
         let fed = self.settle_feeder();
         self.stop_feeder();
         fed.and(self.flow(self.with_session(|session, _| session.drain())))
+            .inspect_err(|&failure| common::report_last_push(&*self.obj(), failure))
     }
 
     fn flush(&self) -> bool {

@@ -38,7 +38,6 @@ static CAT: Lazy<gst::DebugCategory> = Lazy::new(|| {
 struct Running {
     courier: Courier,
     importer: Importer,
-    input_info: Mutex<Option<VideoInfo>>,
     exporter: Mutex<Option<Arc<Exporter>>>,
     frames: AtomicU64,
 }
@@ -113,7 +112,6 @@ impl BaseTransformImpl for Filter {
                 pad.push(buffer)
             }),
             importer,
-            input_info: Mutex::default(),
             exporter: Mutex::default(),
             frames: AtomicU64::new(0),
         }));
@@ -182,7 +180,7 @@ impl BaseTransformImpl for Filter {
             })
         };
         describe(output)?;
-        *running.input_info.lock() = Some(describe(input)?);
+        describe(input)?;
         self.probe.set_memory_in(MemoryKind::of_caps(input).name());
         self.probe
             .set_memory_out(MemoryKind::of_caps(output).name());
@@ -242,24 +240,12 @@ impl BaseTransformImpl for Filter {
     fn sink_event(&self, event: gst::Event) -> bool {
         if let (true, Ok(running)) = (event.is_serialized(), self.running()) {
             self.drain();
-            let ends = [
-                gst::EventType::Eos,
-                gst::EventType::FlushStop,
-                gst::EventType::StreamStart,
-            ]
-            .contains(&event.type_());
-            let failure = ends.then(|| running.courier.take_failure()).flatten();
-            // No later buffer will carry this failure back to the source.
-            if let (
-                gst::EventType::Eos,
-                Some(flow @ (gst::FlowError::NotLinked | gst::FlowError::NotNegotiated)),
-            ) = (event.type_(), failure)
-            {
-                gst::element_imp_error!(
-                    self,
-                    gst::StreamError::Failed,
-                    ("The next element did not take the last frames: {flow}")
-                );
+            match event.type_() {
+                gst::EventType::Eos => running.courier.report_failure(),
+                gst::EventType::FlushStop | gst::EventType::StreamStart => {
+                    running.courier.forget_failure()
+                }
+                _ => {}
             }
         }
         self.parent_sink_event(event)
@@ -327,13 +313,8 @@ impl Filter {
 
     fn process(&self, input: gst::Buffer) -> Result<gst::FlowSuccess, gst::FlowError> {
         let running = self.running().map_err(|_| gst::FlowError::Flushing)?;
-        let (input_info, exporter) = (
-            running.input_info.lock().clone(),
-            running.exporter.lock().clone(),
-        );
-        let (input_info, exporter) = input_info
-            .zip(exporter)
-            .ok_or(gst::FlowError::NotNegotiated)?;
+        let exporter = running.exporter.lock().clone();
+        let exporter = exporter.ok_or(gst::FlowError::NotNegotiated)?;
         let frame = running.frames.fetch_add(1, Ordering::Relaxed);
         let flight = self.probe.flight(frame);
         let kinds = [MemoryKind::of_buffer(&input), exporter.kind()];
@@ -354,7 +335,6 @@ impl Filter {
                 let io = Io {
                     importer: &running.importer,
                     exporter: &exporter,
-                    input_info: &input_info,
                     frame,
                 };
                 operation.process(input, &io)

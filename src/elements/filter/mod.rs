@@ -58,7 +58,7 @@ macro_rules! element {
         impl ElementImpl for $imp {
             fn metadata() -> Option<&'static gst::subclass::ElementMetadata> {
                 static METADATA: Lazy<gst::subclass::ElementMetadata> = Lazy::new(|| {
-                    let author = "The gst-plugin-nvcodec contributors";
+                    let author = $crate::elements::common::AUTHOR;
                     gst::subclass::ElementMetadata::new($long_name, $klass, $description, author)
                 });
                 Some(&METADATA)
@@ -100,7 +100,6 @@ pub fn templates(sink: &[MemoryKind], source: &[MemoryKind]) -> [gst::PadTemplat
 pub struct Io<'a> {
     pub importer: &'a Importer,
     pub exporter: &'a Arc<Exporter>,
-    pub input_info: &'a gst_video::VideoInfo,
     pub frame: u64,
 }
 
@@ -111,9 +110,9 @@ pub trait Operation: Send + Sync {
 }
 
 impl Filter {
-    /// Call it from `set_caps`, after chaining up. With none, frames are only moved.
-    pub fn set_operation(&self, operation: Option<Arc<dyn Operation>>) {
-        *self.imp().operation.lock() = operation;
+    /// Call it from `set_caps`, after chaining up. Without one, frames are only moved.
+    pub fn set_operation(&self, operation: Arc<dyn Operation>) {
+        *self.imp().operation.lock() = Some(operation);
     }
 
     /// Call it from `constructed`.

@@ -15,8 +15,9 @@ use super::properties::{self, Backend, Settings};
 use super::stream::{Calibrated, Stream};
 use super::{VideoStitcher, caps};
 use crate::elements::common;
-use crate::elements::courier::{Courier, Flow};
+use crate::elements::courier::Courier;
 use crate::error;
+use crate::error::Flow;
 use crate::memory::{self, Contexts, Exporter, MemoryKind};
 use crate::stitch::director::Director;
 use crate::stitch::render::{INPUT_FORMATS, OUTPUT_FORMATS};
@@ -94,7 +95,7 @@ impl ElementImpl for Stitcher {
                 "Video stitcher",
                 "Filter/Editor/Video/Compositor",
                 "Joins the frames of several cameras into one panorama, with CUDA or on the CPU",
-                "gst-plugin-nvcodec contributors",
+                common::AUTHOR,
             )
         });
         Some(&METADATA)
@@ -189,7 +190,8 @@ impl AggregatorImpl for Stitcher {
         self.probe.reset();
         self.probe.set_name(&self.obj().name());
         let backend = self.settings.lock().backend;
-        let engine = Engine::open(backend, &self.obj(), &self.contexts)?;
+        let engine = Engine::open(backend, &self.obj(), &self.contexts)
+            .inspect_err(|_| self.contexts.release())?;
         *self.active.lock() = engine.backend();
         self.probe
             .set_backend(if engine.backend() == Backend::Cuda {
@@ -351,6 +353,9 @@ impl AggregatorImpl for Stitcher {
         self.post_news();
         if flow.is_err_and(|flow| flow != AGGREGATOR_FLOW_NEED_DATA) {
             self.drain();
+        }
+        if flow == Err(gst::FlowError::Eos) {
+            self.courier().report_failure();
         }
         flow
     }

@@ -67,7 +67,8 @@ impl Stitcher {
 
     /// The kinds of memory that the pads take and give, best first.
     fn memory_kinds(&self) -> &'static [MemoryKind] {
-        let (wanted, active) = (self.settings.lock().backend, *self.active.lock());
+        let wanted = self.settings.lock().backend;
+        let active = *self.active.lock();
         MemoryKind::preferred(wanted != Backend::Cpu && active != Backend::Cpu)
     }
 
@@ -75,9 +76,9 @@ impl Stitcher {
     /// one that accepts anything is likely to read the pixels.
     fn in_best_memory(&self, allowed: &gst::Caps) -> gst::Caps {
         let peer = self.obj().src_pad().peer_query_caps(None);
-        let is_named = |kind| !part_in(&peer, kind).is_empty();
+        let is_named = |kind: MemoryKind| !kind.select(&peer).is_empty();
         let works = |kind| kind != MemoryKind::Gl || self.contexts.gl(&*self.obj()).is_ok();
-        let only = |kind| part_in(allowed, kind);
+        let only = |kind: MemoryKind| kind.select(allowed);
         let mut kinds = self
             .memory_kinds()
             .iter()
@@ -87,13 +88,4 @@ impl Stitcher {
             .find(|&kind| !only(kind).is_empty() && works(kind))
             .map_or_else(|| allowed.clone(), only)
     }
-}
-
-fn part_in(caps: &gst::Caps, kind: MemoryKind) -> gst::Caps {
-    let parts = caps.iter_with_features().map(|(structure, features)| {
-        gst::Caps::from_iter([(structure.to_owned(), features.to_owned())])
-    });
-    parts
-        .filter(|part| MemoryKind::of_caps(part) == kind)
-        .collect()
 }

@@ -16,9 +16,9 @@ use super::feeds::{Feeds, Moment};
 use super::imp::Stitcher;
 use super::pad::CameraPad;
 use super::properties::Paths;
-use crate::elements::courier::{Courier, Flow, Parcel};
+use crate::elements::courier::{Courier, Parcel};
 use crate::error;
-use crate::error::Result;
+use crate::error::{Flow, Result};
 use crate::memory::{Exporter, Importer, MemoryKind};
 use crate::stitch::director::{Director, Pads, Shot};
 use crate::stitch::plan::Plan;
@@ -287,7 +287,7 @@ impl Stitcher {
         })
     }
 
-    fn courier(&self) -> &Courier {
+    pub fn courier(&self) -> &Courier {
         let finish = |pad: &gst::Pad, buffer| {
             let element = pad.parent().and_downcast::<VideoStitcher>();
             element
@@ -307,7 +307,7 @@ impl Stitcher {
     /// Drains, and forgets that downstream refused those frames.
     pub fn settle(&self) {
         self.drain();
-        self.courier().take_failure();
+        self.courier().forget_failure();
     }
 }
 

@@ -7,6 +7,7 @@ use gst::subclass::prelude::*;
 use parking_lot::Mutex;
 
 use super::follow::{self, Follower};
+use crate::error::Flow;
 use crate::trace::format::Fact;
 use crate::trace::{Note, Recorder, note};
 
@@ -54,8 +55,6 @@ impl ObjectImpl for NvTrace {
 }
 
 impl GstObjectImpl for NvTrace {}
-
-type Flow = Result<gst::FlowSuccess, gst::FlowError>;
 
 impl TracerImpl for NvTrace {
     const USE_STRUCTURE_PARAMS: bool = true;

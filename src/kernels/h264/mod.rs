@@ -98,7 +98,7 @@ fn shape(grid: [u32; 3], threads: u32) -> Launch {
 
 /// Pictures are numbered from zero without gaps, and picture `n` reuses the memory of `n - SLOTS`.
 pub struct Coder {
-    // The streams come first: dropping them waits for their work.
+    // The streams come first: dropping our own waits for their work. Freeing the storage waits for the caller's.
     source_stream: Stream,
     picture_stream: Stream,
     entropy_stream: Stream,

@@ -91,6 +91,12 @@ impl Canvas {
         if origin.cmpge(end).any() {
             return Err(error!(Settings, "the panorama's crop leaves no pixels"));
         }
+        if self.projection == Projection::Cubemap && end - origin != size {
+            return Err(error!(
+                Settings,
+                "a cubemap cannot be cropped; remove the crop, or use the rectilinear projection for one face"
+            ));
+        }
         Ok(view.cropped(origin, end - origin))
     }
 

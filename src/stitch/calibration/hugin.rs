@@ -62,9 +62,7 @@ fn photometry(
 ) -> Result<Photometry> {
     const RADIAL: u32 = 1;
     const FLAT_FIELD: u32 = 2;
-    let exposure = (image.value("Eev", 0.0)? - output_exposure)
-        .clamp(-32.0, 32.0)
-        .exp2();
+    let exposure = super::gain_of(image.value("Eev", 0.0)? - output_exposure);
     let (red, blue) = (image.value("Er", 1.0)?, image.value("Eb", 1.0)?);
     if red.min(blue) < 1e-6 {
         return Err(image

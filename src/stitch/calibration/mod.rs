@@ -131,6 +131,16 @@ impl Calibration {
     }
 }
 
+/// Whether a number is of a size that any real project stays within, so that no later arithmetic overflows.
+fn is_usable(number: &f64) -> bool {
+    number.abs() < 1e9
+}
+
+/// The factor of an exposure difference.
+fn gain_of(stops: f64) -> f64 {
+    stops.clamp(-32.0, 32.0).exp2()
+}
+
 fn recognise(bytes: &[u8], path: &Path) -> Result<Calibration> {
     if bytes.starts_with(map::MAGIC) {
         return Err(error!(

@@ -113,7 +113,7 @@ fn document(text: &str) -> Result<Yaml> {
 fn number(yaml: &Yaml) -> Option<f64> {
     let number = yaml.as_f64().or(yaml.as_i64().map(|whole| whole as f64));
     let number = number.or_else(|| yaml.as_str()?.trim().parse().ok());
-    number.filter(|number| number.abs() < 1e9)
+    number.filter(super::is_usable)
 }
 
 /// The first of `keys` that is present, whether a matrix with `data`, a list or a list of rows.

@@ -22,7 +22,9 @@ impl Calibration {
         }
         let by_file = self.by_file();
         let files = by_file.iter().collect::<BTreeSet<_>>().len();
-        let assignment = [numbered(&by_number), by_file]
+        let in_use = BTreeSet::from_iter(by_number.iter().copied());
+        let without_gaps = by_number.iter().map(|pad| in_use.range(..pad).count());
+        let assignment = [without_gaps.collect(), by_file]
             .into_iter()
             .find(|assignment| assignment.iter().copied().collect::<BTreeSet<_>>() == *pads)
             .ok_or_else(|| self.mismatch(pads, files))?;
@@ -34,7 +36,7 @@ impl Calibration {
     }
 
     /// A pad for each camera, shared by those that name the same file.
-    pub fn by_file(&self) -> Vec<usize> {
+    fn by_file(&self) -> Vec<usize> {
         let files: Vec<_> = (self.rig.cameras.iter())
             .map(|camera| (&camera.name, camera.name.is_empty().then_some(camera.pad)))
             .collect();

@@ -49,7 +49,7 @@ fn numbers<const N: usize>(value: &Value) -> Option<[f64; N]> {
 }
 
 fn required(object: &Value, key: &str) -> Result<f64> {
-    let number = object[key].as_f64().filter(|number| number.abs() < 1e9);
+    let number = object[key].as_f64().filter(super::is_usable);
     number.ok_or_else(|| error!(Settings, "`{key}` is missing or not a usable number"))
 }
 
@@ -104,9 +104,7 @@ impl<'a> Group<'a> {
         let image = &self.group["images"][0];
         camera.name = image["filename"].as_str().unwrap_or_default().to_owned();
         let photometric = &image["photometric"];
-        camera.photometry.gain = [optional(photometric, "exposureoffset")?
-            .clamp(-32.0, 32.0)
-            .exp2(); 3];
+        camera.photometry.gain = [super::gain_of(optional(photometric, "exposureoffset")?); 3];
         let vignetting = list(&self.global_lens()["photometric"]["vignettingcoefficients"]);
         if any_set(vignetting.iter().chain([&photometric["flare"]])) {
             calibration.warn_of_photometry(TONE);

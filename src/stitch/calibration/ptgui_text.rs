@@ -84,8 +84,7 @@ fn camera(image: Image, pad: usize, calibration: &mut Calibration) -> Result<Cam
             .apply(&mut camera);
     }
     if let [red, blue, flare, exposure] = line.note_numbers("exposureparams")?[..] {
-        camera.photometry.gain =
-            [red, 0.0, blue].map(|stops| (stops + exposure).clamp(-32.0, 32.0).exp2());
+        camera.photometry.gain = [red, 0.0, blue].map(|stops| super::gain_of(stops + exposure));
         if flare != 0.0 {
             calibration.warn_of_photometry(TONE);
         }

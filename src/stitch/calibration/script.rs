@@ -99,9 +99,8 @@ fn tokens(mut rest: &str) -> Option<Vec<(&str, &str)>> {
     Some(tokens)
 }
 
-/// A number of a size that any real project stays within, so that no later arithmetic overflows.
 pub(super) fn number(text: &str) -> Option<f64> {
-    text.parse().ok().filter(|number: &f64| number.abs() < 1e9)
+    text.parse().ok().filter(super::is_usable)
 }
 
 impl<'a> Line<'a> {

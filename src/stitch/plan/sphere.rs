@@ -23,6 +23,19 @@ pub fn position_near(ray: DVec3, other: DVec2) -> DVec2 {
     at.with_x(at.x + ((other.x - at.x) / turn).round() * turn)
 }
 
+/// The texels to the left, to the right, above and below on the finest level. At a pole, the texel itself.
+pub fn around(texel: usize) -> [usize; 4] {
+    let (width, texels) = (SIZE.x as usize, SIZE.element_product() as usize);
+    let beside = |step| texel / width * width + (texel + step) % width;
+    let others = [
+        beside(width - 1),
+        beside(1),
+        texel.wrapping_sub(width),
+        texel + width,
+    ];
+    others.map(|other| if other < texels { other } else { texel })
+}
+
 /// What filters work on.
 pub trait Texel: Copy + Add<Output = Self> + Mul<f32, Output = Self> {}
 

@@ -309,14 +309,8 @@ fn spread(owners: &mut [u8]) {
         .filter(|&texel| owners[texel] != NOBODY)
         .collect();
     while let Some(texel) = queue.pop_front() {
-        let beside = |step: usize| texel / WIDTH * WIDTH + (texel + step) % WIDTH;
-        for next in [
-            texel.wrapping_sub(WIDTH),
-            texel + WIDTH,
-            beside(1),
-            beside(WIDTH - 1),
-        ] {
-            if owners.get(next) == Some(&NOBODY) {
+        for next in sphere::around(texel) {
+            if owners[next] == NOBODY {
                 owners[next] = owners[texel];
                 queue.push_back(next);
             }

@@ -1,4 +1,4 @@
-//! Measures of a rig: what it sees, and how well its cameras agree.
+//! What a rig sees, and the ray of a pixel, both from rays spread over the sphere.
 
 use std::f64::consts::PI;
 

@@ -8,18 +8,18 @@
 
 mod area;
 mod camera;
+mod coverage;
 mod layout;
 mod lens;
 mod photometry;
-mod survey;
 mod table;
 mod view;
 
 pub use area::{Area, Bitmap, Shape};
 pub use camera::{Camera, Optics, Pose};
+pub use coverage::Coverage;
 pub use lens::{Curve, Intrinsics, Lens, Panotools};
 pub use photometry::{Photometry, Response};
-pub use survey::Coverage;
 pub use table::Table;
 pub use view::{Panel, Projection, View};
 

@@ -4,7 +4,7 @@ use glam::{DVec2, UVec2};
 
 use super::centre_of;
 
-/// A corrected R'G'B' value is `response.value(response.light(value) * gain / vignetting)`.
+/// An R'G'B' value is turned into light by `response`, scaled by `gain / vignetting`, and turned back.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Photometry {
     /// What to multiply linear red, green and blue by, for exposure and white balance together.
@@ -52,9 +52,5 @@ impl Response {
 
     pub fn light(self, value: f64) -> f64 {
         value / (self.slope - (self.slope - 1.0) * value)
-    }
-
-    pub fn value(self, light: f64) -> f64 {
-        self.slope * light / (1.0 + (self.slope - 1.0) * light)
     }
 }

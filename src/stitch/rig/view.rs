@@ -163,18 +163,6 @@ impl View {
         self.fov
     }
 
-    /// From the view's axes to the world's.
-    pub fn rotation(&self) -> DMat3 {
-        self.rotation
-    }
-
-    /// Whether the right edge continues at the left one.
-    pub fn wraps(&self) -> bool {
-        use Projection::{Cylindrical, Equirectangular, Mercator};
-        matches!(self.projection, Equirectangular | Cylindrical | Mercator)
-            && (self.span - 2.0 * PI).abs() < 1e-9
-    }
-
     pub fn panels(&self) -> impl Iterator<Item = Panel> {
         let count = if self.projection == Projection::Cubemap {
             FACES.len()

@@ -6,7 +6,7 @@ use rayon::prelude::*;
 
 use super::cut::{self, NO_NODE, Node};
 use super::mismatch::Mismatch;
-use crate::stitch::plan::sphere::Level;
+use crate::stitch::plan::sphere::{Level, around};
 use crate::stitch::plan::{NOBODY, Overlaps};
 
 const SPHERE: Level = Level::FINEST;
@@ -68,25 +68,6 @@ fn neighbours(owners: &[u8]) -> BTreeSet<[u8; 2]> {
         .flat_map(|texel| [1, 3].map(|way| (owners[texel], owners[around(texel)[way]])))
         .filter(|(own, other)| own != other && *own.max(other) != NOBODY);
     meeting.map(|(a, b)| [a.min(b), a.max(b)]).collect()
-}
-
-/// The texels to the left, to the right, above and below. At a pole, the texel itself.
-fn around(texel: usize) -> [usize; 4] {
-    let width = SPHERE.width();
-    let beside = |step| texel / width * width + (texel + step) % width;
-    [
-        beside(width - 1),
-        beside(1),
-        texel.wrapping_sub(width),
-        texel + width,
-    ]
-    .map(|other| {
-        if other < SPHERE.texels() {
-            other
-        } else {
-            texel
-        }
-    })
 }
 
 struct Costs<'a> {

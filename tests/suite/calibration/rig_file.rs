@@ -43,6 +43,14 @@ case!(ideal_lenses_and_the_output_are_read, [NoGpu], {
     );
 });
 
+case!(inputs_keep_their_order_when_gaps_are_closed, [NoGpu], {
+    let text = RIG_FILE
+        .replace("\"yaw\": -40", "\"input\": 5")
+        .replace("\"yaw\": 40", "\"input\": 2");
+    let rig = parse(text).rig_for(&[0, 1].into()).unwrap();
+    assert_eq!([rig.cameras[0].pad, rig.cameras[1].pad], [1, 0]);
+});
+
 case!(lens_files_agree_with_opencv, [NoGpu], {
     // From projectPoints and fisheye::projectPoints of OpenCV 5.1.
     for (contents, more, expected) in [
@@ -123,4 +131,11 @@ case!(a_mistaken_rig_file_is_refused, [NoGpu], {
     );
     assert_refused(format!("// My rig\n{RIG_FILE}"), &["JSON", "line 1"]);
     assert_refused(OPENCV, &["lens_file"]);
+    let one_face = r#""cubemap", "crop": [0, 100, 0, 50]"#;
+    assert_refused(
+        RIG_FILE
+            .replace("\"cylindrical\"", one_face)
+            .replace(", \"fov\": 180 }", "}"),
+        &["cubemap cannot be cropped"],
+    );
 });

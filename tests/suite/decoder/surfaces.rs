@@ -5,6 +5,7 @@ use std::ffi::c_void;
 use gst::prelude::*;
 use gstnvcodec::driver::cuda::DeviceBuffer;
 use gstnvcodec::driver::gstcuda::{Access, CONTEXT_TYPE, CudaMemory, Gpu};
+use gstnvcodec::driver::library;
 
 use super::clip::{Clip, Frame};
 use super::engines::{clip, copied_bytes};
@@ -127,7 +128,7 @@ case!(
 fn pool_with_stream(gpu: &Gpu) -> (gst::BufferPool, *mut c_void) {
     type Get = unsafe extern "C" fn(*mut c_void) -> *mut c_void;
     type Set = unsafe extern "C" fn(*mut gst::ffi::GstStructure, *mut c_void);
-    let library = gstnvcodec::driver::library::open("libgstcuda-1.0.so.0", "").unwrap();
+    let library = library::open(library::GSTCUDA).unwrap();
     let context: gst::Object = gpu.offer().structure().get(CONTEXT_TYPE).unwrap();
     let pool = gpu.new_pool();
     let mut config = pool.config();

@@ -90,6 +90,10 @@ case!(the_third_dialect_leads_to_the_same_encoder, [TestDriver], {
             "preset=p4 gop-size=30 rc-mode=constqp qp-const-i=20 qp-const-p=22 qp-const-b=24 bframes=2",
         ),
         (
+            "qp-i=20 bitrate=4000",
+            "preset=p4 gop-size=30 rc-mode=vbr qp-const-i=20 bitrate=4000",
+        ),
+        (
             "rate-control=2 preset=p1 gop-size=9 zero-reorder-delay=true",
             "rc-mode=cbr preset=p1 gop-size=9 zerolatency=true",
         ),
@@ -116,7 +120,7 @@ case!(the_third_dialect_leads_to_the_same_encoder, [TestDriver], {
             );
         }
     }
-    assert_eq!(stand_in::count("initialize"), 12);
+    assert_eq!(stand_in::count("initialize"), 15);
 });
 
 case!(every_name_encodes, [NoGpu, TestDriver], {

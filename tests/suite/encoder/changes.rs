@@ -31,6 +31,21 @@ on_every_backend!(bitrate_changes_without_an_idr, |backend| {
     }
 });
 
+on_every_backend!(the_caps_follow_a_change_of_view_layout, |backend| {
+    let mut rig = Rig::new(backend, "");
+    for mode in ["mono", "side-by-side"] {
+        let mut caps = rig.info.to_caps().unwrap();
+        caps.make_mut().set("multiview-mode", mode);
+        rig.set_caps(caps);
+        rig.feed(2);
+    }
+    let samples = rig.finish();
+    assert_eq!(
+        field(&samples[3], "multiview-mode").as_deref(),
+        Some("side-by-side")
+    );
+});
+
 // A sender under congestion control.
 on_every_backend!(follows_a_webrtc_sender, |backend| {
     let on_gpu = level() == Level::Gpu;

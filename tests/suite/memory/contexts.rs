@@ -3,6 +3,7 @@
 use std::ffi::c_void;
 
 use gst::prelude::*;
+use gstnvcodec::driver::library;
 use gstnvcodec::memory::Gpu;
 
 use crate::case;
@@ -12,7 +13,7 @@ use crate::support::{need_elements, run, skip};
 /// Makes a context and gives its id. The driver numbers the contexts of a process as they are made.
 fn next_id() -> u64 {
     type GetId = unsafe extern "C" fn(*mut c_void, *mut u64) -> u32;
-    let driver = gstnvcodec::driver::library::open("libcuda.so.1", "").unwrap();
+    let driver = library::open(library::CUDA).unwrap();
     let gpu = Gpu::offered_by(&private_context(0)).unwrap();
     let mut id = 0;
     // SAFETY: this is the function's type, and the context is alive.

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs;
+use std::process::Command;
 use std::time::{Duration, Instant};
 
 use gstnvcodec::driver::cuda::{Context, DeviceBuffer, PinnedBuffer};
@@ -29,8 +30,8 @@ impl Usage {
         ]);
         match (level(), gpu) {
             (Level::Gpu, Some(gpu)) => {
-                let used = gpu.device().memory_bytes - gpu.free_memory().unwrap();
-                amounts.insert(GPU_MEMORY.into(), used as u64);
+                let all = || (gpu.device().memory_bytes - gpu.free_memory().unwrap()) as u64;
+                amounts.insert(GPU_MEMORY.into(), own_gpu_bytes().unwrap_or_else(all));
                 amounts.insert(PINNED_MEMORY.into(), shared_mapping_bytes());
             }
             (Level::TestDriver, _) => {
@@ -98,6 +99,22 @@ impl Usage {
         };
         self.0.iter().filter_map(describe).collect()
     }
+}
+
+/// The GPU memory of this process alone. A container may hide its number from nvidia-smi.
+fn own_gpu_bytes() -> Option<u64> {
+    let query = [
+        "--query-compute-apps=pid,used_memory",
+        "--format=csv,noheader,nounits",
+    ];
+    let listing = Command::new("nvidia-smi").args(query).output().ok()?.stdout;
+    let own = format!("{}, ", std::process::id());
+    let mut lines = str::from_utf8(&listing).ok()?.lines();
+    let mebibytes: u64 = lines
+        .find_map(|line| line.strip_prefix(&own))?
+        .parse()
+        .ok()?;
+    Some(mebibytes << 20)
 }
 
 /// The bytes that `malloc` has handed out, which leaves out the free space that it keeps.

@@ -2,7 +2,7 @@
 
 use glib::translate::from_glib_full;
 use gst::ffi::{GstContext, GstObject};
-use gstnvcodec::driver::cuda;
+use gstnvcodec::driver::{cuda, library};
 
 /// A GPU's primary context. Holding it spares each of a case's pipelines the making of a context,
 /// which takes a second on a real GPU.
@@ -15,7 +15,7 @@ pub fn private_context(device: u32) -> gst::Context {
     type Load = unsafe extern "C" fn() -> glib::ffi::gboolean;
     type New = unsafe extern "C" fn(u32) -> *mut GstObject;
     type Offer = unsafe extern "C" fn(*mut GstObject) -> *mut GstContext;
-    let library = gstnvcodec::driver::library::open("libgstcuda-1.0.so.0", "").unwrap();
+    let library = library::open(library::GSTCUDA).unwrap();
     // SAFETY: the types are those of libgstcuda's headers, and both constructors pass ownership.
     unsafe {
         assert_ne!(library.get::<Load>("gst_cuda_load_library").unwrap()(), 0);

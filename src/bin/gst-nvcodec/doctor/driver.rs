@@ -8,26 +8,11 @@ use serde::Serialize;
 use super::{field, finding};
 use crate::output::Finding;
 
-const CUDA: &str = "libcuda.so.1";
-const LIBRARIES: [(&str, &str); 4] = [
-    (
-        CUDA,
-        "Install the NVIDIA driver, or pass the GPU into the container",
-    ),
-    (
-        "libnvcuvid.so.1",
-        "Install the driver's decode library (libnvcuvid1 on Debian, libnvidia-decode-* on \
-         Ubuntu). In a container, set NVIDIA_DRIVER_CAPABILITIES=compute,video,utility",
-    ),
-    (
-        "libnvidia-encode.so.1",
-        "Install the driver's encode library (libnvidia-encode1 on Debian, libnvidia-encode-* on \
-         Ubuntu). In a container, set NVIDIA_DRIVER_CAPABILITIES=compute,video,utility",
-    ),
-    (
-        "libgstcuda-1.0.so.0",
-        "Install GStreamer's bad plugins (gstreamer1.0-plugins-bad), version 1.22 or newer",
-    ),
+const LIBRARIES: [library::Needed; 4] = [
+    library::CUDA,
+    library::NVDEC,
+    library::NVENC,
+    library::GSTCUDA,
 ];
 
 #[derive(Serialize)]
@@ -47,12 +32,12 @@ struct Library {
 pub fn check(findings: &mut Vec<Finding>) -> Driver {
     let devices = cuda::devices();
     if let Err(cause) = &devices {
-        let mut finding = finding("no-gpu", CUDA, &cause.to_string());
+        let mut finding = finding("no-gpu", library::CUDA.name, &cause.to_string());
         finding.problem = format!("No GPU can be used: {}", finding.problem);
         findings.push(finding);
     }
-    let libraries = LIBRARIES.map(|(name, remedy)| {
-        let missing = library::open(name, remedy).err();
+    let libraries = LIBRARIES.map(|needed| {
+        let (name, missing) = (needed.name, library::open(needed).err());
         // With no GPU, that one finding says it all.
         if let Some(cause) = missing.as_ref().filter(|_| devices.is_ok()) {
             findings.push(finding("missing-library", name, &cause.to_string()));

@@ -69,9 +69,13 @@ impl Trace {
     }
 }
 
+pub fn unreadable(name: &str, cause: std::io::Error) -> error::Error {
+    error!(NotFound, "cannot read {name}: {cause}")
+}
+
 /// `name` is the file's, for messages.
 pub fn read(mut file: impl BufRead, name: &str) -> Result<Trace> {
-    let unreadable = |cause| error!(NotFound, "cannot read {name}: {cause}");
+    let unreadable = |cause| unreadable(name, cause);
     const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
     match file.fill_buf().map_err(unreadable)? {
         [0x1f, 0x8b, ..] => {

@@ -75,7 +75,7 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
 
 pub fn present(path: &Path, title: &str, style: &Style) -> Result<ExitCode> {
     let name = path.display().to_string();
-    let file = File::open(path).map_err(|cause| error!(NotFound, "cannot read {name}: {cause}"))?;
+    let file = File::open(path).map_err(|cause| load::unreadable(&name, cause))?;
     let title = style.html.is_some().then_some(title);
     let (summary, page) = explain(BufReader::new(file), &name, title)?;
     output::print(&summary, style.json)?;

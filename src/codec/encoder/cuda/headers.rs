@@ -1,6 +1,7 @@
 //! Parameter sets, slice headers and NAL units (H.264 7.3 and Annex B).
 
 use super::level::Level;
+use crate::codec::bitstream::nal::START_CODE;
 use crate::codec::encoder::config::Config;
 use crate::codec::encoder::profile::Profile;
 
@@ -13,7 +14,6 @@ const IDR_SLICE: u8 = 0x65;
 const SPS: u8 = 0x67;
 const PPS: u8 = 0x68;
 const FILLER: u8 = 0x0c;
-const START_CODE: [u8; 4] = [0, 0, 0, 1];
 const TRAILING_BITS: u8 = 0x80;
 
 /// The bytes that the shortest filler unit takes.

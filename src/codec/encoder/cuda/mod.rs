@@ -12,7 +12,6 @@ use parking_lot::Mutex;
 
 use super::backend::{DeviceInput, Encoder, Gpu, Packet, Picture, Ticket, Tickets, Traits};
 use super::config::{Config, named_if_set};
-use super::settings::MultiPass;
 use crate::driver::cuda::{Event, Plane, Stream};
 use crate::error;
 use crate::error::Result;
@@ -104,13 +103,7 @@ fn ignored_properties(config: &Config) -> Vec<&'static str> {
         ("weighted-pred", settings.weighted_pred),
         ("nonref-p", settings.nonref_p),
         ("strict-gop", settings.strict_gop),
-        (
-            "multi-pass",
-            matches!(
-                settings.multi_pass,
-                MultiPass::TwoPass | MultiPass::TwoPassQuarter
-            ),
-        ),
+        ("multi-pass", settings.multi_pass.is_two_pass()),
     ])
 }
 

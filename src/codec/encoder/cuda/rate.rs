@@ -11,7 +11,6 @@ const MAX_QP: f64 = 51.0;
 const STEPS_PAST_MAX: f64 = 12.0;
 /// An IDR is finer by this much, since the pictures after it inherit its quality.
 const IDR_STEPS: f64 = 3.0;
-const DEFAULT_QP: u32 = 25;
 /// The delimiter that is added to each picture later.
 const DELIMITER_BITS: f64 = 48.0;
 /// After this many attempts, a picture is coded again only to make it fit.
@@ -98,11 +97,7 @@ impl Goal {
         let quality = config.settings.const_quality;
         let (fixed, channel) = match config.effort.mode {
             RateMode::ConstantQp => {
-                let p = config
-                    .qp_const
-                    .p
-                    .or(config.qp_const.i)
-                    .unwrap_or(DEFAULT_QP);
+                let p = config.constant_p_qp();
                 let i = config
                     .qp_const
                     .i

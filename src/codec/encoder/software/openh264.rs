@@ -4,11 +4,8 @@ use gst::prelude::*;
 
 use crate::codec::encoder::config::{Config, named_if_set};
 use crate::codec::encoder::preset::RateMode;
-use crate::codec::encoder::settings::MultiPass;
 use crate::error;
 use crate::error::Result;
-
-const DEFAULT_QP: u32 = 25;
 
 /// Sets the element up, and names the properties that OpenH264 has no use for.
 pub fn configure(element: &gst::Element, config: &Config) -> Result<Vec<&'static str>> {
@@ -32,11 +29,7 @@ pub fn configure(element: &gst::Element, config: &Config) -> Result<Vec<&'static
     element.set_property("scene-change-detection", settings.i_adapt);
     element.set_property("adaptive-quantization", settings.spatial_aq);
     let (lowest, highest) = if config.effort.mode == RateMode::ConstantQp {
-        let qp = config
-            .qp_const
-            .p
-            .or(config.qp_const.i)
-            .unwrap_or(DEFAULT_QP);
+        let qp = config.constant_p_qp();
         (qp, qp)
     } else {
         (
@@ -54,13 +47,7 @@ pub fn configure(element: &gst::Element, config: &Config) -> Result<Vec<&'static
         ("bframes", settings.bframes > 0),
         ("rc-lookahead", settings.rc_lookahead > 0),
         ("b-adapt", settings.b_adapt),
-        (
-            "multi-pass",
-            matches!(
-                settings.multi_pass,
-                MultiPass::TwoPass | MultiPass::TwoPassQuarter
-            ),
-        ),
+        ("multi-pass", settings.multi_pass.is_two_pass()),
         ("vbv-buffer-size", config.rate.vbv_size.is_some()),
         ("const-quality", settings.const_quality > 0.0),
         ("aq-strength", settings.aq_strength > 0),

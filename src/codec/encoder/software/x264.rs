@@ -4,7 +4,6 @@ use gst::prelude::*;
 
 use crate::codec::encoder::config::{Config, named_if_set};
 use crate::codec::encoder::preset::RateMode;
-use crate::codec::encoder::settings::MultiPass;
 
 /// For P1 to P7. `ultrafast` is left out because it drops to Constrained Baseline.
 const SPEEDS: [&str; 7] = [
@@ -19,7 +18,6 @@ const SPEEDS: [&str; 7] = [
 const MAX_KBIT: u32 = 2_048_000;
 const MAX_QUANTIZER: u32 = 50;
 const MAX_VBV_MS: u64 = 10_000;
-const DEFAULT_QP: u32 = 25;
 
 /// Sets the element up, and names the properties that x264 has no use for.
 pub fn configure(element: &gst::Element, config: &Config) -> Vec<&'static str> {
@@ -48,13 +46,7 @@ pub fn configure(element: &gst::Element, config: &Config) -> Vec<&'static str> {
     element.set_property("key-int-max", config.gop.unwrap_or(i32::MAX as u32));
     set_rate(element, config);
     named_if_set(&[
-        (
-            "multi-pass",
-            matches!(
-                settings.multi_pass,
-                MultiPass::TwoPass | MultiPass::TwoPassQuarter
-            ),
-        ),
+        ("multi-pass", settings.multi_pass.is_two_pass()),
         ("nonref-p", settings.nonref_p),
         ("strict-gop", settings.strict_gop),
         ("emit-frame-stats", settings.emit_frame_stats),
@@ -95,7 +87,7 @@ fn structure_options(config: &Config) -> Vec<String> {
 fn constant_qp(element: &gst::Element, config: &Config) -> [String; 2] {
     let qp = config.qp_const;
     // Quantiser 0 means lossless to x264, which only one profile allows.
-    let p = qp.p.or(qp.i).unwrap_or(DEFAULT_QP).clamp(1, MAX_QUANTIZER);
+    let p = config.constant_p_qp().clamp(1, MAX_QUANTIZER);
     element.set_property_from_str("pass", "quant");
     element.set_property("quantizer", if config.lossless() { 0 } else { p });
     let ratio = |coarse: u32, fine: u32| ((f64::from(coarse) - f64::from(fine)) / 6.0).exp2();
