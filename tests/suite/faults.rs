@@ -14,7 +14,7 @@ const CAUSES: [&str; 5] = [
     "unknown status 4242",
     "NVENC status",
     "nvidia-smi shows who holds",
-    "libgstcuda cannot wrap the context",
+    "Check the GPU with nvidia-smi",
 ];
 /// The driver refuses damaged pictures through these, so the decoder drops the picture and goes on.
 const REFUSALS: [&str; 2] = ["cuvidParseVideoData", "cuvidDecodePicture"];
@@ -282,8 +282,8 @@ case!(
     [TestDriver],
     {
         let clip = scratch("clip.h264");
-        let source = "videotestsrc num-buffers=60 ! video/x-raw,format=I420,width=160,height=64";
-        std::fs::write(&clip, encoded(source)).unwrap();
+        let source = "videotestsrc num-buffers=1 ! video/x-raw,format=I420,width=160,height=64";
+        std::fs::write(&clip, encoded(source).repeat(60)).unwrap();
         for function in REFUSALS.into_iter().rev() {
             driver::keep_failing(function, 5, driver::UNLISTED_STATUS);
             let ending = play(&launch(&format!(

@@ -46,8 +46,12 @@ impl Gpu {
                 device.raw,
             ))
         };
-        let object = object
-            .ok_or_else(|| error!(Device, "libgstcuda cannot wrap the context of GPU {id}"))?;
+        let object = object.ok_or_else(|| {
+            error!(
+                Device,
+                "libgstcuda cannot wrap the context of GPU {id}. Check the GPU with nvidia-smi"
+            )
+        })?;
         // SAFETY: this quark only ever holds a `Context`, and nobody else has the object yet.
         unsafe { object.set_qdata(*PRIMARY, context.clone()) };
         wrappers.insert(id, object.downgrade());

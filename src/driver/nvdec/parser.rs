@@ -13,6 +13,7 @@ use nvidia_video_codec_sdk::sys::nvcuvid::{
 
 use super::CodecType;
 use super::api::{self, Api, call};
+use crate::driver::cuda::check;
 use crate::error;
 use crate::error::{Error, Result};
 
@@ -97,8 +98,9 @@ impl Parser {
         Ok(Self { api, handle, call })
     }
 
-    /// Parses one whole access unit, and says whether the parser accepted it.
-    pub fn parse(&mut self, data: &[u8], listener: &mut dyn Listener) -> Result<bool> {
+    /// Parses one whole access unit, and gives the parser's refusal if there is one.
+    /// The error is the listener's.
+    pub fn parse(&mut self, data: &[u8], listener: &mut dyn Listener) -> Result<Option<Error>> {
         self.send(data, CUvideopacketflags::CUVID_PKT_ENDOFPICTURE, listener)
     }
 
@@ -113,7 +115,7 @@ impl Parser {
         data: &[u8],
         flag: CUvideopacketflags,
         listener: &mut dyn Listener,
-    ) -> Result<bool> {
+    ) -> Result<Option<Error>> {
         let mut packet = CUVIDSOURCEDATAPACKET {
             flags: flag as c_ulong,
             payload_size: data.len() as c_ulong,
@@ -133,7 +135,8 @@ impl Parser {
         // within it.
         let status = unsafe { (self.api.cuvidParseVideoData)(self.handle, &mut packet) };
         self.call.set(ptr::null_mut());
-        call.error.map_or(Ok(status == 0), Err)
+        let refusal = check("cuvidParseVideoData", status).err();
+        call.error.map_or(Ok(refusal), Err)
     }
 }
 

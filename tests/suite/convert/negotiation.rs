@@ -5,9 +5,7 @@ use gst_video::VideoInfo;
 
 use super::frames::{Chain, Frame, REFERENCE, sized};
 use crate::case;
-use crate::support::{Level, driver, launch, level, run, run_pipeline};
-
-const CUDA: &str = "video/x-raw(memory:CUDAMemory)";
+use crate::support::{CUDA, Level, driver, launch, level, run, run_pipeline};
 
 case!(sizes_are_chosen_as_videoscale_chooses_them, [NoGpu], {
     let (mut ours, mut reference) = (Chain::new("cudascale"), Chain::new("videoscale"));

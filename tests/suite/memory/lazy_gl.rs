@@ -86,8 +86,7 @@ case!(
                  ! nvh264dec name=decoder ! {memory} ! queue ! {consumer} ! appsink name=sink"
             ));
             assert_eq!(["decoder", "it"].map(|name| hops(&outcome.element(name))), [0, 0]);
-            let bytes = |sample: &gst::Sample| sample.buffer().unwrap().map_readable().unwrap().to_vec();
-            outcome.samples.iter().map(bytes).collect::<Vec<_>>()
+            outcome.samples.iter().map(crate::support::bytes_of).collect::<Vec<_>>()
         });
             assert!(through_gl.len() == 6 && through_gl == direct, "{consumer}");
         }

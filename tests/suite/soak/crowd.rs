@@ -4,9 +4,12 @@ use super::{CLIP_FRAMES, clip, main_job, rounds};
 use crate::case;
 use crate::support::{Level, level, run};
 
-fn bytes_of(description: &str) -> Vec<Vec<u8>> {
-    let bytes = |sample: &gst::Sample| sample.buffer().unwrap().map_readable().unwrap().to_vec();
-    run(description).samples.iter().map(bytes).collect()
+fn output_of(description: &str) -> Vec<Vec<u8>> {
+    run(description)
+        .samples
+        .iter()
+        .map(crate::support::bytes_of)
+        .collect()
 }
 
 case!(
@@ -26,14 +29,15 @@ case!(
             let job = main_job(&clip(width, height, ""), times);
             format!("{job} {properties} ! appsink name=sink")
         });
-        let alone = jobs.each_ref().map(|job| bytes_of(job));
+        let alone = jobs.each_ref().map(|job| output_of(job));
         assert_eq!(alone[0].len(), times * CLIP_FRAMES);
         assert!(alone[0] != alone[1]);
         std::thread::scope(|scope| {
             for index in 0..pipelines {
                 let (job, expected) = (&jobs[index % 2], &alone[index % 2]);
-                scope
-                    .spawn(move || assert!(bytes_of(job) == *expected, "pipeline {index} differs"));
+                scope.spawn(move || {
+                    assert!(output_of(job) == *expected, "pipeline {index} differs")
+                });
             }
         });
     }

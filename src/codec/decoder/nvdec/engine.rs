@@ -15,7 +15,7 @@ use crate::codec::decoder::{
 use crate::driver::cuda::Stream;
 use crate::driver::nvdec::{CodedPicture, Display, Listener, Parser, Session};
 use crate::error;
-use crate::error::{Kind, Result};
+use crate::error::{Error, Kind, Result};
 use crate::memory::Loans;
 use crate::trace::Stage;
 
@@ -87,12 +87,15 @@ impl Decoder for Engine {
             ticket,
             emit,
         };
-        let accepted = parser.parse(&self.feed.packet(&coded), &mut pass)?;
+        let refusal = parser.parse(&self.feed.packet(&coded), &mut pass)?;
         if pass.ticket.is_some() {
-            let result = if accepted {
-                Ready::Nothing
-            } else {
-                Ready::Lost
+            let result = match refusal {
+                // One damaged header can cost every picture up to the next key frame.
+                Some(error) if error.kind() == Kind::Device && !coded.header.access.is_key() => {
+                    Ready::Lost
+                }
+                Some(error) => self.surfaces.tolerate(error).map(|()| Ready::Lost)?,
+                None => Ready::Nothing,
             };
             self.surfaces.ledger.push(result(frame));
         }
@@ -134,6 +137,15 @@ impl Surfaces {
         self.session
             .as_mut()
             .ok_or_else(|| error!(Device, "NVDEC's parser announced no sequence"))
+    }
+
+    /// Counts a refused picture, and fails if damage cannot explain it.
+    fn tolerate(&mut self, refusal: Error) -> Result<()> {
+        if refusal.kind() != Kind::Device || self.refusals >= MAX_REFUSALS {
+            return Err(refusal);
+        }
+        self.refusals += 1;
+        Ok(())
     }
 
     fn emit_due(&mut self, keep: usize, emit: Emit) -> Result<()> {
@@ -227,12 +239,11 @@ impl Listener for Pass<'_> {
         drop(span);
         match queued {
             Ok(()) => surfaces.refusals = 0,
-            Err(error) if error.kind() == Kind::Device && surfaces.refusals < MAX_REFUSALS => {
-                surfaces.refusals += 1;
+            Err(error) => {
+                surfaces.tolerate(error)?;
                 let lost = self.ticket.take().map(|ticket| Ready::Lost(ticket.frame));
                 lost.into_iter().for_each(|lost| surfaces.ledger.push(lost));
             }
-            Err(error) => return Err(error),
         }
         if second_field {
             return Ok(());
