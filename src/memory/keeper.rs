@@ -18,7 +18,8 @@ use crate::trace;
 /// waking, and large frames must not fill the GPU's memory.
 const MOST_BYTES: usize = 400 << 20;
 const FRAMES: std::ops::RangeInclusive<usize> = 6..=64;
-/// The pause after a batch. Waking the thread takes longer than queuing a small frame.
+/// The pause after a batch of small frames, since waking the thread takes longer than queuing one.
+/// Too few large frames may run ahead to keep the GPU busy through it.
 const NAP: Duration = Duration::from_micros(150);
 
 #[derive(Default)]
@@ -26,6 +27,7 @@ struct State {
     gathered: Vec<Box<dyn Any + Send>>,
     /// Those gathered, and those that the thread waits for.
     held: usize,
+    naps: bool,
     failure: Option<Error>,
     closed: bool,
 }
@@ -70,6 +72,7 @@ impl Keeper {
         let mut state = self.shared.state.lock();
         state.gathered.push(Box::new(inputs));
         state.held += 1;
+        state.naps = most == *FRAMES.end();
         self.shared.arrived.notify_one();
         self.wait_below(state, most)
     }
@@ -117,7 +120,7 @@ impl Shared {
             });
             state.failure = state.failure.take().or(outcome.err());
             state.held -= count;
-            if self.released.notify_all() == 0 {
+            if self.released.notify_all() == 0 && state.naps {
                 self.awaited.wait_for(&mut state, NAP);
             }
         }

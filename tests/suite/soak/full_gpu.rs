@@ -40,7 +40,7 @@ case!(gives_a_clear_error, [Gpu], timeout = 600, {
             return;
         }
         assert!(output.status.code().is_some(), "{}: {text}", output.status);
-        assert!(text.contains("Free GPU memory"), "{text}");
+        assert!(text.contains("nvidia-smi shows who holds"), "{text}");
         assert!(
             taken.pop().is_some(),
             "the pipeline fails on an empty GPU: {text}"
