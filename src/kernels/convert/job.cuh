@@ -74,19 +74,25 @@ __device__ __forceinline__ T load(const Plane &plane, int x_bytes, int y) {
     return __ldg(reinterpret_cast<const T *>(plane.data + y * plane.pitch + x_bytes));
 }
 
-template <class T>
-__device__ __forceinline__ void store(const Channel &channel, int x, int y, T value) {
-    *reinterpret_cast<T *>(channel.data + (long long)y * channel.pitch + x * channel.step) = value;
-}
-
 __device__ __forceinline__ bool is_in_picture(const Grid &grid, int x, int y) {
     return x >= grid.left && x < grid.right && y >= grid.top && y < grid.bottom;
+}
+
+// Stores the first `rows` of `codes` from x, y downwards.
+template <class T, int ROWS>
+__device__ __forceinline__ void store_codes(const Channel &channel, int x, int y, const unsigned (&codes)[ROWS], int rows) {
+    unsigned char *at = channel.data + (long long)y * channel.pitch + x * channel.step;
+#pragma unroll
+    for (int n = 0; n < ROWS; n++, at += channel.pitch) {
+        if (n < rows) *reinterpret_cast<T *>(at) = codes[n];
+    }
 }
 
 // Converts and stores the samples from x, y downwards, in any format. Those in the borders are ignored.
 template <int ROWS>
 __device__ __forceinline__ void store_column(const Job &job, const Grid &grid, int x, int y, const float4 *sample) {
-    unsigned word[ROWS] = {};
+    unsigned words[ROWS] = {}, codes[ROWS];
+    int rows = grid.height - y;
 #pragma unroll
     for (int c = 0; c < 4; c++) {
         if (unsigned(c - grid.first_channel) >= unsigned(grid.channel_count)) continue;
@@ -96,15 +102,11 @@ __device__ __forceinline__ void store_column(const Job &job, const Grid &grid, i
             float alpha = job.source.has_alpha ? sample[n].w : 1.0f;
             float value = c < 3 ? apply_row(job.matrix.m, c, colour_of(sample[n])) : alpha;
             if (!is_in_picture(grid, x, y + n)) value = job.border[c];
-            unsigned code = quantise(value, channel.largest) << channel.shift;
-            if (job.store_bytes == 1 && y + n < grid.height) store<unsigned char>(channel, x, y + n, code);
-            if (job.store_bytes == 2 && y + n < grid.height) store<unsigned short>(channel, x, y + n, code);
-            word[n] |= code;
+            codes[n] = quantise(value, channel.largest) << channel.shift;
+            words[n] |= codes[n];
         }
+        if (job.store_bytes == 1) store_codes<unsigned char>(channel, x, y, codes, rows);
+        else if (job.store_bytes == 2) store_codes<unsigned short>(channel, x, y, codes, rows);
     }
-    if (job.store_bytes != 4) return;
-#pragma unroll
-    for (int n = 0; n < ROWS; n++) {
-        if (y + n < grid.height) store(job.channel[0], x, y + n, word[n]);
-    }
+    if (job.store_bytes == 4) store_codes<unsigned>(job.channel[0], x, y, words, rows);
 }

@@ -4,6 +4,11 @@
 
 enum TileStore { TILE_PACKED = 0, TILE_PLANAR_444 = 1, TILE_PLANAR_420 = 2, TILE_SEMI_PLANAR_420 = 3 };
 
+template <class T>
+__device__ __forceinline__ void store(const Channel &channel, int x, int y, T value) {
+    *reinterpret_cast<T *>(channel.data + (long long)y * channel.pitch + x * channel.step) = value;
+}
+
 __device__ __forceinline__ void store_plane_row(const Job &job, int c, int x, int y, const float4 *pixel) {
     auto at = [&](int n) { return apply_row(job.matrix.m, c, colour_of(pixel[n])); };
     store(job.channel[c], x, y, pack8x4(at(0), at(1), at(2), at(3)));
