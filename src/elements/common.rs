@@ -102,17 +102,6 @@ pub fn flushes(pad: &impl IsA<gst::Pad>) -> bool {
     pad.pad_flags().contains(gst::PadFlags::FLUSHING)
 }
 
-/// Posts the refusal of a stream's last frames, which no later buffer can carry back to the source.
-pub fn report_last_push(element: &impl IsA<gst::Element>, failure: gst::FlowError) {
-    if let gst::FlowError::NotLinked | gst::FlowError::NotNegotiated = failure {
-        gst::element_error!(
-            element.as_ref(),
-            gst::StreamError::Failed,
-            ("The next element did not take the last frames: {failure}")
-        );
-    }
-}
-
 /// The `cuda-device-id` property, an `i32`.
 pub fn device_id_property() -> glib::ParamSpec {
     glib::ParamSpecInt::builder("cuda-device-id")

@@ -28,18 +28,18 @@ case!(a_filter_drops_its_queue, [TestDriver, Gpu], {
     );
 });
 
-case!(
-    a_last_frame_that_nothing_takes_is_an_error,
-    [TestDriver],
-    timeout = 30,
-    {
-        let source = "videotestsrc num-buffers=1 ! video/x-raw,format=NV12,width=64,height=64";
-        for element in ["videostitcher width=128 height=64", "nvh264enc"] {
-            let error = run_pipeline(&launch(&format!("{source} ! {element}"))).error();
-            assert!(
-                error.as_ref().is_some_and(|error| error.contains("linked")),
-                "{element}: {error:?}"
-            );
-        }
-    }
-);
+case!(a_stitch_that_nothing_takes_is_an_error, [TestDriver], {
+    let pipeline = launch(
+        "videotestsrc num-buffers=1 ! video/x-raw,format=NV12,width=64,height=64 ! videostitcher width=128 height=64",
+    );
+    let error = run_pipeline(&pipeline).error().unwrap();
+    assert!(error.contains("linked"), "{error}");
+});
+
+case!(an_encoder_on_a_loose_branch_is_no_error, [NoGpu], {
+    let pipeline = launch(
+        "videotestsrc num-buffers=60 ! video/x-raw,format=NV12,width=64,height=64,framerate=60/1 ! tee name=t \
+         t. ! queue max-size-buffers=0 ! identity sync=true ! fakesink t. ! nvh264enc",
+    );
+    assert_eq!(run_pipeline(&pipeline).error(), None);
+});

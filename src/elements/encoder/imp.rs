@@ -380,7 +380,6 @@ impl VideoEncoderImpl for H264Encoder {
         let fed = self.settle_feeder();
         self.stop_feeder();
         fed.and(self.flow(self.with_session(|session, _| session.drain())))
-            .inspect_err(|&failure| common::report_last_push(&*self.obj(), failure))
     }
 
     fn flush(&self) -> bool {
