@@ -44,7 +44,7 @@ pub fn load() -> Result<()> {
     api::get().map(drop)
 }
 
-/// Gives `None` if the GPU does not decode the profile. The driver is slow to answer, so it is asked once.
+/// Gives `None` if the GPU does not decode the profile. The answer cannot change, so the driver is asked once.
 pub fn limits(context: &Context, profile: Profile) -> Result<Option<Limits>> {
     type Answers = HashMap<(u32, Profile), Option<Limits>>;
     static KNOWN: Lazy<Mutex<Answers>> = Lazy::new(Mutex::default);

@@ -105,11 +105,7 @@ impl BaseTransformImpl for Base {
         self.parent_sink_event(event)
     }
 
-    fn submit_input_buffer(
-        &self,
-        discont: bool,
-        input: gst::Buffer,
-    ) -> Result<gst::FlowSuccess, gst::FlowError> {
+    fn submit_input_buffer(&self, discont: bool, input: gst::Buffer) -> crate::error::Flow {
         let element = self.obj();
         if element.has_active_control_bindings()
             && let Ok(segment) = element.segment().downcast::<gst::ClockTime>()

@@ -19,13 +19,12 @@ use super::settings::{Backend, Settings};
 use super::variants::Variant;
 use crate::codec::bitstream::{Cut, Framer};
 use crate::elements::{common, per_gpu};
+use crate::error;
 use crate::memory::{Contexts, MemoryKind};
 use crate::trace::Probe;
 
 /// An unparsed stream is searched for the next access unit this much at a time.
 const PARSE_BYTES: usize = 16 << 10;
-
-type FlowResult = Result<gst::FlowSuccess, gst::FlowError>;
 
 #[derive(Default)]
 pub struct NvDecoder<V> {
@@ -62,7 +61,7 @@ where
         self.obj().upcast_ref::<VideoDecoder>().clone()
     }
 
-    fn with_input(&self, work: impl FnOnce(&mut Input, &VideoDecoder) -> Flow) -> FlowResult {
+    fn with_input(&self, work: impl FnOnce(&mut Input, &VideoDecoder) -> Flow) -> error::Flow {
         let mut input = self.input.lock();
         let input = input.as_mut().ok_or(gst::FlowError::Flushing)?;
         work(input, &self.element()).map(|()| gst::FlowSuccess::Ok)
@@ -241,7 +240,7 @@ where
         _frame: &VideoCodecFrame,
         adapter: &gst_base::Adapter,
         at_eos: bool,
-    ) -> FlowResult {
+    ) -> error::Flow {
         let available = adapter.available();
         if available == 0 {
             return Ok(gst_video::VIDEO_DECODER_FLOW_NEED_DATA);
@@ -266,15 +265,15 @@ where
         }
     }
 
-    fn handle_frame(&self, frame: VideoCodecFrame) -> FlowResult {
+    fn handle_frame(&self, frame: VideoCodecFrame) -> error::Flow {
         self.with_input(|input, element| input.handle(element, frame))
     }
 
-    fn drain(&self) -> FlowResult {
+    fn drain(&self) -> error::Flow {
         self.with_input(Input::drain)
     }
 
-    fn finish(&self) -> FlowResult {
+    fn finish(&self) -> error::Flow {
         self.with_input(Input::finish)
     }
 

@@ -15,7 +15,7 @@ use super::{Io, Operation, Preference};
 use crate::elements::common;
 use crate::elements::courier::{Courier, Making, Parcel};
 use crate::error;
-use crate::error::{Error, Kind};
+use crate::error::{Error, Flow, Kind};
 use crate::memory::{
     Contexts, Exporter, Importer, MemoryKind, named_by_peer, narrowed, with_kinds,
 };
@@ -251,11 +251,7 @@ impl BaseTransformImpl for Filter {
         self.parent_sink_event(event)
     }
 
-    fn submit_input_buffer(
-        &self,
-        discont: bool,
-        input: gst::Buffer,
-    ) -> Result<gst::FlowSuccess, gst::FlowError> {
+    fn submit_input_buffer(&self, discont: bool, input: gst::Buffer) -> Flow {
         if self.obj().src_pad().needs_reconfigure() {
             self.drain();
         }
@@ -311,7 +307,7 @@ impl Filter {
         gst::loggable_error!(CAT, "{error}")
     }
 
-    fn process(&self, input: gst::Buffer) -> Result<gst::FlowSuccess, gst::FlowError> {
+    fn process(&self, input: gst::Buffer) -> Flow {
         let running = self.running().map_err(|_| gst::FlowError::Flushing)?;
         let exporter = running.exporter.lock().clone();
         let exporter = exporter.ok_or(gst::FlowError::NotNegotiated)?;

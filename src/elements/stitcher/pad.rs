@@ -100,7 +100,7 @@ impl GstObjectImpl for Imp {}
 impl PadImpl for Imp {}
 
 impl AggregatorPadImpl for Imp {
-    fn flush(&self, aggregator: &gst_base::Aggregator) -> Result<gst::FlowSuccess, gst::FlowError> {
+    fn flush(&self, aggregator: &gst_base::Aggregator) -> crate::error::Flow {
         *self.next_pts.lock() = None;
         self.parent_flush(aggregator)
     }
