@@ -2,6 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use gst::prelude::*;
+
 use crate::case;
 use crate::support::driver::{self, ANY_CALL, Report, Status};
 use crate::support::{CUDA, GL, bytes_of, launch, need_elements, run, run_pipeline, scratch, soon};
@@ -16,7 +18,7 @@ const CAUSES: [&str; 5] = [
     "nvidia-smi shows who holds",
     "Check the GPU with nvidia-smi",
 ];
-/// The driver refuses damaged pictures through these, so the decoder drops the picture and goes on.
+/// The driver refuses damaged pictures through these, so the decoder warns and goes on.
 const REFUSALS: [&str; 2] = ["cuvidParseVideoData", "cuvidDecodePicture"];
 
 fn source(format: &str) -> String {
@@ -29,7 +31,7 @@ fn source(format: &str) -> String {
 struct Ending {
     output: Vec<Vec<u8>>,
     error: Option<String>,
-    warned: bool,
+    warnings: Vec<String>,
 }
 
 fn play(pipeline: &gst::Pipeline) -> Ending {
@@ -37,31 +39,35 @@ fn play(pipeline: &gst::Pipeline) -> Ending {
     Ending {
         output: outcome.samples.iter().map(bytes_of).collect(),
         error: outcome.error(),
-        warned: !outcome.warnings().is_empty(),
+        warnings: outcome.warnings(),
     }
 }
 
 /// What is wrong with a run in which a call failed.
 fn judge(ending: &Ending, expected: &Ending) -> Option<String> {
+    let warned = !ending.warnings.is_empty();
     match &ending.error {
         Some(error) if error.contains("Panicked") => Some(error.clone()),
         Some(error) if !CAUSES.iter().any(|cause| error.contains(cause)) => {
             Some(format!("unclear error: {error}"))
         }
-        Some(_) => (!expected.output.starts_with(&ending.output) && !ending.warned)
+        Some(_) => (!expected.output.starts_with(&ending.output) && !warned)
             .then(|| "wrong output before the error".into()),
         // A warning announces another backend, whose output may differ.
-        None if ending.warned => {
+        None if warned => {
             (ending.output.len() != expected.output.len()).then(|| "frames were lost".into())
         }
         None => (ending.output != expected.output).then(|| "wrong output, and no message".into()),
     }
 }
 
-/// Whether a run only lacks pictures. The base class posts an error if it lacks them all.
-fn only_lost_pictures(ending: &Ending, expected: &Ending) -> bool {
+/// Whether a run only lacks pictures, and warned that `call` refused one. The base class posts an
+/// error if it lacks them all.
+fn lost_pictures_and_said_so(ending: &Ending, expected: &Ending, call: &str) -> bool {
+    let announces = |text: &String| text.contains("is left out") && text.contains(call);
     let mut rest = expected.output.iter();
     match &ending.error {
+        _ if !ending.warnings.iter().any(announces) => false,
         Some(error) => ending.output.is_empty() && error.contains("No valid frames decoded"),
         None => (ending.output.iter()).all(|picture| rest.any(|right| right == picture)),
     }
@@ -108,8 +114,9 @@ fn sweep_with(
             );
             return;
         }
-        let excused = REFUSALS.iter().any(|call| calls.contains(call))
-            && only_lost_pictures(&ending, &expected);
+        let excused = status == driver::UNLISTED_STATUS
+            && REFUSALS.contains(&&*calls)
+            && lost_pictures_and_said_so(&ending, &expected, &calls);
         let mut problems = Vec::from_iter(judge(&ending, &expected).filter(|_| !excused));
         let again = play(&pipeline);
         if again.error.is_some() || again.output != expected.output {
@@ -276,6 +283,35 @@ case!(cuda_encoder, [TestDriver], {
         source("NV12").replace("width=160,height=64", "width=32,height=16")
     ));
 });
+
+case!(
+    pictures_that_wait_for_the_end_do_not_vanish,
+    [TestDriver],
+    {
+        // The B-frame is shown at once, and the last picture waits for the parser's final packet.
+        let clip = scratch("clip.h264");
+        let source = "videotestsrc num-buffers=3 ! video/x-raw,format=I420,width=160,height=64";
+        std::fs::write(&clip, encoded(source)).unwrap();
+        let finish_with = |status| {
+            driver::fail_once("cuvidParseVideoData", 3, status);
+            run_pipeline(&launch(&format!(
+                "filesrc location={} ! h264parse ! nvh264dec name=dec ! video/x-raw ! appsink name=sink",
+                clip.display()
+            )))
+        };
+        let error = finish_with(driver::OUT_OF_MEMORY).error().unwrap();
+        assert!(error.contains("Free GPU memory"), "{error}");
+
+        let outcome = finish_with(driver::UNLISTED_STATUS);
+        let stats: gst::Structure = outcome.element("dec").property("stats");
+        assert_eq!((outcome.error(), outcome.samples.len()), (None, 2));
+        assert_eq!(stats.get("dropped"), Ok(1u64));
+        let [warning] = &outcome.warnings()[..] else {
+            panic!("{:?}", outcome.warnings());
+        };
+        assert!(warning.contains("unknown status 4242"), "{warning}");
+    }
+);
 
 case!(
     a_decoder_that_refuses_every_picture_is_an_error,

@@ -13,7 +13,7 @@ use std::sync::Arc;
 use gst_video::{VideoBufferFlags, VideoFormat};
 
 use super::bitstream::{AccessUnit, Chroma, Sequence};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::memory::Pending;
 
 pub use budget::{Budget, Claim};
@@ -48,8 +48,8 @@ pub enum Outcome {
     Picture(Picture),
     /// It has no picture of its own, as with a second field.
     Nothing,
-    /// It was too damaged to decode.
-    Lost,
+    /// The backend refused it, as it does one that is too damaged to decode.
+    Lost(Error),
 }
 
 /// A cropped picture in the [`output_format`] of its sequence.

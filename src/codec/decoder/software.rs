@@ -182,9 +182,9 @@ impl Decoder for Software {
         drop(span);
         match pushed {
             Err(error) if error.kind() != Kind::Corrupt => return Err(error),
-            Err(_) => emit(Decoded {
+            Err(refusal) => emit(Decoded {
                 frame,
-                outcome: Outcome::Lost,
+                outcome: Outcome::Lost(refusal),
             })?,
             Ok(()) if coded.header.structure == Structure::SecondField => {
                 emit(Decoded {

@@ -104,10 +104,9 @@ impl Parser {
         self.send(data, CUvideopacketflags::CUVID_PKT_ENDOFPICTURE, listener)
     }
 
-    /// Displays the pictures that wait for reordering.
-    pub fn finish(mut self, listener: &mut dyn Listener) -> Result<()> {
+    /// Displays the pictures that wait for reordering. The result is as for [`Parser::parse`].
+    pub fn finish(mut self, listener: &mut dyn Listener) -> Result<Option<Error>> {
         self.send(&[], CUvideopacketflags::CUVID_PKT_ENDOFSTREAM, listener)
-            .map(drop)
     }
 
     fn send(

@@ -63,6 +63,8 @@ struct State {
     /// From the decoder's own reports, which come in display order.
     damage: Damage,
     was_corrupt: bool,
+    /// A lost picture has been announced on the bus.
+    warned: bool,
     /// The key frame at which decoding began, until it has come out.
     entry: Option<u32>,
     /// Counts the input's segments.
@@ -319,13 +321,14 @@ impl Output {
         if flushes(element.src_pad()) {
             return Ok(Err(gst::FlowError::Flushing));
         }
-        let late = note.as_ref().is_some_and(|note| note.late);
+        if let Outcome::Lost(refusal) = &outcome {
+            self.report_loss(element, refusal);
+        } else if note.as_ref().is_some_and(|note| note.late) {
+            self.probe.count(Counter::Dropped);
+        }
         let (Some(mut buffer), Outcome::Picture(Picture { fields, pixels, .. })) =
             (buffer, outcome)
         else {
-            if late {
-                self.probe.count(Counter::Dropped);
-            }
             // `drop_frame` would take this frame's timestamp for the latest shown.
             element.release_frame(frame);
             return Ok(Ok(()));
@@ -341,6 +344,20 @@ impl Output {
         Ok(element.finish_frame(frame).map(drop))
     }
 
+    /// Only the first is a warning, since a lossy link can bring one with every frame.
+    fn report_loss(&self, element: &VideoDecoder, refusal: &Error) {
+        self.probe.count(Counter::Dropped);
+        if !std::mem::replace(&mut self.state.lock().warned, true) {
+            gst::element_warning!(
+                element,
+                gst::StreamError::Decode,
+                ("A picture is left out, because the decoder refused it. The stream is probably \
+                     damaged: check its source. The stats property counts such pictures as dropped"),
+                ["{refusal}"]
+            );
+        }
+    }
+
     /// Asks upstream for a key unit where damage begins.
     fn is_corrupt(
         &self,
@@ -351,7 +368,7 @@ impl Output {
     ) -> bool {
         let damaged = match outcome {
             Outcome::Picture(picture) => picture.damaged,
-            Outcome::Lost => true,
+            Outcome::Lost(_) => true,
             Outcome::Nothing => return false,
         };
         let mut state = self.state.lock();

@@ -124,18 +124,21 @@ impl Outcome {
         let gst::MessageView::Error(error) = self.messages.last()?.view() else {
             return None;
         };
-        let detail = error.debug().unwrap_or_default();
-        Some(format!("{} ({detail})", error.error()))
+        Some(describe(error.error(), error.debug()))
     }
 
-    /// The text of each warning.
+    /// The text and the debug detail of each warning.
     pub fn warnings(&self) -> Vec<String> {
         let text = |message: &gst::Message| match message.view() {
-            gst::MessageView::Warning(warning) => Some(warning.error().to_string()),
+            gst::MessageView::Warning(warning) => Some(describe(warning.error(), warning.debug())),
             _ => None,
         };
         self.messages.iter().filter_map(text).collect()
     }
+}
+
+fn describe(text: glib::Error, detail: Option<glib::GString>) -> String {
+    format!("{text} ({})", detail.unwrap_or_default())
 }
 
 impl Drop for Outcome {

@@ -88,16 +88,17 @@ impl Decoder for Engine {
             emit,
         };
         let refusal = parser.parse(&self.feed.packet(&coded), &mut pass)?;
-        if pass.ticket.is_some() {
-            let result = match refusal {
-                // One damaged header can cost every picture up to the next key frame.
-                Some(error) if error.kind() == Kind::Device && !coded.header.access.is_key() => {
-                    Ready::Lost
-                }
-                Some(error) => self.surfaces.tolerate(error).map(|()| Ready::Lost)?,
-                None => Ready::Nothing,
-            };
-            self.surfaces.ledger.push(result(frame));
+        let unused = pass.ticket.is_some();
+        let refusal = match refusal {
+            Some(refusal) if unused && coded.header.access.is_key() => {
+                Some(self.surfaces.tolerate(refusal)?)
+            }
+            // Not counted, as one damaged header can cost every picture up to the next key frame.
+            Some(refusal) => Some(self.surfaces.excuse(refusal)?),
+            None => None,
+        };
+        if unused {
+            self.surfaces.ledger.push(Ready::missing(frame, refusal));
         }
         self.surfaces.emit_due(keep, emit)
     }
@@ -108,15 +109,17 @@ impl Decoder for Engine {
 
     fn drain(&mut self, emit: Emit) -> Result<()> {
         self.feed = HeaderFeed::default();
-        if let Some(parser) = self.parser.take() {
-            parser.finish(&mut Pass {
-                surfaces: &mut self.surfaces,
-                frame: 0,
-                ticket: None,
-                emit,
-            })?;
-        }
-        self.surfaces.ledger.abandon();
+        let mut pass = Pass {
+            surfaces: &mut self.surfaces,
+            frame: 0,
+            ticket: None,
+            emit,
+        };
+        let refusal = (self.parser.take())
+            .map_or(Ok(None), |parser| parser.finish(&mut pass))?
+            .map(|refusal| self.surfaces.tolerate(refusal))
+            .transpose()?;
+        self.surfaces.ledger.abandon(refusal);
         self.surfaces.emit_due(0, emit)
     }
 
@@ -139,13 +142,22 @@ impl Surfaces {
             .ok_or_else(|| error!(Device, "NVDEC's parser announced no sequence"))
     }
 
-    /// Counts a refused picture, and fails if damage cannot explain it.
-    fn tolerate(&mut self, refusal: Error) -> Result<()> {
-        if refusal.kind() != Kind::Device || self.refusals >= MAX_REFUSALS {
-            return Err(refusal);
+    /// Gives a refusal back if damage can explain it, and otherwise fails with it.
+    fn excuse(&self, refusal: Error) -> Result<Error> {
+        // No status is set aside for damage, but a lost GPU fails every other call too.
+        match refusal.kind() == Kind::Device && self.stream.synchronize().is_ok() {
+            true => Ok(refusal),
+            false => Err(refusal),
         }
+    }
+
+    /// Like [`Surfaces::excuse`], for no more than [`MAX_REFUSALS`] in a row.
+    fn tolerate(&mut self, refusal: Error) -> Result<Error> {
         self.refusals += 1;
-        Ok(())
+        match self.refusals <= MAX_REFUSALS {
+            true => self.excuse(refusal),
+            false => Err(refusal),
+        }
     }
 
     fn emit_due(&mut self, keep: usize, emit: Emit) -> Result<()> {
@@ -159,7 +171,7 @@ impl Surfaces {
         let (frame, outcome) = match self.ledger.pop() {
             None => return Ok(false),
             Some(Ready::Nothing(frame)) => (frame, Outcome::Nothing),
-            Some(Ready::Lost(frame)) => (frame, Outcome::Lost),
+            Some(Ready::Lost(frame, refusal)) => (frame, Outcome::Lost(refusal)),
             Some(Ready::Picture(ticket, display)) => (
                 ticket.frame,
                 Outcome::Picture(self.picture(ticket, display)?),
@@ -239,10 +251,11 @@ impl Listener for Pass<'_> {
         drop(span);
         match queued {
             Ok(()) => surfaces.refusals = 0,
-            Err(error) => {
-                surfaces.tolerate(error)?;
-                let lost = self.ticket.take().map(|ticket| Ready::Lost(ticket.frame));
-                lost.into_iter().for_each(|lost| surfaces.ledger.push(lost));
+            Err(refusal) => {
+                let refusal = surfaces.tolerate(refusal)?;
+                if let Some(ticket) = self.ticket.take() {
+                    surfaces.ledger.push(Ready::Lost(ticket.frame, refusal));
+                }
             }
         }
         if second_field {

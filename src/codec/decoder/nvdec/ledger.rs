@@ -6,12 +6,20 @@ use std::collections::{BTreeMap, VecDeque};
 
 use crate::codec::decoder::Ticket;
 use crate::driver::nvdec::Display;
+use crate::error::Error;
 
 /// A result whose place in the output is fixed.
 pub enum Ready {
     Picture(Ticket, Display),
     Nothing(u32),
-    Lost(u32),
+    Lost(u32, Error),
+}
+
+impl Ready {
+    /// A frame without a picture, which is a loss only if the driver refused it.
+    pub fn missing(frame: u32, refusal: Option<Error>) -> Self {
+        refusal.map_or(Self::Nothing(frame), |refusal| Self::Lost(frame, refusal))
+    }
 }
 
 #[derive(Default)]
@@ -50,13 +58,10 @@ impl Ledger {
     }
 
     /// Gives up on the pictures that the parser has not displayed.
-    pub fn abandon(&mut self) {
+    pub fn abandon(&mut self, refusal: Option<Error>) {
+        let result = |ticket: Ticket| Ready::missing(ticket.frame, refusal.clone());
         let waiting = std::mem::take(&mut self.waiting);
-        self.ready.extend(
-            waiting
-                .into_values()
-                .map(|ticket| Ready::Nothing(ticket.frame)),
-        );
+        self.ready.extend(waiting.into_values().map(result));
     }
 
     fn ready_pictures(&self) -> usize {
