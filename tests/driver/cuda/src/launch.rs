@@ -202,7 +202,10 @@ pub unsafe extern "C" fn cuModuleGetFunction(
         // SAFETY: the name is a C string.
         let name = unsafe { CStr::from_ptr(name) }.to_string_lossy();
         let function = Function::find(module, &driver.module(module)?.ptx, &name)?;
-        let handle = driver.new_handle();
+        let is_it = |known: &Function| (known.module, known.name) == (module, function.name);
+        let known = driver.functions.iter().find(|(_, known)| is_it(known));
+        let known = known.map(|(handle, _)| *handle);
+        let handle = known.unwrap_or_else(|| driver.new_handle());
         driver.functions.insert(handle, function);
         give(out, handle)
     })
