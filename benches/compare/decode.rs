@@ -131,21 +131,7 @@ fn branches(clip: Clip, properties: &str, output: &str, files: usize) -> gst::Pi
 
 fn decode(clip: Clip, properties: &str, output: &str, files: usize) -> Measurement {
     let pipeline = branches(clip, properties, output, files);
-    let measurement = throughput_of(&pipeline, clip.frames * files as u64);
-    let elements = pipeline
-        .children()
-        .into_iter()
-        .filter(|element| element.type_().name().starts_with("GstRs"));
-    let engines = elements.map(|decoder| {
-        decoder
-            .property::<gst::Structure>("stats")
-            .get::<u32>("engines")
-            .unwrap()
-    });
-    match engines.sum::<u32>() {
-        0 => measurement,
-        engines => measurement.with_note(format!("{engines} decoders")),
-    }
+    throughput_of(&pipeline, clip.frames * files as u64)
 }
 
 /// Gives the megabytes of GPU memory that have been taken since it was made.

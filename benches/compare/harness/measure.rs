@@ -97,7 +97,26 @@ pub fn throughput_of(pipeline: &gst::Pipeline, frames: u64) -> Measurement {
     check_elements(pipeline);
     pipeline.set_state(gst::State::Null).unwrap();
     assert_eq!(received.load(Ordering::Relaxed), frames, "frames received");
-    measurement
+    match decoders_opened(pipeline) {
+        0 => measurement,
+        decoders => measurement.with_note(format!("{decoders} decoders")),
+    }
+}
+
+/// Over all of our decoding elements. Each further one has cost the run the time to open it.
+fn decoders_opened(pipeline: &gst::Pipeline) -> u32 {
+    let engines = |element: gst::Element| {
+        let stats: gst::Structure = element.property("stats");
+        stats.get::<u32>("engines").ok()
+    };
+    (pipeline.children().into_iter())
+        .filter(|element| is_ours(element) && element.has_property("stats"))
+        .filter_map(engines)
+        .sum()
+}
+
+fn is_ours(element: &gst::Element) -> bool {
+    element.type_().name().starts_with("GstRs")
 }
 
 pub fn wait_for(pipeline: &gst::Pipeline, wanted: gst::MessageType) {
@@ -116,9 +135,8 @@ pub fn check_elements(pipeline: &gst::Pipeline) {
             continue;
         }
         let class = element.type_().name();
-        let ours = class.starts_with("GstRs");
         assert_eq!(
-            ours,
+            is_ours(&element),
             super::worker::has_our_plugin(),
             "{class} is the other side's"
         );
