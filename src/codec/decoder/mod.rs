@@ -28,6 +28,11 @@ pub struct Unit {
     pub coded: Option<AccessUnit>,
 }
 
+/// Whether one frame is decoded before another. The numbers wrap around after some years.
+pub fn precedes(frame: u32, other: u32) -> bool {
+    frame.wrapping_sub(other).cast_signed() < 0
+}
+
 /// What became of a [`Unit`]. Each gets exactly one, unless the decoder is flushed.
 pub struct Decoded {
     pub frame: u32,

@@ -12,8 +12,11 @@ use gst_video::{
 
 use super::{
     Decoded, Decoder, Emit, Outcome, Parallel, Picture, Pixels, Ticket, Unit, output_format,
+    precedes,
 };
-use crate::codec::bitstream::{Chroma, Codec, Coding, HeaderFeed, Sequence, Structure};
+use crate::codec::bitstream::{
+    Access, Chroma, Codec, Coding, HeaderFeed, Lead, Sequence, Structure,
+};
 use crate::codec::hosted::{Candidate, Hosted, Output};
 use crate::error;
 use crate::error::{Kind, Result};
@@ -43,15 +46,25 @@ const H265: &[Candidate] = &[
 ];
 
 /// A hosted decoder does not say which frames it gave up on. One that this many later frames have
-/// overtaken counts as such.
+/// overtaken counts as such, and so does one that an IDR picture has.
 const MAX_OVERTAKEN: u32 = 256;
+/// With this many frames unaccounted for, it is giving up on all, and may keep a record of each.
+const MAX_PENDING: usize = 2 * MAX_OVERTAKEN as usize;
+
+/// A frame that is with the hosted decoder.
+struct Submitted {
+    ticket: Ticket,
+    is_idr: bool,
+    /// A decoder leaves it out on purpose if it started at the key frame before it.
+    is_optional: bool,
+}
 
 pub struct Software {
     hosted: Hosted,
     feed: HeaderFeed,
     /// Marks the meta that carries a frame's number. Timestamps cannot, since decoders sort them.
     label: gst::Caps,
-    pending: VecDeque<Ticket>,
+    pending: VecDeque<Submitted>,
     repack: Option<Arc<Repack>>,
     probe: Probe,
 }
@@ -106,10 +119,11 @@ impl Software {
 
     fn collect(&mut self, emit: Emit) -> Result<()> {
         while let Some(output) = self.hosted.pull() {
-            let Some(ticket) = self.redeem(&output.buffer) else {
+            let Some(Submitted { ticket, is_idr, .. }) = self.redeem(&output.buffer) else {
                 continue;
             };
-            let overtaken = |old: &Ticket| old.frame.saturating_add(MAX_OVERTAKEN) < ticket.frame;
+            let horizon = (ticket.frame).wrapping_sub(if is_idr { 0 } else { MAX_OVERTAKEN });
+            let overtaken = |old: &Submitted| precedes(old.ticket.frame, horizon);
             while self.pending.front().is_some_and(overtaken) {
                 self.give_up_oldest(emit)?;
             }
@@ -122,7 +136,7 @@ impl Software {
         Ok(())
     }
 
-    fn redeem(&mut self, buffer: &gst::Buffer) -> Option<Ticket> {
+    fn redeem(&mut self, buffer: &gst::Buffer) -> Option<Submitted> {
         let mut metas = buffer.iter_meta::<gst::ReferenceTimestampMeta>();
         let frame = metas
             .find(|meta| meta.reference() == &self.label)?
@@ -131,19 +145,20 @@ impl Software {
         let index = self
             .pending
             .iter()
-            .position(|ticket| u64::from(ticket.frame) == frame)?;
+            .position(|submitted| u64::from(submitted.ticket.frame) == frame)?;
         self.pending.remove(index)
     }
 
     fn give_up_oldest(&mut self, emit: Emit) -> Result<()> {
-        self.pending
-            .pop_front()
-            .map_or(Ok(()), |Ticket { frame, .. }| {
-                emit(Decoded {
-                    frame,
-                    outcome: Outcome::Nothing,
-                })
-            })
+        let Some(oldest) = self.pending.pop_front() else {
+            return Ok(());
+        };
+        let outcome = match oldest.is_optional {
+            true => Outcome::Nothing,
+            false => Outcome::Lost(error!(Corrupt, "{} gave no picture", self.hosted.name())),
+        };
+        let frame = oldest.ticket.frame;
+        emit(Decoded { frame, outcome })
     }
 
     fn picture(&mut self, output: Output, sequence: &Arc<Sequence>) -> Result<Picture> {
@@ -192,12 +207,20 @@ impl Decoder for Software {
                     outcome: Outcome::Nothing,
                 })?;
             }
-            Ok(()) => self.pending.push_back(Ticket {
-                frame,
-                sequence: coded.header.sequence,
+            Ok(()) => self.pending.push_back(Submitted {
+                is_idr: coded.header.access == Access::Idr,
+                is_optional: coded.header.lead == Lead::Open,
+                ticket: Ticket {
+                    frame,
+                    sequence: coded.header.sequence,
+                },
             }),
         }
-        self.collect(emit)
+        self.collect(emit)?;
+        if self.pending.len() >= MAX_PENDING {
+            self.drain(emit)?;
+        }
+        Ok(())
     }
 
     fn emit_kept(&mut self, _emit: Emit) -> Result<bool> {

@@ -4,6 +4,7 @@
 
 mod backend;
 mod format;
+mod health;
 mod imp;
 mod input;
 mod length;

@@ -9,8 +9,9 @@ use gst_video::{VideoDecoder, VideoDecoderRequestSyncPointFlags};
 use parking_lot::Mutex;
 
 use super::format::Format;
+use super::health::Health;
 use super::runner::Flow;
-use crate::codec::bitstream::{Access, Damage, Lead};
+use crate::codec::bitstream::{Access, Lead};
 use crate::codec::decoder::{Decoded, OUTPUT_FORMATS, Outcome, Outlet, Picture, Pixels};
 use crate::elements::common::flushes;
 use crate::error;
@@ -60,8 +61,7 @@ struct State {
     outlet: Option<Arc<Outlet>>,
     /// The next picture negotiates again.
     asked_to_negotiate: bool,
-    /// From the decoder's own reports, which come in display order.
-    damage: Damage,
+    health: Health,
     was_corrupt: bool,
     /// A lost picture has been announced on the bus.
     warned: bool,
@@ -96,7 +96,7 @@ impl Output {
     /// Decoding starts afresh. Pictures shown before an `open_entry` lack their references.
     pub fn begin(&self, open_entry: Option<u32>) {
         let mut state = self.state.lock();
-        (state.entry, state.damage, state.was_corrupt) = (open_entry, Damage::None, false);
+        (state.entry, state.health, state.was_corrupt) = (open_entry, Health::default(), false);
     }
 
     pub fn forget(&self) {
@@ -197,7 +197,7 @@ impl Output {
                 state.entry = None;
                 if frame != entry {
                     // The decoder lost the key frame, as libav can when frame numbers start high.
-                    state.damage = Damage::Spread;
+                    state.health.lose(entry);
                 }
             }
         }
@@ -366,17 +366,19 @@ impl Output {
         note: &Note,
         outcome: &Outcome,
     ) -> bool {
-        let damaged = match outcome {
-            Outcome::Picture(picture) => picture.damaged,
-            Outcome::Lost(_) => true,
-            Outcome::Nothing => return false,
-        };
         let mut state = self.state.lock();
         // What the headers explain is left to them, as they also know when it ends.
-        let corrupt = state
-            .damage
-            .next(note.access, note.reference, damaged && !note.corrupt)
-            || note.corrupt;
+        let corrupt = match outcome {
+            Outcome::Picture(picture) => {
+                let damaged = picture.damaged && !note.corrupt;
+                state
+                    .health
+                    .next(frame, note.access, note.reference, damaged)
+                    || note.corrupt
+            }
+            Outcome::Lost(_) if note.reference && !note.corrupt && state.health.lose(frame) => true,
+            Outcome::Lost(_) | Outcome::Nothing => return false,
+        };
         let begins = !std::mem::replace(&mut state.was_corrupt, corrupt) && corrupt;
         drop(state);
         if begins {

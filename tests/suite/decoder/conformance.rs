@@ -106,11 +106,14 @@ fn check(stream: &Stream, codec: &str, route: Route) -> Result<String, String> {
     let md5 = format!("{:x}", sum.lock().unwrap().clone().finalize());
     let flagged = corrupt.iter().filter(|&&corrupt| corrupt).count();
     let copies_wrongly = route == Route::LiveSurfaces && can_lend() && copied > 0;
-    if (&md5, corrupt.len(), flagged) == (&stream.md5, stream.frames, 0) && !copies_wrongly {
+    let stats: gst::Structure = decoder.property("stats");
+    let dropped: u64 = stats.get("dropped").unwrap();
+    let counts = (corrupt.len(), flagged, dropped);
+    if (&md5, counts) == (&stream.md5, (stream.frames, 0, 0)) && !copies_wrongly {
         Ok(backend)
     } else {
         Err(format!(
-            "{backend} gave {} of {} frames, {flagged} flagged, MD5 {md5}, {copied} bytes copied",
+            "{backend} gave {} of {} frames, {flagged} flagged, {dropped} dropped, MD5 {md5}, {copied} bytes copied",
             corrupt.len(),
             stream.frames
         ))

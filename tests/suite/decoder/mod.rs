@@ -7,6 +7,7 @@ mod engines;
 pub mod ffmpeg;
 mod playback;
 mod real_streams;
+mod refusals;
 mod surfaces;
 
 use gst::prelude::*;

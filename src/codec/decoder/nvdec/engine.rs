@@ -85,10 +85,11 @@ impl Decoder for Engine {
             surfaces: &mut self.surfaces,
             frame,
             ticket,
+            surface: None,
             emit,
         };
         let refusal = parser.parse(&self.feed.packet(&coded), &mut pass)?;
-        let unused = pass.ticket.is_some();
+        let (unused, surface) = (pass.ticket.is_some(), pass.surface);
         let refusal = match refusal {
             Some(refusal) if unused && coded.header.access.is_key() => {
                 Some(self.surfaces.tolerate(refusal)?)
@@ -99,6 +100,8 @@ impl Decoder for Engine {
         };
         if unused {
             self.surfaces.ledger.push(Ready::missing(frame, refusal));
+        } else if let Some((surface, refusal)) = surface.zip(refusal) {
+            self.surfaces.ledger.spoil(surface, refusal);
         }
         self.surfaces.emit_due(keep, emit)
     }
@@ -113,6 +116,7 @@ impl Decoder for Engine {
             surfaces: &mut self.surfaces,
             frame: 0,
             ticket: None,
+            surface: None,
             emit,
         };
         let refusal = (self.parser.take())
@@ -184,6 +188,7 @@ impl Surfaces {
         let (family, stream) = (Arc::clone(&self.family), self.stream.clone());
         let loans = Arc::clone(&self.loans);
         loans.lock().reclaim(&stream)?;
+        let spoilt = self.ledger.is_spoilt(display.surface);
         let session = self.session()?;
         let span = family.probe.span(Stage::SurfaceMap, ticket.frame.into());
         let mapped = session.map(display, &stream)?;
@@ -197,7 +202,7 @@ impl Surfaces {
         }
         Ok(Picture {
             fields,
-            damaged: session.is_damaged(display.surface),
+            damaged: spoilt || session.is_damaged(display.surface),
             pixels: Pixels::Device(DevicePicture::new(mapped, loans, stream, ticket, family)?),
         })
     }
@@ -209,6 +214,8 @@ struct Pass<'a> {
     frame: u32,
     /// The submitted frame, until a surface takes it.
     ticket: Option<Ticket>,
+    /// The surface that was last decoded into.
+    surface: Option<i32>,
     emit: Emit<'a>,
 }
 
@@ -249,10 +256,14 @@ impl Listener for Pass<'_> {
         let span = probe.span(Stage::Decode, self.frame.into());
         let queued = surfaces.session()?.decode(picture);
         drop(span);
+        self.surface = Some(surface);
         match queued {
             Ok(()) => surfaces.refusals = 0,
             Err(refusal) => {
                 let refusal = surfaces.tolerate(refusal)?;
+                if second_field {
+                    surfaces.ledger.spoil(surface, refusal.clone());
+                }
                 if let Some(ticket) = self.ticket.take() {
                     surfaces.ledger.push(Ready::Lost(ticket.frame, refusal));
                 }

@@ -27,6 +27,8 @@ pub struct Ledger {
     /// Decoded or being decoded, by surface, and not yet due for display.
     waiting: BTreeMap<i32, Ticket>,
     ready: VecDeque<Ready>,
+    /// Why a part of the picture in a surface is missing, such as its second field.
+    refusals: BTreeMap<i32, Error>,
 }
 
 impl Ledger {
@@ -42,8 +44,18 @@ impl Ledger {
             Some(ticket) => self.waiting.insert(surface, ticket),
             None => self.waiting.remove(&surface),
         };
+        let refusal = self.refusals.remove(&surface);
         self.ready
-            .extend(displaced.map(|ticket| Ready::Nothing(ticket.frame)));
+            .extend(displaced.map(|ticket| Ready::missing(ticket.frame, refusal)));
+    }
+
+    /// The driver refused a part of the picture that a surface was assigned.
+    pub fn spoil(&mut self, surface: i32, refusal: Error) {
+        self.refusals.insert(surface, refusal);
+    }
+
+    pub fn is_spoilt(&self, surface: i32) -> bool {
+        self.refusals.contains_key(&surface)
     }
 
     /// Ignores a surface that has been displayed already.
@@ -59,9 +71,10 @@ impl Ledger {
 
     /// Gives up on the pictures that the parser has not displayed.
     pub fn abandon(&mut self, refusal: Option<Error>) {
-        let result = |ticket: Ticket| Ready::missing(ticket.frame, refusal.clone());
-        let waiting = std::mem::take(&mut self.waiting);
-        self.ready.extend(waiting.into_values().map(result));
+        for (surface, ticket) in std::mem::take(&mut self.waiting) {
+            let refusal = self.refusals.remove(&surface).or(refusal.clone());
+            self.ready.push_back(Ready::missing(ticket.frame, refusal));
+        }
     }
 
     fn ready_pictures(&self) -> usize {

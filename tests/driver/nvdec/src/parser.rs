@@ -17,19 +17,30 @@ pub struct Parser {
     has_pps: bool,
     /// A packet was refused, so the caller is not to blame for missing parameter sets.
     lost_packet: bool,
+    /// It was a reference picture, so the B-frames that follow are shown after the one that waits.
+    lost_reference: bool,
     surfaces: i32,
     last: i32,
     /// The reference picture that waits for the B-frames shown before it.
     waiting: Option<i32>,
 }
 
+/// Each NAL unit, with all that follows it.
+fn nals(data: &[u8]) -> impl Iterator<Item = &[u8]> {
+    let starts = (3..data.len()).filter(|&at| data[at - 3..at] == [0, 0, 1]);
+    starts.map(|at| &data[at..])
+}
+
+/// `None` if there is no slice.
+fn is_reference(data: &[u8]) -> Option<bool> {
+    let slice = nals(data).find(|nal| matches!(nal[0] & 0x1f, 1 | 5))?;
+    Some(slice[0] & 0x60 != 0)
+}
+
 impl Parser {
     fn parse(&mut self, data: &[u8]) -> Option<()> {
-        let mut slice_header = None;
-        let starts = (3..data.len()).filter(|&at| data[at - 3..at] == [0, 0, 1]);
-        for nal in starts.map(|at| &data[at..]) {
+        for nal in nals(data) {
             match nal[0] & 0x1f {
-                1 | 5 => slice_header = Some(nal[0]),
                 7 => {
                     let length = nal.windows(4).position(|bytes| bytes == [0, 0, 0, 1])?;
                     let nal = RefNal::new(&nal[..length], &[], true);
@@ -47,7 +58,10 @@ impl Parser {
             self.display_waiting()?;
             self.announce()?;
         }
-        self.decode(data, slice_header? & 0x60 != 0)
+        if std::mem::take(&mut self.lost_reference) {
+            self.display_waiting()?;
+        }
+        self.decode(data, is_reference(data)?)
     }
 
     fn announce(&mut self) -> Option<()> {
@@ -127,6 +141,7 @@ pub extern "C" fn cuvidCreateVideoParser(
         announced: None,
         has_pps: false,
         lost_packet: false,
+        lost_reference: false,
         surfaces: 0,
         last: 0,
         waiting: None,
@@ -140,18 +155,21 @@ pub unsafe extern "C" fn cuvidParseVideoData(
     packet: &CUVIDSOURCEDATAPACKET,
 ) -> u32 {
     let status = step(c"cuvidParseVideoData");
-    parser.lost_packet |= status != 0;
-    check!(status);
     let parsed = if packet.flags == CUVID_PKT_ENDOFSTREAM as c_ulong {
+        check!(status);
         parser.display_waiting()
     } else {
         assert_eq!(packet.flags, CUVID_PKT_ENDOFPICTURE as c_ulong);
         // SAFETY: the packet describes the caller's payload.
-        parser.parse(unsafe {
-            std::slice::from_raw_parts(packet.payload, packet.payload_size as usize)
-        })
+        let data =
+            unsafe { std::slice::from_raw_parts(packet.payload, packet.payload_size as usize) };
+        parser.lost_packet |= status != 0;
+        parser.lost_reference |= status != 0 && is_reference(data) == Some(true);
+        check!(status);
+        parser.parse(data)
     };
-    parsed.map_or(999, |()| 0)
+    // A parser can also refuse a packet after its first picture, as when the second field is damaged.
+    parsed.map_or(999, |()| step(c"cuvidParseVideoData-late"))
 }
 
 #[unsafe(no_mangle)]

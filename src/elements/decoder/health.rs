@@ -1,0 +1,60 @@
+//! Which pictures are wrong, going by what the backend reports.
+//!
+//! Pictures come in display order. A lost frame has no place in that order, and may be reported
+//! before pictures that were decoded earlier, or after later ones.
+
+use crate::codec::bitstream::{Access, Damage};
+use crate::codec::decoder::precedes;
+
+#[derive(Debug, Default)]
+pub struct Health {
+    damage: Damage,
+    /// The latest key frame that has come out.
+    key: Option<u32>,
+    /// The earliest lost reference that no picture has followed yet.
+    lost: Option<u32>,
+}
+
+impl Health {
+    /// Notes a lost reference frame, and says whether pictures still to come depend on it.
+    pub fn lose(&mut self, frame: u32) -> bool {
+        let matters = self.key.is_none_or(|key| precedes(key, frame));
+        if matters && self.lost.is_none_or(|lost| precedes(frame, lost)) {
+            self.lost = Some(frame);
+        }
+        matters
+    }
+
+    /// Moves on by one picture, and says whether that picture is wrong.
+    pub fn next(&mut self, frame: u32, access: Access, reference: bool, damaged: bool) -> bool {
+        if self.lost.take_if(|lost| precedes(*lost, frame)).is_some() {
+            self.damage = Damage::Spread;
+        }
+        if access.is_key() {
+            self.key = Some(frame);
+        }
+        self.damage.next(access, reference, damaged)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_key_frame_that_is_shown_after_a_later_loss_does_not_heal_it() {
+        let mut health = Health::default();
+        assert!(health.lose(0));
+        assert!(!health.next(u32::MAX, Access::Idr, true, false));
+        assert!(health.next(1, Access::None, false, false));
+        assert!(!health.next(2, Access::Idr, true, false));
+    }
+
+    #[test]
+    fn a_loss_that_is_reported_after_a_later_key_frame_spoils_nothing() {
+        let mut health = Health::default();
+        assert!(!health.next(30, Access::Idr, true, false));
+        assert!(!health.lose(29));
+        assert!(!health.next(31, Access::None, true, false));
+    }
+}

@@ -1,0 +1,143 @@
+//! Pictures that a backend will not decode are announced and counted, and what depends on them is flagged.
+
+use gst::prelude::*;
+
+use super::clip::{Bench, Clip, Frame, indices};
+use super::ffmpeg::NO_B_FRAMES;
+use crate::case;
+use crate::support::{driver, need_elements};
+
+/// A live decoder, and the bus that it posts on.
+fn decoder() -> (Bench, gst::Bus) {
+    let (bench, bus) = (Bench::new("nvh264dec", true), gst::Bus::new());
+    bench.harness.element().unwrap().set_bus(Some(&bus));
+    (bench, bus)
+}
+
+fn dropped(bench: &Bench) -> u64 {
+    let stats: gst::Structure = bench.harness.element().unwrap().property("stats");
+    stats.get("dropped").unwrap()
+}
+
+/// The errors, and the warnings about the stream, each with its debug text.
+fn complaints(bus: &gst::Bus) -> Vec<String> {
+    let text = |message: gst::Message| match message.view() {
+        gst::MessageView::Error(error) => Some(format!("error: {}", error.error())),
+        gst::MessageView::Warning(warning) if warning.error().is::<gst::StreamError>() => {
+            Some(format!("{} {}", warning.error(), warning.debug()?))
+        }
+        _ => None,
+    };
+    bus.iter().filter_map(text).collect()
+}
+
+#[track_caller]
+fn assert_complains_once(bus: &gst::Bus, words: &[&str]) {
+    let complaints = complaints(bus);
+    assert!(
+        matches!(&complaints[..], [only] if words.iter().all(|word| only.contains(word))),
+        "{complaints:?}"
+    );
+}
+
+fn flagged(frames: &[Frame]) -> Vec<usize> {
+    let corrupt = frames.iter().filter(|frame| frame.corrupt);
+    corrupt.map(Frame::index).collect()
+}
+
+/// A P-frame of x264's, changed to name thousands of references after its four bits of `frame_num`.
+fn with_too_many_references(unit: &gst::Buffer) -> gst::Buffer {
+    let mut unit = unit.copy_deep().unwrap();
+    let mut bytes = unit.make_mut().map_writable().unwrap();
+    let header = memchr::memmem::find(&bytes, &[0, 0, 1, 0x41]).unwrap() + 4;
+    bytes[header + 1] = bytes[header + 1] & 0xe0 | 0x10;
+    bytes[header + 2] = 0x01;
+    drop(bytes);
+    unit
+}
+
+case!(libav_leaves_out_no_picture_unannounced, [NoGpu], {
+    need_elements(&["avdec_h264"]);
+    let clip = NO_B_FRAMES.clip("byte-stream");
+    let mut units = clip.units.clone();
+    for index in [25, 26, 59] {
+        units[index] = with_too_many_references(&units[index]);
+    }
+    let (mut bench, bus) = decoder();
+    bench.push(&clip.caps, &units[..45]);
+    assert_eq!(dropped(&bench), 2, "the next key frame shows the loss");
+    bench.push(&clip.caps, &units[45..]);
+    assert_eq!(indices(&bench.end()), Vec::from_iter((0..25).chain(27..59)));
+    assert_eq!(dropped(&bench), 3);
+    assert_complains_once(&bus, &["is left out", "avdec_h264"]);
+});
+
+case!(frames_that_libav_refuses_do_not_pile_up, [NoGpu], {
+    need_elements(&["avdec_h264"]);
+    let clip = NO_B_FRAMES.clip("byte-stream");
+    let refused = with_too_many_references(&clip.units[1]);
+    let (mut bench, _bus) = decoder();
+    bench.push(&clip.caps, &clip.units[..1]);
+    bench.push(&clip.caps, std::iter::repeat_n(&refused, 1100));
+    assert!(dropped(&bench) > 1000, "{}", dropped(&bench));
+    bench.frames();
+    bench.push(&clip.caps, &clip.units[20..]);
+    let frames = bench.end();
+    assert_eq!(indices(&frames), Vec::from_iter(20..60));
+    clip.assert_right(&frames);
+});
+
+/// Two GOPs of I P B B P B B, whose references wait for their turn.
+fn reordered() -> Clip {
+    Clip::new(176, 144, 14, "keyint=7:bframes=2:b-pyramid=none")
+}
+
+case!(
+    pictures_that_wait_for_the_end_do_not_vanish,
+    [TestDriver],
+    {
+        let clip = reordered();
+        for (status, words) in [
+            (driver::OUT_OF_MEMORY, ["error", "Free GPU memory"]),
+            (driver::UNLISTED_STATUS, ["is left out", "status 4242"]),
+        ] {
+            let (mut bench, bus) = decoder();
+            bench.push(&clip.caps, &clip.units);
+            driver::fail_once("cuvidParseVideoData", 0, status);
+            bench.harness.push_event(gst::event::Eos::new());
+            assert_eq!(indices(&bench.frames()), Vec::from_iter(0..13));
+            assert_complains_once(&bus, &words);
+        }
+    }
+);
+
+case!(
+    a_refused_reference_flags_the_rest_of_its_gop,
+    [TestDriver],
+    {
+        let clip = reordered();
+        for call in ["cuvidParseVideoData", "cuvidDecodePicture"] {
+            let (mut bench, bus) = decoder();
+            // The key frame comes out after this refusal.
+            driver::fail_once(call, 1, driver::UNLISTED_STATUS);
+            bench.push(&clip.caps, &clip.units);
+            let frames = bench.end();
+            assert_eq!(flagged(&frames), [1, 2, 4, 5, 6], "{call}");
+            assert_eq!((frames.len(), dropped(&bench)), (13, 1));
+            assert_complains_once(&bus, &["is left out", call]);
+        }
+    }
+);
+
+case!(
+    a_picture_that_is_refused_in_part_is_flagged,
+    [TestDriver],
+    {
+        let clip = reordered();
+        let (mut bench, _bus) = decoder();
+        driver::fail_once("cuvidParseVideoData-late", 2, driver::UNLISTED_STATUS);
+        bench.push(&clip.caps, &clip.units);
+        let frames = bench.end();
+        assert_eq!((frames.len(), flagged(&frames)), (14, vec![1]));
+    }
+);
