@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use gst::prelude::*;
 
 use crate::driver::{cuda, plugin::empty_subclass};
-use crate::error::{Error, Result};
+use crate::error::{Error, Flow, Result};
 pub use crate::trace::stats_property;
 
 pub const AUTHOR: &str = "gst-plugin-nvcodec contributors";
@@ -100,6 +100,24 @@ pub fn name_after_factory(element: &impl IsA<gst::Element>) {
 /// Whether the pad is in a flush, or shut down.
 pub fn flushes(pad: &impl IsA<gst::Pad>) -> bool {
     pad.pad_flags().contains(gst::PadFlags::FLUSHING)
+}
+
+/// Posts the refusal of a stream's last frames, which no later buffer carries back to the source.
+pub fn report_last_push(element: &impl IsA<gst::Element>, failure: gst::FlowError) {
+    gst::element_error!(
+        element.as_ref(),
+        gst::StreamError::Failed,
+        ("The next element did not take the last frames: {failure}. Link one that takes these caps")
+    );
+}
+
+/// Passes on the result of a codec's last drain. An unlinked codec is left to its upstream, since a
+/// `tee` tolerates such a branch.
+pub fn end_codec_stream(element: &impl IsA<gst::Element>, flow: Flow) -> Flow {
+    if let Err(failure @ gst::FlowError::NotNegotiated) = flow {
+        report_last_push(element, failure);
+    }
+    flow
 }
 
 /// The `cuda-device-id` property, an `i32`.

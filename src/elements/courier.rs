@@ -146,17 +146,13 @@ impl Courier {
         self.shared.queue.lock().failure = None;
     }
 
-    /// Posts such a failure at the end of the stream, as `queue` does: no later buffer carries it back to the source.
+    /// Posts such a failure at the end of the stream, as `queue` does.
     pub fn report_failure(&self) {
         let failure = self.shared.queue.lock().failure.take();
         if let Some(flow @ (gst::FlowError::NotLinked | gst::FlowError::NotNegotiated)) = failure
             && let Some(element) = self.shared.pad.parent_element()
         {
-            gst::element_error!(
-                element,
-                gst::StreamError::Failed,
-                ("The next element did not take the last frames: {flow}. Link one that takes these caps")
-            );
+            super::common::report_last_push(&element, flow);
         }
     }
 }

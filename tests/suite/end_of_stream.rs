@@ -36,6 +36,25 @@ case!(a_stitch_that_nothing_takes_is_an_error, [TestDriver], {
     assert!(error.contains("linked"), "{error}");
 });
 
+case!(
+    a_codecs_refused_last_frame_is_an_error,
+    [NoGpu, TestDriver],
+    {
+        let source = "videotestsrc num-buffers=1 ! video/x-raw,format=I420,width=64,height=64";
+        for codec in ["nvh264enc", "x264enc ! nvh264dec ! video/x-raw"] {
+            let pipeline = launch(&format!(
+                "{source} ! {codec} ! fakesink name=end async=false"
+            ));
+            let end = pipeline.by_name("end").unwrap();
+            end.sink_pads()[0].add_probe(gst::PadProbeType::BUFFER, |_, info| {
+                info.flow_res = Err(gst::FlowError::NotNegotiated);
+                gst::PadProbeReturn::Handled
+            });
+            assert!(run_pipeline(&pipeline).error().is_some(), "{codec}");
+        }
+    }
+);
+
 case!(an_encoder_on_a_loose_branch_is_no_error, [NoGpu], {
     let pipeline = launch(
         "videotestsrc num-buffers=60 ! video/x-raw,format=NV12,width=64,height=64,framerate=60/1 ! tee name=t \

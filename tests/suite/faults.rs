@@ -1,8 +1,6 @@
-//! Fails each call to the CUDA driver in turn, through the start, streaming and stop of each element.
+//! Fails each call to the CUDA, NVDEC and NVENC drivers in turn, through the start, streaming and stop of each element.
 
 use std::collections::BTreeSet;
-
-use gst::prelude::*;
 
 use crate::case;
 use crate::support::driver::{self, ANY_CALL, Report, Status};
@@ -18,12 +16,17 @@ const CAUSES: [&str; 5] = [
     "nvidia-smi shows who holds",
     "Check the GPU with nvidia-smi",
 ];
+const FALLBACKS: [&str; 2] = ["Running on the CPU", "Encoding with backend="];
 /// The driver refuses damaged pictures through these, so the decoder warns and goes on.
 const REFUSALS: [&str; 2] = ["cuvidParseVideoData", "cuvidDecodePicture"];
 
 fn source(format: &str) -> String {
+    source_of(FRAMES, format)
+}
+
+fn source_of(frames: usize, format: &str) -> String {
     format!(
-        "videotestsrc num-buffers={FRAMES} pattern=ball ! video/x-raw,format={format},width=160,height=64"
+        "videotestsrc num-buffers={frames} pattern=ball ! video/x-raw,format={format},width=160,height=64"
     )
 }
 
@@ -45,16 +48,17 @@ fn play(pipeline: &gst::Pipeline) -> Ending {
 
 /// What is wrong with a run in which a call failed.
 fn judge(ending: &Ending, expected: &Ending) -> Option<String> {
-    let warned = !ending.warnings.is_empty();
+    // Another backend's output may differ.
+    let is_fallback = |text: &String| FALLBACKS.iter().any(|start| text.starts_with(start));
+    let fell_back = ending.warnings.iter().any(is_fallback);
     match &ending.error {
         Some(error) if error.contains("Panicked") => Some(error.clone()),
         Some(error) if !CAUSES.iter().any(|cause| error.contains(cause)) => {
             Some(format!("unclear error: {error}"))
         }
-        Some(_) => (!expected.output.starts_with(&ending.output) && !warned)
+        Some(_) => (!expected.output.starts_with(&ending.output) && !fell_back)
             .then(|| "wrong output before the error".into()),
-        // A warning announces another backend, whose output may differ.
-        None if warned => {
+        None if fell_back => {
             (ending.output.len() != expected.output.len()).then(|| "frames were lost".into())
         }
         None => (ending.output != expected.output).then(|| "wrong output, and no message".into()),
@@ -91,7 +95,8 @@ fn sweep_with(
     findings: &mut BTreeSet<String>,
 ) {
     let expected = play(&launch(description));
-    assert_eq!((&expected.error, expected.output.len()), (&None, FRAMES));
+    assert_eq!(expected.error, None);
+    assert!(expected.output.len() >= FRAMES);
     assert_eq!(leaks(&Report::default()), None);
     for skip in 0.. {
         let before = driver::report();
@@ -204,6 +209,13 @@ case!(converter, [TestDriver], {
     ));
 });
 
+case!(converter_that_does_not_wait_for_the_gpu, [TestDriver], {
+    sweep(&format!(
+        "{} ! cudaupload ! {CUDA} ! cudaconvertscale ! {CUDA},format=RGBA,width=40,height=16 ! cudadownload ! video/x-raw",
+        source("NV12")
+    ));
+});
+
 fn stitched(properties: &str) -> String {
     let camera = source("UYVY");
     format!(
@@ -215,45 +227,56 @@ case!(stitcher, [TestDriver], {
     sweep(&stitched("blend=feather"));
 });
 
-case!(stitcher_with_bands_and_exposure, [TestDriver], {
-    // The survey has one size whatever the frames', which makes a sweep of every call take minutes.
-    let description = stitched("blend=multiband exposure=auto") + " ! appsink name=sink";
-    let mut findings = BTreeSet::new();
-    for function in [
-        "cuMemAlloc",
-        "cuModuleLoadData",
-        "cuMemcpyDtoHAsync",
-        "cuLaunchKernel",
-    ] {
-        sweep_with(
-            &description,
-            function,
-            driver::fail_once,
-            driver::OUT_OF_MEMORY,
-            &mut findings,
-        );
+case!(
+    stitcher_with_bands_and_exposure,
+    [TestDriver],
+    timeout = 1200,
+    {
+        let description = stitched("blend=multiband exposure=auto");
+        // The survey has one size whatever the frames', which makes a sweep of every call take minutes.
+        if std::env::var_os("NVCODEC_SOAK").is_some() {
+            return sweep(&description);
+        }
+        let description = description + " ! appsink name=sink";
+        let mut findings = BTreeSet::new();
+        for function in [
+            "cuMemAlloc",
+            "cuModuleLoadData",
+            "cuMemcpyDtoHAsync",
+            "cuLaunchKernel",
+        ] {
+            sweep_with(
+                &description,
+                function,
+                driver::fail_once,
+                driver::OUT_OF_MEMORY,
+                &mut findings,
+            );
+        }
+        assert!(findings.is_empty(), "{findings:#?}");
     }
-    assert!(findings.is_empty(), "{findings:#?}");
-});
+);
 
 fn encoded(source: &str) -> Vec<u8> {
     let outcome = run(&format!(
-        "{source} ! x264enc threads=1 ! video/x-h264,stream-format=byte-stream ! appsink name=sink"
+        "{source} ! x264enc threads=1 b-adapt=false ! video/x-h264,stream-format=byte-stream ! appsink name=sink"
     ));
     outcome.samples.iter().flat_map(bytes_of).collect()
 }
 
-fn sweep_decoder(stream: &[u8]) {
+const DECODER: &str = "nvh264dec ! video/x-raw";
+
+fn sweep_decoder(stream: &[u8], decoder: &str) {
     let clip = scratch("clip.h264");
     std::fs::write(&clip, stream).unwrap();
     sweep(&format!(
-        "filesrc location={} ! h264parse ! nvh264dec ! video/x-raw",
+        "filesrc location={} ! h264parse ! {decoder}",
         clip.display()
     ));
 }
 
 case!(decoder, [TestDriver], {
-    sweep_decoder(&encoded(&source("I420")));
+    sweep_decoder(&encoded(&source("I420")), DECODER);
     assert_failed(&[
         "cuvidCreateVideoParser",
         "cuvidParseVideoData",
@@ -263,18 +286,40 @@ case!(decoder, [TestDriver], {
     ]);
 });
 
+case!(live_decoder_with_b_frames_to_cuda_memory, [TestDriver], {
+    let decoder = format!("identity sync=true ! nvh264dec ! {CUDA} ! cudadownload ! video/x-raw");
+    let source = source_of(3, "I420") + ",framerate=1000/1";
+    sweep_decoder(&encoded(&source), &decoder);
+});
+
 case!(decoder_through_a_change_of_size, [TestDriver], {
     let pictures = [160, 96].map(|width| {
         encoded(&format!(
             "videotestsrc num-buffers=1 ! video/x-raw,format=I420,width={width},height=64"
         ))
     });
-    sweep_decoder(&pictures.concat());
+    sweep_decoder(&pictures.concat(), DECODER);
     assert_failed(&["cuvidReconfigureDecoder"]);
 });
 
 case!(nvenc_encoder, [TestDriver], {
     sweep(&format!("{} ! nvh264enc backend=nvenc", source("UYVY")));
+    assert_failed(&[
+        "nvEncOpenEncodeSessionEx",
+        "nvEncRegisterResource",
+        "nvEncEncodePicture",
+        "nvEncLockBitstream",
+        "nvEncUnmapInputResource",
+        "nvEncDestroyEncoder",
+    ]);
+});
+
+case!(nvenc_encoder_with_b_frames_for_mp4, [TestDriver], {
+    sweep(&format!(
+        "{} ! nvh264enc backend=nvenc bframes=2 ! video/x-h264,stream-format=avc",
+        source_of(3, "NV12")
+    ));
+    assert_failed(&["nvEncGetSequenceParams"]);
 });
 
 case!(cuda_encoder, [TestDriver], {
@@ -283,35 +328,6 @@ case!(cuda_encoder, [TestDriver], {
         source("NV12").replace("width=160,height=64", "width=32,height=16")
     ));
 });
-
-case!(
-    pictures_that_wait_for_the_end_do_not_vanish,
-    [TestDriver],
-    {
-        // The B-frame is shown at once, and the last picture waits for the parser's final packet.
-        let clip = scratch("clip.h264");
-        let source = "videotestsrc num-buffers=3 ! video/x-raw,format=I420,width=160,height=64";
-        std::fs::write(&clip, encoded(source)).unwrap();
-        let finish_with = |status| {
-            driver::fail_once("cuvidParseVideoData", 3, status);
-            run_pipeline(&launch(&format!(
-                "filesrc location={} ! h264parse ! nvh264dec name=dec ! video/x-raw ! appsink name=sink",
-                clip.display()
-            )))
-        };
-        let error = finish_with(driver::OUT_OF_MEMORY).error().unwrap();
-        assert!(error.contains("Free GPU memory"), "{error}");
-
-        let outcome = finish_with(driver::UNLISTED_STATUS);
-        let stats: gst::Structure = outcome.element("dec").property("stats");
-        assert_eq!((outcome.error(), outcome.samples.len()), (None, 2));
-        assert_eq!(stats.get("dropped"), Ok(1u64));
-        let [warning] = &outcome.warnings()[..] else {
-            panic!("{:?}", outcome.warnings());
-        };
-        assert!(warning.contains("unknown status 4242"), "{warning}");
-    }
-);
 
 case!(
     a_decoder_that_refuses_every_picture_is_an_error,

@@ -210,7 +210,8 @@ impl Session {
         });
         let result = tickets.map(|tickets| self.output.redeem(tickets));
         self.output.settle();
-        result
+        // It may still hold pictures, which must not come out in a later stream.
+        result.inspect_err(|_| self.open = None)
     }
 
     /// Makes the smallest change that gives an encoder for these settings and the current format.

@@ -131,21 +131,13 @@ fn describe(status: Status) -> String {
 
 /// Turns the status of a CUDA or CUVID call into an error that names the call.
 pub fn check(call: &str, status: Status) -> Result<()> {
-    let (kind, remedy) = match status {
+    let kind = match status {
         0 => return Ok(()),
-        OUT_OF_MEMORY => (
-            Kind::OutOfMemory,
-            "Free GPU memory (nvidia-smi shows who holds it), or use fewer or smaller streams",
-        ),
-        _ => (
-            Kind::Device,
-            "Restart the process; if it happens again, run gst-nvcodec doctor and look for Xid lines in dmesg",
-        ),
+        OUT_OF_MEMORY => Kind::OutOfMemory,
+        _ => Kind::Device,
     };
-    Err(Error::new(
-        kind,
-        format!("{call} failed with {}. {remedy}", describe(status)),
-    ))
+    let cause = format_args!("{call} failed with {}", describe(status));
+    Err(crate::driver::failure(kind, cause))
 }
 
 /// Calls a driver function and checks its status. Expands to an unsafe call.

@@ -30,13 +30,16 @@ impl Status {
     pub const ENCODER_BUSY: Self = Self(18);
     pub const INCOMPATIBLE_CLIENT_KEY: Self = Self(21);
 
-    pub fn to_error(self, call: &str) -> Error {
+    /// `detail` is the session's own account, or empty.
+    pub fn to_error(self, call: &str, detail: &str) -> Error {
         let kind = match self {
             Self::OUT_OF_MEMORY => Kind::OutOfMemory,
             Self::INVALID_PARAM | Self::UNSUPPORTED_PARAM => Kind::Unsupported,
             _ => Kind::Device,
         };
-        Error::new(kind, format!("{call} failed: {self}"))
+        let detail = detail.trim_end_matches(['.', '\n']);
+        let colon = if detail.is_empty() { "" } else { ": " };
+        crate::driver::failure(kind, format_args!("{call} failed: {self}{colon}{detail}"))
     }
 }
 

@@ -61,16 +61,12 @@ impl Core {
     }
 
     fn failure(&self, name: &str, status: Status) -> Error {
-        let error = status.to_error(name);
         // SAFETY: the session is live, and the string is its own or null.
         let detail = unsafe {
             let text = (self.api.last_error)(self.handle as Handle);
             (!text.is_null()).then(|| CStr::from_ptr(text).to_string_lossy().into_owned())
         };
-        match detail.filter(|text| !text.is_empty()) {
-            Some(detail) => Error::new(error.kind(), format!("{error}: {detail}")),
-            None => error,
-        }
+        status.to_error(name, &detail.unwrap_or_default())
     }
 }
 
@@ -331,7 +327,7 @@ impl Session {
             }
             std::thread::sleep(BUSY_PAUSE);
         }
-        Err(Status::ENCODER_BUSY.to_error("nvEncEncodePicture"))
+        Err(Status::ENCODER_BUSY.to_error("nvEncEncodePicture", ""))
     }
 }
 

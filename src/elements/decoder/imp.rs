@@ -274,7 +274,7 @@ where
     }
 
     fn finish(&self) -> error::Flow {
-        self.with_input(Input::finish)
+        common::end_codec_stream(&*self.obj(), self.with_input(Input::finish))
     }
 
     fn flush(&self) -> bool {

@@ -379,7 +379,8 @@ impl VideoEncoderImpl for H264Encoder {
         }
         let fed = self.settle_feeder();
         self.stop_feeder();
-        fed.and(self.flow(self.with_session(|session, _| session.drain())))
+        let drained = self.flow(self.with_session(|session, _| session.drain()));
+        common::end_codec_stream(&*self.obj(), fed.and(drained))
     }
 
     fn flush(&self) -> bool {

@@ -277,6 +277,21 @@ case!(every_failure_is_reported_and_leaks_nothing, [TestDriver], {
     assert_eq!(driver::count("live.device-memory"), 0);
 });
 
+case!(
+    a_failed_end_of_stream_leaves_nothing_for_the_next,
+    [TestDriver],
+    {
+        stand_in::set("nvEncEncodePicture=20,2,1");
+        let mut rig = Rig::new("nvenc", &format!("{FINE} bframes=2"));
+        rig.feed(2);
+        rig.harness.push_event(gst::event::Eos::new());
+        assert_eq!(rig.messages(gst::MessageType::Error).len(), 1);
+        rig.flush();
+        rig.feed(3);
+        assert_shows(&rig.finish(), 2..5);
+    }
+);
+
 case!(many_runs_return_to_the_baseline, [TestDriver], {
     stand_in::set("");
     for _ in 0..11 {

@@ -10,13 +10,20 @@
 //! | `profiles=N` | How many of the H.264 profiles it has. The last two are the subsets of High |
 //! | `NV_ENC_CAPS_...=N` | The answer for that capability |
 //! | `nvEncSomeCall=STATUS[,SKIP[,TIMES]]` | After SKIP good calls, fail TIMES (else all) with STATUS |
+//!
+//! A failure that a test asks of the libcuda stand-in can strike these calls too.
 
 use std::collections::BTreeMap;
 use std::ffi::{CStr, c_char};
 use std::io::Write;
 use std::sync::{LazyLock, Mutex};
 
+use nvidia_video_codec_sdk::sys::nvEncodeAPI::NVENCSTATUS;
+
 use crate::Status;
+
+const CUDA_OUT_OF_MEMORY: u32 = 2;
+const CUDA_LAUNCH_FAILED: u32 = 719;
 
 static OPTIONS: LazyLock<Mutex<BTreeMap<String, String>>> =
     LazyLock::new(|| Mutex::new(parse(&std::env::var("TEST_NVENC").unwrap_or_default()).collect()));
@@ -41,6 +48,16 @@ pub fn number(name: &str) -> Option<u32> {
 
 /// The status with which this call is to fail, if any.
 pub fn injected(call: &str) -> Option<Status> {
+    planned(call).or_else(|| {
+        Some(match crate::cuda::injected(call)? {
+            CUDA_OUT_OF_MEMORY => NVENCSTATUS::NV_ENC_ERR_OUT_OF_MEMORY as Status,
+            CUDA_LAUNCH_FAILED => NVENCSTATUS::NV_ENC_ERR_DEVICE_NOT_EXIST as Status,
+            unlisted => unlisted,
+        })
+    })
+}
+
+fn planned(call: &str) -> Option<Status> {
     let mut options = OPTIONS.lock().unwrap();
     let plan = options.get_mut(call)?;
     let mut numbers = plan.split(',').map(|number| number.parse::<u32>().unwrap());

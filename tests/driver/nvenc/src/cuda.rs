@@ -1,5 +1,6 @@
 //! Reads device memory through the process's libcuda, be it the real one or the stand-in.
 
+use std::ffi::{CString, c_char};
 use std::sync::LazyLock;
 
 use libloading::Library;
@@ -28,12 +29,23 @@ struct Copy2d {
     rows: usize,
 }
 
+// SAFETY: the caller of NVENC has loaded it already.
+static LIBRARY: LazyLock<Library> =
+    LazyLock::new(|| unsafe { Library::new("libcuda.so.1") }.unwrap());
+
+/// The CUDA status with which libcuda's stand-in wants this call to fail, if any.
+pub fn injected(call: &str) -> Option<u32> {
+    let name = CString::new(call).unwrap();
+    // SAFETY: this is the function's type, and it only reads the string.
+    let status = unsafe {
+        let step = LIBRARY.get::<unsafe extern "C" fn(*const c_char) -> u32>("test_cuda_step");
+        step.ok()?(name.as_ptr())
+    };
+    (status != 0).then_some(status)
+}
+
 /// Calls a function that takes up to three integers or pointers, and tells whether it succeeded.
 fn call(name: &str, [first, second, third]: [usize; 3]) -> bool {
-    static LIBRARY: LazyLock<Library> = LazyLock::new(|| {
-        // SAFETY: the caller of NVENC has loaded it already.
-        unsafe { Library::new("libcuda.so.1") }.unwrap()
-    });
     // SAFETY: the C calling conventions let a function ignore arguments that it does not declare,
     // and this module passes each one what it takes.
     unsafe {

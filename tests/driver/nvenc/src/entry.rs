@@ -34,6 +34,13 @@ pub fn with_session(
     let mut session = session.lock().unwrap();
     match control::injected(call) {
         Some(status) => {
+            // A caller can do no more than ask, so what it lets go of is gone whatever the status.
+            if ["nvEncUn", "nvEncDestroy"]
+                .iter()
+                .any(|verb| call.starts_with(verb))
+            {
+                work(&mut session);
+            }
             session.failed |= !matches!(status, ENCODER_BUSY | INVALID_PARAM);
             status
         }
