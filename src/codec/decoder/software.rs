@@ -15,7 +15,7 @@ use super::{
     precedes,
 };
 use crate::codec::bitstream::{
-    Access, Chroma, Codec, Coding, HeaderFeed, Lead, Sequence, Structure,
+    Access, Chroma, Codec, Coding, HeaderFeed, Lead, PictureHeader, Sequence, Structure,
 };
 use crate::codec::hosted::{Candidate, Hosted, Output};
 use crate::error;
@@ -55,7 +55,8 @@ const MAX_PENDING: usize = 2 * MAX_OVERTAKEN as usize;
 struct Submitted {
     ticket: Ticket,
     is_idr: bool,
-    /// A decoder leaves it out on purpose if it started at the key frame before it.
+    /// A decoder may leave it out of a sound stream: it leads the key frame at which decoding
+    /// started, or is a field whose partner has not come.
     is_optional: bool,
 }
 
@@ -65,6 +66,8 @@ pub struct Software {
     /// Marks the meta that carries a frame's number. Timestamps cannot, since decoders sort them.
     label: gst::Caps,
     pending: VecDeque<Submitted>,
+    /// Only pictures that may be shown before the latest key frame have followed it.
+    leading: bool,
     repack: Option<Arc<Repack>>,
     probe: Probe,
 }
@@ -112,9 +115,23 @@ impl Software {
             feed: HeaderFeed::default(),
             label: gst::Caps::new_empty_simple("timestamp/x-nvcodec-frame"),
             pending: VecDeque::new(),
+            leading: false,
             repack: None,
             probe,
         })
+    }
+
+    fn expect(&mut self, frame: u32, header: PictureHeader) {
+        self.leading = header.access.is_key() || (self.leading && header.lead != Lead::Never);
+        self.pending.push_back(Submitted {
+            is_idr: header.access == Access::Idr,
+            is_optional: (self.leading && header.lead == Lead::Open)
+                || header.structure == Structure::FirstField,
+            ticket: Ticket {
+                frame,
+                sequence: header.sequence,
+            },
+        });
     }
 
     fn collect(&mut self, emit: Emit) -> Result<()> {
@@ -202,19 +219,15 @@ impl Decoder for Software {
                 outcome: Outcome::Lost(refusal),
             })?,
             Ok(()) if coded.header.structure == Structure::SecondField => {
+                if let Some(first) = self.pending.back_mut() {
+                    first.is_optional &= self.leading && coded.header.lead == Lead::Open;
+                }
                 emit(Decoded {
                     frame,
                     outcome: Outcome::Nothing,
                 })?;
             }
-            Ok(()) => self.pending.push_back(Submitted {
-                is_idr: coded.header.access == Access::Idr,
-                is_optional: coded.header.lead == Lead::Open,
-                ticket: Ticket {
-                    frame,
-                    sequence: coded.header.sequence,
-                },
-            }),
+            Ok(()) => self.expect(frame, coded.header),
         }
         self.collect(emit)?;
         if self.pending.len() >= MAX_PENDING {

@@ -21,7 +21,7 @@ use crate::codec::bitstream::{Cut, Framer};
 use crate::elements::{common, per_gpu};
 use crate::error;
 use crate::memory::{Contexts, MemoryKind};
-use crate::trace::Probe;
+use crate::trace::{Counter, Probe};
 
 /// An unparsed stream is searched for the next access unit this much at a time.
 const PARSE_BYTES: usize = 16 << 10;
@@ -178,6 +178,14 @@ where
             self.cancel();
         }
         self.parent_change_state(transition)
+    }
+
+    /// The base class posts a QoS message for each finished frame that it drops, and tells nobody else.
+    fn post_message(&self, message: gst::Message) -> bool {
+        if message.type_() == gst::MessageType::Qos {
+            self.probe.count(Counter::Dropped);
+        }
+        self.parent_post_message(message)
     }
 }
 

@@ -352,7 +352,7 @@ impl Output {
                 element,
                 gst::StreamError::Decode,
                 ("A picture is left out, because the decoder refused it. The stream is probably \
-                     damaged: check its source. The stats property counts such pictures as dropped"),
+                     damaged or spliced: check its source. The stats property counts such pictures as dropped"),
                 ["{refusal}"]
             );
         }

@@ -278,6 +278,11 @@ impl Bench {
         self.frames()
     }
 
+    pub fn dropped(&self) -> u64 {
+        let stats: gst::Structure = self.harness.element().unwrap().property("stats");
+        stats.get("dropped").unwrap()
+    }
+
     pub fn key_unit_requests(&mut self) -> usize {
         let events = std::iter::from_fn(|| self.harness.try_pull_upstream_event());
         events

@@ -233,6 +233,7 @@ case!(
         let frames = bench.end();
         assert!(early <= 10 && (30..=31).contains(&frames[0].index()));
         assert_eq!(indices(&frames), Vec::from_iter(frames[0].index()..80));
+        assert_eq!(bench.dropped(), (80 - early - frames.len()) as u64);
         clip.assert_right(&frames);
     }
 );

@@ -14,11 +14,6 @@ fn decoder() -> (Bench, gst::Bus) {
     (bench, bus)
 }
 
-fn dropped(bench: &Bench) -> u64 {
-    let stats: gst::Structure = bench.harness.element().unwrap().property("stats");
-    stats.get("dropped").unwrap()
-}
-
 /// The errors, and the warnings about the stream, each with its debug text.
 fn complaints(bus: &gst::Bus) -> Vec<String> {
     let text = |message: gst::Message| match message.view() {
@@ -65,10 +60,10 @@ case!(libav_leaves_out_no_picture_unannounced, [NoGpu], {
     }
     let (mut bench, bus) = decoder();
     bench.push(&clip.caps, &units[..45]);
-    assert_eq!(dropped(&bench), 2, "the next key frame shows the loss");
+    assert_eq!(bench.dropped(), 2, "the next key frame shows the loss");
     bench.push(&clip.caps, &units[45..]);
     assert_eq!(indices(&bench.end()), Vec::from_iter((0..25).chain(27..59)));
-    assert_eq!(dropped(&bench), 3);
+    assert_eq!(bench.dropped(), 3);
     assert_complains_once(&bus, &["is left out", "avdec_h264"]);
 });
 
@@ -79,7 +74,7 @@ case!(frames_that_libav_refuses_do_not_pile_up, [NoGpu], {
     let (mut bench, _bus) = decoder();
     bench.push(&clip.caps, &clip.units[..1]);
     bench.push(&clip.caps, std::iter::repeat_n(&refused, 1100));
-    assert!(dropped(&bench) > 1000, "{}", dropped(&bench));
+    assert!(bench.dropped() > 1000, "{}", bench.dropped());
     bench.frames();
     bench.push(&clip.caps, &clip.units[20..]);
     let frames = bench.end();
@@ -123,7 +118,7 @@ case!(
             bench.push(&clip.caps, &clip.units);
             let frames = bench.end();
             assert_eq!(flagged(&frames), [1, 2, 4, 5, 6], "{call}");
-            assert_eq!((frames.len(), dropped(&bench)), (13, 1));
+            assert_eq!((frames.len(), bench.dropped()), (13, 1));
             assert_complains_once(&bus, &["is left out", call]);
         }
     }
