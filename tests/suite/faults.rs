@@ -1,6 +1,10 @@
 //! Fails each call to the CUDA, NVDEC and NVENC drivers in turn, through the start, streaming and stop of each element.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+
+use gst::prelude::*;
 
 use crate::case;
 use crate::support::driver::{self, ANY_CALL, Report, Status};
@@ -37,10 +41,27 @@ struct Ending {
     warnings: Vec<String>,
 }
 
+/// What follows an error is left out. The source answers one with EOS, at which an encoder codes
+/// the frames that it holds as other types than it would have.
 fn play(pipeline: &gst::Pipeline) -> Ending {
+    let (failed, in_time) = (
+        Arc::new(AtomicBool::new(false)),
+        Arc::new(AtomicUsize::new(0)),
+    );
+    let (flag, counter) = (Arc::clone(&failed), Arc::clone(&in_time));
+    pipeline.bus().unwrap().set_sync_handler(move |_, message| {
+        flag.fetch_or(message.type_() == gst::MessageType::Error, SeqCst);
+        gst::BusSyncReply::Pass
+    });
+    let pad = &pipeline.by_name("sink").unwrap().sink_pads()[0];
+    pad.add_probe(gst::PadProbeType::BUFFER, move |_, _| {
+        counter.fetch_add(usize::from(!failed.load(SeqCst)), SeqCst);
+        gst::PadProbeReturn::Ok
+    });
     let outcome = run_pipeline(pipeline);
+    let samples = outcome.samples.iter().take(in_time.load(SeqCst));
     Ending {
-        output: outcome.samples.iter().map(bytes_of).collect(),
+        output: samples.map(bytes_of).collect(),
         error: outcome.error(),
         warnings: outcome.warnings(),
     }

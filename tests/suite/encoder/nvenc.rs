@@ -285,7 +285,9 @@ case!(
         let mut rig = Rig::new("nvenc", &format!("{FINE} bframes=2"));
         rig.feed(2);
         rig.harness.push_event(gst::event::Eos::new());
-        assert_eq!(rig.messages(gst::MessageType::Error).len(), 1);
+        let errors = rig.messages(gst::MessageType::Error);
+        let names_it = |error: &String| error.contains("nvEncEncodePicture");
+        assert!(errors.iter().any(names_it), "{errors:?}");
         rig.flush();
         rig.feed(3);
         assert_shows(&rig.finish(), 2..5);
