@@ -14,6 +14,8 @@ const PINNED_MEMORY: &str = "pinned memory";
 const HEAP: &str = "heap";
 /// GLib keeps some freed blocks in caches of its own.
 const HEAP_SLACK_BYTES: u64 = 1 << 20;
+/// Driver 580 never frees 560 bytes of each `cuvidCreateDecoder`, and a soak makes a thousand.
+const DRIVER_LEAK_BYTES: u64 = 1000 * 600;
 /// GLib ends an idle pool thread after 15 seconds.
 const SETTLING: Duration = Duration::from_secs(20);
 
@@ -65,6 +67,7 @@ impl Usage {
         loop {
             let now = Self::now(gpu);
             let grown = now.above(self, |gauge, _| match gauge {
+                HEAP if level() == Level::Gpu => HEAP_SLACK_BYTES + DRIVER_LEAK_BYTES,
                 HEAP => HEAP_SLACK_BYTES,
                 // An open context keeps as many spare events as were ever in use at once.
                 "events" => 32,
