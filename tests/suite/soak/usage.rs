@@ -14,8 +14,8 @@ const PINNED_MEMORY: &str = "pinned memory";
 const HEAP: &str = "heap";
 /// GLib keeps some freed blocks in caches of its own.
 const HEAP_SLACK_BYTES: u64 = 1 << 20;
-/// Driver 580 never frees 560 bytes of each `cuvidCreateDecoder`, and a soak makes a thousand.
-const DRIVER_LEAK_BYTES: u64 = 1000 * 600;
+/// Driver 580 never frees 560 bytes each time that libnvcuvid loads kernels, as it does at a restart.
+const DRIVER_LEAK_BYTES: u64 = 600_000;
 /// GLib ends an idle pool thread after 15 seconds.
 const SETTLING: Duration = Duration::from_secs(20);
 
