@@ -197,7 +197,6 @@ impl Session {
         self.output.discard();
         if self.drain().is_err() {
             // Nothing that it held is wanted, and the next frame opens another.
-            self.open = None;
             self.output.resume();
         }
     }
