@@ -8,7 +8,9 @@ use gst::prelude::*;
 
 use crate::case;
 use crate::support::driver::{self, ANY_CALL, Report, Status};
-use crate::support::{CUDA, GL, bytes_of, launch, need_elements, run, run_pipeline, scratch, soon};
+use crate::support::{
+    CUDA, GL, bytes_of, launch, need_elements, run, run_pipeline, scratch, skip, soon,
+};
 
 const FRAMES: usize = 2;
 /// A clear error names the failed call with its status, or says that GPU memory is short.
@@ -34,15 +36,34 @@ fn source_of(frames: usize, format: &str) -> String {
     )
 }
 
+/// A pipeline to sweep.
+struct Subject {
+    description: String,
+    frames: usize,
+    /// It encodes B-frames. The source answers an error with EOS, at which the frames that are held
+    /// get other types than they would have, so what follows an error cannot be compared.
+    reorders: bool,
+}
+
+impl Subject {
+    fn new(chain: &str) -> Self {
+        Self {
+            description: format!("{chain} ! appsink name=sink"),
+            frames: FRAMES,
+            reorders: false,
+        }
+    }
+}
+
 /// How a run ended, once its pipeline has stopped.
 struct Ending {
     output: Vec<Vec<u8>>,
+    /// How many of the outputs came before any error.
+    in_time: usize,
     error: Option<String>,
     warnings: Vec<String>,
 }
 
-/// What follows an error is left out. The source answers one with EOS, at which an encoder codes
-/// the frames that it holds as other types than it would have.
 fn play(pipeline: &gst::Pipeline) -> Ending {
     let (failed, in_time) = (
         Arc::new(AtomicBool::new(false)),
@@ -59,9 +80,9 @@ fn play(pipeline: &gst::Pipeline) -> Ending {
         gst::PadProbeReturn::Ok
     });
     let outcome = run_pipeline(pipeline);
-    let samples = outcome.samples.iter().take(in_time.load(SeqCst));
     Ending {
-        output: samples.map(bytes_of).collect(),
+        output: outcome.samples.iter().map(bytes_of).collect(),
+        in_time: in_time.load(SeqCst),
         error: outcome.error(),
         warnings: outcome.warnings(),
     }
@@ -109,23 +130,29 @@ fn leaks(before: &Report) -> Option<String> {
 }
 
 fn sweep_with(
-    description: &str,
+    subject: &Subject,
     function: &str,
     inject: fn(&str, u64, Status),
     status: Status,
     findings: &mut BTreeSet<String>,
 ) {
+    let description = &subject.description;
     let expected = play(&launch(description));
-    assert_eq!(expected.error, None);
-    assert!(expected.output.len() >= FRAMES);
+    assert_eq!(
+        (&expected.error, expected.output.len()),
+        (&None, subject.frames)
+    );
     assert_eq!(leaks(&Report::default()), None);
     for skip in 0.. {
         let before = driver::report();
         let pipeline = launch(description);
         eprintln!("status {status} after {skip} calls");
         inject(function, skip, status);
-        let ending = play(&pipeline);
+        let mut ending = play(&pipeline);
         driver::stop_failing();
+        if subject.reorders {
+            ending.output.truncate(ending.in_time);
+        }
         let after = driver::report();
         let struck = after.group("injected").into_keys().filter(|call| {
             let counter = format!("injected.{call}");
@@ -160,24 +187,27 @@ fn sweep_with(
 }
 
 fn sweep(description: &str) {
-    let description = format!("{description} ! appsink name=sink");
+    sweep_subject(&Subject::new(description));
+}
+
+fn sweep_subject(subject: &Subject) {
     let mut findings = BTreeSet::new();
     sweep_with(
-        &description,
+        subject,
         ANY_CALL,
         driver::fail_once,
         driver::OUT_OF_MEMORY,
         &mut findings,
     );
     sweep_with(
-        &description,
+        subject,
         ANY_CALL,
         driver::fail_once,
         driver::UNLISTED_STATUS,
         &mut findings,
     );
     sweep_with(
-        &description,
+        subject,
         ANY_CALL,
         driver::keep_failing,
         driver::DEVICE_LOST,
@@ -248,33 +278,38 @@ case!(stitcher, [TestDriver], {
     sweep(&stitched("blend=feather"));
 });
 
+const BANDS: &str = "blend=multiband exposure=auto";
+
+case!(stitcher_with_bands_and_exposure, [TestDriver], {
+    let subject = Subject::new(&stitched(BANDS));
+    let mut findings = BTreeSet::new();
+    for function in [
+        "cuMemAlloc",
+        "cuModuleLoadData",
+        "cuMemcpyDtoHAsync",
+        "cuLaunchKernel",
+    ] {
+        sweep_with(
+            &subject,
+            function,
+            driver::fail_once,
+            driver::OUT_OF_MEMORY,
+            &mut findings,
+        );
+    }
+    assert!(findings.is_empty(), "{findings:#?}");
+});
+
+// The survey has one size whatever the frames', which makes a sweep of every call take minutes.
 case!(
-    stitcher_with_bands_and_exposure,
+    every_call_of_a_stitcher_with_bands,
     [TestDriver],
     timeout = 1200,
     {
-        let description = stitched("blend=multiband exposure=auto");
-        // The survey has one size whatever the frames', which makes a sweep of every call take minutes.
-        if std::env::var_os("NVCODEC_SOAK").is_some() {
-            return sweep(&description);
+        if std::env::var_os("NVCODEC_SOAK").is_none() {
+            skip("NVCODEC_SOAK is not set");
         }
-        let description = description + " ! appsink name=sink";
-        let mut findings = BTreeSet::new();
-        for function in [
-            "cuMemAlloc",
-            "cuModuleLoadData",
-            "cuMemcpyDtoHAsync",
-            "cuLaunchKernel",
-        ] {
-            sweep_with(
-                &description,
-                function,
-                driver::fail_once,
-                driver::OUT_OF_MEMORY,
-                &mut findings,
-            );
-        }
-        assert!(findings.is_empty(), "{findings:#?}");
+        sweep(&stitched(BANDS));
     }
 );
 
@@ -287,17 +322,17 @@ fn encoded(source: &str) -> Vec<u8> {
 
 const DECODER: &str = "nvh264dec ! video/x-raw";
 
-fn sweep_decoder(stream: &[u8], decoder: &str) {
+fn decoding(stream: &[u8], decoder: &str) -> String {
     let clip = scratch("clip.h264");
     std::fs::write(&clip, stream).unwrap();
-    sweep(&format!(
+    format!(
         "filesrc location={} ! h264parse ! {decoder}",
         clip.display()
-    ));
+    )
 }
 
 case!(decoder, [TestDriver], {
-    sweep_decoder(&encoded(&source("I420")), DECODER);
+    sweep(&decoding(&encoded(&source("I420")), DECODER));
     assert_failed(&[
         "cuvidCreateVideoParser",
         "cuvidParseVideoData",
@@ -310,7 +345,10 @@ case!(decoder, [TestDriver], {
 case!(live_decoder_with_b_frames_to_cuda_memory, [TestDriver], {
     let decoder = format!("identity sync=true ! nvh264dec ! {CUDA} ! cudadownload ! video/x-raw");
     let source = source_of(3, "I420") + ",framerate=1000/1";
-    sweep_decoder(&encoded(&source), &decoder);
+    sweep_subject(&Subject {
+        frames: 3,
+        ..Subject::new(&decoding(&encoded(&source), &decoder))
+    });
 });
 
 case!(decoder_through_a_change_of_size, [TestDriver], {
@@ -319,7 +357,7 @@ case!(decoder_through_a_change_of_size, [TestDriver], {
             "videotestsrc num-buffers=1 ! video/x-raw,format=I420,width={width},height=64"
         ))
     });
-    sweep_decoder(&pictures.concat(), DECODER);
+    sweep(&decoding(&pictures.concat(), DECODER));
     assert_failed(&["cuvidReconfigureDecoder"]);
 });
 
@@ -336,10 +374,13 @@ case!(nvenc_encoder, [TestDriver], {
 });
 
 case!(nvenc_encoder_with_b_frames_for_mp4, [TestDriver], {
-    sweep(&format!(
-        "{} ! nvh264enc backend=nvenc bframes=2 ! video/x-h264,stream-format=avc",
-        source_of(3, "NV12")
-    ));
+    let chain = source_of(3, "NV12")
+        + " ! nvh264enc backend=nvenc bframes=2 ! video/x-h264,stream-format=avc";
+    sweep_subject(&Subject {
+        frames: 3,
+        reorders: true,
+        ..Subject::new(&chain)
+    });
     assert_failed(&["nvEncGetSequenceParams"]);
 });
 

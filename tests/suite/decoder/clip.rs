@@ -279,8 +279,7 @@ impl Bench {
     }
 
     pub fn dropped(&self) -> u64 {
-        let stats: gst::Structure = self.harness.element().unwrap().property("stats");
-        stats.get("dropped").unwrap()
+        super::dropped_by(&self.harness.element().unwrap())
     }
 
     pub fn key_unit_requests(&mut self) -> usize {

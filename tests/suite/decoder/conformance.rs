@@ -5,9 +5,9 @@ use std::sync::{Arc, Mutex};
 use gst::prelude::*;
 
 use super::clip::{planar, play};
-use super::decoder_of;
 use super::engines::copied_bytes;
 use super::surfaces::can_lend;
+use super::{decoder_of, dropped_by};
 use crate::case;
 use crate::support::active_backend;
 
@@ -106,8 +106,7 @@ fn check(stream: &Stream, codec: &str, route: Route) -> Result<String, String> {
     let md5 = format!("{:x}", sum.lock().unwrap().clone().finalize());
     let flagged = corrupt.iter().filter(|&&corrupt| corrupt).count();
     let copies_wrongly = route == Route::LiveSurfaces && can_lend() && copied > 0;
-    let stats: gst::Structure = decoder.property("stats");
-    let dropped: u64 = stats.get("dropped").unwrap();
+    let dropped = dropped_by(&decoder);
     let counts = (corrupt.len(), flagged, dropped);
     if (&md5, counts) == (&stream.md5, (stream.frames, 0, 0)) && !copies_wrongly {
         Ok(backend)

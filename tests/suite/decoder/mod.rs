@@ -16,3 +16,8 @@ use gst::prelude::*;
 fn decoder_of(pipeline: &gst::Pipeline) -> gst::Element {
     pipeline.by_name("decoder").unwrap()
 }
+
+fn dropped_by(decoder: &gst::Element) -> u64 {
+    let stats: gst::Structure = decoder.property("stats");
+    stats.get("dropped").unwrap()
+}

@@ -9,10 +9,12 @@ use gst::prelude::*;
 use super::usage::Usage;
 use super::{CLIP_FRAMES, clip, main_job, open_gpu, rounds};
 use crate::case;
-use crate::support::{launch, run_pipeline};
+use crate::support::{Level, launch, level, run_pipeline};
 
 /// Enough for the driver, GLib and the thread pools to have made what they keep for good.
 const WARM_UP: usize = 4;
+/// Driver 580 never frees 560 bytes each time that libnvcuvid loads kernels, as it does at a restart.
+const DRIVER_LEAK_BYTES: u64 = 600_000;
 
 /// The main job, beside a branch that takes system memory through the other elements.
 fn every_element() -> String {
@@ -42,7 +44,10 @@ case!(restarts, [NoGpu, TestDriver, Gpu], timeout = 900, {
         _ => play_clip(&launch(&description)),
     };
     (0..WARM_UP).for_each(cycle);
-    let baseline = Usage::baseline(gpu.as_ref());
+    let mut baseline = Usage::baseline(gpu.as_ref());
+    if level() == Level::Gpu {
+        baseline.allow_heap(DRIVER_LEAK_BYTES);
+    }
     (0..cycles).for_each(cycle);
     baseline.assert_regained(gpu.as_ref());
 });

@@ -14,8 +14,6 @@ const PINNED_MEMORY: &str = "pinned memory";
 const HEAP: &str = "heap";
 /// GLib keeps some freed blocks in caches of its own.
 const HEAP_SLACK_BYTES: u64 = 1 << 20;
-/// Driver 580 never frees 560 bytes each time that libnvcuvid loads kernels, as it does at a restart.
-const DRIVER_LEAK_BYTES: u64 = 600_000;
 /// GLib ends an idle pool thread after 15 seconds.
 const SETTLING: Duration = Duration::from_secs(20);
 
@@ -60,6 +58,11 @@ impl Usage {
         Self::now(gpu)
     }
 
+    /// Raises this baseline by heap that others are known to keep.
+    pub fn allow_heap(&mut self, bytes: u64) {
+        *self.0.get_mut(HEAP).unwrap() += bytes;
+    }
+
     /// Waits for threads that are still ending, and fails if anything stays above this baseline.
     #[track_caller]
     pub fn assert_regained(&self, gpu: Option<&Context>) {
@@ -67,7 +70,6 @@ impl Usage {
         loop {
             let now = Self::now(gpu);
             let grown = now.above(self, |gauge, _| match gauge {
-                HEAP if level() == Level::Gpu => HEAP_SLACK_BYTES + DRIVER_LEAK_BYTES,
                 HEAP => HEAP_SLACK_BYTES,
                 // An open context keeps as many spare events as were ever in use at once.
                 "events" => 32,
