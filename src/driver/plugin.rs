@@ -1,9 +1,10 @@
 //! The calls into other GStreamer plugins and into GObject that registration needs.
 
-use std::ffi::{CStr, CString, OsStr};
+use std::ffi::{CStr, CString, OsStr, c_char, c_uint};
 use std::mem::MaybeUninit;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 use glib::gobject_ffi;
 use glib::translate::{FromGlib, IntoGlib};
@@ -13,7 +14,10 @@ use crate::error;
 use crate::error::Result;
 
 /// The descriptor in a file of a plugin named `nvcodec`, which stays loaded.
-pub struct NvcodecFile(&'static gst::ffi::GstPluginDesc);
+pub struct NvcodecFile {
+    path: PathBuf,
+    descriptor: &'static gst::ffi::GstPluginDesc,
+}
 
 impl NvcodecFile {
     pub fn open(path: &Path) -> Result<Self> {
@@ -27,20 +31,58 @@ impl NvcodecFile {
         };
         descriptor
             .filter(|descriptor| !descriptor.source.is_null())
-            .map(Self)
+            .map(|descriptor| Self {
+                path: path.to_owned(),
+                descriptor,
+            })
             .ok_or_else(|| error!(Settings, "{} is not an nvcodec plugin", path.display()))
     }
 
     /// The name of the project that the file was built from.
     pub fn source(&self) -> &CStr {
         // SAFETY: `open` saw that this static string is not null.
-        unsafe { CStr::from_ptr(self.0.source) }
+        unsafe { CStr::from_ptr(self.descriptor.source) }
+    }
+
+    /// Until the result is dropped, the file's calls of `gst_element_register` succeed without effect
+    /// where the name belongs to a factory by this `author`.
+    ///
+    /// Registering a name again changes the factory in place and marks it as loaded, with no lock and
+    /// no signal. GStreamer offers no way to keep other threads from it, so the call itself is redirected.
+    pub fn protect_factories_by(&self, author: &'static str) -> Result<plthook::Replacement> {
+        static AUTHOR: OnceLock<&str> = OnceLock::new();
+        unsafe extern "C" fn register(
+            plugin: *mut gst::ffi::GstPlugin,
+            name: *const c_char,
+            rank: c_uint,
+            class: glib::ffi::GType,
+        ) -> glib::ffi::gboolean {
+            // SAFETY: the caller passes a string, as it would to the real function.
+            let factory =
+                gst::ElementFactory::find(&unsafe { CStr::from_ptr(name) }.to_string_lossy());
+            if factory.is_some_and(|factory| Some(&factory.author()) == AUTHOR.get()) {
+                return glib::ffi::GTRUE;
+            }
+            // SAFETY: the arguments go on to the function that they were meant for.
+            unsafe { gst::ffi::gst_element_register(plugin, name, rank, class) }
+        }
+        AUTHOR.get_or_init(|| author);
+        plthook::ObjectFile::open_file(&self.path)
+            // SAFETY: `register` has the prototype of the function that it replaces, and is never unloaded.
+            .and_then(|file| unsafe { file.replace("gst_element_register", register as *const _) })
+            .map_err(|cause| {
+                error!(
+                    Device,
+                    "cannot redirect gst_element_register in {}: {cause}",
+                    self.path.display()
+                )
+            })
     }
 
     /// Runs the file's init function, which adds its features to `plugin`.
     pub fn init(&self, plugin: &gst::Plugin) -> bool {
         // SAFETY: this is the call that GStreamer makes when it loads the file itself.
-        (self.0.plugin_init).is_some_and(|init| unsafe { init(plugin.as_ptr()) } != 0)
+        (self.descriptor.plugin_init).is_some_and(|init| unsafe { init(plugin.as_ptr()) } != 0)
     }
 }
 

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use gst::prelude::*;
 
-use crate::driver::{cuda, plugin::empty_subclass};
+use crate::driver::{cuda, gstcuda, plugin::empty_subclass};
 use crate::error::{Error, Flow, Result};
 pub use crate::trace::stats_property;
 
@@ -20,6 +20,30 @@ pub fn fallback_allowed() -> bool {
 /// Whether any GPU can run kernels and copies.
 pub fn has_gpu() -> bool {
     cuda::devices().is_ok()
+}
+
+/// Whether any GPU can run our kernels.
+pub fn has_kernels() -> bool {
+    let gpus = cuda::devices().unwrap_or_default();
+    gpus.iter().any(|gpu| gpu.check_kernels().is_ok())
+}
+
+/// For an element that works with kernels or on the CPU: fails if neither is possible.
+pub fn check_kernels_or_cpu() -> Result<()> {
+    let usable = gstcuda::available().and_then(|()| match has_kernels() {
+        true => Ok(()),
+        false => cuda::device(0)?.check_kernels(),
+    });
+    usable.or_else(|reason| check_cpu_allowed(&reason))
+}
+
+/// Fails, with the `reason` for leaving the GPU, if the CPU is ruled out.
+pub fn check_cpu_allowed(reason: &Error) -> Result<()> {
+    let policy = format_args!("{FALLBACK_VARIABLE}=off rules out the CPU");
+    match fallback_allowed() {
+        true => Ok(()),
+        false => Err(reason.clone().context(policy)),
+    }
 }
 
 /// The rank of a codec: above the software codecs if one of its GPU backends can run.
@@ -124,7 +148,7 @@ pub fn end_codec_stream(element: &impl IsA<gst::Element>, flow: Flow) -> Flow {
 pub fn device_id_property() -> glib::ParamSpec {
     glib::ParamSpecInt::builder("cuda-device-id")
         .nick("CUDA device ID")
-        .blurb("The GPU to use (-1: that of the shared CUDA context, else GPU 0)")
+        .blurb("The GPU to use (-1: that of the shared CUDA context, else the first that suits)")
         .minimum(-1)
         .default_value(-1)
         .mutable_ready()
@@ -140,10 +164,7 @@ pub struct Fallback {
 impl Fallback {
     /// Asks to use the CPU because of `reason`: warns if that is allowed, and fails if it is not.
     pub fn to_cpu(&self, element: &impl IsA<gst::Element>, reason: &Error) -> Result<()> {
-        if !fallback_allowed() {
-            let policy = format!("{FALLBACK_VARIABLE}=off rules out the CPU");
-            return Err(reason.clone().context(policy));
-        }
+        check_cpu_allowed(reason)?;
         self.warn(element, format_args!("Running on the CPU: {reason}"));
         Ok(())
     }

@@ -4,6 +4,7 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread::JoinHandle;
 
 use gst::prelude::*;
@@ -12,6 +13,9 @@ use parking_lot::{Condvar, Mutex, MutexGuard};
 use crate::error::{Flow, Result, ends_stream};
 use crate::memory::Pending;
 use crate::trace::{self, Counter, Flight, Probe};
+
+/// More frames than a chain of these elements has in flight. Past it, no new caps are coming.
+const MAX_OUTDATED: usize = 64;
 
 /// How the element's base class wants a buffer sent from its source pad.
 type Push = fn(&gst::Pad, gst::Buffer) -> Flow;
@@ -80,6 +84,8 @@ struct Shared {
     pad: gst::Pad,
     probe: Probe,
     push: Push,
+    /// How many frames in a row downstream has refused for their old caps.
+    outdated: AtomicUsize,
 }
 
 pub struct Courier {
@@ -96,6 +102,7 @@ impl Courier {
             pad: pad.clone(),
             probe: probe.clone(),
             push,
+            outdated: AtomicUsize::new(0),
         };
         Self {
             shared: Arc::new(shared),
@@ -223,6 +230,17 @@ impl Shared {
         }
         drop(parcel.flight);
         self.probe.count(Counter::Frames);
-        (self.push)(&self.pad, buffer)
+        match (self.push)(&self.pad, buffer) {
+            // Downstream has asked for other caps since this frame was made. Ending the stream over
+            // it would lose all the frames to come.
+            Err(gst::FlowError::NotNegotiated)
+                if self.pad.needs_reconfigure()
+                    && self.outdated.fetch_add(1, Ordering::Relaxed) < MAX_OUTDATED =>
+            {
+                self.probe.count(Counter::Dropped);
+                Ok(gst::FlowSuccess::Ok)
+            }
+            flow => flow.inspect(|_| self.outdated.store(0, Ordering::Relaxed)),
+        }
     }
 }

@@ -8,6 +8,7 @@ mod decoder;
 mod encoder;
 pub mod filter;
 mod per_gpu;
+mod segment_done;
 mod stitcher;
 mod tracer;
 mod transfer;
@@ -16,7 +17,9 @@ pub mod upstream;
 /// Registers every element of the plugin.
 pub fn register(plugin: &gst::Plugin) -> Result<(), glib::BoolError> {
     upstream::declare_dependencies(plugin);
+    decoder::hardware::load(plugin);
     upstream::load(plugin);
+    decoder::hardware::store(plugin);
     decoder::register(plugin)?;
     encoder::register(plugin)?;
     stitcher::register(plugin)?;

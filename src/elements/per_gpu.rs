@@ -3,7 +3,6 @@
 use gst::prelude::*;
 
 use super::common;
-use crate::driver::cuda;
 use crate::driver::plugin::empty_subclass;
 
 /// Comes between the class's name and the GPU's number in the name of such a factory's type.
@@ -14,17 +13,19 @@ pub fn rank() -> gst::Rank {
     common::codec_rank(true) - 1
 }
 
-/// Registers `name(gpu)` for each further GPU.
+/// Registers `name(index)` for each of `gpus` after the first. Like upstream's, the index counts the
+/// GPUs that have the codec, and so can be lower than the `cuda-device-id`.
 pub fn register(
     plugin: &gst::Plugin,
     class: glib::Type,
     rank: gst::Rank,
-    name: impl Fn(u32) -> String,
+    gpus: &[u32],
+    name: impl Fn(usize) -> String,
 ) -> Result<(), glib::BoolError> {
-    for device in cuda::devices().unwrap_or_default().iter().skip(1) {
-        let type_name = format!("{}{MARK}{}", class.name(), device.id);
+    for (index, id) in gpus.iter().enumerate().skip(1) {
+        let type_name = format!("{}{MARK}{id}", class.name());
         let own = empty_subclass(class, &type_name);
-        common::register(plugin, &name(device.id), rank, own, true)?;
+        common::register(plugin, &name(index), rank, own, true)?;
     }
     Ok(())
 }

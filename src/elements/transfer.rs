@@ -45,7 +45,7 @@ transfer!(
     "Moves video from system or GL memory into CUDA memory",
     [System, Gl, Cuda] => [Cuda, System],
     // An element that names CUDA memory gets it, even if it takes system memory too.
-    |named| (!Cuda.select(named).is_empty()).then_some(Cuda)
+    |named| (common::has_gpu() && !Cuda.select(named).is_empty()).then_some(Cuda)
 );
 
 transfer!(
@@ -53,6 +53,5 @@ transfer!(
     "CUDA downloader",
     "Moves video from CUDA memory into system or GL memory",
     [Cuda, System] => [System, Gl, Cuda],
-    // An element that takes anything, such as `filesink`, would get padded rows from CUDA memory.
-    |named| named.is_empty().then_some(System)
+    |_| None
 );

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use gst::PluginDependencyFlags as Flags;
 use once_cell::sync::Lazy;
 
-use super::common::FALLBACK_VARIABLE;
+use super::common::{AUTHOR, FALLBACK_VARIABLE};
 use crate::driver::plugin::{NvcodecFile, gstreamer_library_folder};
 
 const FILE_NAME: &str = "libgstnvcodec.so";
@@ -26,7 +26,15 @@ pub fn load(plugin: &gst::Plugin) {
             plugin.add_dependency(&[], &[&folder], &[&name], Flags::empty());
         }
     }
-    match find() {
+    let found = find();
+    // Other threads can make elements meanwhile, and would get upstream's under the names that are ours.
+    let protection = found
+        .as_ref()
+        .map(|(_, file)| file.protect_factories_by(AUTHOR));
+    if let Some(Err(error)) = &protection {
+        gst::warning!(CAT, "{error}");
+    }
+    match found {
         Some((path, file)) if file.init(plugin) => gst::info!(CAT, "loaded {}", path.display()),
         Some((path, _)) => gst::warning!(CAT, "{} failed to start", path.display()),
         None if candidates.is_empty() => {}

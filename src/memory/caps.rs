@@ -1,6 +1,5 @@
 //! The three kinds of memory, and how caps name them.
 
-use gst::prelude::*;
 use gst_video::VideoFormat::{self, *};
 use once_cell::sync::Lazy;
 
@@ -71,18 +70,27 @@ impl MemoryKind {
     /// All kinds, best first for work on the GPU.
     pub const ALL: [Self; 3] = [Self::Cuda, Self::Gl, Self::System];
 
-    /// The kinds that this machine can have, best first for a backend on the GPU or on the CPU.
+    /// The kinds that caps can name, best first for a backend on the GPU or on the CPU.
     pub fn preferred(on_gpu: bool) -> &'static [Self] {
         match (gstcuda::available().is_ok(), on_gpu) {
             (true, true) => &Self::ALL,
             (true, false) => &[Self::System, Self::Cuda, Self::Gl],
-            (false, _) => &[Self::System, Self::Gl],
+            (false, _) => &[Self::System, Self::Gl, Self::Cuda],
         }
     }
 
     /// The kind that the first structure of `caps` names.
     pub fn of_caps(caps: &gst::CapsRef) -> Self {
         Self::of_features(caps.features(0))
+    }
+
+    /// The kind that buffers under `caps` are made of. Without a GPU, CUDA caps carry system memory,
+    /// so that a pipeline that spells them out between our elements still runs.
+    pub fn behind(caps: &gst::CapsRef) -> Self {
+        match Self::of_caps(caps) {
+            Self::Cuda if gstcuda::available().is_err() => Self::System,
+            kind => kind,
+        }
     }
 
     /// The structures of `caps` that name this kind.
@@ -93,7 +101,7 @@ impl MemoryKind {
             .collect()
     }
 
-    fn of_features(features: Option<&gst::CapsFeaturesRef>) -> Self {
+    pub(super) fn of_features(features: Option<&gst::CapsFeaturesRef>) -> Self {
         match features.filter(|features| !features.is_any()) {
             Some(features) if features.contains(CUDA_FEATURE) => Self::Cuda,
             Some(features) if features.contains(GL_FEATURE) => Self::Gl,
@@ -183,21 +191,4 @@ pub fn with_kinds(caps: &gst::CapsRef, kinds: &[MemoryKind]) -> gst::Caps {
         }
     }
     result
-}
-
-/// What the peer of `pad` accepts in kinds that it names. These count before a wildcard: `videoconvert`
-/// works on system memory, and would only pass any other kind on, padded rows and all.
-pub fn named_by_peer(pad: &gst::Pad) -> gst::Caps {
-    pad.peer_query_caps(None)
-        .iter_with_features()
-        .filter(|(_, features)| !features.is_any())
-        .map(|(structure, features)| (structure.to_owned(), features.to_owned()))
-        .collect()
-}
-
-/// The part of `caps` that is in `preferred`, or all of them if none is.
-pub fn narrowed(caps: gst::Caps, preferred: &gst::Caps) -> gst::Caps {
-    Some(caps.intersect_with_mode(preferred, gst::CapsIntersectMode::First))
-        .filter(|part| !part.is_empty())
-        .unwrap_or(caps)
 }

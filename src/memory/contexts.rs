@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 
 use super::gl::Bridge;
 use super::site::{Reported, Site};
-use super::{CAT, Gpu, MemoryKind, named_by_peer, narrowed, with_kinds};
+use super::{CAT, Gpu, MemoryKind, named_downstream, with_kinds};
 use crate::driver::gstcuda::{self, CONTEXT_TYPE};
 use crate::error;
 use crate::error::Result;
@@ -25,6 +25,7 @@ const GL_LOCAL: &str = "gst.gl.local_context";
 /// lock held that a query or a property getter takes.
 pub struct Contexts {
     device_id: AtomicI32,
+    suitable: Mutex<Vec<u32>>,
     gpu: Mutex<Option<Gpu>>,
     gl: Mutex<Option<gst_gl::GLContext>>,
     bridge: Mutex<Arc<Bridge>>,
@@ -35,6 +36,7 @@ impl Default for Contexts {
     fn default() -> Self {
         Self {
             device_id: AtomicI32::new(-1),
+            suitable: Mutex::default(),
             gpu: Mutex::default(),
             gl: Mutex::default(),
             bridge: Mutex::default(),
@@ -54,6 +56,18 @@ impl Contexts {
         self.device_id.store(id, Ordering::Relaxed);
     }
 
+    /// The GPUs that have the engine that the element needs. Unless `cuda-device-id` says otherwise, it
+    /// follows a shared context only on one of these, and else takes the first. With none, any will do.
+    pub fn set_suitable(&self, gpus: Vec<u32>) {
+        *self.suitable.lock() = gpus;
+    }
+
+    /// The GPU that the element holds, or would take by itself.
+    pub fn likely_device(&self) -> u32 {
+        let held = self.held_gpu().map(|gpu| gpu.context().device().id);
+        held.or(self.candidates().first().copied()).unwrap_or(0)
+    }
+
     /// The element's GPU: the one it holds, one that is offered, or else the primary context, which it announces.
     pub fn gpu(&self, element: &impl IsA<gst::Element>) -> Result<Gpu> {
         if let Some(gpu) = self.held_gpu() {
@@ -61,8 +75,8 @@ impl Contexts {
         }
         gstcuda::available()?;
         let element = element.upcast_ref();
-        let wanted = self.wanted();
-        let take = |offer: &gst::ContextRef| offered_on(offer, wanted);
+        let candidates = self.candidates();
+        let take = |offer: &gst::ContextRef| offered_on(offer, &candidates);
         // A bin hands all its elements the context that was announced last. With several GPUs that
         // may be another branch's, and every frame would then cross between them.
         let elsewhere = || {
@@ -72,7 +86,7 @@ impl Contexts {
         };
         let offered = elsewhere().or_else(|| find(element, CONTEXT_TYPE, take));
         let created = offered.is_none();
-        let gpu = offered.map_or_else(|| Gpu::primary(wanted.unwrap_or(0)), Ok)?;
+        let gpu = offered.map_or_else(|| Gpu::primary(self.likely_device()), Ok)?;
         let gpu = self.gpu.lock().get_or_insert(gpu).clone();
         gst::debug!(
             CAT,
@@ -86,14 +100,19 @@ impl Contexts {
         Ok(gpu)
     }
 
-    fn wanted(&self) -> Option<u32> {
-        u32::try_from(self.device_id()).ok()
+    /// The GPUs that the element may take, best first. Empty if any will do.
+    fn candidates(&self) -> Vec<u32> {
+        u32::try_from(self.device_id()).map_or_else(|_| self.suitable.lock().clone(), |id| vec![id])
     }
 
-    /// The GPU that `cuda-device-id` names, for a neighbour that starts before this element does.
+    /// For a neighbour that starts before this element does: the GPU that `cuda-device-id` names, or
+    /// that the element needs where the neighbour's default, GPU 0, would not do.
     fn named_gpu(&self, element: &gst::Element) -> Option<Gpu> {
-        let id = self.wanted()?;
-        let take = |offer: &gst::ContextRef| offered_on(offer, Some(id));
+        let candidates = self.candidates();
+        let id = *candidates
+            .first()
+            .filter(|&&id| id > 0 || self.device_id() == 0)?;
+        let take = |offer: &gst::ContextRef| offered_on(offer, &candidates);
         let stored = element.context(CONTEXT_TYPE).and_then(|offer| take(&offer));
         stored
             .or_else(|| ask_application(element, CONTEXT_TYPE, take))
@@ -140,13 +159,15 @@ impl Contexts {
         offer.map(|offer| query.set_context(&offer)).is_some()
     }
 
-    /// `caps` in the first of `kinds` that the peer of `pad` accepts and that can be had. Put the
-    /// kind in use first to keep it. With no such kind it is system memory, which negotiation then refuses.
-    pub fn choose(&self, pad: &gst::Pad, caps: &gst::CapsRef, kinds: &[MemoryKind]) -> gst::Caps {
-        let offered = with_kinds(caps, kinds);
-        // Some elements answer a filtered query for one kind with another, so intersect again.
-        let accepted = pad.peer_query_caps(Some(&offered)).intersect(&offered);
-        let accepted = narrowed(accepted, &named_by_peer(pad));
+    /// `caps` in the best kind of memory for the elements after `pad`, if they take these frames at all:
+    /// the first of `kinds` that they name, else system memory, else the first that they accept.
+    pub fn choose(
+        &self,
+        pad: &gst::Pad,
+        caps: &gst::CapsRef,
+        kinds: &[MemoryKind],
+    ) -> Option<gst::Caps> {
+        let named = named_downstream(pad, caps);
         let format = caps
             .structure(0)
             .and_then(|structure| structure.get::<&str>("format").ok());
@@ -155,15 +176,27 @@ impl Contexts {
             (MemoryKind::Gl, Some(element)) => self.gl(&element).is_ok(),
             _ => true,
         };
-        kinds
-            .iter()
-            .filter(|kind| format.is_none_or(|format| kind.holds(format)))
-            .map(|&kind| (kind, with_kinds(caps, &[kind])))
-            .find(|(kind, candidate)| accepted.can_intersect(candidate) && works(*kind))
-            .map_or_else(
-                || with_kinds(caps, &[MemoryKind::System]),
-                |(_, candidate)| candidate,
-            )
+        // One query for each kind: asked about several, `glupload` names only the one that it is set up for.
+        let accepted = |kind: MemoryKind| {
+            let candidate = with_kinds(caps, &[kind]);
+            let is_usable = format.is_none_or(|format| kind.holds(format))
+                && pad
+                    .peer_query_caps(Some(&candidate))
+                    .can_intersect(&candidate)
+                && works(kind);
+            is_usable.then_some(candidate)
+        };
+        let is_named = |&kind: &MemoryKind| named.can_intersect(&with_kinds(caps, &[kind]));
+        let chosen = (kinds.iter().copied().filter(is_named))
+            .chain([MemoryKind::System])
+            .chain(kinds.iter().copied())
+            .find_map(accepted);
+        gst::debug!(
+            CAT,
+            obj = pad,
+            "chose {chosen:?}, as downstream names {named}"
+        );
+        chosen
     }
 
     /// Lets go of the contexts. Call it when the element closes.
@@ -207,8 +240,9 @@ fn ask_application<T>(
     element.context(context_type).and_then(|offer| take(&offer))
 }
 
-fn offered_on(offer: &gst::ContextRef, device: Option<u32>) -> Option<Gpu> {
-    Gpu::offered_by(offer).filter(|gpu| device.is_none_or(|id| id == gpu.context().device().id))
+fn offered_on(offer: &gst::ContextRef, candidates: &[u32]) -> Option<Gpu> {
+    Gpu::offered_by(offer)
+        .filter(|gpu| candidates.is_empty() || candidates.contains(&gpu.context().device().id))
 }
 
 fn ask_neighbours<T>(

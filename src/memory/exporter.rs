@@ -64,7 +64,7 @@ impl Exporter {
         ordered: bool,
     ) -> Result<Self> {
         let (caps, info) = video_of(query)?;
-        let (kind, site) = (MemoryKind::of_caps(&caps), contexts.site(element, probe));
+        let (kind, site) = (MemoryKind::behind(&caps), contexts.site(element, probe));
         let gpu = match kind {
             MemoryKind::Cuda => Some(contexts.gpu(element)?),
             _ => contexts.held_gpu(),

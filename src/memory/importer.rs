@@ -13,7 +13,7 @@ use super::mover::{Mover, Work};
 use super::pools::{Demand, GL_SYNC_META, Scratch, VIDEO_META, video_of};
 use super::site::Site;
 use super::{Contexts, DeviceFrame, MemoryKind, gl, lazy_gl, pinned};
-use crate::driver::cuda::{Event, Stream};
+use crate::driver::cuda::{Event, Plane, Stream};
 use crate::driver::gstcuda::CudaMemory;
 use crate::error;
 use crate::error::Result;
@@ -147,6 +147,30 @@ impl Importer {
             frame: target,
             busy: None,
             site,
+        })
+    }
+
+    /// A copy of `planes`, aligned for textures, made after the work queued on `stream`.
+    ///
+    /// # Safety
+    /// The planes must hold a frame of `info` until the stream has passed the copy.
+    pub unsafe fn copy_planes(
+        &self,
+        planes: &[Plane],
+        info: &VideoInfo,
+        stream: &Stream,
+        frame: u64,
+    ) -> Result<Incoming> {
+        let mover = self.mover()?;
+        let target = mover.scratch(info)?;
+        let queued = mover.copy(planes, target.planes(), stream, frame);
+        let work = Work::on(stream, Vec::new())?;
+        queued.map(|()| Incoming {
+            arrival: Some(Arc::new(Mutex::new(Some(work)))),
+            awaits_gl: false,
+            frame: target,
+            busy: None,
+            site: self.site.clone(),
         })
     }
 

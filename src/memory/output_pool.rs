@@ -27,7 +27,7 @@ impl Output<'_> {
         query: &mut gst::query::Allocation,
         gl: impl FnOnce() -> Result<gst_gl::GLContext>,
     ) -> Result<ActivePool> {
-        let kind = MemoryKind::of_caps(self.caps);
+        let kind = MemoryKind::behind(self.caps);
         let options: &[&str] = match kind {
             MemoryKind::System if query.find_allocation_meta::<VideoMeta>().is_none() => &[],
             MemoryKind::System | MemoryKind::Cuda => &[VIDEO_META],

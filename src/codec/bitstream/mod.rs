@@ -18,7 +18,7 @@ pub use recovery::{Admission, Damage, Gate};
 /// The longest side that any level of either codec allows.
 const MAX_SIDE: u32 = 16888;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum Codec {
     H264,
     H265,
@@ -50,7 +50,7 @@ impl fmt::Display for Codec {
 }
 
 /// Numbered as `chroma_format_idc`, and as NVDEC does.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum Chroma {
     Mono = 0,
     Yuv420 = 1,

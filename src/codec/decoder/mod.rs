@@ -17,7 +17,7 @@ use crate::error::{Error, Result};
 use crate::memory::Pending;
 
 pub use budget::{Budget, Claim};
-pub use outlet::Outlet;
+pub use outlet::{Outlet, Planar};
 pub use pipeline::{Canceller, Downstream, Hints, LaneSource, Parallel, Pipeline};
 
 /// An access unit on its way to a decoder.
@@ -88,7 +88,19 @@ impl Pixels {
                 picture.write(buffer.make_mut(), exporter.info())?;
                 exporter.transfer(buffer, frame).map(Some)
             }
-            // It is copied only if downstream has asked for another kind of memory since.
+            // It is copied only if downstream has asked for another format or kind of memory since.
+            Self::Finished(buffer) if outlet.planar.is_some() => {
+                let planar = outlet.planar.as_ref().filter(|_| may_wait);
+                let convert = |planar: &Planar| {
+                    planar.convert(
+                        &planar.fetch(buffer, frame)?,
+                        exporter.acquire()?,
+                        exporter,
+                        frame,
+                    )
+                };
+                planar.map(convert).transpose()
+            }
             Self::Finished(buffer) if may_wait || exporter.passes(buffer) => {
                 exporter.transfer(buffer.clone(), frame).map(Some)
             }
@@ -149,6 +161,27 @@ pub const OUTPUT_FORMATS: [VideoFormat; 12] = [
     VideoFormat::I42210le,
     VideoFormat::I42212le,
 ];
+
+/// The formats that [`planar_format`] gives.
+pub const PLANAR_FORMATS: [VideoFormat; 5] = [
+    VideoFormat::I420,
+    VideoFormat::I42010le,
+    VideoFormat::I42012le,
+    VideoFormat::Y44410le,
+    VideoFormat::Y44412le,
+];
+
+/// The format in which libav gives samples of `depth` bits, where that is not their [`output_format`].
+pub fn planar_format(output: VideoFormat, depth: u32) -> Option<VideoFormat> {
+    match (output, depth) {
+        (VideoFormat::Nv12, _) => Some(VideoFormat::I420),
+        (VideoFormat::P01010le, _) => Some(VideoFormat::I42010le),
+        (VideoFormat::P012Le, _) => Some(VideoFormat::I42012le),
+        (VideoFormat::Y44416le, ..=10) => Some(VideoFormat::Y44410le),
+        (VideoFormat::Y44416le, ..=12) => Some(VideoFormat::Y44412le),
+        _ => None,
+    }
+}
 
 /// The format in which every backend gives a sequence's pictures.
 pub fn output_format(sequence: &Sequence) -> VideoFormat {

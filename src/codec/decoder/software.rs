@@ -7,13 +7,10 @@ use gst::prelude::*;
 use gst_video::prelude::*;
 use gst_video::{
     VideoBufferFlags, VideoChromaMode, VideoConverter, VideoConverterConfig, VideoDitherMethod,
-    VideoFrameRef, VideoInfo, VideoMatrixMode,
+    VideoFormat, VideoFrameRef, VideoInfo, VideoMatrixMode,
 };
 
-use super::{
-    Decoded, Decoder, Emit, Outcome, Parallel, Picture, Pixels, Ticket, Unit, output_format,
-    precedes,
-};
+use super::{Decoded, Decoder, Emit, Outcome, Parallel, Picture, Pixels, Ticket, Unit, precedes};
 use crate::codec::bitstream::{
     Access, Chroma, Codec, Coding, HeaderFeed, Lead, PictureHeader, Sequence, Structure,
 };
@@ -44,6 +41,19 @@ const H265: &[Candidate] = &[
         package: BAD,
     },
 ];
+
+fn candidates(codec: Codec) -> &'static [Candidate] {
+    match codec {
+        Codec::H264 => H264,
+        Codec::H265 => H265,
+    }
+}
+
+/// Fails, with the packages to install, if there is no software decoder for `codec`.
+pub fn available(codec: Codec) -> Result<()> {
+    let job = format!("decoder for {codec}");
+    Hosted::new(&job, candidates(codec), gst::Caps::new_any()).map(drop)
+}
 
 /// A hosted decoder does not say which frames it gave up on. One that this many later frames have
 /// overtaken counts as such, and so does one that an IDR picture has.
@@ -80,10 +90,7 @@ impl Software {
             luma_depth,
             ..
         } = sequence.coding;
-        let mut candidates = match codec {
-            Codec::H264 => H264,
-            Codec::H265 => H265,
-        };
+        let mut candidates = candidates(codec);
         let b_frames = codec == Codec::H264 && sequence.reorder_delay(true) > 0;
         if sequence.interlaced || luma_depth > 8 || chroma != Chroma::Yuv420 || b_frames {
             // Only libav decodes these. OpenH264 takes B-frames, and gets them wrong.
@@ -269,33 +276,35 @@ struct Repack {
     sequence: Arc<Sequence>,
     interleaved: bool,
     source: VideoInfo,
-    converter: parking_lot::Mutex<VideoConverter>,
+    /// For the format that was last asked for.
+    converter: parking_lot::Mutex<Option<(VideoFormat, VideoConverter)>>,
 }
 
 impl Repack {
     fn new(caps: gst::Caps, sequence: Arc<Sequence>) -> Result<Self> {
         let unusable = |cause| error!(Unsupported, "The software decoder gave {caps}: {cause}");
         let given = VideoInfo::from_caps(&caps).map_err(unusable)?;
-        let plain = |format, width, height| VideoInfo::builder(format, width, height).build();
-        let crop = sequence.crop;
-        let source = plain(given.format(), given.width(), given.height()).map_err(unusable)?;
-        let target = plain(output_format(&sequence), crop.width, crop.height).map_err(unusable)?;
+        let source = VideoInfo::builder(given.format(), given.width(), given.height()).build();
+        Ok(Self {
+            interleaved: given.interlace_mode() == gst_video::VideoInterlaceMode::Interleaved,
+            source: source.map_err(unusable)?,
+            caps,
+            sequence,
+            converter: Default::default(),
+        })
+    }
 
+    fn converter_to(&self, format: VideoFormat) -> Result<VideoConverter, glib::BoolError> {
+        let (crop, width) = (self.sequence.crop, self.source.width());
+        let target = VideoInfo::builder(format, crop.width, crop.height).build()?;
         let mut config = VideoConverterConfig::new();
         config.set_dither_method(VideoDitherMethod::None);
         config.set_chroma_mode(VideoChromaMode::None);
         config.set_matrix_mode(VideoMatrixMode::None);
         // libav leaves part of a left crop undone, to keep its rows aligned.
-        config.set_src_x(given.width().saturating_sub(crop.width) as i32);
-        config.set_src_width(Some(crop.width.min(given.width()) as i32));
-        let converter = VideoConverter::new(&source, &target, Some(config)).map_err(unusable)?;
-        Ok(Self {
-            interleaved: given.interlace_mode() == gst_video::VideoInterlaceMode::Interleaved,
-            caps,
-            sequence,
-            source,
-            converter: converter.into(),
-        })
+        config.set_src_x(width.saturating_sub(crop.width) as i32);
+        config.set_src_width(Some(crop.width.min(width) as i32));
+        VideoConverter::new(&self.source, &target, Some(config))
     }
 }
 
@@ -306,15 +315,22 @@ pub struct HostPicture {
 }
 
 impl HostPicture {
-    /// Writes it into a buffer of the sequence's output format and cropped size.
+    /// Writes it into a buffer of the sequence's cropped size.
     pub fn write(&self, buffer: &mut gst::BufferRef, info: &VideoInfo) -> Result<()> {
-        let unmappable = |cause| error!(Device, "Cannot map a decoded frame: {cause}");
-        let source =
-            VideoFrameRef::from_buffer_ref_readable(self.buffer.as_ref(), &self.repack.source)
-                .map_err(unmappable)?;
-        let target =
-            &mut VideoFrameRef::from_buffer_ref_writable(buffer, info).map_err(unmappable)?;
-        self.repack.converter.lock().frame_ref(&source, target);
+        let failed = |cause| error!(Device, "Cannot copy a decoded frame: {cause}");
+        let repack = &self.repack;
+        let source = VideoFrameRef::from_buffer_ref_readable(self.buffer.as_ref(), &repack.source)
+            .map_err(failed)?;
+        let target = &mut VideoFrameRef::from_buffer_ref_writable(buffer, info).map_err(failed)?;
+        let mut slot = repack.converter.lock();
+        let (_, converter) = match slot.take().filter(|(format, _)| *format == info.format()) {
+            Some(known) => slot.insert(known),
+            None => slot.insert((
+                info.format(),
+                repack.converter_to(info.format()).map_err(failed)?,
+            )),
+        };
+        converter.frame_ref(&source, target);
         Ok(())
     }
 }

@@ -29,7 +29,23 @@ pub struct Device {
     pub(in crate::driver) raw: CUdevice,
 }
 
+/// The oldest compute capability that loads our PTX: Maxwell.
+const OLDEST_FOR_KERNELS: (u32, u32) = (5, 0);
+
 impl Device {
+    /// Fails if the GPU is too old for our kernels. It can still copy and decode.
+    pub fn check_kernels(&self) -> Result<()> {
+        let ((major, minor), (least, _)) = (self.capability, OLDEST_FOR_KERNELS);
+        if self.capability < OLDEST_FOR_KERNELS {
+            return Err(error!(
+                Unavailable,
+                "the {} has compute capability {major}.{minor}, and the kernels need {least}.0. Use a newer GPU",
+                self.name
+            ));
+        }
+        Ok(())
+    }
+
     fn query(id: u32) -> Result<Self> {
         let (mut raw, mut memory_bytes, mut name) = (0, 0, [0u8; 256]);
         // SAFETY: each pointer is a valid place for its result, and the name's length is stated.

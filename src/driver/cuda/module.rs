@@ -61,6 +61,7 @@ unsafe impl Sync for Function {}
 impl Context {
     /// The kernel `name` of `ptx`. The first use of a module has the driver compile it, or fetch it from its cache.
     pub fn function(&self, ptx: &Ptx, name: &CStr) -> Result<Function> {
+        self.device().check_kernels()?;
         let _current = self.enter()?;
         let module = match self.modules().0.lock().entry(ptx.name) {
             Entry::Occupied(entry) => *entry.get(),

@@ -127,6 +127,16 @@ impl Stream {
     }
 }
 
+/// Whether all that was queued on the context's NULL stream is done. Asking costs less than an event.
+pub fn null_stream_is_idle(context: &Context) -> Result<bool> {
+    let _current = context.enter()?;
+    // SAFETY: a context is current, and every context has a NULL stream.
+    match unsafe { (api()?.cuStreamQuery)(std::ptr::null_mut()) } {
+        NOT_READY => Ok(false),
+        status => check("cuStreamQuery", status).map(|()| true),
+    }
+}
+
 impl PartialEq for Stream {
     fn eq(&self, other: &Self) -> bool {
         self.0.raw == other.0.raw

@@ -7,12 +7,11 @@ use glib::translate::from_glib_none;
 
 use super::Gpu;
 use super::api::{Api, Streams, api};
-use crate::driver::cuda::{Context, Event, Stream};
+use crate::driver::cuda::{Context, Event, Stream, null_stream_is_idle};
 use crate::error;
 use crate::error::Result;
 
 const MAP_CUDA: u32 = 1 << 17;
-const NEED_UPLOAD: u32 = 1 << 21;
 
 /// The public head of the structure, which is the same in every version.
 #[repr(C)]
@@ -115,8 +114,6 @@ impl<'a> CudaMemory<'a> {
         // SAFETY: the memory is alive and of the right type, the map is read only after it
         // succeeded, and the memory keeps its stream alive.
         unsafe {
-            // The map queues this upload, on the NULL stream if the memory has no other.
-            let uploads = (*memory).mini_object.flags & NEED_UPLOAD != 0;
             if gst::ffi::gst_memory_map(memory, map.as_mut_ptr(), access.map_flags() | MAP_CUDA)
                 == glib::ffi::GFALSE
             {
@@ -129,7 +126,9 @@ impl<'a> CudaMemory<'a> {
             gst::ffi::gst_memory_unmap(memory, map.as_mut_ptr());
             let stream = self.stream();
             let foreign = user.is_none_or(|user| user.raw() != stream);
-            let busy = (foreign && (uploads || !stream.is_null()))
+            // Memory without a stream is ordered on the NULL stream, which ours do not wait for. The
+            // map may have queued an upload there, and PyTorch works there unless told otherwise.
+            let busy = (foreign && (!stream.is_null() || !null_stream_is_idle(owner)?))
                 .then(|| Event::record_on(owner, stream));
             Ok((address, busy.transpose()?))
         }

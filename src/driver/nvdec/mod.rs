@@ -15,8 +15,8 @@ use parking_lot::Mutex;
 pub use parser::{CodedPicture, Display, Listener, Parser};
 pub use session::{Mapped, Session, Shape};
 
-use self::api::call;
 use super::cuda::Context;
+use crate::error;
 use crate::error::Result;
 
 /// The most decode surfaces that a session can have.
@@ -31,7 +31,7 @@ pub struct Profile {
 }
 
 /// What a GPU can do with a [`Profile`]. Sizes are coded widths and heights.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, serde::Serialize, serde::Deserialize)]
 pub struct Limits {
     pub engines: usize,
     pub min_size: (u32, u32),
@@ -39,12 +39,21 @@ pub struct Limits {
     pub max_macroblocks: u32,
 }
 
+impl Limits {
+    pub fn allow(&self, width: u32, height: u32) -> bool {
+        (self.min_size.0..=self.max_size.0).contains(&width)
+            && (self.min_size.1..=self.max_size.1).contains(&height)
+            && width * height / 256 <= self.max_macroblocks
+    }
+}
+
 /// Fails, with the remedy, if the driver's decode library cannot be used.
 pub fn load() -> Result<()> {
     api::get().map(drop)
 }
 
-/// Gives `None` if the GPU does not decode the profile. The answer cannot change, so the driver is asked once.
+/// Gives `None` if the GPU does not decode the profile, and `Unavailable` if the driver refuses to say.
+/// An answer cannot change, so the driver is asked once.
 pub fn limits(context: &Context, profile: Profile) -> Result<Option<Limits>> {
     type Answers = HashMap<(u32, Profile), Option<Limits>>;
     static KNOWN: Lazy<Mutex<Answers>> = Lazy::new(Mutex::default);
@@ -64,7 +73,16 @@ fn ask_for_limits(context: &Context, profile: Profile) -> Result<Option<Limits>>
         ..Default::default()
     };
     // SAFETY: the structure is initialised and a context is current.
-    unsafe { call!(api, cuvidGetDecoderCaps(&mut caps)) }?;
+    let status = unsafe { (api.cuvidGetDecoderCaps)(&mut caps) };
+    if status != 0 {
+        return Err(error!(
+            Unavailable,
+            "the driver will not say what NVDEC on the {} decodes (cuvidGetDecoderCaps: status {status}). \
+             This happens in containers that get only some of a host's GPUs: give it all of them and choose \
+             one with CUDA_VISIBLE_DEVICES, or update the driver",
+            context.device().name
+        ));
+    }
     Ok((caps.bIsSupported != 0).then(|| Limits {
         engines: usize::from(caps.nNumNVDECs).max(1),
         min_size: (caps.nMinWidth.into(), caps.nMinHeight.into()),

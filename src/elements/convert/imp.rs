@@ -1,4 +1,5 @@
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use gst::prelude::*;
 use gst::subclass::prelude::*;
@@ -13,6 +14,7 @@ use parking_lot::Mutex;
 use super::operation::{Conversion, Resources};
 use super::settings::Settings;
 use super::{Scope, fixate};
+use crate::elements::common;
 use crate::elements::filter::{self, Filter, FilterImpl};
 use crate::kernels::convert::Framing;
 use crate::memory::MemoryKind;
@@ -23,6 +25,8 @@ pub struct Base {
     pub(super) wanted: Mutex<Settings>,
     /// Follows `wanted` only between frames, so that the caps and the picture always agree.
     applied: Mutex<Settings>,
+    /// Whether the latest frame had a crop meta, which rules out passing frames through.
+    is_cropped: AtomicBool,
     resources: Mutex<Arc<Resources>>,
     conversion: Mutex<Option<Arc<Conversion>>>,
 }
@@ -44,6 +48,19 @@ impl ElementImpl for Base {
         static TEMPLATES: Lazy<[gst::PadTemplate; 2]> =
             Lazy::new(|| filter::templates(&MemoryKind::ALL, &MemoryKind::ALL));
         &*TEMPLATES
+    }
+
+    fn change_state(
+        &self,
+        transition: gst::StateChange,
+    ) -> Result<gst::StateChangeSuccess, gst::StateChangeError> {
+        if transition == gst::StateChange::NullToReady
+            && let Err(error) = common::check_kernels_or_cpu()
+        {
+            self.post_error_message(error.into());
+            return Err(gst::StateChangeError);
+        }
+        self.parent_change_state(transition)
     }
 }
 
@@ -90,7 +107,13 @@ impl BaseTransformImpl for Base {
         query: &mut gst::query::Allocation,
     ) -> Result<(), gst::LoggableError> {
         self.parent_propose_allocation(decided, query)?;
-        if decided.is_some() {
+        // In CUDA memory `videocrop` has no other way to crop, so this is offered in passthrough too.
+        let is_cuda = query
+            .get()
+            .0
+            .is_some_and(|caps| MemoryKind::of_caps(caps) == MemoryKind::Cuda);
+        if (decided.is_some() || is_cuda) && query.find_allocation_meta::<VideoCropMeta>().is_none()
+        {
             query.add_allocation_meta::<VideoCropMeta>(None);
         }
         Ok(())
@@ -115,6 +138,10 @@ impl BaseTransformImpl for Base {
             let _ = element.sync_values(time);
         }
         self.apply_settings();
+        let is_cropped = input.meta::<VideoCropMeta>().is_some();
+        if self.is_cropped.swap(is_cropped, Ordering::Relaxed) != is_cropped && self.plan_again() {
+            element.reconfigure_src();
+        }
         self.parent_submit_input_buffer(discont, input)
     }
 
@@ -164,7 +191,10 @@ impl Base {
         ));
         let same_memory = MemoryKind::of_caps(input) == MemoryKind::of_caps(output);
         element.set_passthrough(
-            same_memory && conversion.keeps_geometry() && conversion.keeps_colour(),
+            same_memory
+                && conversion.keeps_geometry()
+                && conversion.keeps_colour()
+                && !self.is_cropped.load(Ordering::Relaxed),
         );
         filter.set_operation(conversion.clone());
         *self.conversion.lock() = Some(conversion);
@@ -174,18 +204,22 @@ impl Base {
     fn apply_settings(&self) {
         let wanted = *self.wanted.lock();
         let before = std::mem::replace(&mut *self.applied.lock(), wanted);
-        let element = self.obj();
-        if before != wanted
-            && let (Some(input), Some(output)) = (
-                element.sink_pad().current_caps(),
-                element.src_pad().current_caps(),
-            )
-        {
-            // The negotiation that follows calls `set_caps` only if the caps change. These were accepted before.
-            let _ = self.plan(&input, &output);
-            element.reconfigure_src();
-            element.reconfigure_sink();
+        if before != wanted && self.plan_again() {
+            self.obj().reconfigure_src();
+            self.obj().reconfigure_sink();
         }
+    }
+
+    /// Plans for the current caps, and says whether there are any. The negotiation that has to follow
+    /// calls `set_caps` only if the caps change.
+    fn plan_again(&self) -> bool {
+        let element = self.obj();
+        let caps = element
+            .sink_pad()
+            .current_caps()
+            .zip(element.src_pad().current_caps());
+        // These caps were accepted before.
+        caps.is_some_and(|(input, output)| self.plan(&input, &output).is_ok())
     }
 
     /// Notes the orientation in a tag event. Once it is applied here, nothing downstream must apply it again.

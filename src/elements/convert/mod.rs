@@ -33,7 +33,12 @@ pub fn register(plugin: &gst::Plugin) -> Result<(), glib::BoolError> {
         ("cudascale", Scale::static_type()),
         ("cudaconvertscale", ConvertScale::static_type()),
     ] {
-        common::register(plugin, name, gst::Rank::NONE, class, common::has_gpu())?;
+        // Upstream compiles its kernels at run time, and so also serves GPUs that are too old for ours.
+        if !common::has_kernels() && common::upstream_factory(name, class).is_some() {
+            common::register_alias(plugin, name, class)?;
+        } else {
+            common::register(plugin, name, gst::Rank::NONE, class, common::has_kernels())?;
+        }
     }
     Ok(())
 }

@@ -109,7 +109,9 @@ impl Conversion {
             crop,
             ..self.framing
         };
-        let engine = match element.contexts().gpu(element) {
+        let engine = match (element.contexts().gpu(element))
+            .and_then(|gpu| gpu.context().device().check_kernels().map(|()| gpu))
+        {
             Ok(gpu) => {
                 let mut stream = self.resources.stream.lock();
                 let stream = match &mut *stream {

@@ -7,11 +7,13 @@ use gst_video::VideoDecoder;
 use gst_video::prelude::*;
 use parking_lot::Mutex;
 
+use super::hardware;
 use super::settings::{Backend, Settings};
-use crate::codec::bitstream::{Coding, Sequence};
-use crate::codec::decoder::software::Software;
+use crate::codec::bitstream::{Codec, Coding, Sequence};
+use crate::codec::decoder::software::{self, Software};
 use crate::codec::decoder::{Decoder, nvdec};
-use crate::elements::common::Fallback;
+use crate::driver::{cuda, gstcuda};
+use crate::elements::common::{self, Fallback};
 use crate::error;
 use crate::error::{Kind, Result};
 use crate::memory::{Contexts, Gpu, Lender};
@@ -24,6 +26,30 @@ pub struct Status {
     pub backend: Backend,
     /// The most decoders that have run at once.
     pub engines: u32,
+}
+
+/// Fails if `backend` can decode no stream of `codec` on this machine. It opens no GPU.
+pub fn check_available(backend: Backend, codec: Codec, gpu: u32) -> Result<()> {
+    let on_nvdec = || {
+        gstcuda::available()?;
+        let name = &cuda::device(gpu)?.name;
+        nvdec::load()?;
+        match hardware::gpus_for(codec).contains(&gpu) {
+            true => Ok(()),
+            false => Err(error!(
+                Unavailable,
+                "the driver reports no {codec} decoder on the {name}. gst-nvcodec doctor lists what each GPU decodes"
+            )),
+        }
+    };
+    match backend {
+        Backend::Nvdec => on_nvdec(),
+        Backend::Software => software::available(codec),
+        Backend::Auto => on_nvdec().or_else(|reason| match reason.kind() {
+            Kind::Settings => Err(reason),
+            _ => common::check_cpu_allowed(&reason).and_then(|()| software::available(codec)),
+        }),
+    }
 }
 
 pub struct Chooser {

@@ -10,14 +10,17 @@ use gst_video::subclass::prelude::*;
 use gst_video::{VideoCodecFrame, VideoDecoder};
 use parking_lot::Mutex;
 
-use super::backend::{Chooser, Status};
+use super::backend::{self, Chooser, Status};
 use super::format::InputState;
+use super::hardware;
 use super::input::Input;
 use super::output::{self, Output};
 use super::runner::{Flow, Interrupt};
 use super::settings::{Backend, Settings};
 use super::variants::Variant;
-use crate::codec::bitstream::{Cut, Framer};
+use crate::codec::bitstream::{Coding, Cut, Framer};
+use crate::codec::stream_lock::unlocked;
+use crate::elements::segment_done::SegmentDone;
 use crate::elements::{common, per_gpu};
 use crate::error;
 use crate::memory::{Contexts, MemoryKind};
@@ -36,6 +39,7 @@ pub struct NvDecoder<V> {
     output: Mutex<Option<Arc<Output>>>,
     framer: Mutex<Option<Framer>>,
     interrupt: Interrupt,
+    segment_done: SegmentDone,
     probe: Probe,
     variant: PhantomData<V>,
 }
@@ -80,6 +84,46 @@ where
         }
     }
 
+    /// The stream of `caps`, if the GPU does not decode it and software is not to.
+    ///
+    /// That is so without a fallback, and when `decodebin` offers a new stream: its next choice may
+    /// be another GPU's decoder, and is otherwise the software decoder that we would use.
+    fn declined(&self, caps: &gst::CapsRef) -> Option<Coding> {
+        let (element, gpu) = (self.element(), self.contexts.likely_device());
+        let is_autoplugger = |bin: gst::Element| {
+            let klass = bin.metadata(gst::ELEMENT_METADATA_KLASS);
+            klass.is_some_and(|klass| klass.contains("Bin/Decoder"))
+        };
+        let is_on_offer = !element.sink_pad().has_current_caps()
+            && hardware::gpus_for(V::CODEC).contains(&gpu)
+            && element.parent().and_downcast().is_some_and(is_autoplugger);
+        let is_auto = self.settings.lock().backend == Backend::Auto;
+        hardware::beyond(gpu, V::CODEC, caps)
+            .filter(|_| is_auto && (is_on_offer || !common::fallback_allowed()))
+    }
+
+    /// A pad refuses caps that it does not accept with no more than "not negotiated". This says why.
+    fn explain_declined_caps(&self) {
+        let explain = |pad: &gst::Pad, info: &mut gst::PadProbeInfo| {
+            if let Some(gst::EventView::Caps(event)) = info.event().map(|event| event.view())
+                && let Some(element) = pad
+                    .parent()
+                    .and_downcast::<<Self as ObjectSubclass>::Type>()
+                && let Some(coding) = Self::from_obj(&element).declined(event.caps())
+                && let Err(error) = common::check_cpu_allowed(&error!(
+                    Unsupported,
+                    "NVDEC on this GPU does not decode {coding}"
+                ))
+            {
+                let _ = error.post(&element);
+            }
+            gst::PadProbeReturn::Ok
+        };
+        self.element()
+            .sink_pad()
+            .add_probe(gst::PadProbeType::EVENT_DOWNSTREAM, explain);
+    }
+
     /// Delivers finished frames ahead of an event or query. A fault has been posted, and the next
     /// buffer meets it again.
     fn settle(&self) {
@@ -115,6 +159,10 @@ where
             .set_pad_flags(gst::PadFlags::ACCEPT_TEMPLATE | gst::PadFlags::ACCEPT_INTERSECT);
         self.contexts
             .set_device_id(per_gpu::default_device_id(&element));
+        self.contexts.set_suitable(hardware::gpus_for(V::CODEC));
+        if !common::fallback_allowed() {
+            self.explain_declined_caps();
+        }
     }
 
     fn set_property(&self, _id: usize, value: &glib::Value, spec: &glib::ParamSpec) {
@@ -161,7 +209,11 @@ where
     fn pad_templates() -> &'static [gst::PadTemplate] {
         let pads = [
             ("sink", gst::PadDirection::Sink, V::sink_caps()),
-            ("src", gst::PadDirection::Src, output::template_caps()),
+            (
+                "src",
+                gst::PadDirection::Src,
+                super::negotiation::template_caps(),
+            ),
         ];
         let templates = pads.map(|(name, direction, caps)| {
             gst::PadTemplate::new(name, direction, gst::PadPresence::Always, &caps)
@@ -193,6 +245,16 @@ impl<V: Variant> VideoDecoderImpl for NvDecoder<V>
 where
     Self: Registered,
 {
+    /// Applications and autopluggers go to READY to learn whether a decoder can be used.
+    fn open(&self) -> Result<(), gst::ErrorMessage> {
+        let backend = self.settings.lock().backend;
+        Ok(backend::check_available(
+            backend,
+            V::CODEC,
+            self.contexts.likely_device(),
+        )?)
+    }
+
     fn start(&self) -> Result<(), gst::ErrorMessage> {
         let element = self.element();
         self.probe.reset();
@@ -223,6 +285,7 @@ where
     }
 
     fn stop(&self) -> Result<(), gst::ErrorMessage> {
+        unlocked(&self.element(), || self.segment_done.wait());
         self.flush();
         self.input.lock().take();
         self.output.lock().take();
@@ -327,6 +390,12 @@ where
         match event.view() {
             gst::EventView::FlushStart(_) => self.cancel(),
             gst::EventView::Gap(_) => self.settle(),
+            gst::EventView::SegmentDone(_) => {
+                let this = self.ref_counted();
+                let handle = move || _ = this.parent_sink_event(event);
+                self.segment_done.defer(self.element().sink_pad(), handle);
+                return true;
+            }
             gst::EventView::Segment(segment) => {
                 self.settle();
                 if let Ok(output) = self.output() {
@@ -343,8 +412,13 @@ where
     }
 
     fn sink_query(&self, query: &mut gst::QueryRef) -> bool {
-        if let gst::QueryView::Drain(_) = query.view() {
-            self.settle();
+        match query.view_mut() {
+            gst::QueryViewMut::Drain(_) => self.settle(),
+            gst::QueryViewMut::AcceptCaps(query) if self.declined(query.caps()).is_some() => {
+                query.set_result(false);
+                return true;
+            }
+            _ => {}
         }
         self.contexts.answer(&*self.obj(), query) || self.parent_sink_query(query)
     }

@@ -4,21 +4,23 @@
 
 mod backend;
 mod format;
+pub mod hardware;
 mod health;
 mod imp;
 mod input;
 mod length;
+mod negotiation;
 mod output;
 mod runner;
 mod settings;
 mod variants;
 
 use super::{common, per_gpu};
-use crate::codec::decoder::nvdec;
 
 pub fn register(plugin: &gst::Plugin) -> Result<(), glib::BoolError> {
-    let on_gpu = common::has_gpu() && nvdec::load().is_ok();
-    for (stem, class) in variants::all() {
+    for (stem, codec, class) in variants::all() {
+        let gpus = hardware::gpus_for(codec);
+        let on_gpu = !gpus.is_empty();
         common::register(
             plugin,
             &format!("{stem}dec"),
@@ -26,11 +28,9 @@ pub fn register(plugin: &gst::Plugin) -> Result<(), glib::BoolError> {
             class,
             on_gpu,
         )?;
-        if on_gpu {
-            per_gpu::register(plugin, class, per_gpu::rank(), |gpu| {
-                format!("{stem}device{gpu}dec")
-            })?;
-        }
+        per_gpu::register(plugin, class, per_gpu::rank(), &gpus, |index| {
+            format!("{stem}device{index}dec")
+        })?;
     }
     Ok(())
 }

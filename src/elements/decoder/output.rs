@@ -10,18 +10,15 @@ use parking_lot::Mutex;
 
 use super::format::Format;
 use super::health::Health;
+use super::negotiation;
 use super::runner::Flow;
 use crate::codec::bitstream::{Access, Lead};
-use crate::codec::decoder::{Decoded, OUTPUT_FORMATS, Outcome, Outlet, Picture, Pixels};
+use crate::codec::decoder::{Decoded, Outcome, Outlet, Picture, Pixels, Planar};
 use crate::elements::common::flushes;
 use crate::error;
 use crate::error::{Error, Result};
-use crate::memory::{self, Contexts, Exporter, MemoryKind, Pending};
+use crate::memory::{Contexts, Exporter, Importer, Pending};
 use crate::trace::{Counter, Flight, Probe};
-
-pub fn template_caps() -> gst::Caps {
-    memory::template_caps(&MemoryKind::ALL, &OUTPUT_FORMATS)
-}
 
 /// What the input side knows about a frame that it submits.
 pub struct Note {
@@ -58,11 +55,15 @@ struct Agreement {
 struct State {
     notes: HashMap<u32, Note>,
     agreement: Option<Agreement>,
+    /// What the negotiation under way is for.
+    proposal: Option<Agreement>,
     outlet: Option<Arc<Outlet>>,
     /// The next picture negotiates again.
     asked_to_negotiate: bool,
     health: Health,
     was_corrupt: bool,
+    /// A frame has been pushed.
+    has_begun: bool,
     /// A lost picture has been announced on the bus.
     warned: bool,
     /// The key frame at which decoding began, until it has come out.
@@ -140,8 +141,25 @@ impl Output {
         element: &VideoDecoder,
         query: &mut gst::query::Allocation,
     ) -> Result<()> {
+        // Downstream may offer the same pool again, which has to be inactive by then.
+        let old = self.state.lock().outlet.take();
+        drop(old);
         let exporter = Exporter::new(&self.contexts, element, &self.probe, query)?;
-        let outlet = Outlet::new(exporter, self.contexts.held_gpu(), query);
+        let (gpu, proposal) = (self.contexts.held_gpu(), self.state.lock().proposal.clone());
+        let is_planar =
+            |it: &Agreement| it.on_gpu && it.format.info.format() != exporter.info().format();
+        let planar = (gpu.as_ref().zip(proposal.filter(is_planar))).map(|(gpu, proposal)| {
+            let importer = Importer::new(&self.contexts, element, &self.probe)?;
+            Planar::new(
+                gpu,
+                importer,
+                &proposal.format.info,
+                exporter.info(),
+                &self.probe,
+            )
+        });
+        let planar = planar.transpose()?;
+        let outlet = Outlet::new(exporter, gpu, planar, query);
         self.state.lock().outlet = Some(Arc::new(outlet));
         Ok(())
     }
@@ -262,42 +280,17 @@ impl Output {
     }
 
     fn negotiate(&self, element: &VideoDecoder, wanted: &Agreement) -> Result<Arc<Outlet>> {
-        let Format {
-            info, caps, input, ..
-        } = &*wanted.format;
-        let mut kinds = MemoryKind::preferred(wanted.on_gpu).to_vec();
-        let (old, agreed) = {
+        let old = {
             let mut state = self.state.lock();
-            state.asked_to_negotiate = false;
-            (state.outlet.take(), state.agreement.take())
+            (state.asked_to_negotiate, state.agreement) = (false, None);
+            state.proposal = Some(wanted.clone());
+            state.outlet.take()
         };
-        // Downstream keeps the kind it has for as long as it takes it.
-        if let Some(old) = old.filter(|_| agreed.is_some()) {
-            kinds.sort_by_key(|&kind| kind != old.exporter.kind());
-        }
-        let pad = element.src_pad();
-        pad.check_reconfigure();
-        let caps = self.contexts.choose(pad, caps, &kinds);
-        // Setting caps succeeds whatever downstream thinks of them.
-        let taken = pad.peer_query_accept_caps(&caps);
-        let negotiated = element
-            .set_output_state(info.format(), info.width(), info.height(), input.as_ref())
-            .and_then(|mut state| {
-                state.set_info(info.clone());
-                state.set_caps(&caps);
-                element.negotiate(state)
-            });
+        drop(old);
+        negotiation::negotiate(element, &self.contexts, &wanted.format, wanted.on_gpu)?;
         let mut state = self.state.lock();
-        match state.outlet.clone().filter(|_| taken && negotiated.is_ok()) {
-            Some(outlet) => {
-                state.agreement = Some(wanted.clone());
-                Ok(outlet)
-            }
-            None => Err(error!(
-                Unsupported,
-                "Downstream does not take {caps}. Put a converter such as cudaconvertscale after the decoder"
-            )),
-        }
+        state.agreement = state.proposal.take();
+        (state.outlet.clone()).ok_or_else(|| error!(Device, "The negotiation gave no buffer pool"))
     }
 
     fn finish(&self, element: &VideoDecoder, job: Option<Job>) -> Result<Flow> {
@@ -333,7 +326,10 @@ impl Output {
             element.release_frame(frame);
             return Ok(Ok(()));
         };
-        drop((pixels, note));
+        let is_first = !std::mem::replace(&mut self.state.lock().has_begun, true);
+        let first = note
+            .filter(|_| is_first)
+            .map(|note| (Arc::clone(&note.format), pixels));
         buffer.make_mut().set_video_flags(fields);
         if corrupt {
             buffer.make_mut().set_flags(gst::BufferFlags::CORRUPTED);
@@ -341,7 +337,44 @@ impl Output {
         }
         self.probe.count(Counter::Frames);
         frame.set_output_buffer(buffer);
-        Ok(element.finish_frame(frame).map(drop))
+        // The base class leaves the buffer in it, with the timestamps and metas that it gave it.
+        let finished = element.frame(number as i32).filter(|_| is_first);
+        let flow = element.finish_frame(frame).map(drop);
+        // Downstream has changed while the frame was on its way, as when a probe held it up for a link.
+        if flow != Err(gst::FlowError::NotNegotiated) || !element.src_pad().needs_reconfigure() {
+            return Ok(flow);
+        }
+        match first.zip(finished.and_then(|frame| frame.output_buffer().map(gst::BufferRef::copy)))
+        {
+            Some(((format, pixels), refused)) => {
+                self.push_again(element, format, &pixels, &refused, number)
+            }
+            // A `tee` has given it to its older branches, which must not get it twice.
+            None => Ok(Ok(())),
+        }
+    }
+
+    /// Pushes a picture that downstream has `refused`, in the caps that it asks for now.
+    fn push_again(
+        &self,
+        element: &VideoDecoder,
+        format: Arc<Format>,
+        pixels: &Pixels,
+        refused: &gst::Buffer,
+        number: u32,
+    ) -> Result<Flow> {
+        let on_gpu = !matches!(pixels, Pixels::Host(_));
+        let outlet = self.negotiate(element, &Agreement { format, on_gpu })?;
+        let Some(copy) = pixels.export(&outlet, number.into(), true)? else {
+            return Ok(Err(gst::FlowError::NotNegotiated));
+        };
+        let mut buffer = copy.wait()?;
+        let what = gst::BufferCopyFlags::FLAGS
+            | gst::BufferCopyFlags::TIMESTAMPS
+            | gst::BufferCopyFlags::META;
+        (refused.copy_into(buffer.make_mut(), what, ..))
+            .map_err(|cause| error!(Device, "Cannot label a frame: {cause}"))?;
+        Ok(element.src_pad().push(buffer).map(drop))
     }
 
     /// Only the first is a warning, since a lossy link can bring one with every frame.

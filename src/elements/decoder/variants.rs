@@ -3,21 +3,23 @@
 use gst::prelude::*;
 use gst::subclass::prelude::*;
 
+use super::hardware;
 use super::imp::NvDecoder;
 use crate::codec::bitstream::Codec;
+use crate::elements::common;
 
 pub trait Variant: Default + Send + Sync + 'static {
     const CODEC: Codec;
     /// The `stream-format`s in which each NAL unit follows its length.
     const SAMPLE_FORMATS: [&str; 2];
 
-    /// Profile and size are open, since software takes what NVDEC does not.
+    /// Profile and size are open where software may take what NVDEC does not.
     fn sink_caps() -> gst::Caps {
         let [first, second] = Self::SAMPLE_FORMATS;
         let structure = || gst::Structure::builder(Self::CODEC.media_type());
         let formats = gst::List::new([first, second, "byte-stream"]);
         // Parsers go by the first structure, and so give whole access units.
-        gst::Caps::builder_full()
+        let open = gst::Caps::builder_full()
             .structure(
                 structure()
                     .field("stream-format", formats)
@@ -25,7 +27,11 @@ pub trait Variant: Default + Send + Sync + 'static {
                     .build(),
             )
             .structure(structure().field("stream-format", "byte-stream").build())
-            .build()
+            .build();
+        match common::fallback_allowed() {
+            true => open,
+            false => hardware::limited(Self::CODEC, open),
+        }
     }
 }
 
@@ -70,10 +76,10 @@ variant!(
     ["hev1", "hvc1"]
 );
 
-/// The start of each codec's element names, and its type.
-pub fn all() -> [(&'static str, glib::Type); 2] {
+/// The start of each codec's element names, the codec, and its type.
+pub fn all() -> [(&'static str, Codec, glib::Type); 2] {
     [
-        ("nvh264", H264Decoder::static_type()),
-        ("nvh265", H265Decoder::static_type()),
+        ("nvh264", Codec::H264, H264Decoder::static_type()),
+        ("nvh265", Codec::H265, H265Decoder::static_type()),
     ]
 }

@@ -156,7 +156,7 @@ impl VideoEncoderImpl for Dialect {
 pub fn register(plugin: &gst::Plugin, on_gpu: bool) -> Result<(), glib::BoolError> {
     let class = super::CudaH264Encoder::static_type();
     common::register(plugin, "nvcudah264enc", gst::Rank::NONE, class, on_gpu)?;
-    per_gpu::register(plugin, class, gst::Rank::NONE, |gpu| {
+    per_gpu::register(plugin, class, gst::Rank::NONE, &[], |gpu| {
         format!("nvcudah264device{gpu}enc")
     })?;
     let auto_gpu = empty_subclass(class, "GstRsNvAutoGpuH264Enc");

@@ -37,7 +37,7 @@ pub fn register(plugin: &gst::Plugin) -> Result<(), glib::BoolError> {
         class,
         on_gpu,
     )?;
-    per_gpu::register(plugin, class, per_gpu::rank(), |gpu| {
+    per_gpu::register(plugin, class, per_gpu::rank(), &[], |gpu| {
         format!("nvh264device{gpu}enc")
     })?;
     dialect::register(plugin, on_gpu)

@@ -14,10 +14,11 @@ use parking_lot::Mutex;
 use super::{Io, Operation, Preference};
 use crate::elements::common;
 use crate::elements::courier::{Courier, Making, Parcel};
+use crate::elements::segment_done::SegmentDone;
 use crate::error;
 use crate::error::{Error, Flow, Kind};
 use crate::memory::{
-    Contexts, Exporter, Importer, MemoryKind, named_by_peer, narrowed, with_kinds,
+    Contexts, Exporter, Importer, MemoryKind, named_downstream, narrowed, with_kinds,
 };
 use crate::trace::{Counter, Probe};
 
@@ -49,6 +50,7 @@ pub struct Filter {
     pub(super) operation: Mutex<Option<Arc<dyn Operation>>>,
     pub(super) preference: OnceCell<Preference>,
     running: Mutex<Option<Arc<Running>>>,
+    segment_done: SegmentDone,
 }
 
 #[glib::object_subclass]
@@ -119,6 +121,7 @@ impl BaseTransformImpl for Filter {
     }
 
     fn stop(&self) -> Result<(), gst::ErrorMessage> {
+        self.segment_done.wait();
         let running = self.running.lock().take();
         drop(running);
         *self.operation.lock() = None;
@@ -140,22 +143,24 @@ impl BaseTransformImpl for Filter {
         ))
     }
 
-    /// Takes the subclass's preferred kind of memory, else that of the other side, else the best that works.
+    /// Takes the subclass's preferred kind of memory, else that of the other side, else the best that
+    /// works. Downstream gets CUDA or GL memory only if it names that, or takes nothing else.
     fn fixate_caps(
         &self,
         direction: gst::PadDirection,
         caps: &gst::Caps,
         other: gst::Caps,
     ) -> gst::Caps {
-        let named =
-            (direction == gst::PadDirection::Sink).then(|| named_by_peer(self.obj().src_pad()));
-        let preferred = named
-            .as_ref()
-            .and_then(|named| self.preference.get()?(named));
+        let named = (direction == gst::PadDirection::Sink)
+            .then(|| named_downstream(self.obj().src_pad(), caps));
+        let preferred = named.as_ref().and_then(|named| {
+            let is_wildcard = !named.can_intersect(&other);
+            (is_wildcard.then_some(MemoryKind::System)).or_else(|| self.preference.get()?(named))
+        });
         let other = named.iter().fold(other, narrowed);
         let kinds = (preferred.into_iter())
             .chain([MemoryKind::of_caps(caps)])
-            .chain(MemoryKind::ALL);
+            .chain(MemoryKind::preferred(true).iter().copied());
         let works = |kind| {
             kind != MemoryKind::Gl
                 || kind == MemoryKind::of_caps(caps)
@@ -181,9 +186,8 @@ impl BaseTransformImpl for Filter {
         };
         describe(output)?;
         describe(input)?;
-        self.probe.set_memory_in(MemoryKind::of_caps(input).name());
-        self.probe
-            .set_memory_out(MemoryKind::of_caps(output).name());
+        self.probe.set_memory_in(MemoryKind::behind(input).name());
+        self.probe.set_memory_out(MemoryKind::behind(output).name());
         self.obj().set_passthrough(input == output);
         Ok(())
     }
@@ -238,6 +242,14 @@ impl BaseTransformImpl for Filter {
     }
 
     fn sink_event(&self, event: gst::Event) -> bool {
+        if event.type_() == gst::EventType::SegmentDone {
+            let this = self.ref_counted();
+            self.segment_done.defer(self.obj().sink_pad(), move || {
+                this.drain();
+                this.parent_sink_event(event);
+            });
+            return true;
+        }
         if let (true, Ok(running)) = (event.is_serialized(), self.running()) {
             self.drain();
             match event.type_() {
@@ -252,8 +264,17 @@ impl BaseTransformImpl for Filter {
     }
 
     fn submit_input_buffer(&self, discont: bool, input: gst::Buffer) -> Flow {
-        if self.obj().src_pad().needs_reconfigure() {
+        let element = self.obj();
+        let pad = element.src_pad();
+        if pad.needs_reconfigure() {
             self.drain();
+            // Downstream may want what only an element further up can make, such as another size.
+            // That one has been asked too, and its frames in flight go on under the old caps.
+            if self.awaits_new_input() && pad.check_reconfigure() {
+                let flow = self.parent_submit_input_buffer(discont, input);
+                pad.mark_reconfigure();
+                return flow;
+            }
         }
         self.parent_submit_input_buffer(discont, input)
     }
@@ -300,6 +321,14 @@ impl Filter {
         if let Some(Err(error)) = exporter.map(|exporter| exporter.settle()) {
             let _ = error.post(&*self.obj());
         }
+    }
+
+    /// Whether output caps are set, and downstream now takes nothing that the input can be made into.
+    fn awaits_new_input(&self) -> bool {
+        let element = self.obj();
+        let input = element.sink_pad().current_caps();
+        element.src_pad().has_current_caps()
+            && input.is_some_and(|caps| element.sink_pad().query_caps(Some(&caps)).is_empty())
     }
 
     fn refuse(&self, error: &Error) -> gst::LoggableError {

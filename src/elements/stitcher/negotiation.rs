@@ -75,7 +75,8 @@ impl Stitcher {
     /// `allowed` in its best kind of memory. Downstream has to name a kind on the GPU to get it, because
     /// one that accepts anything is likely to read the pixels.
     fn in_best_memory(&self, allowed: &gst::Caps) -> gst::Caps {
-        let peer = self.obj().src_pad().peer_query_caps(None);
+        let peer =
+            memory::named_downstream(self.obj().src_pad().upcast_ref(), &gst::Caps::new_any());
         let is_named = |kind: MemoryKind| !kind.select(&peer).is_empty();
         let works = |kind| kind != MemoryKind::Gl || self.contexts.gl(&*self.obj()).is_ok();
         let only = |kind: MemoryKind| kind.select(allowed);

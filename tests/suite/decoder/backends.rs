@@ -131,10 +131,7 @@ case!(
     {
         let rank = |name| gst::ElementFactory::find(name).unwrap().rank();
         assert_eq!(rank("nvh264dec"), gst::Rank::PRIMARY + 1);
-        assert_eq!(
-            [rank("nvh264device1dec"), rank("nvh265device1dec")],
-            [gst::Rank::PRIMARY; 2]
-        );
+        assert_eq!(rank("nvh264device1dec"), gst::Rank::PRIMARY);
         let clip = engines::clip(96, 64, 6, "");
         for decoder in [
             "nvh264device1dec",

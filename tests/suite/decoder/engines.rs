@@ -6,7 +6,7 @@ use gstnvcodec::memory::Gpu;
 use super::clip::{Bench, Clip, Frame, play};
 use super::decoder_of;
 use crate::case;
-use crate::support::{self, Level, active_backend, driver, level, offer_pool};
+use crate::support::{self, CUDA, Level, active_backend, driver, level, offer_pool};
 
 /// A stream with B-frames and a crop, and the pictures that this level's NVDEC makes of it.
 pub fn clip(width: u32, height: u32, frames: usize, options: &str) -> Clip {
@@ -146,7 +146,7 @@ case!(
         let clip = engine_bound_clip(20, "keyint=20");
         let source = clip.file(20);
         let pipeline = support::launch(&format!(
-            "{source} ! nvh264dec name=decoder ! fakesink name=end enable-last-sample=false"
+            "{source} ! nvh264dec name=decoder ! {CUDA} ! fakesink name=end enable-last-sample=false"
         ));
         let gpu = Gpu::primary(0).unwrap();
         pipeline.set_context(&gpu.offer());

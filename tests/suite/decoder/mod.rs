@@ -5,6 +5,7 @@ mod clip;
 mod conformance;
 mod engines;
 pub mod ffmpeg;
+mod hardware;
 mod playback;
 mod real_streams;
 mod refusals;

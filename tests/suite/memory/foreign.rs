@@ -1,14 +1,17 @@
 //! CUDA memory that others made or will read.
 
 use gst::prelude::*;
-use gst_video::VideoFormat::{I420, Nv12};
+use gst_video::VideoFormat::{I420, Nv12, Rgba};
+use gstnvcodec::driver::gstcuda::{Access, CudaMemory, Gpu};
+use gstnvcodec::driver::{cuda, library};
+use gstnvcodec::memory::{MemoryKind, with_kinds};
 
 use super::frames::{info, noise};
 use super::line::{CUDA, Line, SYSTEM};
 use crate::case;
 use crate::support::contexts::private_context;
 use crate::support::files::example;
-use crate::support::{bytes_of, run, scratch, skip, tool};
+use crate::support::{Level, bytes_of, level, run, scratch, skip, tool};
 
 case!(
     a_buffer_of_another_context_is_copied_on_the_device,
@@ -165,3 +168,56 @@ case!(
         );
     }
 );
+
+/// Queues fills of the buffer on the NULL stream, where PyTorch works by default. The last writes `value`.
+fn fill_on_the_null_stream(buffer: &gst::Buffer, context: &cuda::Context, value: u8) {
+    type Fill = unsafe extern "C" fn(u64, u8, usize, *mut std::ffi::c_void) -> u32;
+    // A real GPU needs some milliseconds of work to be behind the next element.
+    let fills = if level() == Level::Gpu { 500 } else { 2 };
+    let (address, _) = CudaMemory::of(buffer)
+        .unwrap()
+        .address(Access::Write, context)
+        .unwrap();
+    let _current = context.enter().unwrap();
+    for remaining in (0..fills).rev() {
+        let byte = if remaining == 0 { value } else { !value };
+        // SAFETY: this is the function's type, a context is current, and the buffer has that size.
+        let status = unsafe {
+            let fill = library::open(library::CUDA)
+                .unwrap()
+                .get::<Fill>("cuMemsetD8Async")
+                .unwrap();
+            fill(address, byte, buffer.size(), std::ptr::null_mut())
+        };
+        assert_eq!(status, 0);
+    }
+}
+
+case!(work_on_the_null_stream_is_waited_for, [TestDriver, Gpu], {
+    let info = if level() == Level::Gpu {
+        info(Rgba, 3840, 2160)
+    } else {
+        info(Rgba, 64, 48)
+    };
+    let caps = with_kinds(&info.to_caps().unwrap(), &[MemoryKind::Cuda]);
+    let gpu = Gpu::primary(0).unwrap();
+    let pool = gpu.new_pool();
+    let mut config = pool.config();
+    config.set_params(Some(&caps), info.size() as u32, 0, 0);
+    pool.set_config(config).unwrap();
+    pool.set_active(true).unwrap();
+    for chain in ["cudadownload", "cudaconvert ! video/x-raw,format=BGRA"] {
+        let line = Line::new(chain, &info);
+        line.pad.push_event(gst::event::Caps::new(&caps));
+        for value in 1..=8 {
+            let buffer = pool.acquire_buffer(None).unwrap();
+            fill_on_the_null_stream(&buffer, gpu.context(), value);
+            line.push(buffer);
+            assert!(
+                line.pull_picture().iter().all(|&byte| byte == value),
+                "{chain}: frame {value}"
+            );
+        }
+    }
+    pool.set_active(false).unwrap();
+});

@@ -132,12 +132,21 @@ case!(gst_inspect_prints_every_element, [NoGpu, TestDriver], {
     }
 });
 
+/// The test driver's GPU decodes H.264 and no H.265, as a GTX 970 does.
+fn runs_on_the_gpu(name: &str) -> bool {
+    match level() {
+        Level::NoGpu => false,
+        Level::TestDriver => name != "nvh265dec",
+        Level::Gpu => true,
+    }
+}
+
 case!(
     only_codecs_on_a_gpu_have_a_rank,
     [NoGpu, TestDriver, Gpu],
     {
         for (name, klass, _) in ELEMENTS {
-            let ranked = klass.starts_with("Codec") && level() != Level::NoGpu;
+            let ranked = klass.starts_with("Codec") && runs_on_the_gpu(name);
             assert_eq!(
                 i32::from(factory(name).rank()),
                 if ranked { 257 } else { 0 },
@@ -156,7 +165,7 @@ case!(
         for (name, ..) in ELEMENTS {
             assert_eq!(
                 gst::ElementFactory::find(name).is_some(),
-                level() != Level::NoGpu,
+                runs_on_the_gpu(name),
                 "{name}"
             );
             factory(&format!("rs{name}"));

@@ -281,3 +281,29 @@ case!(
         assert_eq!(host.owner("nvh264dec"), Owner::Upstream);
     }
 );
+
+case!(
+    a_shared_name_never_makes_upstreams_element_while_the_plugin_loads,
+    [TestDriver, Gpu],
+    env = [CHAINED, NO_NVENC],
+    {
+        upstream_file();
+        let factories =
+            [SHARED_NAME, "nvh264dec"].map(|name| gst::ElementFactory::find(name).unwrap());
+        let loading = std::thread::spawn(|| gst::Plugin::load_by_name("nvcodec").unwrap());
+        // A factory that has a type makes an element of it at once, without waiting for the plugin.
+        let mut seen = BTreeSet::new();
+        while !loading.is_finished() {
+            seen.extend(factories.iter().map(|factory| factory.element_type()));
+        }
+        seen.remove(&glib::Type::INVALID);
+        assert!(
+            glib::Type::from_name("GstCudaUpload").is_some(),
+            "upstream's init ran"
+        );
+        assert!(
+            seen.iter().all(|class| class.name().starts_with("GstRs")),
+            "{seen:?}"
+        );
+    }
+);

@@ -12,9 +12,9 @@ use super::Subject;
 use super::rig::Rig;
 use super::sink::{Frame, KEPT};
 use super::source::{FRAME, VARIANTS};
-use crate::support::{Level, driver, level, primary_context, soon};
+use crate::support::seeds::SEEDS_VARIABLE;
+use crate::support::{Level, driver, level, primary_context, seeds, soon};
 
-const SEEDS_VARIABLE: &str = "NVCODEC_TEST_SEEDS";
 const USUAL_SEEDS: Range<u64> = 0..3;
 const ACTIONS: usize = 40;
 /// A seed that takes longer has hung.
@@ -42,7 +42,7 @@ pub fn storm(subject: &Subject) {
     // Making a context anew at each start would take most of the time.
     let _context = (level() == Level::Gpu).then(|| primary_context(0));
     let expected = within_patience(|| replay(Rig::new(subject, false, false)));
-    for seed in seeds() {
+    for seed in seeds(USUAL_SEEDS) {
         eprintln!("{SEEDS_VARIABLE}={seed}");
         within_patience(|| {
             let mut random = Rng::with_seed(seed);
@@ -71,20 +71,6 @@ pub fn storm(subject: &Subject) {
             driver::assert_nothing_lives();
             driver::assert_no_violations();
         }
-    }
-}
-
-fn seeds() -> Range<u64> {
-    let Ok(text) = std::env::var(SEEDS_VARIABLE) else {
-        return USUAL_SEEDS;
-    };
-    let number = |text: &str| {
-        let number = text.parse();
-        number.unwrap_or_else(|_| panic!("{SEEDS_VARIABLE} takes a seed, or a range like 0..100"))
-    };
-    match text.split_once("..") {
-        Some((first, end)) => number(first)..number(end),
-        None => number(&text)..number(&text) + 1,
     }
 }
 

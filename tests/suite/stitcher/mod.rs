@@ -42,7 +42,7 @@ fn source(frames: u32, [red, green, blue]: Colour, caps: &str) -> String {
 }
 
 /// The sum of the counters in `stats` whose names start with one of `prefixes`.
-fn counted(element: &gst::Element, prefixes: &[&str]) -> u64 {
+pub fn counted(element: &gst::Element, prefixes: &[&str]) -> u64 {
     let stats = element.property::<gst::Structure>("stats");
     let named = stats
         .iter()

@@ -4,8 +4,10 @@ pub mod contexts;
 pub mod driver;
 pub mod files;
 pub mod hugin;
+pub mod nvdec;
 pub mod pipeline;
 pub mod samples;
+pub mod seeds;
 
 pub use crate::harness::{Level, level, skip};
 pub use contexts::primary_context;
@@ -14,3 +16,4 @@ pub use pipeline::{
     CUDA, GL, Outcome, active_backend, launch, need_elements, offer_pool, run, run_pipeline, soon,
 };
 pub use samples::{bytes_of, psnr};
+pub use seeds::seeds;

@@ -1,5 +1,6 @@
 //! The backend that decodes on the GPU's NVDEC engines.
 
+mod capabilities;
 mod engine;
 mod ledger;
 mod picture;
@@ -10,6 +11,7 @@ use std::sync::Arc;
 use once_cell::sync::Lazy;
 use parking_lot::Mutex;
 
+pub use self::capabilities::{Capability, capabilities};
 use self::engine::Engine;
 pub use self::picture::DevicePicture;
 use self::picture::{Layout, Shelf};
@@ -48,20 +50,20 @@ pub fn check(context: &Context, sequence: &Sequence) -> Result<Limits> {
     let gpu = &context.device().name;
     let deep_rgb = coding.luma_depth > 8
         && gst_video::VideoFormatInfo::from_format(output_format(sequence)).is_rgb();
-    let has_surface_format =
-        coding.chroma != Chroma::Yuv422 && coding.luma_depth == coding.chroma_depth && !deep_rgb;
-    let limits = nvdec::limits(context, profile(coding))?
-        .filter(|_| has_surface_format)
+    let limits = nvdec::limits(context, profile_of(coding))?
         .ok_or_else(|| error!(Unsupported, "NVDEC on the {gpu} does not decode {coding}"))?;
+    if coding.chroma == Chroma::Yuv422 || coding.luma_depth != coding.chroma_depth || deep_rgb {
+        return Err(error!(
+            Unsupported,
+            "backend=nvdec has no output format for {coding}"
+        ));
+    }
     let Limits {
         min_size: (min_width, min_height),
         max_size: (max_width, max_height),
         ..
     } = limits;
-    if (min_width..=max_width).contains(&coding.width)
-        && (min_height..=max_height).contains(&coding.height)
-        && coding.width * coding.height / 256 <= limits.max_macroblocks
-    {
+    if limits.allow(coding.width, coding.height) {
         return Ok(limits);
     }
     Err(error!(
@@ -74,7 +76,7 @@ pub fn check(context: &Context, sequence: &Sequence) -> Result<Limits> {
 
 /// Whether a decoder that was opened for one coding can go on with another.
 pub fn can_continue(from: &Coding, to: &Coding) -> bool {
-    profile(from) == profile(to)
+    profile_of(from) == profile_of(to)
 }
 
 pub fn open(
@@ -85,7 +87,7 @@ pub fn open(
 ) -> Result<Box<dyn Decoder>> {
     let family = Family {
         limits: check(context, sequence)?,
-        profile: profile(&sequence.coding),
+        profile: profile_of(&sequence.coding),
         context: context.clone(),
         settings,
         current_shape: Mutex::default(),
@@ -96,19 +98,23 @@ pub fn open(
     Ok(Box::new(Engine::new(Arc::new(family), None)?))
 }
 
-fn profile(coding: &Coding) -> Profile {
+fn profile_of(coding: &Coding) -> Profile {
+    profile(coding.codec, coding.chroma, coding.luma_depth)
+}
+
+fn profile(codec: Codec, chroma: Chroma, depth: u32) -> Profile {
     Profile {
-        codec: match coding.codec {
+        codec: match codec {
             Codec::H264 => CodecType::cudaVideoCodec_H264,
             Codec::H265 => CodecType::cudaVideoCodec_HEVC,
         },
-        chroma: match coding.chroma {
+        chroma: match chroma {
             Chroma::Mono => ChromaFormat::cudaVideoChromaFormat_Monochrome,
             Chroma::Yuv420 => ChromaFormat::cudaVideoChromaFormat_420,
             Chroma::Yuv422 => ChromaFormat::cudaVideoChromaFormat_422,
             Chroma::Yuv444 => ChromaFormat::cudaVideoChromaFormat_444,
         },
-        depth: coding.luma_depth,
+        depth,
     }
 }
 

@@ -222,6 +222,11 @@ impl DevicePicture {
         let Some(buffer) = buffer else {
             return Ok(None);
         };
+        if let Some(planar) = &outlet.planar {
+            // SAFETY: the caller keeps this picture until the result is done.
+            let source = unsafe { planar.copy(&self.planes(), self.stream()?, frame) }?;
+            return planar.convert(&source, buffer, exporter, frame).map(Some);
+        }
         let copy = exporter.deliver(&self.planes(), buffer, self.stream()?, frame)?;
         if outlet.is_cuda() && self.family.settings.live {
             self.finish_here()?;

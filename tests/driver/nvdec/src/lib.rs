@@ -1,7 +1,8 @@
 //! A stand-in for `libnvcuvid.so.1`, over the stand-in for libcuda.
 //!
 //! It follows H.264 streams whose B-frames are not references, and decodes nothing: each picture
-//! is a [`pattern`] that depends on its last slice. A breach of the API's contract aborts.
+//! is one that a test has stored in [`PICTURES`], or else a [`pattern`] that depends on its last slice.
+//! A breach of the API's contract aborts.
 
 // The functions carry the driver's names, and NVIDIA's headers state their pointer rules.
 #![allow(non_snake_case, clippy::missing_safety_doc)]
@@ -21,6 +22,20 @@ mod session;
 
 /// Set this variable to a number, and opening more sessions than that runs out of memory.
 pub const MAX_SESSIONS: &str = "TEST_NVDEC_MAX_SESSIONS";
+
+/// What each GPU decodes, with commas between: `h264` (the default), `none` as on a GeForce MX, or
+/// `refusing` as in a container in which the driver answers `CUDA_ERROR_NO_DEVICE`.
+pub const GPUS: &str = "TEST_NVDEC_GPUS";
+
+/// Set this variable to a folder of decoded pictures, each in a file with its [`picture_name`]. A file
+/// holds NV12 of the coded size, without padding.
+pub const PICTURES: &str = "TEST_NVDEC_PICTURES";
+
+/// Names the picture whose access unit, in any framing, ends with these bytes.
+pub fn picture_name(access_unit: &[u8]) -> String {
+    let tail = access_unit.iter().rev().take(16);
+    tail.map(|byte| format!("{byte:02x}")).collect()
+}
 
 /// The seed of the picture whose access unit, in any framing, ends with these bytes.
 pub fn seed(access_unit: &[u8]) -> u8 {

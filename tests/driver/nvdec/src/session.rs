@@ -1,6 +1,7 @@
 //! Decoder sessions.
 
 use std::ffi::{CStr, c_char, c_void};
+use std::path::Path;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{LazyLock, Mutex};
 use std::time::Duration;
@@ -9,6 +10,7 @@ use libloading::Library;
 use nvidia_video_codec_sdk::sys::cuviddec::*;
 
 const OUT_OF_MEMORY: u32 = 2;
+const NO_DEVICE: u32 = 100;
 /// Makes the decoder the slowest part of a test's pipeline.
 const DECODE_TIME: Duration = Duration::from_millis(2);
 
@@ -38,12 +40,34 @@ fn allocate(address: &mut u64, bytes: usize) -> u32 {
     0
 }
 
+#[derive(Clone)]
+enum Picture {
+    Pattern(u8),
+    Stored(Vec<u8>),
+}
+
+impl Picture {
+    fn of(access_unit: &[u8]) -> Self {
+        let file = |folder| Path::new(&folder).join(crate::picture_name(access_unit));
+        let stored =
+            std::env::var_os(crate::PICTURES).and_then(|folder| std::fs::read(file(folder)).ok());
+        stored.map_or(Self::Pattern(crate::seed(access_unit)), Self::Stored)
+    }
+
+    fn byte(&self, (width, height): (usize, usize), plane: usize, column: usize, row: usize) -> u8 {
+        match self {
+            Self::Pattern(seed) => crate::pattern(*seed, plane, column, row),
+            Self::Stored(bytes) => bytes[(plane * height + row) * width + column],
+        }
+    }
+}
+
 pub struct Session {
     size: (usize, usize),
     max_size: (usize, usize),
     /// The rows that reach an output surface.
     rows: usize,
-    seeds: Vec<Option<u8>>,
+    pictures: Vec<Option<Picture>>,
     /// The output surfaces, in one allocation. A mapping overwrites the first that is free.
     output: u64,
     mapped: Vec<bool>,
@@ -79,7 +103,14 @@ pub extern "C" fn test_nvdec_sessions(live: &mut usize, opened: &mut usize) {
 
 #[unsafe(no_mangle)]
 pub extern "C" fn cuvidGetDecoderCaps(caps: &mut CUVIDDECODECAPS) -> u32 {
-    cuda!("cuCtxGetDevice", &mut 0 => *mut i32);
+    let mut device = 0;
+    cuda!("cuCtxGetDevice", &mut device => *mut i32);
+    let gpus = std::env::var(crate::GPUS).unwrap_or_default();
+    match gpus.split(',').nth(device as usize) {
+        Some("none") => return 0,
+        Some("refusing") => return NO_DEVICE,
+        _ => {}
+    }
     if caps.eCodecType == cudaVideoCodec::cudaVideoCodec_H264
         && caps.eChromaFormat as u32 <= cudaVideoChromaFormat::cudaVideoChromaFormat_420 as u32
         && caps.nBitDepthMinus8 == 0
@@ -122,7 +153,7 @@ pub extern "C" fn cuvidCreateDecoder(
         size: (info.ulWidth as usize, info.ulHeight as usize),
         rows: info.ulTargetHeight as usize,
         max_size,
-        seeds: vec![None; info.ulNumDecodeSurfaces as usize],
+        pictures: vec![None; info.ulNumDecodeSurfaces as usize],
         output,
         mapped: vec![false; outputs],
     })));
@@ -140,7 +171,7 @@ pub extern "C" fn cuvidReconfigureDecoder(
     session.size = (info.ulWidth as usize, info.ulHeight as usize);
     session.rows = info.ulTargetHeight as usize;
     assert!(session.size.0 <= session.max_size.0 && session.size.1 <= session.max_size.1);
-    session.seeds.fill(None);
+    session.pictures.fill(None);
     0
 }
 
@@ -166,7 +197,7 @@ pub unsafe extern "C" fn cuvidDecodePicture(handle: &Handle, picture: &CUVIDPICP
     let data = unsafe {
         std::slice::from_raw_parts(picture.pBitstreamData, picture.nBitstreamDataLen as usize)
     };
-    session.seeds[picture.CurrPicIdx as usize] = Some(crate::seed(data));
+    session.pictures[picture.CurrPicIdx as usize] = Some(Picture::of(data));
     0
 }
 
@@ -193,12 +224,13 @@ pub extern "C" fn cuvidMapVideoFrame64(
     let mut session = handle.lock().unwrap();
     let free = session.mapped.iter().position(|mapped| !mapped);
     let free = free.expect("too many surfaces are mapped");
-    let seed = session.seeds[surface as usize].expect("the surface was never decoded");
+    let picture = session.pictures[surface as usize].as_ref();
+    let picture = picture.expect("the surface was never decoded");
     let (width, height) = (session.size.0, session.rows);
     let mut bytes = vec![0; surface_bytes((width, height))];
     for (row, line) in bytes.chunks_mut(pitch(width)).enumerate() {
         for (column, byte) in line[..width].iter_mut().enumerate() {
-            *byte = crate::pattern(seed, row / height, column, row % height);
+            *byte = picture.byte(session.size, row / height, column, row % height);
         }
     }
     let stream = params.output_stream.cast::<c_void>();

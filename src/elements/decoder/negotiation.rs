@@ -1,0 +1,82 @@
+//! Agreeing with downstream on the format and the memory of a sequence's frames.
+
+use gst::prelude::*;
+use gst_video::prelude::*;
+use gst_video::{VideoDecoder, VideoInfo};
+
+use super::format::Format;
+use crate::codec::decoder::{OUTPUT_FORMATS, PLANAR_FORMATS, planar_format};
+use crate::error;
+use crate::error::Result;
+use crate::memory::{self, Contexts, MemoryKind};
+
+/// Elements may answer every negotiation with a request for another, so there is a limit.
+const MAX_ROUNDS: usize = 4;
+
+pub fn template_caps() -> gst::Caps {
+    let system = [&OUTPUT_FORMATS[..], &PLANAR_FORMATS].concat();
+    let mut caps = memory::template_caps(&[MemoryKind::Cuda, MemoryKind::Gl], &OUTPUT_FORMATS);
+    caps.merge(memory::template_caps(&[MemoryKind::System], &system));
+    caps
+}
+
+/// Sets the source pad's caps, which has the base class call `decide_allocation`.
+///
+/// The first caps are what makes `decodebin` expose its pad, and an application then links that while
+/// the allocation query is still on its way. So it negotiates again until downstream stops asking.
+pub fn negotiate(
+    element: &VideoDecoder,
+    contexts: &Contexts,
+    format: &Format,
+    on_gpu: bool,
+) -> Result<()> {
+    let pad = element.src_pad();
+    let refused = || {
+        error!(
+            Unsupported,
+            "Downstream does not take {}. Put a converter such as cudaconvertscale after the decoder",
+            format.caps
+        )
+    };
+    for _ in 0..MAX_ROUNDS {
+        pad.check_reconfigure();
+        let caps = choose(pad, contexts, format, on_gpu).ok_or_else(refused)?;
+        let info = VideoInfo::from_caps(&caps).map_err(|_| refused())?;
+        // Setting caps succeeds whatever downstream thinks of them.
+        let taken = pad.peer_query_accept_caps(&caps);
+        element
+            .set_output_state(
+                info.format(),
+                info.width(),
+                info.height(),
+                format.input.as_ref(),
+            )
+            .and_then(|mut state| {
+                state.set_info(info);
+                state.set_caps(&caps);
+                element.negotiate(state)
+            })
+            .map_err(|_| refused())?;
+        if !pad.needs_reconfigure() {
+            return taken.then_some(()).ok_or_else(refused);
+        }
+    }
+    Ok(())
+}
+
+/// The backends' own format if downstream takes it. If not, the planar one that libav gives, on which
+/// pipelines such as `decodebin ! vp8enc` rely.
+fn choose(pad: &gst::Pad, contexts: &Contexts, format: &Format, on_gpu: bool) -> Option<gst::Caps> {
+    contexts
+        .choose(pad, &format.caps, MemoryKind::preferred(on_gpu))
+        .or_else(|| {
+            let coding = &format.sequence.coding;
+            let planar = planar_format(
+                format.info.format(),
+                coding.luma_depth.max(coding.chroma_depth),
+            )?;
+            let mut caps = format.caps.clone();
+            caps.make_mut().set("format", planar.to_str());
+            contexts.choose(pad, &caps, &[MemoryKind::System])
+        })
+}
