@@ -20,6 +20,7 @@ mod plugin;
 mod profiling;
 mod random;
 mod reference;
+mod setup;
 mod soak;
 mod stand_in;
 mod stitcher;
