@@ -1,10 +1,11 @@
 //! The process's allowance of page-locked memory, which the system cannot swap or reclaim.
 
+use std::path::Path;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use once_cell::sync::Lazy;
 
-use super::CAT;
+use super::{CAT, cgroup};
 use crate::error;
 use crate::error::Result;
 
@@ -25,7 +26,8 @@ static LIMIT: Lazy<usize> = Lazy::new(|| {
             libc::sysconf(libc::_SC_PAGESIZE),
         )
     };
-    (pages.max(0) as usize / 4).saturating_mul(page.max(0) as usize)
+    let machine = (pages.max(0) as usize).saturating_mul(page.max(0) as usize);
+    cgroup::memory_limit(Path::new("/proc/self")).map_or(machine, |limit| limit.min(machine)) / 4
 });
 
 /// A part of the allowance, returned on drop.

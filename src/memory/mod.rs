@@ -16,6 +16,7 @@
 mod attachments;
 mod budget;
 mod caps;
+mod cgroup;
 mod contexts;
 mod converter;
 mod crew;

@@ -4,6 +4,7 @@ pub mod harness;
 pub mod support;
 
 mod calibration;
+mod container;
 mod convert;
 mod cuda_encoder;
 mod decoder;
