@@ -10,7 +10,7 @@ use super::calibration::{Calibration, map};
 use super::plan::{self, Blend, Exposure, Plan};
 use super::rig::{MAX_CAMERAS, Projection, Rig, View};
 use crate::error;
-use crate::error::Result;
+use crate::error::{Error, Result};
 
 /// The frame size on each pad, by its number, once it is known.
 pub type Pads = BTreeMap<usize, Option<UVec2>>;
@@ -72,6 +72,16 @@ pub struct Shot {
     pub look: Look,
 }
 
+/// How the pads at the start of a stream compare with the calibration.
+pub enum Cameras {
+    /// They do not fit, for this reason, and further pads would.
+    TooFew(Error),
+    /// They fit, and so would further pads.
+    Enough,
+    /// No further pad is of use. If these do not fit, planning says so.
+    All,
+}
+
 /// The files that `map` and `pts` name.
 #[derive(Default)]
 struct Files {
@@ -128,6 +138,27 @@ impl Director {
     /// The warnings since the last call. Each is given once.
     pub fn take_warnings(&mut self) -> Vec<String> {
         std::mem::take(&mut self.warnings)
+    }
+
+    /// Once a rig has been matched to pads, cameras come and go freely, and the answer is `All`.
+    pub fn cameras(&self, pads: &BTreeSet<usize>, look: &Look) -> Cameras {
+        let project = self.files.project.iter().flatten();
+        let files: Vec<_> = self.files.map.iter().chain(project).collect();
+        if !self.matched.is_empty() {
+            return Cameras::All;
+        }
+        if look.grid || files.is_empty() {
+            return Cameras::Enough;
+        }
+        let Some(larger) = files.iter().rfind(|file| file.completed(pads).is_some()) else {
+            return Cameras::All;
+        };
+        match larger.rig_for(pads) {
+            Err(mismatch) if files.iter().all(|file| file.rig_for(pads).is_err()) => {
+                Cameras::TooFew(mismatch)
+            }
+            _ => Cameras::Enough,
+        }
     }
 
     /// The output size to use when nobody asks for one.
@@ -231,7 +262,12 @@ impl Director {
         strict: bool,
     ) -> Result<Rig> {
         let linked: BTreeSet<usize> = pads.keys().copied().collect();
+        // A live stream starts without the cameras that are still to come.
+        let awaited = matches!(self.cameras(&linked, look), Cameras::TooFew(_))
+            .then(|| calibration.completed(&linked))
+            .flatten();
         let mut candidates = vec![&self.matched | &linked, linked];
+        candidates.extend(awaited.clone());
         candidates.extend((!self.matched.is_empty()).then(|| self.matched.clone()));
         let matched = candidates
             .iter()
@@ -269,7 +305,9 @@ impl Director {
             .iter()
             .chain(photometric)
             .for_each(|warning| self.warn(warning.clone()));
-        self.matched.clone_from(matched);
+        if awaited.is_none() {
+            self.matched.clone_from(matched);
+        }
         Ok(rig)
     }
 

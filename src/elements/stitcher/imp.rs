@@ -12,6 +12,7 @@ use parking_lot::Mutex;
 use super::engine::Engine;
 use super::pad::{self, CameraPad};
 use super::properties::{self, Backend, Settings};
+use super::startup::Startup;
 use super::stream::{Calibrated, Stream};
 use super::{VideoStitcher, caps};
 use crate::elements::common;
@@ -34,6 +35,7 @@ pub struct Stitcher {
     pub(super) active: Mutex<Backend>,
     pub(super) calibrated: Mutex<Calibrated>,
     pub(super) stream: Mutex<Option<Stream>>,
+    pub(super) startup: Mutex<Startup>,
     pub(super) courier: OnceLock<Courier>,
     pub(super) contexts: Contexts,
     pub(super) probe: Probe,
@@ -202,12 +204,14 @@ impl AggregatorImpl for Stitcher {
         self.obj().notify("active-backend");
         self.calibrated.lock().director = Some(director);
         *self.stream.lock() = Some(Stream::new(engine));
+        self.begin_startup();
         self.post_news();
         self.parent_start()
     }
 
     fn stop(&self) -> Result<(), gst::ErrorMessage> {
         self.settle();
+        *self.startup.lock() = Startup::default();
         *self.stream.lock() = None;
         self.calibrated.lock().director = None;
         self.contexts.release();
@@ -293,6 +297,15 @@ impl AggregatorImpl for Stitcher {
         self.answer(INPUT_FORMATS, query) || self.parent_sink_query(pad, query)
     }
 
+    fn src_event(&self, event: gst::Event) -> bool {
+        if let gst::EventView::Seek(seek) = event.view()
+            && let Some(answer) = self.defer_seek(seek)
+        {
+            return answer;
+        }
+        self.parent_src_event(event)
+    }
+
     fn src_query(&self, query: &mut gst::QueryRef) -> bool {
         self.answer(OUTPUT_FORMATS, query) || self.parent_src_query(query)
     }
@@ -318,6 +331,11 @@ impl AggregatorImpl for Stitcher {
     }
 
     fn negotiate(&self) -> bool {
+        // The output's size and rate depend on every camera.
+        if self.startup.lock().is_holding() {
+            self.obj().src_pad().mark_reconfigure();
+            return true;
+        }
         self.drain();
         self.parent_negotiate()
     }
@@ -334,20 +352,21 @@ impl AggregatorImpl for Stitcher {
 
     fn aggregate(&self, timeout: bool) -> Flow {
         let cameras = self.cameras();
-        // The base class would wait for ever for the caps of inputs that ended without any.
-        if self.obj().video_info().is_none()
-            && !cameras.is_empty()
-            && cameras.iter().all(|pad| pad.is_eos())
-        {
-            return Err(gst::FlowError::Eos);
-        }
-        // It would also go ahead without a camera whose buffer `clip` drops when it looks.
+        // The base class would go ahead without a camera whose buffer `clip` drops when it looks.
         if !timeout
             && cameras
                 .iter()
                 .any(|pad| pad.peek_buffer().is_none() && !pad.is_eos())
         {
             return Err(AGGREGATOR_FLOW_NEED_DATA);
+        }
+        self.await_cameras(&cameras, timeout)?;
+        // The base class would wait for ever for the caps of inputs that ended without any.
+        if self.obj().video_info().is_none()
+            && !cameras.is_empty()
+            && cameras.iter().all(|pad| pad.is_eos())
+        {
+            return Err(gst::FlowError::Eos);
         }
         let flow = self.parent_aggregate(timeout);
         self.post_news();

@@ -12,7 +12,10 @@ mod imp;
 mod negotiation;
 mod pad;
 mod properties;
+mod seek;
+mod startup;
 mod stream;
+mod topology;
 
 use glib::prelude::*;
 

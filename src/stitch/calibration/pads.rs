@@ -13,8 +13,7 @@ impl Calibration {
     /// Pad N is image N. With fewer pads, images that are turned off are skipped, and then images that
     /// name the same file share a pad.
     pub fn rig_for(&self, pads: &BTreeSet<usize>) -> Result<Rig> {
-        let cameras = &self.rig.cameras;
-        let by_number: Vec<usize> = cameras.iter().map(|camera| camera.pad).collect();
+        let by_number = self.by_number();
         if by_number.iter().all(|pad| pads.contains(pad))
             && pads.iter().all(|&pad| pad < self.images)
         {
@@ -22,9 +21,7 @@ impl Calibration {
         }
         let by_file = self.by_file();
         let files = by_file.iter().collect::<BTreeSet<_>>().len();
-        let in_use = BTreeSet::from_iter(by_number.iter().copied());
-        let without_gaps = by_number.iter().map(|pad| in_use.range(..pad).count());
-        let assignment = [without_gaps.collect(), by_file]
+        let assignment = [self.without_gaps(), by_file]
             .into_iter()
             .find(|assignment| assignment.iter().copied().collect::<BTreeSet<_>>() == *pads)
             .ok_or_else(|| self.mismatch(pads, files))?;
@@ -33,6 +30,26 @@ impl Calibration {
             camera.pad = pad;
         }
         Ok(rig)
+    }
+
+    /// These pads and further ones, if there is such a set that [`Self::rig_for`] takes.
+    pub fn completed(&self, pads: &BTreeSet<usize>) -> Option<BTreeSet<usize>> {
+        [self.by_number(), self.without_gaps(), self.by_file()]
+            .into_iter()
+            .map(|assignment| pads | &BTreeSet::from_iter(assignment))
+            .find(|more| more != pads && self.rig_for(more).is_ok())
+    }
+
+    fn by_number(&self) -> Vec<usize> {
+        self.rig.cameras.iter().map(|camera| camera.pad).collect()
+    }
+
+    /// A pad for each camera, where images that are turned off have none.
+    fn without_gaps(&self) -> Vec<usize> {
+        let by_number = self.by_number();
+        let in_use = BTreeSet::from_iter(by_number.iter().copied());
+        let place = |pad| in_use.range(..pad).count();
+        by_number.into_iter().map(place).collect()
     }
 
     /// A pad for each camera, shared by those that name the same file.

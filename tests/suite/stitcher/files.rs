@@ -26,7 +26,7 @@ fn complaints(outcome: &Outcome) -> Vec<String> {
 }
 
 /// Exports a map for cameras at these yaws, whose frames are `width` by 32.
-fn export(name: &str, yaws: &[i32], width: u32) {
+pub fn export(name: &str, yaws: &[i32], width: u32) {
     let mut rig = Calibration::load(&project("exported.pto", yaws))
         .unwrap()
         .rig;

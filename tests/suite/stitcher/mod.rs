@@ -4,6 +4,7 @@ mod backends;
 mod drift;
 mod files;
 mod flow;
+mod late;
 mod live;
 mod main_job;
 mod negotiation;
