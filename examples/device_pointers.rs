@@ -6,30 +6,36 @@
 //!     cargo run --release --example device_pointers -- swapped.rgba
 
 use std::error::Error;
+use std::fs::File;
+use std::io::Read;
 
 use gst::prelude::*;
 use gstnvcodec::driver::cuda::{Plane, Stream};
 use gstnvcodec::driver::gstcuda::{Access, CudaMemory, Gpu};
+use gstnvcodec::output_file::OutputFile;
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
 const CAPS: &str = "video/x-raw(memory:CUDAMemory),format=RGBA,width=320,height=240,framerate=30/1";
+const FRAMES: u64 = 30;
 
 fn main() -> Result<()> {
     let path = std::env::args()
         .nth(1)
         .ok_or("usage: device_pointers OUTPUT.rgba")?;
+    let output = OutputFile::new(path.as_ref(), "an output of this example", is_output)?;
+    let draft = output.draft()?;
     gst::init()?;
     gstnvcodec::plugin_register_static()?;
     let gpu = Gpu::primary(0)?;
 
     let pipeline = gst::parse::launch(&format!(
-        "videotestsrc num-buffers=30 pattern=ball ! rscudaupload ! {CAPS} ! appsink name=taken sync=false max-buffers=4 \
+        "videotestsrc num-buffers={FRAMES} pattern=ball ! rscudaupload ! {CAPS} ! appsink name=taken sync=false max-buffers=4 \
          appsrc name=given format=time ! rscudadownload ! video/x-raw ! filesink name=file async=false"
     ))?;
     let pipeline: gst::Pipeline = pipeline.downcast().map_err(|_| "not a pipeline")?;
     let named = |name| pipeline.by_name(name).ok_or("no such element");
-    named("file")?.set_property("location", &path);
+    named("file")?.set_property("location", draft.path());
     let taken: gst_app::AppSink = named("taken")?.downcast().map_err(|_| "not an appsink")?;
     let given: gst_app::AppSrc = named("given")?.downcast().map_err(|_| "not an appsrc")?;
     // Before the first state change, so that no element looks for a context elsewhere.
@@ -37,8 +43,19 @@ fn main() -> Result<()> {
 
     let outcome = run(&pipeline, &taken, &given, &gpu);
     pipeline.set_state(gst::State::Null)?;
-    println!("Wrote {} frames to {path}", outcome?);
+    let frames = outcome?;
+    draft.commit()?;
+    println!("Wrote {frames} frames to {path}");
     Ok(())
+}
+
+/// Raw frames have no header, so an earlier output is known by its length and by being all grey.
+fn is_output(mut file: &File) -> bool {
+    let mut bytes = Vec::new();
+    let is_grey = |&[red, green, blue, alpha]: &[u8; 4]| [green, blue, alpha] == [red, red, 255];
+    (file.metadata()).is_ok_and(|it| it.len() == FRAMES * 320 * 240 * 4)
+        && file.read_to_end(&mut bytes).is_ok()
+        && bytes.as_chunks().0.iter().all(is_grey)
 }
 
 fn run(

@@ -1,7 +1,7 @@
 //! Video on NVIDIA GPUs for GStreamer: decoding, stitching and encoding with frames that stay on the GPU.
 //!
 //! The modules are layers, and each imports only from those after it: [`elements`], [`codec`],
-//! [`stitch`], [`memory`], [`kernels`], [`driver`], [`trace`], then [`colour`] and [`error`].
+//! [`stitch`], [`memory`], [`kernels`], [`driver`], [`trace`], then [`output_file`], [`colour`] and [`error`].
 
 pub mod codec;
 pub mod colour;
@@ -10,6 +10,7 @@ pub mod elements;
 pub mod error;
 pub mod kernels;
 pub mod memory;
+pub mod output_file;
 pub mod stitch;
 pub mod trace;
 

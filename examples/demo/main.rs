@@ -3,6 +3,7 @@
 //! `scripts/demo` builds this and runs it with the plugin on GStreamer's path.
 
 mod footage;
+mod outputs;
 mod scene;
 #[path = "../support/mod.rs"]
 mod support;
@@ -13,8 +14,10 @@ use std::time::Instant;
 
 use clap::Parser;
 use glam::UVec2;
+use gstnvcodec::output_file::cannot_write;
 
 use footage::{CAMERAS, FRAME_RATE};
+use outputs::{Drafts, Outputs, PICTURE, VIDEO};
 use support::{Outcome, Running};
 
 const CAMERA_SIZE: UVec2 = UVec2::new(1920, 1080);
@@ -41,27 +44,28 @@ fn demonstrate(arguments: &Arguments) -> Outcome {
     std::fs::create_dir_all(&folder)
         .map_err(|cause| format!("cannot make {}: {cause}", folder.display()))?;
     let frames = arguments.seconds * FRAME_RATE;
-    std::fs::write(folder.join("rig.pto"), footage::project(CAMERA_SIZE))?;
-    for camera in 0..CAMERAS {
+    let project = footage::project(CAMERA_SIZE);
+    let outputs = Outputs::new(&folder, &project)?;
+    support::fail_on_ctrl_c()?;
+    let drafts = outputs.drafts()?;
+    std::fs::write(drafts.project.path(), project)
+        .map_err(|cause| cannot_write(&folder, &cause))?;
+    for (camera, draft) in drafts.cameras.iter().enumerate() {
         println!("Filming camera {} of {CAMERAS}", camera + 1);
-        footage::film(camera, CAMERA_SIZE, frames, &footage_path(&folder, camera))?;
+        footage::film(camera, CAMERA_SIZE, frames, draft.path())?;
     }
-    let (video, picture) = (folder.join("stitched.mp4"), folder.join("stitched.png"));
-    stitch(&folder, frames, &video)?;
-    snapshot(&video, &picture)?;
+    stitch(&drafts, frames)?;
+    snapshot(drafts.video.path(), drafts.picture.path())?;
+    outputs.commit(drafts)?;
     println!(
         "Video:    {}\nPicture:  {}",
-        video.display(),
-        picture.display()
+        folder.join(VIDEO).display(),
+        folder.join(PICTURE).display()
     );
     Ok(())
 }
 
-fn footage_path(folder: &Path, camera: usize) -> PathBuf {
-    folder.join(format!("camera{camera}.mp4"))
-}
-
-fn stitch(folder: &Path, frames: u64, video: &Path) -> Outcome {
+fn stitch(files: &Drafts, frames: u64) -> Outcome {
     let branch = |camera| {
         format!(
             " filesrc name=in{camera} ! qtdemux ! h264parse ! nvh264dec name=decoder{camera} ! queue ! st.sink_{camera}"
@@ -71,14 +75,10 @@ fn stitch(folder: &Path, frames: u64, video: &Path) -> Outcome {
     let running = Running::new(&format!(
         "videostitcher name=st width=3840 height=1920 ! nvh264enc name=encoder ! h264parse ! mp4mux ! filesink name=out{branches}"
     ))?;
-    running.set_path("st", "pts", &folder.join("rig.pto"))?;
-    running.set_path("out", "location", video)?;
-    for camera in 0..CAMERAS {
-        running.set_path(
-            &format!("in{camera}"),
-            "location",
-            &footage_path(folder, camera),
-        )?;
+    running.set_path("st", "pts", files.project.path())?;
+    running.set_path("out", "location", files.video.path())?;
+    for (camera, footage) in files.cameras.iter().enumerate() {
+        running.set_path(&format!("in{camera}"), "location", footage.path())?;
     }
     println!(
         "Stitching {CAMERAS} x {}x{} to 3840x1920",

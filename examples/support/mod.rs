@@ -7,7 +7,7 @@ use std::io::{IsTerminal, Write};
 use std::path::Path;
 use std::process::ExitCode;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, LazyLock, Mutex};
 
 use gst::prelude::*;
 
@@ -26,6 +26,20 @@ pub fn status(text: std::fmt::Arguments) {
     let mut out = std::io::stdout();
     let end = if out.is_terminal() { '\r' } else { '\n' };
     let _ = write!(out, "{text}{end}").and_then(|()| out.flush());
+}
+
+static CANCELLED: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
+
+/// Makes Ctrl-C an error of [`Running::wait`], so that unfinished files are removed. A second one kills.
+pub fn fail_on_ctrl_c() -> Outcome {
+    catch_ctrl_c(&CANCELLED)
+}
+
+fn catch_ctrl_c(caught: &Arc<AtomicBool>) -> Outcome {
+    use signal_hook::{consts::SIGINT, flag};
+    flag::register_conditional_default(SIGINT, Arc::clone(caught))?;
+    flag::register(SIGINT, Arc::clone(caught))?;
+    Ok(())
 }
 
 /// A pipeline that is stopped when dropped.
@@ -81,10 +95,7 @@ impl Running {
 
     /// Makes Ctrl-C end the stream, so that a muxer can finish its file. A second one kills.
     pub fn end_on_ctrl_c(&self) -> Outcome {
-        use signal_hook::{consts::SIGINT, flag};
-        flag::register_conditional_default(SIGINT, Arc::clone(&self.interrupted))?;
-        flag::register(SIGINT, Arc::clone(&self.interrupted))?;
-        Ok(())
+        catch_ctrl_c(&self.interrupted)
     }
 
     pub fn play(&self) -> Outcome {
@@ -107,6 +118,9 @@ impl Running {
                 Some(message) => check(&message)?,
                 None => progress(self.pipeline.query_position().unwrap_or_default()),
             }
+            if CANCELLED.load(Ordering::Relaxed) {
+                return Err("interrupted".into());
+            }
             if !ending && self.interrupted.load(Ordering::Relaxed) {
                 ending = self.pipeline.send_event(gst::event::Eos::new());
             }
@@ -124,7 +138,12 @@ impl Drop for Running {
 fn check(message: &gst::Message) -> Outcome {
     static SEEN: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
     match message.view() {
-        gst::MessageView::Error(error) => return Err(error.error().into()),
+        gst::MessageView::Error(error) => {
+            // The first line of the detail is a place in the source. The last has the system's reason.
+            let detail = error.debug().unwrap_or_default();
+            let reason = detail.lines().skip(1).last().map(|it| format!(" ({it})"));
+            return Err(format!("{}{}", error.error(), reason.unwrap_or_default()).into());
+        }
         gst::MessageView::Warning(warning) => {
             let text = warning.error().to_string();
             if SEEN.lock()?.insert(text.clone()) {

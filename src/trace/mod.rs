@@ -20,7 +20,7 @@ pub use event::{Event, Moment, Note, Work};
 pub use gpu::GpuTrack;
 pub use probe::{Probe, stats_property};
 pub use queue::{Subject, note, recording};
-pub use recorder::Recorder;
+pub use recorder::{Recorder, trace_file};
 pub use sampler::Sampler;
 pub use span::{Flight, Span};
 pub use terms::{Counter, Move, Stage};

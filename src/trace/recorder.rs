@@ -1,7 +1,7 @@
 //! Streams events to a trace file, from a thread of its own.
 
 use std::fs::File;
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, FileTypeExt};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::sync::{Arc, mpsc};
@@ -15,7 +15,8 @@ use super::event::{self, Note};
 use super::format::{Fact, Record};
 use super::queue::{Batch, Bounded, EVENTS, NOTES, RECORDING};
 use crate::error;
-use crate::error::Result;
+use crate::error::{Error, Result};
+use crate::output_file::{self, OutputFile};
 
 /// How much of the end of a trace a killed process can lose.
 const WRITE_PERIOD: Duration = Duration::from_millis(50);
@@ -26,6 +27,18 @@ static GENERATION: AtomicU32 = AtomicU32::new(0);
 /// Tells one recording of this process from the next. It is never 0 while recording.
 pub(super) fn generation() -> u32 {
     GENERATION.load(Relaxed)
+}
+
+/// The place for a trace, which may replace only another.
+pub fn trace_file(name: &Path) -> Result<OutputFile> {
+    OutputFile::new(name, "a trace of nvtrace", |file| {
+        let start = output_file::start_of(file);
+        // The last record of the header is the same in every trace.
+        let [.., last] = event::header();
+        let mut mark = Vec::new();
+        append(&mut mark, &last);
+        start.starts_with(b"[\n") && memchr::memmem::find(&start, &mark).is_some()
+    })
 }
 
 /// The process's one trace. Dropping it completes the file.
@@ -44,14 +57,7 @@ impl Recorder {
             ));
         }
         GENERATION.fetch_add(1, Relaxed);
-        let output = Output::create(path).map_err(|cause| {
-            RECORDING.store(false, Relaxed);
-            error!(
-                NotFound,
-                "cannot write a trace to {}: {cause}; name a file in a writable folder",
-                path.display()
-            )
-        })?;
+        let output = Output::create(path).inspect_err(|_| RECORDING.store(false, Relaxed))?;
         let output = Arc::new(Mutex::new(output));
         let (stop, stopped) = mpsc::channel();
         let thread = super::spawn("nvtrace", {
@@ -73,6 +79,14 @@ impl Recorder {
     pub fn flush(&self) {
         self.output.lock().drain();
     }
+
+    /// Why the trace has ended early, if it has.
+    pub fn failure(&self) -> Option<Error> {
+        match &self.output.lock().sink {
+            Sink::Failed(error) => Some(error.clone()),
+            _ => None,
+        }
+    }
 }
 
 impl Drop for Recorder {
@@ -84,10 +98,17 @@ impl Drop for Recorder {
     }
 }
 
+enum Sink {
+    /// An earlier trace stays until there is a buffer to show, so that it outlasts a pipeline that
+    /// does not start.
+    Waiting(OutputFile),
+    Open(File),
+    Failed(Error),
+}
+
 struct Output {
     path: PathBuf,
-    /// `None` once a write has failed.
-    file: Option<File>,
+    sink: Sink,
     /// Where the closing bracket is.
     end: u64,
     epoch: Nanos,
@@ -97,10 +118,19 @@ struct Output {
 }
 
 impl Output {
-    fn create(path: &Path) -> std::io::Result<Self> {
+    fn create(path: &Path) -> Result<Self> {
+        if path.metadata().is_ok_and(|it| it.file_type().is_fifo()) {
+            return Err(error!(
+                Settings,
+                "cannot write a trace to {}, which is a pipe; name a file",
+                path.display()
+            ));
+        }
+        let file = trace_file(path)?;
+        let is_new = file.is_new();
         let mut output = Self {
             path: path.into(),
-            file: Some(File::create(path)?),
+            sink: Sink::Waiting(file),
             end: 0,
             epoch: clock::now(),
             batch: Batch::EMPTY,
@@ -111,7 +141,7 @@ impl Output {
         }
         // The first record has the opening bracket where the others have a comma.
         output.text[0] = b'[';
-        output.write()?;
+        output.write(is_new)?;
         Ok(output)
     }
 
@@ -120,27 +150,28 @@ impl Output {
         for note in notes.kept {
             append(&mut self.text, &note.record(self.epoch));
         }
-        let mut events = notes.lost;
+        let (mut events, mut has_buffers) = (notes.lost, false);
         for lane in &EVENTS {
             let mut waiting = lane.0.lock();
             if !waiting.events.kept.is_empty() {
                 std::mem::swap(&mut *waiting, &mut self.batch);
                 drop(waiting);
                 events += self.format_batch();
+                has_buffers = true;
             }
         }
         if events > 0 {
             let lost = Note::fact(Fact::Lost { events });
             append(&mut self.text, &lost.record(self.epoch));
         }
-        if let Err(cause) = self.write() {
+        if let Err(error) = self.write(has_buffers) {
             RECORDING.store(false, Relaxed);
-            if let Some(file) = self.file.take() {
+            if let Sink::Open(file) = &self.sink {
                 file.write_all_at(CLOSING, self.end).ok();
                 file.set_len(self.end + CLOSING.len() as u64).ok();
             }
-            let path = self.path.display();
-            glib::g_warning!("nvtrace", "the trace in {path} ends early: {cause}");
+            glib::g_warning!("nvtrace", "the trace ends early: {error}");
+            self.sink = Sink::Failed(error);
         }
     }
 
@@ -158,13 +189,19 @@ impl Output {
 
     /// Each write replaces the closing bracket and ends with a new one, so that the file is whole
     /// JSON however the process ends, with no signal handler.
-    fn write(&mut self) -> std::io::Result<()> {
-        if let Some(file) = self.file.as_ref().filter(|_| !self.text.is_empty()) {
-            let length = self.text.len() as u64;
-            self.text.extend(CLOSING);
-            file.write_all_at(&self.text, self.end)?;
-            self.end += length;
+    fn write(&mut self, may_replace: bool) -> Result<()> {
+        if self.text.is_empty() || (matches!(self.sink, Sink::Waiting(_)) && !may_replace) {
+            return Ok(());
         }
+        let length = self.text.len() as u64;
+        self.text.extend(CLOSING);
+        match &self.sink {
+            Sink::Waiting(output) => self.sink = Sink::Open(output.begin(&self.text)?),
+            Sink::Open(file) => (file.write_all_at(&self.text, self.end))
+                .map_err(|cause| output_file::cannot_write(&self.path, &cause))?,
+            Sink::Failed(_) => {}
+        }
+        self.end += length;
         self.text.clear();
         Ok(())
     }

@@ -9,6 +9,7 @@ mod plugin;
 mod profile;
 mod report;
 mod rig;
+mod seam_picture;
 
 use std::process::ExitCode;
 
@@ -37,6 +38,8 @@ enum Command {
 }
 
 fn main() -> ExitCode {
+    // With this signal caught, a write beyond `ulimit -f` is an error that can be explained.
+    signal_hook::flag::register(signal_hook::consts::SIGXFSZ, Default::default()).ok();
     let outcome = match Arguments::parse().command {
         Command::Doctor(arguments) => doctor::run(arguments),
         Command::Profile(arguments) => profile::run(arguments),
@@ -44,7 +47,7 @@ fn main() -> ExitCode {
         Command::Rig(arguments) => rig::run(arguments),
     };
     outcome.unwrap_or_else(|error| {
-        eprintln!("gst-nvcodec: {}", output::printable(&error));
+        output::log(format_args!("gst-nvcodec: {}\n", output::printable(&error)));
         ExitCode::FAILURE
     })
 }

@@ -27,12 +27,21 @@ pub fn print(result: &(impl Serialize + Display), json: bool) -> Result<()> {
     } else {
         printable(result)
     };
+    print_text(&text)
+}
+
+pub fn print_text(text: &str) -> Result<()> {
     match std::io::stdout().write_all(text.as_bytes()) {
         Err(cause) if cause.kind() != ErrorKind::BrokenPipe => {
             Err(error!(Device, "cannot print the result: {cause}"))
         }
         _ => Ok(()),
     }
+}
+
+/// Writes to standard error. `eprint!` would panic if that is a file on a full disk.
+pub fn log(text: fmt::Arguments) {
+    std::io::stderr().write_fmt(text).ok();
 }
 
 /// Names come from files and pipelines, and must not steer the terminal.

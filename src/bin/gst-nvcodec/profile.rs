@@ -10,9 +10,11 @@ use std::time::{Duration, Instant};
 use gst::prelude::*;
 use gstnvcodec::error;
 use gstnvcodec::error::Result;
+use gstnvcodec::output_file::{Draft, is_same_file};
+use gstnvcodec::trace::trace_file;
 use signal_hook::consts::{SIGINT, SIGTERM};
 
-use crate::{plugin, report};
+use crate::{output, plugin, report};
 
 const POLL: gst::ClockTime = gst::ClockTime::from_mseconds(100);
 
@@ -52,27 +54,55 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
     plugin::init_gstreamer()?;
     let factory = find_tracer()?;
     let pipeline = parse(&arguments.pipeline)?;
-    let scratch;
-    let path = match &arguments.trace {
-        Some(path) => path,
-        None => {
-            scratch = tempfile::NamedTempFile::new().map_err(|cause| {
-                error!(
-                    NotFound,
-                    "cannot make a temporary file: {cause}; name one with --trace"
-                )
-            })?;
-            scratch.path()
-        }
-    };
-    arguments.style.check(path)?;
-    let _tracer = start_tracer(&factory, path)?;
+    let kept = arguments.trace.as_deref();
+    for output in kept.into_iter().chain(arguments.style.page_name()) {
+        check_unused(&pipeline, output)?;
+    }
+    let presenter = arguments.style.prepare(kept)?;
+    // A trace that is not kept is a draft in the temporary folder, which is never committed.
+    let name = kept.unwrap_or(Path::new("/dev/null"));
+    let file = trace_file(name)?;
+    // With nothing to replace, the trace grows under its own name and outlasts even a crash.
+    let draft = (!file.is_new()).then(|| file.draft()).transpose()?;
+    let path = draft.as_ref().map_or(name, Draft::path);
+    let tracer = start_tracer(&factory, path)?;
 
-    let outcome = play(&pipeline, arguments.duration);
+    let outcome = play(&pipeline, &tracer, arguments.duration);
     // The tracer completes its file as the pipeline stops.
     pipeline.set_state(gst::State::Null).ok();
-    outcome?;
-    report::present(path, &arguments.pipeline.join(" "), &arguments.style)
+    outcome.and_then(|()| check_tracer(&tracer))?;
+    let summary = presenter.read(path, &arguments.pipeline.join(" "))?;
+    if let Some(draft) = draft.filter(|_| kept.is_some()) {
+        draft.commit()?;
+    }
+    presenter.print(&summary)
+}
+
+/// Refuses an output that an element of the pipeline reads or writes.
+fn check_unused(pipeline: &gst::Element, output: &Path) -> Result<()> {
+    let file_of = |element: &gst::Element| {
+        let text = |name| {
+            let is_text = element.has_property_with_type(name, String::static_type());
+            is_text.then(|| element.property::<Option<String>>(name))?
+        };
+        let from_uri = || Some(glib::filename_from_uri(&text("uri")?).ok()?.0);
+        text("location").map(PathBuf::from).or_else(from_uri)
+    };
+    let bin = pipeline
+        .downcast_ref::<gst::Bin>()
+        .expect("a pipeline is a bin");
+    let elements = bin.iterate_recurse().into_iter().flatten();
+    for element in elements.chain([pipeline.clone()]) {
+        if file_of(&element).is_some_and(|file| is_same_file(&file, output)) {
+            return Err(error!(
+                Settings,
+                "{} is a file that {} uses; give the output another name",
+                output.display(),
+                element.name()
+            ));
+        }
+    }
+    Ok(())
 }
 
 fn find_tracer() -> Result<gst::TracerFactory> {
@@ -90,18 +120,39 @@ fn find_tracer() -> Result<gst::TracerFactory> {
 }
 
 fn start_tracer(factory: &gst::TracerFactory, path: &Path) -> Result<glib::Object> {
-    let refusal = |cause: &dyn std::fmt::Display| {
+    let file = path.to_str().filter(|file| !file.contains("%p"));
+    let file = file.ok_or_else(|| {
         error!(
             NotFound,
-            "cannot write a trace to {}: {cause}",
+            "cannot write a trace to {}: the name must be UTF-8, with no %p",
             path.display()
         )
-    };
-    let file = path.to_str().filter(|file| !file.contains("%p"));
-    let file = file.ok_or_else(|| refusal(&"the name must be UTF-8, with no %p"))?;
-    std::fs::File::create(path).map_err(|cause| refusal(&cause))?;
+    })?;
+    // The command reports the tracer's failure itself.
+    glib::log_set_handler(
+        Some("nvtrace"),
+        glib::LogLevels::LEVEL_WARNING,
+        false,
+        false,
+        |_, _, _| (),
+    );
     let builder = glib::Object::builder_with_type(factory.tracer_type());
-    Ok(builder.property("file", file).build())
+    let tracer = builder.property("file", file).build();
+    if !tracer.has_property("error") {
+        return Err(error!(
+            MissingPlugin,
+            "the plugin that GStreamer finds is older than this command. {}",
+            plugin::install_advice()
+        ));
+    }
+    check_tracer(&tracer).map(|()| tracer)
+}
+
+fn check_tracer(tracer: &glib::Object) -> Result<()> {
+    match tracer.property::<Option<String>>("error") {
+        Some(cause) => Err(error!(Device, "the trace is incomplete: {cause}")),
+        None => Ok(()),
+    }
 }
 
 fn parse(words: &[String]) -> Result<gst::Element> {
@@ -122,7 +173,7 @@ fn parse(words: &[String]) -> Result<gst::Element> {
     Ok(pipeline.upcast())
 }
 
-fn play(pipeline: &gst::Element, limit: Option<Duration>) -> Result<()> {
+fn play(pipeline: &gst::Element, tracer: &glib::Object, limit: Option<Duration>) -> Result<()> {
     let interrupted = watch_for_interrupt()?;
     let bus = pipeline.bus().expect("a pipeline has a bus");
     let refused = pipeline.set_state(gst::State::Playing).is_err();
@@ -140,6 +191,7 @@ fn play(pipeline: &gst::Element, limit: Option<Duration>) -> Result<()> {
             None if refused => return Err(error!(Device, "the pipeline does not start")),
             _ => {}
         }
+        check_tracer(tracer)?;
         progress.show(pipeline);
         let overdue = limit.is_some_and(|limit| progress.started.elapsed() >= limit);
         if !ending && (overdue || interrupted.load(Relaxed)) {
@@ -206,9 +258,9 @@ impl Progress {
             }
         }
         if self.terminal {
-            eprint!("\r\x1b[K{line}");
+            output::log(format_args!("\r\x1b[K{line}"));
         } else {
-            eprintln!("{line}");
+            output::log(format_args!("{line}\n"));
         }
     }
 }
@@ -216,7 +268,7 @@ impl Progress {
 impl Drop for Progress {
     fn drop(&mut self) {
         if self.terminal {
-            eprint!("\r\x1b[K");
+            output::log(format_args!("\r\x1b[K"));
         }
     }
 }

@@ -1,23 +1,21 @@
 //! `gst-nvcodec rig`: looks at a calibration, and turns one into a look-up table.
 
 use std::fmt::{self, Display};
+use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use glam::{DVec3, UVec2};
-use gstnvcodec::error;
+use glam::DVec3;
 use gstnvcodec::error::Result;
+use gstnvcodec::output_file::{OutputFile, start_of};
 use gstnvcodec::stitch::calibration::{Calibration, map};
-use gstnvcodec::stitch::plan::Depth;
-use gstnvcodec::stitch::rig::{Coverage, MAX_SIDE, Rig, View, centre_of};
+use gstnvcodec::stitch::rig::{Coverage, MAX_SIDE, centre_of};
 use rayon::prelude::*;
 use serde::Serialize;
 
 use crate::output::{self, Finding, Table};
-
-const PICTURE_SIZE: UVec2 = UVec2::new(1440, 720);
-const PNG_MAGIC: &[u8] = b"\x89PNG";
+use crate::seam_picture;
 
 /// Inspect or convert the calibration of a camera rig
 #[derive(clap::Args)]
@@ -58,23 +56,22 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
             }?;
             let stem = file.file_stem().unwrap_or_default().to_string_lossy();
             let png = png.unwrap_or_else(|| format!("{stem}-seams.png").into());
-            write(&png, &draw_seams(&calibration.rig), PNG_MAGIC)?;
+            OutputFile::new(&png, "a picture of `rig check`", seam_picture::is_ours)?
+                .write(&seam_picture::draw(&calibration.rig))?;
             let report = Report::new(&calibration, &png);
             output::print(&report, json)?;
             Ok(output::exit_code(&report.findings))
         }
         Command::ExportMap { file, map } => {
             let calibration = Calibration::load(&file)?;
-            calibration
-                .warnings
-                .iter()
-                .for_each(|warning| eprintln!("warning: {}", crate::output::printable(warning)));
-            write(&map, &map::export(&calibration.rig)?, map::MAGIC)?;
-            println!(
-                "Wrote {} cameras to {}",
-                calibration.rig.cameras.len(),
-                map.display()
-            );
+            let is_ours = |file: &File| map::is_exported(&start_of(file));
+            let map_file = OutputFile::new(&map, "a map of `rig export-map`", is_ours)?;
+            for warning in &calibration.warnings {
+                output::log(format_args!("warning: {}\n", output::printable(warning)));
+            }
+            map_file.write(&map::export(&calibration.rig)?)?;
+            let cameras = calibration.rig.cameras.len();
+            output::print_text(&format!("Wrote {cameras} cameras to {}\n", map.display()))?;
             Ok(ExitCode::SUCCESS)
         }
     }
@@ -82,27 +79,8 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
 
 fn starts_with(path: &Path, magic: &[u8]) -> bool {
     let mut start = vec![0; magic.len()];
-    let read = |mut file: std::fs::File| file.read_exact(&mut start);
-    path.is_file() && std::fs::File::open(path).and_then(read).is_ok() && start == magic
-}
-
-/// Replaces only a file of the same kind, and only with a complete one.
-fn write(path: &Path, contents: &[u8], magic: &[u8]) -> Result<()> {
-    let name = path.display();
-    let is_blank = |metadata: &std::fs::Metadata| metadata.is_file() && metadata.len() == 0;
-    if path.metadata().is_ok_and(|metadata| !is_blank(&metadata)) && !starts_with(path, magic) {
-        return Err(error!(
-            Settings,
-            "{name} exists and is another kind of file; choose another name"
-        ));
-    }
-    let partial = path.with_added_extension(format!("{}.partial", std::process::id()));
-    std::fs::write(&partial, contents)
-        .and_then(|()| std::fs::rename(&partial, path))
-        .map_err(|cause| {
-            let _ = std::fs::remove_file(&partial);
-            error!(NotFound, "cannot write {name}: {cause}")
-        })
+    let read = |mut file: File| file.read_exact(&mut start);
+    path.is_file() && File::open(path).and_then(read).is_ok() && start == magic
 }
 
 /// Shares are of the whole sphere, and angles are degrees.
@@ -317,49 +295,4 @@ impl Display for Report {
         writeln!(out, "Seams: {}\n", self.picture)?;
         output::write_findings(out, &self.findings)
     }
-}
-
-/// A PNG of the whole sphere: a colour for each camera, paler in overlaps, with white seams and black gaps.
-fn draw_seams(rig: &Rig) -> Vec<u8> {
-    let (view, width) = (View::sphere(PICTURE_SIZE), PICTURE_SIZE.x as usize);
-    let depths: Vec<Depth> = rig.cameras.iter().map(Depth::of).collect();
-    let owner_and_count = |index: usize| {
-        let ray = view.ray((index % width) as f64, (index / width) as f64)?;
-        let depth = |camera: usize| Some((camera, depths[camera].at(rig.locate(camera, ray)?)));
-        let seeing: Vec<_> = (0..depths.len())
-            .filter_map(depth)
-            .filter(|&(_, depth)| depth > 0.0)
-            .collect();
-        Some((
-            seeing.iter().max_by(|a, b| a.1.total_cmp(&b.1))?.0,
-            seeing.len(),
-        ))
-    };
-    let owners: Vec<_> = (0..PICTURE_SIZE.element_product() as usize)
-        .into_par_iter()
-        .map(owner_and_count)
-        .collect();
-    let colour = |index: usize| {
-        let Some((owner, count)) = owners[index] else {
-            return [0; 3];
-        };
-        let right = index - index % width + (index + 1) % width;
-        let differs =
-            |other| matches!(owners.get(other), Some(&Some((other, _))) if other != owner);
-        if differs(right) || differs(index + width) {
-            return [255; 3];
-        }
-        // Steps of the golden angle keep the hues of any number of cameras apart.
-        let (hue, base) = (owner as f64 * 137.5, if count > 1 { 165.0 } else { 110.0 });
-        [0.0, 120.0, 240.0].map(|phase| (base + 70.0 * (hue - phase).to_radians().cos()) as u8)
-    };
-    let pixels: Vec<u8> = (0..owners.len()).flat_map(colour).collect();
-    let mut bytes = Vec::new();
-    let mut encoder = png::Encoder::new(&mut bytes, PICTURE_SIZE.x, PICTURE_SIZE.y);
-    encoder.set_color(png::ColorType::Rgb);
-    (encoder
-        .write_header()
-        .and_then(|mut writer| writer.write_image_data(&pixels)))
-    .expect("pixels of the stated size go into memory");
-    bytes
 }

@@ -1,13 +1,12 @@
 use std::path::Path;
 use std::ptr::NonNull;
-use std::sync::RwLock;
+use std::sync::{OnceLock, RwLock};
 
 use gst::prelude::*;
 use gst::subclass::prelude::*;
-use parking_lot::Mutex;
 
 use super::follow::{self, Follower};
-use crate::error::Flow;
+use crate::error::{Flow, Result};
 use crate::trace::format::Fact;
 use crate::trace::{Note, Recorder, note};
 
@@ -18,8 +17,18 @@ const DEFAULT_FILE: &str = "nvtrace.json";
 pub struct NvTrace {
     #[property(get, set, construct, default = Some(DEFAULT_FILE), blurb = "Where to write the trace; %p becomes the process id")]
     file: RwLock<Option<String>>,
-    recorder: Mutex<Option<Recorder>>,
+    #[property(name = "error", get = Self::error, type = Option<String>, blurb = "Why the trace could not be written, or has ended early")]
+    recorder: OnceLock<Result<Recorder>>,
     follower: Follower,
+}
+
+impl NvTrace {
+    fn error(&self) -> Option<String> {
+        match self.recorder.get()? {
+            Ok(recorder) => recorder.failure().map(|error| error.to_string()),
+            Err(error) => Some(error.to_string()),
+        }
+    }
 }
 
 #[glib::object_subclass]
@@ -35,9 +44,11 @@ impl ObjectImpl for NvTrace {
         self.parent_constructed();
         let file = self.obj().file().unwrap_or(DEFAULT_FILE.into());
         let file = file.replace("%p", &std::process::id().to_string());
-        match Recorder::start(Path::new(&file)) {
-            Ok(recorder) => *self.recorder.lock() = Some(recorder),
-            Err(error) => return glib::g_warning!("nvtrace", "{error}"),
+        if let Err(error) = self
+            .recorder
+            .get_or_init(|| Recorder::start(Path::new(&file)))
+        {
+            return glib::g_warning!("nvtrace", "{error}");
         }
         for hook in [
             TracerHook::PadChainPre,
@@ -114,7 +125,7 @@ impl TracerImpl for NvTrace {
     ) {
         if element.is::<gst::Pipeline>()
             && change.next() < change.current()
-            && let Some(recorder) = &*self.recorder.lock()
+            && let Some(Ok(recorder)) = self.recorder.get()
         {
             recorder.flush();
         }

@@ -173,6 +173,17 @@ pub fn export(rig: &Rig) -> Result<Vec<u8>> {
     .concat())
 }
 
+/// Whether a file that starts like this came from [`export`]. Other programs may write maps too.
+pub fn is_exported(start: &[u8]) -> bool {
+    let UVec2 { x, y } = EXPORTED_NODES;
+    let mark = format!("\"nodes\":[{x},{y}],\"mask_bytes\":");
+    let header = start.strip_prefix(MAGIC).and_then(|rest| rest.get(8..));
+    header.is_some_and(|header| {
+        header.starts_with(b"{\"output\":{")
+            && memchr::memmem::find(header, mark.as_bytes()).is_some()
+    })
+}
+
 fn tabulate(camera: &Camera) -> Vec<Vec2> {
     let columns = EXPORTED_NODES.x;
     let exact: Vec<Vec2> = (0..EXPORTED_NODES.element_product())

@@ -47,6 +47,14 @@ enum LaneKey {
     Flights(usize),
 }
 
+/// Whether a file that starts like this is such a page.
+pub fn is_page(start: &[u8]) -> bool {
+    let (head, _) = include_str!("page.html")
+        .split_once("<style>")
+        .expect("the page has a style");
+    start.starts_with(head.as_bytes())
+}
+
 pub fn page(title: &str, trace: &Trace, timing: &Timing, summary: &Summary) -> String {
     let shown = &trace.slices[..trace.slices.len().min(SLICE_LIMIT)];
     let lanes = lanes(trace, shown);

@@ -15,6 +15,7 @@ use std::process::ExitCode;
 
 use gstnvcodec::error;
 use gstnvcodec::error::Result;
+use gstnvcodec::output_file::{OutputFile, is_same_file, start_of};
 
 use crate::output;
 use summary::Summary;
@@ -42,48 +43,57 @@ pub struct Style {
 }
 
 impl Style {
-    /// Refuses a page that has no folder to go in, or would replace the trace, before any work is done.
-    pub fn check(&self, trace: &Path) -> Result<()> {
-        let Some(page) = &self.html else {
-            return Ok(());
-        };
-        let resolve = |path: &Path| {
-            let path = std::path::absolute(path).ok()?;
-            let planned = || Some(path.parent()?.canonicalize().ok()?.join(path.file_name()?));
-            path.canonicalize().ok().or_else(planned)
-        };
-        match resolve(page) {
-            None => Err(error!(
-                NotFound,
-                "cannot write {}: no such folder",
-                page.display()
-            )),
-            same if same == resolve(trace) => Err(error!(
+    pub fn page_name(&self) -> Option<&Path> {
+        self.html.as_deref()
+    }
+
+    /// Refuses a page that cannot be written, or would replace another file, before any work is done.
+    pub fn prepare(&self, trace: Option<&Path>) -> Result<Presenter> {
+        if (self.page_name().zip(trace)).is_some_and(|(page, trace)| is_same_file(page, trace)) {
+            return Err(error!(
                 Settings,
                 "--html names the trace itself; give the page another name"
-            )),
-            Some(_) => Ok(()),
+            ));
         }
+        let is_ours = |file: &File| html::is_page(&start_of(file));
+        let page = |name| OutputFile::new(name, "a page of gst-nvcodec", is_ours);
+        Ok(Presenter {
+            json: self.json,
+            page: self.page_name().map(page).transpose()?,
+        })
     }
 }
 
 pub fn run(arguments: Arguments) -> Result<ExitCode> {
-    arguments.style.check(&arguments.trace)?;
+    let presenter = arguments.style.prepare(Some(&arguments.trace))?;
     let title = arguments.trace.display().to_string();
-    present(&arguments.trace, &title, &arguments.style)
+    presenter.print(&presenter.read(&arguments.trace, &title)?)
 }
 
-pub fn present(path: &Path, title: &str, style: &Style) -> Result<ExitCode> {
-    let name = path.display().to_string();
-    let file = File::open(path).map_err(|cause| load::unreadable(&name, cause))?;
-    let title = style.html.is_some().then_some(title);
-    let (summary, page) = explain(BufReader::new(file), &name, title)?;
-    output::print(&summary, style.json)?;
-    if let Some((path, page)) = style.html.as_ref().zip(page) {
-        std::fs::write(path, page)
-            .map_err(|cause| error!(NotFound, "cannot write {}: {cause}", path.display()))?;
+/// Gives a report in the forms that the arguments ask for.
+pub struct Presenter {
+    json: bool,
+    page: Option<OutputFile>,
+}
+
+impl Presenter {
+    /// Reads a trace, and writes its page.
+    pub fn read(&self, path: &Path, title: &str) -> Result<Summary> {
+        let name = path.display().to_string();
+        let file = File::open(path).map_err(|cause| load::unreadable(&name, cause))?;
+        let title = self.page.is_some().then_some(title);
+        let (summary, page) = explain(BufReader::new(file), &name, title)?;
+        if let Some((file, page)) = self.page.as_ref().zip(page) {
+            file.write(page.as_bytes())?;
+        }
+        Ok(summary)
     }
-    Ok(output::exit_code(&summary.findings))
+
+    /// This comes last, so that "No problems found" never precedes a failure.
+    pub fn print(&self, summary: &Summary) -> Result<ExitCode> {
+        output::print(summary, self.json)?;
+        Ok(output::exit_code(&summary.findings))
+    }
 }
 
 /// The report on the file called `name` and, given a title, its page.
