@@ -15,6 +15,7 @@ mod faults;
 mod install;
 mod manual;
 mod memory;
+mod output_files;
 mod parsers;
 mod picture;
 mod plugin;
