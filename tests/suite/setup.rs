@@ -76,10 +76,8 @@ fn setup() -> Command {
 fn hold(lock: &str) -> File {
     let file = File::create(scratch(lock)).unwrap();
     // SAFETY: the descriptor is open, and lockf takes no pointers.
-    assert_eq!(
-        unsafe { libc::lockf(file.as_raw_fd(), libc::F_TLOCK, 0) },
-        0
-    );
+    let status = unsafe { libc::lockf(file.as_raw_fd(), libc::F_TLOCK, 0) };
+    assert_eq!(status, 0);
     file
 }
 

@@ -85,11 +85,12 @@ case!(calibrate_refuses_its_output_before_it_works, [NoGpu], {
 case!(the_memory_chart_replaces_only_a_chart, [NoGpu], {
     const CHART: &str = "docs/images/memory-kinds.svg";
     // It writes beside itself, so a copy is run.
-    write(
-        "scripts/memory-chart",
-        include_str!("../../../scripts/memory-chart"),
-    );
-    write(CHART, include_str!("../../../docs/images/memory-kinds.svg"));
+    for name in ["scripts/memory-chart", CHART] {
+        write(
+            name,
+            fs::read(Path::new(env!("CARGO_MANIFEST_DIR")).join(name)).unwrap(),
+        );
+    }
     let rows = ["cuda", "gl", "system"].map(|kind| {
         [240, 720, 1080, 2160].map(|height| {
             serde_json::json!({"case": format!("kinds/{kind}-{height}p"), "ours": {"Ok": {"value": 4321}}})
