@@ -22,19 +22,13 @@ pub fn has_gpu() -> bool {
     cuda::devices().is_ok()
 }
 
-/// Whether any GPU can run our kernels.
-pub fn has_kernels() -> bool {
-    let gpus = cuda::devices().unwrap_or_default();
-    gpus.iter().any(|gpu| gpu.check_kernels().is_ok())
-}
-
-/// For an element that works with kernels or on the CPU: fails if neither is possible.
-pub fn check_kernels_or_cpu() -> Result<()> {
-    let usable = gstcuda::available().and_then(|()| match has_kernels() {
-        true => Ok(()),
-        false => cuda::device(0)?.check_kernels(),
-    });
-    usable.or_else(|reason| check_cpu_allowed(&reason))
+/// Fails, with the reason, unless some GPU can run our kernels.
+pub fn check_kernels() -> Result<()> {
+    gstcuda::available()?;
+    let gpus = cuda::devices()?.iter();
+    gpus.map(cuda::Device::check_kernels)
+        .reduce(Result::or)
+        .unwrap_or(Ok(()))
 }
 
 /// Fails, with the `reason` for leaving the GPU, if the CPU is ruled out.

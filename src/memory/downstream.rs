@@ -11,7 +11,7 @@ use super::MemoryKind;
 /// What the elements after `pad` accept in kinds of memory that they name and can work with.
 /// `frames` describes the video, and may be `ANY` where that is not known yet.
 pub fn named_downstream(pad: &gst::Pad, frames: &gst::CapsRef) -> gst::Caps {
-    let Some(peer) = pad.peer() else {
+    let Some(peer) = pad.peer().filter(|peer| !leads_nowhere(peer)) else {
         return final_caps_of_bin(pad).map_or_else(gst::Caps::new_empty, |caps| named(&caps));
     };
     let caps = named(&peer.query_caps(None));
@@ -45,7 +45,7 @@ fn names(caps: &gst::CapsRef, kind: MemoryKind) -> bool {
     !kind.select(caps).is_empty()
 }
 
-/// `decodebin` leaves a decoder unlinked until its caps are among those of the bin's `caps` property.
+/// `decodebin` exposes a decoder's pad only if its caps are among those of the bin's `caps` property.
 fn final_caps_of_bin(pad: &gst::Pad) -> Option<gst::Caps> {
     let bin = pad.parent_element()?.parent()?;
     let has_caps = bin.has_property_with_type("caps", gst::Caps::static_type());
@@ -60,6 +60,12 @@ fn following(sink: &gst::Pad) -> Vec<gst::Pad> {
         false
     });
     peers
+}
+
+/// Whether `sink` is the edge of a bin, with nothing linked beyond it. `playbin` answers queries there
+/// for elements that it has yet to link, and nothing is known of what will lie before those.
+fn leads_nowhere(sink: &gst::Pad) -> bool {
+    sink.is::<gst::ProxyPad>() && following(sink).is_empty()
 }
 
 /// The element of `sink`, unless that is the ghost pad of a bin.
@@ -88,10 +94,6 @@ fn reaches_its_users(sink: &gst::Pad, kind: MemoryKind, frames: &gst::CapsRef) -
         _ => false,
     };
     let next = following(sink);
-    // A bin may answer for elements that it has yet to link, as `playbin` does. Nothing is known of those.
-    if next.is_empty() && sink.is::<gst::ProxyPad>() {
-        return false;
-    }
     // On a single way the kind may have been asked for right here, by a caps filter. A `tee` answers
     // with what its branches have in common, which hides a branch that has only a wildcard.
     let is_branch = next.len() > 1;
@@ -99,7 +101,7 @@ fn reaches_its_users(sink: &gst::Pad, kind: MemoryKind, frames: &gst::CapsRef) -
         true => reaches_its_users(sink, kind, frames),
         false => !is_branch,
     };
-    !is_hindered && next.iter().all(suits)
+    !is_hindered && !leads_nowhere(sink) && next.iter().all(suits)
 }
 
 /// Whether every way from `sink` leads to a CUDA converter. Those apply crop metas.

@@ -37,8 +37,7 @@ fn await_message(pipeline: &gst::Pipeline, kind: MessageType) {
 /// The segment is short enough for the elements to take all of it in while the sink is paused.
 fn loop_while_paused(chain: &str, frames: u64) {
     let pipeline = launch(&format!(
-        "filesrc location={} ! qtdemux ! h264parse ! {chain} ! appsink name=sink sync=false wait-on-eos=false",
-        NO_B_FRAMES.path().display()
+        "{chain} ! appsink name=sink sync=false wait-on-eos=false"
     ));
     let sink: gst_app::AppSink = pipeline.by_name("sink").and_downcast().unwrap();
     pipeline.set_state(State::Paused).unwrap();
@@ -82,14 +81,18 @@ case!(
     the_seek_does_not_wait_for_a_decoders_frames,
     [NoGpu, TestDriver, Gpu],
     {
-        loop_while_paused("nvh264dec", 7);
-        loop_while_paused("nvh264dec ! nvh264enc", 10);
+        let file = format!(
+            "filesrc location={} ! qtdemux ! h264parse",
+            NO_B_FRAMES.path().display()
+        );
+        loop_while_paused(&format!("{file} ! nvh264dec"), 7);
+        loop_while_paused(&format!("{file} ! nvh264dec ! nvh264enc"), 10);
     }
 );
 
 case!(the_seek_does_not_wait_for_a_filters_frames, [TestDriver], {
     loop_while_paused(
-        &format!("avdec_h264 max-threads=1 ! cudaupload ! {CUDA} ! cudadownload"),
+        &format!("videotestsrc ! video/x-raw,framerate=25/1 ! cudaupload ! {CUDA} ! cudadownload"),
         4,
     );
 });

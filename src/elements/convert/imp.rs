@@ -55,7 +55,8 @@ impl ElementImpl for Base {
         transition: gst::StateChange,
     ) -> Result<gst::StateChangeSuccess, gst::StateChangeError> {
         if transition == gst::StateChange::NullToReady
-            && let Err(error) = common::check_kernels_or_cpu()
+            && let Err(error) =
+                common::check_kernels().or_else(|reason| common::check_cpu_allowed(&reason))
         {
             self.post_error_message(error.into());
             return Err(gst::StateChangeError);

@@ -28,16 +28,17 @@ impl Scope {
 }
 
 pub fn register(plugin: &gst::Plugin) -> Result<(), glib::BoolError> {
+    let on_gpu = common::check_kernels().is_ok();
     for (name, class) in [
         ("cudaconvert", Convert::static_type()),
         ("cudascale", Scale::static_type()),
         ("cudaconvertscale", ConvertScale::static_type()),
     ] {
         // Upstream compiles its kernels at run time, and so also serves GPUs that are too old for ours.
-        if !common::has_kernels() && common::upstream_factory(name, class).is_some() {
+        if !on_gpu && common::upstream_factory(name, class).is_some() {
             common::register_alias(plugin, name, class)?;
         } else {
-            common::register(plugin, name, gst::Rank::NONE, class, common::has_kernels())?;
+            common::register(plugin, name, gst::Rank::NONE, class, on_gpu)?;
         }
     }
     Ok(())

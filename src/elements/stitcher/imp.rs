@@ -132,6 +132,29 @@ impl ElementImpl for Stitcher {
         &*TEMPLATES
     }
 
+    /// Applications go to READY to learn whether an element can be used.
+    fn change_state(
+        &self,
+        transition: gst::StateChange,
+    ) -> Result<gst::StateChangeSuccess, gst::StateChangeError> {
+        let backend = self.settings.lock().backend;
+        let usable = match backend {
+            _ if transition != gst::StateChange::NullToReady => Ok(()),
+            Backend::Auto => {
+                common::check_kernels().or_else(|reason| common::check_cpu_allowed(&reason))
+            }
+            Backend::Cuda => {
+                common::check_kernels().map_err(|reason| reason.context("backend=cuda cannot run"))
+            }
+            Backend::Cpu => Ok(()),
+        };
+        if let Err(error) = usable {
+            self.post_error_message(error.into());
+            return Err(gst::StateChangeError);
+        }
+        self.parent_change_state(transition)
+    }
+
     fn request_new_pad(
         &self,
         template: &gst::PadTemplate,

@@ -33,6 +33,6 @@ pub fn register(plugin: &gst::Plugin) -> Result<(), glib::BoolError> {
         "videostitcher",
         gst::Rank::NONE,
         VideoStitcher::static_type(),
-        common::has_gpu(),
+        common::check_kernels().is_ok(),
     )
 }

@@ -145,6 +145,7 @@ impl Application {
     }
 
     fn set_state(&self, state: State) -> Result<(), String> {
+        crate::support::pipeline::prepare(&self.graph.pipeline);
         match self.graph.pipeline.set_state(state) {
             Ok(_) => Ok(()),
             // The element that failed has posted the reason.

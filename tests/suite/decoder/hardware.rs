@@ -146,7 +146,16 @@ case!(
         assert!(!takes("profile=high,width=16384,height=1080"));
         if level() == Level::TestDriver {
             assert_autoplugged(high_10(), "avdec_h264");
-            let error = decode_by_name(high_10(), "nvh264dec").error().unwrap();
+            run(&format!(
+                "filesrc location={} ! qtdemux ! h264parse ! video/x-h264,stream-format=byte-stream ! filesink location={}",
+                high_10().display(),
+                scratch("high-10.h264").display()
+            ));
+            let by_name = launch(&format!(
+                "filesrc location={} ! h264parse ! nvh264dec ! fakesink",
+                scratch("high-10.h264").display()
+            ));
+            let error = run_pipeline(&by_name).error().unwrap();
             assert!(
                 error.contains("10-bit") && error.contains(NO_FALLBACK.0),
                 "{error}"

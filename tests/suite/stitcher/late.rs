@@ -8,6 +8,7 @@ use gst::prelude::*;
 use super::studio::{FRAME, Studio};
 use super::{BLACK, GREEN, Picture, RED, assert_colours, project, source};
 use crate::case;
+use crate::support::pipeline::prepare;
 use crate::support::{launch, need_elements, run, run_pipeline, scratch, soon};
 
 const FRAMES: u64 = 12;
@@ -51,21 +52,6 @@ fn decoded(bin: &str, camera: usize) -> String {
     match bin.starts_with("uri") {
         true => format!("{bin} {name} uri=file://{file}"),
         false => format!("filesrc name=file{camera} location={file} ! {bin} {name}"),
-    }
-}
-
-/// Goes to READY, and starts the decodebin3 in each uridecodebin3. GStreamer 1.22 starts that after
-/// the source, and loses the stream if the source is quick.
-fn prepare(element: &impl IsA<gst::Element>) {
-    element.set_state(gst::State::Ready).unwrap();
-    let is_a = |it: &gst::Element, name| it.factory().is_some_and(|it| it.name() == name);
-    let bin = element.upcast_ref().downcast_ref::<gst::Bin>();
-    for inner in bin.iter().flat_map(|bin| bin.iterate_recurse()).flatten() {
-        let parent: gst::Element = inner.parent().and_downcast().unwrap();
-        if is_a(&inner, "decodebin3") && is_a(&parent, "uridecodebin3") && !parent.is_locked_state()
-        {
-            inner.set_state(gst::State::Paused).unwrap();
-        }
     }
 }
 

@@ -28,6 +28,25 @@ pub fn launch(description: &str) -> gst::Pipeline {
     }
 }
 
+/// Goes to READY, and starts the decodebin3 in each uridecodebin3. GStreamer 1.22 starts that after
+/// the source, and loses the stream if the source is quick.
+pub fn prepare(element: &impl IsA<gst::Element>) {
+    // A failure here is posted, and comes again at the next change of state.
+    if element.current_state() != gst::State::Null || element.set_state(gst::State::Ready).is_err()
+    {
+        return;
+    }
+    let is_a = |it: &gst::Element, name| it.factory().is_some_and(|it| it.name() == name);
+    let bin = element.upcast_ref().downcast_ref::<gst::Bin>();
+    for inner in bin.iter().flat_map(|bin| bin.iterate_recurse()).flatten() {
+        let parent: gst::Element = inner.parent().and_downcast().unwrap();
+        if is_a(&inner, "decodebin3") && is_a(&parent, "uridecodebin3") && !parent.is_locked_state()
+        {
+            inner.set_state(gst::State::Paused).unwrap();
+        }
+    }
+}
+
 pub fn active_backend(element: &gst::Element) -> String {
     let backend = element.property_value("active-backend");
     backend.serialize().unwrap().into()
@@ -90,6 +109,7 @@ pub fn run_pipeline(pipeline: &gst::Pipeline) -> Outcome {
         let callbacks = gst_app::AppSinkCallbacks::builder().new_sample(collect);
         sink.set_callbacks(callbacks.build());
     }
+    prepare(pipeline);
     let patience = match pipeline.set_state(gst::State::Playing) {
         Ok(_) => gst::ClockTime::NONE,
         Err(_) => Some(gst::ClockTime::SECOND),
