@@ -1,6 +1,7 @@
 //! The stitcher: GPU time, whole pipelines, latency, start-up, and the CPU renderer.
 
 mod gpu_time;
+mod main_job;
 mod opencv;
 mod pipelines;
 mod studio;
@@ -8,6 +9,7 @@ mod studio;
 use gstnvcodec::stitch::plan::{Blend, Exposure, Interpolation, Settings};
 
 use crate::harness::{Area, Case, Side, Target};
+use main_job::Front;
 use pipelines::Memory;
 use studio::{FOUR, TWELVE};
 
@@ -56,6 +58,13 @@ fn pipeline_cases() -> Vec<Case> {
             .against_upstream_1_28()
             .target(Target::AtLeast(1400.0))
             .target(Target::Ratio(8.0)),
+        Case::new("stitch/main-job/uridecodebin", |_| {
+            main_job::throughput(Front::Uridecodebin)
+        })
+        .target(Target::AtLeast(350.0)),
+        Case::new("stitch/main-job/explicit", |_| {
+            main_job::throughput(Front::Explicit)
+        }),
         Case::new("stitch/system-memory-recycled", |_| {
             pipelines::throughput(&FOUR, "blend=feather", Memory::Recycled, 300)
         }),

@@ -5,6 +5,7 @@
 //! memory is chosen only where every branch leads to an element that names it.
 
 use gst::prelude::*;
+use gst_video::VideoFormat;
 
 use super::MemoryKind;
 
@@ -24,6 +25,25 @@ pub fn named_downstream(pad: &gst::Pad, frames: &gst::CapsRef) -> gst::Caps {
         .filter(|(_, features)| kinds.contains(&MemoryKind::of_features(Some(features))))
         .map(|(structure, features)| (structure.to_owned(), features.to_owned()))
         .collect()
+}
+
+/// Whether no element is linked after `pad` yet.
+pub fn awaits_link(pad: &gst::Pad) -> bool {
+    pad.peer().is_none_or(|peer| leads_nowhere(&peer))
+}
+
+/// Whether an element after `pad` lists the formats that it works on in system memory, and takes
+/// `format` only through its wildcard. `videocrop` accepts P010 in that way, and then fails on it.
+pub fn is_unlisted_downstream(pad: &gst::Pad, format: VideoFormat) -> bool {
+    fn is_unlisted(sink: &gst::Pad, frames: &gst::Caps) -> bool {
+        let template = sink.pad_template_caps();
+        let listed = MemoryKind::System.select(&named(&template));
+        let is_here =
+            template.can_intersect(frames) && !listed.is_empty() && !listed.can_intersect(frames);
+        is_here || following(sink).iter().any(|sink| is_unlisted(sink, frames))
+    }
+    let frames = gst_video::VideoCapsBuilder::new().format(format).build();
+    pad.peer().is_some_and(|peer| is_unlisted(&peer, &frames))
 }
 
 /// The part of `caps` that is in `preferred`, or all of them if none is.
@@ -62,10 +82,10 @@ fn following(sink: &gst::Pad) -> Vec<gst::Pad> {
     peers
 }
 
-/// Whether `sink` is the edge of a bin, with nothing linked beyond it. `playbin` answers queries there
-/// for elements that it has yet to link, and nothing is known of what will lie before those.
+/// Whether only the edges of bins lie beyond `sink`, with no element linked to them. `playbin` answers
+/// queries there for elements that it has yet to link, and nothing is known of what will lie before those.
 fn leads_nowhere(sink: &gst::Pad) -> bool {
-    sink.is::<gst::ProxyPad>() && following(sink).is_empty()
+    sink.is::<gst::ProxyPad>() && following(sink).iter().all(leads_nowhere)
 }
 
 /// The element of `sink`, unless that is the ghost pad of a bin.

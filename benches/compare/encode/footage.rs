@@ -1,7 +1,6 @@
 //! Video held in memory, so that an encoder can be fed and judged apart from any decoder.
 
 use std::collections::HashMap;
-use std::path::PathBuf;
 use std::sync::{LazyLock, Mutex};
 
 use gst::prelude::*;
@@ -28,11 +27,9 @@ pub struct Footage {
 }
 
 fn data(path: &str) -> String {
-    let folder =
-        std::env::var_os("NVCODEC_TEST_DATA").expect("NVCODEC_TEST_DATA names the test data");
     format!(
         "filesrc location=\"{}\"",
-        PathBuf::from(folder).join(path).display()
+        crate::harness::data(path).display()
     )
 }
 

@@ -10,6 +10,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::Parser;
+use gstnvcodec::output_file::OutputFile;
 
 pub use case::{Area, Case, Measurement, Side, Target, Unit};
 pub use clip::Clip;
@@ -54,12 +55,30 @@ pub fn cache() -> PathBuf {
     folder
 }
 
+/// A path in the folder that `NVCODEC_TEST_DATA` names.
+pub fn data(path: &str) -> PathBuf {
+    let folder = std::env::var_os("NVCODEC_TEST_DATA");
+    PathBuf::from(folder.expect("NVCODEC_TEST_DATA names the test data")).join(path)
+}
+
 fn all_cases() -> Vec<Case> {
     let mut cases: Vec<_> = inventory::iter::<Area>()
         .flat_map(|area| area.0())
         .collect();
     cases.sort_by_key(|case| case.name.split('/').next().map(str::to_owned));
     cases
+}
+
+/// Whether `--json` has written this file.
+fn holds_results(file: &std::fs::File) -> bool {
+    let rows = serde_json::from_reader::<_, Vec<serde_json::Value>>(std::io::BufReader::new(file));
+    rows.is_ok_and(|rows| {
+        rows.iter().all(|row| {
+            ["ours", "targets"]
+                .iter()
+                .all(|field| row.get(field).is_some())
+        })
+    })
 }
 
 pub fn main() -> ExitCode {
@@ -90,6 +109,17 @@ pub fn main() -> ExitCode {
             .for_each(|case| case.peer = case::Peer::None);
     }
 
+    let json = arguments
+        .json
+        .map(|path| OutputFile::new(&path, "benchmark results", holds_results));
+    let json = match json.transpose() {
+        Ok(json) => json,
+        Err(error) => {
+            eprintln!("{error}");
+            return ExitCode::FAILURE;
+        }
+    };
+
     let mut workers = Workers::start(&cases, arguments.runs);
     let mut rows = Vec::new();
     for case in &cases {
@@ -98,9 +128,11 @@ pub fn main() -> ExitCode {
         rows.push(row);
     }
     table::print(&rows);
-    if let Some(path) = arguments.json {
-        let json = serde_json::to_string_pretty(&rows).unwrap();
-        std::fs::write(path, json).expect("the --json file can be written");
+    if let Some(Err(error)) =
+        json.map(|file| file.write(&serde_json::to_vec_pretty(&rows).unwrap()))
+    {
+        eprintln!("{error}");
+        return ExitCode::FAILURE;
     }
     ExitCode::from(u8::from(rows.iter().any(Row::failed)))
 }

@@ -38,9 +38,14 @@ pub fn negotiate(
             format.caps
         )
     };
+    // A muxer takes no change of format, so a planar one stays while it will do.
+    let mut prefers_planar = pad
+        .current_caps()
+        .and_then(|caps| VideoInfo::from_caps(&caps).ok())
+        .is_some_and(|info| PLANAR_FORMATS.contains(&info.format()));
     for _ in 0..MAX_ROUNDS {
         pad.check_reconfigure();
-        let caps = choose(pad, contexts, format, on_gpu).ok_or_else(refused)?;
+        let caps = choose(pad, contexts, format, on_gpu, prefers_planar).ok_or_else(refused)?;
         let info = VideoInfo::from_caps(&caps).map_err(|_| refused())?;
         // Setting caps succeeds whatever downstream thinks of them.
         let taken = pad.peer_query_accept_caps(&caps);
@@ -57,26 +62,44 @@ pub fn negotiate(
                 element.negotiate(state)
             })
             .map_err(|_| refused())?;
-        if !pad.needs_reconfigure() {
-            return taken.then_some(()).ok_or_else(refused);
+        if pad.needs_reconfigure() {
+            continue;
         }
+        // The frame will be made before anybody can say what they take, and may wait in a probe until
+        // they are linked. Whatever works with libav takes its format.
+        if memory::awaits_link(pad) && !std::mem::replace(&mut prefers_planar, true) {
+            continue;
+        }
+        return taken.then_some(()).ok_or_else(refused);
     }
     Ok(())
 }
 
-/// The backends' own format if downstream takes it. If not, the planar one that libav gives, on which
-/// pipelines such as `decodebin ! vp8enc` rely.
-fn choose(pad: &gst::Pad, contexts: &Contexts, format: &Format, on_gpu: bool) -> Option<gst::Caps> {
-    contexts
-        .choose(pad, &format.caps, MemoryKind::preferred(on_gpu))
-        .or_else(|| {
-            let coding = &format.sequence.coding;
-            let planar = planar_format(
-                format.info.format(),
-                coding.luma_depth.max(coding.chroma_depth),
-            )?;
-            let mut caps = format.caps.clone();
-            caps.make_mut().set("format", planar.to_str());
-            contexts.choose(pad, &caps, &[MemoryKind::System])
-        })
+/// The backends' own format if downstream works with it. If not, the planar one that libav gives, on
+/// which pipelines such as `decodebin ! vp8enc` rely. That exists only in system memory.
+fn choose(
+    pad: &gst::Pad,
+    contexts: &Contexts,
+    format: &Format,
+    on_gpu: bool,
+    prefers_planar: bool,
+) -> Option<gst::Caps> {
+    let planar = || {
+        let coding = &format.sequence.coding;
+        let planar = planar_format(
+            format.info.format(),
+            coding.luma_depth.max(coding.chroma_depth),
+        )?;
+        let mut caps = format.caps.clone();
+        caps.make_mut().set("format", planar.to_str());
+        contexts.choose(pad, &caps, &[MemoryKind::System])
+    };
+    let own = contexts.choose(pad, &format.caps, MemoryKind::preferred(on_gpu));
+    let is_on_gpu = own
+        .as_ref()
+        .is_some_and(|caps| MemoryKind::of_caps(caps) != MemoryKind::System);
+    if !is_on_gpu && (prefers_planar || memory::is_unlisted_downstream(pad, format.info.format())) {
+        return planar().or(own);
+    }
+    own.or_else(planar)
 }

@@ -256,7 +256,8 @@ impl Output {
             job.copy = picture
                 .pixels
                 .export(&outlet, job.frame.into(), index == 0)?;
-            if job.copy.is_none() {
+            // The first frame may have to be made again for other caps, and with it all that follow.
+            if job.copy.is_none() || !self.state.lock().has_begun {
                 break;
             }
         }

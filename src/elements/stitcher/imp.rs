@@ -7,7 +7,7 @@ use gst_base::{AGGREGATOR_FLOW_NEED_DATA, AggregatorPad};
 use gst_video::prelude::*;
 use gst_video::subclass::AggregateFramesToken;
 use gst_video::subclass::prelude::*;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, ReentrantMutex};
 
 use super::engine::Engine;
 use super::pad::{self, CameraPad};
@@ -36,6 +36,8 @@ pub struct Stitcher {
     pub(super) calibrated: Mutex<Calibrated>,
     pub(super) stream: Mutex<Option<Stream>>,
     pub(super) startup: Mutex<Startup>,
+    /// Held from finding a free pad number until the pad is added. A `pad-added` handler may ask for more.
+    numbering: ReentrantMutex<()>,
     pub(super) courier: OnceLock<Courier>,
     pub(super) contexts: Contexts,
     pub(super) probe: Probe,
@@ -161,6 +163,8 @@ impl ElementImpl for Stitcher {
         name: Option<&str>,
         caps: Option<&gst::Caps>,
     ) -> Option<gst::Pad> {
+        // Two `decodebin`s ask from threads of their own, and must not be given the same number.
+        let numbering = self.numbering.lock();
         // The lowest free number, so that a camera that is plugged in again gets its place back.
         let is_free = |number: &usize| self.obj().static_pad(&format!("sink_{number}")).is_none();
         let number = match name.filter(|name| !name.contains('%')) {
@@ -171,6 +175,7 @@ impl ElementImpl for Stitcher {
         };
         let pad =
             self.parent_request_new_pad(template, Some(&format!("sink_{}", number?)), caps)?;
+        drop(numbering);
         self.obj().child_added(&pad, &pad.name());
         Some(pad)
     }

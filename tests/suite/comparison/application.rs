@@ -120,6 +120,7 @@ impl Application {
                 let probe = self.play_to_turning_point()?;
                 self.set_state(State::Paused)?;
                 self.graph.entry().remove_probe(probe);
+                self.wait_until_prerolled()?;
             }
             Action::Restart => {
                 self.play_to_turning_point()?;
@@ -188,7 +189,7 @@ impl Application {
     fn wait_until_prerolled(&self) -> Result<(), String> {
         let is_prerolled = || !self.frames.lock().is_empty();
         while !is_prerolled()
-            || self.graph.pipeline.state(ClockTime::ZERO).0 != Ok(gst::StateChangeSuccess::Success)
+            || self.graph.pipeline.state(ClockTime::ZERO).0 == Ok(gst::StateChangeSuccess::Async)
         {
             self.next_message(Some(5.mseconds()))?;
         }

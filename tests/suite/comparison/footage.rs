@@ -76,7 +76,7 @@ impl Clip {
     fn write(self) {
         let to = |source| format!("filesink location={}", self.path(source).display());
         let encoding = format!("{} ! mp4mux ! {}", self.encoded(), to(Source::Mp4));
-        // An encoder may be missing, or built for one depth. The stock side then fails on this clip.
+        // An encoder may be missing, or built for one depth.
         let elements = gst::parse::launch_full(&encoding, None, gst::ParseFlags::FATAL_ERRORS);
         if elements.is_err() || run_pipeline(&launch(&encoding)).error().is_some() {
             return println!("cannot make the clip {self:?}");

@@ -82,7 +82,12 @@ fn samples(
     let plane = info.comp_plane(component);
     let data = frame.plane_data(plane).unwrap();
     let stride = frame.plane_stride()[plane as usize] as usize;
-    let (first, step) = (info.comp_poffset(component), info.comp_pstride(component));
+    let step = info.comp_pstride(component);
+    // GStreamer 1.22 gives V's offset in P010 as one byte.
+    let first = match (info.n_planes(), component) {
+        (2, 2) => step as u32 / 2,
+        _ => info.comp_poffset(component),
+    };
     let shift = info.format_info().shift()[component as usize];
     let sample = |at: usize| match info.comp_depth(component) {
         ..=8 => u16::from(data[at]),

@@ -48,7 +48,8 @@ fn tail_bin(scenario: &Scenario) -> Result<gst::Bin, String> {
     let ghost = gst::GhostPad::builder_with_target(&entry.unwrap()).unwrap();
     bin.add_pad(&ghost.name("sink").build()).unwrap();
     for sink in bin.iterate_sinks().into_iter().flatten() {
-        sink.set_property("sync", false);
+        // Nothing is to be dropped for being late.
+        sink.set_properties(&[("sync", &false), ("qos", &false)]);
         if let Some(sink) = sink.downcast_ref::<gst_app::AppSink>() {
             let discard = |sink: &gst_app::AppSink| {
                 let _ = sink.pull_sample();

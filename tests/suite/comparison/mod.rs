@@ -46,6 +46,9 @@ fn selected() -> Vec<Scenario> {
 }
 
 fn judge(scenario: &Scenario, stock: &mut Worker, ours: &mut Worker) -> Verdict {
+    if !scenario.clip.path(scenario.source).exists() {
+        return Verdict::NoReference("the clip could not be made".into());
+    }
     let expected = match stock.run(scenario) {
         Ok(report) if report.frames.is_empty() => return Verdict::NoReference("no frames".into()),
         Ok(report) => report,

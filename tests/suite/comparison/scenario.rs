@@ -134,6 +134,8 @@ impl Scenario {
                 has_index && tail.can_seek()
             }
             Reverse => has_index && tail.can_reverse() && self.branch != Branch::TeeWithEncoder,
+            // A decodebin3 that is linked to its source directly does not start twice.
+            Restart if self.front == Front::Decodebin3 => false,
             Restart => reaches_turning_point && is_file && self.link == Link::Early,
             ChangeProperty => tail.change.is_some(),
             RequestKeyFrame => tail.is_h264(),

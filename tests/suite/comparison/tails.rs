@@ -138,7 +138,7 @@ pub const TAILS: &[Tail] = &[
     close("x264-mp4", "x264enc speed-preset=ultrafast tune=zerolatency ! h264parse name=out ! mp4mux ! filesink location=FILE"),
     close("openh264", "openh264enc ! fakesink name=out"),
     close("vp8-webm", "vp8enc deadline=1 ! identity name=out ! webmmux ! filesink location=FILE"),
-    exact("raw-matroska", "identity name=out ! matroskamux ! filesink location=FILE"),
+    exact("raw-matroska", "capsfilter caps=video/x-raw ! identity name=out ! matroskamux ! filesink location=FILE"),
     exact("raw-rtp", "rtpvrawpay ! rtpvrawdepay ! fakesink name=out"),
     close("y4m", "y4menc ! fakesink name=out"),
     // GL memory.
@@ -166,7 +166,7 @@ pub const TAILS: &[Tail] = &[
         .changing("bitrate", "4000"),
     close("encode-matroska", "cudaupload ! video/x-raw(memory:CUDAMemory) ! nvh264enc name=it ! h264parse name=out ! matroskamux ! filesink location=FILE")
         .changing("bitrate", "4000"),
-    close("encode-ts", "videorate ! nvh264enc name=it ! h264parse name=out ! mpegtsmux ! filesink location=FILE"),
+    close("encode-ts", "videorate drop-only=true ! nvh264enc name=it ! h264parse name=out ! mpegtsmux ! filesink location=FILE"),
     close("encode-rtp", "nvh264enc name=it ! rtph264pay ! rtph264depay ! video/x-h264,alignment=au ! fakesink name=out"),
     close("videocrop-encode", "videocrop left=16 top=8 ! nvh264enc bitrate=2000 ! video/x-h264,profile=constrained-baseline ! openh264dec ! fakesink name=out"),
     close("videobalance-encode", "videobalance name=it ! nvh264enc ! fakesink name=out").changing("brightness", "0.2"),

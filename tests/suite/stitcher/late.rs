@@ -266,9 +266,10 @@ case!(too_few_cameras_end_in_an_error, [NoGpu, TestDriver], {
     let live = "videotestsrc is-live=true ! video/x-raw,width=32,height=32";
     let (front, back) = (decoded("uridecodebin3", 0), decoded("decodebin", 1));
     let endings = [
-        format!("fakesink {front} ! st. {back} ! st."),
+        // With `st.`, gst-launch can give one late link the pad that it has just requested for the other.
+        format!("fakesink {front} ! st.sink_0 {back} ! st.sink_1"),
         // This decodebin has no pad only because it waits for the stitcher.
-        format!("jpegenc ! decodebin ! fakesink {front} ! st. {back} ! st."),
+        format!("jpegenc ! decodebin ! fakesink {front} ! st.sink_0 {back} ! st.sink_1"),
         format!("fakesink {live} ! st. {live} ! st."),
         format!(
             "fakesink {0} ! st. {0} ! st.",
@@ -399,3 +400,20 @@ case!(
         }
     }
 );
+
+case!(pads_requested_at_once_get_numbers_of_their_own, [NoGpu], {
+    const THREADS: usize = 8;
+    for _ in 0..200 {
+        let stitcher = gst::ElementFactory::make("videostitcher").build().unwrap();
+        let start = std::sync::Barrier::new(THREADS);
+        std::thread::scope(|scope| {
+            for _ in 0..THREADS {
+                scope.spawn(|| {
+                    start.wait();
+                    stitcher.request_pad_simple("sink_%u").unwrap()
+                });
+            }
+        });
+        assert_eq!(stitcher.sink_pads().len(), THREADS);
+    }
+});
