@@ -6,7 +6,7 @@ use once_cell::sync::Lazy;
 use crate::codec::encoder::settings::Settings;
 
 const MAX_KBIT: u32 = 2_048_000;
-/// What Blackwell's NVENC takes for H.264. Earlier generations take four.
+/// NVENC takes four for H.264 from Pascal to Blackwell, and a larger value is reduced to the GPU's limit.
 pub const MAX_BFRAMES: u32 = 7;
 
 pub struct Property {

@@ -1,6 +1,17 @@
 //! `nvh264enc`. The cases in `stream` and `changes` run on every backend.
 
-/// Declares a case for each backend. The body gets the value of `backend` for the element.
+/// Declares cases that call `check("nvenc")` with the capabilities of one card each.
+macro_rules! on_cards {
+    ($($name:ident = $card:literal),+) => {
+        $($crate::case!($name, [TestDriver], {
+            $crate::encoder::stand_in::set(concat!("cards=", $card));
+            let _context = $crate::support::primary_context(0);
+            check("nvenc")
+        });)+
+    };
+}
+
+/// Declares a case for each backend, and on NVENC for each card. The body gets the value of `backend` for the element.
 ///
 /// At the GPU level `nvenc` is the stand-in over the real libcuda, unless `scripts/test-nvenc` runs it.
 macro_rules! on_every_backend {
@@ -16,6 +27,8 @@ macro_rules! on_every_backend {
                 let _context = $crate::support::primary_context(0);
                 check("nvenc")
             });
+            // Ada is the stand-in's default, which `on_nvenc` runs on.
+            on_cards!(on_pascal = "pascal", on_turing = "turing", on_blackwell = "blackwell");
             $crate::case!(on_cuda, [TestDriver, Gpu], {
                 let _context = $crate::support::primary_context(0);
                 check("cuda")

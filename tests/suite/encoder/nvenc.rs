@@ -143,7 +143,7 @@ case!(
     {
         for (properties, held) in [
             ("preset=p7", 28),
-            ("preset=p7 bframes=7", 31),
+            ("preset=p7 bframes=4", 31),
             ("preset=p7 rc-lookahead=2", 2),
             ("preset=p7 zerolatency=true", 0),
         ] {
@@ -206,19 +206,27 @@ case!(asks_before_using_a_feature, [TestDriver], {
     );
 });
 
-case!(codes_fields_where_the_gpu_can, [TestDriver], {
-    stand_in::set("NV_ENC_CAPS_SUPPORT_FIELD_ENCODING=1");
-    let outcome = run(
-        "videotestsrc num-buffers=3 ! video/x-raw,width=160,height=64,interlace-mode=interleaved \
-         ! nvh264enc backend=nvenc ! appsink name=sink",
-    );
-    assert_eq!(
-        (
-            outcome.samples.len(),
-            &events("initialize")[0]["frameFieldMode"][..]
-        ),
-        (3, "2")
-    );
+case!(uses_what_each_card_has, [TestDriver], {
+    let (frames, fields) = ("1", "2");
+    for (card, mode) in [
+        ("pascal", fields),
+        ("turing", frames),
+        ("ada", frames),
+        ("blackwell", fields),
+    ] {
+        stand_in::set(&format!("cards={card}"));
+        let outcome = run(
+            "videotestsrc num-buffers=7 ! video/x-raw,width=160,height=64,interlace-mode=interleaved \
+             ! nvh264enc backend=nvenc bframes=7 ! appsink name=sink",
+        );
+        let config = events("initialize").pop().unwrap();
+        assert_eq!(outcome.samples.len(), 7, "{card}");
+        assert_eq!(config["frameFieldMode"], mode, "{card}");
+        assert_eq!(config["frameIntervalP"], "5", "four B-frames on {card}");
+        let mut rig = Rig::parse("nvh264enc name=encoder", "video/x-h264");
+        rig.set_size((64, 32));
+        assert_eq!(rig.active_backend() == "nvenc", card == "pascal");
+    }
 });
 
 case!(reports_frame_statistics, [TestDriver], {

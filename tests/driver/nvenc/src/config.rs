@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use nvidia_video_codec_sdk::sys::nvEncodeAPI::NV_ENC_CAPS::*;
 use nvidia_video_codec_sdk::sys::nvEncodeAPI::*;
 
-use crate::queries::{PRESETS, PROFILES, capability, listed_profiles};
+use crate::card::Card;
+use crate::queries::{PRESETS, PROFILES, listed_profiles};
 
 pub const API_12_0: u32 = 12;
 pub const API_12_1: u32 = 12 | 1 << 24;
@@ -202,7 +203,8 @@ impl Config {
     }
 
     /// The first documented rule that the values break.
-    pub fn fault(&self) -> Option<&'static str> {
+    pub fn fault(&self, card: Card) -> Option<&'static str> {
+        let capability = |which| card.capability(which);
         let (width, height) = self.size();
         let allowed = |used: bool, feature| !used || capability(feature) > 0;
         let widths = capability(NV_ENC_CAPS_WIDTH_MIN)..=capability(NV_ENC_CAPS_WIDTH_MAX);
@@ -328,9 +330,9 @@ impl Config {
     }
 
     /// The same for a reconfiguration from `old`.
-    pub fn fault_after(&self, old: &Self) -> Option<&'static str> {
+    pub fn fault_after(&self, old: &Self, card: Card) -> Option<&'static str> {
         let same = |names: &[&str]| names.iter().all(|name| self[name] == old[name]);
-        let can = |feature| capability(feature) > 0;
+        let can = |feature| card.capability(feature) > 0;
         let fits = self["encodeWidth"] <= old["maxEncodeWidth"]
             && self["encodeHeight"] <= old["maxEncodeHeight"];
         let rules = [
@@ -363,6 +365,6 @@ impl Config {
             .iter()
             .find(|(kept, _)| !kept)
             .map(|(_, fault)| *fault)
-            .or(self.fault())
+            .or(self.fault(card))
     }
 }

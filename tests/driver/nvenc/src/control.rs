@@ -6,6 +6,7 @@
 //! |---|---|
 //! | `log=PATH` | Append a line to this file for each event |
 //! | `api=N` | The driver's API version, as major * 16 + minor |
+//! | `cards=NAME,...` | The card of each GPU: `pascal`, `turing`, `ada` (the default), `blackwell`, or `none` for a GPU without NVENC. The last name holds for all further GPUs |
 //! | `sessions=N` | How many sessions may be open at once |
 //! | `profiles=N` | How many of the H.264 profiles it has. The last two are the subsets of High |
 //! | `NV_ENC_CAPS_...=N` | The answer for that capability |
@@ -42,8 +43,12 @@ pub unsafe extern "C" fn test_nvenc_set(options: *const c_char) {
     OPTIONS.lock().unwrap().extend(parse(&text));
 }
 
+pub fn text(name: &str) -> Option<String> {
+    OPTIONS.lock().unwrap().get(name).cloned()
+}
+
 pub fn number(name: &str) -> Option<u32> {
-    OPTIONS.lock().unwrap().get(name)?.parse().ok()
+    text(name)?.parse().ok()
 }
 
 /// The status with which this call is to fail, if any.

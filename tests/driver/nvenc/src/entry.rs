@@ -7,11 +7,12 @@ use std::sync::{Arc, Mutex};
 
 use nvidia_video_codec_sdk::sys::nvEncodeAPI::*;
 
+use crate::card::Card;
 use crate::config::{API_12_0, API_12_1, both};
 use crate::resources::find;
 use crate::session::{self, Session};
 use crate::{Handle, INCOMPATIBLE_CLIENT_KEY, INVALID_PARAM, INVALID_VERSION, SUCCESS, Status};
-use crate::{control, cuda, queries, resources};
+use crate::{UNSUPPORTED_DEVICE, control, cuda, queries, resources};
 
 const CUDA_DEVICE: u32 = 1;
 const ENCODER_BUSY: Status = 18;
@@ -80,12 +81,15 @@ unsafe extern "C" fn open(
         let Some(gpu) = cuda::device(context) else {
             return NVENCSTATUS::NV_ENC_ERR_INVALID_DEVICE as Status;
         };
+        let Some(card) = Card::of_gpu(gpu as usize) else {
+            return UNSUPPORTED_DEVICE;
+        };
         let mut sessions = SESSIONS.lock().unwrap();
         if control::number("sessions").is_some_and(|limit| sessions.len() >= limit as usize) {
             return INCOMPATIBLE_CLIENT_KEY;
         }
         let handle = new_handle();
-        sessions.insert(handle, Arc::new(Mutex::new(Session::new(context))));
+        sessions.insert(handle, Arc::new(Mutex::new(Session::new(context, card))));
         control::log(format_args!("open gpu={gpu}"));
         opened.write(handle);
     }

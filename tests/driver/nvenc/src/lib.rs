@@ -5,6 +5,7 @@
 //! - Pixels are read through whichever `libcuda.so.1` is loaded, as late as the API allows: when the
 //!   bitstream is locked. An input that is recycled too early therefore gives a wrong picture.
 //! - libx264 codes them, with the picture types and quantisers that the stand-in chooses.
+//! - Each GPU has the capabilities of a real card.
 //! - `control` lets a test change the GPU's abilities, make calls fail and read a log.
 
 // The exports carry the driver's names, and NVIDIA's header states their pointer rules.
@@ -41,6 +42,7 @@ macro_rules! check {
     }};
 }
 
+mod card;
 mod coder;
 mod config;
 mod control;
@@ -55,6 +57,7 @@ type Status = u32;
 type Handle = usize;
 
 const SUCCESS: Status = 0;
+const UNSUPPORTED_DEVICE: Status = 2;
 const INVALID_PARAM: Status = 8;
 const INVALID_VERSION: Status = 15;
 const NEED_MORE_INPUT: Status = 17;

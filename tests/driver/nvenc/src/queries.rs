@@ -1,4 +1,4 @@
-//! The calls that describe the encoder: a recent GPU with H.264 only.
+//! The calls that describe the encoder: it has H.264 only.
 
 use nvidia_video_codec_sdk::sys::nvEncodeAPI::NV_ENC_CAPS::*;
 use nvidia_video_codec_sdk::sys::nvEncodeAPI::*;
@@ -39,24 +39,6 @@ pub fn listed_profiles() -> impl Iterator<Item = &'static (GUID, &'static str)> 
     PROFILES.iter().take(count)
 }
 
-pub fn capability(which: NV_ENC_CAPS) -> u32 {
-    control::number(&format!("{which:?}")).unwrap_or(match which {
-        NV_ENC_CAPS_NUM_MAX_BFRAMES => 7,
-        NV_ENC_CAPS_SUPPORTED_RATECONTROL_MODES => 0x3f,
-        NV_ENC_CAPS_WIDTH_MIN => 145,
-        NV_ENC_CAPS_HEIGHT_MIN => 49,
-        NV_ENC_CAPS_WIDTH_MAX | NV_ENC_CAPS_HEIGHT_MAX => 4096,
-        NV_ENC_CAPS_LEVEL_MIN => 10,
-        NV_ENC_CAPS_LEVEL_MAX => 62,
-        NV_ENC_CAPS_MB_NUM_MAX => 65536,
-        NV_ENC_CAPS_MB_PER_SEC_MAX => 983_040,
-        NV_ENC_CAPS_ASYNC_ENCODE_SUPPORT
-        | NV_ENC_CAPS_SUPPORT_FIELD_ENCODING
-        | NV_ENC_CAPS_SUPPORT_10BIT_ENCODE => 0,
-        _ => 1,
-    })
-}
-
 pub unsafe extern "C" fn caps(
     session: Handle,
     codec: GUID,
@@ -64,7 +46,7 @@ pub unsafe extern "C" fn caps(
     value: *mut u32,
 ) -> Status {
     // SAFETY: the API's caller passes a whole struct and a writable value; the enum's range is checked.
-    with_session("nvEncGetEncodeCaps", session, |_| unsafe {
+    with_session("nvEncGetEncodeCaps", session, |session| unsafe {
         if codec != NV_ENC_CODEC_H264_GUID {
             return INVALID_PARAM;
         }
@@ -73,7 +55,7 @@ pub unsafe extern "C" fn caps(
             word!(query, capsToQuery) < NV_ENC_CAPS_EXPOSED_COUNT as u32,
             "no such capability"
         );
-        value.write(capability((*query).capsToQuery));
+        value.write(session.card.capability((*query).capsToQuery));
         SUCCESS
     })
 }
@@ -145,7 +127,7 @@ pub unsafe extern "C" fn preset(
 ) -> Status {
     use NV_ENC_PARAMS_RC_MODE::*;
     // SAFETY: the API's caller passes a whole struct. No field that holds an enum is read.
-    with_session("nvEncGetEncodePresetConfigEx", session, |_| unsafe {
+    with_session("nvEncGetEncodePresetConfigEx", session, |session| unsafe {
         if codec != NV_ENC_CODEC_H264_GUID {
             return INVALID_PARAM;
         }
@@ -185,7 +167,10 @@ pub unsafe extern "C" fn preset(
                 qpInterB: 31,
             };
         }
-        if !low_latency && !lossless && effort >= 6 && capability(NV_ENC_CAPS_SUPPORT_LOOKAHEAD) > 0
+        if !low_latency
+            && !lossless
+            && effort >= 6
+            && session.card.capability(NV_ENC_CAPS_SUPPORT_LOOKAHEAD) > 0
         {
             rate.set_enableLookahead(1);
             rate.lookaheadDepth = if effort == 6 { 16 } else { 28 };

@@ -5,6 +5,7 @@ use std::thread::{self, ThreadId};
 
 use nvidia_video_codec_sdk::sys::nvEncodeAPI::*;
 
+use crate::card::Card;
 use crate::coder::{self, Coder};
 use crate::config::{Config, both, revised};
 use crate::entry::with_session;
@@ -31,6 +32,7 @@ struct Group {
 #[derive(Default)]
 pub struct Session {
     pub context: usize,
+    pub card: Card,
     pub resources: Resources,
     /// After a failure the caller cannot finish its pictures, and may release them as they are.
     pub failed: bool,
@@ -51,9 +53,10 @@ pub struct Session {
 }
 
 impl Session {
-    pub fn new(context: usize) -> Self {
+    pub fn new(context: usize, card: Card) -> Self {
         Self {
             context,
+            card,
             ..Self::default()
         }
     }
@@ -223,7 +226,7 @@ pub unsafe extern "C" fn initialize(
         // SAFETY: the API's caller passes whole structs.
         let config = unsafe { Config::read(params) };
         control::log(format_args!("initialize {config}"));
-        let fault = config.fault();
+        let fault = config.fault(session.card);
         require!(fault.is_none(), "nvEncInitializeEncoder: {fault:?}");
         session.coder = Some(Coder::new(&config));
         session.config = Some(config);
@@ -247,7 +250,7 @@ pub unsafe extern "C" fn reconfigure(
         control::log(format_args!(
             "reconfigure resetEncoder={reset} forceIDR={force_idr} {config}"
         ));
-        let fault = config.fault_after(session.config());
+        let fault = config.fault_after(session.config(), session.card);
         require!(fault.is_none(), "nvEncReconfigureEncoder: {fault:?}");
         if reset | force_idr == 1 {
             require!(
