@@ -10,7 +10,8 @@ use super::rig::*;
 use super::stand_in::{self, count, events};
 use super::stream::FINE;
 use crate::case;
-use crate::support::{driver, run};
+use crate::support::files::link;
+use crate::support::{driver, run, scratch, tool};
 
 case!(
     cuda_input_is_registered_once_and_read_in_place,
@@ -330,3 +331,15 @@ case!(
         );
     }
 );
+
+// Drivers from 530 on allow a GeForce at least three sessions.
+case!(the_hardware_check_stays_below_the_session_limit, [NoGpu], {
+    let script = concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/test-nvenc");
+    std::fs::copy(script, scratch("test-nvenc")).unwrap();
+    // It runs the script named `test` beside it, which here prints its arguments.
+    link("/bin/echo".as_ref(), &scratch("test"));
+    let output = tool("bash").arg(scratch("test-nvenc")).output().unwrap();
+    let arguments = String::from_utf8(output.stdout).unwrap();
+    let (_, threads) = arguments.split_once("--test-threads").unwrap();
+    assert!(threads.trim().parse::<u32>().unwrap() < 3, "{arguments}");
+});
