@@ -118,7 +118,7 @@ pub fn open(config: &Config, input: VideoFormat, means: &Means) -> Result<Chosen
         let gpu = means.gpu.as_ref().map_err(Clone::clone);
         match gpu.clone().and_then(|gpu| open(config, gpu, &means.probe)) {
             Ok(encoder) => {
-                let is_warning = || gpu.is_ok_and(|gpu| has_engine(&gpu.context));
+                let is_warning = || gpu.is_ok_and(|gpu| has_engine(gpu.context.device()));
                 let fallback = fallback(backend, &refusals, is_warning);
                 return Ok(Chosen {
                     backend,

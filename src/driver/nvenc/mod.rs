@@ -1,6 +1,7 @@
 //! Safe owners of NVENC's handles, over `libnvidia-encode.so.1` opened at run time.
 
 mod api;
+mod chip;
 mod limits;
 mod params;
 mod record;
@@ -8,7 +9,8 @@ mod resources;
 mod session;
 
 pub use api::driver_is_too_old;
+pub use chip::{expected_sizes, has_engine};
 pub use limits::Limits;
 pub use params::{Fields, Params, Plan, Quantisers, RateControl, Signal, sdk};
 pub use resources::{Bitstream, Layout, Mapped, Registration, Retrieved};
-pub use session::{Accepted, Frame, Session, has_engine};
+pub use session::{Accepted, Frame, Session};

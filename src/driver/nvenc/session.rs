@@ -9,6 +9,7 @@ use nvidia_video_codec_sdk::sys::nvEncodeAPI::*;
 use parking_lot::Mutex;
 
 use super::api::{Api, Handle, Status, api};
+use super::chip::has_engine;
 use super::limits::Limits;
 use super::params::{Fields, Params, Plan};
 use super::record::{Record, put};
@@ -20,8 +21,6 @@ use crate::error::{Error, Result};
 /// The API asks for a retry "after a few milliseconds" when the engine's queue is full.
 const BUSY_PAUSE: Duration = Duration::from_millis(2);
 const BUSY_RETRIES: u32 = 1000;
-/// The compute capabilities of A100 and A30, H100 and H200, and B200.
-const WITHOUT_ENGINE: [(u32, u32); 3] = [(8, 0), (9, 0), (10, 0)];
 
 /// What must be released before the session is destroyed. Handles are kept as addresses.
 #[derive(Default)]
@@ -95,27 +94,6 @@ pub struct Session {
     _stream: Stream,
 }
 
-/// Whether the GPU has an NVENC engine, even one that cannot be used now.
-pub fn has_engine(context: &Context) -> bool {
-    let Ok(api) = api() else {
-        return !WITHOUT_ENGINE.contains(&context.device().capability);
-    };
-    match open_handle(api, context) {
-        Ok(Ok(handle)) => {
-            // SAFETY: the session was just opened and has no resources.
-            let _ = context
-                .enter()
-                .map(|_current| unsafe { (api.destroy)(handle) });
-            true
-        }
-        Ok(Err(status)) => !matches!(
-            status,
-            Status::NO_ENCODE_DEVICE | Status::UNSUPPORTED_DEVICE
-        ),
-        Err(_) => false,
-    }
-}
-
 fn open_handle(api: &Api, context: &Context) -> Result<Result<Handle, Status>> {
     let mut params = Record::<NV_ENC_OPEN_ENCODE_SESSION_EX_PARAMS>::new(
         NV_ENC_OPEN_ENCODE_SESSION_EX_PARAMS_VER,
@@ -143,9 +121,15 @@ fn open_handle(api: &Api, context: &Context) -> Result<Result<Handle, Status>> {
 fn refusal(status: Status, context: &Context) -> Error {
     let gpu = &context.device().name;
     match status {
-        Status::NO_ENCODE_DEVICE | Status::UNSUPPORTED_DEVICE => {
+        Status::NO_ENCODE_DEVICE | Status::UNSUPPORTED_DEVICE if !has_engine(context.device()) => {
             error!(Unavailable, "{gpu} has no NVENC encoder: {status}")
         }
+        Status::NO_ENCODE_DEVICE | Status::UNSUPPORTED_DEVICE => error!(
+            Unavailable,
+            "the driver withholds NVENC on {gpu}: {status}. Some drivers do so in a container that is given \
+             only some of the host's GPUs. Give the container every GPU, or update the driver and the \
+             NVIDIA Container Toolkit"
+        ),
         Status::OUT_OF_MEMORY | Status::INCOMPATIBLE_CLIENT_KEY => error!(
             Unavailable,
             "{gpu} refused another NVENC session: {status}. This usually means that the driver's limit on \

@@ -68,10 +68,40 @@ case!(a_session_is_held_only_while_streaming, [TestDriver], {
 case!(
     a_gpu_without_nvenc_is_no_cause_for_a_warning,
     [TestDriver],
+    env = stand_in::ONLY_THE_SECOND_GPU_HAS_NVENC,
     {
-        stand_in::set("nvEncOpenEncodeSessionEx=2");
-        assert_leaves_nvenc(&["has no NVENC"], Info);
-        assert!(Rig::new("auto", "").messages(Warning).is_empty());
+        let mut rig = Rig::new("auto", &format!("cuda-device-id=0 {FINE}"));
+        rig.feed(2);
+        rig.set_size((176, 64));
+        rig.feed(2);
+        assert_shows(&rig.finish(), 0..4);
+        assert_eq!(rig.active_backend(), "cuda");
+        let infos = rig.messages(Info);
+        assert!(
+            matches!(&infos[..], [only] if only.contains("has no NVENC")),
+            "{infos:?}"
+        );
+        assert!(
+            Rig::new("auto", "cuda-device-id=0")
+                .messages(Warning)
+                .is_empty()
+        );
+        assert!(refusal(Rig::new("nvenc", "cuda-device-id=0")).contains("has no NVENC"));
+        assert_eq!(
+            Rig::new("auto", "cuda-device-id=1").active_backend(),
+            "nvenc"
+        );
+    }
+);
+
+case!(
+    nvenc_that_a_container_withholds_is_a_warning,
+    [TestDriver],
+    {
+        for status in [1, 2] {
+            stand_in::set(&format!("nvEncOpenEncodeSessionEx={status}"));
+            assert_leaves_nvenc(&["withholds NVENC", "container"], Warning);
+        }
     }
 );
 

@@ -16,6 +16,13 @@ static LIBRARY: LazyLock<Library> = LazyLock::new(|| {
     unsafe { Library::new(built("libtest_nvenc.so")) }.unwrap()
 });
 
+/// The environment of a machine with an A100 and then an Ada card.
+pub const ONLY_THE_SECOND_GPU_HAS_NVENC: [(&str, &str); 3] = [
+    ("TEST_CUDA_GPUS", "discrete,discrete"),
+    ("TEST_CUDA_A100", "0"),
+    ("TEST_NVENC", "cards=none,ada"),
+];
+
 pub fn is_real() -> bool {
     std::env::var_os("NVCODEC_TEST_REAL_NVENC").is_some()
 }

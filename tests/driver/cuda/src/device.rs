@@ -57,6 +57,7 @@ fn attribute(gpu: Gpu, device: i32, attribute: usize) -> usize {
         71 => MAX_TEXTURE_HEIGHT,
         72 => 2_097_120, // texture pitch
         75 => 8,         // compute capability
+        76 if std::env::var("TEST_CUDA_A100") == Ok(device.to_string()) => 0, // an A100 is 8.0
         76 => 6,
         _ => 0,
     }
