@@ -41,6 +41,8 @@ mod applications;
 mod changes;
 mod drop_in;
 mod fallback;
+mod ffmpeg;
+mod interlacing;
 mod nvenc;
 mod pictures;
 mod rig;

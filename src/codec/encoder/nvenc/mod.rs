@@ -200,12 +200,14 @@ impl Encoder for Nvenc {
             _frame: frame,
         });
         let bitstream = self.session.bitstream()?;
-        let order = if top_field_first == Some(false) {
-            Fields::BottomFirst
-        } else {
-            Fields::TopFirst
-        };
-        let fields = self.plan.fields.then_some(order);
+        // A stream of mixed interlacing has progressive frames too, which are coded as frames.
+        let fields =
+            top_field_first
+                .filter(|_| self.plan.fields)
+                .map(|top_first| match top_first {
+                    true => Fields::TopFirst,
+                    false => Fields::BottomFirst,
+                });
         let accepted = self.session.encode(&Frame {
             input: &source.mapped,
             output: &bitstream,

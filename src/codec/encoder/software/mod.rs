@@ -4,7 +4,8 @@ mod openh264;
 mod x264;
 
 use gst::ClockTime;
-use gst_video::{VideoFormat, VideoInfo};
+use gst_video::prelude::*;
+use gst_video::{VideoBufferFlags, VideoFormat, VideoInfo};
 
 use super::backend::{Encoder, Packet, Picture, Ticket, Tickets, Traits};
 use super::config::Config;
@@ -53,10 +54,13 @@ impl Software {
         let mut caps = info
             .to_caps()
             .map_err(|cause| error!(Unsupported, "{cause}"))?;
-        if !config.allows_fields() {
-            // x264enc codes fields whenever the caps are interlaced.
-            caps.make_mut().set("interlace-mode", "progressive");
-        }
+        // x264enc codes fields whenever the caps are interlaced. With `mixed` it marks each frame
+        // as its buffer's flags say.
+        let interlacing = match is_x264 && config.allows_fields() {
+            true => "mixed",
+            false => "progressive",
+        };
+        caps.make_mut().set("interlace-mode", interlacing);
         hosted.set_caps(&caps)?;
         let mut encoder = Self {
             hosted,
@@ -139,6 +143,12 @@ impl Encoder for Software {
         writable.set_pts(pts);
         writable.set_dts(None);
         writable.set_duration(self.frame_duration);
+        writable.unset_video_flags(VideoBufferFlags::INTERLACED | VideoBufferFlags::TFF);
+        writable.set_video_flags(match picture.top_field_first {
+            Some(true) => VideoBufferFlags::INTERLACED | VideoBufferFlags::TFF,
+            Some(false) => VideoBufferFlags::INTERLACED,
+            None => VideoBufferFlags::empty(),
+        });
         self.hosted.push(buffer)?;
         self.collect()
     }

@@ -190,12 +190,14 @@ impl Session {
             let structures = if config["frameFieldMode"] == 1 {
                 1..=1
             } else {
-                2..=3
+                1..=3
             };
+            let structure = word!(picture, pictureStruct);
             require!(
-                structures.contains(&word!(picture, pictureStruct)),
+                structures.contains(&structure),
                 "the picture structure is wrong"
             );
+            control::log(format_args!("picture pictureStruct={structure}"));
             input.users += 1;
 
             let before = std::mem::replace(

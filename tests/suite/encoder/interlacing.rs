@@ -1,0 +1,68 @@
+//! Each frame keeps its own structure: progressive, top field first or bottom field first.
+
+use gst_video::prelude::*;
+use gst_video::{VideoBufferFlags, VideoFieldOrder, VideoFormat, VideoInfo, VideoInterlaceMode};
+
+use super::rig::*;
+use super::{ffmpeg, stand_in};
+use crate::case;
+
+fn interlaced(mode: VideoInterlaceMode, order: VideoFieldOrder) -> VideoInfo {
+    let info = VideoInfo::builder(VideoFormat::Nv12, SMALL.0, SMALL.1).fps(30);
+    info.interlace_mode(mode)
+        .field_order(order)
+        .build()
+        .unwrap()
+}
+
+/// Encodes a top-first, a progressive and a bottom-first frame.
+fn encode_mixed(backend: &str) -> Vec<gst::Sample> {
+    let mut rig = Rig::new(backend, "");
+    rig.set_info(interlaced(
+        VideoInterlaceMode::Mixed,
+        VideoFieldOrder::Unknown,
+    ));
+    for flags in [
+        VideoBufferFlags::INTERLACED | VideoBufferFlags::TFF,
+        VideoBufferFlags::empty(),
+        VideoBufferFlags::INTERLACED,
+    ] {
+        let mut frame = rig.next_frame();
+        frame.make_mut().set_video_flags(flags);
+        rig.push(frame);
+    }
+    rig.finish()
+}
+
+case!(nvenc_codes_progressive_frames_as_frames, [TestDriver], {
+    // NV_ENC_PIC_STRUCT: 1 is a frame, 2 is top field first and 3 is bottom field first.
+    for (card, expected) in [("pascal", "213"), ("blackwell", "213"), ("ada", "111")] {
+        stand_in::set(&format!("cards={card}"));
+        let before = stand_in::count("picture");
+        assert_eq!(encode_mixed("nvenc").len(), 3);
+        let pictures = &stand_in::events("picture")[before..];
+        let structures: String = pictures.iter().map(|it| &it["pictureStruct"][..]).collect();
+        assert_eq!(structures, expected, "{card}");
+    }
+});
+
+case!(x264_marks_each_frame, [NoGpu], {
+    let marks = |samples: &[gst::Sample]| {
+        ffmpeg::probe(
+            &ffmpeg::save(samples),
+            "frame=interlaced_frame,top_field_first",
+        )
+    };
+    let mixed = marks(&encode_mixed("software"));
+    assert_eq!([&mixed[0], &mixed[1][..1], &mixed[2]], ["1,1", "0", "1,0"]);
+
+    for (order, expected) in [
+        (VideoFieldOrder::TopFieldFirst, "1,1"),
+        (VideoFieldOrder::BottomFieldFirst, "1,0"),
+    ] {
+        let mut rig = Rig::new("software", "");
+        rig.set_info(interlaced(VideoInterlaceMode::Interleaved, order));
+        rig.feed(2);
+        assert_eq!(marks(&rig.finish()), [expected; 2], "{order:?}");
+    }
+});
