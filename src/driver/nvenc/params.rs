@@ -26,6 +26,7 @@ const AQ_STRENGTH: (u32, u32) = (12, 4);
 const OUTPUT_AUD: (u32, u32) = (6, 1);
 const DISABLE_SPS_PPS: (u32, u32) = (7, 1);
 const REPEAT_SPS_PPS: (u32, u32) = (12, 1);
+const TRANSFORM_BYPASS: (u32, u32) = (15, 1);
 
 /// Lookahead and B-frames together may not exceed this many frames.
 const MAX_HELD: u16 = 31;
@@ -62,6 +63,7 @@ pub struct RateControl {
     pub lookahead: Option<u16>,
     pub i_adapt: bool,
     pub b_adapt: bool,
+    /// Makes the SPS say that no picture is reordered.
     pub zero_reorder_delay: bool,
     pub non_reference_p: bool,
     pub strict_gop: bool,
@@ -201,6 +203,7 @@ impl Params {
                 if plan.full_chroma { 3u32 } else { 1 },
             presetCfg.encodeCodecConfig.h264Config.entropyCodingMode = plan.entropy,
         );
+        let lossless = plan.tuning == NV_ENC_TUNING_INFO::NV_ENC_TUNING_INFO_LOSSLESS;
         put_bits!(
             self.preset,
             presetCfg.encodeCodecConfig.h264Config._bitfield_1,
@@ -208,6 +211,7 @@ impl Params {
                 (OUTPUT_AUD, plan.delimiters),
                 (DISABLE_SPS_PPS, !plan.in_band_headers),
                 (REPEAT_SPS_PPS, plan.in_band_headers),
+                (TRANSFORM_BYPASS, lossless),
             ]
         );
         if plan.bframes() == 0 {

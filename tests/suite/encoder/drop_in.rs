@@ -224,6 +224,7 @@ fn apply_differences(config: &mut Fields, properties: &str, peer: &str) {
     }
     if before["frameIntervalP"].parse::<u32>().unwrap() <= 1 {
         set("bitstreamRestrictionFlag", "1");
+        set("zeroReorderDelay", "1");
     }
     if before["enableLookahead"] == "1" && value("rc-lookahead").is_none() {
         if value("zerolatency").is_some() {

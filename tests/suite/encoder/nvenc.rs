@@ -230,6 +230,19 @@ case!(uses_what_each_card_has, [TestDriver], {
     }
 });
 
+case!(
+    without_b_frames_the_driver_is_told_not_to_reorder,
+    [TestDriver],
+    {
+        stand_in::set("");
+        for (properties, expected) in [("", "1"), ("rc-lookahead=8", "1"), ("bframes=1", "0")] {
+            Rig::new("nvenc", properties);
+            let config = events("initialize").pop().unwrap();
+            assert_eq!(config["zeroReorderDelay"], expected, "{properties}");
+        }
+    }
+);
+
 case!(reports_frame_statistics, [TestDriver], {
     let mut rig = Rig::new("nvenc", "qp-const-i=20 qp-const-p=30 emit-frame-stats=true");
     let seen = Arc::new(Mutex::new(Vec::new()));

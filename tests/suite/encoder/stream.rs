@@ -408,6 +408,10 @@ case!(lossless_is_exact_on_nvenc, [TestDriver, Gpu], {
     super::stand_in::load_unless_real();
     assert_lossless("nvenc")
 });
+case!(lossless_does_not_rely_on_nvenc_s_preset, [TestDriver], {
+    super::stand_in::set("preset_bypass=0");
+    assert_lossless("nvenc")
+});
 
 on_every_backend!(muxes_into_mp4_that_ffmpeg_reads_strictly, |backend| {
     let (mut ffmpeg, file) = (tool("ffmpeg"), scratch("out.mp4"));

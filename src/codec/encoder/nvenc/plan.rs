@@ -103,7 +103,7 @@ pub fn plan(config: &Config, limits: &Limits) -> Result<Plan> {
             transfer: vui.transfer.into(),
             matrix: vui.matrix.into(),
         },
-        rate: rate_control(config, limits),
+        rate: rate_control(config, limits, bframes),
     })
 }
 
@@ -123,7 +123,7 @@ fn profile_guid(profile: Profile, limits: &Limits) -> GUID {
     }
 }
 
-fn rate_control(config: &Config, limits: &Limits) -> RateControl {
+fn rate_control(config: &Config, limits: &Limits, bframes: u32) -> RateControl {
     let settings = &config.settings;
     let bound = |qp: Qp| [qp.i, qp.p, qp.b];
     let Qp { i, p, b } = config.qp_const;
@@ -154,7 +154,7 @@ fn rate_control(config: &Config, limits: &Limits) -> RateControl {
         },
         i_adapt: settings.i_adapt,
         b_adapt: settings.b_adapt,
-        zero_reorder_delay: settings.zerolatency,
+        zero_reorder_delay: bframes == 0,
         non_reference_p: settings.nonref_p,
         strict_gop: settings.strict_gop,
     }

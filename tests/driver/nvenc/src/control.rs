@@ -9,6 +9,7 @@
 //! | `cards=NAME,...` | The card of each GPU: `pascal`, `turing`, `ada` (the default), `blackwell`, or `none` for a GPU without NVENC. The last name holds for all further GPUs |
 //! | `sessions=N` | How many sessions may be open at once |
 //! | `profiles=N` | How many of the H.264 profiles it has. The last two are the subsets of High |
+//! | `preset_bypass=0` | The lossless presets leave `qpPrimeYZeroTransformBypassFlag` to the caller, as the header allows |
 //! | `NV_ENC_CAPS_...=N` | The answer for that capability |
 //! | `nvEncSomeCall=STATUS[,SKIP[,TIMES]]` | After SKIP good calls, fail TIMES (else all) with STATUS |
 //!

@@ -180,7 +180,8 @@ pub unsafe extern "C" fn preset(
         (h264.idrPeriod, h264.chromaFormatIDC, h264.maxNumRefFrames) =
             ((*config).gopLength, 1, effort / 2);
         (h264.sliceMode, h264.sliceModeData) = (3, 1);
-        h264.set_qpPrimeYZeroTransformBypassFlag(lossless.into());
+        let bypass = lossless && control::number("preset_bypass") != Some(0);
+        h264.set_qpPrimeYZeroTransformBypassFlag(bypass.into());
         SUCCESS
     })
 }
