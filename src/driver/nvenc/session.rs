@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::ffi::CStr;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use nvidia_video_codec_sdk::sys::nvEncodeAPI::*;
@@ -89,6 +90,7 @@ pub enum Accepted {
 
 pub struct Session {
     pub(super) core: Arc<Core>,
+    id: u64,
     /// The driver is given the address of the stream's handle, and may keep it.
     stream_handle: Box<Mutex<usize>>,
     _stream: Stream,
@@ -142,6 +144,7 @@ fn refusal(status: Status, context: &Context) -> Error {
 impl Session {
     /// Opens a session whose input is ready in the order of `stream`.
     pub fn open(context: &Context, stream: &Stream) -> Result<Arc<Self>> {
+        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
         let api = api()?;
         let handle = open_handle(api, context)?.map_err(|status| refusal(status, context))?;
         let core = Core {
@@ -152,14 +155,15 @@ impl Session {
         };
         Ok(Arc::new(Self {
             core: Arc::new(core),
+            id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
             stream_handle: Box::new(Mutex::new(stream.raw() as usize)),
             _stream: stream.clone(),
         }))
     }
 
-    /// Differs from that of every other session for as long as one of its registrations exists.
-    pub fn id(&self) -> usize {
-        Arc::as_ptr(&self.core) as usize
+    /// Differs from that of every other session of the process, past or present.
+    pub fn id(&self) -> u64 {
+        self.id
     }
 
     /// Makes a call that no other thread's overlaps.

@@ -68,6 +68,20 @@ case!(memory_that_the_driver_refuses_is_copied, [TestDriver], {
     );
 });
 
+case!(a_refused_memory_is_offered_only_once, [TestDriver], {
+    stand_in::set("nvEncRegisterResource=8,0,1");
+    let outcome = run(
+        "videotestsrc num-buffers=1 ! video/x-raw,format=NV12,width=160,height=64 ! cudaupload \
+         ! video/x-raw(memory:CUDAMemory) ! imagefreeze num-buffers=12 ! nvh264enc name=encoder ! appsink name=sink",
+    );
+    assert_eq!(outcome.samples.len(), 12);
+    // A second offer would be accepted, and the frames after it would be read in place.
+    let stats = outcome
+        .element("encoder")
+        .property::<gst::Structure>("stats");
+    assert_eq!(stats.get::<u64>("convert-count"), Ok(12), "{stats}");
+});
+
 case!(rate_and_smaller_sizes_keep_the_session, [TestDriver], {
     stand_in::set("");
     let mut rig = Rig::parse("nvh264enc name=encoder bitrate=900", "video/x-h264");

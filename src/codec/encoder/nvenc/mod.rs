@@ -182,7 +182,9 @@ impl Encoder for Nvenc {
         let packed = frame.planes().is_sorted_by(|plane, next| {
             next.pitch == plane.pitch && next.ptr == plane.ptr + (plane.pitch * plane.rows) as u64
         });
-        packed && self.register(frame, number).is_ok()
+        // The answer is kept with the memory, so that a refused one is not offered for every frame.
+        let registers = || Ok(self.register(frame, number).is_ok());
+        packed && (frame.cached(self.session.id(), registers)).is_ok_and(|accepted| *accepted)
     }
 
     fn submit(&mut self, picture: Picture<DeviceInput>) -> Result<Tickets> {
