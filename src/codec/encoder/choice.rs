@@ -134,28 +134,37 @@ pub fn open(config: &Config, input: VideoFormat, means: &Means) -> Result<Chosen
             Err(error) => refusals.push(error),
         }
     }
-    if wanted == BackendChoice::Auto && !means.cpu_allowed {
-        let kind = refusals.last().map_or(Kind::Unavailable, Error::kind);
-        let reasons = reasons(&refusals);
-        return Err(Error::new(
-            kind,
-            format!("No GPU backend can encode, and GST_NVCODEC_FALLBACK is off: {reasons}"),
-        ));
-    }
-    let software = Software::open(config, input).map_err(|error| match refusals[..] {
-        [] => error,
-        _ => Error::new(
-            error.kind(),
-            format!(
-                "{error}. The GPU cannot encode either: {}",
-                reasons(&refusals)
-            ),
-        ),
+    let software = on_cpu(wanted, means.cpu_allowed, &refusals, || {
+        Software::open(config, input)
     })?;
     Ok(Chosen {
         backend: BackendChoice::Software,
         running: Running::Host(Box::new(software)),
         fallback: fallback(BackendChoice::Software, &refusals, || true),
+    })
+}
+
+/// Calls `open` if the CPU may be used. A failure also tells why the GPU backends were passed over.
+pub(super) fn on_cpu<T>(
+    wanted: BackendChoice,
+    cpu_allowed: bool,
+    refusals: &[Error],
+    open: impl FnOnce() -> Result<T>,
+) -> Result<T> {
+    let reasons = reasons(refusals);
+    if wanted == BackendChoice::Auto && !cpu_allowed {
+        let kind = refusals.last().map_or(Kind::Unavailable, Error::kind);
+        return Err(Error::new(
+            kind,
+            format!("No GPU backend can encode, and GST_NVCODEC_FALLBACK is off: {reasons}"),
+        ));
+    }
+    open().map_err(|error| match refusals {
+        [] => error,
+        _ => Error::new(
+            error.kind(),
+            format!("{error}. The GPU cannot encode either: {reasons}"),
+        ),
     })
 }
 

@@ -1,5 +1,6 @@
 //! H.264 encoding: the settings, the backends, and the session that drives whichever one runs.
 
+pub mod availability;
 pub mod backend;
 pub mod choice;
 pub mod config;

@@ -125,6 +125,11 @@ pub fn api() -> Result<&'static Api> {
     API.as_ref().map_err(Clone::clone)
 }
 
+/// Whether the library is there and new enough. It opens no GPU.
+pub fn available() -> Result<()> {
+    api().map(drop)
+}
+
 /// Whether the library is there but older than the bindings. It opens no GPU.
 pub fn driver_is_too_old() -> bool {
     version().is_ok_and(|found| found < (NVENCAPI_MAJOR_VERSION, NVENCAPI_MINOR_VERSION))

@@ -8,7 +8,7 @@ mod record;
 mod resources;
 mod session;
 
-pub use api::driver_is_too_old;
+pub use api::{available, driver_is_too_old};
 pub use chip::{expected_sizes, has_engine};
 pub use limits::Limits;
 pub use params::{Fields, Params, Plan, Quantisers, RateControl, Signal, sdk};

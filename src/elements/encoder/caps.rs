@@ -1,5 +1,7 @@
 //! The pad templates.
 
+use std::ops::RangeInclusive;
+
 use gst_video::VideoFormat::{self, *};
 
 use crate::codec::encoder::profile::Profile;
@@ -10,7 +12,7 @@ const FORMATS: [VideoFormat; 11] = [
     Nv12, I420, Yv12, Y444, Vuya, Rgba, Rgbx, Bgra, Bgrx, Uyvy, Yuy2,
 ];
 /// The backends have narrower limits, and name them when they refuse a size.
-const SIZES: std::ops::RangeInclusive<i32> = 2..=16384;
+const SIZES: RangeInclusive<i32> = 2..=16384;
 
 pub fn sink(kinds: &[MemoryKind]) -> gst::Caps {
     let mut caps = template_caps(kinds, &FORMATS);
@@ -21,6 +23,20 @@ pub fn sink(kinds: &[MemoryKind]) -> gst::Caps {
     writable.set("width", sizes);
     writable.set("height", sizes);
     caps
+}
+
+/// `caps`, preceded by their part within these widths and heights, so that a scaler upstream chooses
+/// a size that the fastest backend takes.
+pub fn preferring(caps: gst::Caps, sizes: [RangeInclusive<u32>; 2]) -> gst::Caps {
+    let [widths, heights] = sizes.map(|sides| *sides.start() as i32..=*sides.end() as i32);
+    let within = gst_video::VideoCapsBuilder::new()
+        .any_features()
+        .width_range(widths)
+        .height_range(heights)
+        .build();
+    let mut preferred = caps.intersect_with_mode(&within, gst::CapsIntersectMode::First);
+    preferred.merge(caps);
+    preferred
 }
 
 pub fn source() -> gst::Caps {

@@ -16,9 +16,9 @@ use super::deliver::FRAME_STATS;
 use super::{caps, properties};
 use crate::codec::encoder::choice::Means;
 use crate::codec::encoder::feeder::Feeder;
-use crate::codec::encoder::sei;
 use crate::codec::encoder::session::{Format, Frame, Session};
 use crate::codec::encoder::settings::{BackendChoice, CaptionMode, Settings};
+use crate::codec::encoder::{availability, sei};
 use crate::codec::stream_lock::unlocked;
 use crate::elements::{common, per_gpu};
 use crate::error;
@@ -117,6 +117,15 @@ impl H264Encoder {
 
     fn unlocked<T>(&self, wait: impl FnOnce() -> T) -> T {
         unlocked(self.obj().upcast_ref::<gst_video::VideoEncoder>(), wait)
+    }
+
+    /// The GPU in use, or else the one that `cuda-device-id` names.
+    fn known_gpu(&self) -> Option<u32> {
+        let held = self
+            .contexts
+            .held_gpu()
+            .map(|gpu| gpu.context().device().id);
+        held.or(self.contexts.device_id().try_into().ok())
     }
 
     /// Waits for the first caps, when upstream has chosen its GPU and the encoder can follow.
@@ -306,6 +315,16 @@ impl ElementImpl for H264Encoder {
 }
 
 impl VideoEncoderImpl for H264Encoder {
+    /// Applications go to READY to learn whether an encoder can be used.
+    fn open(&self) -> Result<(), gst::ErrorMessage> {
+        let wanted = self.settings.lock().backend;
+        Ok(availability::check(
+            wanted,
+            self.known_gpu(),
+            common::fallback_allowed(),
+        )?)
+    }
+
     fn start(&self) -> Result<(), gst::ErrorMessage> {
         self.probe.set_name(&self.obj().name());
         self.probe.set_memory_out(MemoryKind::System.name());
@@ -397,8 +416,13 @@ impl VideoEncoderImpl for H264Encoder {
     }
 
     fn caps(&self, filter: Option<&gst::Caps>) -> gst::Caps {
-        let kinds = MemoryKind::preferred(self.settings.lock().backend != BackendChoice::Software);
-        self.obj().proxy_getcaps(Some(&caps::sink(kinds)), filter)
+        let wanted = self.settings.lock().backend;
+        let kinds = MemoryKind::preferred(wanted != BackendChoice::Software);
+        let all = self.obj().proxy_getcaps(Some(&caps::sink(kinds)), filter);
+        match availability::preferred_sizes(wanted, self.known_gpu()) {
+            Some(sizes) => caps::preferring(all, sizes),
+            None => all,
+        }
     }
 
     fn sink_query(&self, query: &mut gst::QueryRef) -> bool {

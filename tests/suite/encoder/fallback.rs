@@ -8,7 +8,7 @@ use super::rig::*;
 use super::stand_in;
 use super::stream::FINE;
 use crate::case;
-use crate::support::{primary_context, scratch, skip};
+use crate::support::{active_backend, driver, primary_context, run, scratch, skip};
 
 /// The error that the first frame gets.
 fn refusal(mut rig: Rig) -> String {
@@ -16,8 +16,35 @@ fn refusal(mut rig: Rig) -> String {
     rig.messages(Error).swap_remove(0)
 }
 
+/// The error with which the element refuses to go to READY.
+fn refusal_at_ready(description: &str) -> String {
+    let (element, bus) = (gst::parse::launch(description).unwrap(), gst::Bus::new());
+    element.set_bus(Some(&bus));
+    assert!(
+        element.set_state(gst::State::Ready).is_err(),
+        "{description}"
+    );
+    match bus.pop_filtered(&[Error]).unwrap().view() {
+        gst::MessageView::Error(error) => error.error().to_string(),
+        _ => unreachable!(),
+    }
+}
+
 /// Asserts that `backend=nvenc` fails, and `auto` moves on with one message, both with these words.
 fn assert_leaves_nvenc(words: &[&str], kind: gst::MessageType) {
+    let refusal = refusal(Rig::new("nvenc", ""));
+    assert!(words.iter().all(|word| refusal.contains(word)), "{refusal}");
+    assert_auto_leaves_nvenc(words, kind);
+}
+
+/// The same where the element knows before any stream that NVENC cannot run.
+fn assert_lacks_nvenc(words: &[&str], kind: gst::MessageType) {
+    let refusal = refusal_at_ready("nvh264enc backend=nvenc");
+    assert!(words.iter().all(|word| refusal.contains(word)), "{refusal}");
+    assert_auto_leaves_nvenc(words, kind);
+}
+
+fn assert_auto_leaves_nvenc(words: &[&str], kind: gst::MessageType) {
     let mut rig = Rig::new("auto", FINE);
     rig.feed(2);
     rig.set_size((176, 64));
@@ -26,9 +53,10 @@ fn assert_leaves_nvenc(words: &[&str], kind: gst::MessageType) {
     assert_eq!(rig.active_backend(), "cuda");
     let messages = rig.messages(kind);
     assert_eq!(messages.len(), 1, "{messages:?}");
-    for text in [&messages[0], &refusal(Rig::new("nvenc", ""))] {
-        assert!(words.iter().all(|word| text.contains(word)), "{text}");
-    }
+    assert!(
+        words.iter().all(|word| messages[0].contains(word)),
+        "{messages:?}"
+    );
 }
 
 case!(
@@ -36,7 +64,7 @@ case!(
     [TestDriver],
     env = [("TEST_NVENC", "api=177")],
     {
-        assert_leaves_nvenc(&["API 11.1", "12.1 is needed", "530.41.03"], Warning);
+        assert_lacks_nvenc(&["API 11.1", "12.1 is needed", "530.41.03"], Warning);
     }
 );
 
@@ -86,7 +114,9 @@ case!(
                 .messages(Warning)
                 .is_empty()
         );
-        assert!(refusal(Rig::new("nvenc", "cuda-device-id=0")).contains("has no NVENC"));
+        assert!(
+            refusal_at_ready("nvh264enc backend=nvenc cuda-device-id=0").contains("has no NVENC")
+        );
         assert_eq!(
             Rig::new("auto", "cuda-device-id=1").active_backend(),
             "nvenc"
@@ -113,7 +143,8 @@ case!(
         if Rig::new("auto", "").active_backend() == "nvenc" {
             skip("this GPU has NVENC");
         }
-        assert_leaves_nvenc(&["has no NVENC", "status 2"], Info);
+        assert_lacks_nvenc(&["has no NVENC"], Info);
+        assert_auto_leaves_nvenc(&["status 2"], Info);
     }
 );
 
@@ -189,7 +220,8 @@ case!(
         );
         assert!(Rig::new("software", "").messages(Warning).is_empty());
         for backend in ["nvenc", "cuda"] {
-            assert!(refusal(Rig::new(backend, "")).contains(&format!("backend={backend}")));
+            let named = format!("backend={backend}");
+            assert!(refusal_at_ready(&format!("nvh264enc {named}")).contains(&named));
         }
     }
 );
@@ -200,9 +232,7 @@ case!(
     env = [("GST_NVCODEC_FALLBACK", "off")],
     {
         assert!(gst::ElementFactory::find("nvh264enc").is_none());
-        let mut rig = Rig::parse("rsnvh264enc name=encoder", "video/x-h264");
-        rig.set_size(SMALL);
-        assert!(refusal(rig).contains("GST_NVCODEC_FALLBACK"));
+        assert!(refusal_at_ready("rsnvh264enc").contains("GST_NVCODEC_FALLBACK"));
     }
 );
 
@@ -225,7 +255,9 @@ case!(openh264_stands_in_for_x264, [NoGpu], {
     assert!(rig.messages(Warning)[0].ends_with(": bframes"));
 
     uninstall("openh264enc");
-    assert!(refusal(Rig::new("auto", "")).contains("gstreamer1.0-plugins-ugly"));
+    for element in ["nvh264enc", "nvh264enc backend=software", "nvcudah264enc"] {
+        assert!(refusal_at_ready(element).contains("gstreamer1.0-plugins-ugly"));
+    }
 });
 
 case!(software_warns_once_about_what_it_cannot_do, [NoGpu], {
@@ -248,5 +280,76 @@ case!(lossless_needs_its_profile, [NoGpu], {
 });
 
 case!(a_gpu_that_does_not_exist_is_an_error, [TestDriver], {
-    assert!(refusal(Rig::new("auto", "cuda-device-id=3")).contains("cuda-device-id"));
+    assert!(refusal_at_ready("nvh264enc cuda-device-id=3").contains("cuda-device-id"));
 });
+
+case!(
+    probing_opens_no_context_and_no_session,
+    [TestDriver],
+    env = stand_in::ONLY_THE_SECOND_GPU_HAS_NVENC,
+    {
+        stand_in::set("");
+        for backend in ["auto", "nvenc", "cuda", "software"] {
+            let element = gst::parse::launch(&format!("nvh264enc backend={backend}")).unwrap();
+            element.set_state(gst::State::Ready).unwrap();
+            assert!(
+                !element
+                    .static_pad("sink")
+                    .unwrap()
+                    .query_caps(None)
+                    .is_empty()
+            );
+            element.set_state(gst::State::Null).unwrap();
+        }
+        assert_eq!((driver::count("contexts"), stand_in::count("open")), (0, 0));
+    }
+);
+
+/// The size that is coded, and the backend that codes it, when this size passes through `chain`.
+fn coded_size(chain: &str, (width, height): (u32, u32)) -> ((u32, u32), String) {
+    let outcome = run(&format!(
+        "videotestsrc num-buffers=1 ! video/x-raw,format=NV12,width={width},height={height} \
+         ! {chain} name=encoder ! appsink name=sink"
+    ));
+    let caps = outcome.samples[0].caps().unwrap().structure(0).unwrap();
+    let side = |name| caps.get::<i32>(name).unwrap() as u32;
+    let backend = active_backend(&outcome.element("encoder"));
+    ((side("width"), side("height")), backend)
+}
+
+case!(
+    a_scaler_fits_the_video_to_the_gpu_s_encoder,
+    [TestDriver],
+    {
+        for scaler in ["videoscale", "cudaupload ! cudascale"] {
+            for size in [(5120, 80), (64, 64)] {
+                let (coded, backend) = coded_size(&format!("{scaler} ! nvh264enc"), size);
+                assert_eq!(backend, "nvenc", "{scaler} gives {coded:?} for {size:?}");
+            }
+        }
+        for (chain, size, coded, backend) in [
+            ("videoscale ! nvh264enc", (320, 80), (320, 80), "nvenc"),
+            (
+                "videoscale ! nvh264enc backend=cuda",
+                (5120, 20),
+                (4096, 20),
+                "cuda",
+            ),
+            (
+                "videoscale ! nvh264enc backend=cuda",
+                (64, 64),
+                (64, 64),
+                "cuda",
+            ),
+            (
+                "videoscale ! nvh264enc backend=software",
+                (5120, 80),
+                (5120, 80),
+                "software",
+            ),
+            ("nvh264enc", (5120, 80), (5120, 80), "software"),
+        ] {
+            assert_eq!(coded_size(chain, size), (coded, backend.into()), "{chain}");
+        }
+    }
+);

@@ -19,7 +19,8 @@ use crate::kernels::h264::SLOTS;
 use crate::trace::Probe;
 use queue::Queue;
 
-const SIDES: std::ops::RangeInclusive<u32> = 16..=4096;
+/// The widths and heights that it takes.
+pub const SIDES: std::ops::RangeInclusive<u32> = 16..=4096;
 
 pub fn open(
     config: &Config,

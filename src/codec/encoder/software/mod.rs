@@ -23,6 +23,15 @@ const OPENH264: Candidate = Candidate {
     package: "gstreamer1.0-plugins-bad",
 };
 
+fn host(output_caps: gst::Caps) -> Result<Hosted> {
+    Hosted::new("H.264 encoder", &[X264, OPENH264], output_caps)
+}
+
+/// Whether one of the elements is installed.
+pub fn available() -> Result<()> {
+    host(gst::Caps::new_any()).map(drop)
+}
+
 pub struct Software {
     hosted: Hosted,
     /// What the element is fed.
@@ -38,7 +47,7 @@ pub struct Software {
 impl Software {
     /// `input` is the format that arrives, which is fed as it is if the element takes it.
     pub fn open(config: &Config, input: VideoFormat) -> Result<Self> {
-        let mut hosted = Hosted::new("H.264 encoder", &[X264, OPENH264], output_caps(config))?;
+        let mut hosted = host(output_caps(config))?;
         let is_x264 = hosted.name() == X264.factory;
         let ignored = if is_x264 {
             x264::configure(hosted.element(), config)
