@@ -54,7 +54,10 @@ case!(x264_marks_each_frame, [NoGpu], {
         )
     };
     let mixed = marks(&encode_mixed("software"));
-    assert_eq!([&mixed[0], &mixed[1][..1], &mixed[2]], ["1,1", "0", "1,0"]);
+    assert_eq!(
+        [&mixed[0], &mixed[1][..1], &mixed[2][..1]],
+        ["1,1", "0", "1"]
+    );
 
     for (order, expected) in [
         (VideoFieldOrder::TopFieldFirst, "1,1"),

@@ -34,8 +34,11 @@ pub fn available() -> Result<()> {
 
 pub struct Software {
     hosted: Hosted,
+    config: Config,
     /// What the element is fed.
     info: VideoInfo,
+    /// The field order that x264 was given, which holds for its whole stream.
+    top_field_first: bool,
     frame_duration: ClockTime,
     bframes: u32,
     ignored: Vec<&'static str>,
@@ -47,6 +50,14 @@ pub struct Software {
 impl Software {
     /// `input` is the format that arrives, which is fed as it is if the element takes it.
     pub fn open(config: &Config, input: VideoFormat) -> Result<Self> {
+        Self::with_field_order(config, input, true)
+    }
+
+    fn with_field_order(
+        config: &Config,
+        input: VideoFormat,
+        top_field_first: bool,
+    ) -> Result<Self> {
         let mut hosted = host(output_caps(config))?;
         let is_x264 = hosted.name() == X264.factory;
         let ignored = if is_x264 {
@@ -65,15 +76,22 @@ impl Software {
             .map_err(|cause| error!(Unsupported, "{cause}"))?;
         // x264enc codes fields whenever the caps are interlaced. With `mixed` it marks each frame
         // as its buffer's flags say.
-        let interlacing = match is_x264 && config.allows_fields() {
-            true => "mixed",
-            false => "progressive",
-        };
-        caps.make_mut().set("interlace-mode", interlacing);
+        if is_x264 && config.allows_fields() {
+            let order = match top_field_first {
+                true => "top-field-first",
+                false => "bottom-field-first",
+            };
+            caps.make_mut().set("interlace-mode", "mixed");
+            caps.make_mut().set("field-order", order);
+        } else {
+            caps.make_mut().set("interlace-mode", "progressive");
+        }
         hosted.set_caps(&caps)?;
         let mut encoder = Self {
             hosted,
+            config: config.clone(),
             info,
+            top_field_first,
             frame_duration: config.frame_duration(),
             bframes: if is_x264 { config.bframes } else { 0 },
             ignored,
@@ -141,6 +159,12 @@ impl Encoder for Software {
     }
 
     fn submit(&mut self, picture: Picture<gst::Buffer>) -> Result<Tickets> {
+        // Often only the buffers tell the field order, so it is not known at the opening.
+        if let (None, Some(top_first)) = (self.first_number, picture.top_field_first)
+            && top_first != self.top_field_first
+        {
+            *self = Self::with_field_order(&self.config, self.info.format(), top_first)?;
+        }
         let pts = self.frame_duration
             * (picture.number - *self.first_number.get_or_insert(picture.number));
         if picture.force_idr {
@@ -173,6 +197,7 @@ impl Encoder for Software {
         } else {
             openh264::set_rate(self.hosted.element(), config);
         }
+        self.config = config.clone();
         Ok(true)
     }
 }
