@@ -8,7 +8,9 @@ use super::imp::H264Encoder;
 use crate::codec::encoder::choice::Fallback;
 use crate::codec::encoder::output::Coded;
 use crate::codec::encoder::packaging::Description;
+use crate::codec::encoder::sei;
 use crate::codec::encoder::session::Notice;
+use crate::codec::encoder::settings::CaptionMode;
 use crate::error::{Flow, Result};
 
 pub const FRAME_STATS: &str = "frame-stats";
@@ -36,6 +38,7 @@ impl H264Encoder {
         let mut frame = element.frame(id as i32).ok_or(gst::FlowError::Flushing)?;
         if unit.is_idr {
             frame.set_flags(gst_video::VideoCodecFrameFlags::SYNC_POINT);
+            self.key_units.answer(id);
         }
         frame.set_dts(dts);
         let mut buffer = gst::Buffer::from_mut_slice(unit.data);
@@ -43,6 +46,17 @@ impl H264Encoder {
         buffer.make_mut().set_flags(gst::BufferFlags::MARKER);
         frame.set_output_buffer(buffer);
         element.finish_frame(frame)
+    }
+
+    /// Stands for the base class's `pre_push`, which a Rust subclass cannot override.
+    pub(super) fn before_push(&self, buffer: &mut gst::Buffer) {
+        if !buffer.flags().contains(gst::BufferFlags::DELTA_UNIT) {
+            self.key_units.announce(self.obj().src_pad(), buffer);
+        }
+        // The base class has copied the input's caption metas.
+        if self.settings.lock().cc_insert == CaptionMode::InsertAndDrop {
+            sei::remove_captions(buffer.make_mut());
+        }
     }
 
     /// `finish_frame` negotiates them, after it has sent the events that precede the frame.

@@ -1,5 +1,7 @@
 //! The virtual methods of `nvh264enc`, which delegate to a [`Session`].
 
+mod key_units;
+
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -8,23 +10,24 @@ use gst::subclass::prelude::*;
 use gst_video::prelude::*;
 use gst_video::subclass::prelude::*;
 use gst_video::video_codec_state::Readable;
-use gst_video::{VideoCodecFrame, VideoCodecFrameFlags, VideoCodecState};
+use gst_video::{VideoCodecFrame, VideoCodecState};
 use once_cell::sync::Lazy;
 use parking_lot::Mutex;
 
 use super::deliver::FRAME_STATS;
 use super::{caps, properties};
+use crate::codec::encoder::availability;
 use crate::codec::encoder::choice::Means;
 use crate::codec::encoder::feeder::Feeder;
 use crate::codec::encoder::session::{Format, Frame, Session};
-use crate::codec::encoder::settings::{BackendChoice, CaptionMode, Settings};
-use crate::codec::encoder::{availability, sei};
+use crate::codec::encoder::settings::{BackendChoice, Settings};
 use crate::codec::stream_lock::unlocked;
 use crate::elements::{common, per_gpu};
 use crate::error;
 use crate::error::{Flow, Result};
 use crate::memory::{Contexts, Importer, MemoryKind};
 use crate::trace::Probe;
+use key_units::KeyUnits;
 
 /// Makes room for a DTS before the first PTS. It is what other GStreamer encoders use.
 const REORDERING_SHIFT: gst::ClockTime = gst::ClockTime::from_seconds(1000 * 3600);
@@ -43,6 +46,7 @@ pub struct H264Encoder {
     pub(super) active_backend: Mutex<BackendChoice>,
     pub(super) input_state: Mutex<Option<VideoCodecState<'static, Readable>>>,
     pub(super) fallback: common::Fallback,
+    pub(super) key_units: KeyUnits,
     /// Locked only with the stream lock released, and never by the output thread.
     session: Mutex<Option<Session>>,
     /// Whether frames go through `feeder`. The streaming thread then leaves `session` to it.
@@ -188,25 +192,6 @@ impl H264Encoder {
         let _ = error.post(&*self.obj());
         gst::loggable_error!(CAT, "{error}")
     }
-
-    /// The base class copies caption metas to the output, with no way for a Rust subclass to object.
-    fn drop_captions_on_request(&self) {
-        let element = self.obj().downgrade();
-        self.obj()
-            .src_pad()
-            .add_probe(gst::PadProbeType::BUFFER, move |_, info| {
-                let wanted = |element: super::H264Encoder| {
-                    element.imp().settings.lock().cc_insert == CaptionMode::InsertAndDrop
-                };
-                if let Some(buffer) = info
-                    .buffer_mut()
-                    .filter(|_| element.upgrade().is_some_and(wanted))
-                {
-                    sei::remove_captions(buffer.make_mut());
-                }
-                gst::PadProbeReturn::Ok
-            });
-    }
 }
 
 #[glib::object_subclass]
@@ -256,7 +241,15 @@ impl ObjectImpl for H264Encoder {
         common::name_after_factory(&*self.obj());
         self.contexts
             .set_device_id(per_gpu::default_device_id(&*self.obj()));
-        self.drop_captions_on_request();
+        let element = self.obj().downgrade();
+        self.obj()
+            .src_pad()
+            .add_probe(gst::PadProbeType::BUFFER, move |_, info| {
+                if let Some((element, buffer)) = element.upgrade().zip(info.buffer_mut()) {
+                    element.imp().before_push(buffer);
+                }
+                gst::PadProbeReturn::Ok
+            });
     }
 
     fn set_property(&self, _id: usize, value: &glib::Value, spec: &glib::ParamSpec) {
@@ -330,6 +323,7 @@ impl VideoEncoderImpl for H264Encoder {
         self.probe.set_memory_out(MemoryKind::System.name());
         self.probe.reset();
         self.fallback.reset();
+        self.key_units.reset();
         Ok(())
     }
 
@@ -379,11 +373,13 @@ impl VideoEncoderImpl for H264Encoder {
     }
 
     fn handle_frame(&self, frame: VideoCodecFrame) -> Flow {
+        let id = frame.system_frame_number();
+        let buffer = frame.input_buffer_owned().ok_or(gst::FlowError::Error)?;
         let input = Frame {
-            id: frame.system_frame_number(),
-            buffer: frame.input_buffer_owned().ok_or(gst::FlowError::Error)?,
+            id,
+            force_idr: self.key_units.forces(self.obj().upcast_ref(), id, &buffer),
+            buffer,
             pts: frame.pts(),
-            force_idr: frame.flags().contains(VideoCodecFrameFlags::FORCE_KEYFRAME),
         };
         drop(frame);
         if self.batches.load(Ordering::Relaxed) {
@@ -412,6 +408,7 @@ impl VideoEncoderImpl for H264Encoder {
         if let Ok(reorders) = self.with_session(flush) {
             self.shift_timestamps(reorders);
         }
+        self.key_units.reset();
         true
     }
 
@@ -423,6 +420,14 @@ impl VideoEncoderImpl for H264Encoder {
             Some(sizes) => caps::preferring(all, sizes),
             None => all,
         }
+    }
+
+    fn sink_event(&self, event: gst::Event) -> bool {
+        self.key_units.take(&event) || self.parent_sink_event(event)
+    }
+
+    fn src_event(&self, event: gst::Event) -> bool {
+        self.key_units.take(&event) || self.parent_src_event(event)
     }
 
     fn sink_query(&self, query: &mut gst::QueryRef) -> bool {

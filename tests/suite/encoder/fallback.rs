@@ -236,10 +236,6 @@ case!(
     }
 );
 
-fn uninstall(name: &str) {
-    gst::Registry::get().remove_feature(&gst::ElementFactory::find(name).unwrap());
-}
-
 case!(openh264_stands_in_for_x264, [NoGpu], {
     crate::support::need_elements(&["openh264enc"]);
     uninstall("x264enc");

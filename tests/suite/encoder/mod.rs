@@ -11,15 +11,30 @@ macro_rules! on_cards {
     };
 }
 
+/// The same as `on_every_backend`, and a case in which `software` is OpenH264.
+macro_rules! on_every_encoder {
+    ($name:ident, |$backend:ident| $body:block) => {
+        on_every_backend!($name, |$backend| $body, {
+            $crate::case!(on_openh264, [NoGpu], {
+                $crate::support::need_elements(&["openh264enc"]);
+                $crate::encoder::rig::uninstall("x264enc");
+                check("software")
+            });
+        });
+    };
+}
+
 /// Declares a case for each backend, and on NVENC for each card. The body gets the value of `backend` for the element.
 ///
 /// At the GPU level `nvenc` is the stand-in over the real libcuda, unless `scripts/test-nvenc` runs it.
 macro_rules! on_every_backend {
-    ($name:ident, |$backend:ident| $body:block) => {
+    ($name:ident, |$backend:ident| $body:block $(, { $($further:item)* })?) => {
         mod $name {
             use super::*;
 
             fn check($backend: &str) $body
+
+            $($($further)*)?
 
             $crate::case!(on_software, [NoGpu], { check("software") });
             $crate::case!(on_nvenc, [TestDriver, Gpu], {
@@ -43,6 +58,7 @@ mod drop_in;
 mod fallback;
 mod ffmpeg;
 mod interlacing;
+mod key_units;
 mod nvenc;
 mod pictures;
 mod rig;

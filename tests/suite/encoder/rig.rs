@@ -170,6 +170,11 @@ impl Rig {
     }
 }
 
+/// Takes an element out of this process's registry.
+pub fn uninstall(name: &str) {
+    gst::Registry::get().remove_feature(&gst::ElementFactory::find(name).unwrap());
+}
+
 /// A string field of a sample's caps.
 pub fn field(sample: &gst::Sample, name: &str) -> Option<String> {
     sample.caps().unwrap().structure(0).unwrap().get(name).ok()

@@ -23,6 +23,10 @@ const OPENH264: Candidate = Candidate {
     package: "gstreamer1.0-plugins-bad",
 };
 
+/// The timestamp of the first picture. x264enc shifts earlier ones up to this, and in GStreamer 1.22
+/// a key-frame request that precedes its first output then makes it ignore those of the next 1000 hours.
+const FIRST_PTS: ClockTime = ClockTime::from_seconds(1000 * 3600);
+
 fn host(output_caps: gst::Caps) -> Result<Hosted> {
     Hosted::new("H.264 encoder", &[X264, OPENH264], output_caps)
 }
@@ -42,9 +46,8 @@ pub struct Software {
     frame_duration: ClockTime,
     bframes: u32,
     ignored: Vec<&'static str>,
-    /// The first picture's number, and the timestamp that the element gave its packet.
+    /// The first picture's number.
     first_number: Option<u64>,
-    first_pts: Option<ClockTime>,
 }
 
 impl Software {
@@ -96,7 +99,6 @@ impl Software {
             bframes: if is_x264 { config.bframes } else { 0 },
             ignored,
             first_number: None,
-            first_pts: None,
         };
         if !is_x264 {
             encoder.set_rate(config)?;
@@ -112,11 +114,11 @@ impl Software {
         Ok(tickets)
     }
 
-    /// Timestamps carry the picture numbers. x264enc shifts them all by the same amount.
-    fn packet(&mut self, output: &Output) -> Result<Packet> {
+    /// Timestamps carry the picture numbers.
+    fn packet(&self, output: &Output) -> Result<Packet> {
         let unusable = || error!(Device, "the software encoder returned an unusable buffer");
         let pts = output.buffer.pts().ok_or_else(unusable)?;
-        let since_first = pts.saturating_sub(*self.first_pts.get_or_insert(pts));
+        let since_first = pts.saturating_sub(FIRST_PTS);
         Ok(Packet {
             number: self.first_number.unwrap_or(0)
                 + since_first.nseconds() / self.frame_duration.nseconds(),
@@ -165,8 +167,8 @@ impl Encoder for Software {
         {
             *self = Self::with_field_order(&self.config, self.info.format(), top_first)?;
         }
-        let pts = self.frame_duration
-            * (picture.number - *self.first_number.get_or_insert(picture.number));
+        let since_first = picture.number - *self.first_number.get_or_insert(picture.number);
+        let pts = FIRST_PTS + self.frame_duration * since_first;
         if picture.force_idr {
             let request = gst_video::DownstreamForceKeyUnitEvent::builder().running_time(pts);
             self.hosted.send(request.build());
