@@ -91,7 +91,11 @@ pub trait Encoder: Send {
     /// Gives the tickets of every picture still held. Only `restart` or the drop follows.
     fn finish(&mut self) -> Result<Tickets>;
 
-    /// Applies a config that differs only in `rate`, from the next picture and with no IDR.
+    /// Annex B that holds the SPS and PPS of its IDRs. Call it on the thread that submits.
+    fn parameter_sets(&mut self) -> Result<Vec<u8>>;
+
+    /// Applies a config that differs only in `rate`, from the next picture and with no IDR. Of the
+    /// parameter sets, only the level and the HRD parameters may change with it.
     /// `false` asks for a new encoder.
     fn set_rate(&mut self, config: &Config) -> Result<bool>;
 

@@ -44,6 +44,10 @@ impl Running {
         either!(self, encoder => encoder.finish())
     }
 
+    pub fn parameter_sets(&mut self) -> Result<Vec<u8>> {
+        either!(self, encoder => encoder.parameter_sets())
+    }
+
     pub fn set_rate(&mut self, config: &Config) -> Result<bool> {
         either!(self, encoder => encoder.set_rate(config))
     }
@@ -108,8 +112,12 @@ impl Means {
     }
 }
 
-pub fn open(config: &Config, input: VideoFormat, means: &Means) -> Result<Chosen> {
-    let wanted = config.settings.backend;
+pub fn open(
+    wanted: BackendChoice,
+    config: &Config,
+    input: VideoFormat,
+    means: &Means,
+) -> Result<Chosen> {
     let mut refusals: Vec<Error> = Vec::new();
     for &(backend, open) in ON_GPU {
         if wanted != BackendChoice::Auto && wanted != backend {

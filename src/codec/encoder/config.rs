@@ -2,7 +2,8 @@
 
 use gst_video::{VideoColorMatrix, VideoColorRange, VideoColorimetry, VideoInfo};
 
-use super::preset::Effort;
+use super::level::{Demand, Level};
+use super::preset::{Effort, RateMode};
 use super::profile::Profile;
 use super::settings::{QpSetting, RcMode, Settings, Tune};
 use crate::error;
@@ -30,11 +31,24 @@ pub struct Rate {
     pub vbv_size: Option<u32>,
 }
 
+impl Rate {
+    pub fn new(settings: &Settings) -> Self {
+        let bits = |kbit: u32| (kbit > 0).then(|| kbit.saturating_mul(1024));
+        Self {
+            average: bits(settings.bitrate),
+            peak: bits(settings.max_bitrate),
+            vbv_size: bits(settings.vbv_buffer_size),
+        }
+    }
+}
+
 /// What downstream takes.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Peer {
     /// Best first.
     pub profiles: Vec<Profile>,
+    /// With the first of those profiles.
+    pub levels: Vec<Level>,
     /// `stream-format=avc` rather than `byte-stream`.
     pub avc: bool,
 }
@@ -65,6 +79,10 @@ pub struct Config {
     pub profiles: Vec<Profile>,
     pub avc: bool,
     pub effort: Effort,
+    pub level: Level,
+    /// Whether the backend may not go higher: the level has been sent, or downstream sets a limit.
+    pub level_is_fixed: bool,
+    /// Within the level's limits, as far as the rate mode uses it.
     pub rate: Rate,
     /// The quantisers of constant-QP mode, where the user gave them.
     pub qp_const: Qp<Option<u32>>,
@@ -109,10 +127,9 @@ impl Config {
             .filter(|_| reorders)
             .map_or(0, |frames| frames.saturating_sub(2));
         overruled.extend((settings.bframes > 0 && room == 0).then_some("bframes"));
-        let bits = |kbit: u32| (kbit > 0).then(|| kbit.saturating_mul(1024));
         // H.264 crops 4:2:0 pictures in steps of two.
         let codable = |size: u32| if full_chroma { size } else { size & !1 };
-        Ok(Self {
+        let config = Self {
             width: codable(input.width()),
             height: codable(input.height()),
             frame_rate: positive(input.fps()),
@@ -123,11 +140,9 @@ impl Config {
             profiles,
             avc: peer.avc,
             effort,
-            rate: Rate {
-                average: bits(settings.bitrate),
-                peak: bits(settings.max_bitrate),
-                vbv_size: bits(settings.vbv_buffer_size),
-            },
+            level: Level::HIGHEST,
+            level_is_fixed: false,
+            rate: Rate::new(&settings),
             qp_const: constant_qp(settings.qp_const),
             qp_min: qp_bound(settings.qp_min),
             qp_max: qp_bound(settings.qp_max),
@@ -140,7 +155,75 @@ impl Config {
                 vbv_buffer_size: 0,
                 ..settings
             },
-        })
+        };
+        Ok(config.at_level_among(&peer.levels))
+    }
+
+    fn at_level_among(self, accepted: &[Level]) -> Self {
+        let mut demand = self.demand();
+        if self.effort.mode == RateMode::Variable && self.rate.peak.is_none() {
+            // The backend chooses the peak, which needs room above the average.
+            demand.bits_per_second = demand
+                .bits_per_second
+                .saturating_add(demand.bits_per_second / 2);
+        }
+        Self {
+            level_is_fixed: !accepted.contains(&Level::HIGHEST),
+            ..self.at_level(Level::choose(&demand, accepted))
+        }
+    }
+
+    /// The same stream fixed at this level, with its rates lowered to the level's limits.
+    pub fn at_level(mut self, level: Level) -> Self {
+        let lower = |value: &mut Option<u32>, limit: u32| *value = value.map(|it| it.min(limit));
+        if self.effort.mode != RateMode::ConstantQp {
+            lower(&mut self.rate.average, level.max_bitrate());
+            lower(&mut self.rate.vbv_size, level.max_buffer_bits());
+        }
+        if self.effort.mode == RateMode::Variable {
+            lower(&mut self.rate.peak, level.max_bitrate());
+        }
+        Self {
+            level,
+            level_is_fixed: true,
+            ..self
+        }
+    }
+
+    pub fn fits(&self, level: Level) -> bool {
+        level.meets(&self.demand())
+    }
+
+    /// The pictures, and those rates that were set and that the rate mode uses.
+    fn demand(&self) -> Demand {
+        let Rate {
+            average,
+            peak,
+            vbv_size,
+        } = self.rate;
+        let (bits_per_second, buffer_bits) = match self.effort.mode {
+            RateMode::ConstantQp => (None, None),
+            RateMode::Constant => (average, vbv_size),
+            RateMode::Variable => (average.max(peak), vbv_size),
+        };
+        let (frames, seconds) = self.nominal_frame_rate();
+        let (columns, rows) = self.macroblocks();
+        Demand {
+            columns,
+            rows,
+            frames_per_second: f64::from(frames) / f64::from(seconds),
+            bits_per_second: bits_per_second.unwrap_or(0),
+            buffer_bits: buffer_bits.unwrap_or(0),
+        }
+    }
+
+    /// Across and down. A stream with fields has whole macroblocks in each field.
+    pub fn macroblocks(&self) -> (u32, u32) {
+        let fields = 1 + u32::from(self.allows_fields());
+        (
+            self.width.div_ceil(16),
+            self.height.div_ceil(16).next_multiple_of(fields),
+        )
     }
 
     /// The best profile that downstream takes.
@@ -224,6 +307,7 @@ impl Config {
         *other
             == Self {
                 rate: other.rate,
+                level_is_fixed: other.level_is_fixed,
                 settings,
                 ..self.clone()
             }
@@ -303,7 +387,7 @@ fn usable_profiles(peer: &Peer, needs_444: bool) -> Result<Vec<Profile>> {
 }
 
 /// YUV is coded as it is. RGB becomes limited-range BT.709, whatever the size, as upstream tags it.
-fn coded_colorimetry(input: &VideoInfo) -> VideoColorimetry {
+pub(super) fn coded_colorimetry(input: &VideoInfo) -> VideoColorimetry {
     let source = input.colorimetry();
     if input.is_yuv() {
         return source;

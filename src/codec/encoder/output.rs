@@ -179,7 +179,7 @@ impl Worker {
                 reorder,
                 frame_duration,
             } => {
-                self.packager = Some(*packager);
+                self.packager = Some(packager.after(self.packager.take()));
                 self.timeline.start(reorder, frame_duration);
                 self.expected.clear();
             }

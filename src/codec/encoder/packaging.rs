@@ -1,25 +1,17 @@
 //! Turns a backend's Annex B packets into the access units and caps that downstream asked for.
 
 use super::config::{Config, Peer};
+use super::level::Level;
+use super::parameter_sets::{PPS, ParameterSets, SPS, kind};
 use super::profile::Profile;
 use crate::codec::bitstream::nal::{START_CODE, split_byte_stream};
 use crate::error;
 use crate::error::Result;
 
 const IDR_SLICE: u8 = 5;
-const SPS: u8 = 7;
-const PPS: u8 = 8;
 const DELIMITER: u8 = 9;
 /// A delimiter that allows slices of every type.
 const ANY_PICTURE: [u8; 2] = [DELIMITER, 0xf0];
-
-/// Where an SPS NAL unit has `profile_idc`, the constraint flags and `level_idc`.
-const PROFILE_IDC: usize = 1;
-const CONSTRAINTS: usize = 2;
-const LEVEL_IDC: usize = 3;
-const LEVELS: [u8; 19] = [
-    10, 11, 12, 13, 20, 21, 22, 30, 31, 32, 40, 41, 42, 50, 51, 52, 60, 61, 62,
-];
 
 impl Peer {
     /// Reads the caps that the source pad may have. Downstream's first stream format is taken.
@@ -33,9 +25,25 @@ impl Peer {
             .and_then(|s| s.get::<&str>("stream-format").ok());
         let avc = format == Some("avc");
         let takes = |profile: &Profile| allowed.can_intersect(&stream_caps(avc, *profile));
-        let profiles = Profile::ALL.into_iter().filter(takes).collect();
-        Self { profiles, avc }
+        let profiles: Vec<_> = Profile::ALL.into_iter().filter(takes).collect();
+        let best = profiles.first().map(|&profile| stream_caps(avc, profile));
+        let levels = best.map_or_else(Vec::new, |caps| allowed_levels(allowed, &caps));
+        Self {
+            profiles,
+            levels,
+            avc,
+        }
     }
+}
+
+/// The levels with which `caps` are among `allowed`, lowest first.
+fn allowed_levels(allowed: &gst::Caps, caps: &gst::Caps) -> Vec<Level> {
+    let is_allowed = |level: &Level| {
+        let mut caps = caps.clone();
+        caps.make_mut().set("level", level.to_string());
+        allowed.can_intersect(&caps)
+    };
+    Level::all().filter(is_allowed).collect()
 }
 
 fn stream_caps(avc: bool, profile: Profile) -> gst::Caps {
@@ -68,18 +76,32 @@ pub struct Packager {
     /// The parameter sets as the backend last wrote them.
     received: Vec<Vec<u8>>,
     /// The same as they are sent.
-    parameter_sets: Vec<Vec<u8>>,
+    sent: Option<ParameterSets>,
+    /// Whether the pictures go on from those of the previous packager, in the same format.
+    continues: bool,
 }
 
 impl Packager {
-    pub fn new(config: &Config, allowed: gst::Caps, static_sei: Vec<Vec<u8>>) -> Self {
+    pub fn new(
+        config: &Config,
+        allowed: gst::Caps,
+        static_sei: Vec<Vec<u8>>,
+        continues: bool,
+    ) -> Self {
         Self {
             config: config.clone(),
             allowed,
             static_sei,
             received: Vec::new(),
-            parameter_sets: Vec::new(),
+            sent: None,
+            continues,
         }
+    }
+
+    /// Takes over from the previous packager, so that a stream that continues keeps its level.
+    pub fn after(self, previous: Option<Self>) -> Self {
+        let sent = previous.filter(|_| self.continues).and_then(|it| it.sent);
+        Self { sent, ..self }
     }
 
     /// `sei` holds further NAL units for this picture.
@@ -105,7 +127,7 @@ impl Packager {
             parts.push(delimiter.unwrap_or(&ANY_PICTURE));
         }
         if (is_idr || changed) && (!avc || settings.repeat_sequence_header) {
-            parts.extend(self.parameter_sets.iter().map(Vec::as_slice));
+            parts.extend(self.sent.iter().flat_map(ParameterSets::units));
         }
         // The backend's SEI stays in front: a buffering period must be the first message.
         parts.extend(&units[..first_slice]);
@@ -125,25 +147,26 @@ impl Packager {
     }
 
     /// Takes new parameter sets, and describes the stream that they begin.
-    fn adopt(&mut self, sets: &[&[u8]]) -> Result<Description> {
-        let of_kind = |wanted| sets.iter().filter(move |unit| kind(unit) == wanted);
-        let mut sps = of_kind(SPS)
-            .find(|unit| unit.len() > LEVEL_IDC)
-            .ok_or_else(|| error!(Device, "the encoder returned no sequence parameter set"))?
-            .to_vec();
-        let mut caps = stream_caps(self.config.avc, self.signal_profile(&mut sps));
-        if let Some(level) = self.signal_level(&mut sps, &caps) {
-            caps.make_mut().set("level", level);
+    fn adopt(&mut self, units: &[&[u8]]) -> Result<Description> {
+        let mut sets = ParameterSets::new(units)?;
+        let mut caps = stream_caps(self.config.avc, self.signal_profile(&mut sets));
+        let least = self.least_level(&sets);
+        // A stream also conforms to every higher level, so it takes the lowest that downstream allows.
+        // If downstream allows only lower ones, the caps name no level, as upstream's never do.
+        let allowed = allowed_levels(&self.allowed, &caps)
+            .into_iter()
+            .find(|&level| level >= least);
+        if let Some(level) = allowed {
+            caps.make_mut().set("level", level.to_string());
         }
-        self.received = sets.iter().map(|unit| unit.to_vec()).collect();
-        self.parameter_sets = std::iter::once(sps)
-            .chain(of_kind(PPS).map(|pps| pps.to_vec()))
-            .collect();
+        let sets = sets.with_level(allowed.unwrap_or(least));
         if self.config.avc {
-            let record = decoder_configuration(&self.parameter_sets, self.config.full_chroma);
+            let record = sets.decoder_configuration(self.config.full_chroma);
             caps.make_mut()
                 .set("codec_data", gst::Buffer::from_mut_slice(record));
         }
+        self.received = units.iter().map(|unit| unit.to_vec()).collect();
+        self.sent = Some(sets);
         Ok(Description {
             caps,
             size: (self.config.width, self.config.height),
@@ -152,15 +175,15 @@ impl Packager {
     }
 
     /// Adds the constraint flags that the stream meets and its encoder may have left out.
-    fn signal_profile(&self, sps: &mut [u8]) -> Profile {
-        sps[CONSTRAINTS] |= match (sps[PROFILE_IDC], self.config.profile()) {
+    fn signal_profile(&self, sets: &mut ParameterSets) -> Profile {
+        sets.add_constraint_flags(match (sets.profile_idc(), self.config.profile()) {
             // No backend uses slice groups, arbitrary slice order or redundant pictures.
             (66, _) => 0x40,
             (100, Profile::ProgressiveHigh) => 0x08,
             (100, Profile::ConstrainedHigh) => 0x0c,
             _ => 0,
-        };
-        let name = gst_pbutils::codec_utils_h264_get_profile(&sps[PROFILE_IDC..]).ok();
+        });
+        let name = gst_pbutils::codec_utils_h264_get_profile(sets.profile_and_level()).ok();
         let exact = self
             .config
             .profiles
@@ -170,26 +193,16 @@ impl Packager {
         exact.copied().unwrap_or(self.config.profile())
     }
 
-    /// A stream also conforms to every higher level, so it takes the lowest that downstream allows.
-    /// If downstream allows only lower ones, the caps name no level, as upstream's never do.
-    fn signal_level(&self, sps: &mut [u8], caps: &gst::Caps) -> Option<glib::GString> {
-        let own = sps[LEVEL_IDC];
-        let mut candidates =
-            std::iter::once(own).chain(LEVELS.into_iter().filter(|&idc| idc > own));
-        let (idc, name) = candidates.find_map(|idc| {
-            let header = [sps[PROFILE_IDC], sps[CONSTRAINTS], idc];
-            let name = gst_pbutils::codec_utils_h264_get_level(&header).ok()?;
-            let mut caps = caps.clone();
-            caps.make_mut().set("level", &name);
-            self.allowed.can_intersect(&caps).then_some((idc, name))
-        })?;
-        sps[LEVEL_IDC] = idc;
-        Some(name)
+    /// A backend may know of a need that the configuration does not, such as more reference pictures,
+    /// so its own level counts at first. Later, a level that moves with nothing else in the parameter
+    /// sets only follows the rates, and the configuration keeps those within the level already sent.
+    fn least_level(&self, sets: &ParameterSets) -> Level {
+        let sent = self
+            .sent
+            .as_ref()
+            .filter(|sent| sent.same_but_for_level(sets));
+        sent.unwrap_or(sets).level().max(self.config.level)
     }
-}
-
-fn kind(unit: &[u8]) -> u8 {
-    unit[0] & 0x1f
 }
 
 fn join(units: &[&[u8]], avc: bool) -> Vec<u8> {
@@ -203,26 +216,4 @@ fn join(units: &[&[u8]], avc: bool) -> Vec<u8> {
         data.extend_from_slice(unit);
     }
     data
-}
-
-/// The AVCDecoderConfigurationRecord of ISO/IEC 14496-15, for one SPS followed by its PPSs.
-fn decoder_configuration(sets: &[Vec<u8>], full_chroma: bool) -> Vec<u8> {
-    let (sps, all_pps) = (&sets[0], &sets[1..]);
-    let sized = |unit: &Vec<u8>| [&(unit.len() as u16).to_be_bytes()[..], unit].concat();
-    let mut record = vec![
-        1,
-        sps[PROFILE_IDC],
-        sps[CONSTRAINTS],
-        sps[LEVEL_IDC],
-        0xff,
-        0xe1,
-    ];
-    record.extend(sized(sps));
-    record.push(all_pps.len() as u8);
-    record.extend(all_pps.iter().flat_map(sized));
-    if sps[PROFILE_IDC] >= 100 {
-        // Chroma format, eight bits of luma and chroma, and no SPS extension.
-        record.extend([if full_chroma { 0xff } else { 0xfd }, 0xf8, 0xf8, 0]);
-    }
-    record
 }

@@ -1,19 +1,21 @@
 //! Drives whichever backend runs: changes of format and settings, back-pressure, drain and flush.
 
+mod configure;
+
 use gst::ClockTime;
 use gst_video::{VideoBufferFlags, VideoFieldOrder, VideoInfo, VideoInterlaceMode, prelude::*};
 
 use super::backend::{Picture, Tickets, Traits};
-use super::choice::{self, Fallback, Means, Running};
+use super::choice::{Fallback, Means, Running};
 use super::config::{Config, Peer};
 use super::feeder::Batch;
 use super::input::Route;
+use super::level::Level;
 use super::output::{Output, Sink, Submitted};
-use super::packaging::Packager;
 use super::sei;
 use super::settings::{BackendChoice, CaptionMode, Settings};
 use crate::error;
-use crate::error::{Flow, Result, ends_stream};
+use crate::error::{Error, Flow, Result, ends_stream};
 use crate::memory::{Contexts, Importer, Incoming, MemoryKind};
 use crate::trace::Stage;
 
@@ -22,6 +24,10 @@ pub enum Notice {
     Backend(BackendChoice, Option<Fallback>),
     /// Properties that were set and have no effect on the backend.
     Ignored(BackendChoice, Vec<&'static str>),
+    /// A property whose new value is not used, and why.
+    Refused(String, Error),
+    /// The rates are lower than their properties, to stay within this level.
+    RateLimited(Level),
     Latency {
         min: ClockTime,
         max: ClockTime,
@@ -61,8 +67,16 @@ pub struct Session {
     importer: Importer,
     means: Means,
     format: Option<(Format, Peer)>,
-    /// The settings that `open` was last brought in line with.
+    /// Whether downstream survives new parameter sets in the middle of the stream.
+    downstream_follows: Box<dyn Fn() -> bool + Send>,
+    /// The properties as they were last seen.
+    requested: Settings,
+    /// Those in force: the same, but for refused changes.
     settings: Settings,
+    /// The level of the stream. `None` until a picture of the current format has been submitted.
+    level: Option<Level>,
+    /// The level that was last reported to lower the rates.
+    limiting_level: Option<Level>,
     next_number: u64,
     backend: Option<BackendChoice>,
     warned: Vec<&'static str>,
@@ -70,14 +84,23 @@ pub struct Session {
 }
 
 impl Session {
-    pub fn new(means: Means, importer: Importer, sink: Sink) -> Self {
+    pub fn new(
+        means: Means,
+        importer: Importer,
+        sink: Sink,
+        downstream_follows: impl Fn() -> bool + Send + 'static,
+    ) -> Self {
         Self {
             output: Output::new(sink, means.probe.clone()),
             open: None,
             importer,
             means,
             format: None,
+            downstream_follows: Box::new(downstream_follows),
+            requested: Settings::default(),
             settings: Settings::default(),
+            level: None,
+            limiting_level: None,
             next_number: 0,
             backend: None,
             warned: Vec::new(),
@@ -107,30 +130,6 @@ impl Session {
             .as_ref()
             .map_or(0, |open| open.traits.delay + open.traits.depth as u32);
         self.importer.propose_allocation(contexts, query, held)
-    }
-
-    /// Frames of the old format have all been delivered when this returns, unless the stream goes on unchanged.
-    pub fn set_format(&mut self, format: Format, settings: &Settings) -> Result<()> {
-        let peer = Peer::new(&format.allowed);
-        // What the stream or its caps repeat of the input, beyond the configuration.
-        let labels = |Format { caps, info, .. }: &Format| {
-            (
-                sei::hdr(caps),
-                info.field_order(),
-                info.multiview_mode(),
-                info.multiview_flags(),
-            )
-        };
-        if self
-            .format
-            .as_ref()
-            .is_some_and(|(old, _)| labels(old) != labels(&format))
-        {
-            self.finish()?;
-        }
-
-        self.format = Some((format, peer));
-        self.configure(settings)
     }
 
     /// Sleeps while the encoder is full. The flow is that of the frames delivered so far.
@@ -176,8 +175,11 @@ impl Session {
         if ends_stream(flow) {
             return Ok(flow);
         }
-        if *settings != self.settings || self.open.as_ref().is_none_or(|open| open.finished) {
-            self.configure(settings)?;
+        if self.open.as_ref().is_none_or(|open| open.finished) {
+            self.resume()?;
+        }
+        if *settings != self.requested {
+            self.follow(settings)?;
         }
         let tickets = self.submit(frame, incoming)?;
         self.output.redeem(tickets);
@@ -211,71 +213,6 @@ impl Session {
         self.output.settle();
         // It may still hold pictures, which must not come out in a later stream.
         result.inspect_err(|_| self.open = None)
-    }
-
-    /// Makes the smallest change that gives an encoder for these settings and the current format.
-    fn configure(&mut self, settings: &Settings) -> Result<()> {
-        let (format, peer) = self.format.clone().ok_or_else(not_negotiated)?;
-        let config = Config::new(settings, &format.info, &peer)?;
-        if let Some(open) = &mut self.open
-            && !open.finished
-            && open.config.same_but_for_rate(&config)
-            && (open.config.rate == config.rate || open.running.set_rate(&config)?)
-        {
-            open.route = Route::new(&format.info, &config, &open.traits, &self.means.probe)?;
-            open.config = config;
-        } else {
-            self.finish()?;
-            let running = self.restart_or_open(&config, &format.info)?;
-            let traits = running.traits();
-            let route = Route::new(&format.info, &config, &traits, &self.means.probe)?;
-            self.announce(&config, &traits);
-            let packager = Packager::new(&config, format.allowed, sei::hdr(&format.caps));
-            self.output
-                .start(packager, traits.reorder, config.frame_duration());
-            self.open = Some(Open {
-                running,
-                config,
-                traits,
-                route,
-                finished: false,
-            });
-        }
-        self.settings = settings.clone();
-        Ok(())
-    }
-
-    /// The old encoder is closed before a new one is opened, since sessions may be scarce.
-    fn restart_or_open(&mut self, config: &Config, input: &VideoInfo) -> Result<Running> {
-        if let Some(mut old) = self.open.take()
-            && old.config.settings.backend == config.settings.backend
-            && old.running.restart(config)?
-        {
-            return Ok(old.running);
-        }
-        let chosen = choice::open(config, input.format(), &self.means)?;
-        if self.backend.replace(chosen.backend) != Some(chosen.backend) {
-            self.means.probe.set_backend(chosen.backend.nick());
-            self.notices
-                .push(Notice::Backend(chosen.backend, chosen.fallback));
-        }
-        Ok(chosen.running)
-    }
-
-    fn announce(&mut self, config: &Config, traits: &Traits) {
-        let mut ignored = Vec::new();
-        for &name in traits.ignored.iter().chain(&config.overruled) {
-            if !self.warned.contains(&name) {
-                self.warned.push(name);
-                ignored.push(name);
-            }
-        }
-        if let Some(backend) = self.backend.filter(|_| !ignored.is_empty()) {
-            self.notices.push(Notice::Ignored(backend, ignored));
-        }
-        let min = config.frame_duration() * u64::from(traits.delay);
-        let max = min + config.frame_duration() * traits.depth as u64;
-        self.notices.push(Notice::Latency { min, max });
     }
 
     fn submit(&mut self, frame: Frame, incoming: Option<Incoming>) -> Result<Tickets> {
@@ -344,6 +281,7 @@ impl Session {
             }
         }?;
         self.output.expect(number, submitted);
+        self.level = Some(open.config.level);
         self.next_number += 1;
         Ok(tickets)
     }
@@ -356,7 +294,7 @@ impl Drop for Session {
     }
 }
 
-fn not_negotiated() -> error::Error {
+fn not_negotiated() -> Error {
     error!(Unsupported, "a frame arrived before its caps")
 }
 

@@ -242,3 +242,44 @@ impl Default for Settings {
         }
     }
 }
+
+/// A property, or a family of quantiser properties, that differs between two [`Settings`].
+#[derive(Clone, Copy)]
+pub struct Change {
+    field: &'static str,
+    copy: fn(&Settings, &mut Settings),
+}
+
+impl Change {
+    pub fn property(&self) -> String {
+        self.field.replace('_', "-")
+    }
+
+    /// Copies this property alone.
+    pub fn copy(&self, from: &Settings, to: &mut Settings) {
+        (self.copy)(from, to);
+    }
+}
+
+impl Settings {
+    pub fn changes_from(&self, old: &Self) -> Vec<Change> {
+        macro_rules! compare {
+            ($($field:ident)+) => {{
+                // This pattern does not compile if a field is missing from the list.
+                let Self { $($field),+ } = self;
+                let mut changes = Vec::new();
+                $(changes.extend((*$field != old.$field).then_some(Change {
+                    field: stringify!($field),
+                    copy: |from, to| to.$field = from.$field,
+                }));)+
+                changes
+            }};
+        }
+        compare!(
+            backend preset tune multi_pass rc_mode bitrate max_bitrate vbv_buffer_size const_quality
+            qp_const qp_min qp_max gop_size bframes rc_lookahead i_adapt b_adapt spatial_aq temporal_aq
+            aq_strength weighted_pred nonref_p strict_gop zerolatency cabac num_slices aud
+            repeat_sequence_header cc_insert emit_frame_stats
+        )
+    }
+}

@@ -120,6 +120,22 @@ impl H264Encoder {
                     ("These properties have no effect on backend={backend} with this stream: {names}")
                 );
             }
+            Notice::Refused(property, reason) => {
+                gst::element_imp_warning!(
+                    self,
+                    gst::LibraryError::Settings,
+                    ("The stream goes on without the new value of {property}: {reason}")
+                );
+            }
+            Notice::RateLimited(level) => {
+                let (rate, buffer) = (level.max_bitrate() / 1024, level.max_buffer_bits() / 1024);
+                gst::element_imp_warning!(
+                    self,
+                    gst::LibraryError::Settings,
+                    ("The stream's level, {level}, limits the bitrate to {rate} kbit/s and the buffer to {buffer} kbit. \
+                      For more, name a higher level in the caps after the encoder before the stream starts")
+                );
+            }
             Notice::Latency { min, max } => {
                 if element.latency() != (min, Some(max)) {
                     element.set_latency(min, max);

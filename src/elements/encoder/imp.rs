@@ -1,5 +1,6 @@
 //! The virtual methods of `nvh264enc`, which delegate to a [`Session`].
 
+mod downstream;
 mod key_units;
 
 use std::sync::Arc;
@@ -151,7 +152,9 @@ impl H264Encoder {
                 .imp()
                 .deliver(coded)
         };
-        let session = Session::new(means, importer, Box::new(sink));
+        let pad = element.src_pad().clone();
+        let downstream_follows = move || downstream::follows_new_parameter_sets(&pad);
+        let session = Session::new(means, importer, Box::new(sink), downstream_follows);
         self.replace_session(Some(session));
         Ok(())
     }

@@ -115,7 +115,7 @@ case!(
                 "filesrc location={} ! h264parse ! appsink name=sink",
                 path.display()
             ));
-            let expected: gst::Caps = format!("video/x-h264,width=96,height=64,framerate=30/1,pixel-aspect-ratio=4/3,colorimetry=bt709,level=(string)1.1,profile={profile}").parse().unwrap();
+            let expected: gst::Caps = format!("video/x-h264,width=96,height=64,framerate=30/1,pixel-aspect-ratio=4/3,colorimetry=bt709,level=(string)3.1,profile={profile}").parse().unwrap();
             let caps = parsed.samples[0].caps().unwrap();
             assert!(caps.is_subset(&expected), "{caps}");
         }

@@ -76,6 +76,7 @@ impl Reel {
             gst_video::VideoInfo::builder(gst_video::VideoFormat::Nv12, self.size.0, self.size.1);
         let peer = Peer {
             profiles: Profile::ALL.to_vec(),
+            levels: gstnvcodec::codec::encoder::level::Level::all().collect(),
             avc: false,
         };
         let config = Config::new(settings, &info.fps((30, 1)).build().unwrap(), &peer).unwrap();

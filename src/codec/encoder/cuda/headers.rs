@@ -1,6 +1,5 @@
 //! Parameter sets, slice headers and NAL units (H.264 7.3 and Annex B).
 
-use super::level::Level;
 use crate::codec::bitstream::nal::START_CODE;
 use crate::codec::encoder::config::Config;
 use crate::codec::encoder::profile::Profile;
@@ -83,9 +82,9 @@ pub fn append_filler(stream: &mut Vec<u8>, bytes: usize) {
 }
 
 /// The SPS and PPS. The stream is Constrained Baseline, which every other profile contains.
-pub fn parameter_sets(config: &Config, level: Level) -> Vec<u8> {
+pub fn parameter_sets(config: &Config) -> Vec<u8> {
     let mut stream = Vec::new();
-    sequence(config, level).finish(SPS, &mut stream);
+    sequence(config).finish(SPS, &mut stream);
     Bits::default()
         .unsigned(0) // pic_parameter_set_id
         .unsigned(0) // seq_parameter_set_id
@@ -102,7 +101,7 @@ pub fn parameter_sets(config: &Config, level: Level) -> Vec<u8> {
     stream
 }
 
-fn sequence(config: &Config, level: Level) -> Bits {
+fn sequence(config: &Config) -> Bits {
     let baseline = config
         .profiles
         .iter()
@@ -116,7 +115,7 @@ fn sequence(config: &Config, level: Level) -> Bits {
     let mut bits = Bits::default();
     bits.fixed(8, profile_idc)
         .fixed(8, constraints)
-        .fixed(8, level.idc)
+        .fixed(8, config.level.idc())
         .unsigned(0);
     if profile_idc >= 100 {
         // 4:2:0, eight bits of luma and chroma, no bypass and no scaling matrices.

@@ -1,7 +1,6 @@
 //! The `cuda` backend: an H.264 encoder in CUDA kernels, for GPUs without a free NVENC.
 
 mod headers;
-mod level;
 mod queue;
 mod rate;
 
@@ -129,6 +128,10 @@ impl Encoder for CudaEncoder {
 
     fn finish(&mut self) -> Result<Tickets> {
         Ok(Vec::new())
+    }
+
+    fn parameter_sets(&mut self) -> Result<Vec<u8>> {
+        Ok(self.queue.lock().parameter_sets())
     }
 
     fn set_rate(&mut self, config: &Config) -> Result<bool> {

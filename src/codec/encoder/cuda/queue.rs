@@ -6,7 +6,6 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::headers::{self, SliceHeader};
-use super::level::{Demand, Level};
 use super::rate::{Attempt, RateControl, Verdict};
 use crate::codec::encoder::backend::{Packet, Picture};
 use crate::codec::encoder::config::Config;
@@ -37,14 +36,12 @@ struct Job {
     number: u64,
     caption_bytes: usize,
     header: SliceHeader,
-    level: Level,
     progress: Progress,
 }
 
 pub struct Queue {
     coder: Coder,
     config: Config,
-    geometry: Geometry,
     rate: RateControl,
     /// As it was before the last picture that was kept.
     earlier_rate: RateControl,
@@ -52,8 +49,8 @@ pub struct Queue {
     /// By the coder's picture index.
     jobs: BTreeMap<u64, Job>,
     next_index: u64,
-    /// The header and level of the picture before the next.
-    previous: Option<(SliceHeader, Level)>,
+    /// The header of the picture before the next.
+    previous: Option<SliceHeader>,
 }
 
 /// Sleeps until all pictures up to `last` are final, coding them again where rate control asks. Either
@@ -80,7 +77,6 @@ impl Queue {
         Ok(Self {
             coder: Coder::new(stream, geometry, probe)?,
             config: config.clone(),
-            geometry,
             rate: RateControl::new(config),
             earlier_rate: RateControl::new(config),
             probe: probe.clone(),
@@ -130,22 +126,16 @@ impl Queue {
             ));
         }
         let gop = self.config.gop.map_or(u64::MAX, u64::from);
-        let (header, level) = match self.previous {
-            Some((before, level)) if !picture.force_idr && before.position + 1 < gop => (
-                SliceHeader {
-                    position: before.position + 1,
-                    ..before
-                },
-                level,
-            ),
-            before => (
-                SliceHeader {
-                    position: 0,
-                    idr_id: before.is_some_and(|(header, _)| !header.idr_id),
-                    qp: 0,
-                },
-                self.level(),
-            ),
+        let header = match self.previous {
+            Some(before) if !picture.force_idr && before.position + 1 < gop => SliceHeader {
+                position: before.position + 1,
+                ..before
+            },
+            before => SliceHeader {
+                position: 0,
+                idr_id: before.is_some_and(|header| !header.idr_id),
+                qp: 0,
+            },
         };
         // SAFETY: the caller's promise.
         let imported = Arc::new(unsafe { self.coder.import(index, planes, header.position > 0) }?);
@@ -153,25 +143,16 @@ impl Queue {
             number: picture.number,
             caption_bytes: picture.caption_bytes,
             header,
-            level,
             progress: Progress::Imported(imported.clone()),
         };
         self.jobs.insert(index, job);
-        self.previous = Some((header, level));
+        self.previous = Some(header);
         self.next_index += 1;
         Ok((index, imported))
     }
 
-    fn level(&self) -> Level {
-        let (frames, seconds) = self.config.nominal_frame_rate();
-        let buffer = self.rate.buffer();
-        Level::lowest_for(&Demand {
-            columns: self.geometry.columns,
-            rows: self.geometry.rows,
-            frames_per_second: f64::from(frames) / f64::from(seconds),
-            bits_per_second: buffer.map_or(0.0, |buffer| buffer.bits_per_second),
-            buffer_bits: buffer.map_or(0.0, |buffer| buffer.size),
-        })
+    pub fn parameter_sets(&self) -> Vec<u8> {
+        headers::parameter_sets(&self.config)
     }
 
     pub fn start(&mut self, index: u64) -> Result<()> {
@@ -200,7 +181,7 @@ impl Queue {
                 passes,
                 moves,
                 partitions,
-                vertical_range: job.level.vertical_range(),
+                vertical_range: self.config.level.vertical_range(),
             }),
         };
         let coding = Coding {
@@ -244,7 +225,7 @@ impl Queue {
         };
         let span = self.probe.span(Stage::Readback, job.number);
         let mut data = if attempt.idr {
-            headers::parameter_sets(&self.config, job.level)
+            headers::parameter_sets(&self.config)
         } else {
             Vec::new()
         };

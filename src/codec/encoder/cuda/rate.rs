@@ -66,9 +66,8 @@ pub enum Verdict {
 
 /// The promise made to the decoder.
 #[derive(Debug, Clone, Copy)]
-pub struct Buffer {
-    pub bits_per_second: f64,
-    pub size: f64,
+struct Buffer {
+    size: f64,
     inflow: f64,
 }
 
@@ -106,7 +105,10 @@ impl Goal {
             }
             RateMode::Constant => (None, Some(average)),
             RateMode::Variable if quality > 0.0 => (Some([quality, quality - IDR_STEPS]), peak),
-            RateMode::Variable => (None, Some(peak.unwrap_or(2.0 * average).max(average))),
+            RateMode::Variable => {
+                let default_peak = (2.0 * average).min(config.level.max_bitrate().into());
+                (None, Some(peak.unwrap_or(default_peak).max(average)))
+            }
         };
         let padded = config.effort.mode == RateMode::Constant;
         let buffer = channel.map(|bits_per_second| {
@@ -121,7 +123,6 @@ impl Goal {
                 .vbv_size
                 .map_or(bits_per_second * seconds, f64::from);
             Buffer {
-                bits_per_second,
                 size: size.max(inflow),
                 inflow,
             }
@@ -226,10 +227,6 @@ impl RateControl {
         next.complexity = self.complexity;
         next.usual_steps = self.usual_steps.map(|steps| steps - 6.0 * scale.log2());
         *self = next;
-    }
-
-    pub fn buffer(&self) -> Option<Buffer> {
-        self.goal.buffer
     }
 
     /// How many pictures back the latest review must be when a picture is planned, if it matters at all.

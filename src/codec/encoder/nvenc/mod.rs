@@ -104,7 +104,7 @@ impl Nvenc {
     }
 
     /// Empty where the driver writes them itself.
-    fn parameter_sets(&mut self) -> Result<Arc<[u8]>> {
+    fn sets_to_insert(&mut self) -> Result<Arc<[u8]>> {
         let sets = match self.parameter_sets.take() {
             Some(known) => known,
             None if self.plan.in_band_headers => Arc::default(),
@@ -195,7 +195,7 @@ impl Encoder for Nvenc {
             top_field_first,
             ..
         } = picture;
-        let parameter_sets = self.parameter_sets()?;
+        let parameter_sets = self.sets_to_insert()?;
         let registration = self.register(&frame, number)?;
         let source = Arc::new(Source {
             mapped: self.session.map(registration)?,
@@ -241,6 +241,10 @@ impl Encoder for Nvenc {
     fn finish(&mut self) -> Result<Tickets> {
         self.session.end_stream()?;
         Ok(self.release(self.waiting.len()))
+    }
+
+    fn parameter_sets(&mut self) -> Result<Vec<u8>> {
+        self.session.parameter_sets()
     }
 
     fn set_rate(&mut self, config: &Config) -> Result<bool> {

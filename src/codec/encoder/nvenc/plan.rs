@@ -123,6 +123,14 @@ fn profile_guid(profile: Profile, limits: &Limits) -> GUID {
     }
 }
 
+/// The driver chooses a peak that is not set, unless the average leaves it little room within a fixed level.
+fn peak(config: &Config) -> Option<u32> {
+    let limit = config.level.max_bitrate();
+    let is_near = config.effort.mode == RateMode::Variable && config.rate.average > Some(limit / 2);
+    let fallback = (is_near && config.level_is_fixed).then_some(limit);
+    config.rate.peak.or(fallback)
+}
+
 fn rate_control(config: &Config, limits: &Limits, bframes: u32) -> RateControl {
     let settings = &config.settings;
     let bound = |qp: Qp| [qp.i, qp.p, qp.b];
@@ -139,7 +147,7 @@ fn rate_control(config: &Config, limits: &Limits, bframes: u32) -> RateControl {
             MultiPass::TwoPass => NV_ENC_TWO_PASS_FULL_RESOLUTION,
         },
         average: config.rate.average,
-        peak: config.rate.peak,
+        peak: peak(config),
         vbv_size: config.rate.vbv_size.filter(|_| limits.custom_vbv),
         quality: (settings.const_quality > 0.0).then_some((settings.const_quality * 256.0) as u16),
         constant: [i, p, b].map(|qp| qp.filter(|_| config.effort.mode == RateMode::ConstantQp)),

@@ -61,8 +61,14 @@ impl Software {
         input: VideoFormat,
         top_field_first: bool,
     ) -> Result<Self> {
-        let mut hosted = host(output_caps(config))?;
+        let mut caps = output_caps(config);
+        let mut hosted = host(caps.clone())?;
         let is_x264 = hosted.name() == X264.factory;
+        if !is_x264 {
+            // openh264enc takes a level only from its caps. Without one, a change of rate gives level 5.1.
+            caps.make_mut().set("level", config.level.to_string());
+            hosted = host(caps)?;
+        }
         let ignored = if is_x264 {
             x264::configure(hosted.element(), config)
         } else {
@@ -193,8 +199,28 @@ impl Encoder for Software {
         self.collect()
     }
 
+    /// The elements tell them only with a picture, so a second one codes a blank frame.
+    fn parameter_sets(&mut self) -> Result<Vec<u8>> {
+        let mut second = Self::open(&self.config, self.info.format())?;
+        let mut tickets = second.submit(Picture {
+            number: 0,
+            frame: gst::Buffer::from_mut_slice(vec![128; second.info.size()]),
+            force_idr: false,
+            top_field_first: None,
+            caption_bytes: 0,
+        })?;
+        tickets.extend(second.finish()?);
+        let ticket = tickets
+            .pop()
+            .ok_or_else(|| error!(Device, "the software encoder returned no picture"))?;
+        Ok(ticket.wait()?.data)
+    }
+
     fn set_rate(&mut self, config: &Config) -> Result<bool> {
         if self.hosted.name() == X264.factory {
+            if !x264::can_change_rate(&self.config, config) {
+                return Ok(false);
+            }
             x264::set_rate(self.hosted.element(), config);
         } else {
             openh264::set_rate(self.hosted.element(), config);

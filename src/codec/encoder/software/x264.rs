@@ -15,6 +15,8 @@ const SPEEDS: [&str; 7] = [
     "medium",
     "slow",
 ];
+/// The most reference pictures of those speeds, which `slow` has. The others have at most three.
+const SLOW_REFERENCES: u32 = 5;
 const MAX_KBIT: u32 = 2_048_000;
 const MAX_QUANTIZER: u32 = 50;
 const MAX_VBV_MS: u64 = 10_000;
@@ -27,6 +29,7 @@ pub fn configure(element: &gst::Element, config: &Config) -> Vec<&'static str> {
         element.set_property_from_str("tune", "zerolatency");
     }
     let mut options = structure_options(config);
+    options.extend(header_options(config));
     if config.effort.mode == RateMode::ConstantQp {
         options.extend(constant_qp(element, config));
     } else if has_quality_target(config) {
@@ -51,6 +54,25 @@ pub fn configure(element: &gst::Element, config: &Config) -> Vec<&'static str> {
         ("strict-gop", settings.strict_gop),
         ("emit-frame-stats", settings.emit_frame_stats),
     ])
+}
+
+/// Keeps the rates and quantisers out of the SPS and PPS, and the reference pictures within the level.
+fn header_options(config: &Config) -> Vec<String> {
+    let mut options = vec![
+        "stitchable=1".into(),
+        format!("level={}", config.level.idc()),
+    ];
+    if SPEEDS[usize::from(config.effort.level) - 1] == "slow" {
+        let (columns, rows) = config.macroblocks();
+        let room = config.level.max_references(columns * rows);
+        options.push(format!("ref={}", room.min(SLOW_REFERENCES)));
+    }
+    options
+}
+
+/// x264 can change the limits of a running VBV, but can neither start nor stop one.
+pub fn can_change_rate(from: &Config, to: &Config) -> bool {
+    !has_quality_target(to) || from.rate.peak.is_some() == to.rate.peak.is_some()
 }
 
 fn has_quality_target(config: &Config) -> bool {
@@ -116,6 +138,8 @@ pub fn set_rate(element: &gst::Element, config: &Config) {
     let vbv_ms = config.rate.vbv_size.map_or(default_ms, |bits| {
         u64::from(bits) * 1000 / u64::from(bitrate)
     });
-    element.set_property("vbv-buf-capacity", vbv_ms.clamp(1, MAX_VBV_MS) as u32);
+    let level_ms = u64::from(config.level.max_buffer_bits()) * 1000 / u64::from(bitrate);
+    let vbv_ms = vbv_ms.min(level_ms).clamp(1, MAX_VBV_MS);
+    element.set_property("vbv-buf-capacity", vbv_ms as u32);
     element.set_property("bitrate", (bitrate / 1000).clamp(1, MAX_KBIT));
 }

@@ -1,6 +1,7 @@
 //! Codes groups of pictures whose types are already decided, with a simple rate control.
 
-use crate::config::{CONSTANT_QP, Config};
+use crate::config::{CONSTANT_QP, Config, VARIABLE_BITRATE};
+use crate::control;
 use crate::x264::{Encoder, PictureType, Setup};
 
 /// x264's names for the code points of H.264 tables E-3, E-4 and E-5.
@@ -11,6 +12,8 @@ const MATRICES: &str = "GBR bt709 undef undef fcc bt470bg smpte170m smpte240m YC
 /// No decision of x264's may depend on pictures that it has not coded yet.
 const CAUSAL: &str = "log=-1 threads=1 sync-lookahead=0 rc-lookahead=0 mbtree=0 scenecut=0 keyint=infinite \
     b-adapt=0 b-pyramid=none weightp=0 aq-mode=0 force-cfr=1 repeat-headers=0";
+/// The parameter sets come from a second x264 that knows the rates, and must fit the first one's slices.
+const SAME_HEADERS: &str = "stitchable=1 mvrange=64";
 const DELIMITER: [u8; 6] = [0, 0, 0, 1, 9, 0xf0];
 
 pub struct Input {
@@ -50,6 +53,7 @@ fn setup(config: &Config) -> Setup {
     let sample_aspect = (config["darWidth"] * height, config["darHeight"] * width);
     let mut options: Vec<_> = CAUSAL
         .split_whitespace()
+        .chain(SAME_HEADERS.split_whitespace())
         .filter_map(|pair| pair.split_once('='))
         .map(|(k, v)| (k, v.to_string()))
         .collect();
@@ -109,6 +113,36 @@ fn setup(config: &Config) -> Setup {
     }
 }
 
+/// As in the driver, the automatic level is the lowest that holds the rates too.
+pub fn parameter_sets(config: &Config) -> Vec<u8> {
+    let mut setup = setup(config);
+    let (average, mode) = (config["averageBitRate"], config["rateControlMode"]);
+    if mode != CONSTANT_QP && average > 0 {
+        let peak = if mode == VARIABLE_BITRATE {
+            average.max(config["maxBitRate"])
+        } else {
+            average
+        };
+        let buffer = if config["vbvBufferSize"] > 0 {
+            config["vbvBufferSize"]
+        } else {
+            peak
+        };
+        let rates = [
+            ("bitrate", average),
+            ("vbv-maxrate", peak),
+            ("vbv-bufsize", buffer),
+        ];
+        setup
+            .options
+            .extend(rates.map(|(name, bits)| (name, (bits / 1000).to_string())));
+        if control::number("hrd") == Some(1) {
+            setup.options.push(("nal-hrd", "vbr".into()));
+        }
+    }
+    Encoder::new(&setup).parameter_sets()
+}
+
 fn frame_rate(config: &Config) -> f64 {
     match config["frameRateNum"] {
         0 => 30.0,
@@ -127,7 +161,7 @@ impl Coder {
     pub fn new(config: &Config) -> Self {
         let setup = setup(config);
         Self {
-            parameter_sets: Encoder::new(&setup).parameter_sets(),
+            parameter_sets: parameter_sets(config),
             encoder: Encoder::new(&setup),
             setup,
             history: Vec::new(),

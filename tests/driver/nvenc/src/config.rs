@@ -13,6 +13,7 @@ pub const API_12_1: u32 = 12 | 1 << 24;
 const API_MASK: u32 = 0x0f00_ffff;
 
 pub const CONSTANT_QP: u32 = 0;
+pub const VARIABLE_BITRATE: u32 = 1;
 pub const LOSSLESS_TUNING: u32 = 4;
 
 /// A struct's versions in API 12.1 and 12.0, where its revision is the same.

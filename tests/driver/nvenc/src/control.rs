@@ -10,6 +10,7 @@
 //! | `sessions=N` | How many sessions may be open at once |
 //! | `profiles=N` | How many of the H.264 profiles it has. The last two are the subsets of High |
 //! | `preset_bypass=0` | The lossless presets leave `qpPrimeYZeroTransformBypassFlag` to the caller, as the header allows |
+//! | `hrd=1` | The SPS has HRD parameters, which name the bitrate. NVIDIA does not say when the driver writes them |
 //! | `NV_ENC_CAPS_...=N` | The answer for that capability |
 //! | `nvEncSomeCall=STATUS[,SKIP[,TIMES]]` | After SKIP good calls, fail TIMES (else all) with STATUS |
 //!

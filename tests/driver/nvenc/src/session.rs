@@ -265,6 +265,7 @@ pub unsafe extern "C" fn reconfigure(
                 config.size() == session.config().size(),
                 "a new size needs an IDR"
             );
+            session.coder.as_mut().unwrap().parameter_sets = coder::parameter_sets(&config);
         }
         session.config = Some(config);
         SUCCESS

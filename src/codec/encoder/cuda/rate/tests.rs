@@ -13,6 +13,7 @@ fn config(settings: &Settings) -> Config {
     let info = gst_video::VideoInfo::builder(gst_video::VideoFormat::Nv12, 1280, 720);
     let peer = Peer {
         profiles: Profile::ALL.to_vec(),
+        levels: crate::codec::encoder::level::Level::all().collect(),
         avc: false,
     };
     Config::new(settings, &info.fps((30, 1)).build().unwrap(), &peer).unwrap()

@@ -1,0 +1,81 @@
+//! Whether the elements downstream survive a new SPS or PPS in the middle of the stream.
+//!
+//! Caps cannot tell. A parser, a caps filter or a tee hides the muxer behind it, and muxers accept
+//! the new caps and then stop or write a file that cannot be read. So the links are followed to each
+//! element that consumes the H.264.
+
+use gst::prelude::*;
+
+/// Whether every consumer behind the source pad `start` is known to follow new parameter sets.
+pub fn follows_new_parameter_sets(start: &gst::Pad) -> bool {
+    let (mut sources, mut visited) = (vec![start.clone()], Vec::new());
+    while let Some(source) = sources.pop() {
+        // Frames may be waiting at an unlinked pad for a recorder that is linked later.
+        let Some(sink) = source.peer() else {
+            return false;
+        };
+        if visited.contains(&sink) {
+            continue;
+        }
+        match step(&sink) {
+            Step::Follows => {}
+            Step::MayNotFollow => return false,
+            Step::PassesOn(pads) => sources.extend(pads),
+        }
+        visited.push(sink);
+    }
+    true
+}
+
+/// What becomes of the stream at a sink pad.
+enum Step {
+    Follows,
+    MayNotFollow,
+    /// It leaves through these source pads.
+    PassesOn(Vec<gst::Pad>),
+}
+
+fn step(sink: &gst::Pad) -> Step {
+    let verdict = |follows| {
+        if follows {
+            Step::Follows
+        } else {
+            Step::MayNotFollow
+        }
+    };
+    let with_format = |format: &str| {
+        gst::Caps::builder("video/x-h264")
+            .field("stream-format", format)
+            .build()
+    };
+    if sink.parent().is_none() {
+        // A pad of the application's own. A byte stream carries its parameter sets with it.
+        let caps = sink.current_caps();
+        return verdict(caps.is_some_and(|caps| caps.can_intersect(&with_format("byte-stream"))));
+    }
+    // A bin is judged by the elements in it.
+    let element = sink.parent_element().filter(|it| !it.is::<gst::Bin>());
+    let class = element
+        .as_ref()
+        .and_then(|it| it.metadata(gst::ELEMENT_METADATA_KLASS));
+    let is = |word| class.is_some_and(|class| class.split('/').any(|part| part == word));
+    let template = sink.pad_template_caps();
+    if is("Decoder") || is("Payloader") {
+        Step::Follows
+    } else if is("Muxer") {
+        // Containers such as MPEG-TS, which take only a byte stream, have no copy of the parameter sets.
+        verdict(!template.can_intersect(&with_format("avc")))
+    } else if is("Sink") {
+        // These write the bytes as they are. Others, such as appsink, may feed any muxer.
+        verdict((is("File") || is("Network")) && template.is_any())
+    } else {
+        match sink
+            .iterate_internal_links()
+            .into_iter()
+            .collect::<Result<Vec<_>, _>>()
+        {
+            Ok(pads) if !pads.is_empty() => Step::PassesOn(pads),
+            _ => Step::MayNotFollow,
+        }
+    }
+}
