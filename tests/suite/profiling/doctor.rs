@@ -10,6 +10,26 @@ fn backend<'a>(checkup: &'a Value, element: &str) -> &'a Value {
     &trials.find(|trial| trial["element"] == element).unwrap()["backend"]
 }
 
+/// Each clip that was tried, as `backend GPU clip`, with the decoder that judged it.
+fn clips(checkup: &Value) -> Vec<(String, &str)> {
+    let mut tried = Vec::new();
+    for encoder in list(&checkup["encoders"]) {
+        for clip in list(&encoder["clips"]) {
+            let name = format!("{} {} {}", encoder["backend"], encoder["gpu"], clip["clip"]);
+            tried.extend(
+                clip["decoder"]
+                    .as_str()
+                    .map(|decoder| (name.replace('"', ""), decoder)),
+            );
+        }
+    }
+    tried
+}
+
+fn clip_names(checkup: &Value) -> Vec<String> {
+    clips(checkup).into_iter().map(|(name, _)| name).collect()
+}
+
 case!(with_no_gpu_it_says_so_once, [NoGpu], {
     let checkup = json_of(gst_nvcodec().args(["doctor", "--json"]));
     assert_eq!(kinds(&checkup), [("no-gpu", "libcuda.so.1")]);
@@ -17,6 +37,7 @@ case!(with_no_gpu_it_says_so_once, [NoGpu], {
     assert_ne!(checkup["nvh264dec"]["decodebin_choice"], "nvh264dec");
     assert_eq!(backend(&checkup, "nvh264dec"), "software");
     assert_eq!(backend(&checkup, "videostitcher"), "cpu");
+    assert_eq!(clip_names(&checkup), ["software null plain"]);
     assert!(checkup["gl"]["renderer"].is_string(), "{checkup}");
 });
 
@@ -54,6 +75,9 @@ case!(a_healthy_gpu_is_described, [TestDriver, Gpu], {
         backend(&checkup, "nvh264enc"),
         if has_nvenc { "nvenc" } else { "cuda" }
     );
+    let tried = clip_names(&checkup);
+    assert!(tried.contains(&"cuda 0 plain".into()), "{tried:?}");
+    assert_eq!(tried.contains(&"nvenc 0 B-frames".into()), has_nvenc);
 });
 
 case!(
@@ -88,3 +112,124 @@ case!(
         assert_eq!(backend(&checkup, "videostitcher"), "cuda");
     }
 );
+
+case!(
+    every_backend_of_every_gpu_encodes_its_clips,
+    [TestDriver],
+    env = [
+        ("TEST_CUDA_GPUS", "discrete,discrete"),
+        ("TEST_CUDA_A100", "0"),
+        ("TEST_NVENC", "cards=none,pascal"),
+    ],
+    {
+        let checkup = json_of(gst_nvcodec().args(["doctor", "--json"]));
+        assert_eq!(kinds(&checkup), [], "{checkup}");
+        let expected = [
+            "cuda 0 plain",
+            "nvenc 1 plain",
+            "nvenc 1 B-frames",
+            "nvenc 1 bitrate change",
+            "nvenc 1 size change",
+            "cuda 1 plain",
+            "software null plain",
+        ];
+        assert_eq!(clip_names(&checkup), expected);
+    }
+);
+
+case!(a_wrong_encoder_is_caught, [TestDriver], {
+    for (option, clip, words) in [
+        (
+            "defect=swap-chroma",
+            "plain",
+            "frame 0 does not show its input",
+        ),
+        (
+            "defect=swap-timestamps",
+            "B-frames",
+            "frame 1 has the timestamp",
+        ),
+        (
+            "defect=ignore-reconfigure",
+            "bitrate change",
+            "after the change down to 400 kbit/s",
+        ),
+        (
+            "nvEncGetSequenceParams=20",
+            "B-frames",
+            "nvEncGetSequenceParams failed",
+        ),
+    ] {
+        let output = gst_nvcodec()
+            .arg("doctor")
+            .env("TEST_NVENC", option)
+            .output()
+            .unwrap();
+        let said = text(&output.stdout)
+            .split_whitespace()
+            .collect::<Vec<_>>()
+            .join(" ");
+        assert_eq!(
+            output.status.code(),
+            Some(FOUND_PROBLEMS),
+            "{option}: {said}"
+        );
+        assert!(
+            said.contains(&format!("backend=nvenc on GPU 0 fails the {clip} clip")),
+            "{said}"
+        );
+        assert!(said.contains(words), "{said}");
+        assert!(said.contains("cuda on GPU 0 plain: correct"), "{said}");
+    }
+});
+
+/// The doctor's report on a machine without libav.
+fn checkup_without_libav() -> Value {
+    let folder = scratch("plugins");
+    std::fs::create_dir(&folder).unwrap();
+    let plugins = gst::Registry::get().plugins();
+    let wanted = plugins
+        .iter()
+        .filter(|plugin| !["libav", "nvcodec"].contains(&plugin.plugin_name().as_str()));
+    for file in wanted.filter_map(gst::Plugin::filename) {
+        link(&file, &folder.join(file.file_name().unwrap()));
+    }
+    let mut doctor = gst_nvcodec();
+    doctor
+        .args(["doctor", "--json"])
+        .env("GST_PLUGIN_SYSTEM_PATH", folder);
+    json_of(doctor.env("GST_REGISTRY", scratch("without-libav.bin")))
+}
+
+case!(
+    without_libav_or_a_gpu_openh264_judges,
+    [NoGpu],
+    timeout = 300,
+    {
+        let checkup = checkup_without_libav();
+        assert_eq!(
+            clips(&checkup),
+            [("software null plain".into(), "openh264dec")]
+        );
+        assert_eq!(checkup["encoders"][0]["clips"][0]["problem"], Value::Null);
+    }
+);
+
+// The NVDEC stand-in paints patterns, so all that is checked before the pixels must pass, and they must not.
+case!(without_libav_nvdec_judges, [TestDriver], timeout = 300, {
+    let checkup = checkup_without_libav();
+    let tried = clips(&checkup);
+    assert!(
+        tried.iter().all(|(_, decoder)| *decoder == "rsnvh264dec"),
+        "{tried:?}"
+    );
+    let findings = list(&checkup["findings"]);
+    assert_eq!((tried.len(), findings.len()), (6, 6), "{checkup}");
+    for finding in findings {
+        let problem = finding["problem"].as_str().unwrap();
+        assert!(
+            problem.contains("frame 0 does not show its input"),
+            "{problem}"
+        );
+    }
+});

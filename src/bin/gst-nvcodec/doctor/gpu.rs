@@ -16,8 +16,9 @@ use crate::output::Finding;
 const TRANSFER_BYTES: usize = 3840 * 2160 * 3 / 2;
 const TRANSFER_ROUNDS: usize = 5;
 
+const H264: &str = "H.264";
 const PROFILES: [(&str, CodecType, u32); 5] = [
-    ("H.264", CodecType::cudaVideoCodec_H264, 8),
+    (H264, CodecType::cudaVideoCodec_H264, 8),
     ("H.264 10-bit", CodecType::cudaVideoCodec_H264, 10),
     ("H.265", CodecType::cudaVideoCodec_HEVC, 8),
     ("H.265 10-bit", CodecType::cudaVideoCodec_HEVC, 10),
@@ -26,7 +27,7 @@ const PROFILES: [(&str, CodecType, u32); 5] = [
 
 #[derive(Serialize)]
 pub struct Gpu {
-    id: u32,
+    pub id: u32,
     name: String,
     compute_capability: String,
     memory_bytes: usize,
@@ -63,6 +64,17 @@ enum Encoding {
 struct Rates {
     to_gpu: f64,
     from_gpu: f64,
+}
+
+impl Gpu {
+    /// Whether a session could be opened.
+    pub fn has_nvenc(&self) -> bool {
+        matches!(self.nvenc, Encoding::Available { .. })
+    }
+
+    pub fn decodes_h264(&self) -> bool {
+        self.nvdec.iter().any(|decoding| decoding.format == H264)
+    }
 }
 
 pub fn check(device: &'static Device, findings: &mut Vec<Finding>) -> Option<Gpu> {

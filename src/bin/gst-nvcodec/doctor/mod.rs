@@ -1,9 +1,12 @@
 //! `gst-nvcodec doctor`: what this machine has, and what the elements will do with it.
 
 mod backends;
+mod clip;
 mod driver;
+mod encoders;
 mod gl;
 mod gpu;
+mod round_trip;
 mod winner;
 
 use std::fmt;
@@ -19,7 +22,8 @@ use crate::plugin;
 /// Checks the driver, the GPUs and the plugin, and says how to fix what is wrong
 ///
 /// It needs no GPU. It runs a few frames through each element to see which backend it takes, and
-/// copies some megabytes to and from each GPU to measure the rates.
+/// copies some megabytes to and from each GPU to measure the rates. It encodes short clips with each
+/// encoder backend, decodes them, and compares the pictures and timestamps.
 #[derive(clap::Args)]
 pub struct Arguments {
     /// Print the report as JSON
@@ -35,6 +39,7 @@ struct Checkup {
     gpus: Vec<gpu::Gpu>,
     gl: gl::Gl,
     elements: Vec<backends::Trial>,
+    encoders: Vec<encoders::Encoder>,
     findings: Vec<Finding>,
 }
 
@@ -44,7 +49,7 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
     let nvh264dec = winner::check(&mut findings);
     let driver = driver::check(&mut findings);
     let devices = cuda::devices().unwrap_or_default();
-    let gpus = devices
+    let gpus: Vec<_> = devices
         .iter()
         .filter_map(|device| gpu::check(device, &mut findings))
         .collect();
@@ -52,9 +57,10 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
         gstreamer: gst::version_string().into(),
         nvh264dec,
         driver,
-        gpus,
         gl: gl::check(!devices.is_empty()),
         elements: backends::check(!devices.is_empty(), &mut findings),
+        encoders: encoders::check(&gpus, &mut findings),
+        gpus,
         findings,
     };
     output::print(&checkup, arguments.json)?;
@@ -77,6 +83,13 @@ impl fmt::Display for Checkup {
             self.elements
                 .iter()
                 .try_for_each(|trial| write!(out, "{trial}"))?;
+            writeln!(out)?;
+        }
+        if !self.encoders.is_empty() {
+            writeln!(out, "Test clips, encoded and decoded")?;
+            self.encoders
+                .iter()
+                .try_for_each(|encoder| write!(out, "{encoder}"))?;
             writeln!(out)?;
         }
         output::write_findings(out, &self.findings)

@@ -11,6 +11,7 @@
 //! | `profiles=N` | How many of the H.264 profiles it has. The last two are the subsets of High |
 //! | `preset_bypass=0` | The lossless presets leave `qpPrimeYZeroTransformBypassFlag` to the caller, as the header allows |
 //! | `hrd=1` | The SPS has HRD parameters, which name the bitrate. NVIDIA does not say when the driver writes them |
+//! | `defect=NAME` | Encode wrongly and report success: `swap-chroma`, `swap-timestamps` (among the B-frames of a group) or `ignore-reconfigure` |
 //! | `NV_ENC_CAPS_...=N` | The answer for that capability |
 //! | `nvEncSomeCall=STATUS[,SKIP[,TIMES]]` | After SKIP good calls, fail TIMES (else all) with STATUS |
 //!
@@ -51,6 +52,10 @@ pub fn text(name: &str) -> Option<String> {
 
 pub fn number(name: &str) -> Option<u32> {
     text(name)?.parse().ok()
+}
+
+pub fn has_defect(name: &str) -> bool {
+    text("defect").is_some_and(|defect| defect == name)
 }
 
 /// The status with which this call is to fail, if any.

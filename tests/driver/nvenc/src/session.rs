@@ -136,11 +136,22 @@ impl Session {
                     timestamp: picture.timestamp,
                 })
             };
-            let inputs = pictures.iter().map(read).collect::<Option<_>>()?;
-            let outputs = self.coder.as_mut()?.code(&config, inputs);
+            let mut inputs: Vec<_> = pictures.iter().map(read).collect::<Option<_>>()?;
+            if control::has_defect("swap-chroma") {
+                inputs
+                    .iter_mut()
+                    .for_each(|input| swap_chroma(&config, input));
+            }
+            let mut outputs = self.coder.as_mut()?.code(&config, inputs);
             // The anchor is decoded first, and the B-frames in their own order.
             let mut handles: Vec<_> = pictures.iter().map(|(picture, _)| picture.input).collect();
             handles.rotate_right(1);
+            if let ([_, first, second], true) =
+                (&mut outputs[..], control::has_defect("swap-timestamps"))
+            {
+                std::mem::swap(&mut first.timestamp, &mut second.timestamp);
+                handles.swap(1, 2);
+            }
             self.coded.extend(outputs.into_iter().zip(handles));
         }
         let (output, handle) = self.coded.pop_front()?;
@@ -219,6 +230,13 @@ impl Session {
     }
 }
 
+/// Turns an NV12 picture into NV21.
+fn swap_chroma(config: &Config, input: &mut coder::Input) {
+    let (width, height) = config.size();
+    let chroma = &mut input.pixels[(width * height) as usize..];
+    chroma.chunks_mut(2).for_each(<[u8]>::reverse);
+}
+
 pub unsafe extern "C" fn initialize(
     session: Handle,
     params: *mut NV_ENC_INITIALIZE_PARAMS,
@@ -260,6 +278,8 @@ pub unsafe extern "C" fn reconfigure(
                 "the encoder is reset with pictures in flight"
             );
             (session.coder, session.since_idr) = (Some(Coder::new(&config)), None);
+        } else if control::has_defect("ignore-reconfigure") {
+            return SUCCESS;
         } else {
             require!(
                 config.size() == session.config().size(),
