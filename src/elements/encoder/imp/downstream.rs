@@ -50,8 +50,8 @@ fn step(sink: &gst::Pad) -> Step {
     };
     if sink.parent().is_none() {
         // A pad of the application's own. A byte stream carries its parameter sets with it.
-        let caps = sink.current_caps();
-        return verdict(caps.is_some_and(|caps| caps.can_intersect(&with_format("byte-stream"))));
+        let caps = sink.current_caps().unwrap_or_else(|| sink.query_caps(None));
+        return verdict(caps.can_intersect(&with_format("byte-stream")));
     }
     // A bin is judged by the elements in it.
     let element = sink.parent_element().filter(|it| !it.is::<gst::Bin>());
