@@ -28,7 +28,12 @@ fn into_file((name, muxer): (&str, &str)) -> String {
 }
 
 /// Encodes into `tail`. Each of `changes` is `name=value` pairs that are set together, `STEP` frames after the last.
-fn play(backend: &str, properties: &str, changes: &[impl ToString], tail: &str) -> Outcome {
+fn changing(
+    backend: &str,
+    properties: &str,
+    changes: &[impl ToString],
+    tail: &str,
+) -> gst::Pipeline {
     let changes: Vec<_> = changes.iter().map(ToString::to_string).collect();
     let pipeline = launch(&format!(
         "videotestsrc num-buffers={} horizontal-speed=3 ! video/x-raw,format=NV12,width=160,height=64,framerate=30/1 \
@@ -49,7 +54,11 @@ fn play(backend: &str, properties: &str, changes: &[impl ToString], tail: &str) 
         }
         gst::PadProbeReturn::Ok
     });
-    let outcome = run_pipeline(&pipeline);
+    pipeline
+}
+
+fn play(backend: &str, properties: &str, changes: &[impl ToString], tail: &str) -> Outcome {
+    let outcome = run_pipeline(&changing(backend, properties, changes, tail));
     assert_eq!(outcome.error(), None, "{tail}");
     outcome
 }
@@ -269,6 +278,26 @@ on_every_encoder!(a_transport_stream_survives_every_property, |backend| {
     let changes = every_change("");
     drop(play(backend, "", &changes, &into_file(TS)));
     assert_complete(TS.0, changes.len());
+});
+
+// Some recorders keep the last seconds in a queue, and link a muxer to it when something happens.
+case!(a_queue_that_waits_for_a_recorder_counts_as_one, [NoGpu], {
+    for (blocked, expected) in [(true, &["cabac"][..]), (false, &[])] {
+        let end = if blocked {
+            "queue leaky=downstream"
+        } else {
+            "valve drop=true"
+        };
+        let tail = format!("tee name=tee ! queue ! fakesink tee. ! {end} name=end");
+        let pipeline = changing("software", "", &["cabac=false"], &tail);
+        if blocked {
+            let pad = pipeline.by_name("end").unwrap().static_pad("src").unwrap();
+            pad.add_probe(gst::PadProbeType::BLOCK_DOWNSTREAM, |_, _| {
+                gst::PadProbeReturn::Ok
+            });
+        }
+        assert_eq!(refused(&run_pipeline(&pipeline)), expected);
+    }
 });
 
 case!(

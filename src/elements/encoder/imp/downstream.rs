@@ -10,9 +10,11 @@ use gst::prelude::*;
 pub fn follows_new_parameter_sets(start: &gst::Pad) -> bool {
     let (mut sources, mut visited) = (vec![start.clone()], Vec::new());
     while let Some(source) = sources.pop() {
-        // Frames may be waiting at an unlinked pad for a recorder that is linked later.
-        let Some(sink) = source.peer() else {
-            return false;
+        let sink = match source.peer() {
+            Some(sink) => sink,
+            // The frames that wait here may be meant for a recorder that is linked later.
+            None if source.is_blocked() => return false,
+            None => continue,
         };
         if visited.contains(&sink) {
             continue;
@@ -66,8 +68,10 @@ fn step(sink: &gst::Pad) -> Step {
         // Containers such as MPEG-TS, which take only a byte stream, have no copy of the parameter sets.
         verdict(!template.can_intersect(&with_format("avc")))
     } else if is("Sink") {
-        // These write the bytes as they are. Others, such as appsink, may feed any muxer.
-        verdict((is("File") || is("Network")) && template.is_any())
+        // These write the bytes as they are, or discard them. Others, such as appsink, may feed any muxer.
+        let writes_bytes = (is("File") || is("Network")) && template.is_any();
+        let factory = element.as_ref().and_then(gst::Element::factory);
+        verdict(writes_bytes || factory.is_some_and(|it| it.name() == "fakesink"))
     } else {
         match sink
             .iterate_internal_links()
