@@ -44,6 +44,10 @@ impl Running {
         either!(self, encoder => encoder.finish())
     }
 
+    pub fn parameter_sets(&mut self) -> Result<Vec<u8>> {
+        either!(self, encoder => encoder.parameter_sets())
+    }
+
     pub fn set_rate(&mut self, config: &Config) -> Result<bool> {
         either!(self, encoder => encoder.set_rate(config))
     }
@@ -108,8 +112,12 @@ impl Means {
     }
 }
 
-pub fn open(config: &Config, input: VideoFormat, means: &Means) -> Result<Chosen> {
-    let wanted = config.settings.backend;
+pub fn open(
+    wanted: BackendChoice,
+    config: &Config,
+    input: VideoFormat,
+    means: &Means,
+) -> Result<Chosen> {
     let mut refusals: Vec<Error> = Vec::new();
     for &(backend, open) in ON_GPU {
         if wanted != BackendChoice::Auto && wanted != backend {
@@ -118,7 +126,7 @@ pub fn open(config: &Config, input: VideoFormat, means: &Means) -> Result<Chosen
         let gpu = means.gpu.as_ref().map_err(Clone::clone);
         match gpu.clone().and_then(|gpu| open(config, gpu, &means.probe)) {
             Ok(encoder) => {
-                let is_warning = || gpu.is_ok_and(|gpu| has_engine(&gpu.context));
+                let is_warning = || gpu.is_ok_and(|gpu| has_engine(gpu.context.device()));
                 let fallback = fallback(backend, &refusals, is_warning);
                 return Ok(Chosen {
                     backend,
@@ -134,28 +142,37 @@ pub fn open(config: &Config, input: VideoFormat, means: &Means) -> Result<Chosen
             Err(error) => refusals.push(error),
         }
     }
-    if wanted == BackendChoice::Auto && !means.cpu_allowed {
-        let kind = refusals.last().map_or(Kind::Unavailable, Error::kind);
-        let reasons = reasons(&refusals);
-        return Err(Error::new(
-            kind,
-            format!("No GPU backend can encode, and GST_NVCODEC_FALLBACK is off: {reasons}"),
-        ));
-    }
-    let software = Software::open(config, input).map_err(|error| match refusals[..] {
-        [] => error,
-        _ => Error::new(
-            error.kind(),
-            format!(
-                "{error}. The GPU cannot encode either: {}",
-                reasons(&refusals)
-            ),
-        ),
+    let software = on_cpu(wanted, means.cpu_allowed, &refusals, || {
+        Software::open(config, input)
     })?;
     Ok(Chosen {
         backend: BackendChoice::Software,
         running: Running::Host(Box::new(software)),
         fallback: fallback(BackendChoice::Software, &refusals, || true),
+    })
+}
+
+/// Calls `open` if the CPU may be used. A failure also tells why the GPU backends were passed over.
+pub(super) fn on_cpu<T>(
+    wanted: BackendChoice,
+    cpu_allowed: bool,
+    refusals: &[Error],
+    open: impl FnOnce() -> Result<T>,
+) -> Result<T> {
+    let reasons = reasons(refusals);
+    if wanted == BackendChoice::Auto && !cpu_allowed {
+        let kind = refusals.last().map_or(Kind::Unavailable, Error::kind);
+        return Err(Error::new(
+            kind,
+            format!("No GPU backend can encode, and GST_NVCODEC_FALLBACK is off: {reasons}"),
+        ));
+    }
+    open().map_err(|error| match refusals {
+        [] => error,
+        _ => Error::new(
+            error.kind(),
+            format!("{error}. The GPU cannot encode either: {reasons}"),
+        ),
     })
 }
 

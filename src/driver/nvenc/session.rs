@@ -3,12 +3,14 @@
 use std::collections::HashMap;
 use std::ffi::CStr;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use nvidia_video_codec_sdk::sys::nvEncodeAPI::*;
 use parking_lot::Mutex;
 
 use super::api::{Api, Handle, Status, api};
+use super::chip::has_engine;
 use super::limits::Limits;
 use super::params::{Fields, Params, Plan};
 use super::record::{Record, put};
@@ -20,8 +22,6 @@ use crate::error::{Error, Result};
 /// The API asks for a retry "after a few milliseconds" when the engine's queue is full.
 const BUSY_PAUSE: Duration = Duration::from_millis(2);
 const BUSY_RETRIES: u32 = 1000;
-/// The compute capabilities of A100 and A30, H100 and H200, and B200.
-const WITHOUT_ENGINE: [(u32, u32); 3] = [(8, 0), (9, 0), (10, 0)];
 
 /// What must be released before the session is destroyed. Handles are kept as addresses.
 #[derive(Default)]
@@ -90,30 +90,10 @@ pub enum Accepted {
 
 pub struct Session {
     pub(super) core: Arc<Core>,
+    id: u64,
     /// The driver is given the address of the stream's handle, and may keep it.
     stream_handle: Box<Mutex<usize>>,
     _stream: Stream,
-}
-
-/// Whether the GPU has an NVENC engine, even one that cannot be used now.
-pub fn has_engine(context: &Context) -> bool {
-    let Ok(api) = api() else {
-        return !WITHOUT_ENGINE.contains(&context.device().capability);
-    };
-    match open_handle(api, context) {
-        Ok(Ok(handle)) => {
-            // SAFETY: the session was just opened and has no resources.
-            let _ = context
-                .enter()
-                .map(|_current| unsafe { (api.destroy)(handle) });
-            true
-        }
-        Ok(Err(status)) => !matches!(
-            status,
-            Status::NO_ENCODE_DEVICE | Status::UNSUPPORTED_DEVICE
-        ),
-        Err(_) => false,
-    }
 }
 
 fn open_handle(api: &Api, context: &Context) -> Result<Result<Handle, Status>> {
@@ -143,9 +123,15 @@ fn open_handle(api: &Api, context: &Context) -> Result<Result<Handle, Status>> {
 fn refusal(status: Status, context: &Context) -> Error {
     let gpu = &context.device().name;
     match status {
-        Status::NO_ENCODE_DEVICE | Status::UNSUPPORTED_DEVICE => {
+        Status::NO_ENCODE_DEVICE | Status::UNSUPPORTED_DEVICE if !has_engine(context.device()) => {
             error!(Unavailable, "{gpu} has no NVENC encoder: {status}")
         }
+        Status::NO_ENCODE_DEVICE | Status::UNSUPPORTED_DEVICE => error!(
+            Unavailable,
+            "the driver withholds NVENC on {gpu}: {status}. Some drivers do so in a container that is given \
+             only some of the host's GPUs. Give the container every GPU, or update the driver and the \
+             NVIDIA Container Toolkit"
+        ),
         Status::OUT_OF_MEMORY | Status::INCOMPATIBLE_CLIENT_KEY => error!(
             Unavailable,
             "{gpu} refused another NVENC session: {status}. This usually means that the driver's limit on \
@@ -158,6 +144,7 @@ fn refusal(status: Status, context: &Context) -> Error {
 impl Session {
     /// Opens a session whose input is ready in the order of `stream`.
     pub fn open(context: &Context, stream: &Stream) -> Result<Arc<Self>> {
+        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
         let api = api()?;
         let handle = open_handle(api, context)?.map_err(|status| refusal(status, context))?;
         let core = Core {
@@ -168,14 +155,15 @@ impl Session {
         };
         Ok(Arc::new(Self {
             core: Arc::new(core),
+            id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
             stream_handle: Box::new(Mutex::new(stream.raw() as usize)),
             _stream: stream.clone(),
         }))
     }
 
-    /// Differs from that of every other session for as long as one of its registrations exists.
-    pub fn id(&self) -> usize {
-        Arc::as_ptr(&self.core) as usize
+    /// Differs from that of every other session of the process, past or present.
+    pub fn id(&self) -> u64 {
+        self.id
     }
 
     /// Makes a call that no other thread's overlaps.

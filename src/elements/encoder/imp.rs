@@ -1,5 +1,8 @@
 //! The virtual methods of `nvh264enc`, which delegate to a [`Session`].
 
+mod downstream;
+mod key_units;
+
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -8,23 +11,24 @@ use gst::subclass::prelude::*;
 use gst_video::prelude::*;
 use gst_video::subclass::prelude::*;
 use gst_video::video_codec_state::Readable;
-use gst_video::{VideoCodecFrame, VideoCodecFrameFlags, VideoCodecState};
+use gst_video::{VideoCodecFrame, VideoCodecState};
 use once_cell::sync::Lazy;
 use parking_lot::Mutex;
 
 use super::deliver::FRAME_STATS;
 use super::{caps, properties};
+use crate::codec::encoder::availability;
 use crate::codec::encoder::choice::Means;
 use crate::codec::encoder::feeder::Feeder;
-use crate::codec::encoder::sei;
 use crate::codec::encoder::session::{Format, Frame, Session};
-use crate::codec::encoder::settings::{BackendChoice, CaptionMode, Settings};
+use crate::codec::encoder::settings::{BackendChoice, Settings};
 use crate::codec::stream_lock::unlocked;
 use crate::elements::{common, per_gpu};
 use crate::error;
 use crate::error::{Flow, Result};
 use crate::memory::{Contexts, Importer, MemoryKind};
 use crate::trace::Probe;
+use key_units::KeyUnits;
 
 /// Makes room for a DTS before the first PTS. It is what other GStreamer encoders use.
 const REORDERING_SHIFT: gst::ClockTime = gst::ClockTime::from_seconds(1000 * 3600);
@@ -43,6 +47,7 @@ pub struct H264Encoder {
     pub(super) active_backend: Mutex<BackendChoice>,
     pub(super) input_state: Mutex<Option<VideoCodecState<'static, Readable>>>,
     pub(super) fallback: common::Fallback,
+    pub(super) key_units: KeyUnits,
     /// Locked only with the stream lock released, and never by the output thread.
     session: Mutex<Option<Session>>,
     /// Whether frames go through `feeder`. The streaming thread then leaves `session` to it.
@@ -119,6 +124,15 @@ impl H264Encoder {
         unlocked(self.obj().upcast_ref::<gst_video::VideoEncoder>(), wait)
     }
 
+    /// The GPU in use, or else the one that `cuda-device-id` names.
+    fn known_gpu(&self) -> Option<u32> {
+        let held = self
+            .contexts
+            .held_gpu()
+            .map(|gpu| gpu.context().device().id);
+        held.or(self.contexts.device_id().try_into().ok())
+    }
+
     /// Waits for the first caps, when upstream has chosen its GPU and the encoder can follow.
     fn start_session(&self) -> Result<()> {
         let (element, wanted) = (self.obj(), self.settings.lock().backend);
@@ -138,7 +152,9 @@ impl H264Encoder {
                 .imp()
                 .deliver(coded)
         };
-        let session = Session::new(means, importer, Box::new(sink));
+        let pad = element.src_pad().clone();
+        let downstream_follows = move || downstream::follows_new_parameter_sets(&pad);
+        let session = Session::new(means, importer, Box::new(sink), downstream_follows);
         self.replace_session(Some(session));
         Ok(())
     }
@@ -178,25 +194,6 @@ impl H264Encoder {
     fn loggable(&self, error: error::Error) -> gst::LoggableError {
         let _ = error.post(&*self.obj());
         gst::loggable_error!(CAT, "{error}")
-    }
-
-    /// The base class copies caption metas to the output, with no way for a Rust subclass to object.
-    fn drop_captions_on_request(&self) {
-        let element = self.obj().downgrade();
-        self.obj()
-            .src_pad()
-            .add_probe(gst::PadProbeType::BUFFER, move |_, info| {
-                let wanted = |element: super::H264Encoder| {
-                    element.imp().settings.lock().cc_insert == CaptionMode::InsertAndDrop
-                };
-                if let Some(buffer) = info
-                    .buffer_mut()
-                    .filter(|_| element.upgrade().is_some_and(wanted))
-                {
-                    sei::remove_captions(buffer.make_mut());
-                }
-                gst::PadProbeReturn::Ok
-            });
     }
 }
 
@@ -247,7 +244,15 @@ impl ObjectImpl for H264Encoder {
         common::name_after_factory(&*self.obj());
         self.contexts
             .set_device_id(per_gpu::default_device_id(&*self.obj()));
-        self.drop_captions_on_request();
+        let element = self.obj().downgrade();
+        self.obj()
+            .src_pad()
+            .add_probe(gst::PadProbeType::BUFFER, move |_, info| {
+                if let Some((element, buffer)) = element.upgrade().zip(info.buffer_mut()) {
+                    element.imp().before_push(buffer);
+                }
+                gst::PadProbeReturn::Ok
+            });
     }
 
     fn set_property(&self, _id: usize, value: &glib::Value, spec: &glib::ParamSpec) {
@@ -306,11 +311,22 @@ impl ElementImpl for H264Encoder {
 }
 
 impl VideoEncoderImpl for H264Encoder {
+    /// Applications go to READY to learn whether an encoder can be used.
+    fn open(&self) -> Result<(), gst::ErrorMessage> {
+        let wanted = self.settings.lock().backend;
+        Ok(availability::check(
+            wanted,
+            self.known_gpu(),
+            common::fallback_allowed(),
+        )?)
+    }
+
     fn start(&self) -> Result<(), gst::ErrorMessage> {
         self.probe.set_name(&self.obj().name());
         self.probe.set_memory_out(MemoryKind::System.name());
         self.probe.reset();
         self.fallback.reset();
+        self.key_units.reset();
         Ok(())
     }
 
@@ -360,11 +376,13 @@ impl VideoEncoderImpl for H264Encoder {
     }
 
     fn handle_frame(&self, frame: VideoCodecFrame) -> Flow {
+        let id = frame.system_frame_number();
+        let buffer = frame.input_buffer_owned().ok_or(gst::FlowError::Error)?;
         let input = Frame {
-            id: frame.system_frame_number(),
-            buffer: frame.input_buffer_owned().ok_or(gst::FlowError::Error)?,
+            id,
+            force_idr: self.key_units.forces(self.obj().upcast_ref(), id, &buffer),
+            buffer,
             pts: frame.pts(),
-            force_idr: frame.flags().contains(VideoCodecFrameFlags::FORCE_KEYFRAME),
         };
         drop(frame);
         if self.batches.load(Ordering::Relaxed) {
@@ -393,12 +411,26 @@ impl VideoEncoderImpl for H264Encoder {
         if let Ok(reorders) = self.with_session(flush) {
             self.shift_timestamps(reorders);
         }
+        self.key_units.reset();
         true
     }
 
     fn caps(&self, filter: Option<&gst::Caps>) -> gst::Caps {
-        let kinds = MemoryKind::preferred(self.settings.lock().backend != BackendChoice::Software);
-        self.obj().proxy_getcaps(Some(&caps::sink(kinds)), filter)
+        let wanted = self.settings.lock().backend;
+        let kinds = MemoryKind::preferred(wanted != BackendChoice::Software);
+        let all = self.obj().proxy_getcaps(Some(&caps::sink(kinds)), filter);
+        match availability::preferred_sizes(wanted, self.known_gpu()) {
+            Some(sizes) => caps::preferring(all, sizes),
+            None => all,
+        }
+    }
+
+    fn sink_event(&self, event: gst::Event) -> bool {
+        self.key_units.take(&event) || self.parent_sink_event(event)
+    }
+
+    fn src_event(&self, event: gst::Event) -> bool {
+        self.key_units.take(&event) || self.parent_src_event(event)
     }
 
     fn sink_query(&self, query: &mut gst::QueryRef) -> bool {

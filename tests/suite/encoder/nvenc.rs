@@ -10,7 +10,8 @@ use super::rig::*;
 use super::stand_in::{self, count, events};
 use super::stream::FINE;
 use crate::case;
-use crate::support::{driver, run};
+use crate::support::files::link;
+use crate::support::{driver, run, scratch, tool};
 
 case!(
     cuda_input_is_registered_once_and_read_in_place,
@@ -65,6 +66,20 @@ case!(memory_that_the_driver_refuses_is_copied, [TestDriver], {
             .to_string()
             .contains("convert")
     );
+});
+
+case!(a_refused_memory_is_offered_only_once, [TestDriver], {
+    stand_in::set("nvEncRegisterResource=8,0,1");
+    let outcome = run(
+        "videotestsrc num-buffers=1 ! video/x-raw,format=NV12,width=160,height=64 ! cudaupload \
+         ! video/x-raw(memory:CUDAMemory) ! imagefreeze num-buffers=12 ! nvh264enc name=encoder ! appsink name=sink",
+    );
+    assert_eq!(outcome.samples.len(), 12);
+    // A second offer would be accepted, and the frames after it would be read in place.
+    let stats = outcome
+        .element("encoder")
+        .property::<gst::Structure>("stats");
+    assert_eq!(stats.get::<u64>("convert-count"), Ok(12), "{stats}");
 });
 
 case!(rate_and_smaller_sizes_keep_the_session, [TestDriver], {
@@ -143,7 +158,7 @@ case!(
     {
         for (properties, held) in [
             ("preset=p7", 28),
-            ("preset=p7 bframes=7", 31),
+            ("preset=p7 bframes=4", 31),
             ("preset=p7 rc-lookahead=2", 2),
             ("preset=p7 zerolatency=true", 0),
         ] {
@@ -206,20 +221,41 @@ case!(asks_before_using_a_feature, [TestDriver], {
     );
 });
 
-case!(codes_fields_where_the_gpu_can, [TestDriver], {
-    stand_in::set("NV_ENC_CAPS_SUPPORT_FIELD_ENCODING=1");
-    let outcome = run(
-        "videotestsrc num-buffers=3 ! video/x-raw,width=160,height=64,interlace-mode=interleaved \
-         ! nvh264enc backend=nvenc ! appsink name=sink",
-    );
-    assert_eq!(
-        (
-            outcome.samples.len(),
-            &events("initialize")[0]["frameFieldMode"][..]
-        ),
-        (3, "2")
-    );
+case!(uses_what_each_card_has, [TestDriver], {
+    let (frames, fields) = ("1", "2");
+    for (card, mode) in [
+        ("pascal", fields),
+        ("turing", frames),
+        ("ada", frames),
+        ("blackwell", fields),
+    ] {
+        stand_in::set(&format!("cards={card}"));
+        let outcome = run(
+            "videotestsrc num-buffers=7 ! video/x-raw,width=160,height=64,interlace-mode=interleaved \
+             ! nvh264enc backend=nvenc bframes=7 ! appsink name=sink",
+        );
+        let config = events("initialize").pop().unwrap();
+        assert_eq!(outcome.samples.len(), 7, "{card}");
+        assert_eq!(config["frameFieldMode"], mode, "{card}");
+        assert_eq!(config["frameIntervalP"], "5", "four B-frames on {card}");
+        let mut rig = Rig::parse("nvh264enc name=encoder", "video/x-h264");
+        rig.set_size((64, 32));
+        assert_eq!(rig.active_backend() == "nvenc", card == "pascal");
+    }
 });
+
+case!(
+    without_b_frames_the_driver_is_told_not_to_reorder,
+    [TestDriver],
+    {
+        stand_in::set("");
+        for (properties, expected) in [("", "1"), ("rc-lookahead=8", "1"), ("bframes=1", "0")] {
+            Rig::new("nvenc", properties);
+            let config = events("initialize").pop().unwrap();
+            assert_eq!(config["zeroReorderDelay"], expected, "{properties}");
+        }
+    }
+);
 
 case!(reports_frame_statistics, [TestDriver], {
     let mut rig = Rig::new("nvenc", "qp-const-i=20 qp-const-p=30 emit-frame-stats=true");
@@ -322,3 +358,15 @@ case!(
         );
     }
 );
+
+// Drivers from 530 on allow a GeForce at least three sessions.
+case!(the_hardware_check_stays_below_the_session_limit, [NoGpu], {
+    let script = concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/test-nvenc");
+    std::fs::copy(script, scratch("test-nvenc")).unwrap();
+    // It runs the script named `test` beside it, which here prints its arguments.
+    link("/bin/echo".as_ref(), &scratch("test"));
+    let output = tool("bash").arg(scratch("test-nvenc")).output().unwrap();
+    let arguments = String::from_utf8(output.stdout).unwrap();
+    let (_, threads) = arguments.split_once("--test-threads").unwrap();
+    assert!(threads.trim().parse::<u32>().unwrap() < 3, "{arguments}");
+});

@@ -1,7 +1,6 @@
 //! The `cuda` backend: an H.264 encoder in CUDA kernels, for GPUs without a free NVENC.
 
 mod headers;
-mod level;
 mod queue;
 mod rate;
 
@@ -19,7 +18,8 @@ use crate::kernels::h264::SLOTS;
 use crate::trace::Probe;
 use queue::Queue;
 
-const SIDES: std::ops::RangeInclusive<u32> = 16..=4096;
+/// The widths and heights that it takes.
+pub const SIDES: std::ops::RangeInclusive<u32> = 16..=4096;
 
 pub fn open(
     config: &Config,
@@ -128,6 +128,10 @@ impl Encoder for CudaEncoder {
 
     fn finish(&mut self) -> Result<Tickets> {
         Ok(Vec::new())
+    }
+
+    fn parameter_sets(&mut self) -> Result<Vec<u8>> {
+        Ok(self.queue.lock().parameter_sets())
     }
 
     fn set_rate(&mut self, config: &Config) -> Result<bool> {

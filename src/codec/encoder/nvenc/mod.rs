@@ -104,7 +104,7 @@ impl Nvenc {
     }
 
     /// Empty where the driver writes them itself.
-    fn parameter_sets(&mut self) -> Result<Arc<[u8]>> {
+    fn sets_to_insert(&mut self) -> Result<Arc<[u8]>> {
         let sets = match self.parameter_sets.take() {
             Some(known) => known,
             None if self.plan.in_band_headers => Arc::default(),
@@ -182,7 +182,9 @@ impl Encoder for Nvenc {
         let packed = frame.planes().is_sorted_by(|plane, next| {
             next.pitch == plane.pitch && next.ptr == plane.ptr + (plane.pitch * plane.rows) as u64
         });
-        packed && self.register(frame, number).is_ok()
+        // The answer is kept with the memory, so that a refused one is not offered for every frame.
+        let registers = || Ok(self.register(frame, number).is_ok());
+        packed && (frame.cached(self.session.id(), registers)).is_ok_and(|accepted| *accepted)
     }
 
     fn submit(&mut self, picture: Picture<DeviceInput>) -> Result<Tickets> {
@@ -193,19 +195,21 @@ impl Encoder for Nvenc {
             top_field_first,
             ..
         } = picture;
-        let parameter_sets = self.parameter_sets()?;
+        let parameter_sets = self.sets_to_insert()?;
         let registration = self.register(&frame, number)?;
         let source = Arc::new(Source {
             mapped: self.session.map(registration)?,
             _frame: frame,
         });
         let bitstream = self.session.bitstream()?;
-        let order = if top_field_first == Some(false) {
-            Fields::BottomFirst
-        } else {
-            Fields::TopFirst
-        };
-        let fields = self.plan.fields.then_some(order);
+        // A stream of mixed interlacing has progressive frames too, which are coded as frames.
+        let fields =
+            top_field_first
+                .filter(|_| self.plan.fields)
+                .map(|top_first| match top_first {
+                    true => Fields::TopFirst,
+                    false => Fields::BottomFirst,
+                });
         let accepted = self.session.encode(&Frame {
             input: &source.mapped,
             output: &bitstream,
@@ -237,6 +241,10 @@ impl Encoder for Nvenc {
     fn finish(&mut self) -> Result<Tickets> {
         self.session.end_stream()?;
         Ok(self.release(self.waiting.len()))
+    }
+
+    fn parameter_sets(&mut self) -> Result<Vec<u8>> {
+        self.session.parameter_sets()
     }
 
     fn set_rate(&mut self, config: &Config) -> Result<bool> {

@@ -103,7 +103,7 @@ pub fn plan(config: &Config, limits: &Limits) -> Result<Plan> {
             transfer: vui.transfer.into(),
             matrix: vui.matrix.into(),
         },
-        rate: rate_control(config, limits),
+        rate: rate_control(config, limits, bframes),
     })
 }
 
@@ -123,7 +123,15 @@ fn profile_guid(profile: Profile, limits: &Limits) -> GUID {
     }
 }
 
-fn rate_control(config: &Config, limits: &Limits) -> RateControl {
+/// The driver chooses a peak that is not set, unless the average leaves it little room within a fixed level.
+fn peak(config: &Config) -> Option<u32> {
+    let limit = config.level.max_bitrate();
+    let is_near = config.effort.mode == RateMode::Variable && config.rate.average > Some(limit / 2);
+    let fallback = (is_near && config.level_is_fixed).then_some(limit);
+    config.rate.peak.or(fallback)
+}
+
+fn rate_control(config: &Config, limits: &Limits, bframes: u32) -> RateControl {
     let settings = &config.settings;
     let bound = |qp: Qp| [qp.i, qp.p, qp.b];
     let Qp { i, p, b } = config.qp_const;
@@ -139,7 +147,7 @@ fn rate_control(config: &Config, limits: &Limits) -> RateControl {
             MultiPass::TwoPass => NV_ENC_TWO_PASS_FULL_RESOLUTION,
         },
         average: config.rate.average,
-        peak: config.rate.peak,
+        peak: peak(config),
         vbv_size: config.rate.vbv_size.filter(|_| limits.custom_vbv),
         quality: (settings.const_quality > 0.0).then_some((settings.const_quality * 256.0) as u16),
         constant: [i, p, b].map(|qp| qp.filter(|_| config.effort.mode == RateMode::ConstantQp)),
@@ -154,7 +162,7 @@ fn rate_control(config: &Config, limits: &Limits) -> RateControl {
         },
         i_adapt: settings.i_adapt,
         b_adapt: settings.b_adapt,
-        zero_reorder_delay: settings.zerolatency,
+        zero_reorder_delay: bframes == 0,
         non_reference_p: settings.nonref_p,
         strict_gop: settings.strict_gop,
     }

@@ -6,8 +6,12 @@
 //! |---|---|
 //! | `log=PATH` | Append a line to this file for each event |
 //! | `api=N` | The driver's API version, as major * 16 + minor |
+//! | `cards=NAME,...` | The card of each GPU: `pascal`, `turing`, `ada` (the default), `blackwell`, or `none` for a GPU without NVENC. The last name holds for all further GPUs |
 //! | `sessions=N` | How many sessions may be open at once |
 //! | `profiles=N` | How many of the H.264 profiles it has. The last two are the subsets of High |
+//! | `preset_bypass=0` | The lossless presets leave `qpPrimeYZeroTransformBypassFlag` to the caller, as the header allows |
+//! | `hrd=1` | The SPS has HRD parameters, which name the bitrate. NVIDIA does not say when the driver writes them |
+//! | `defect=NAME` | Encode wrongly and report success: `swap-chroma`, `swap-timestamps` (among the B-frames of a group) or `ignore-reconfigure` |
 //! | `NV_ENC_CAPS_...=N` | The answer for that capability |
 //! | `nvEncSomeCall=STATUS[,SKIP[,TIMES]]` | After SKIP good calls, fail TIMES (else all) with STATUS |
 //!
@@ -42,8 +46,16 @@ pub unsafe extern "C" fn test_nvenc_set(options: *const c_char) {
     OPTIONS.lock().unwrap().extend(parse(&text));
 }
 
+pub fn text(name: &str) -> Option<String> {
+    OPTIONS.lock().unwrap().get(name).cloned()
+}
+
 pub fn number(name: &str) -> Option<u32> {
-    OPTIONS.lock().unwrap().get(name)?.parse().ok()
+    text(name)?.parse().ok()
+}
+
+pub fn has_defect(name: &str) -> bool {
+    text("defect").is_some_and(|defect| defect == name)
 }
 
 /// The status with which this call is to fail, if any.

@@ -5,6 +5,7 @@ use std::thread::{self, ThreadId};
 
 use nvidia_video_codec_sdk::sys::nvEncodeAPI::*;
 
+use crate::card::Card;
 use crate::coder::{self, Coder};
 use crate::config::{Config, both, revised};
 use crate::entry::with_session;
@@ -31,6 +32,7 @@ struct Group {
 #[derive(Default)]
 pub struct Session {
     pub context: usize,
+    pub card: Card,
     pub resources: Resources,
     /// After a failure the caller cannot finish its pictures, and may release them as they are.
     pub failed: bool,
@@ -51,9 +53,10 @@ pub struct Session {
 }
 
 impl Session {
-    pub fn new(context: usize) -> Self {
+    pub fn new(context: usize, card: Card) -> Self {
         Self {
             context,
+            card,
             ..Self::default()
         }
     }
@@ -133,11 +136,22 @@ impl Session {
                     timestamp: picture.timestamp,
                 })
             };
-            let inputs = pictures.iter().map(read).collect::<Option<_>>()?;
-            let outputs = self.coder.as_mut()?.code(&config, inputs);
+            let mut inputs: Vec<_> = pictures.iter().map(read).collect::<Option<_>>()?;
+            if control::has_defect("swap-chroma") {
+                inputs
+                    .iter_mut()
+                    .for_each(|input| swap_chroma(&config, input));
+            }
+            let mut outputs = self.coder.as_mut()?.code(&config, inputs);
             // The anchor is decoded first, and the B-frames in their own order.
             let mut handles: Vec<_> = pictures.iter().map(|(picture, _)| picture.input).collect();
             handles.rotate_right(1);
+            if let ([_, first, second], true) =
+                (&mut outputs[..], control::has_defect("swap-timestamps"))
+            {
+                std::mem::swap(&mut first.timestamp, &mut second.timestamp);
+                handles.swap(1, 2);
+            }
             self.coded.extend(outputs.into_iter().zip(handles));
         }
         let (output, handle) = self.coded.pop_front()?;
@@ -187,12 +201,14 @@ impl Session {
             let structures = if config["frameFieldMode"] == 1 {
                 1..=1
             } else {
-                2..=3
+                1..=3
             };
+            let structure = word!(picture, pictureStruct);
             require!(
-                structures.contains(&word!(picture, pictureStruct)),
+                structures.contains(&structure),
                 "the picture structure is wrong"
             );
+            control::log(format_args!("picture pictureStruct={structure}"));
             input.users += 1;
 
             let before = std::mem::replace(
@@ -214,6 +230,13 @@ impl Session {
     }
 }
 
+/// Turns an NV12 picture into NV21.
+fn swap_chroma(config: &Config, input: &mut coder::Input) {
+    let (width, height) = config.size();
+    let chroma = &mut input.pixels[(width * height) as usize..];
+    chroma.chunks_mut(2).for_each(<[u8]>::reverse);
+}
+
 pub unsafe extern "C" fn initialize(
     session: Handle,
     params: *mut NV_ENC_INITIALIZE_PARAMS,
@@ -223,7 +246,7 @@ pub unsafe extern "C" fn initialize(
         // SAFETY: the API's caller passes whole structs.
         let config = unsafe { Config::read(params) };
         control::log(format_args!("initialize {config}"));
-        let fault = config.fault();
+        let fault = config.fault(session.card);
         require!(fault.is_none(), "nvEncInitializeEncoder: {fault:?}");
         session.coder = Some(Coder::new(&config));
         session.config = Some(config);
@@ -247,7 +270,7 @@ pub unsafe extern "C" fn reconfigure(
         control::log(format_args!(
             "reconfigure resetEncoder={reset} forceIDR={force_idr} {config}"
         ));
-        let fault = config.fault_after(session.config());
+        let fault = config.fault_after(session.config(), session.card);
         require!(fault.is_none(), "nvEncReconfigureEncoder: {fault:?}");
         if reset | force_idr == 1 {
             require!(
@@ -255,11 +278,14 @@ pub unsafe extern "C" fn reconfigure(
                 "the encoder is reset with pictures in flight"
             );
             (session.coder, session.since_idr) = (Some(Coder::new(&config)), None);
+        } else if control::has_defect("ignore-reconfigure") {
+            return SUCCESS;
         } else {
             require!(
                 config.size() == session.config().size(),
                 "a new size needs an IDR"
             );
+            session.coder.as_mut().unwrap().parameter_sets = coder::parameter_sets(&config);
         }
         session.config = Some(config);
         SUCCESS
