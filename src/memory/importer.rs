@@ -86,6 +86,10 @@ impl Importer {
         let size = match &pool {
             Some((pool, options)) => Demand {
                 extras: &|config| {
+                    if kind == MemoryKind::Cuda {
+                        // An application can make this the default, and NVENC cannot register such memory.
+                        config.set("cuda-stream-ordered-alloc", false);
+                    }
                     allocator
                         .iter()
                         .for_each(|allocator| config.set_allocator(Some(allocator), None))

@@ -74,7 +74,7 @@ fn holds_results(file: &std::fs::File) -> bool {
     let rows = serde_json::from_reader::<_, Vec<serde_json::Value>>(std::io::BufReader::new(file));
     rows.is_ok_and(|rows| {
         rows.iter().all(|row| {
-            ["ours", "targets"]
+            ["case", "ours", "verdicts"]
                 .iter()
                 .all(|field| row.get(field).is_some())
         })

@@ -20,13 +20,15 @@ pub fn check(wanted: BackendChoice, device_id: Option<u32>, cpu_allowed: bool) -
             .and_then(with_nvenc)
             .map(drop)
             .map_err(named),
-        BackendChoice::Cuda => gpus(device_id).map(drop).map_err(named),
+        BackendChoice::Cuda => gpus(device_id).and_then(with_kernels).map_err(named),
         BackendChoice::Software => software::available(),
-        BackendChoice::Auto => match gpus(device_id) {
+        BackendChoice::Auto => match gpus(device_id)
+            .and_then(|gpus| with_nvenc(gpus).map(drop).or_else(|_| with_kernels(gpus)))
+        {
             Err(refusal) if refusal.kind() != Kind::Settings => {
                 choice::on_cpu(wanted, cpu_allowed, &[refusal], software::available)
             }
-            found => found.map(drop),
+            found => found,
         },
     }
 }
@@ -52,6 +54,18 @@ pub fn preferred_sizes(
 fn gpus(device_id: Option<u32>) -> Result<&'static [Device]> {
     gstcuda::available()?;
     device_id.map_or_else(devices, |id| device(id).map(std::slice::from_ref))
+}
+
+/// The `cuda-device-id` of each GPU on which NVENC can be expected to open.
+pub fn gpus_with_nvenc() -> Vec<u32> {
+    let has_nvenc = |gpu: &&'static Device| with_nvenc(std::slice::from_ref(gpu)).is_ok();
+    let gpus = devices().unwrap_or_default();
+    gpus.iter().filter(has_nvenc).map(|gpu| gpu.id).collect()
+}
+
+fn with_kernels(gpus: &[Device]) -> Result<()> {
+    let checks = gpus.iter().map(Device::check_kernels);
+    checks.reduce(Result::or).unwrap_or(Ok(()))
 }
 
 /// The first of `gpus` on which NVENC can be expected to open.

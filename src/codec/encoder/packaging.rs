@@ -79,6 +79,9 @@ pub struct Packager {
     sent: Option<ParameterSets>,
     /// Whether the pictures go on from those of the previous packager, in the same format.
     continues: bool,
+    /// The next IDR restarts the stream, as after a seek, and brings the parameter sets even in `avc`.
+    /// `rtph264depay` forgets them at a flush, and the caps, being the same, are not sent again.
+    restarts: bool,
 }
 
 impl Packager {
@@ -95,13 +98,19 @@ impl Packager {
             received: Vec::new(),
             sent: None,
             continues,
+            restarts: false,
         }
     }
 
     /// Takes over from the previous packager, so that a stream that continues keeps its level.
     pub fn after(self, previous: Option<Self>) -> Self {
+        let restarts = previous.is_some();
         let sent = previous.filter(|_| self.continues).and_then(|it| it.sent);
-        Self { sent, ..self }
+        Self {
+            sent,
+            restarts,
+            ..self
+        }
     }
 
     /// `sei` holds further NAL units for this picture.
@@ -121,12 +130,13 @@ impl Packager {
             .then(|| self.adopt(&sets))
             .transpose()?;
 
+        let restarts = std::mem::take(&mut self.restarts);
         let Config { avc, settings, .. } = &self.config;
         let mut parts = Vec::new();
         if settings.aud {
             parts.push(delimiter.unwrap_or(&ANY_PICTURE));
         }
-        if (is_idr || changed) && (!avc || settings.repeat_sequence_header) {
+        if (is_idr || changed) && (!avc || restarts || settings.repeat_sequence_header) {
             parts.extend(self.sent.iter().flat_map(ParameterSets::units));
         }
         // The backend's SEI stays in front: a buffering period must be the first message.

@@ -153,11 +153,11 @@ impl VideoEncoderImpl for Dialect {
     }
 }
 
-pub fn register(plugin: &gst::Plugin, on_gpu: bool) -> Result<(), glib::BoolError> {
+pub fn register(plugin: &gst::Plugin, on_gpu: bool, gpus: &[u32]) -> Result<(), glib::BoolError> {
     let class = super::CudaH264Encoder::static_type();
     common::register(plugin, "nvcudah264enc", gst::Rank::NONE, class, on_gpu)?;
-    per_gpu::register(plugin, class, gst::Rank::NONE, &[], |gpu| {
-        format!("nvcudah264device{gpu}enc")
+    per_gpu::register(plugin, class, gst::Rank::NONE, gpus, |index| {
+        format!("nvcudah264device{index}enc")
     })?;
     let auto_gpu = empty_subclass(class, "GstRsNvAutoGpuH264Enc");
     common::register(

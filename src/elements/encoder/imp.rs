@@ -124,6 +124,16 @@ impl H264Encoder {
         unlocked(self.obj().upcast_ref::<gst_video::VideoEncoder>(), wait)
     }
 
+    /// Lets the element, and neighbours that start before it, prefer a GPU with NVENC.
+    fn choose_suitable_gpus(&self) {
+        let wants_nvenc = matches!(
+            self.settings.lock().backend,
+            BackendChoice::Auto | BackendChoice::Nvenc
+        );
+        let gpus = wants_nvenc.then(availability::gpus_with_nvenc);
+        self.contexts.set_suitable(gpus.unwrap_or_default());
+    }
+
     /// The GPU in use, or else the one that `cuda-device-id` names.
     fn known_gpu(&self) -> Option<u32> {
         let held = self
@@ -244,6 +254,7 @@ impl ObjectImpl for H264Encoder {
         common::name_after_factory(&*self.obj());
         self.contexts
             .set_device_id(per_gpu::default_device_id(&*self.obj()));
+        self.choose_suitable_gpus();
         let element = self.obj().downgrade();
         self.obj()
             .src_pad()
@@ -262,6 +273,9 @@ impl ObjectImpl for H264Encoder {
                 *self.external_pool.lock() = value.get().unwrap_or_default()
             }
             name => self.set_setting(name, value),
+        }
+        if spec.name() == "backend" {
+            self.choose_suitable_gpus();
         }
     }
 

@@ -10,6 +10,9 @@ use gst::prelude::*;
 use gst_video::subclass::prelude::*;
 
 use super::{common, per_gpu};
+use crate::codec::encoder::availability;
+use crate::codec::encoder::settings::BackendChoice;
+use crate::driver::cuda;
 use crate::driver::nvenc::driver_is_too_old;
 
 glib::wrapper! {
@@ -25,7 +28,8 @@ glib::wrapper! {
 crate::derivable!(H264Encoder, VideoEncoderImpl);
 
 pub fn register(plugin: &gst::Plugin) -> Result<(), glib::BoolError> {
-    let (class, on_gpu) = (H264Encoder::static_type(), common::has_gpu());
+    let class = H264Encoder::static_type();
+    let on_gpu = availability::check(BackendChoice::Auto, None, false).is_ok();
     // Upstream's encoders work on some drivers that are too old for our NVENC backend.
     if driver_is_too_old() && common::upstream_factory("nvh264enc", class).is_some() {
         return common::register_alias(plugin, "nvh264enc", class);
@@ -37,8 +41,16 @@ pub fn register(plugin: &gst::Plugin) -> Result<(), glib::BoolError> {
         class,
         on_gpu,
     )?;
-    per_gpu::register(plugin, class, per_gpu::rank(), &[], |gpu| {
-        format!("nvh264device{gpu}enc")
+    // Upstream numbers the GPUs that have NVENC. The others, which encode in kernels, come after those.
+    let mut gpus: Vec<_> = cuda::devices()
+        .unwrap_or_default()
+        .iter()
+        .map(|gpu| gpu.id)
+        .collect();
+    let with_nvenc = availability::gpus_with_nvenc();
+    gpus.sort_by_key(|id| !with_nvenc.contains(id));
+    per_gpu::register(plugin, class, per_gpu::rank(), &gpus, |index| {
+        format!("nvh264device{index}enc")
     })?;
-    dialect::register(plugin, on_gpu)
+    dialect::register(plugin, on_gpu, &gpus)
 }

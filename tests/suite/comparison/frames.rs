@@ -112,7 +112,8 @@ fn cell_means(rows: &[Vec<u16>], depth: u32) -> impl Iterator<Item = u8> {
         );
         let count = down.len() * across.len();
         let samples = rows[down].iter().flat_map(|row| &row[across.clone()]);
-        (samples.map(|&sample| usize::from(sample)).sum::<usize>() / count >> (depth - 8)) as u8
+        let mean = samples.map(|&sample| usize::from(sample)).sum::<usize>() / count;
+        (mean >> (depth - 8)) as u8
     })
 }
 

@@ -349,3 +349,46 @@ case!(
         }
     }
 );
+
+case!(
+    the_plain_name_means_the_first_gpu_with_nvenc,
+    [TestDriver],
+    env = stand_in::ONLY_THE_SECOND_GPU_HAS_NVENC,
+    {
+        let file = format!(
+            "filesrc location={}",
+            crate::decoder::ffmpeg::LARGER.path().display()
+        );
+        let encode = |front: &str, encoder: &str| {
+            let outcome = run(&format!(
+                "{file} ! {front} ! {encoder} name=encoder ! appsink name=sink"
+            ));
+            assert_eq!((outcome.samples.len(), outcome.warnings()), (20, vec![]));
+            active_backend(&outcome.element("encoder"))
+        };
+        assert_eq!(
+            encode("qtdemux ! h264parse ! nvh264dec", "nvh264enc"),
+            "nvenc"
+        );
+        assert_eq!(
+            driver::count("work.gpu0"),
+            0,
+            "the decoder follows the encoder"
+        );
+        // This decoder starts before it is linked, and takes GPU 0.
+        assert_eq!(encode("decodebin", "nvh264enc"), "nvenc");
+        assert_eq!(encode("decodebin", "nvh264device1enc"), "cuda");
+    }
+);
+
+case!(the_offered_pool_is_never_stream_ordered, [TestDriver], {
+    let outcome = run(&format!(
+        "videotestsrc num-buffers=1 ! video/x-raw,format=NV12 ! cudaupload ! {} ! nvh264enc name=encoder ! fakesink",
+        crate::support::CUDA
+    ));
+    let pad = outcome.element("encoder").static_pad("sink").unwrap();
+    let mut query = gst::query::Allocation::new(pad.current_caps().as_ref(), true);
+    assert!(pad.query(&mut query));
+    let pool = query.allocation_pools().next().unwrap().0.unwrap();
+    assert_eq!(pool.config().get("cuda-stream-ordered-alloc"), Ok(false));
+});

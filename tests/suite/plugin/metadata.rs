@@ -220,3 +220,23 @@ case!(
         }
     }
 );
+
+case!(
+    a_gpu_that_is_too_old_for_the_kernels_converts_and_stitches_on_the_cpu,
+    [TestDriver],
+    env = [("TEST_CUDA_KEPLER", "0")],
+    {
+        for element in ["cudaconvertscale", "videostitcher"] {
+            let outcome = run(&format!(
+                "videotestsrc num-buffers=3 ! {element} ! video/x-raw,format=I420,width=128,height=64 ! appsink name=sink"
+            ));
+            let warnings = outcome.warnings();
+            assert!(
+                matches!(&warnings[..], [only] if only.contains("compute capability 3.")),
+                "{warnings:?}"
+            );
+            assert_eq!(outcome.samples.len(), 3);
+        }
+        assert_eq!(crate::support::driver::count("calls.cuModuleLoadData"), 0);
+    }
+);

@@ -50,8 +50,14 @@ fn step(sink: &gst::Pad) -> Step {
             .field("stream-format", format)
             .build()
     };
-    if sink.parent().is_none() {
-        // A pad of the application's own. A byte stream carries its parameter sets with it.
+    let factory = sink.parent_element().and_then(|element| element.factory());
+    let is_named = |name| {
+        factory
+            .as_ref()
+            .is_some_and(|factory| factory.name() == name)
+    };
+    if sink.parent().is_none() || is_named("appsink") {
+        // The application takes the stream. A byte stream carries its parameter sets with it.
         let caps = sink.current_caps().unwrap_or_else(|| sink.query_caps(None));
         return verdict(caps.can_intersect(&with_format("byte-stream")));
     }
@@ -68,10 +74,9 @@ fn step(sink: &gst::Pad) -> Step {
         // Containers such as MPEG-TS, which take only a byte stream, have no copy of the parameter sets.
         verdict(!template.can_intersect(&with_format("avc")))
     } else if is("Sink") {
-        // These write the bytes as they are, or discard them. Others, such as appsink, may feed any muxer.
+        // These write the bytes as they are, or discard them. Others may feed any muxer.
         let writes_bytes = (is("File") || is("Network")) && template.is_any();
-        let factory = element.as_ref().and_then(gst::Element::factory);
-        verdict(writes_bytes || factory.is_some_and(|it| it.name() == "fakesink"))
+        verdict(writes_bytes || is_named("fakesink"))
     } else {
         match sink
             .iterate_internal_links()

@@ -56,7 +56,8 @@ fn attribute(gpu: Gpu, device: i32, attribute: usize) -> usize {
         70 => MAX_TEXTURE_WIDTH,
         71 => MAX_TEXTURE_HEIGHT,
         72 => 2_097_120, // texture pitch
-        75 => 8,         // compute capability
+        75 if std::env::var("TEST_CUDA_KEPLER") == Ok(device.to_string()) => 3,
+        75 => 8, // compute capability
         76 if std::env::var("TEST_CUDA_A100") == Ok(device.to_string()) => 0, // an A100 is 8.0
         76 => 6,
         _ => 0,
