@@ -1,5 +1,7 @@
 //! What follows the decoder.
 
+use crate::support::{Level, level, scratch};
+
 /// Elements in gst-launch's syntax. Frames are recorded at the sink pad of the one named `out`.
 pub struct Tail {
     pub name: &'static str,
@@ -49,6 +51,10 @@ pub fn installed(description: &str) -> String {
     if is_missing("cudaupload") || (description.contains(ENCODER) && is_missing(ENCODER)) {
         description = description.replace("(memory:CUDAMemory)", "(ANY)");
     }
+    if level() == Level::NoGpu && !is_missing(ENCODER) {
+        // It drives x264 here, which otherwise holds frames back where the substitute holds none.
+        description = description.replace(ENCODER, "nvh264enc zerolatency=true");
+    }
     for (name, substitute) in SUBSTITUTES {
         if is_missing(name) {
             description = description.replace(name, substitute);
@@ -66,7 +72,7 @@ impl Tail {
     }
 
     pub fn description(&self) -> String {
-        let file = crate::support::scratch(&format!("output-{}", std::process::id()));
+        let file = scratch(&format!("output-{}", std::process::id()));
         installed(self.description).replace("FILE", file.to_str().unwrap())
     }
 

@@ -228,7 +228,7 @@ case!(
     {
         for element in ["cudaconvertscale", "videostitcher"] {
             let outcome = run(&format!(
-                "videotestsrc num-buffers=3 ! {element} ! video/x-raw,format=I420,width=128,height=64 ! appsink name=sink"
+                "videotestsrc num-buffers=3 ! video/x-raw,width=256,height=128 ! {element} ! video/x-raw,format=I420,width=128,height=64 ! appsink name=sink"
             ));
             let warnings = outcome.warnings();
             assert!(
