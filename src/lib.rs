@@ -11,6 +11,7 @@ pub mod error;
 pub mod kernels;
 pub mod memory;
 pub mod output_file;
+mod pads;
 pub mod stitch;
 pub mod trace;
 

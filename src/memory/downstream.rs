@@ -8,6 +8,7 @@ use gst::prelude::*;
 use gst_video::VideoFormat;
 
 use super::MemoryKind;
+use crate::pads::internal_links;
 
 /// What the elements after `pad` accept in kinds of memory that they name and can work with.
 /// `frames` describes the video, and may be `ANY` where that is not known yet.
@@ -74,12 +75,10 @@ fn final_caps_of_bin(pad: &gst::Pad) -> Option<gst::Caps> {
 
 /// The linked sink pads that the frames entering `sink` go on to.
 fn following(sink: &gst::Pad) -> Vec<gst::Pad> {
-    let mut peers = Vec::new();
-    sink.forward(|source| {
-        peers.extend(source.peer());
-        false
-    });
-    peers
+    internal_links(sink)
+        .iter()
+        .filter_map(gst::Pad::peer)
+        .collect()
 }
 
 /// Whether only the edges of bins lie beyond `sink`, with no element linked to them. `playbin` answers

@@ -4,11 +4,14 @@
 use std::fs;
 
 use gst::prelude::*;
+use gst_video::{VideoFrameRef, VideoInfo};
 
 use crate::case;
 use crate::decoder::ffmpeg::BASELINE;
 use crate::stitcher::counted;
-use crate::support::{CUDA, Outcome, bytes_of, launch, run, run_pipeline, scratch};
+use crate::support::{
+    CUDA, Outcome, bytes_of, component_rows, launch, need_elements, run, run_pipeline, scratch,
+};
 
 const RAW: &str = "videotestsrc num-buffers=10 ! video/x-raw,format=NV12,width=200,height=120";
 const RAW_BYTES: u64 = 10 * 200 * 120 * 3 / 2;
@@ -264,6 +267,60 @@ case!(
             assert_eq!(
                 bytes_of(outcome.samples.last().unwrap()).len(),
                 80 * 48 * 3 / 2
+            );
+        }
+    }
+);
+
+/// The samples of each frame, component by component, without the bits that pad them.
+fn samples_in(outcome: &Outcome, depth: u32) -> Vec<Vec<Vec<u16>>> {
+    let components = outcome.samples.iter().flat_map(|sample| {
+        let info = VideoInfo::from_caps(sample.caps().unwrap()).unwrap();
+        let frame =
+            VideoFrameRef::from_buffer_ref_readable(sample.buffer().unwrap(), &info).unwrap();
+        [0, 1, 2].map(|component| {
+            let mut rows = component_rows(&frame, component);
+            rows.iter_mut()
+                .flatten()
+                .for_each(|sample| *sample >>= info.comp_depth(component) - depth);
+            rows
+        })
+    });
+    components.collect()
+}
+
+case!(
+    planar_output_has_the_very_same_samples,
+    [NoGpu, TestDriver, Gpu],
+    {
+        need_elements(&["x264enc", "x265enc"]);
+        for (codec, planar, depth) in [
+            ("264", "I420", 8),
+            ("265", "I420_10LE", 10),
+            ("265", "I420_12LE", 12),
+            ("265", "Y444_10LE", 10),
+            ("265", "Y444_12LE", 12),
+        ] {
+            let file = scratch(&format!("{planar}.h{codec}"));
+            // This pattern in full range has every code.
+            run(&format!(
+                "videotestsrc num-buffers=3 pattern=colors ! video/x-raw,format={planar},width=324,height=182,colorimetry=1:3:5:1 \
+             ! x{codec}enc speed-preset=ultrafast ! video/x-h{codec},stream-format=byte-stream ! filesink location={}",
+                file.display()
+            ));
+            let decoder = format!(
+                "filesrc location={} ! h{codec}parse ! nvh{codec}dec",
+                file.display()
+            );
+            let own = run(&format!("{decoder} ! appsink name=sink"));
+            let found = run(&format!(
+                "{decoder} ! appsink name=sink caps=video/x-raw,format={planar}"
+            ));
+            assert_ne!(own.samples[0].caps(), found.samples[0].caps());
+            assert_eq!(found.samples.len(), 3);
+            assert!(
+                samples_in(&found, depth) == samples_in(&own, depth),
+                "{planar}"
             );
         }
     }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use gst_video::VideoInfo;
 
 use crate::driver::cuda::{Plane, Stream};
+use crate::error;
 use crate::error::Result;
 use crate::kernels::convert::Framing;
 use crate::memory::{Converter, Exporter, Gpu, Importer, Incoming, Lender, MemoryKind, Pending};
@@ -69,12 +70,23 @@ impl Planar {
         probe: &Probe,
     ) -> Result<Self> {
         let stream = Stream::new(gpu.context(), &format!("{} planar", probe.name()))?;
+        // In limited range a change of depth is a shift, as NVDEC's own widening is. Full range would scale.
+        let [from, to] = [decoded, output].map(|info| {
+            let plain = VideoInfo::builder(info.format(), info.width(), info.height()).build();
+            plain.map_err(|cause| {
+                error!(
+                    Unsupported,
+                    "cannot describe frames of {}: {cause}",
+                    info.format()
+                )
+            })
+        });
         Ok(Self {
             converter: Converter::new(
                 &stream,
                 probe,
-                decoded,
-                output,
+                &from?,
+                &to?,
                 &Framing::whole(decoded, output),
             )?,
             decoded: decoded.clone(),

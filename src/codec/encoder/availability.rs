@@ -1,13 +1,13 @@
 //! What is known of the backends before one is opened.
 //!
-//! Nothing here creates a CUDA context or an NVENC session: the element's GPU is not settled until
+//! On a GPU with NVENC, nothing here creates a CUDA context or a session: the element's GPU is not settled until
 //! caps arrive, and sessions are scarce.
 
 use std::ops::RangeInclusive;
 
 use super::settings::BackendChoice;
 use super::{choice, cuda, software};
-use crate::driver::cuda::{Device, device, devices};
+use crate::driver::cuda::{Context, Device, Stream, device, devices};
 use crate::driver::{gstcuda, nvenc};
 use crate::error;
 use crate::error::{Kind, Result};
@@ -16,10 +16,7 @@ use crate::error::{Kind, Result};
 pub fn check(wanted: BackendChoice, device_id: Option<u32>, cpu_allowed: bool) -> Result<()> {
     let named = |error: error::Error| error.context(format_args!("backend={}", wanted.nick()));
     match wanted {
-        BackendChoice::Nvenc => gpus(device_id)
-            .and_then(with_nvenc)
-            .map(drop)
-            .map_err(named),
+        BackendChoice::Nvenc => gpus(device_id).and_then(check_nvenc).map_err(named),
         BackendChoice::Cuda => gpus(device_id).and_then(with_kernels).map_err(named),
         BackendChoice::Software => software::available(),
         BackendChoice::Auto => match gpus(device_id)
@@ -61,6 +58,15 @@ pub fn gpus_with_nvenc() -> Vec<u32> {
     let has_nvenc = |gpu: &&'static Device| with_nvenc(std::slice::from_ref(gpu)).is_ok();
     let gpus = devices().unwrap_or_default();
     gpus.iter().filter(has_nvenc).map(|gpu| gpu.id).collect()
+}
+
+/// The driver has the last word on a chip that is believed to lack NVENC, where asking takes no session.
+fn check_nvenc(gpus: &'static [Device]) -> Result<()> {
+    if gpus.iter().any(nvenc::has_engine) {
+        return nvenc::available();
+    }
+    let context = Context::primary(&gpus[0])?;
+    nvenc::Session::open(&context, &Stream::new(&context, "NVENC check")?).map(drop)
 }
 
 fn with_kernels(gpus: &[Device]) -> Result<()> {

@@ -59,7 +59,9 @@ type ByPad<T> = [Option<T>; MAX_CAMERAS];
 impl Engine {
     pub fn open(backend: Backend, element: &VideoStitcher, contexts: &Contexts) -> Result<Self> {
         let cuda = || {
-            let stream = Stream::new(contexts.gpu(element)?.context(), &element.name())?;
+            let gpu = contexts.gpu(element)?;
+            gpu.context().device().check_kernels()?;
+            let stream = Stream::new(gpu.context(), &element.name())?;
             let renderer = Arc::new(Mutex::new(CudaRenderer::new(&stream)?));
             Ok(Self::Cuda(Box::new(Cuda {
                 renderer,

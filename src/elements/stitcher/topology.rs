@@ -4,6 +4,8 @@ use std::collections::HashSet;
 
 use gst::prelude::*;
 
+use crate::pads::internal_links;
+
 /// The whole pipeline of an element at one moment.
 #[derive(Clone, Copy, Default)]
 pub struct Topology {
@@ -62,8 +64,4 @@ fn linked_from(start: gst::Pad) -> HashSet<gst::Pad> {
         }
     }
     found
-}
-
-fn internal_links(pad: &gst::Pad) -> Vec<gst::Pad> {
-    pad.iterate_internal_links().into_iter().flatten().collect()
 }

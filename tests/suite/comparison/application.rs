@@ -35,12 +35,15 @@ struct Application {
     loops: Mutex<Vec<SeekFlags>>,
 }
 
-pub fn run(scenario: &Scenario) -> Result<Report, String> {
+pub fn run(scenario: &Scenario, context: Option<&gst::Context>) -> Result<Report, String> {
     let application = Application {
         graph: Graph::new(scenario)?,
         frames: Arc::default(),
         loops: Mutex::default(),
     };
+    if let Some(context) = context {
+        application.graph.pipeline.set_context(context);
+    }
     let used_our_decoder = application.watch_for_our_decoder();
     application.record();
     let outcome = application.perform(scenario);

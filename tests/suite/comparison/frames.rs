@@ -5,6 +5,7 @@ use gst_video::{VideoFrameRef, VideoInfo};
 use serde::{Deserialize, Serialize};
 
 use super::scenario::{Action, Scenario};
+use crate::support::component_rows;
 
 /// A thumbnail has this many cells across and down, in each colour component.
 const CELLS: usize = 6;
@@ -56,7 +57,7 @@ impl Picture {
         let features = caps.features(0).unwrap();
         let (mut digest, mut thumbnail) = (md5::Context::new(), Vec::new());
         for component in 0..3 {
-            let rows = samples(&frame, &info, component);
+            let rows = component_rows(&frame, component);
             rows.iter()
                 .for_each(|row| digest.consume(bytemuck::cast_slice(row)));
             thumbnail.extend(cell_means(&rows, info.comp_depth(component)));
@@ -71,36 +72,6 @@ impl Picture {
             thumbnail,
         }
     }
-}
-
-/// The rows of one component.
-fn samples(
-    frame: &VideoFrameRef<&gst::BufferRef>,
-    info: &VideoInfo,
-    component: u8,
-) -> Vec<Vec<u16>> {
-    let plane = info.comp_plane(component);
-    let data = frame.plane_data(plane).unwrap();
-    let stride = frame.plane_stride()[plane as usize] as usize;
-    let step = info.comp_pstride(component);
-    // GStreamer 1.22 gives V's offset in P010 as one byte.
-    let first = match (info.n_planes(), component) {
-        (2, 2) => step as u32 / 2,
-        _ => info.comp_poffset(component),
-    };
-    let shift = info.format_info().shift()[component as usize];
-    let sample = |at: usize| match info.comp_depth(component) {
-        ..=8 => u16::from(data[at]),
-        _ => u16::from_le_bytes([data[at], data[at + 1]]) >> shift,
-    };
-    let row = |y: u32| {
-        let at = |x: u32| y as usize * stride + (first + x * step as u32) as usize;
-        (0..info.comp_width(component))
-            .map(at)
-            .map(sample)
-            .collect()
-    };
-    (0..info.comp_height(component)).map(row).collect()
 }
 
 fn cell_means(rows: &[Vec<u16>], depth: u32) -> impl Iterator<Item = u8> {

@@ -25,6 +25,9 @@ const SELECTION: &str = "NVCODEC_TEST_PIPELINES";
 /// pipelines have races of GStreamer's own, such as a query that waits behind a prerolled sink.
 const REPEATS: usize = 25;
 
+/// More workers would only queue for the driver.
+const MAX_THREADS: usize = 6;
+
 enum Verdict {
     Same,
     /// The stock elements fail, or differ from one run to the next, so there is nothing to compare with.
@@ -88,7 +91,9 @@ fn judge_all(scenarios: &[Scenario]) -> Vec<Verdict> {
         });
         verdicts.collect::<Vec<_>>()
     };
-    let threads = thread::available_parallelism().map_or(1, usize::from);
+    let threads = thread::available_parallelism()
+        .map_or(1, usize::from)
+        .min(MAX_THREADS);
     thread::scope(|scope| {
         let threads: Vec<_> = (0..threads).map(|_| scope.spawn(work)).collect();
         (threads.into_iter().flat_map(|it| it.join().unwrap())).collect()

@@ -10,6 +10,7 @@ use std::{env, fs, thread};
 
 use super::application::{self, Report};
 use super::scenario::Scenario;
+use crate::support::contexts::{primary_context, private_context};
 use crate::support::{Level, driver, level, nvdec, scratch};
 
 /// Set in a worker, to the name of its side.
@@ -52,7 +53,7 @@ impl Side {
             (Self::Ours, Level::TestDriver) => {
                 command.env(test_nvdec::PICTURES, nvdec::pictures_folder())
             }
-            (Self::Ours, Level::Gpu) => command.env_remove("GST_NVCODEC_UPSTREAM"),
+            (Self::Ours, Level::Gpu) => &mut command,
         };
         if self == Self::Stock {
             command.env_remove("GST_PLUGIN_PATH");
@@ -109,11 +110,19 @@ impl Drop for Worker {
 /// In a worker, runs the scenarios that are sent to it and never returns.
 pub fn serve_if_asked() {
     let Ok(side) = env::var(SIDE) else { return };
-    let has_test_driver = level() == Level::TestDriver && side == format!("{:?}", Side::Ours);
+    let is_ours = side == format!("{:?}", Side::Ours);
+    let has_test_driver = level() == Level::TestDriver && is_ours;
+    // A GPU makes one context at a time, each in about half a second. So upstream's pipelines are given
+    // one to share, ours find the primary context open, and upstream's init does not count as a hang.
+    let on_gpu = level() == Level::Gpu;
+    let _ = gst::Plugin::load_by_name("nvcodec");
+    let _primary = (on_gpu && is_ours).then(|| primary_context(0));
+    let context = (on_gpu && !is_ours).then(|| private_context(0));
     for line in std::io::stdin().lines() {
         let scenario: Scenario = serde_json::from_str(&line.unwrap()).unwrap();
         let (done, result) = mpsc::channel();
-        thread::spawn(move || done.send(application::run(&scenario)));
+        let context = context.clone();
+        thread::spawn(move || done.send(application::run(&scenario, context.as_ref())));
         let Ok(mut answer) = result.recv_timeout(PATIENCE) else {
             // Exit handlers could wait for the threads that are stuck.
             std::process::abort();

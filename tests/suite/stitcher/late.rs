@@ -417,3 +417,23 @@ case!(pads_requested_at_once_get_numbers_of_their_own, [NoGpu], {
         assert_eq!(stitcher.sink_pads().len(), THREADS);
     }
 });
+
+case!(a_camera_may_be_a_pad_of_the_application, [NoGpu], {
+    let stitcher = gst::ElementFactory::make("videostitcher")
+        .property("pts", project("two.pto", &[0, 180]).to_str())
+        .build()
+        .unwrap();
+    let bus = gst::Bus::new();
+    let mut harness = gst_check::Harness::with_element(&stitcher, Some("sink_0"), Some("src"));
+    stitcher.set_bus(Some(&bus));
+    harness.set_live(false);
+    harness.set_src_caps_str("video/x-raw,format=RGBA,width=32,height=32,framerate=25/1");
+    let mut frame = gst::Buffer::from_slice([0; 32 * 32 * 4]);
+    frame.make_mut().set_pts(gst::ClockTime::ZERO);
+    harness.push(frame).unwrap();
+    let error = bus
+        .timed_pop_filtered(30.seconds(), &[gst::MessageType::Error])
+        .unwrap();
+    let is_missed = |error: &gst::message::Error| error.error().message().contains("has 2 images");
+    assert!(matches!(error.view(), gst::MessageView::Error(error) if is_missed(error)));
+});

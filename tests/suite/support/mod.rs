@@ -15,5 +15,5 @@ pub use files::{data, gst_nvcodec, scratch, tool};
 pub use pipeline::{
     CUDA, GL, Outcome, active_backend, launch, need_elements, offer_pool, run, run_pipeline, soon,
 };
-pub use samples::{bytes_of, psnr};
+pub use samples::{bytes_of, component_rows, psnr};
 pub use seeds::seeds;

@@ -6,6 +6,8 @@
 
 use gst::prelude::*;
 
+use crate::pads::internal_links;
+
 /// Whether every consumer behind the source pad `start` is known to follow new parameter sets.
 pub fn follows_new_parameter_sets(start: &gst::Pad) -> bool {
     let (mut sources, mut visited) = (vec![start.clone()], Vec::new());
@@ -78,13 +80,9 @@ fn step(sink: &gst::Pad) -> Step {
         let writes_bytes = (is("File") || is("Network")) && template.is_any();
         verdict(writes_bytes || is_named("fakesink"))
     } else {
-        match sink
-            .iterate_internal_links()
-            .into_iter()
-            .collect::<Result<Vec<_>, _>>()
-        {
-            Ok(pads) if !pads.is_empty() => Step::PassesOn(pads),
-            _ => Step::MayNotFollow,
+        match internal_links(sink) {
+            pads if pads.is_empty() => Step::MayNotFollow,
+            pads => Step::PassesOn(pads),
         }
     }
 }
