@@ -173,6 +173,8 @@ impl Application {
         });
         self.set_state(State::Playing)?;
         self.wait_for(|message| message.has_name(TURNING_POINT_REACHED))?;
+        // A bin that is told to pause just as it finishes its way to PLAYING can stay in between for good.
+        self.wait_until_prerolled()?;
         Ok(probe.unwrap())
     }
 

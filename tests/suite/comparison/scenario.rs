@@ -130,6 +130,8 @@ impl Scenario {
         let action_fits = match self.action {
             Play => true,
             PauseAndResume => reaches_turning_point,
+            // A mixer applies a non-flushing seek at once, to whatever frames it has queued.
+            SegmentLoop if tail.has_mixer() => false,
             SeekWhilePaused | SeekWhilePlaying | KeyUnitSeek | SegmentLoop => {
                 has_index && tail.can_seek()
             }
