@@ -53,6 +53,10 @@ impl Format {
         };
         let colorimetry = completed(colorimetry, &usual);
         let site = stated("chroma-site").map(VideoInfo::chroma_site);
+        // Both standards infer location 0 where the VUI has none (E.2.1 of H.264, E.3.1 of H.265).
+        // GStreamer's own default is another one for pictures of up to 576 rows.
+        let is_subsampled = usual.format_info().w_sub()[1] > 0;
+        let location = vui.chroma_location.or(is_subsampled.then_some(0));
         let interleaved = given.filter(|given| {
             sequence.interlaced && given.interlace_mode() == VideoInterlaceMode::Interleaved
         });
@@ -60,7 +64,7 @@ impl Format {
             .fps_if_some(rate.or((!parsed).then_some(UNPARSED_FRAME_RATE)))
             .par_if_some(aspect.or(vui.pixel_aspect.and_then(fraction)))
             .colorimetry(&colorimetry)
-            .chroma_site_if_some(site.or(vui.chroma_location.and_then(chroma_site)))
+            .chroma_site_if_some(site.or(location.and_then(chroma_site)))
             .interlace_mode(match interleaved {
                 Some(_) => VideoInterlaceMode::Interleaved,
                 None if sequence.interlaced => VideoInterlaceMode::Mixed,
