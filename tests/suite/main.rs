@@ -3,6 +3,7 @@
 pub mod harness;
 pub mod support;
 
+mod applications;
 mod calibration;
 mod comparison;
 mod container;
