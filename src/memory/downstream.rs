@@ -33,6 +33,21 @@ pub fn awaits_link(pad: &gst::Pad) -> bool {
     pad.peer().is_none_or(|peer| leads_nowhere(&peer))
 }
 
+/// Whether the raw frames of `pad` reach a `tee`.
+pub fn has_tee_downstream(pad: &gst::Pad) -> bool {
+    fn reaches_tee(sink: &gst::Pad) -> bool {
+        let factory = element_of(sink).and_then(|element| element.factory());
+        let is = |klass| {
+            factory
+                .as_ref()
+                .is_some_and(|it| it.klass().contains(klass))
+        };
+        factory.as_ref().is_some_and(|it| it.name() == "tee")
+            || (!is("Encoder") && following(sink).iter().any(reaches_tee))
+    }
+    pad.peer().is_some_and(|peer| reaches_tee(&peer))
+}
+
 /// Whether an element after `pad` lists the formats that it works on in system memory, and takes
 /// `format` only through its wildcard. `videocrop` accepts P010 in that way, and then fails on it.
 pub fn is_unlisted_downstream(pad: &gst::Pad, format: VideoFormat) -> bool {

@@ -45,7 +45,9 @@ pub use caps::{FORMATS, MemoryKind, template_caps, with_kinds};
 pub use contexts::Contexts;
 pub use converter::Converter;
 pub use device_frame::DeviceFrame;
-pub use downstream::{awaits_link, is_unlisted_downstream, named_downstream, narrowed};
+pub use downstream::{
+    awaits_link, has_tee_downstream, is_unlisted_downstream, named_downstream, narrowed,
+};
 pub use exporter::Exporter;
 pub use importer::{Importer, Incoming};
 pub use lender::{Lender, Loans};

@@ -2,6 +2,7 @@
 //! cases also check where the frames went.
 
 use std::fs;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use gst::prelude::*;
 use gst_video::{VideoFrameRef, VideoInfo};
@@ -323,5 +324,93 @@ case!(
                 "{planar}"
             );
         }
+    }
+);
+
+case!(
+    a_fragmented_file_keeps_its_frame_rate,
+    [NoGpu, TestDriver, Gpu],
+    {
+        // The last fragment has one frame, from which qtdemux cannot tell a rate.
+        let file = scratch("fragments.mp4");
+        run(&format!(
+            "videotestsrc num-buffers=21 ! video/x-raw,format=I420,width=200,height=120,framerate=25/1 \
+         ! x264enc speed-preset=ultrafast key-int-max=10 ! mp4mux fragment-duration=400 streamable=true ! filesink location={}",
+            file.display()
+        ));
+        let rates = |after: &str| {
+            let outcome = run(&format!(
+                "filesrc location={} ! qtdemux ! {after} ! appsink name=sink",
+                file.display()
+            ));
+            let rate = |sample: &gst::Sample| {
+                sample
+                    .caps()
+                    .unwrap()
+                    .structure(0)
+                    .unwrap()
+                    .get::<gst::Fraction>("framerate")
+                    .unwrap()
+            };
+            Vec::from_iter(outcome.samples.iter().map(rate))
+        };
+        assert_eq!(
+            rates("h264parse ! nvh264dec"),
+            [gst::Fraction::new(25, 1); 21]
+        );
+        assert_eq!(
+            rates("capssetter caps=video/x-h264,framerate=0/1 ! nvh264dec"),
+            [gst::Fraction::new(25, 1); 21]
+        );
+    }
+);
+
+case!(interlaced_frames_can_be_had_as_interleaved, [NoGpu, Gpu], {
+    let interlaced = format!("{RAW},interlace-mode=interleaved,field-order=top-field-first");
+    let file = scratch("interlaced.h264");
+    run(&format!(
+        "{interlaced} ! x264enc ! video/x-h264,stream-format=byte-stream ! filesink location={}",
+        file.display()
+    ));
+    let decoder = format!("filesrc location={} ! nvh264dec", file.display());
+    let [mixed, interleaved] = ["mixed", "interleaved"].map(|mode| {
+        run(&format!(
+            "{decoder} ! video/x-raw,interlace-mode={mode} ! appsink name=sink"
+        ))
+    });
+    assert_eq!(interleaved.samples.len(), 10);
+    assert!(
+        interleaved
+            .samples
+            .iter()
+            .map(bytes_of)
+            .eq(mixed.samples.iter().map(bytes_of))
+    );
+});
+
+case!(
+    a_branch_for_i420_can_join_an_autoplugged_tee_behind_a_queue,
+    [TestDriver, Gpu],
+    {
+        let pipeline = launch(&format!(
+            "filesrc location={} ! decodebin ! queue ! tee name=tee ! identity name=slow sleep-time=10000 ! fakesink",
+            BASELINE.path().display()
+        ));
+        let branch = gst::parse::bin_from_description(
+            "appsink name=sink async=false caps=video/x-raw,format=I420",
+            true,
+        )
+        .unwrap();
+        pipeline.add(&branch).unwrap();
+        let (tee, count) = (pipeline.by_name("tee").unwrap(), AtomicUsize::new(0));
+        tee.sink_pads()[0].add_probe(gst::PadProbeType::BUFFER, move |pad, _| {
+            if count.fetch_add(1, Ordering::Relaxed) == 5 {
+                pad.parent_element().unwrap().link(&branch).unwrap();
+            }
+            gst::PadProbeReturn::Ok
+        });
+        let outcome = run_pipeline(&pipeline);
+        assert_eq!((outcome.error(), outcome.samples.len()), (None, 15));
+        assert_eq!(memory_out(&outcome), "system");
     }
 );

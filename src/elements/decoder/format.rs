@@ -17,6 +17,9 @@ use crate::error::Result;
 /// What an unparsed stream plays at if it states no rate. It has no timestamps of its own.
 const UNPARSED_FRAME_RATE: gst::Fraction = gst::Fraction::new_raw(25, 1);
 
+/// Above this, the headers give the clock of a stream with a variable rate.
+const HIGHEST_FRAME_RATE: gst::Fraction = gst::Fraction::new_raw(1000, 1);
+
 pub type InputState = VideoCodecState<'static, Readable>;
 
 pub struct Format {
@@ -29,7 +32,13 @@ pub struct Format {
 }
 
 impl Format {
-    pub fn new(sequence: Arc<Sequence>, input: Option<InputState>, parsed: bool) -> Result<Self> {
+    /// `earlier_rate` is the frame rate that this stream has had so far.
+    pub fn new(
+        sequence: Arc<Sequence>,
+        input: Option<InputState>,
+        parsed: bool,
+        earlier_rate: Option<gst::Fraction>,
+    ) -> Result<Self> {
         let given = input.as_ref().map(InputState::info);
         let fields = input.as_ref().and_then(|state| state.caps()?.structure(0));
         let stated = |name: &str| given.filter(|_| fields.is_some_and(|s| s.has_field(name)));
@@ -44,8 +53,12 @@ impl Format {
         let usual = plain().build().map_err(refused)?;
 
         let rate = given.map(VideoInfo::fps).filter(|rate| rate.numer() > 0);
-        let variable = parsed && stated("framerate").is_some();
-        let rate = rate.or(vui.frame_rate.filter(|_| !variable).and_then(fraction));
+        // qtdemux says 0/1 wherever it has too few frames to tell, as in the first and last fragments of
+        // a file, and muxers take no change of rate. So this too counts as not stated, as it does for libav.
+        let in_headers = vui.frame_rate.and_then(fraction);
+        let rate = rate
+            .or(earlier_rate.filter(|_| stated("framerate").is_some()))
+            .or(in_headers.filter(|rate| !parsed || *rate <= HIGHEST_FRAME_RATE));
         let aspect = stated("pixel-aspect-ratio").map(VideoInfo::par);
         let colorimetry = match stated("colorimetry") {
             Some(given) => given.colorimetry(),

@@ -14,6 +14,7 @@ use super::backend::{self, Chooser, Status};
 use super::format::InputState;
 use super::hardware;
 use super::input::Input;
+use super::negotiation;
 use super::output::{self, Output};
 use super::runner::{Flow, Interrupt};
 use super::settings::{Backend, Settings};
@@ -90,13 +91,9 @@ where
     /// be another GPU's decoder, and is otherwise the software decoder that we would use.
     fn declined(&self, caps: &gst::CapsRef) -> Option<Coding> {
         let (element, gpu) = (self.element(), self.contexts.likely_device());
-        let is_autoplugger = |bin: gst::Element| {
-            let klass = bin.metadata(gst::ELEMENT_METADATA_KLASS);
-            klass.is_some_and(|klass| klass.contains("Bin/Decoder"))
-        };
         let is_on_offer = !element.sink_pad().has_current_caps()
             && hardware::gpus_for(V::CODEC).contains(&gpu)
-            && element.parent().and_downcast().is_some_and(is_autoplugger);
+            && negotiation::is_autoplugged(&element);
         let is_auto = self.settings.lock().backend == Backend::Auto;
         hardware::beyond(gpu, V::CODEC, caps)
             .filter(|_| is_auto && (is_on_offer || !common::fallback_allowed()))
@@ -209,11 +206,7 @@ where
     fn pad_templates() -> &'static [gst::PadTemplate] {
         let pads = [
             ("sink", gst::PadDirection::Sink, V::sink_caps()),
-            (
-                "src",
-                gst::PadDirection::Src,
-                super::negotiation::template_caps(),
-            ),
+            ("src", gst::PadDirection::Src, negotiation::template_caps()),
         ];
         let templates = pads.map(|(name, direction, caps)| {
             gst::PadTemplate::new(name, direction, gst::PadPresence::Always, &caps)
@@ -390,6 +383,11 @@ where
         match event.view() {
             gst::EventView::FlushStart(_) => self.cancel(),
             gst::EventView::Gap(_) => self.settle(),
+            gst::EventView::StreamStart(_) => {
+                if let Some(input) = &mut *self.input.lock() {
+                    input.begin_stream();
+                }
+            }
             gst::EventView::SegmentDone(_) => {
                 let this = self.ref_counted();
                 let handle = move || _ = this.parent_sink_event(event);

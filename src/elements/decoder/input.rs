@@ -26,6 +26,8 @@ pub struct Input {
     /// Follows `state` and the latest picture's sequence.
     format: Option<Arc<Format>>,
     new_state: bool,
+    /// The latest that this stream has had, unless that is unknown.
+    frame_rate: Option<gst::Fraction>,
     first_field: Option<u32>,
     length: Length,
     /// Buffers came, and none of them has been a picture with its parameter sets.
@@ -58,6 +60,7 @@ impl Input {
             state: None,
             format: None,
             new_state: false,
+            frame_rate: None,
             first_field: None,
             length: Length::default(),
             nothing_readable: false,
@@ -80,6 +83,10 @@ impl Input {
         self.state = Some(state.clone());
         self.new_state = true;
         Ok(!byte_stream || text("alignment") == Some("au"))
+    }
+
+    pub fn begin_stream(&mut self) {
+        self.frame_rate = None;
     }
 
     pub fn handle(&mut self, element: &VideoDecoder, frame: VideoCodecFrame) -> Flow {
@@ -160,6 +167,7 @@ impl Input {
             Arc::clone(sequence),
             self.state.clone(),
             element.is_packetized(),
+            self.frame_rate,
         );
         let format = Arc::new(format.map_err(post)?);
         let layout = |format: &Format| {
@@ -204,6 +212,7 @@ impl Input {
             element.set_latency(latency, latency);
         }
         self.new_state = false;
+        self.frame_rate = Some(format.info.fps()).filter(|rate| rate.numer() > 0);
         self.format = Some(Arc::clone(&format));
         Ok(format)
     }

@@ -2,7 +2,7 @@
 
 use gst::prelude::*;
 use gst_video::prelude::*;
-use gst_video::{VideoDecoder, VideoInfo};
+use gst_video::{VideoDecoder, VideoInfo, VideoInterlaceMode};
 
 use super::format::Format;
 use crate::codec::decoder::{OUTPUT_FORMATS, PLANAR_FORMATS, planar_format};
@@ -18,6 +18,15 @@ pub fn template_caps() -> gst::Caps {
     let mut caps = memory::template_caps(&[MemoryKind::Cuda, MemoryKind::Gl], &OUTPUT_FORMATS);
     caps.merge(memory::template_caps(&[MemoryKind::System], &system));
     caps
+}
+
+/// Whether a bin such as `decodebin` has chosen the element, where it might have chosen libav.
+pub fn is_autoplugged(element: &VideoDecoder) -> bool {
+    let bin = element.parent().and_downcast::<gst::Element>();
+    bin.is_some_and(|bin| {
+        bin.metadata(gst::ELEMENT_METADATA_KLASS)
+            .is_some_and(|klass| klass.contains("Bin/Decoder"))
+    })
 }
 
 /// Sets the source pad's caps, which has the base class call `decide_allocation`.
@@ -43,9 +52,20 @@ pub fn negotiate(
         .current_caps()
         .and_then(|caps| VideoInfo::from_caps(&caps).ok())
         .is_some_and(|info| PLANAR_FORMATS.contains(&info.format()));
+    // libav calls such a stream interleaved, and pipelines ask for that.
+    let interleaved = (format.info.interlace_mode() == VideoInterlaceMode::Mixed).then(|| {
+        let mut caps = format.caps.clone();
+        caps.make_mut().set("interlace-mode", "interleaved");
+        caps
+    });
     for _ in 0..MAX_ROUNDS {
         pad.check_reconfigure();
-        let caps = choose(pad, contexts, format, on_gpu, prefers_planar).ok_or_else(refused)?;
+        // A branch for I420 may join a `tee` later, when a `queue` before it is full of frames.
+        let planar = prefers_planar || (is_autoplugged(element) && memory::has_tee_downstream(pad));
+        let choice = |frames| choose(pad, contexts, format, frames, on_gpu, planar);
+        let caps = choice(&format.caps)
+            .or_else(|| choice(interleaved.as_ref()?))
+            .ok_or_else(refused)?;
         let info = VideoInfo::from_caps(&caps).map_err(|_| refused())?;
         // Setting caps succeeds whatever downstream thinks of them.
         let taken = pad.peer_query_accept_caps(&caps);
@@ -81,6 +101,7 @@ fn choose(
     pad: &gst::Pad,
     contexts: &Contexts,
     format: &Format,
+    frames: &gst::Caps,
     on_gpu: bool,
     prefers_planar: bool,
 ) -> Option<gst::Caps> {
@@ -90,11 +111,11 @@ fn choose(
             format.info.format(),
             coding.luma_depth.max(coding.chroma_depth),
         )?;
-        let mut caps = format.caps.clone();
+        let mut caps = frames.clone();
         caps.make_mut().set("format", planar.to_str());
         contexts.choose(pad, &caps, &[MemoryKind::System])
     };
-    let own = contexts.choose(pad, &format.caps, MemoryKind::preferred(on_gpu));
+    let own = contexts.choose(pad, frames, MemoryKind::preferred(on_gpu));
     let is_on_gpu = own
         .as_ref()
         .is_some_and(|caps| MemoryKind::of_caps(caps) != MemoryKind::System);

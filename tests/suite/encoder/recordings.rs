@@ -185,6 +185,11 @@ on_every_backend!(each_recorder_is_recognised_alone, |backend| {
         scratch("split.mkv").display()
     );
     tails.push(("split.mkv", parsed(split)));
+    let rtp = "rtph264pay ! queue ! rtph264depay ! h264parse ! matroskamux";
+    tails.push((
+        "rtp.mkv",
+        format!("{rtp} ! filesink location={}", scratch("rtp.mkv").display()),
+    ));
     for (file, tail) in tails {
         let outcome = play(backend, "bitrate=200", &UPSETTING, &tail);
         let expected: &[_] = match backend {
@@ -195,6 +200,11 @@ on_every_backend!(each_recorder_is_recognised_alone, |backend| {
         drop(outcome);
         assert_complete(file, UPSETTING.len());
     }
+});
+
+on_every_backend!(a_stream_does_not_turn_lossless_on_the_way, |backend| {
+    let outcome = play(backend, "", &["tune=lossless"], "fakesink");
+    assert_eq!(refused(&outcome), ["tune"]);
 });
 
 // The application may hand the samples to a muxer in another pipeline.

@@ -141,7 +141,7 @@ case!(a_wrong_encoder_is_caught, [TestDriver], {
     for (option, clip, words) in [
         (
             "defect=swap-chroma",
-            "plain",
+            "default settings",
             "frame 0 does not show its input",
         ),
         (
@@ -179,7 +179,10 @@ case!(a_wrong_encoder_is_caught, [TestDriver], {
             "{said}"
         );
         assert!(said.contains(words), "{said}");
-        assert!(said.contains("cuda on GPU 0 plain: correct"), "{said}");
+        assert!(
+            said.contains("cuda on GPU 0 default settings: correct"),
+            "{said}"
+        );
     }
 });
 

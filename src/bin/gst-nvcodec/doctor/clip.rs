@@ -27,7 +27,7 @@ pub struct Clip {
 }
 
 pub const PLAIN: Clip = Clip {
-    name: "plain",
+    name: "default settings",
     properties: &[("qp-const", "20")],
     stream_format: "byte-stream",
     frames: 8,

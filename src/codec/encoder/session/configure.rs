@@ -109,6 +109,14 @@ impl Session {
             Ok(config) => config,
             Err(reason) => return Ok(Outcome::Refused(reason)),
         };
+        if (self.open.as_ref()).is_some_and(|open| open.config.lossless() != config.lossless())
+            && self.next_number > 0
+        {
+            return Ok(Outcome::Refused(error!(
+                Unsupported,
+                "lossless coding has a profile of its own, and players do not follow such a change. Set it before the stream starts"
+            )));
+        }
         if !self.adjust(&config)? {
             let open = self.open.as_mut().filter(|_| keep_sets);
             let kept = open

@@ -31,6 +31,23 @@ pub fn follows_new_parameter_sets(start: &gst::Pad) -> bool {
     true
 }
 
+/// The source pads of the depayloaders, if any, that take a payloader's packets within this pipeline.
+fn past_depayloaders(payloader: &gst::Pad) -> Vec<gst::Pad> {
+    let (mut sources, mut visited, mut found) = (internal_links(payloader), Vec::new(), Vec::new());
+    while let Some(source) = sources.pop() {
+        let Some(sink) = source.peer().filter(|sink| !visited.contains(sink)) else {
+            continue;
+        };
+        let factory = sink.parent_element().and_then(|element| element.factory());
+        match factory.is_some_and(|factory| factory.klass().contains("Depayloader")) {
+            true => found.extend(internal_links(&sink)),
+            false => sources.extend(internal_links(&sink)),
+        }
+        visited.push(sink);
+    }
+    found
+}
+
 /// What becomes of the stream at a sink pad.
 enum Step {
     Follows,
@@ -70,8 +87,10 @@ fn step(sink: &gst::Pad) -> Step {
         .and_then(|it| it.metadata(gst::ELEMENT_METADATA_KLASS));
     let is = |word| class.is_some_and(|class| class.split('/').any(|part| part == word));
     let template = sink.pad_template_caps();
-    if is("Decoder") || is("Payloader") {
+    if is("Decoder") {
         Step::Follows
+    } else if is("Payloader") {
+        Step::PassesOn(past_depayloaders(sink))
     } else if is("Muxer") {
         // Containers such as MPEG-TS, which take only a byte stream, have no copy of the parameter sets.
         verdict(!template.can_intersect(&with_format("avc")))
