@@ -321,7 +321,12 @@ impl HostPicture {
         let repack = &self.repack;
         let source = VideoFrameRef::from_buffer_ref_readable(self.buffer.as_ref(), &repack.source)
             .map_err(failed)?;
-        let target = &mut VideoFrameRef::from_buffer_ref_writable(buffer, info).map_err(failed)?;
+        // Into an interlaced frame, the converter would put rows of chroma in another order than it read them.
+        let rows = VideoInfo::builder(info.format(), info.width(), info.height())
+            .offset(info.offset())
+            .stride(info.stride());
+        let rows = rows.build().map_err(failed)?;
+        let target = &mut VideoFrameRef::from_buffer_ref_writable(buffer, &rows).map_err(failed)?;
         let mut slot = repack.converter.lock();
         let (_, converter) = match slot.take().filter(|(format, _)| *format == info.format()) {
             Some(known) => slot.insert(known),

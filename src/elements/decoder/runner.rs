@@ -40,6 +40,8 @@ pub struct Runner {
     decoder: Option<Box<dyn Decoder>>,
     pipeline: Option<Pipeline>,
     live: bool,
+    /// A live frame could not be delivered. Later ones would follow a gap, so none is until a flush.
+    failed: bool,
     picture_bytes: usize,
     output: Arc<Output>,
     interrupt: Interrupt,
@@ -57,6 +59,7 @@ impl Runner {
             decoder: Some(decoder),
             pipeline: None,
             live,
+            failed: false,
             picture_bytes,
             output,
             interrupt,
@@ -100,6 +103,7 @@ impl Runner {
 
     /// Discards all work. Extra decoders close, and the first stays for what follows.
     pub fn flush(&mut self, element: &gst_video::VideoDecoder) {
+        self.failed = false;
         if let Some(pipeline) = self.pipeline.take() {
             self.interrupt.lock().take();
             if pipeline.lanes() > 1 {
@@ -128,11 +132,16 @@ impl Runner {
         work: impl FnOnce(&mut dyn Decoder, Emit) -> Result<()>,
     ) -> Flow {
         let decoder = self.decoder.as_deref_mut().ok_or(gst::FlowError::Error)?;
-        let mut flow = Ok(());
+        let failure = Err(gst::FlowError::Error);
+        let mut flow = if self.failed { failure } else { Ok(()) };
         let outcome = work(decoder, &mut |decoded| {
-            flow = flow.and(self.output.deliver(element, vec![Ok(decoded)]));
+            if flow != failure {
+                flow = flow.and(self.output.deliver(element, vec![Ok(decoded)]));
+            }
             Ok(())
         });
-        outcome.map_err(|error| error.post(element)).and(flow)
+        flow = outcome.map_err(|error| error.post(element)).and(flow);
+        self.failed = flow == failure;
+        flow
     }
 }

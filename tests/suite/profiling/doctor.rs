@@ -37,7 +37,7 @@ case!(with_no_gpu_it_says_so_once, [NoGpu], {
     assert_ne!(checkup["nvh264dec"]["decodebin_choice"], "nvh264dec");
     assert_eq!(backend(&checkup, "nvh264dec"), "software");
     assert_eq!(backend(&checkup, "videostitcher"), "cpu");
-    assert_eq!(clip_names(&checkup), ["software null plain"]);
+    assert_eq!(clip_names(&checkup), ["software null default settings"]);
     assert!(checkup["gl"]["renderer"].is_string(), "{checkup}");
 });
 
@@ -76,7 +76,10 @@ case!(a_healthy_gpu_is_described, [TestDriver, Gpu], {
         if has_nvenc { "nvenc" } else { "cuda" }
     );
     let tried = clip_names(&checkup);
-    assert!(tried.contains(&"cuda 0 plain".into()), "{tried:?}");
+    assert!(
+        tried.contains(&"cuda 0 default settings".into()),
+        "{tried:?}"
+    );
     assert_eq!(tried.contains(&"nvenc 0 B-frames".into()), has_nvenc);
 });
 
@@ -125,13 +128,13 @@ case!(
         let checkup = json_of(gst_nvcodec().args(["doctor", "--json"]));
         assert_eq!(kinds(&checkup), [], "{checkup}");
         let expected = [
-            "cuda 0 plain",
-            "nvenc 1 plain",
+            "cuda 0 default settings",
+            "nvenc 1 default settings",
             "nvenc 1 B-frames",
             "nvenc 1 bitrate change",
             "nvenc 1 size change",
-            "cuda 1 plain",
-            "software null plain",
+            "cuda 1 default settings",
+            "software null default settings",
         ];
         assert_eq!(clip_names(&checkup), expected);
     }
@@ -212,7 +215,7 @@ case!(
         let checkup = checkup_without_libav();
         assert_eq!(
             clips(&checkup),
-            [("software null plain".into(), "openh264dec")]
+            [("software null default settings".into(), "openh264dec")]
         );
         assert_eq!(checkup["encoders"][0]["clips"][0]["problem"], Value::Null);
     }
