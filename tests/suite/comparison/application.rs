@@ -25,12 +25,15 @@ const STOP: ClockTime = ClockTime::from_mseconds(920);
 pub struct Report {
     /// Those since the last flush or restart.
     pub frames: Vec<Frame>,
+    /// How many frames entered the tail since the last restart.
+    pub decoded: usize,
     pub used_our_decoder: bool,
 }
 
 struct Application {
     graph: Graph,
     frames: Arc<Mutex<Vec<Frame>>>,
+    decoded: Arc<AtomicUsize>,
     /// The flags of the seeks that will answer SEGMENT_DONE, last first.
     loops: Mutex<Vec<SeekFlags>>,
 }
@@ -39,6 +42,7 @@ pub fn run(scenario: &Scenario, context: Option<&gst::Context>) -> Result<Report
     let application = Application {
         graph: Graph::new(scenario)?,
         frames: Arc::default(),
+        decoded: Arc::default(),
         loops: Mutex::default(),
     };
     if let Some(context) = context {
@@ -50,6 +54,7 @@ pub fn run(scenario: &Scenario, context: Option<&gst::Context>) -> Result<Report
     application.graph.stop();
     outcome.map(|()| Report {
         frames: std::mem::take(&mut application.frames.lock()),
+        decoded: application.decoded.load(SeqCst),
         used_our_decoder: used_our_decoder.load(SeqCst),
     })
 }
@@ -85,6 +90,13 @@ impl Application {
     }
 
     fn record(&self) {
+        let decoded = Arc::clone(&self.decoded);
+        self.graph
+            .entry()
+            .add_probe(PadProbeType::BUFFER, move |_, _| {
+                decoded.fetch_add(1, SeqCst);
+                PadProbeReturn::Ok
+            });
         let frames = Arc::clone(&self.frames);
         let kinds = PadProbeType::BUFFER | PadProbeType::EVENT_FLUSH;
         self.graph
@@ -129,6 +141,7 @@ impl Application {
                 self.play_to_turning_point()?;
                 self.graph.stop();
                 self.frames.lock().clear();
+                self.decoded.store(0, SeqCst);
             }
             Action::ChangeProperty => {
                 let (name, value) = scenario.tail().change.unwrap();

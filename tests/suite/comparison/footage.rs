@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use super::scenario::{Clip, Source};
 use crate::support::{Level, launch, level, nvdec, run, run_pipeline, scratch};
 
+pub const FRAMES: usize = 30;
 /// Neither is a multiple of 8, so every picture is cropped and its rows are padded somewhere.
 const SIZE: (usize, usize) = (212, 156);
 
@@ -17,7 +18,7 @@ impl Clip {
         }
     }
 
-    /// Thirty frames in closed GOPs of ten, with B-frames that are not references, as the test driver needs.
+    /// Closed GOPs of ten, with B-frames that are not references, as the test driver needs.
     fn encoded(self) -> String {
         let format = match self {
             Self::H264 | Self::H265 => "I420",
@@ -30,7 +31,7 @@ impl Clip {
             _ => "x265enc option-string=scenecut=0:open-gop=0:log-level=error",
         };
         format!(
-            "videotestsrc num-buffers=30 horizontal-speed=7 \
+            "videotestsrc num-buffers={FRAMES} horizontal-speed=7 \
              ! video/x-raw,format={format},width={},height={},framerate=25/1,colorimetry=bt709 \
              ! {encoder} speed-preset=veryfast key-int-max=10 bitrate=500 ! {}parse",
             SIZE.0,

@@ -158,7 +158,7 @@ fn compare_pictures(scenario: &Scenario, stock: &Frame, ours: &Frame) -> Result<
     }
     let cells = stock.thumbnail.iter().zip(&ours.thumbnail);
     let furthest = cells.map(|(a, b)| a.abs_diff(*b)).max().unwrap();
-    if furthest > TOLERANCE || (scenario.tail().exact && stock.digest != ours.digest) {
+    if furthest > TOLERANCE || (scenario.tail().is_exact() && stock.digest != ours.digest) {
         return Err(format!(
             "has other pixels, with a cell's mean {furthest} off"
         ));

@@ -16,6 +16,7 @@ use std::{env, thread};
 
 use crate::case;
 use application::Report;
+use footage::FRAMES;
 use scenario::{Clip, Scenario};
 use worker::{Side, Worker};
 
@@ -26,7 +27,7 @@ const SELECTION: &str = "NVCODEC_TEST_PIPELINES";
 const REPEATS: usize = 25;
 
 /// More workers would only queue for the driver.
-const MAX_THREADS: usize = 6;
+const MAX_THREADS: usize = 8;
 
 enum Verdict {
     Same,
@@ -62,6 +63,15 @@ fn judge(scenario: &Scenario, stock: &mut Worker, ours: &mut Worker) -> Verdict 
         // Every level can decode this clip, so our rank must have won.
         Ok(report) if scenario.clip == Clip::H264 && !report.used_our_decoder => {
             return Verdict::Fault("another decoder was chosen".into());
+        }
+        // Upstream's decoder loses its first frame where a pad of decodebin is linked late.
+        Ok(report) if scenario.plays_whole_clip() && expected.decoded < FRAMES => {
+            return match report.decoded {
+                FRAMES => {
+                    Verdict::NoReference("the stock decoder loses frames, and ours none".into())
+                }
+                count => Verdict::Fault(format!("{count} of {FRAMES} frames were decoded")),
+            };
         }
         Ok(report) => match matches(&report) {
             Ok(()) => return Verdict::Same,

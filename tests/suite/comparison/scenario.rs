@@ -103,6 +103,16 @@ impl Scenario {
         &TAILS[self.tail]
     }
 
+    /// Whether each frame of the clip reaches the tail once.
+    pub fn plays_whole_clip(&self) -> bool {
+        use Action::*;
+        let plays_on = matches!(
+            self.action,
+            Play | PauseAndResume | Restart | ChangeProperty | RequestKeyFrame
+        );
+        plays_on && self.tail().takes_whole_clip()
+    }
+
     fn random(random: &mut fastrand::Rng) -> Self {
         Self {
             // The test driver decodes only the first clip.
@@ -126,7 +136,7 @@ impl Scenario {
         let has_index = matches!(self.source, Source::Mp4 | Source::Matroska);
         let is_file = !matches!(self.source, Source::Rtp | Source::Appsrc);
         let is_player = matches!(self.front, Front::Playbin | Front::Playbin3);
-        let reaches_turning_point = tail.name != "imagefreeze";
+        let reaches_turning_point = tail.takes_whole_clip();
         let action_fits = match self.action {
             Play => true,
             PauseAndResume => reaches_turning_point,

@@ -6,8 +6,7 @@ use crate::support::{Level, level, scratch};
 pub struct Tail {
     pub name: &'static str,
     description: &'static str,
-    /// Whether it only moves samples about, so that both sides must agree in every one.
-    pub exact: bool,
+    exact: bool,
     /// A property of the element named `it` that an application changes while playing, and the value.
     pub change: Option<(&'static str, &'static str)>,
 }
@@ -93,6 +92,16 @@ impl Tail {
     /// Whether it has the plugin's encoder, which takes only 8 bits.
     pub fn has_encoder(&self) -> bool {
         self.has(&[ENCODER])
+    }
+
+    pub fn takes_whole_clip(&self) -> bool {
+        !self.has(&["imagefreeze"])
+    }
+
+    /// Whether both sides only move samples about, and so must agree in every one. Upstream's converter
+    /// resamples what it crops.
+    pub fn is_exact(&self) -> bool {
+        self.exact && !(level() == Level::Gpu && self.has(&["cudaconvertscale"]))
     }
 
     pub fn has_mixer(&self) -> bool {
