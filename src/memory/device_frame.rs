@@ -8,7 +8,7 @@ use gst_video::VideoInfo;
 use super::attachments::Attachments;
 use super::layout::{planes_of, shape};
 use crate::driver::cuda::{Context, Event, Plane, Stream};
-use crate::driver::gstcuda::{Access, CudaMemory};
+use crate::driver::gstcuda::{Access, CudaMemory, PendingWork};
 use crate::error;
 use crate::error::Result;
 
@@ -46,27 +46,32 @@ impl DeviceFrame {
         access: Access,
         likely: &Context,
     ) -> Result<(Self, Option<Event>)> {
-        Self::inside_for(buffer, info, access, likely, None)
+        let (frame, pending) = Self::inside_for(buffer, info, access, likely, None)?;
+        let busy = pending.into_event(&frame.context)?;
+        Ok((frame, busy))
     }
 
-    /// The same for work on a known stream, which need not wait for itself.
+    /// The same, with the work to wait for. `user` need not wait for its own.
     pub(super) fn inside_for(
         buffer: &gst::BufferRef,
         info: &VideoInfo,
         access: Access,
         likely: &Context,
         user: Option<&Stream>,
-    ) -> Result<(Self, Option<Event>)> {
+    ) -> Result<(Self, PendingWork)> {
         let memory = CudaMemory::of(buffer)
             .ok_or_else(|| error!(Device, "a CUDA pool gave a buffer of other memory"))?;
         let (offsets, strides) = memory.layout();
         let mut planes = planes_of(buffer, info, (&offsets, &strides))?;
         let context = memory.owner(likely)?;
-        let (address, busy) = memory.address_for(access, &context, user)?;
+        let (address, pending) = memory.address_for(access, &context, user)?;
         for plane in &mut planes {
             plane.ptr += address;
         }
-        Ok((Self::new(info, planes, context, first_memory(buffer)), busy))
+        Ok((
+            Self::new(info, planes, context, first_memory(buffer)),
+            pending,
+        ))
     }
 
     /// Keeps `what` alive for as long as the frame or a clone of it.

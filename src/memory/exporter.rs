@@ -328,14 +328,14 @@ impl Exporter {
     }
 
     fn writable(&self, buffer: &gst::BufferRef, stream: &Stream) -> Result<DeviceFrame> {
-        let (target, busy) = DeviceFrame::inside_for(
+        let (target, pending) = DeviceFrame::inside_for(
             buffer,
             &self.info,
             Access::Write,
             self.mover()?.context(),
             Some(stream),
         )?;
-        busy.iter().try_for_each(|event| stream.wait(event))?;
+        pending.order_before(stream)?;
         Ok(target)
     }
 

@@ -13,8 +13,8 @@ use super::mover::{Mover, Work};
 use super::pools::{Demand, GL_SYNC_META, Scratch, VIDEO_META, video_of};
 use super::site::Site;
 use super::{Contexts, DeviceFrame, MemoryKind, gl, lazy_gl, pinned};
-use crate::driver::cuda::{Event, Plane, Stream};
-use crate::driver::gstcuda::CudaMemory;
+use crate::driver::cuda::{Plane, Stream};
+use crate::driver::gstcuda::{CudaMemory, PendingWork};
 use crate::error;
 use crate::error::Result;
 use crate::trace::{Move, Probe, Stage};
@@ -127,12 +127,12 @@ impl Importer {
             .probe
             .set_memory_in(MemoryKind::of_buffer(buffer).name());
         let site = self.site.clone();
-        if let Some((frame, busy)) = mover.in_place(buffer, info)? {
+        if let Some((frame, pending)) = mover.in_place(buffer, info)? {
             return Ok(Incoming {
                 arrival: None,
                 awaits_gl: false,
                 frame,
-                busy,
+                pending,
                 site,
             });
         }
@@ -149,7 +149,7 @@ impl Importer {
             arrival: Some(arrival),
             awaits_gl,
             frame: target,
-            busy: None,
+            pending: PendingWork::None,
             site,
         })
     }
@@ -173,7 +173,7 @@ impl Importer {
             arrival: Some(Arc::new(Mutex::new(Some(work)))),
             awaits_gl: false,
             frame: target,
-            busy: None,
+            pending: PendingWork::None,
             site: self.site.clone(),
         })
     }
@@ -224,7 +224,7 @@ pub struct Incoming {
     arrival: Option<Arc<Arrival>>,
     awaits_gl: bool,
     frame: DeviceFrame,
-    busy: Option<Event>,
+    pending: PendingWork,
     site: Site,
 }
 
@@ -236,7 +236,7 @@ impl Incoming {
 
     /// Orders later work on `stream` after the frame's arrival. It sleeps until a GL frame has arrived.
     pub fn ready_on(&self, stream: &Stream) -> Result<DeviceFrame> {
-        self.busy.iter().try_for_each(|event| stream.wait(event))?;
+        self.pending.order_before(stream)?;
         let Some(arrival) = &self.arrival else {
             return Ok(self.frame.clone());
         };

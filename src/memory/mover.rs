@@ -17,7 +17,7 @@ use super::site::Site;
 use super::staging::Staging;
 use super::{DeviceFrame, Gpu, MemoryKind, lazy_gl, pinned};
 use crate::driver::cuda::{Context, DeviceBuffer, Event, Plane, Stream};
-use crate::driver::gstcuda::Access;
+use crate::driver::gstcuda::{Access, PendingWork};
 use crate::error::Result;
 use crate::trace::{Move, Stage};
 
@@ -107,7 +107,8 @@ impl Mover {
     pub fn frame_from(&self, pool: &Scratch, info: &VideoInfo) -> Result<DeviceFrame> {
         let stand_in = super::layout::allocatable(info)?;
         let buffer = pool.acquire(&stand_in, || self.gpu.new_pool())?;
-        let (frame, _) = DeviceFrame::inside(&buffer, &stand_in, Access::Write, self.context())?;
+        let (frame, _) =
+            DeviceFrame::inside_for(&buffer, &stand_in, Access::Write, self.context(), None)?;
         let memory = super::device_frame::first_memory(&buffer);
         let planes = frame
             .planes()
@@ -123,22 +124,24 @@ impl Mover {
         )
     }
 
-    /// The frame where it lies, if kernels can read it there, and the event after which they may.
+    /// The frame where it lies, if kernels can read it there, and the work that they have to wait for.
     pub fn in_place(
         &self,
         buffer: &gst::Buffer,
         info: &VideoInfo,
-    ) -> Result<Option<(DeviceFrame, Option<Event>)>> {
+    ) -> Result<Option<(DeviceFrame, PendingWork)>> {
         let found = match MemoryKind::of_buffer(buffer) {
             MemoryKind::Cuda => {
-                let (frame, busy) =
-                    DeviceFrame::inside(buffer, info, Access::Read, self.context())?;
-                Some((frame.holding(Arc::new(buffer.clone())), busy))
+                let (frame, pending) =
+                    DeviceFrame::inside_for(buffer, info, Access::Read, self.context(), None)?;
+                Some((frame.holding(Arc::new(buffer.clone())), pending))
             }
-            MemoryKind::Gl => lazy_gl::frame_in(buffer, info).map(|frame| (frame, None)),
+            MemoryKind::Gl => {
+                lazy_gl::frame_in(buffer, info).map(|frame| (frame, PendingWork::None))
+            }
             MemoryKind::System if self.context().device().integrated || *FORCE_INTEGRATED => self
                 .host_in_place(HostFrame::map(buffer.clone(), info, Access::Read)?, info)
-                .map(|frame| (frame, None)),
+                .map(|frame| (frame, PendingWork::None)),
             _ => None,
         };
         Ok(found.filter(|(frame, _)| frame.context() == self.context() && frame.is_aligned()))

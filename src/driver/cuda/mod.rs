@@ -21,6 +21,6 @@ pub use copy::{HostPlane, Plane};
 pub use device::{Device, device, devices, driver_version};
 pub use graphics::{GlTexture, MappedTextures, gl_context_runs_on};
 pub use module::{Argument, Function, Launch, Ptx};
-pub use stream::{Event, Stream, null_stream_is_idle};
+pub use stream::{Event, Stream};
 pub use texture::{Channel, Texture, TextureFormat};
 pub use timing::Timed;

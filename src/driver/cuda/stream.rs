@@ -18,7 +18,7 @@ const EVENT_DISABLE_TIMING: u32 = 2;
 /// About the CPU time that it takes to sleep on an event and be woken.
 const POLLING: Duration = Duration::from_micros(100);
 
-/// A queue of GPU work that does not serialise with the NULL stream. Clones share the queue.
+/// A queue of GPU work. Clones share the queue.
 #[derive(Clone)]
 pub struct Stream(Arc<StreamInner>);
 
@@ -36,7 +36,7 @@ unsafe impl Send for StreamInner {}
 unsafe impl Sync for StreamInner {}
 
 impl Stream {
-    /// `name` labels the stream in profiles.
+    /// A stream that does not serialise with the NULL stream. `name` labels it in profiles.
     pub fn new(context: &Context, name: &str) -> Result<Self> {
         let _current = context.enter()?;
         let mut raw = std::ptr::null_mut();
@@ -45,7 +45,7 @@ impl Stream {
         Ok(Self::around(raw, context, name, None))
     }
 
-    /// Uses a stream that somebody else made. It may serialise with the NULL stream.
+    /// Uses a stream that libgstcuda made. Those are blocking: they serialise with the NULL stream.
     ///
     /// # Safety
     /// `raw` must be a stream of `context` for as long as `owner` lives.
@@ -106,6 +106,15 @@ impl Stream {
         unsafe { call!(cuStreamWaitEvent(self.raw(), event.raw, 0)) }
     }
 
+    /// Makes later work on this stream wait for what is queued on the context's NULL stream.
+    pub fn wait_for_null_stream(&self) -> Result<()> {
+        // An adopted stream is a blocking one, which the driver orders after the NULL stream itself.
+        if self.0.owner.is_some() {
+            return Ok(());
+        }
+        Event::after_null_stream(self.context())?.map_or(Ok(()), |event| self.wait(&event))
+    }
+
     /// Sleeps until everything queued so far is done.
     pub fn synchronize(&self) -> Result<()> {
         // cuStreamSynchronize spins, so it is only the way out when no event can be had.
@@ -124,16 +133,6 @@ impl Stream {
             }
         }
         self.synchronize()
-    }
-}
-
-/// Whether all that was queued on the context's NULL stream is done. Asking costs less than an event.
-pub fn null_stream_is_idle(context: &Context) -> Result<bool> {
-    let _current = context.enter()?;
-    // SAFETY: a context is current, and every context has a NULL stream.
-    match unsafe { (api()?.cuStreamQuery)(std::ptr::null_mut()) } {
-        NOT_READY => Ok(false),
-        status => check("cuStreamQuery", status).map(|()| true),
     }
 }
 
@@ -176,6 +175,19 @@ unsafe impl Send for Event {}
 unsafe impl Sync for Event {}
 
 impl Event {
+    /// An event that completes with the work on the context's NULL stream, or none if that is idle.
+    pub(in crate::driver) fn after_null_stream(context: &Context) -> Result<Option<Self>> {
+        let (_current, null) = (context.enter()?, std::ptr::null_mut());
+        // SAFETY: the context is current, and every context has a NULL stream.
+        unsafe {
+            // Asking costs less than an event.
+            match (api()?.cuStreamQuery)(null) {
+                NOT_READY => Self::record_on(context, null).map(Some),
+                status => check("cuStreamQuery", status).map(|()| None),
+            }
+        }
+    }
+
     fn new(context: &Context, timed: bool) -> Result<Self> {
         let spare = context.spare_events().0[usize::from(timed)].lock().pop();
         let mut raw = spare.unwrap_or(std::ptr::null_mut());

@@ -7,7 +7,7 @@ use glib::translate::from_glib_none;
 
 use super::Gpu;
 use super::api::{Api, Streams, api};
-use crate::driver::cuda::{Context, Event, Stream, null_stream_is_idle};
+use crate::driver::cuda::{Context, Event, Stream};
 use crate::error;
 use crate::error::Result;
 
@@ -32,6 +32,35 @@ impl Access {
         match self {
             Self::Read => gst::ffi::GST_MAP_READ,
             Self::Write => gst::ffi::GST_MAP_WRITE,
+        }
+    }
+}
+
+/// What others may have queued on a memory, and has to run before our work on it.
+pub enum PendingWork {
+    None,
+    Until(Event),
+    /// Memory without a stream is ordered on the NULL stream. Mapping may queue an upload there,
+    /// and PyTorch works there unless told otherwise.
+    OnNullStream,
+}
+
+impl PendingWork {
+    /// Makes later work on `stream` wait for it. The stream is of the memory's context.
+    pub fn order_before(&self, stream: &Stream) -> Result<()> {
+        match self {
+            Self::None => Ok(()),
+            Self::Until(event) => stream.wait(event),
+            Self::OnNullStream => stream.wait_for_null_stream(),
+        }
+    }
+
+    /// The event at which it is done, for memory of `owner`. None if it is done already.
+    pub fn into_event(self, owner: &Context) -> Result<Option<Event>> {
+        match self {
+            Self::None => Ok(None),
+            Self::Until(event) => Ok(Some(event)),
+            Self::OnNullStream => Event::after_null_stream(owner),
         }
     }
 }
@@ -99,16 +128,17 @@ impl<'a> CudaMemory<'a> {
     ///
     /// The address stays valid for the life of the memory.
     pub fn address(&self, access: Access, owner: &Context) -> Result<(u64, Option<Event>)> {
-        self.address_for(access, owner, None)
+        let (address, pending) = self.address_for(access, owner, None)?;
+        Ok((address, pending.into_event(owner)?))
     }
 
-    /// The same for work on a known stream, which needs no event if it is the memory's own.
+    /// The device address, and the work to wait for. `user` need not wait for its own.
     pub fn address_for(
         &self,
         access: Access,
         owner: &Context,
         user: Option<&Stream>,
-    ) -> Result<(u64, Option<Event>)> {
+    ) -> Result<(u64, PendingWork)> {
         let memory = self.memory.as_mut_ptr();
         let mut map = MaybeUninit::uninit();
         // SAFETY: the memory is alive and of the right type, the map is read only after it
@@ -124,13 +154,12 @@ impl<'a> CudaMemory<'a> {
             }
             let address = map.assume_init_ref().data as u64;
             gst::ffi::gst_memory_unmap(memory, map.as_mut_ptr());
-            let stream = self.stream();
-            let foreign = user.is_none_or(|user| user.raw() != stream);
-            // Memory without a stream is ordered on the NULL stream, which ours do not wait for. The
-            // map may have queued an upload there, and PyTorch works there unless told otherwise.
-            let busy = (foreign && (!stream.is_null() || !null_stream_is_idle(owner)?))
-                .then(|| Event::record_on(owner, stream));
-            Ok((address, busy.transpose()?))
+            let pending = match self.stream() {
+                stream if stream.is_null() => PendingWork::OnNullStream,
+                stream if user.is_some_and(|user| user.raw() == stream) => PendingWork::None,
+                stream => PendingWork::Until(Event::record_on(owner, stream)?),
+            };
+            Ok((address, pending))
         }
     }
 }

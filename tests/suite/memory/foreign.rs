@@ -206,7 +206,12 @@ case!(work_on_the_null_stream_is_waited_for, [TestDriver, Gpu], {
     config.set_params(Some(&caps), info.size() as u32, 0, 0);
     pool.set_config(config).unwrap();
     pool.set_active(true).unwrap();
-    for chain in ["cudadownload", "cudaconvert ! video/x-raw,format=BGRA"] {
+    let on_the_pools_stream = format!("cudaconvert ! {CUDA},format=BGRA ! cudadownload ! {SYSTEM}");
+    for chain in [
+        "cudadownload",
+        "cudaconvert ! video/x-raw,format=BGRA",
+        &on_the_pools_stream,
+    ] {
         let line = Line::new(chain, &info);
         line.pad.push_event(gst::event::Caps::new(&caps));
         for value in 1..=8 {

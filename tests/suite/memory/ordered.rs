@@ -74,6 +74,27 @@ case!(an_unfinished_buffer_says_so, [TestDriver, Gpu], {
     assert_eq!(flags & NEED_SYNC != 0, gst::version().1 >= 24);
 });
 
+case!(
+    the_null_stream_is_not_polled_for_each_frame,
+    [TestDriver],
+    {
+        if gst::version().1 < 24 {
+            skip("memory has no stream before GStreamer 1.24");
+        }
+        let info = info(Rgba, 64, 48);
+        let uploader = Line::new(&format!("cudaupload ! {CUDA}"), &info);
+        uploader.push(noise(&info, 1));
+        let input = uploader.pull().buffer_owned().unwrap();
+        let line = Line::new(&format!("cudaconvert ! {CUDA},format=BGRA"), &info);
+        let before = driver::count("calls.cuStreamQuery");
+        for _ in 0..8 {
+            line.push(input.clone());
+            line.pull();
+        }
+        assert_eq!(driver::count("calls.cuStreamQuery"), before);
+    }
+);
+
 case!(a_stopped_converter_leaves_no_handle, [TestDriver], {
     let info = info(Rgba, 64, 48);
     let line = Line::new(&there_and_back("identity"), &info);
