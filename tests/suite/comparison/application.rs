@@ -25,7 +25,7 @@ const STOP: ClockTime = ClockTime::from_mseconds(920);
 pub struct Report {
     /// Those since the last flush or restart.
     pub frames: Vec<Frame>,
-    /// How many frames entered the tail since the last restart.
+    /// How many frames the tail accepted since the last restart.
     pub decoded: usize,
     pub used_our_decoder: bool,
 }
@@ -91,12 +91,16 @@ impl Application {
 
     fn record(&self) {
         let decoded = Arc::clone(&self.decoded);
-        self.graph
-            .entry()
-            .add_probe(PadProbeType::BUFFER, move |_, _| {
+        let count = move |pad: &gst::Pad, tail: Option<&gst::Object>, buffer| {
+            let ghost = pad.downcast_ref::<gst::GhostPad>().unwrap();
+            let flow = gst::ProxyPad::chain_default(ghost, tail, buffer);
+            if matches!(flow, Ok(_) | Err(gst::FlowError::Eos)) {
                 decoded.fetch_add(1, SeqCst);
-                PadProbeReturn::Ok
-            });
+            }
+            flow
+        };
+        // SAFETY: the pipeline has not started, so no thread is in the pad's chain function.
+        unsafe { self.graph.entry().set_chain_function(count) };
         let frames = Arc::clone(&self.frames);
         let kinds = PadProbeType::BUFFER | PadProbeType::EVENT_FLUSH;
         self.graph

@@ -75,7 +75,10 @@ fn judge(scenario: &Scenario, stock: &mut Worker, ours: &mut Worker) -> Verdict 
         }
         Ok(report) => match matches(&report) {
             Ok(()) => return Verdict::Same,
-            Err(difference) => difference,
+            Err(difference) => format!(
+                "{difference}; the tail accepted {} frames of ours and {} of the stock decoder",
+                report.decoded, expected.decoded
+            ),
         },
         Err(failure) => failure,
     };
