@@ -10,7 +10,6 @@ use std::process::ExitCode;
 
 use clap::Parser;
 use gst::prelude::*;
-
 use support::{Outcome, Running};
 
 const HOST: &str = "127.0.0.1";

@@ -13,7 +13,6 @@ use std::time::Instant;
 
 use clap::Parser;
 use gst::prelude::*;
-
 use support::{Outcome, Running};
 
 /// Transcodes a file's video to H.264 in MP4, without its sound. Ctrl-C keeps what is done.

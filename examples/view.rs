@@ -12,7 +12,6 @@ use std::process::ExitCode;
 
 use clap::Parser;
 use gst_base::prelude::*;
-
 use support::{Outcome, Running};
 
 const DEGREES_PER_SECOND: f64 = 20.0;

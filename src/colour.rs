@@ -99,8 +99,9 @@ fn luma_weights(info: &VideoInfo) -> (f64, f64) {
 
 #[cfg(test)]
 mod tests {
-    use super::*;
     use gst_video::VideoFormat;
+
+    use super::*;
 
     fn info(format: VideoFormat, colorimetry: &str) -> VideoInfo {
         gst::init().unwrap();

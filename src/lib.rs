@@ -5,18 +5,19 @@
 
 pub mod codec;
 pub mod colour;
+pub mod convert;
 pub mod driver;
 pub mod elements;
 pub mod error;
-pub mod kernels;
 pub mod memory;
 pub mod output_file;
 mod pads;
+pub mod plugin;
 pub mod stitch;
 pub mod trace;
 
 fn plugin_init(plugin: &gst::Plugin) -> Result<(), glib::BoolError> {
-    elements::register(plugin)
+    plugin::register(plugin)
 }
 
 gst::plugin_define!(

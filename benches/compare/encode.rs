@@ -5,13 +5,13 @@ mod quality;
 
 use std::time::{Duration, Instant};
 
+use footage::{Footage, Move};
 use gst::prelude::*;
 
 use crate::harness::{
     Area, CUDA, Case, Clip, Measurement, Side, Target, Unit, launch, percentile, throughput,
     throughput_of,
 };
-use footage::{Footage, Move};
 
 inventory::submit!(Area(cases));
 

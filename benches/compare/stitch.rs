@@ -7,11 +7,11 @@ mod pipelines;
 mod studio;
 
 use gstnvcodec::stitch::plan::{Blend, Exposure, Interpolation, Settings};
-
-use crate::harness::{Area, Case, Side, Target};
 use main_job::Front;
 use pipelines::Memory;
 use studio::{FOUR, TWELVE};
+
+use crate::harness::{Area, Case, Side, Target};
 
 inventory::submit!(Area(gpu_time_cases));
 inventory::submit!(Area(pipeline_cases));

@@ -3,12 +3,13 @@
 use std::fs::File;
 use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Instant;
 
 use gst::prelude::*;
-use gstnvcodec::trace::{Counter, Move, Probe, Stage};
+use gstnvcodec::trace::{Counter, Metrics, Move, Stage};
 
 use crate::harness::{
     Area, CUDA, Case, Clip, Measurement, Side, Stopwatch, Target, Unit, launch, throughput_of,
@@ -90,16 +91,16 @@ fn idle_overhead() -> Measurement {
     let calls = |stage: Stage| stats.get(format!("{}-count", stage.name())).unwrap_or(0u64);
     assert_eq!(calls(Stage::Flight), CLIP.frames);
 
-    let probe = Probe::default();
+    let metrics = Metrics::default();
     let start = Instant::now();
     for &stage in Stage::ALL {
         for frame in 0..calls(stage) {
             if stage == Stage::Flight {
-                drop(probe.flight(frame));
-                probe.count(Counter::Frames);
+                drop(metrics.latency_span(frame));
+                metrics.count(Counter::Frames);
             } else {
-                drop(probe.span(stage, frame).bytes(1));
-                probe.moved(Move::DeviceToDevice, 1);
+                drop(metrics.span(stage, frame).bytes(1));
+                metrics.moved(Move::DeviceToDevice, 1);
             }
         }
     }

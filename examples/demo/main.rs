@@ -13,10 +13,9 @@ use std::process::ExitCode;
 use std::time::Instant;
 
 use clap::Parser;
+use footage::{CAMERAS, FRAME_RATE};
 use glam::UVec2;
 use gstnvcodec::output_file::cannot_write;
-
-use footage::{CAMERAS, FRAME_RATE};
 use outputs::{Drafts, Outputs, PICTURE, VIDEO};
 use support::{Outcome, Running};
 

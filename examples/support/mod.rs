@@ -36,7 +36,8 @@ pub fn fail_on_ctrl_c() -> Outcome {
 }
 
 fn catch_ctrl_c(caught: &Arc<AtomicBool>) -> Outcome {
-    use signal_hook::{consts::SIGINT, flag};
+    use signal_hook::consts::SIGINT;
+    use signal_hook::flag;
     flag::register_conditional_default(SIGINT, Arc::clone(caught))?;
     flag::register(SIGINT, Arc::clone(caught))?;
     Ok(())

@@ -1,4 +1,4 @@
-"""Compiles src/kernels/*.cu to PTX. Run it through scripts/kernels, which provides NVRTC and ptxas."""
+"""Compiles each .cu file under src/ to ptx/. Run it through scripts/kernels, which provides NVRTC and ptxas."""
 
 import argparse
 import ctypes
@@ -8,9 +8,10 @@ import subprocess
 import sys
 from pathlib import Path
 
-KERNELS = Path("src/kernels")
+SOURCES = Path("src")
+PTX = Path("ptx")
 # Without contraction the GPU rounds as the host build of the same source does.
-OPTIONS = ["-arch=compute_50", "--fmad=false", "-std=c++17", f"-I{KERNELS}"]
+OPTIONS = ["-arch=compute_50", "--fmad=false", "-std=c++17", f"-I{SOURCES}"]
 # The oldest PTX version that has every instruction used. It lets old drivers load the file.
 PTX_VERSION = "6.3"
 
@@ -26,8 +27,8 @@ def read_text(nvrtc: ctypes.CDLL, program: ctypes.c_void_p, what: str) -> str:
 def compile_to_ptx(nvrtc: ctypes.CDLL, source: Path) -> str:
     program = ctypes.c_void_p()
     nvrtc.nvrtcCreateProgram(ctypes.byref(program), source.read_bytes(), source.name.encode(), 0, None, None)
-    options = (ctypes.c_char_p * len(OPTIONS))(*(option.encode() for option in OPTIONS))
-    status = nvrtc.nvrtcCompileProgram(program, len(OPTIONS), options)
+    options = [option.encode() for option in [*OPTIONS, f"-I{source.parent}"]]
+    status = nvrtc.nvrtcCompileProgram(program, len(options), (ctypes.c_char_p * len(options))(*options))
     log = read_text(nvrtc, program, "ProgramLog")
     if status != 0 or log:
         sys.exit(log or f"{source}: NVRTC failed with status {status}")
@@ -49,8 +50,11 @@ def main() -> None:
     parser.add_argument("--resources", action="store_true", help="print registers and spills on sm_90")
     arguments = parser.parse_args()
     nvrtc = ctypes.CDLL("libnvrtc.so.11.2")
-    for source in [KERNELS / f"{name}.cu" for name in arguments.names] or sorted(KERNELS.glob("*.cu")):
-        ptx, target = compile_to_ptx(nvrtc, source), source.with_suffix(".ptx")
+    sources = {source.stem: source for source in sorted(SOURCES.rglob("*.cu"))}
+    if unknown := set(arguments.names) - set(sources):
+        parser.error(f"no kernel file is named {min(unknown)}; there are {', '.join(sources)}")
+    for name in arguments.names or sources:
+        ptx, target = compile_to_ptx(nvrtc, sources[name]), PTX / f"{name}.ptx"
         if not target.exists() or target.read_text() != ptx:
             if arguments.check:
                 sys.exit(f"{target} is stale: run scripts/kernels")

@@ -1,7 +1,7 @@
 //! Decoders and encoders, each backend behind a trait.
 
-pub mod bitstream;
-pub mod decoder;
-pub mod encoder;
+pub mod decode;
+pub mod encode;
 pub mod hosted;
 pub mod stream_lock;
+pub mod syntax;

@@ -83,8 +83,9 @@ impl Drop for Released<'_> {
 
 #[cfg(test)]
 mod tests {
-    use super::*;
     use gst::prelude::*;
+
+    use super::*;
 
     fn is_free(decoder: &gst_video::VideoDecoder) -> bool {
         let try_lock = || {

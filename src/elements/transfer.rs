@@ -4,8 +4,10 @@ use gst::prelude::*;
 use gst::subclass::prelude::*;
 use once_cell::sync::Lazy;
 
-use super::common;
-use super::filter::{self, Filter};
+use super::base;
+use super::base::filter::{
+    Filter, {self},
+};
 use crate::memory::MemoryKind::{Cuda, Gl, System};
 
 pub fn register(plugin: &gst::Plugin) -> Result<(), glib::BoolError> {
@@ -13,7 +15,7 @@ pub fn register(plugin: &gst::Plugin) -> Result<(), glib::BoolError> {
         ("cudaupload", Upload::static_type()),
         ("cudadownload", Download::static_type()),
     ] {
-        common::register(plugin, name, gst::Rank::NONE, class, common::has_gpu())?;
+        base::register(plugin, name, gst::Rank::NONE, class, base::has_gpu())?;
     }
     Ok(())
 }
@@ -45,7 +47,7 @@ transfer!(
     "Moves video from system or GL memory into CUDA memory",
     [System, Gl, Cuda] => [Cuda, System],
     // An element that names CUDA memory gets it, even if it takes system memory too.
-    |named| (common::has_gpu() && !Cuda.select(named).is_empty()).then_some(Cuda)
+    |named| (base::has_gpu() && !Cuda.select(named).is_empty()).then_some(Cuda)
 );
 
 transfer!(

@@ -8,8 +8,8 @@ use glib::translate::IntoGlib;
 use once_cell::sync::Lazy;
 use parking_lot::Mutex;
 
-use super::lazy_gl::Unfilled;
-use super::registration::Pinning;
+use super::gl::lazy::Unfilled;
+use super::host::registration::Pinning;
 use crate::error::Result;
 
 /// Enough for every user of one memory, and a bound on what outdated keys can leave behind.

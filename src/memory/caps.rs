@@ -1,9 +1,13 @@
 //! The three kinds of memory, and how caps name them.
 
-use gst_video::VideoFormat::{self, *};
+use gst_video::VideoFormat::{
+    *, {self},
+};
 use once_cell::sync::Lazy;
 
-use crate::driver::gstcuda::{self, CudaMemory};
+use crate::driver::gstcuda::{
+    CudaMemory, {self},
+};
 
 const CUDA_FEATURE: &str = "memory:CUDAMemory";
 const GL_FEATURE: &str = "memory:GLMemory";

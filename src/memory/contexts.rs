@@ -7,13 +7,15 @@ use gst::prelude::*;
 use gst_gl::prelude::*;
 use parking_lot::Mutex;
 
-use super::gl::Bridge;
-use super::site::{Reported, Site};
+use super::element_handle::{ElementHandle, Reported};
+use super::gl::copy_queue::GlCopyQueue;
 use super::{CAT, Gpu, MemoryKind, named_downstream, with_kinds};
-use crate::driver::gstcuda::{self, CONTEXT_TYPE};
+use crate::driver::gstcuda::{
+    CONTEXT_TYPE, {self},
+};
 use crate::error;
 use crate::error::Result;
-use crate::trace::Probe;
+use crate::trace::Metrics;
 
 const GL_DISPLAY: &str = "gst.gl.GLDisplay";
 const GL_APPLICATION: &str = "gst.gl.app_context";
@@ -28,7 +30,7 @@ pub struct Contexts {
     suitable: Mutex<Vec<u32>>,
     gpu: Mutex<Option<Gpu>>,
     gl: Mutex<Option<gst_gl::GLContext>>,
-    bridge: Mutex<Arc<Bridge>>,
+    gl_copy_queue: Mutex<Arc<GlCopyQueue>>,
     reported: Reported,
 }
 
@@ -39,7 +41,7 @@ impl Default for Contexts {
             suitable: Mutex::default(),
             gpu: Mutex::default(),
             gl: Mutex::default(),
-            bridge: Mutex::default(),
+            gl_copy_queue: Mutex::default(),
             reported: Reported::default(),
         }
     }
@@ -201,18 +203,22 @@ impl Contexts {
 
     /// Lets go of the contexts. Call it when the element closes.
     pub fn release(&self) {
-        *self.bridge.lock() = Arc::default();
+        *self.gl_copy_queue.lock() = Arc::default();
         self.reported.lock().clear();
         *self.gl.lock() = None;
         *self.gpu.lock() = None;
     }
 
-    pub(super) fn site(&self, element: &impl IsA<gst::Element>, probe: &Probe) -> Site {
-        Site::new(element.upcast_ref(), probe, self.reported.clone())
+    pub(super) fn site(
+        &self,
+        element: &impl IsA<gst::Element>,
+        metrics: &Metrics,
+    ) -> ElementHandle {
+        ElementHandle::new(element.upcast_ref(), metrics, self.reported.clone())
     }
 
-    pub(super) fn bridge(&self) -> Arc<Bridge> {
-        self.bridge.lock().clone()
+    pub(super) fn gl_copy_queue(&self) -> Arc<GlCopyQueue> {
+        self.gl_copy_queue.lock().clone()
     }
 }
 

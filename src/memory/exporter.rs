@@ -6,30 +6,34 @@ use std::sync::Arc;
 use gst::prelude::*;
 use gst_video::{VideoInfo, VideoMeta};
 
-use super::gl::{self, Job};
-use super::host_frame::HostFrame;
-use super::keeper::Keeper;
-use super::mover::{Mover, Work};
-use super::output_pool::Output;
-use super::pools::{ActivePool, Scratch, video_of};
-use super::site::Site;
-use super::{CAT, Contexts, DeviceFrame, MemoryKind, Pending, lazy_gl, pinned};
+use super::copy_engine::{CopyEngine, Work};
+use super::deferred_release::DeferredRelease;
+use super::element_handle::ElementHandle;
+use super::gl::copy_queue::{
+    Job, {self},
+};
+use super::gl::lazy;
+use super::host::frame::HostFrame;
+use super::pool::config::{ActivePool, Scratch, video_of};
+use super::pool::output::Output;
+use super::pool::pinned;
+use super::{CAT, Contexts, DeviceFrame, MemoryKind, Pending};
 use crate::driver::cuda::{Event, Plane, Stream};
 use crate::driver::gstcuda::{Access, CudaMemory, PoolStream};
 use crate::error;
 use crate::error::Result;
-use crate::trace::Probe;
+use crate::trace::Metrics;
 
 /// The output side of a source pad, for one set of caps. It may be shared between threads.
 pub struct Exporter {
-    site: Site,
+    site: ElementHandle,
     info: VideoInfo,
     kind: MemoryKind,
     takes_video_meta: bool,
     /// Exists if buffers may go downstream unfinished.
-    keeper: Option<Keeper>,
+    deferred_release: Option<DeferredRelease>,
     pool: ActivePool,
-    mover: Option<Mover>,
+    copy_engine: Option<CopyEngine>,
     host_scratch: Scratch,
 }
 
@@ -39,32 +43,32 @@ impl Exporter {
     pub fn new(
         contexts: &Contexts,
         element: &impl IsA<gst::Element>,
-        probe: &Probe,
+        metrics: &Metrics,
         query: &mut gst::query::Allocation,
     ) -> Result<Self> {
-        Self::open(contexts, element, probe, query, false)
+        Self::open(contexts, element, metrics, query, false)
     }
 
-    /// The same for a [`Converter`](super::Converter). Where CUDA memory has a stream, its frames go
+    /// The same for a [`Converter`](crate::convert::cuda::OutputConverter). Where CUDA memory has a stream, its frames go
     /// downstream ordered on that, which spares a wait that takes longer than the kernel.
     pub fn ordered(
         contexts: &Contexts,
         element: &impl IsA<gst::Element>,
-        probe: &Probe,
+        metrics: &Metrics,
         query: &mut gst::query::Allocation,
     ) -> Result<Self> {
-        Self::open(contexts, element, probe, query, true)
+        Self::open(contexts, element, metrics, query, true)
     }
 
     fn open(
         contexts: &Contexts,
         element: &impl IsA<gst::Element>,
-        probe: &Probe,
+        metrics: &Metrics,
         query: &mut gst::query::Allocation,
         ordered: bool,
     ) -> Result<Self> {
         let (caps, info) = video_of(query)?;
-        let (kind, site) = (MemoryKind::behind(&caps), contexts.site(element, probe));
+        let (kind, site) = (MemoryKind::behind(&caps), contexts.site(element, metrics));
         let gpu = match kind {
             MemoryKind::Cuda => Some(contexts.gpu(element)?),
             _ => contexts.held_gpu(),
@@ -73,7 +77,7 @@ impl Exporter {
         let offered = query.allocation_pools().next().and_then(|(pool, ..)| pool);
         let (pool_stream, stream) = (gpu.as_ref())
             .filter(|_| ordered && kind == MemoryKind::Cuda)
-            .and_then(|gpu| PoolStream::for_work(gpu, offered.as_ref(), &probe.name()))
+            .and_then(|gpu| PoolStream::for_work(gpu, offered.as_ref(), &metrics.name()))
             .unzip();
         let output = Output {
             caps: &caps,
@@ -90,18 +94,18 @@ impl Exporter {
             kind.name(),
             pool.pool.type_()
         );
-        probe.set_memory_out(kind.name());
-        let mover = gpu
-            .map(|gpu| Mover::new(gpu, contexts.bridge(), &site, "out"))
+        metrics.set_memory_out(kind.name());
+        let copy_engine = gpu
+            .map(|gpu| CopyEngine::new(gpu, contexts.gl_copy_queue(), &site, "out"))
             .transpose()?;
         Ok(Self {
             site,
             info,
             kind,
             takes_video_meta,
-            keeper: stream.map(|stream| Keeper::new(&stream, &probe.name())),
+            deferred_release: stream.map(|stream| DeferredRelease::new(&stream, &metrics.name())),
             pool,
-            mover,
+            copy_engine,
             host_scratch: Scratch::default(),
         })
     }
@@ -117,16 +121,14 @@ impl Exporter {
     /// An output buffer. Where downstream's pool is limited this waits for one, so a thread that
     /// keeps frames in flight itself uses [`Exporter::try_acquire`] while it has any.
     pub fn acquire(&self) -> Result<gst::Buffer> {
-        self.pool
-            .acquire()
-            .inspect(|buffer| lazy_gl::forget(buffer))
+        self.pool.acquire().inspect(|buffer| lazy::forget(buffer))
     }
 
     pub fn try_acquire(&self) -> Result<Option<gst::Buffer>> {
         Ok(self
             .pool
             .try_acquire()?
-            .inspect(|buffer| lazy_gl::forget(buffer)))
+            .inspect(|buffer| lazy::forget(buffer)))
     }
 
     /// Where work on `stream` should write the picture for `buffer`, aligned for textures: the
@@ -135,7 +137,7 @@ impl Exporter {
         let own = CudaMemory::of(buffer).map(|_| self.writable(buffer, stream));
         match own.transpose()?.filter(DeviceFrame::is_aligned) {
             Some(target) => Ok(target),
-            None => self.mover()?.scratch(&self.info),
+            None => self.copy_engine()?.scratch(&self.info),
         }
     }
 
@@ -147,14 +149,14 @@ impl Exporter {
         stream: &Stream,
         frame: u64,
     ) -> Result<Pending> {
-        let lazy = lazy_gl::strides(&buffer, &self.info);
+        let lazy = lazy::strides(&buffer, &self.info);
         let in_place = lazy.is_some() || target.lies_in(&buffer);
         if let Some(strides) = lazy {
-            lazy_gl::attach(
+            lazy::attach(
                 &buffer,
                 strides,
                 target.clone(),
-                self.mover()?.stream(),
+                self.copy_engine()?.stream(),
                 &self.site,
             );
         }
@@ -172,13 +174,13 @@ impl Exporter {
     }
 
     /// The stream that buffers are ordered on, if they may go downstream unfinished.
-    pub(super) fn stream(&self) -> Option<&Stream> {
-        self.keeper.as_ref().map(Keeper::stream)
+    pub fn stream(&self) -> Option<&Stream> {
+        self.deferred_release.as_ref().map(DeferredRelease::stream)
     }
 
     /// Like [`Exporter::finish`] for work that reads `inputs`, of `bytes` bytes. On the exporter's own
     /// stream the result is ready at once.
-    pub(super) fn finish_reading(
+    pub fn finish_reading(
         &self,
         (inputs, bytes): (impl Any + Send, usize),
         target: DeviceFrame,
@@ -186,14 +188,14 @@ impl Exporter {
         stream: &Stream,
         frame: u64,
     ) -> Result<Pending> {
-        if let Some(keeper) = self
-            .keeper
+        if let Some(deferred_release) = self
+            .deferred_release
             .as_ref()
-            .filter(|keeper| keeper.stream() == stream)
+            .filter(|deferred_release| deferred_release.stream() == stream)
             && target.lies_in(&buffer)
             && CudaMemory::of(&buffer).is_some_and(|memory| memory.is_ordered_on(stream))
         {
-            keeper.keep(inputs, bytes.max(self.info.size()))?;
+            deferred_release.keep(inputs, bytes.max(self.info.size()))?;
             return Ok(Pending::new(None, buffer, &self.site, frame));
         }
         let finished = self.finish(target.clone(), buffer, stream, frame);
@@ -204,7 +206,9 @@ impl Exporter {
 
     /// Sleeps until the buffers that went downstream unfinished are complete, and their inputs are let go.
     pub fn settle(&self) -> Result<()> {
-        self.keeper.iter().try_for_each(Keeper::settle)
+        self.deferred_release
+            .iter()
+            .try_for_each(DeferredRelease::settle)
     }
 
     /// Copies a picture of the negotiated format and size into `buffer`, after the work queued on
@@ -218,22 +222,23 @@ impl Exporter {
     ) -> Result<Pending> {
         let target = match CudaMemory::of(&buffer) {
             Some(_) => self.writable(&buffer, stream)?,
-            None if lazy_gl::strides(&buffer, &self.info).is_some() => {
-                self.mover()?.scratch(&self.info)?
+            None if lazy::strides(&buffer, &self.info).is_some() => {
+                self.copy_engine()?.scratch(&self.info)?
             }
             None => return self.deliver_outside(planes, Some(stream.record()?), buffer, frame),
         };
-        self.mover()?.copy(planes, target.planes(), stream, frame)?;
+        self.copy_engine()?
+            .copy(planes, target.planes(), stream, frame)?;
         self.finish(target, buffer, stream, frame)
     }
 
     /// A buffer of system memory for a backend on the CPU to draw in, and then to [`Exporter::transfer`].
     pub fn acquire_host(&self) -> Result<gst::Buffer> {
-        match (self.kind, &self.mover) {
+        match (self.kind, &self.copy_engine) {
             (MemoryKind::System, _) => self.acquire(),
-            (MemoryKind::Cuda, Some(mover)) => self
-                .host_scratch
-                .acquire(&self.info, || pinned::new_pool(mover.context(), &self.site)),
+            (MemoryKind::Cuda, Some(copy_engine)) => self.host_scratch.acquire(&self.info, || {
+                pinned::new_pool(copy_engine.context(), &self.site)
+            }),
             _ => self
                 .host_scratch
                 .acquire(&self.info, || gst_video::VideoBufferPool::new().upcast()),
@@ -245,10 +250,10 @@ impl Exporter {
         let plain = |meta: &VideoMeta| {
             meta.offset() == self.info.offset() && meta.stride() == self.info.stride()
         };
-        match (self.kind, CudaMemory::of(buffer), &self.mover) {
-            (MemoryKind::Cuda, Some(memory), Some(mover)) => memory
-                .owner(mover.context())
-                .is_ok_and(|owner| owner == *mover.context()),
+        match (self.kind, CudaMemory::of(buffer), &self.copy_engine) {
+            (MemoryKind::Cuda, Some(memory), Some(copy_engine)) => memory
+                .owner(copy_engine.context())
+                .is_ok_and(|owner| owner == *copy_engine.context()),
             (kind, ..) if kind != MemoryKind::of_buffer(buffer) => false,
             (MemoryKind::System, ..) => {
                 self.takes_video_meta || buffer.meta::<VideoMeta>().is_none_or(|meta| plain(&meta))
@@ -266,25 +271,28 @@ impl Exporter {
         }
         let buffer = self.acquire()?;
         if CudaMemory::of(&buffer).is_some() {
-            let mover = self.mover()?;
+            let copy_engine = self.copy_engine()?;
             let (target, busy) =
-                DeviceFrame::inside(&buffer, &self.info, Access::Write, mover.context())?;
-            let work = mover.fill(target.planes(), busy, &source, &self.info, frame)?;
+                DeviceFrame::inside(&buffer, &self.info, Access::Write, copy_engine.context())?;
+            let work = copy_engine.fill(target.planes(), busy, &source, &self.info, frame)?;
             return Ok(Pending::new(Some(work), buffer, &self.site, frame));
         }
-        if let (Some(_), Some(mover)) = (CudaMemory::of(&source), &self.mover) {
+        if let (Some(_), Some(copy_engine)) = (CudaMemory::of(&source), &self.copy_engine) {
             let (mut from, mut after) =
-                DeviceFrame::inside(&source, &self.info, Access::Read, mover.context())?;
-            if from.context() != mover.context() {
-                let near = mover.scratch(&self.info)?;
-                let work = mover.fill(near.planes(), None, &source, &self.info, frame)?;
-                (from, after) = (near.holding(Arc::new(work)), Some(mover.stream().record()?));
+                DeviceFrame::inside(&source, &self.info, Access::Read, copy_engine.context())?;
+            if from.context() != copy_engine.context() {
+                let near = copy_engine.scratch(&self.info)?;
+                let work = copy_engine.fill(near.planes(), None, &source, &self.info, frame)?;
+                (from, after) = (
+                    near.holding(Arc::new(work)),
+                    Some(copy_engine.stream().record()?),
+                );
             }
             let mut pending = self.deliver_outside(from.planes(), after, buffer, frame)?;
             pending.hold((from, source));
             return Ok(pending);
         }
-        gl::await_drawing(&source);
+        copy_queue::await_drawing(&source);
         let mut destination = HostFrame::map(buffer, &self.info, Access::Write)?;
         destination.copy_from(&HostFrame::map(source, &self.info, Access::Read)?);
         Ok(Pending::new(
@@ -303,9 +311,9 @@ impl Exporter {
         buffer: gst::Buffer,
         frame: u64,
     ) -> Result<Pending> {
-        let mover = self.mover()?;
+        let copy_engine = self.copy_engine()?;
         if self.kind == MemoryKind::Gl
-            && let Some(textures) = mover.textures(&buffer, &self.info, frame)
+            && let Some(textures) = copy_engine.textures(&buffer, &self.info, frame)
         {
             let job = Job {
                 buffer: buffer.clone(),
@@ -316,14 +324,15 @@ impl Exporter {
                 frame,
             };
             return Ok(Pending::new(
-                Some(mover.queue_gl(job)?),
+                Some(copy_engine.queue_gl(job)?),
                 buffer,
                 &self.site,
                 frame,
             ));
         }
         let destination = HostFrame::map(buffer, &self.info, Access::Write)?;
-        let download = mover.download(planes, after.as_ref(), destination, &self.info, frame)?;
+        let download =
+            copy_engine.download(planes, after.as_ref(), destination, &self.info, frame)?;
         Ok(Pending::downloading(download, &self.site, frame))
     }
 
@@ -332,15 +341,15 @@ impl Exporter {
             buffer,
             &self.info,
             Access::Write,
-            self.mover()?.context(),
+            self.copy_engine()?.context(),
             Some(stream),
         )?;
         pending.order_before(stream)?;
         Ok(target)
     }
 
-    fn mover(&self) -> Result<&Mover> {
-        self.mover
+    fn copy_engine(&self) -> Result<&CopyEngine> {
+        self.copy_engine
             .as_ref()
             .ok_or_else(|| error!(Unavailable, "the element has no GPU"))
     }

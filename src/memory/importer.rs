@@ -7,17 +7,19 @@ use gst_video::video_frame::Readable;
 use gst_video::{VideoFrame, VideoInfo};
 use parking_lot::Mutex;
 
-use super::host_frame::unmappable;
+use super::copy_engine::{CopyEngine, Work};
+use super::element_handle::ElementHandle;
+use super::gl::{copy_queue, lazy};
+use super::host::frame::unmappable;
 use super::layout::{picture_bytes, planes_of};
-use super::mover::{Mover, Work};
-use super::pools::{Demand, GL_SYNC_META, Scratch, VIDEO_META, video_of};
-use super::site::Site;
-use super::{Contexts, DeviceFrame, MemoryKind, gl, lazy_gl, pinned};
+use super::pool::config::{Demand, GL_SYNC_META, Scratch, VIDEO_META, video_of};
+use super::pool::pinned;
+use super::{Contexts, DeviceFrame, MemoryKind};
 use crate::driver::cuda::{Plane, Stream};
 use crate::driver::gstcuda::{CudaMemory, PendingWork};
 use crate::error;
 use crate::error::Result;
-use crate::trace::{Move, Probe, Stage};
+use crate::trace::{Metrics, Move, Stage};
 
 /// Buffers that a pad holds at most for copies under way.
 const HELD_FOR_COPIES: u32 = 2;
@@ -27,8 +29,8 @@ type Arrival = Mutex<Option<Work>>;
 
 /// The input side of one sink pad.
 pub struct Importer {
-    site: Site,
-    mover: Option<Mover>,
+    site: ElementHandle,
+    copy_engine: Option<CopyEngine>,
     previous: Mutex<Weak<Arrival>>,
     work_frames: Scratch,
 }
@@ -38,14 +40,14 @@ impl Importer {
     pub fn new(
         contexts: &Contexts,
         element: &impl IsA<gst::Element>,
-        probe: &Probe,
+        metrics: &Metrics,
     ) -> Result<Self> {
-        let site = contexts.site(element, probe);
-        let mover = contexts
+        let site = contexts.site(element, metrics);
+        let copy_engine = contexts
             .held_gpu()
-            .map(|gpu| Mover::new(gpu, contexts.bridge(), &site, "in"));
+            .map(|gpu| CopyEngine::new(gpu, contexts.gl_copy_queue(), &site, "in"));
         Ok(Self {
-            mover: mover.transpose()?,
+            copy_engine: copy_engine.transpose()?,
             site,
             previous: Mutex::default(),
             work_frames: Scratch::default(),
@@ -67,15 +69,17 @@ impl Importer {
             query.add_allocation_meta::<gst_gl::GLSyncMeta>(None);
         }
         let mut allocator = None;
-        let pool = match (kind, &self.mover, self.site.element()) {
+        let pool = match (kind, &self.copy_engine, self.site.element()) {
             _ if !need_pool => None,
-            (MemoryKind::System, Some(mover), _) => {
-                Some((pinned::new_pool(mover.context(), &self.site), &[][..]))
+            (MemoryKind::System, Some(copy_engine), _) => {
+                Some((pinned::new_pool(copy_engine.context(), &self.site), &[][..]))
             }
-            (MemoryKind::Cuda, Some(mover), _) => Some((mover.gpu.new_pool(), &[VIDEO_META][..])),
-            (MemoryKind::Gl, mover, Some(element)) => {
+            (MemoryKind::Cuda, Some(copy_engine), _) => {
+                Some((copy_engine.gpu.new_pool(), &[VIDEO_META][..]))
+            }
+            (MemoryKind::Gl, copy_engine, Some(element)) => {
                 let gl = contexts.gl(&element)?;
-                allocator = mover.as_ref().and_then(|_| lazy_gl::new_allocator(&gl));
+                allocator = copy_engine.as_ref().and_then(|_| lazy::new_allocator(&gl));
                 Some((
                     gst_gl::GLBufferPool::new(&gl).upcast(),
                     &[VIDEO_META, GL_SYNC_META][..],
@@ -122,12 +126,12 @@ impl Importer {
     /// The first half of [`Importer::to_device`]. GL buffers that are fetched before any of them is
     /// made ready, on any pads of the element, share one hop to the GL thread.
     pub fn fetch(&self, buffer: &gst::Buffer, info: &VideoInfo, frame: u64) -> Result<Incoming> {
-        let mover = self.mover()?;
+        let copy_engine = self.copy_engine()?;
         self.site
-            .probe
+            .metrics
             .set_memory_in(MemoryKind::of_buffer(buffer).name());
         let site = self.site.clone();
-        if let Some((frame, pending)) = mover.in_place(buffer, info)? {
+        if let Some((frame, pending)) = copy_engine.in_place(buffer, info)? {
             return Ok(Incoming {
                 arrival: None,
                 awaits_gl: false,
@@ -136,8 +140,8 @@ impl Importer {
                 site,
             });
         }
-        let target = mover.scratch(info)?;
-        let work = mover.fill(target.planes(), None, buffer, info, frame)?;
+        let target = copy_engine.scratch(info)?;
+        let work = copy_engine.fill(target.planes(), None, buffer, info, frame)?;
         let awaits_gl = matches!(work, Work::Gl(_));
         let arrival = Arc::new(Mutex::new(Some(work)));
         // The frame before may be kept for long, but its capture buffer has to go back to its pool.
@@ -165,9 +169,9 @@ impl Importer {
         stream: &Stream,
         frame: u64,
     ) -> Result<Incoming> {
-        let mover = self.mover()?;
-        let target = mover.scratch(info)?;
-        let queued = mover.copy(planes, target.planes(), stream, frame);
+        let copy_engine = self.copy_engine()?;
+        let target = copy_engine.scratch(info)?;
+        let queued = copy_engine.copy(planes, target.planes(), stream, frame);
         let work = Work::on(stream, Vec::new())?;
         queued.map(|()| Incoming {
             arrival: Some(Arc::new(Mutex::new(Some(work)))),
@@ -181,11 +185,14 @@ impl Importer {
     /// A recycled frame with undefined contents, for a backend that converts its input before using it.
     /// Its planes follow each other without a gap, as NVENC needs.
     pub fn work_frame(&self, info: &VideoInfo) -> Result<DeviceFrame> {
-        Ok(self.mover()?.frame_from(&self.work_frames, info)?.packed())
+        Ok(self
+            .copy_engine()?
+            .frame_from(&self.work_frames, info)?
+            .packed())
     }
 
-    fn mover(&self) -> Result<&Mover> {
-        self.mover
+    fn copy_engine(&self) -> Result<&CopyEngine> {
+        self.copy_engine
             .as_ref()
             .ok_or_else(|| error!(Unavailable, "the element has no GPU"))
     }
@@ -197,15 +204,15 @@ impl Importer {
         info: &VideoInfo,
         frame: u64,
     ) -> Result<VideoFrame<Readable>> {
-        let probe = &self.site.probe;
-        probe.set_memory_in(MemoryKind::of_buffer(buffer).name());
+        let metrics = &self.site.metrics;
+        metrics.set_memory_in(MemoryKind::of_buffer(buffer).name());
         let bytes = picture_bytes(&planes_of(buffer, info, (info.offset(), info.stride()))?);
         // Mapping CUDA memory downloads it into pinned memory of its own.
         let _span = CudaMemory::of(buffer).map(|_| {
-            probe.moved(Move::DeviceToHostPinned, bytes);
-            probe.span(Stage::Download, frame).bytes(bytes)
+            metrics.moved(Move::DeviceToHostPinned, bytes);
+            metrics.span(Stage::Download, frame).bytes(bytes)
         });
-        gl::await_drawing(buffer);
+        copy_queue::await_drawing(buffer);
         VideoFrame::from_buffer_readable(buffer.clone(), info).map_err(|buffer| unmappable(&buffer))
     }
 }
@@ -225,7 +232,7 @@ pub struct Incoming {
     awaits_gl: bool,
     frame: DeviceFrame,
     pending: PendingWork,
-    site: Site,
+    site: ElementHandle,
 }
 
 impl Incoming {

@@ -7,16 +7,16 @@ use crate::error;
 use crate::error::Result;
 
 /// What frames must have in common to hold each other's pictures.
-pub(super) type Shape = (gst_video::VideoFormat, u32, u32);
+pub type Shape = (gst_video::VideoFormat, u32, u32);
 
-pub(super) fn shape(info: &VideoInfo) -> Shape {
+pub fn shape(info: &VideoInfo) -> Shape {
     (info.format(), info.width(), info.height())
 }
 
 /// The planes of `buffer`, with byte offsets in place of addresses, checked to lie inside it.
 ///
 /// `fallback` gives the offsets and strides of a buffer that has no video meta.
-pub(super) fn planes_of(
+pub fn planes_of(
     buffer: &gst::BufferRef,
     info: &VideoInfo,
     fallback: (&[usize], &[i32]),
@@ -73,7 +73,7 @@ pub(super) fn planes_of(
 }
 
 /// Bytes of picture in a row of the plane, and its rows.
-pub(super) fn plane_size(info: &VideoInfo, plane: usize) -> (usize, usize) {
+pub fn plane_size(info: &VideoInfo, plane: usize) -> (usize, usize) {
     (0..info.n_components() as u8)
         .filter(|&component| info.comp_plane(component) as usize == plane)
         .map(|component| {
@@ -86,12 +86,12 @@ pub(super) fn plane_size(info: &VideoInfo, plane: usize) -> (usize, usize) {
 }
 
 /// Bytes of picture in all planes.
-pub(super) fn picture_bytes(planes: &[Plane]) -> usize {
+pub fn picture_bytes(planes: &[Plane]) -> usize {
     planes.iter().map(Plane::bytes).sum()
 }
 
 /// A frame that this libgstcuda can allocate, whose planes hold those of `info` and suit textures.
-pub(super) fn allocatable(info: &VideoInfo) -> Result<VideoInfo> {
+pub fn allocatable(info: &VideoInfo) -> Result<VideoInfo> {
     use gst_video::VideoFormat::*;
     let format = match info.format() {
         format if super::MemoryKind::Cuda.holds(format) => format,
@@ -125,7 +125,7 @@ pub(super) fn allocatable(info: &VideoInfo) -> Result<VideoInfo> {
 
 /// Whether libgstcuda's own layout of such a frame is wrong. With an odd height, 1.22 maps 4:2:0
 /// for the CPU incompletely, and later versions leave out the last chroma row of NV21.
-pub(super) fn is_misallocated(info: &VideoInfo) -> bool {
+pub fn is_misallocated(info: &VideoInfo) -> bool {
     let halved = info.format_info().h_sub().iter().any(|&shift| shift > 0);
     halved
         && info.height() % 2 == 1

@@ -14,44 +14,34 @@
 //! ```
 
 mod attachments;
-mod budget;
 mod caps;
-mod cgroup;
 mod contexts;
-mod converter;
-mod crew;
+mod copy_engine;
+mod deferred_release;
 mod device_frame;
 mod downstream;
+mod element_handle;
 mod exporter;
 mod gl;
-mod host_frame;
+mod host;
 mod importer;
-mod keeper;
 mod layout;
-mod lazy_gl;
-mod lender;
-mod mover;
-mod output_pool;
 mod pending;
-mod pinned;
-mod pools;
-mod registration;
-mod site;
-mod staging;
-mod streaming_copy;
+mod pool;
 
-pub use crate::driver::gstcuda::Gpu;
 pub use caps::{FORMATS, MemoryKind, template_caps, with_kinds};
 pub use contexts::Contexts;
-pub use converter::Converter;
 pub use device_frame::DeviceFrame;
 pub use downstream::{
     awaits_link, has_tee_downstream, is_unlisted_downstream, named_downstream, narrowed,
 };
 pub use exporter::Exporter;
 pub use importer::{Importer, Incoming};
-pub use lender::{Lender, Loans};
+pub use layout::shape;
 pub use pending::Pending;
+pub use pool::wrapped::{SurfaceWrapper, WrappedSurfaces};
+
+pub use crate::driver::gstcuda::Gpu;
 
 static CAT: once_cell::sync::Lazy<gst::DebugCategory> = once_cell::sync::Lazy::new(|| {
     gst::DebugCategory::new(

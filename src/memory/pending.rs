@@ -2,10 +2,10 @@
 
 use std::any::Any;
 
-use super::host_frame::HostFrame;
+use super::copy_engine::{Download, Work};
+use super::element_handle::ElementHandle;
+use super::host::frame::HostFrame;
 use super::layout::picture_bytes;
-use super::mover::{Download, Work};
-use super::site::Site;
 use crate::error::Result;
 use crate::trace::Stage;
 
@@ -15,7 +15,7 @@ pub struct Pending {
     work: Option<Work>,
     output: Output,
     held: Vec<Box<dyn Any + Send>>,
-    site: Site,
+    site: ElementHandle,
     frame: u64,
 }
 
@@ -28,7 +28,12 @@ enum Output {
 }
 
 impl Pending {
-    pub(super) fn new(work: Option<Work>, buffer: gst::Buffer, site: &Site, frame: u64) -> Self {
+    pub(super) fn new(
+        work: Option<Work>,
+        buffer: gst::Buffer,
+        site: &ElementHandle,
+        frame: u64,
+    ) -> Self {
         Self {
             work,
             output: Output::Buffer(buffer),
@@ -38,7 +43,7 @@ impl Pending {
         }
     }
 
-    pub(super) fn downloading(download: Download, site: &Site, frame: u64) -> Self {
+    pub(super) fn downloading(download: Download, site: &ElementHandle, frame: u64) -> Self {
         let Download {
             work,
             landing,
@@ -74,7 +79,7 @@ impl Pending {
     pub fn wait(mut self) -> Result<gst::Buffer> {
         if let Some(work) = self.work.take() {
             let done = work.event(&self.site)?;
-            let _span = self.site.probe.span(Stage::Wait, self.frame);
+            let _span = self.site.metrics.span(Stage::Wait, self.frame);
             done.wait()?;
         }
         Ok(match self.output {
@@ -86,7 +91,7 @@ impl Pending {
                 if let Some(landing) = landing {
                     let _span = self
                         .site
-                        .probe
+                        .metrics
                         .span(Stage::Staging, self.frame)
                         .bytes(picture_bytes(landing.sizes()));
                     destination.copy_from(&landing);

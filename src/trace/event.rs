@@ -1,10 +1,13 @@
 //! What threads hand to the recorder, and how it becomes records. Events are cheap to make, and
 //! all formatting is left to the recorder's thread.
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::Stage;
-use super::clock::{self, Nanos};
+use super::clock::{
+    Nanos, {self},
+};
 use super::format::{
     Args, Category, FLIGHT_SUFFIX, Fact, GPU_PROCESS, HOST_PROCESS, Phase, Record,
 };

@@ -1,6 +1,7 @@
 //! A CUDA stream as profilers see it. The driver layer does the timing.
 
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::format::GPU_PROCESS;
 use super::{Event, Note, Subject, Work, note, nvtx};

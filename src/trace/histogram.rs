@@ -1,6 +1,7 @@
 //! Percentiles of durations in constant memory, without locks.
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
 /// Each power of two is split into `1 << STEP_BITS` buckets, so a bucket's middle is within 3.2%.
 const STEP_BITS: u32 = 4;

@@ -1,14 +1,14 @@
 //! Spans and counters, kept as each element's `stats` and sent to NVTX and to the `nvtrace` tracer.
 //!
-//! An element owns one [`Probe`] and hands clones to the code that works for it.
+//! An element owns one [`Metrics`] and hands clones to the code that works for it.
 
 pub mod clock;
 mod event;
 pub mod format;
 mod gpu;
 mod histogram;
+mod metrics;
 mod nvtx;
-mod probe;
 mod queue;
 mod recorder;
 mod sampler;
@@ -18,10 +18,10 @@ mod thread;
 
 pub use event::{Event, Moment, Note, Work};
 pub use gpu::GpuTrack;
-pub use probe::{Probe, stats_property};
+pub use metrics::{Metrics, stats_property};
 pub use queue::{Subject, note, recording};
 pub use recorder::{Recorder, trace_file};
 pub use sampler::Sampler;
-pub use span::{Flight, Span};
+pub use span::{LatencySpan, Span};
 pub use terms::{Counter, Move, Stage};
 pub use thread::{cpu_time, spawn, thread_reused};

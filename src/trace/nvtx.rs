@@ -2,9 +2,8 @@
 
 use std::ffi::{CStr, CString};
 
-use nvtx::Domain;
 use nvtx::domain::{EventAttributes, LocalRange, Range};
-use nvtx::sys;
+use nvtx::{Domain, sys};
 use once_cell::sync::Lazy;
 
 const DOMAIN_NAME: &CStr = c"gst-nvcodec";

@@ -3,20 +3,27 @@
 use std::fs::File;
 use std::os::unix::fs::{FileExt, FileTypeExt};
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, mpsc};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use super::clock::{self, Nanos};
-use super::event::{self, Note};
+use super::clock::{
+    Nanos, {self},
+};
+use super::event::{
+    Note, {self},
+};
 use super::format::{Fact, Record};
 use super::queue::{Batch, Bounded, EVENTS, NOTES, RECORDING};
 use crate::error;
 use crate::error::{Error, Result};
-use crate::output_file::{self, OutputFile};
+use crate::output_file::{
+    OutputFile, {self},
+};
 
 /// How much of the end of a trace a killed process can lose.
 const WRITE_PERIOD: Duration = Duration::from_millis(50);

@@ -46,7 +46,7 @@ terms! {
         Readback = "readback",
         /// Sleeping until the GPU has finished earlier work.
         Wait = "wait",
-        /// From a frame's submission to its completion. [`Probe::flight`](super::Probe::flight) times it.
+        /// From a frame's submission to its completion. [`Metrics::flight`](super::Probe::flight) times it.
         Flight = "flight",
     }
 }

@@ -2,12 +2,15 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 use gst::prelude::*;
 
 use crate::case;
-use crate::support::driver::{self, ANY_CALL, Report, Status};
+use crate::support::driver::{
+    ANY_CALL, Report, Status, {self},
+};
 use crate::support::{
     CUDA, GL, bytes_of, launch, need_elements, run, run_pipeline, scratch, skip, soon,
 };

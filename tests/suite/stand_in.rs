@@ -1,7 +1,8 @@
 //! The libcuda stand-in finds the mistakes that the other cases rely on it to find.
 
+use gstnvcodec::convert::Framing;
+use gstnvcodec::convert::cuda::Converter;
 use gstnvcodec::driver::cuda::{DeviceBuffer, HostPlane, PinnedBuffer, Plane, Stream};
-use gstnvcodec::kernels::convert::{Converter, Framing};
 
 use crate::case;
 use crate::support::{driver, primary_context};

@@ -4,7 +4,8 @@ use std::collections::HashMap;
 use std::sync::{LazyLock, Mutex};
 
 use gst::prelude::*;
-use gst_video::{VideoFormat, VideoFrameRef, VideoInfo, prelude::*};
+use gst_video::prelude::*;
+use gst_video::{VideoFormat, VideoFrameRef, VideoInfo};
 use rayon::prelude::*;
 
 use crate::harness::{check_elements, context, launch};

@@ -9,11 +9,10 @@ mod worker;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::Parser;
-use gstnvcodec::output_file::OutputFile;
-
 pub use case::{Area, Case, Measurement, Side, Target, Unit};
+use clap::Parser;
 pub use clip::Clip;
+use gstnvcodec::output_file::OutputFile;
 pub use measure::{
     CUDA, Stopwatch, check_elements, context, launch, percentile, throughput, throughput_of,
     wait_for,

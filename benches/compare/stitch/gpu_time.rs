@@ -8,7 +8,7 @@ use gstnvcodec::driver::cuda::Stream;
 use gstnvcodec::memory::{Contexts, Importer};
 use gstnvcodec::stitch::plan::Settings;
 use gstnvcodec::stitch::render::CudaRenderer;
-use gstnvcodec::trace::Probe;
+use gstnvcodec::trace::Metrics;
 
 use super::studio::Studio;
 use crate::harness::{Measurement, Unit};
@@ -21,7 +21,7 @@ pub fn per_frame(studio: &Studio, settings: Settings) -> Measurement {
     let (element, contexts) = (gst::Bin::new(), Contexts::default());
     let context = contexts.gpu(&element).unwrap().context().clone();
     let stream = Stream::new(&context, "benchmark").unwrap();
-    let importer = Importer::new(&contexts, &element, &Probe::default()).unwrap();
+    let importer = Importer::new(&contexts, &element, &Metrics::default()).unwrap();
     let noise = |format, size: UVec2| {
         let info = VideoInfo::builder(format, size.x, size.y).build().unwrap();
         let mut bytes = vec![0; info.size()];

@@ -1,6 +1,8 @@
 //! Printing a command's result, for people or as JSON.
 
-use std::fmt::{self, Display};
+use std::fmt::{
+    Display, {self},
+};
 use std::io::{ErrorKind, Write};
 use std::process::ExitCode;
 

@@ -1,6 +1,8 @@
 //! `gst-nvcodec rig`: looks at a calibration, and turns one into a look-up table.
 
-use std::fmt::{self, Display};
+use std::fmt::{
+    Display, {self},
+};
 use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
@@ -14,7 +16,9 @@ use gstnvcodec::stitch::rig::{Coverage, MAX_SIDE, centre_of};
 use rayon::prelude::*;
 use serde::Serialize;
 
-use crate::output::{self, Finding, Table};
+use crate::output::{
+    Finding, Table, {self},
+};
 use crate::seam_picture;
 
 /// Inspect or convert the calibration of a camera rig

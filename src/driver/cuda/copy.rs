@@ -52,8 +52,9 @@ pub(super) enum End {
 
 impl End {
     fn fields(self) -> (CUmemorytype, *mut u8, u64, CUarray, usize) {
-        use CUmemorytype::*;
         use std::ptr::null_mut;
+
+        use CUmemorytype::*;
         match self {
             Self::Host(host) => (CU_MEMORYTYPE_HOST, host.ptr, 0, null_mut(), host.pitch),
             Self::Device(plane) => (

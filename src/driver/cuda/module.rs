@@ -17,18 +17,13 @@ pub struct Ptx {
     pub text: &'static str,
 }
 
-/// Embeds `src/kernels/NAME.ptx`: `static STITCH: Ptx = ptx!("stitch");`.
+/// Embeds `ptx/NAME.ptx`: `static STITCH: Ptx = ptx!("stitch");`.
 #[macro_export]
 macro_rules! ptx {
     ($name:literal) => {
         $crate::driver::cuda::Ptx {
             name: $name,
-            text: include_str!(concat!(
-                env!("CARGO_MANIFEST_DIR"),
-                "/src/kernels/",
-                $name,
-                ".ptx"
-            )),
+            text: include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/ptx/", $name, ".ptx")),
         }
     };
 }

@@ -6,25 +6,27 @@ use parking_lot::Mutex;
 
 use super::{Event, Stream};
 use crate::error::Result;
-use crate::trace::clock::{self, Nanos, nanos};
-use crate::trace::{GpuTrack, Probe, Stage, Subject, Work};
+use crate::trace::clock::{
+    Nanos, nanos, {self},
+};
+use crate::trace::{GpuTrack, Metrics, Stage, Subject, Work};
 
 impl Stream {
     /// Shows the work queued while the guard lives as `stage` of `frame` on the stream's track in a
     /// trace. Without a trace it does nothing, and at high rates it times a sample of the calls. The
-    /// calling thread's time is [`Probe::span`]'s to take.
+    /// calling thread's time is [`Metrics::span`]'s to take.
     #[must_use = "the timed work ends when the guard is dropped"]
-    pub fn timed(&self, probe: &Probe, stage: Stage, frame: u64) -> Timed {
+    pub fn timed(&self, metrics: &Metrics, stage: Stage, frame: u64) -> Timed {
         let begin = |calls| {
             let begun = Begun {
-                subject: probe.subject().clone(),
+                subject: metrics.subject().clone(),
                 calls,
                 work: Work::starting(stage, frame),
                 start: self.record_timed().ok()?,
             };
             Some((self.clone(), begun))
         };
-        Timed(probe.sample_on_gpu(stage).and_then(begin))
+        Timed(metrics.sample_on_gpu(stage).and_then(begin))
     }
 }
 

@@ -8,7 +8,9 @@ use once_cell::sync::Lazy;
 use parking_lot::Mutex;
 
 use super::api::{Api, api};
-use crate::driver::cuda::{self, Context};
+use crate::driver::cuda::{
+    Context, {self},
+};
 use crate::error;
 use crate::error::Result;
 

@@ -12,7 +12,9 @@ use nvidia_video_codec_sdk::sys::nvcuvid::{
 };
 
 use super::CodecType;
-use super::api::{self, Api, call};
+use super::api::{
+    Api, call, {self},
+};
 use crate::driver::cuda::check;
 use crate::error;
 use crate::error::{Error, Result};

@@ -11,7 +11,9 @@ use nvidia_video_codec_sdk::sys::cuviddec::{
     cuvidDecodeStatus,
 };
 
-use super::api::{self, Api, call};
+use super::api::{
+    Api, call, {self},
+};
 use super::{ChromaFormat, CodedPicture, Display, Profile};
 use crate::driver::cuda::{Context, Stream};
 use crate::error::Result;

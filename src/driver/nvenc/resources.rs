@@ -8,7 +8,7 @@ use super::record::{Record, get, put};
 use super::session::{Core, Session};
 use crate::error;
 use crate::error::Result;
-use crate::trace::{Move, Probe, Stage};
+use crate::trace::{Metrics, Move, Stage};
 
 /// A frame in device memory whose planes share one pitch and follow each other without a gap.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -94,7 +94,7 @@ pub struct Retrieved {
 
 impl Bitstream {
     /// Sleeps until the engine has filled the buffer. Retrieve in the order of submission.
-    pub fn retrieve(&self, probe: &Probe) -> Result<Retrieved> {
+    pub fn retrieve(&self, metrics: &Metrics) -> Result<Retrieved> {
         let core = &self.session.core;
         let mut lock = Record::<NV_ENC_LOCK_BITSTREAM>::new(NV_ENC_LOCK_BITSTREAM_VER);
         put!(lock, outputBitstream = self.handle);
@@ -106,9 +106,9 @@ impl Bitstream {
         let size: u32 = get!(lock, bitstreamSizeInBytes);
         let picture_type: u32 = get!(lock, pictureType);
         let number = get!(lock, outputTimeStamp);
-        let _span = probe.span(Stage::Readback, number).bytes(size as usize);
+        let _span = metrics.span(Stage::Readback, number).bytes(size as usize);
         // The engine writes the bitstream across the bus, into the driver's pinned memory.
-        probe.moved(Move::DeviceToHostPinned, size as usize);
+        metrics.moved(Move::DeviceToHostPinned, size as usize);
         // SAFETY: that many bytes are readable until the unlock.
         let data = (!bytes.is_null())
             .then(|| unsafe { std::slice::from_raw_parts(bytes, size as usize) }.to_vec());

@@ -4,7 +4,7 @@ use gst::Fraction;
 use gst_video::{VideoFormat, VideoFormatInfo};
 
 use super::Scope;
-use crate::kernels::convert::Orientation;
+use crate::convert::Orientation;
 
 const PAR: &str = "pixel-aspect-ratio";
 

@@ -14,9 +14,11 @@ use parking_lot::Mutex;
 use super::operation::{Conversion, Resources};
 use super::settings::Settings;
 use super::{Scope, fixate};
-use crate::elements::common;
-use crate::elements::filter::{self, Filter, FilterImpl};
-use crate::kernels::convert::Framing;
+use crate::convert::Framing;
+use crate::elements::base;
+use crate::elements::base::filter::{
+    Filter, FilterImpl, {self},
+};
 use crate::memory::MemoryKind;
 
 #[derive(Default)]
@@ -56,7 +58,7 @@ impl ElementImpl for Base {
     ) -> Result<gst::StateChangeSuccess, gst::StateChangeError> {
         if transition == gst::StateChange::NullToReady
             && let Err(error) =
-                common::check_kernels().or_else(|reason| common::check_cpu_allowed(&reason))
+                base::check_kernels().or_else(|reason| base::check_cpu_allowed(&reason))
         {
             self.post_error_message(error.into());
             return Err(gst::StateChangeError);

@@ -4,14 +4,15 @@ mod fixate;
 mod imp;
 mod operation;
 mod settings;
-mod software;
 
 use gst::prelude::*;
 use gst::subclass::prelude::*;
 use once_cell::sync::Lazy;
 
-use super::common;
-use super::filter::{self, Filter, FilterImpl};
+use super::base;
+use super::base::filter::{
+    Filter, FilterImpl, {self},
+};
 use crate::driver::plugin::implement_video_direction;
 
 /// What an element may change.
@@ -28,17 +29,17 @@ impl Scope {
 }
 
 pub fn register(plugin: &gst::Plugin) -> Result<(), glib::BoolError> {
-    let on_gpu = common::check_kernels().is_ok();
+    let on_gpu = base::check_kernels().is_ok();
     for (name, class) in [
         ("cudaconvert", Convert::static_type()),
         ("cudascale", Scale::static_type()),
         ("cudaconvertscale", ConvertScale::static_type()),
     ] {
         // Upstream compiles its kernels at run time, and so also serves GPUs that are too old for ours.
-        if !on_gpu && common::upstream_factory(name, class).is_some() {
-            common::register_alias(plugin, name, class)?;
+        if !on_gpu && base::upstream_factory(name, class).is_some() {
+            base::register_alias(plugin, name, class)?;
         } else {
-            common::register(plugin, name, gst::Rank::NONE, class, on_gpu)?;
+            base::register(plugin, name, gst::Rank::NONE, class, on_gpu)?;
         }
     }
     Ok(())

@@ -6,21 +6,20 @@ use gst::prelude::*;
 use gst_video::{VideoCropMeta, VideoFrameRef, VideoInfo, VideoMeta};
 use parking_lot::Mutex;
 
-use super::software;
+use crate::convert::cuda::OutputConverter;
+use crate::convert::cuda::sample::ChromaGrid;
+use crate::convert::{Framing, Rect, cpu};
 use crate::driver::cuda::Stream;
-use crate::elements::common::Fallback;
-use crate::elements::courier::Making;
-use crate::elements::filter::{Filter, Io, Operation};
+use crate::elements::base::Fallback;
+use crate::elements::base::filter::{Filter, Io, Operation};
+use crate::elements::base::output_queue::FrameWork;
 use crate::error;
 use crate::error::Result;
-use crate::kernels::convert::{Framing, Rect};
-use crate::kernels::sample::ChromaGrid;
-use crate::memory;
 use crate::trace::Stage;
 
 enum Engine {
-    Gpu(Arc<memory::Converter>),
-    Cpu(Box<software::Converter>),
+    Gpu(Arc<OutputConverter>),
+    Cpu(Box<cpu::Converter>),
 }
 
 /// An engine, and the frames that it was made for.
@@ -95,7 +94,7 @@ impl Conversion {
             start: [x, y],
             size: [width, height],
         };
-        let frame = software::resized(&self.input, self.input.format(), size)
+        let frame = cpu::resized(&self.input, self.input.format(), size)
             .ok()
             .filter(|frame| crop.lies_in(frame));
         let [across, down] = size;
@@ -116,11 +115,11 @@ impl Conversion {
                 let mut stream = self.resources.stream.lock();
                 let stream = match &mut *stream {
                     Some(stream) => stream,
-                    none => none.insert(Stream::new(gpu.context(), &element.probe().name())?),
+                    none => none.insert(Stream::new(gpu.context(), &element.metrics().name())?),
                 };
-                Engine::Gpu(Arc::new(memory::Converter::new(
+                Engine::Gpu(Arc::new(OutputConverter::new(
                     stream,
-                    element.probe(),
+                    element.metrics(),
                     &input,
                     &self.output,
                     &framing,
@@ -128,7 +127,7 @@ impl Conversion {
             }
             Err(reason) => {
                 self.resources.fallback.to_cpu(element, &reason)?;
-                Engine::Cpu(Box::new(software::Converter::new(
+                Engine::Cpu(Box::new(cpu::Converter::new(
                     &input,
                     &self.output,
                     &framing,
@@ -144,14 +143,17 @@ impl Conversion {
 }
 
 impl Operation for Conversion {
-    fn process(&self, buffer: gst::Buffer, io: &Io<'_>) -> Result<Making> {
+    fn process(&self, buffer: gst::Buffer, io: &Io<'_>) -> Result<FrameWork> {
         let (input, crop) = self.source(&buffer)?;
         if crop == Rect::whole(&input)
             && crop == self.framing.crop
             && self.keeps_geometry()
             && self.keeps_colour()
         {
-            return io.exporter.transfer(buffer, io.frame).map(Making::Queued);
+            return io
+                .exporter
+                .transfer(buffer, io.frame)
+                .map(FrameWork::Queued);
         }
         let element = self
             .element
@@ -171,7 +173,7 @@ impl Operation for Conversion {
                 let output = io.exporter.acquire()?;
                 let (converter, exporter, frame) =
                     (converter.clone(), io.exporter.clone(), io.frame);
-                Making::new(source.awaits_gl(), move || {
+                FrameWork::new(source.awaits_gl(), move || {
                     converter.export(&source, output, &exporter, frame)
                 })
             }
@@ -179,7 +181,7 @@ impl Operation for Conversion {
                 let source = io.importer.to_host(&buffer, &input, io.frame)?;
                 let mut output = io.exporter.acquire_host()?;
                 {
-                    let _span = element.probe().span(Stage::Convert, io.frame);
+                    let _span = element.metrics().span(Stage::Convert, io.frame);
                     let mut target =
                         VideoFrameRef::from_buffer_ref_writable(output.make_mut(), &self.output)
                             .map_err(|cause| {
@@ -187,7 +189,9 @@ impl Operation for Conversion {
                             })?;
                     converter.run(&source.as_video_frame_ref(), &mut target);
                 }
-                io.exporter.transfer(output, io.frame).map(Making::Queued)
+                io.exporter
+                    .transfer(output, io.frame)
+                    .map(FrameWork::Queued)
             }
         }
     }

@@ -4,8 +4,8 @@ use gst::prelude::*;
 use gst_video::{VideoInfo, VideoOrientationMethod};
 
 use super::Scope;
-use crate::kernels::convert::{Framing, Orientation, Rect};
-use crate::kernels::sample::ChromaGrid;
+use crate::convert::cuda::sample::ChromaGrid;
+use crate::convert::{Framing, Orientation, Rect};
 
 const ADD_BORDERS: &str = "add-borders";
 const VIDEO_DIRECTION: &str = "video-direction";

@@ -9,15 +9,19 @@ use parking_lot::Mutex;
 
 use super::hardware;
 use super::settings::{Backend, Settings};
-use crate::codec::bitstream::{Codec, Coding, Sequence};
-use crate::codec::decoder::software::{self, Software};
-use crate::codec::decoder::{Decoder, nvdec};
+use crate::codec::decode::software::{
+    Software, {self},
+};
+use crate::codec::decode::{Decoder, nvdec};
+use crate::codec::syntax::{Codec, Coding, Sequence};
 use crate::driver::{cuda, gstcuda};
-use crate::elements::common::{self, Fallback};
+use crate::elements::base::{
+    Fallback, {self},
+};
 use crate::error;
 use crate::error::{Kind, Result};
-use crate::memory::{Contexts, Gpu, Lender};
-use crate::trace::Probe;
+use crate::memory::{Contexts, Gpu, SurfaceWrapper};
+use crate::trace::Metrics;
 
 /// What the element's read-only properties tell. It outlasts the stream.
 #[derive(Debug, Default, Clone, Copy)]
@@ -47,7 +51,7 @@ pub fn check_available(backend: Backend, codec: Codec, gpu: u32) -> Result<()> {
         Backend::Software => software::available(codec),
         Backend::Auto => on_nvdec().or_else(|reason| match reason.kind() {
             Kind::Settings => Err(reason),
-            _ => common::check_cpu_allowed(&reason).and_then(|()| software::available(codec)),
+            _ => base::check_cpu_allowed(&reason).and_then(|()| software::available(codec)),
         }),
     }
 }
@@ -61,7 +65,7 @@ pub struct Chooser {
     on_nvdec: Option<Coding>,
     fallback: Fallback,
     status: Arc<Mutex<Status>>,
-    probe: Probe,
+    metrics: Metrics,
 }
 
 impl Chooser {
@@ -71,7 +75,7 @@ impl Chooser {
         settings: Settings,
         contexts: &Contexts,
         status: Arc<Mutex<Status>>,
-        probe: Probe,
+        metrics: Metrics,
     ) -> Result<Self> {
         let gpu = match settings.backend {
             Backend::Software => Err(error!(Unavailable, "backend=software was chosen")),
@@ -95,7 +99,7 @@ impl Chooser {
             on_nvdec: None,
             fallback,
             status,
-            probe,
+            metrics,
         })
     }
 
@@ -130,7 +134,7 @@ impl Chooser {
                 Err(error) => return Err(error),
             }
         }
-        let decoder = Software::new(sequence, self.live, self.probe.clone())?;
+        let decoder = Software::new(sequence, self.live, self.metrics.clone())?;
         self.announce(element, Backend::Software, "software");
         Ok(Box::new(decoder))
     }
@@ -148,14 +152,14 @@ impl Chooser {
                 context,
                 sequence,
                 self.settings
-                    .for_nvdec(self.live, Lender::may_suit(element.src_pad())),
-                self.probe.clone(),
+                    .for_nvdec(self.live, SurfaceWrapper::may_suit(element.src_pad())),
+                self.metrics.clone(),
             ),
         }
     }
 
     fn announce(&self, element: &VideoDecoder, backend: Backend, nick: &str) {
-        self.probe.set_backend(nick);
+        self.metrics.set_backend(nick);
         if std::mem::replace(&mut self.status.lock().backend, backend) != backend {
             element.notify("active-backend");
         }

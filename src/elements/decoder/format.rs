@@ -9,8 +9,8 @@ use gst_video::{
     VideoColorimetry, VideoFieldOrder, VideoInfo, VideoInterlaceMode, VideoTransferFunction,
 };
 
-use crate::codec::bitstream::{Sequence, Signal};
-use crate::codec::decoder::output_format;
+use crate::codec::decode::output_format;
+use crate::codec::syntax::{Sequence, Signal};
 use crate::error;
 use crate::error::Result;
 
@@ -42,7 +42,7 @@ impl Format {
         let given = input.as_ref().map(InputState::info);
         let fields = input.as_ref().and_then(|state| state.caps()?.structure(0));
         let stated = |name: &str| given.filter(|_| fields.is_some_and(|s| s.has_field(name)));
-        let (crop, vui) = (sequence.crop, sequence.usability);
+        let (crop, vui) = (sequence.crop, sequence.vui);
         let refused = |_| {
             error!(
                 Unsupported,

@@ -7,8 +7,10 @@ use std::sync::OnceLock;
 
 use serde::{Deserialize, Serialize};
 
-use crate::codec::bitstream::{Chroma, Codec, Coding};
-use crate::codec::decoder::nvdec::{self, Capability};
+use crate::codec::decode::nvdec::{
+    Capability, {self},
+};
+use crate::codec::syntax::{Chroma, Codec, Coding};
 use crate::driver::cuda;
 
 /// The field of the plugin's cache data. Upstream's plugin keeps fields of its own there.

@@ -3,8 +3,8 @@
 //! Pictures come in display order. A lost frame has no place in that order, and may be reported
 //! before pictures that were decoded earlier, or after later ones.
 
-use crate::codec::bitstream::{Access, Damage};
-use crate::codec::decoder::precedes;
+use crate::codec::decode::precedes;
+use crate::codec::syntax::{Access, Damage};
 
 #[derive(Debug, Default)]
 pub struct Health {

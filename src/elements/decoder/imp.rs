@@ -10,22 +10,26 @@ use gst_video::subclass::prelude::*;
 use gst_video::{VideoCodecFrame, VideoDecoder};
 use parking_lot::Mutex;
 
-use super::backend::{self, Chooser, Status};
+use super::backend::{
+    Chooser, Status, {self},
+};
 use super::format::InputState;
-use super::hardware;
 use super::input::Input;
-use super::negotiation;
-use super::output::{self, Output};
+use super::output::{
+    Output, {self},
+};
 use super::runner::{Flow, Interrupt};
 use super::settings::{Backend, Settings};
 use super::variants::Variant;
-use crate::codec::bitstream::{Coding, Cut, Framer};
+use super::{hardware, negotiation};
 use crate::codec::stream_lock::unlocked;
-use crate::elements::segment_done::SegmentDone;
-use crate::elements::{common, per_gpu};
+use crate::codec::syntax::{Coding, Cut, Framer};
+use crate::elements::base;
+use crate::elements::base::per_gpu;
+use crate::elements::base::segment_done::SegmentDone;
 use crate::error;
 use crate::memory::{Contexts, MemoryKind};
-use crate::trace::{Counter, Probe};
+use crate::trace::{Counter, Metrics};
 
 /// An unparsed stream is searched for the next access unit this much at a time.
 const PARSE_BYTES: usize = 16 << 10;
@@ -41,7 +45,7 @@ pub struct NvDecoder<V> {
     framer: Mutex<Option<Framer>>,
     interrupt: Interrupt,
     segment_done: SegmentDone,
-    probe: Probe,
+    metrics: Metrics,
     variant: PhantomData<V>,
 }
 
@@ -96,7 +100,7 @@ where
             && negotiation::is_autoplugged(&element);
         let is_auto = self.settings.lock().backend == Backend::Auto;
         hardware::beyond(gpu, V::CODEC, caps)
-            .filter(|_| is_auto && (is_on_offer || !common::fallback_allowed()))
+            .filter(|_| is_auto && (is_on_offer || !base::fallback_allowed()))
     }
 
     /// A pad refuses caps that it does not accept with no more than "not negotiated". This says why.
@@ -107,7 +111,7 @@ where
                     .parent()
                     .and_downcast::<<Self as ObjectSubclass>::Type>()
                 && let Some(coding) = Self::from_obj(&element).declined(event.caps())
-                && let Err(error) = common::check_cpu_allowed(&error!(
+                && let Err(error) = base::check_cpu_allowed(&error!(
                     Unsupported,
                     "NVDEC on this GPU does not decode {coding}"
                 ))
@@ -142,13 +146,13 @@ where
                 .read_only()
                 .build(),
         );
-        specs.extend([common::device_id_property(), common::stats_property()]);
+        specs.extend([base::device_id_property(), base::stats_property()]);
         specs.leak()
     }
 
     fn constructed(&self) {
         self.parent_constructed();
-        common::name_after_factory(&*self.obj());
+        base::name_after_factory(&*self.obj());
         let element = self.element();
         element.set_use_default_pad_acceptcaps(true);
         element
@@ -157,7 +161,7 @@ where
         self.contexts
             .set_device_id(per_gpu::default_device_id(&element));
         self.contexts.set_suitable(hardware::gpus_for(V::CODEC));
-        if !common::fallback_allowed() {
+        if !base::fallback_allowed() {
             self.explain_declined_caps();
         }
     }
@@ -176,7 +180,7 @@ where
             "active-backend" => self.status.lock().backend.to_value(),
             "cuda-device-id" => self.contexts.device_id().to_value(),
             "stats" => {
-                let mut stats = self.probe.stats();
+                let mut stats = self.metrics.stats();
                 stats.set("engines", self.status.lock().engines);
                 stats.to_value()
             }
@@ -199,7 +203,7 @@ where
                 "Decodes {} on all of a GPU's decode engines, or in software",
                 V::CODEC
             ),
-            common::AUTHOR,
+            base::AUTHOR,
         ))))
     }
 
@@ -228,7 +232,7 @@ where
     /// The base class posts a QoS message for each finished frame that it drops, and tells nobody else.
     fn post_message(&self, message: gst::Message) -> bool {
         if message.type_() == gst::MessageType::Qos {
-            self.probe.count(Counter::Dropped);
+            self.metrics.count(Counter::Dropped);
         }
         self.parent_post_message(message)
     }
@@ -250,26 +254,29 @@ where
 
     fn start(&self) -> Result<(), gst::ErrorMessage> {
         let element = self.element();
-        self.probe.reset();
-        self.probe.set_name(&element.name());
-        self.probe.set_memory_in(MemoryKind::System.name());
+        self.metrics.reset();
+        self.metrics.set_name(&element.name());
+        self.metrics.set_memory_in(MemoryKind::System.name());
         let settings = *self.settings.lock();
         let chooser = Chooser::new(
             &element,
             settings,
             &self.contexts,
             Arc::clone(&self.status),
-            self.probe.clone(),
+            self.metrics.clone(),
         )
         .inspect_err(|_| self.contexts.release())?;
-        let output = Arc::new(Output::new(Arc::clone(&self.contexts), self.probe.clone()));
+        let output = Arc::new(Output::new(
+            Arc::clone(&self.contexts),
+            self.metrics.clone(),
+        ));
         let interrupt = Arc::clone(&self.interrupt);
         *self.input.lock() = Some(Input::new(
             V::CODEC,
             chooser,
             Arc::clone(&output),
             interrupt,
-            self.probe.clone(),
+            self.metrics.clone(),
         ));
         *self.output.lock() = Some(output);
         // Until caps say otherwise, as when a file is linked straight in.
@@ -338,7 +345,7 @@ where
     }
 
     fn finish(&self) -> error::Flow {
-        common::end_codec_stream(&*self.obj(), self.with_input(Input::finish))
+        base::end_codec_stream(&*self.obj(), self.with_input(Input::finish))
     }
 
     fn flush(&self) -> bool {

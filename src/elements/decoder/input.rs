@@ -11,17 +11,17 @@ use super::format::{Format, InputState};
 use super::length::Length;
 use super::output::{Note, Output};
 use super::runner::{Flow, Interrupt, Runner};
-use crate::codec::bitstream::{
-    Access, AccessUnit, Admission, Codec, Gate, PictureHeader, Reader, Sequence, Structure,
+use crate::codec::decode::{Hints, Unit};
+use crate::codec::syntax::{
+    Access, AccessUnit, Admission, Codec, PictureHeader, Reader, Sequence, Structure, SyncPointGate,
 };
-use crate::codec::decoder::{Hints, Unit};
 use crate::error;
 use crate::error::Result;
-use crate::trace::{Counter, Probe, Stage};
+use crate::trace::{Counter, Metrics, Stage};
 
 pub struct Input {
     reader: Reader,
-    gate: Gate,
+    gate: SyncPointGate,
     state: Option<InputState>,
     /// Follows `state` and the latest picture's sequence.
     format: Option<Arc<Format>>,
@@ -36,7 +36,7 @@ pub struct Input {
     runner: Option<Runner>,
     output: Arc<Output>,
     interrupt: Interrupt,
-    probe: Probe,
+    metrics: Metrics,
 }
 
 /// What the base class knows of a frame. The frame itself holds the stream lock, so it is let go.
@@ -52,11 +52,11 @@ impl Input {
         chooser: Chooser,
         output: Arc<Output>,
         interrupt: Interrupt,
-        probe: Probe,
+        metrics: Metrics,
     ) -> Self {
         Self {
             reader: Reader::new(codec),
-            gate: Gate::default(),
+            gate: SyncPointGate::default(),
             state: None,
             format: None,
             new_state: false,
@@ -68,7 +68,7 @@ impl Input {
             runner: None,
             output,
             interrupt,
-            probe,
+            metrics,
         }
     }
 
@@ -134,7 +134,7 @@ impl Input {
     }
 
     fn read(&mut self, arrival: &Arrival) -> Result<Option<AccessUnit>> {
-        let _span = self.probe.span(Stage::Parse, arrival.number.into());
+        let _span = self.metrics.span(Stage::Parse, arrival.number.into());
         let data = arrival
             .buffer
             .map_readable()
@@ -241,7 +241,7 @@ impl Input {
                 if first {
                     super::output::request_key_unit(element, arrival.number);
                 }
-                self.probe.count(Counter::Dropped);
+                self.metrics.count(Counter::Dropped);
                 return false;
             }
             Admission::Entry { corrupt } => {
@@ -266,7 +266,7 @@ impl Input {
             corrupt,
             late: skipped,
             segment: self.output.segment(),
-            _flight: self.probe.flight(arrival.number.into()),
+            _flight: self.metrics.latency_span(arrival.number.into()),
         };
         self.output.expect(arrival.number, note);
         !skipped
@@ -279,7 +279,7 @@ impl Input {
     }
 
     pub fn drain(&mut self, element: &VideoDecoder) -> Flow {
-        self.gate = Gate::default();
+        self.gate = SyncPointGate::default();
         self.runner
             .as_mut()
             .map_or(Ok(()), |runner| runner.drain(element))
@@ -300,7 +300,7 @@ impl Input {
     }
 
     pub fn flush(&mut self, element: &VideoDecoder) {
-        self.gate = Gate::default();
+        self.gate = SyncPointGate::default();
         self.first_field = None;
         self.length = Length::default();
         if let Some(runner) = &mut self.runner {

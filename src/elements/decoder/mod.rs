@@ -15,16 +15,17 @@ mod runner;
 mod settings;
 mod variants;
 
-use super::{common, per_gpu};
+use super::base;
+use super::base::per_gpu;
 
 pub fn register(plugin: &gst::Plugin) -> Result<(), glib::BoolError> {
     for (stem, codec, class) in variants::all() {
         let gpus = hardware::gpus_for(codec);
         let on_gpu = !gpus.is_empty();
-        common::register(
+        base::register(
             plugin,
             &format!("{stem}dec"),
-            common::codec_rank(on_gpu),
+            base::codec_rank(on_gpu),
             class,
             on_gpu,
         )?;

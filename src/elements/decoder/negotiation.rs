@@ -5,10 +5,12 @@ use gst_video::prelude::*;
 use gst_video::{VideoDecoder, VideoInfo, VideoInterlaceMode};
 
 use super::format::Format;
-use crate::codec::decoder::{OUTPUT_FORMATS, PLANAR_FORMATS, planar_format};
+use crate::codec::decode::{OUTPUT_FORMATS, PLANAR_FORMATS, planar_format};
 use crate::error;
 use crate::error::Result;
-use crate::memory::{self, Contexts, MemoryKind};
+use crate::memory::{
+    Contexts, MemoryKind, {self},
+};
 
 /// Elements may answer every negotiation with a request for another, so there is a limit.
 const MAX_ROUNDS: usize = 4;

@@ -12,27 +12,27 @@ use super::format::Format;
 use super::health::Health;
 use super::negotiation;
 use super::runner::Flow;
-use crate::codec::bitstream::{Access, Lead};
-use crate::codec::decoder::{Decoded, Outcome, Outlet, Picture, Pixels, Planar};
-use crate::elements::common::flushes;
+use crate::codec::decode::{Decoded, Outcome, OutputPool, Picture, Pixels, Planar};
+use crate::codec::syntax::{Access, LeadingPicture};
+use crate::elements::base::flushes;
 use crate::error;
 use crate::error::{Error, Result};
 use crate::memory::{Contexts, Exporter, Importer, Pending};
-use crate::trace::{Counter, Flight, Probe};
+use crate::trace::{Counter, LatencySpan, Metrics};
 
 /// What the input side knows about a frame that it submits.
 pub struct Note {
     pub format: Arc<Format>,
     pub access: Access,
     pub reference: bool,
-    pub lead: Lead,
+    pub lead: LeadingPicture,
     /// The headers show that it, or what it refers to, is incomplete.
     pub corrupt: bool,
     /// It is not being decoded, because downstream is past it.
     pub late: bool,
     /// From [`Output::segment`].
     pub segment: u64,
-    pub _flight: Flight,
+    pub _flight: LatencySpan,
 }
 
 /// A result on its way out.
@@ -57,7 +57,7 @@ struct State {
     agreement: Option<Agreement>,
     /// What the negotiation under way is for.
     proposal: Option<Agreement>,
-    outlet: Option<Arc<Outlet>>,
+    output_pool: Option<Arc<OutputPool>>,
     /// The next picture negotiates again.
     asked_to_negotiate: bool,
     health: Health,
@@ -78,15 +78,15 @@ struct State {
 pub struct Output {
     state: Mutex<State>,
     contexts: Arc<Contexts>,
-    probe: Probe,
+    metrics: Metrics,
 }
 
 impl Output {
-    pub fn new(contexts: Arc<Contexts>, probe: Probe) -> Self {
+    pub fn new(contexts: Arc<Contexts>, metrics: Metrics) -> Self {
         Self {
             state: Mutex::default(),
             contexts,
-            probe,
+            metrics,
         }
     }
 
@@ -128,12 +128,12 @@ impl Output {
     }
 
     /// The outlet that a frame from NVDEC will take, unless a negotiation comes first.
-    pub fn outlet_ahead(&self, frame: u32) -> Option<Arc<Outlet>> {
+    pub fn output_pool_ahead(&self, frame: u32) -> Option<Arc<OutputPool>> {
         let state = self.state.lock();
         let (format, agreed) = (&state.notes.get(&frame)?.format, state.agreement.as_ref()?);
         let same = Arc::ptr_eq(format, &agreed.format) || format.caps == agreed.format.caps;
         let holds = same && agreed.on_gpu && !state.asked_to_negotiate;
-        state.outlet.clone().filter(|_| holds)
+        state.output_pool.clone().filter(|_| holds)
     }
 
     pub fn decide_allocation(
@@ -142,25 +142,25 @@ impl Output {
         query: &mut gst::query::Allocation,
     ) -> Result<()> {
         // Downstream may offer the same pool again, which has to be inactive by then.
-        let old = self.state.lock().outlet.take();
+        let old = self.state.lock().output_pool.take();
         drop(old);
-        let exporter = Exporter::new(&self.contexts, element, &self.probe, query)?;
+        let exporter = Exporter::new(&self.contexts, element, &self.metrics, query)?;
         let (gpu, proposal) = (self.contexts.held_gpu(), self.state.lock().proposal.clone());
         let is_planar =
             |it: &Agreement| it.on_gpu && it.format.info.format() != exporter.info().format();
         let planar = (gpu.as_ref().zip(proposal.filter(is_planar))).map(|(gpu, proposal)| {
-            let importer = Importer::new(&self.contexts, element, &self.probe)?;
+            let importer = Importer::new(&self.contexts, element, &self.metrics)?;
             Planar::new(
                 gpu,
                 importer,
                 &proposal.format.info,
                 exporter.info(),
-                &self.probe,
+                &self.metrics,
             )
         });
         let planar = planar.transpose()?;
-        let outlet = Outlet::new(exporter, gpu, planar, query);
-        self.state.lock().outlet = Some(Arc::new(outlet));
+        let output_pool = OutputPool::new(exporter, gpu, planar, query);
+        self.state.lock().output_pool = Some(Arc::new(output_pool));
         Ok(())
     }
 
@@ -209,9 +209,9 @@ impl Output {
         let mut state = self.state.lock();
         let note = state.notes.remove(&frame);
         if let (Some(entry), Some(note), Outcome::Picture(_)) = (state.entry, &note, &outcome) {
-            if note.lead == Lead::Open {
+            if note.lead == LeadingPicture::Open {
                 outcome = Outcome::Nothing;
-            } else if note.lead == Lead::Never {
+            } else if note.lead == LeadingPicture::Never {
                 state.entry = None;
                 if frame != entry {
                     // The decoder lost the key frame, as libav can when frame numbers start high.
@@ -232,11 +232,11 @@ impl Output {
         let Some(wanted) = jobs.front().and_then(Job::wants) else {
             return Ok(());
         };
-        let outlet = match self
-            .outlet_for(&wanted)
+        let output_pool = match self
+            .output_pool_for(&wanted)
             .filter(|_| !element.src_pad().needs_reconfigure())
         {
-            Some(outlet) => outlet,
+            Some(output_pool) => output_pool,
             None => {
                 jobs.iter_mut().for_each(|job| job.copy = None);
                 self.negotiate(element, &wanted)?
@@ -255,7 +255,7 @@ impl Output {
             }
             job.copy = picture
                 .pixels
-                .export(&outlet, job.frame.into(), index == 0)?;
+                .export(&output_pool, job.frame.into(), index == 0)?;
             // The first frame may have to be made again for other caps, and with it all that follow.
             if job.copy.is_none() || !self.state.lock().has_begun {
                 break;
@@ -264,7 +264,7 @@ impl Output {
         Ok(())
     }
 
-    fn outlet_for(&self, wanted: &Agreement) -> Option<Arc<Outlet>> {
+    fn output_pool_for(&self, wanted: &Agreement) -> Option<Arc<OutputPool>> {
         let mut state = self.state.lock();
         let agreed = state
             .agreement
@@ -277,21 +277,22 @@ impl Output {
             }
             state.agreement = Some(wanted.clone());
         }
-        state.outlet.clone()
+        state.output_pool.clone()
     }
 
-    fn negotiate(&self, element: &VideoDecoder, wanted: &Agreement) -> Result<Arc<Outlet>> {
+    fn negotiate(&self, element: &VideoDecoder, wanted: &Agreement) -> Result<Arc<OutputPool>> {
         let old = {
             let mut state = self.state.lock();
             (state.asked_to_negotiate, state.agreement) = (false, None);
             state.proposal = Some(wanted.clone());
-            state.outlet.take()
+            state.output_pool.take()
         };
         drop(old);
         negotiation::negotiate(element, &self.contexts, &wanted.format, wanted.on_gpu)?;
         let mut state = self.state.lock();
         state.agreement = state.proposal.take();
-        (state.outlet.clone()).ok_or_else(|| error!(Device, "The negotiation gave no buffer pool"))
+        (state.output_pool.clone())
+            .ok_or_else(|| error!(Device, "The negotiation gave no buffer pool"))
     }
 
     fn finish(&self, element: &VideoDecoder, job: Option<Job>) -> Result<Flow> {
@@ -318,7 +319,7 @@ impl Output {
         if let Outcome::Lost(refusal) = &outcome {
             self.report_loss(element, refusal);
         } else if note.as_ref().is_some_and(|note| note.late) {
-            self.probe.count(Counter::Dropped);
+            self.metrics.count(Counter::Dropped);
         }
         let (Some(mut buffer), Outcome::Picture(Picture { fields, pixels, .. })) =
             (buffer, outcome)
@@ -334,9 +335,9 @@ impl Output {
         buffer.make_mut().set_video_flags(fields);
         if corrupt {
             buffer.make_mut().set_flags(gst::BufferFlags::CORRUPTED);
-            self.probe.count(Counter::Corrupt);
+            self.metrics.count(Counter::Corrupt);
         }
-        self.probe.count(Counter::Frames);
+        self.metrics.count(Counter::Frames);
         frame.set_output_buffer(buffer);
         // The base class leaves the buffer in it, with the timestamps and metas that it gave it.
         let finished = element.frame(number as i32).filter(|_| is_first);
@@ -365,8 +366,8 @@ impl Output {
         number: u32,
     ) -> Result<Flow> {
         let on_gpu = !matches!(pixels, Pixels::Host(_));
-        let outlet = self.negotiate(element, &Agreement { format, on_gpu })?;
-        let Some(copy) = pixels.export(&outlet, number.into(), true)? else {
+        let output_pool = self.negotiate(element, &Agreement { format, on_gpu })?;
+        let Some(copy) = pixels.export(&output_pool, number.into(), true)? else {
             return Ok(Err(gst::FlowError::NotNegotiated));
         };
         let mut buffer = copy.wait()?;
@@ -380,7 +381,7 @@ impl Output {
 
     /// Only the first is a warning, since a lossy link can bring one with every frame.
     fn report_loss(&self, element: &VideoDecoder, refusal: &Error) {
-        self.probe.count(Counter::Dropped);
+        self.metrics.count(Counter::Dropped);
         if !std::mem::replace(&mut self.state.lock().warned, true) {
             gst::element_warning!(
                 element,

@@ -1,5 +1,5 @@
 //! Runs a backend: on the streaming thread if the stream is live, where a hand-over between
-//! threads would only add delay, and in a [`Pipeline`] otherwise.
+//! threads would only add delay, and in a [`DecodeThreads`] otherwise.
 
 use std::sync::Arc;
 
@@ -7,8 +7,8 @@ use gst::prelude::*;
 use parking_lot::Mutex;
 
 use super::output::Output;
-use crate::codec::decoder::{
-    Canceller, Decoded, Decoder, Downstream, Emit, Hints, Outlet, Pipeline, Unit,
+use crate::codec::decode::{
+    Canceller, DecodeThreads, Decoded, Decoder, Downstream, Emit, Hints, OutputPool, Unit,
 };
 use crate::codec::stream_lock::unlocked;
 use crate::error::Result;
@@ -25,8 +25,8 @@ struct Source {
 }
 
 impl Downstream for Source {
-    fn outlet(&self, frame: u32) -> Option<Arc<Outlet>> {
-        self.output.outlet_ahead(frame)
+    fn output_pool(&self, frame: u32) -> Option<Arc<OutputPool>> {
+        self.output.output_pool_ahead(frame)
     }
 
     fn deliver(&self, results: Vec<Result<Decoded>>) -> Flow {
@@ -38,7 +38,7 @@ impl Downstream for Source {
 pub struct Runner {
     /// Absent while the pipeline has it, and after it has failed.
     decoder: Option<Box<dyn Decoder>>,
-    pipeline: Option<Pipeline>,
+    pipeline: Option<DecodeThreads>,
     live: bool,
     /// A live frame could not be delivered. Later ones would follow a gap, so none is until a flush.
     failed: bool,
@@ -75,7 +75,8 @@ impl Runner {
                 output: Arc::clone(&self.output),
                 element: element.downgrade(),
             };
-            let pipeline = Pipeline::start(&element.name(), decoder, self.picture_bytes, source);
+            let pipeline =
+                DecodeThreads::start(&element.name(), decoder, self.picture_bytes, source);
             *self.interrupt.lock() = Some(pipeline.canceller());
             self.pipeline = Some(pipeline);
         }
@@ -123,7 +124,7 @@ impl Runner {
     }
 
     pub fn engines(&self) -> usize {
-        self.pipeline.as_ref().map_or(1, Pipeline::lanes)
+        self.pipeline.as_ref().map_or(1, DecodeThreads::lanes)
     }
 
     fn run_here(

@@ -2,7 +2,7 @@
 
 use gst::prelude::*;
 
-use crate::codec::decoder::nvdec;
+use crate::codec::decode::nvdec;
 
 const DEFAULT_MAX_GPU_MEMORY: u64 = 2 << 30;
 /// The longest side that any NVDEC generation decodes.

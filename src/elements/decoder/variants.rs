@@ -5,8 +5,8 @@ use gst::subclass::prelude::*;
 
 use super::hardware;
 use super::imp::NvDecoder;
-use crate::codec::bitstream::Codec;
-use crate::elements::common;
+use crate::codec::syntax::Codec;
+use crate::elements::base;
 
 pub trait Variant: Default + Send + Sync + 'static {
     const CODEC: Codec;
@@ -28,7 +28,7 @@ pub trait Variant: Default + Send + Sync + 'static {
             )
             .structure(structure().field("stream-format", "byte-stream").build())
             .build();
-        match common::fallback_allowed() {
+        match base::fallback_allowed() {
             true => open,
             false => hardware::limited(Self::CODEC, open),
         }

@@ -2,9 +2,11 @@
 
 use std::ops::RangeInclusive;
 
-use gst_video::VideoFormat::{self, *};
+use gst_video::VideoFormat::{
+    *, {self},
+};
 
-use crate::codec::encoder::profile::Profile;
+use crate::codec::encode::profile::Profile;
 use crate::memory::{MemoryKind, template_caps};
 
 /// Those of both eras of upstream's element, and what capture cards give.

@@ -5,12 +5,12 @@ use gst::subclass::prelude::*;
 use gst_video::prelude::*;
 
 use super::imp::H264Encoder;
-use crate::codec::encoder::choice::Fallback;
-use crate::codec::encoder::output::Coded;
-use crate::codec::encoder::packaging::Description;
-use crate::codec::encoder::sei;
-use crate::codec::encoder::session::Notice;
-use crate::codec::encoder::settings::CaptionMode;
+use crate::codec::encode::choice::Fallback;
+use crate::codec::encode::output::Coded;
+use crate::codec::encode::packaging::Description;
+use crate::codec::encode::sei;
+use crate::codec::encode::session::Notice;
+use crate::codec::encode::settings::CaptionMode;
 use crate::error::{Flow, Result};
 
 pub const FRAME_STATS: &str = "frame-stats";

@@ -8,9 +8,10 @@ use gst_video::subclass::prelude::*;
 use once_cell::sync::Lazy;
 
 use super::H264Encoder;
-use crate::codec::encoder::settings::{Preset, RcMode};
+use crate::codec::encode::settings::{Preset, RcMode};
 use crate::driver::plugin::empty_subclass;
-use crate::elements::{common, per_gpu};
+use crate::elements::base;
+use crate::elements::base::per_gpu;
 use crate::error::Flow;
 
 const DEFAULT_GOP: i32 = 30;
@@ -155,12 +156,12 @@ impl VideoEncoderImpl for Dialect {
 
 pub fn register(plugin: &gst::Plugin, on_gpu: bool, gpus: &[u32]) -> Result<(), glib::BoolError> {
     let class = super::CudaH264Encoder::static_type();
-    common::register(plugin, "nvcudah264enc", gst::Rank::NONE, class, on_gpu)?;
+    base::register(plugin, "nvcudah264enc", gst::Rank::NONE, class, on_gpu)?;
     per_gpu::register(plugin, class, gst::Rank::NONE, gpus, |index| {
         format!("nvcudah264device{index}enc")
     })?;
     let auto_gpu = empty_subclass(class, "GstRsNvAutoGpuH264Enc");
-    common::register(
+    base::register(
         plugin,
         "nvautogpuh264enc",
         gst::Rank::NONE,

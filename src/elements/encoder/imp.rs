@@ -12,23 +12,24 @@ use gst_video::prelude::*;
 use gst_video::subclass::prelude::*;
 use gst_video::video_codec_state::Readable;
 use gst_video::{VideoCodecFrame, VideoCodecState};
+use key_units::KeyUnits;
 use once_cell::sync::Lazy;
 use parking_lot::Mutex;
 
 use super::deliver::FRAME_STATS;
 use super::{caps, properties};
-use crate::codec::encoder::availability;
-use crate::codec::encoder::choice::Means;
-use crate::codec::encoder::feeder::Feeder;
-use crate::codec::encoder::session::{Format, Frame, Session};
-use crate::codec::encoder::settings::{BackendChoice, Settings};
+use crate::codec::encode::availability;
+use crate::codec::encode::choice::Resources;
+use crate::codec::encode::feeder::Feeder;
+use crate::codec::encode::session::{Format, Frame, Session};
+use crate::codec::encode::settings::{BackendChoice, Settings};
 use crate::codec::stream_lock::unlocked;
-use crate::elements::{common, per_gpu};
+use crate::elements::base;
+use crate::elements::base::per_gpu;
 use crate::error;
 use crate::error::{Flow, Result};
 use crate::memory::{Contexts, Importer, MemoryKind};
-use crate::trace::Probe;
-use key_units::KeyUnits;
+use crate::trace::Metrics;
 
 /// Makes room for a DTS before the first PTS. It is what other GStreamer encoders use.
 const REORDERING_SHIFT: gst::ClockTime = gst::ClockTime::from_seconds(1000 * 3600);
@@ -46,7 +47,7 @@ pub struct H264Encoder {
     pub(super) settings: Mutex<Settings>,
     pub(super) active_backend: Mutex<BackendChoice>,
     pub(super) input_state: Mutex<Option<VideoCodecState<'static, Readable>>>,
-    pub(super) fallback: common::Fallback,
+    pub(super) fallback: base::Fallback,
     pub(super) key_units: KeyUnits,
     /// Locked only with the stream lock released, and never by the output thread.
     session: Mutex<Option<Session>>,
@@ -56,7 +57,7 @@ pub struct H264Encoder {
     feeder: Mutex<Option<Arc<Feeder>>>,
     contexts: Contexts,
     external_pool: Mutex<Option<gst::Object>>,
-    probe: Probe,
+    metrics: Metrics,
 }
 
 impl H264Encoder {
@@ -146,15 +147,15 @@ impl H264Encoder {
     /// Waits for the first caps, when upstream has chosen its GPU and the encoder can follow.
     fn start_session(&self) -> Result<()> {
         let (element, wanted) = (self.obj(), self.settings.lock().backend);
-        let mut means = Means::new(
+        let mut resources = Resources::new(
             element.upcast_ref(),
             &self.contexts,
             wanted,
-            common::fallback_allowed(),
-            &self.probe,
+            base::fallback_allowed(),
+            &self.metrics,
         );
-        means.lent_pool = self.lent_pool();
-        let importer = Importer::new(&self.contexts, &*element, &self.probe)?;
+        resources.lent_pool = self.lent_pool();
+        let importer = Importer::new(&self.contexts, &*element, &self.metrics)?;
         let weak = element.downgrade();
         let sink = move |coded| {
             weak.upgrade()
@@ -164,7 +165,7 @@ impl H264Encoder {
         };
         let pad = element.src_pad().clone();
         let downstream_follows = move || downstream::follows_new_parameter_sets(&pad);
-        let session = Session::new(means, importer, Box::new(sink), downstream_follows);
+        let session = Session::new(resources, importer, Box::new(sink), downstream_follows);
         self.replace_session(Some(session));
         Ok(())
     }
@@ -228,8 +229,8 @@ impl ObjectImpl for H264Encoder {
             let others = [
                 active.build(),
                 pool.build(),
-                common::device_id_property(),
-                common::stats_property(),
+                base::device_id_property(),
+                base::stats_property(),
             ];
             properties::ALL
                 .iter()
@@ -251,7 +252,7 @@ impl ObjectImpl for H264Encoder {
 
     fn constructed(&self) {
         self.parent_constructed();
-        common::name_after_factory(&*self.obj());
+        base::name_after_factory(&*self.obj());
         self.contexts
             .set_device_id(per_gpu::default_device_id(&*self.obj()));
         self.choose_suitable_gpus();
@@ -284,7 +285,7 @@ impl ObjectImpl for H264Encoder {
             "active-backend" => self.active_backend.lock().to_value(),
             "cuda-device-id" => self.contexts.device_id().to_value(),
             "extern-cuda-bufferpool" => self.external_pool.lock().to_value(),
-            "stats" => self.probe.stats().to_value(),
+            "stats" => self.metrics.stats().to_value(),
             name => self.setting(name),
         }
     }
@@ -299,7 +300,7 @@ impl ElementImpl for H264Encoder {
                 "NVIDIA H.264 video encoder",
                 "Codec/Encoder/Video/Hardware",
                 "Encodes H.264 on NVENC, in CUDA kernels or in software",
-                common::AUTHOR,
+                base::AUTHOR,
             )
         });
         Some(&METADATA)
@@ -331,14 +332,14 @@ impl VideoEncoderImpl for H264Encoder {
         Ok(availability::check(
             wanted,
             self.known_gpu(),
-            common::fallback_allowed(),
+            base::fallback_allowed(),
         )?)
     }
 
     fn start(&self) -> Result<(), gst::ErrorMessage> {
-        self.probe.set_name(&self.obj().name());
-        self.probe.set_memory_out(MemoryKind::System.name());
-        self.probe.reset();
+        self.metrics.set_name(&self.obj().name());
+        self.metrics.set_memory_out(MemoryKind::System.name());
+        self.metrics.reset();
         self.fallback.reset();
         self.key_units.reset();
         Ok(())
@@ -412,7 +413,7 @@ impl VideoEncoderImpl for H264Encoder {
         let fed = self.settle_feeder();
         self.stop_feeder();
         let drained = self.flow(self.with_session(|session, _| session.drain()));
-        common::end_codec_stream(&*self.obj(), fed.and(drained))
+        base::end_codec_stream(&*self.obj(), fed.and(drained))
     }
 
     fn flush(&self) -> bool {

@@ -9,9 +9,10 @@ mod properties;
 use gst::prelude::*;
 use gst_video::subclass::prelude::*;
 
-use super::{common, per_gpu};
-use crate::codec::encoder::availability;
-use crate::codec::encoder::settings::BackendChoice;
+use super::base;
+use super::base::per_gpu;
+use crate::codec::encode::availability;
+use crate::codec::encode::settings::BackendChoice;
 use crate::driver::cuda;
 use crate::driver::nvenc::driver_is_too_old;
 
@@ -31,16 +32,10 @@ pub fn register(plugin: &gst::Plugin) -> Result<(), glib::BoolError> {
     let class = H264Encoder::static_type();
     let on_gpu = availability::check(BackendChoice::Auto, None, false).is_ok();
     // Upstream's encoders work on some drivers that are too old for our NVENC backend.
-    if driver_is_too_old() && common::upstream_factory("nvh264enc", class).is_some() {
-        return common::register_alias(plugin, "nvh264enc", class);
+    if driver_is_too_old() && base::upstream_factory("nvh264enc", class).is_some() {
+        return base::register_alias(plugin, "nvh264enc", class);
     }
-    common::register(
-        plugin,
-        "nvh264enc",
-        common::codec_rank(on_gpu),
-        class,
-        on_gpu,
-    )?;
+    base::register(plugin, "nvh264enc", base::codec_rank(on_gpu), class, on_gpu)?;
     // Upstream numbers the GPUs that have NVENC. The others, which encode in kernels, come after those.
     let mut gpus: Vec<_> = cuda::devices()
         .unwrap_or_default()

@@ -3,7 +3,7 @@
 use gst::prelude::*;
 use once_cell::sync::Lazy;
 
-use crate::codec::encoder::settings::Settings;
+use crate::codec::encode::settings::Settings;
 
 const MAX_KBIT: u32 = 2_048_000;
 /// NVENC takes four for H.264 from Pascal to Blackwell, and a larger value is reduced to the GPU's limit.

@@ -11,8 +11,8 @@ use super::VideoStitcher;
 use super::feeds::Frame;
 use super::properties::Backend;
 use crate::driver::cuda::Stream;
-use crate::elements::common::Fallback;
-use crate::elements::courier::Making;
+use crate::elements::base::Fallback;
+use crate::elements::base::output_queue::FrameWork;
 use crate::error;
 use crate::error::{Kind, Result};
 use crate::memory::{Contexts, DeviceFrame, Exporter, Importer, Incoming, Pending};
@@ -20,7 +20,7 @@ use crate::stitch::plan::Plan;
 use crate::stitch::render::{CpuRenderer, CudaRenderer};
 use crate::stitch::rig::MAX_CAMERAS;
 use crate::stitch::seams::Glance;
-use crate::trace::{Probe, Stage};
+use crate::trace::{Metrics, Stage};
 
 /// One output frame to be made.
 pub struct Job {
@@ -100,11 +100,16 @@ impl Engine {
         }
     }
 
-    pub fn submit(&mut self, job: &Job, exporter: &Arc<Exporter>, probe: &Probe) -> Result<Making> {
+    pub fn submit(
+        &mut self,
+        job: &Job,
+        exporter: &Arc<Exporter>,
+        metrics: &Metrics,
+    ) -> Result<FrameWork> {
         match self {
-            Self::Cuda(cuda) => cuda.submit(job, exporter, probe),
+            Self::Cuda(cuda) => cuda.submit(job, exporter, metrics),
             Self::Cpu(renderer) => {
-                render_on_cpu(renderer, job, exporter, probe).map(Making::Queued)
+                render_on_cpu(renderer, job, exporter, metrics).map(FrameWork::Queued)
             }
         }
     }
@@ -127,20 +132,25 @@ impl Engine {
 }
 
 impl Cuda {
-    fn submit(&mut self, job: &Job, exporter: &Arc<Exporter>, probe: &Probe) -> Result<Making> {
+    fn submit(
+        &mut self,
+        job: &Job,
+        exporter: &Arc<Exporter>,
+        metrics: &Metrics,
+    ) -> Result<FrameWork> {
         let incoming = self.fetch(job)?;
         self.defers |= incoming.iter().flatten().any(|frame| frame.awaits_gl());
         let buffer = exporter.acquire()?;
         let (renderer, stream, exporter) =
             (self.renderer.clone(), self.stream.clone(), exporter.clone());
-        let (plan, number, probe) = (job.plan.clone(), job.number, probe.clone());
-        Making::new(self.defers, move || {
+        let (plan, number, metrics) = (job.plan.clone(), job.number, metrics.clone());
+        FrameWork::new(self.defers, move || {
             let inputs = ready_on(&stream, &incoming)?;
             let target = exporter.target(&buffer, &stream)?;
             let rendered = {
                 let mut renderer = renderer.lock();
-                let _span = probe.span(Stage::Stitch, number);
-                let _timed = stream.timed(&probe, Stage::Stitch, number);
+                let _span = metrics.span(Stage::Stitch, number);
+                let _timed = stream.timed(&metrics, Stage::Stitch, number);
                 renderer.render(&plan, &inputs.each_ref().map(Option::as_ref), &target)
             };
             // Kernels that were queued before a failure still use the frames.
@@ -197,14 +207,14 @@ fn render_on_cpu(
     renderer: &mut CpuRenderer,
     job: &Job,
     exporter: &Exporter,
-    probe: &Probe,
+    metrics: &Metrics,
 ) -> Result<Pending> {
     let buffer = on_host(job, |inputs| {
         let mut buffer = exporter.acquire_host()?;
         let mut output =
             VideoFrameRef::from_buffer_ref_writable(buffer.make_mut(), exporter.info())
                 .map_err(|_| error!(Device, "cannot write to a buffer of downstream's pool"))?;
-        let _span = probe.span(Stage::Stitch, job.number);
+        let _span = metrics.span(Stage::Stitch, job.number);
         renderer.render(&job.plan, inputs, &mut output)?;
         drop(output);
         Ok(buffer)

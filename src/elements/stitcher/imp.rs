@@ -10,20 +10,26 @@ use gst_video::subclass::prelude::*;
 use parking_lot::{Mutex, ReentrantMutex};
 
 use super::engine::Engine;
-use super::pad::{self, CameraPad};
-use super::properties::{self, Backend, Settings};
+use super::pad::{
+    CameraPad, {self},
+};
+use super::properties::{
+    Backend, Settings, {self},
+};
 use super::startup::Startup;
-use super::stream::{Calibrated, Stream};
+use super::state::{Calibrated, State};
 use super::{VideoStitcher, caps};
-use crate::elements::common;
-use crate::elements::courier::Courier;
+use crate::elements::base;
+use crate::elements::base::output_queue::OutputQueue;
 use crate::error;
 use crate::error::Flow;
-use crate::memory::{self, Contexts, Exporter, MemoryKind};
-use crate::stitch::director::Director;
+use crate::memory::{
+    Contexts, Exporter, MemoryKind, {self},
+};
+use crate::stitch::planner::Planner;
 use crate::stitch::render::{INPUT_FORMATS, OUTPUT_FORMATS};
 use crate::stitch::rig::MAX_CAMERAS;
-use crate::trace::{Counter, Probe};
+use crate::trace::{Counter, Metrics};
 
 /// One queued on the pad, one on show, and one being replaced. Frames in flight make a pool grow further.
 const HELD_INPUTS: u32 = 3;
@@ -34,13 +40,13 @@ pub struct Stitcher {
     pub(super) settings: Mutex<Settings>,
     pub(super) active: Mutex<Backend>,
     pub(super) calibrated: Mutex<Calibrated>,
-    pub(super) stream: Mutex<Option<Stream>>,
+    pub(super) stream: Mutex<Option<State>>,
     pub(super) startup: Mutex<Startup>,
     /// Held from finding a free pad number until the pad is added. A `pad-added` handler may ask for more.
     numbering: ReentrantMutex<()>,
-    pub(super) courier: OnceLock<Courier>,
+    pub(super) output_queue: OnceLock<OutputQueue>,
     pub(super) contexts: Contexts,
-    pub(super) probe: Probe,
+    pub(super) metrics: Metrics,
 }
 
 #[glib::object_subclass]
@@ -54,13 +60,13 @@ impl ObjectSubclass for Stitcher {
 impl ObjectImpl for Stitcher {
     fn constructed(&self) {
         self.parent_constructed();
-        common::name_after_factory(&*self.obj());
+        base::name_after_factory(&*self.obj());
     }
 
     fn properties() -> &'static [glib::ParamSpec] {
         static PROPERTIES: LazyLock<Vec<glib::ParamSpec>> = LazyLock::new(|| {
             let mut specs = properties::specs();
-            specs.extend([common::device_id_property(), common::stats_property()]);
+            specs.extend([base::device_id_property(), base::stats_property()]);
             specs
         });
         &PROPERTIES
@@ -84,7 +90,7 @@ impl ObjectImpl for Stitcher {
             name @ ("map" | "pts") => self.calibrated.lock().paths.get(name),
             "cuda-device-id" => self.contexts.device_id().into(),
             "active-backend" => self.active.lock().to_value(),
-            "stats" => self.probe.stats().into(),
+            "stats" => self.metrics.stats().into(),
             name => self.settings.lock().get(name),
         }
     }
@@ -99,7 +105,7 @@ impl ElementImpl for Stitcher {
                 "Video stitcher",
                 "Filter/Editor/Video/Compositor",
                 "Joins the frames of several cameras into one panorama, with CUDA or on the CPU",
-                common::AUTHOR,
+                base::AUTHOR,
             )
         });
         Some(&METADATA)
@@ -143,10 +149,10 @@ impl ElementImpl for Stitcher {
         let usable = match backend {
             _ if transition != gst::StateChange::NullToReady => Ok(()),
             Backend::Auto => {
-                common::check_kernels().or_else(|reason| common::check_cpu_allowed(&reason))
+                base::check_kernels().or_else(|reason| base::check_cpu_allowed(&reason))
             }
             Backend::Cuda => {
-                common::check_kernels().map_err(|reason| reason.context("backend=cuda cannot run"))
+                base::check_kernels().map_err(|reason| reason.context("backend=cuda cannot run"))
             }
             Backend::Cpu => Ok(()),
         };
@@ -183,7 +189,7 @@ impl ElementImpl for Stitcher {
     fn post_message(&self, message: gst::Message) -> bool {
         // This is the only sign that the base class has skipped a late frame.
         if message.type_() == gst::MessageType::Qos {
-            self.probe.count(Counter::Dropped);
+            self.metrics.count(Counter::Dropped);
         }
         self.parent_post_message(message)
     }
@@ -216,22 +222,22 @@ impl ChildProxyImpl for Stitcher {
 impl AggregatorImpl for Stitcher {
     fn start(&self) -> Result<(), gst::ErrorMessage> {
         let paths = self.calibrated.lock().paths.clone();
-        let director = Director::load(paths.map.as_deref(), paths.project.as_deref())?;
-        self.probe.reset();
-        self.probe.set_name(&self.obj().name());
+        let planner = Planner::load(paths.map.as_deref(), paths.project.as_deref())?;
+        self.metrics.reset();
+        self.metrics.set_name(&self.obj().name());
         let backend = self.settings.lock().backend;
         let engine = Engine::open(backend, &self.obj(), &self.contexts)
             .inspect_err(|_| self.contexts.release())?;
         *self.active.lock() = engine.backend();
-        self.probe
+        self.metrics
             .set_backend(if engine.backend() == Backend::Cuda {
                 "cuda"
             } else {
                 "cpu"
             });
         self.obj().notify("active-backend");
-        self.calibrated.lock().director = Some(director);
-        *self.stream.lock() = Some(Stream::new(engine));
+        self.calibrated.lock().planner = Some(planner);
+        *self.stream.lock() = Some(State::new(engine));
         self.begin_startup();
         self.post_news();
         self.parent_start()
@@ -241,7 +247,7 @@ impl AggregatorImpl for Stitcher {
         self.settle();
         *self.startup.lock() = Startup::default();
         *self.stream.lock() = None;
-        self.calibrated.lock().director = None;
+        self.calibrated.lock().planner = None;
         self.contexts.release();
         self.parent_stop()
     }
@@ -294,7 +300,7 @@ impl AggregatorImpl for Stitcher {
                 let handled = self.parent_sink_event(pad, event);
                 // Not left to `flush`, where an old frame would use up the new segment. Downstream is
                 // flushed only once every camera is, and until then it may never take those frames.
-                if common::flushes(self.obj().src_pad()) {
+                if base::flushes(self.obj().src_pad()) {
                     self.settle();
                 }
                 handled
@@ -347,7 +353,7 @@ impl AggregatorImpl for Stitcher {
             self.set_exporter(Some(Exporter::new(
                 &self.contexts,
                 &*self.obj(),
-                &self.probe,
+                &self.metrics,
                 query,
             )?))
         });
@@ -402,7 +408,7 @@ impl AggregatorImpl for Stitcher {
             self.drain();
         }
         if flow == Err(gst::FlowError::Eos) {
-            self.courier().report_failure();
+            self.output_queue().report_failure();
         }
         flow
     }

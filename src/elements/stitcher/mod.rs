@@ -14,12 +14,12 @@ mod pad;
 mod properties;
 mod seek;
 mod startup;
-mod stream;
+mod state;
 mod topology;
 
 use glib::prelude::*;
 
-use super::common;
+use super::base;
 
 glib::wrapper! {
     pub struct VideoStitcher(ObjectSubclass<imp::Stitcher>)
@@ -28,11 +28,11 @@ glib::wrapper! {
 }
 
 pub fn register(plugin: &gst::Plugin) -> Result<(), glib::BoolError> {
-    common::register(
+    base::register(
         plugin,
         "videostitcher",
         gst::Rank::NONE,
         VideoStitcher::static_type(),
-        common::check_kernels().is_ok(),
+        base::check_kernels().is_ok(),
     )
 }

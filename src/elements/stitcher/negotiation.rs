@@ -8,10 +8,12 @@ use gst_video::subclass::prelude::*;
 use super::caps;
 use super::imp::Stitcher;
 use super::properties::Backend;
-use super::stream::sizes;
+use super::state::sizes;
 use crate::error;
 use crate::error::Result;
-use crate::memory::{self, MemoryKind};
+use crate::memory::{
+    MemoryKind, {self},
+};
 
 impl Stitcher {
     /// Answers queries for contexts and caps. The base class would hold each input to the output's size,
@@ -61,7 +63,7 @@ impl Stitcher {
         }
         let look = settings.look(*self.active.lock());
         let natural =
-            self.with_director(|director| director.natural_size(&sizes(&cameras), &look))?;
+            self.with_director(|planner| planner.natural_size(&sizes(&cameras), &look))?;
         caps::fixate(self.in_best_memory(&allowed), natural, &inputs).map(Some)
     }
 

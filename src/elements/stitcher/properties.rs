@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use glib::prelude::*;
 use gst::prelude::*;
 
-use crate::stitch::director::{Framing, Look};
+use crate::stitch::planner::{Framing, Look};
 use crate::stitch::{plan, rig};
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, glib::Enum)]

@@ -7,8 +7,10 @@ use gst_base::prelude::*;
 use gst_video::subclass::prelude::*;
 
 use super::imp::Stitcher;
-use super::topology::{self, Topology};
-use crate::stitch::director::Cameras;
+use super::topology::{
+    Topology, {self},
+};
+use crate::stitch::planner::Cameras;
 
 #[derive(Default)]
 pub struct DeferredSeek {

@@ -15,9 +15,11 @@ use super::imp::Stitcher;
 use super::pad::CameraPad;
 use super::properties::Backend;
 use super::seek::DeferredSeek;
-use super::topology::{self, Topology};
+use super::topology::{
+    Topology, {self},
+};
 use crate::error::{Error, Flow};
-use crate::stitch::director::Cameras;
+use crate::stitch::planner::Cameras;
 use crate::{error, trace};
 
 /// How long a pipeline in which nothing is under way has to request a pad.
@@ -163,7 +165,7 @@ impl Stitcher {
     pub fn match_cameras(&self, cameras: &[CameraPad]) -> Cameras {
         let look = self.settings.lock().look(Backend::Auto);
         let pads = cameras.iter().map(CameraPad::number).collect();
-        self.with_director(|director| Ok(director.cameras(&pads, &look)))
+        self.with_director(|planner| Ok(planner.cameras(&pads, &look)))
             .unwrap_or(Cameras::All)
     }
 

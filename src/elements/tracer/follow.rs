@@ -12,7 +12,9 @@ use super::arrivals::Arrivals;
 use super::describe;
 use crate::trace::clock::Nanos;
 use crate::trace::format::{Fact, Role};
-use crate::trace::{self, Event, Moment, Note, Sampler, Subject, note};
+use crate::trace::{
+    Event, Moment, Note, Sampler, Subject, note, {self},
+};
 
 thread_local! {
     static THREAD: RefCell<Thread> = RefCell::default();

@@ -5,7 +5,9 @@ use std::sync::{OnceLock, RwLock};
 use gst::prelude::*;
 use gst::subclass::prelude::*;
 
-use super::follow::{self, Follower};
+use super::follow::{
+    Follower, {self},
+};
 use crate::error::{Flow, Result};
 use crate::trace::format::Fact;
 use crate::trace::{Note, Recorder, note};

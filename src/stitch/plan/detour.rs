@@ -3,7 +3,7 @@
 use glam::{FloatExt, IVec2, Vec2};
 
 use super::sphere::Level;
-use super::{PerPixel, Survey, TILE};
+use super::{OverlapMap, PerPixel, TILE};
 
 /// The level whose shares are used. It is blurred enough to hide the steps between texels.
 const LEVEL: Level = Level(1);
@@ -21,10 +21,10 @@ pub const SECURE_DEPTH: f64 = (FULL_RANK / BORDER_RANK) as f64;
 
 /// The cameras' shares, for positions on the survey's finest level.
 #[derive(Clone, Copy)]
-pub struct Detours<'a>(&'a [f32]);
+pub struct SeamWeights<'a>(&'a [f32]);
 
-impl<'a> Detours<'a> {
-    pub fn of(survey: &'a Survey) -> Option<Self> {
+impl<'a> SeamWeights<'a> {
+    pub fn of(survey: &'a OverlapMap) -> Option<Self> {
         (survey.has_moved()).then(|| Self(&survey.shares[LEVEL.0 as usize]))
     }
 

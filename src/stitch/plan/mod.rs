@@ -12,19 +12,18 @@ pub mod sphere;
 mod survey;
 mod tile;
 
-pub use depth::Depth;
-pub use layer::{Field, Filter, Layer, NONE};
-pub use patch::Patch;
-pub use settings::{Blend, Exposure, Interpolation, Seams, Settings};
-pub use survey::{NOBODY, Overlaps, Pair, Probe, Survey, reduce_all};
-
 use std::sync::Arc;
 
+pub use depth::Depth;
 use glam::{DVec2, UVec2};
+pub use layer::{Field, Filter, Layer, NONE};
+pub use patch::Patch;
 use rayon::prelude::*;
+pub use settings::{Blend, Exposure, Interpolation, Seams, Settings};
+pub use survey::{NOBODY, OverlapMap, Overlaps, Pair, Probe, reduce_all};
+use tile::{BLOCK, Tile};
 
 use super::rig::{Photometry, Rig, View};
-use tile::{BLOCK, Tile};
 
 /// The side of a tile, in pixels.
 pub const TILE: usize = 32;
@@ -119,7 +118,7 @@ pub struct Scene {
     pub settings: Settings,
     /// The cameras that have a frame.
     pub present: Vec<usize>,
-    pub survey: Option<Survey>,
+    pub survey: Option<OverlapMap>,
     /// Whether the calibration's photometry is applied, and changes anything.
     pub toned: bool,
     depths: Vec<Depth>,
@@ -149,7 +148,7 @@ impl Scene {
                 camera.area.claims.clear();
             }
         }
-        scene.survey = Survey::new(&scene);
+        scene.survey = OverlapMap::new(&scene);
         scene
     }
 

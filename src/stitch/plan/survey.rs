@@ -9,7 +9,9 @@ use bytemuck::{Pod, Zeroable};
 use glam::{DVec2, DVec3};
 use rayon::prelude::*;
 
-use super::sphere::{self, Level};
+use super::sphere::{
+    Level, {self},
+};
 use super::{Blend, Exposure, Scene};
 use crate::stitch::rig::{Hit, View};
 
@@ -38,7 +40,7 @@ pub struct Probe {
 #[derive(Debug, Clone, Copy, Pod, Zeroable)]
 pub struct Pair {
     pub cameras: [u32; 2],
-    /// The start and end of their texels in [`Survey::pair_texels`].
+    /// The start and end of their texels in [`OverlapMap::pair_texels`].
     pub texels: [u32; 2],
 }
 
@@ -59,7 +61,7 @@ pub struct Overlaps {
 }
 
 #[derive(Debug)]
-pub struct Survey {
+pub struct OverlapMap {
     pub overlaps: Arc<Overlaps>,
     /// By texel: its owner, once seams have left their geometric places.
     moved: Option<Vec<u8>>,
@@ -70,7 +72,7 @@ pub struct Survey {
     pub shares: Vec<Vec<f32>>,
 }
 
-impl Survey {
+impl OverlapMap {
     /// `None` if the settings need no survey, or if no cameras overlap.
     pub(super) fn new(scene: &Scene) -> Option<Self> {
         let overlaps = Arc::new(Overlaps::new(scene)?);

@@ -4,7 +4,7 @@ use std::array::from_fn;
 
 use glam::{DVec2, DVec3, UVec2, Vec2};
 
-use super::detour::{Detours, SECURE_DEPTH};
+use super::detour::{SECURE_DEPTH, SeamWeights};
 use super::layer::NOWHERE;
 use super::patch::{CHECKS, NODES, node};
 use super::{Layer, Mesh, Patch, PerPixel, Scene, TILE, depth, sphere};
@@ -32,7 +32,7 @@ pub struct Tile<'a> {
 }
 
 /// One camera as it appears at the nodes of a tile.
-struct Glimpse {
+struct TileCoverage {
     camera: usize,
     hits: [Option<Hit>; NODES],
     depths: [f64; NODES],
@@ -53,7 +53,7 @@ impl<'a> Tile<'a> {
 
     /// The cameras that may have weight in the block that starts at `origin`.
     pub fn candidates(scene: &'a Scene, view: &'a View, origin: UVec2) -> Vec<usize> {
-        if scene.survey.as_ref().and_then(Detours::of).is_some() {
+        if scene.survey.as_ref().and_then(SeamWeights::of).is_some() {
             return scene.present.clone();
         }
         let block = Self::with_side(scene, view, origin, BLOCK * TILE);
@@ -90,7 +90,8 @@ impl<'a> Tile<'a> {
     pub fn plan(&self, candidates: &[usize], mesh: &mut Mesh) {
         let first = mesh.layers.len();
         let on_sphere = self.scene.is_multiband().then(|| self.on_sphere());
-        let detours = (self.scene.survey.as_ref().and_then(Detours::of)).zip(on_sphere.as_ref());
+        let detours =
+            (self.scene.survey.as_ref().and_then(SeamWeights::of)).zip(on_sphere.as_ref());
         let glimpses = match detours {
             Some((detours, on_sphere)) => self.favourites(candidates, detours, on_sphere),
             None => self.contenders(candidates),
@@ -112,7 +113,12 @@ impl<'a> Tile<'a> {
         }
     }
 
-    fn share_out(&self, glimpses: &[Glimpse], detours: Option<(Detours, &Draft)>, mesh: &mut Mesh) {
+    fn share_out(
+        &self,
+        glimpses: &[TileCoverage],
+        detours: Option<(SeamWeights, &Draft)>,
+        mesh: &mut Mesh,
+    ) {
         let (drafts, mut depths): (Vec<_>, Vec<_>) =
             glimpses.iter().map(|glimpse| self.draft(glimpse)).unzip();
         if let Some((detours, on_sphere)) = detours.filter(|_| glimpses.len() > 1) {
@@ -138,7 +144,7 @@ impl<'a> Tile<'a> {
     }
 
     /// The cameras that may have weight somewhere in the tile.
-    fn contenders(&self, candidates: &[usize]) -> Vec<Glimpse> {
+    fn contenders(&self, candidates: &[usize]) -> Vec<TileCoverage> {
         let mut glimpses: Vec<_> = (candidates.iter())
             .map(|&camera| self.glimpse(camera))
             .collect();
@@ -158,9 +164,9 @@ impl<'a> Tile<'a> {
     fn favourites(
         &self,
         candidates: &[usize],
-        detours: Detours,
+        detours: SeamWeights,
         on_sphere: &Draft,
-    ) -> Vec<Glimpse> {
+    ) -> Vec<TileCoverage> {
         let bounds = on_sphere.bounds();
         let is_favoured =
             |camera: usize| bounds.is_none_or(|bounds| detours.favour(camera, bounds));
@@ -177,7 +183,7 @@ impl<'a> Tile<'a> {
         found
     }
 
-    fn glimpse(&self, camera: usize) -> Glimpse {
+    fn glimpse(&self, camera: usize) -> TileCoverage {
         // These are the longest angles between neighbouring nodes.
         let is_coarse = self.side > TILE
             || [(5, 10), (6, 9)]
@@ -205,7 +211,7 @@ impl<'a> Tile<'a> {
             // Positions run off to infinity at the horizon of a lens, far from anything usable.
             false => slack.min(0.5),
         };
-        Glimpse {
+        TileCoverage {
             camera,
             hits,
             depths: hits.map(|hit| hit.map_or(f64::NEG_INFINITY, |hit| rating.at(hit))),
@@ -214,7 +220,7 @@ impl<'a> Tile<'a> {
     }
 
     /// The patches of a camera and its hits at the checks, if patches are exact enough.
-    fn fit(&self, glimpse: &Glimpse) -> Option<([Patch; 3], [Hit; CHECKS.len()])> {
+    fn fit(&self, glimpse: &TileCoverage) -> Option<([Patch; 3], [Hit; CHECKS.len()])> {
         let hits = all(glimpse.hits).filter(|_| self.smooth)?;
         let checks = all(self
             .checks
@@ -226,7 +232,7 @@ impl<'a> Tile<'a> {
     }
 
     /// A camera's layer, and its depth at each pixel.
-    fn draft(&self, glimpse: &Glimpse) -> (Draft, PerPixel<f32>) {
+    fn draft(&self, glimpse: &TileCoverage) -> (Draft, PerPixel<f32>) {
         let (rig, camera) = (&self.scene.rig, glimpse.camera);
         let rating = &self.scene.depths[camera];
         let mut depths = [[-1.0; TILE]; TILE];
@@ -308,7 +314,7 @@ impl<'a> Tile<'a> {
     }
 }
 
-impl Glimpse {
+impl TileCoverage {
     /// Whether that holds at every pixel.
     fn is_deeper_than(&self, least: f64) -> bool {
         self.depths.iter().all(|depth| *depth > least + self.slack)

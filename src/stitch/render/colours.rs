@@ -4,7 +4,7 @@ use glam::Vec2;
 use gst_video::VideoInfo;
 
 use crate::colour::Affine;
-use crate::kernels::sample::ChromaGrid;
+use crate::convert::cuda::sample::ChromaGrid;
 use crate::stitch::rig::Camera;
 
 /// How colours are written. Renderers sum what lies above black, so where no camera sees, black is left.

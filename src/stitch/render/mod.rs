@@ -8,7 +8,6 @@ mod glance;
 
 pub use cpu::CpuRenderer;
 pub use cuda::CudaRenderer;
-
 use glam::UVec2;
 use gst_video::{VideoFormat, VideoInfo};
 

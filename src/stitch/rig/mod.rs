@@ -18,12 +18,11 @@ mod view;
 pub use area::{Area, Bitmap, Shape};
 pub use camera::{Camera, Optics, Pose};
 pub use coverage::Coverage;
+use glam::{DMat3, DVec2, DVec3, UVec2};
 pub use lens::{Curve, Intrinsics, Lens, Panotools};
 pub use photometry::{Photometry, Response};
 pub use table::Table;
 pub use view::{Panel, Projection, View};
-
-use glam::{DMat3, DVec2, DVec3, UVec2};
 
 /// The most cameras in one rig.
 pub const MAX_CAMERAS: usize = 32;

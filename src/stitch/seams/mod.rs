@@ -28,7 +28,7 @@ const FEWEST_CHANGES: usize = 8;
 
 /// Decides when to glance and when seams move. Keep one for the whole stream.
 #[derive(Default)]
-pub struct Steering {
+pub struct SeamUpdater {
     /// The scene that the rest is about.
     scene: Option<Arc<Scene>>,
     /// Away while a thread works on it.
@@ -39,14 +39,14 @@ pub struct Steering {
     frames_to_glance: u32,
 }
 
-impl Drop for Steering {
+impl Drop for SeamUpdater {
     fn drop(&mut self) {
         // A panic has been reported by now, and its result is not needed.
         let _ = self.search.take().map(JoinHandle::join);
     }
 }
 
-impl Steering {
+impl SeamUpdater {
     /// Call before a frame is drawn. The first frame of a scene that is not live gets a plan with the seams
     /// that suit it.
     pub fn before_frame(

@@ -4,7 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use rayon::prelude::*;
 
-use super::cut::{self, NO_NODE, Node};
+use super::cut::{
+    NO_NODE, Node, {self},
+};
 use super::mismatch::Mismatch;
 use crate::stitch::plan::sphere::{Level, around};
 use crate::stitch::plan::{NOBODY, Overlaps};

@@ -1,4 +1,4 @@
-//! Compiles every `src/kernels/*.cu` of the plugin for the host, and lists its kernels for `launch.rs`.
+//! Compiles every `.cu` file of the plugin for the host, and lists its kernels for `launch.rs`.
 
 use std::fmt::Write as _;
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -12,8 +12,18 @@ const KERNEL_MARK: &str = "TEST_CUDA_KERNEL_MARK";
 fn main() {
     let here = PathBuf::from(env::var("CARGO_MANIFEST_DIR").unwrap());
     let out = PathBuf::from(env::var("OUT_DIR").unwrap());
-    let kernels = here.join("../../../src/kernels");
-    println!("cargo::rerun-if-changed={}", kernels.display());
+    let sources = here.join("../../../src");
+    let files = |pattern: &str| {
+        let root = glob::Pattern::escape(sources.to_str().unwrap());
+        glob::glob(&format!("{root}/**/{pattern}"))
+            .unwrap()
+            .flatten()
+    };
+    // A new or changed kernel changes `ptx` too.
+    println!("cargo::rerun-if-changed=../../../ptx");
+    for file in files("*.cu*") {
+        println!("cargo::rerun-if-changed={}", file.display());
+    }
     println!("cargo::rerun-if-changed=host");
 
     let mut build = cc::Build::new();
@@ -24,7 +34,7 @@ fn main() {
         .opt_level(2)
         .debug(false)
         .warnings(false);
-    build.include(here.join("host")).include(&kernels);
+    build.include(here.join("host")).include(&sources);
     for flag in [
         "-ffp-contract=off",
         "-fno-exceptions",
@@ -50,13 +60,10 @@ fn main() {
 
     let mut all_names = Vec::new();
     build.object(compiler.object("#include \"grid.cpp\"\n"));
-    for entry in fs::read_dir(&kernels).unwrap() {
-        let file = entry.unwrap().file_name().into_string().unwrap();
-        if file.ends_with(".cu") {
-            let (unit, names) = compiler.unit(&file);
-            build.object(compiler.object(&unit));
-            all_names.extend(names);
-        }
+    for file in files("*.cu") {
+        let (unit, names) = compiler.unit(file.strip_prefix(&sources).unwrap().to_str().unwrap());
+        build.object(compiler.object(&unit));
+        all_names.extend(names);
     }
     build.compile("host_kernels");
     write_table(&out.join("kernels.rs"), &all_names);

@@ -4,7 +4,9 @@ use std::path::PathBuf;
 
 use gst::ClockTime;
 
-use super::ffmpeg::{self, ENCODED, Video};
+use super::ffmpeg::{
+    ENCODED, Video, {self},
+};
 use crate::support::{Level, level, need_elements, nvdec, run, scratch};
 
 pub const FPS: usize = 25;

@@ -5,7 +5,9 @@ use std::path::Path;
 
 use super::ffmpeg::{CONVERTED, Video, assert_shows};
 use super::footage::{Clip, FPS, FRAME_MS, FRAMES, HEIGHT, WIDTH};
-use super::process::{self, Finished, need_python, python};
+use super::process::{
+    Finished, need_python, python, {self},
+};
 use super::setup::Setup;
 use crate::case;
 use crate::support::scratch;

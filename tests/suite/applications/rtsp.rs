@@ -5,7 +5,9 @@ use std::path::Path;
 
 use super::ffmpeg::{ENCODED, Picture, Video, assert_shows};
 use super::footage::{Clip, FRAME_MS, FRAMES, HEIGHT, WIDTH};
-use super::process::{self, Process, need_python, python};
+use super::process::{
+    Process, need_python, python, {self},
+};
 use super::setup::Setup;
 use super::trace::Trace;
 use crate::case;

@@ -1,7 +1,8 @@
 //! Plays one scenario, as an application would.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 use gst::prelude::*;
 use gst::{ClockTime, MessageView, PadProbeReturn, PadProbeType, SeekFlags, SeekType, State};

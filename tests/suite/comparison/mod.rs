@@ -14,11 +14,12 @@ mod worker;
 use std::sync::Mutex;
 use std::{env, thread};
 
-use crate::case;
 use application::Report;
 use footage::FRAMES;
 use scenario::{Clip, Scenario};
 use worker::{Side, Worker};
+
+use crate::case;
 
 /// `all`, or words that the name of a pipeline must have. Without it, a sample runs.
 const SELECTION: &str = "NVCODEC_TEST_PIPELINES";

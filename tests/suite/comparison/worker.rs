@@ -8,7 +8,9 @@ use std::sync::mpsc;
 use std::time::Duration;
 use std::{env, fs, thread};
 
-use super::application::{self, Report};
+use super::application::{
+    Report, {self},
+};
 use super::scenario::Scenario;
 use crate::support::contexts::{primary_context, private_context};
 use crate::support::{Level, driver, level, nvdec, scratch};

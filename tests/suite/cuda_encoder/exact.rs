@@ -2,16 +2,18 @@
 
 use std::collections::VecDeque;
 
-use gstnvcodec::codec::encoder::backend::{Encoder, Picture, Ticket};
-use gstnvcodec::codec::encoder::config::{Config, Peer};
-use gstnvcodec::codec::encoder::cuda::CudaEncoder;
-use gstnvcodec::codec::encoder::profile::Profile;
-use gstnvcodec::codec::encoder::settings::{Preset, QpSetting, RcMode, Settings};
+use gstnvcodec::codec::encode::backend::{Encoder, PendingPacket, Picture};
+use gstnvcodec::codec::encode::config::{Config, Peer};
+use gstnvcodec::codec::encode::h264_cuda::CudaEncoder;
+use gstnvcodec::codec::encode::profile::Profile;
+use gstnvcodec::codec::encode::settings::{Preset, QpSetting, RcMode, Settings};
 use gstnvcodec::driver::cuda::{DeviceBuffer, Plane, Stream};
-use gstnvcodec::trace::Probe;
+use gstnvcodec::trace::Metrics;
 
 use super::decode::{decode, intra_maps, psnr};
-use super::scenes::{self, Scene};
+use super::scenes::{
+    Scene, {self},
+};
 use crate::case;
 use crate::support::{Level, level, primary_context};
 
@@ -76,14 +78,19 @@ impl Reel {
             gst_video::VideoInfo::builder(gst_video::VideoFormat::Nv12, self.size.0, self.size.1);
         let peer = Peer {
             profiles: Profile::ALL.to_vec(),
-            levels: gstnvcodec::codec::encoder::level::Level::all().collect(),
+            levels: gstnvcodec::codec::encode::level::Level::all().collect(),
             avc: false,
         };
         let config = Config::new(settings, &info.fps((30, 1)).build().unwrap(), &peer).unwrap();
-        CudaEncoder::new(&config, &self.stream, &Probe::default()).unwrap()
+        CudaEncoder::new(&config, &self.stream, &Metrics::default()).unwrap()
     }
 
-    fn submit(&self, encoder: &mut CudaEncoder, number: usize, samples: &[u8]) -> Box<dyn Ticket> {
+    fn submit(
+        &self,
+        encoder: &mut CudaEncoder,
+        number: usize,
+        samples: &[u8],
+    ) -> Box<dyn PendingPacket> {
         let (row_bytes, rows) = (self.size.0 as usize, self.size.1 as usize);
         let pitch = row_bytes.next_multiple_of(4) + 4;
         let mut padded = vec![0x5a; pitch * rows * 3 / 2];
@@ -286,9 +293,9 @@ case!(
             let mut reel = Reel::new(size);
             reel.shoot(&settings, Scene::Cuts, 32);
             let mut encoder = reel.open(&settings);
-            let (mut tickets, mut bytes) = (VecDeque::<Box<dyn Ticket>>::new(), Vec::new());
+            let (mut tickets, mut bytes) = (VecDeque::<Box<dyn PendingPacket>>::new(), Vec::new());
             for time in 0..32 {
-                if tickets.len() == encoder.traits().depth {
+                if tickets.len() == encoder.capabilities().depth {
                     bytes.extend(tickets.pop_front().unwrap().wait().unwrap().data);
                 }
                 tickets.push_back(reel.submit(&mut encoder, time, &Scene::Cuts.frame(size, time)));

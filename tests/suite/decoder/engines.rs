@@ -6,7 +6,9 @@ use gstnvcodec::memory::Gpu;
 use super::clip::{Bench, Clip, Frame, play};
 use super::decoder_of;
 use crate::case;
-use crate::support::{self, CUDA, Level, active_backend, driver, level, offer_pool};
+use crate::support::{
+    CUDA, Level, active_backend, driver, level, offer_pool, {self},
+};
 
 /// A stream with B-frames and a crop, and the pictures that this level's NVDEC makes of it.
 pub fn clip(width: u32, height: u32, frames: usize, options: &str) -> Clip {

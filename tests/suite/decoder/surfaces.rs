@@ -10,7 +10,9 @@ use gstnvcodec::driver::library;
 use super::clip::{Clip, Frame};
 use super::engines::{clip, copied_bytes};
 use crate::case;
-use crate::support::{self, CUDA, Level, driver, level, offer_pool};
+use crate::support::{
+    CUDA, Level, driver, level, offer_pool, {self},
+};
 
 /// Its height is not a whole number of macroblocks.
 const SIZE: (u32, u32) = (320, 180);

@@ -4,9 +4,13 @@ use gst::prelude::*;
 use gst_video::VideoFormat;
 use gstnvcodec::memory::Gpu;
 
-use super::pictures::{self, assert_shows};
+use super::pictures::{
+    assert_shows, {self},
+};
 use super::rig::*;
-use super::stand_in::{self, events};
+use super::stand_in::{
+    events, {self},
+};
 use super::stream::FINE;
 use crate::case;
 use crate::support::{Level, driver, level, run};

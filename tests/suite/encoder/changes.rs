@@ -3,7 +3,9 @@
 use gst::prelude::*;
 use gst_video::VideoFormat;
 
-use super::pictures::{self, assert_shows};
+use super::pictures::{
+    assert_shows, {self},
+};
 use super::rig::*;
 use super::stream::FINE;
 use crate::support::{Level, level};

@@ -3,7 +3,9 @@
 use gst::prelude::*;
 use gst_video::{VideoCaptionMeta, VideoCaptionType, VideoFormat, VideoInfo};
 
-use super::pictures::{self, assert_shows};
+use super::pictures::{
+    assert_shows, {self},
+};
 use super::rig::*;
 use crate::case;
 use crate::support::{run, scratch, tool};

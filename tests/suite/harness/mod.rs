@@ -8,9 +8,8 @@ use std::process::ExitCode;
 use std::sync::OnceLock;
 
 use clap::Parser;
-use libtest_mimic::{Arguments, Trial};
-
 pub use level::Level;
+use libtest_mimic::{Arguments, Trial};
 
 /// Tells a child process which case to run. With an empty name it only fills the registry.
 const CASE_VARIABLE: &str = "NVCODEC_TEST_CASE";

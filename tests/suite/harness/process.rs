@@ -1,6 +1,8 @@
 //! Starts one case's process and turns its end into a verdict.
 
-use std::fs::{self, File};
+use std::fs::{
+    File, {self},
+};
 use std::process::{Command, Stdio};
 use std::sync::OnceLock;
 use std::time::Duration;

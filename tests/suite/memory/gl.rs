@@ -3,7 +3,9 @@
 
 use gst::prelude::*;
 use gst_gl::prelude::*;
-use gst_video::VideoFormat::{self, *};
+use gst_video::VideoFormat::{
+    *, {self},
+};
 use gstnvcodec::memory::MemoryKind;
 
 use super::frames::{info, noise, timed_noise};

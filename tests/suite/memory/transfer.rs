@@ -1,7 +1,9 @@
 //! `cudaupload` and `cudadownload` as elements: formats, metadata, negotiation and events.
 
 use gst::prelude::*;
-use gst_video::VideoFormat::{self, Nv12, Rgba};
+use gst_video::VideoFormat::{
+    Nv12, Rgba, {self},
+};
 use gstnvcodec::memory::{FORMATS, MemoryKind};
 
 use super::frames::{info, noise, padded_noise, picture};

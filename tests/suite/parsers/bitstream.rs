@@ -1,6 +1,8 @@
 //! What must hold for any bytes read as H.264 or H.265. The seeded pass and the fuzz target share it.
 
-use gstnvcodec::codec::bitstream::{Codec, Cut, Framer, Gate, HeaderFeed, PictureHeader, Reader};
+use gstnvcodec::codec::syntax::{
+    Codec, Cut, Framer, HeaderFeed, PictureHeader, Reader, SyncPointGate,
+};
 
 /// Gives the number of pictures that it found.
 pub fn read_in_every_framing(bytes: &[u8]) -> usize {
@@ -16,7 +18,7 @@ fn read_as_byte_stream(codec: Codec, bytes: &[u8]) -> usize {
     assert_eq!(units.concat(), bytes);
     assert_eq!(cut(codec, bytes, 1 + bytes.len() % 61), units);
 
-    let (mut reader, mut gate, mut pictures) = (Reader::new(codec), Gate::default(), 0);
+    let (mut reader, mut gate, mut pictures) = (Reader::new(codec), SyncPointGate::default(), 0);
     for unit in units.iter().filter_map(|unit| reader.read(unit, false)) {
         check(&unit.header);
         gate.admit(&unit.header);
@@ -63,7 +65,7 @@ fn cut(codec: Codec, bytes: &[u8], chunk: usize) -> Vec<&[u8]> {
 /// Everything that sizes a buffer, divides or goes into caps is within the standards' limits.
 fn check(header: &PictureHeader) {
     let sequence = &*header.sequence;
-    let (coding, crop, usability) = (sequence.coding, sequence.crop, sequence.usability);
+    let (coding, crop, vui) = (sequence.coding, sequence.crop, sequence.vui);
     let spans = [
         (crop.left, crop.width, coding.width),
         (crop.top, crop.height, coding.height),
@@ -72,7 +74,7 @@ fn check(header: &PictureHeader) {
         length > 0 && start + length <= side && side <= 1 << 16
     };
     let depths = [coding.luma_depth, coding.chroma_depth];
-    let mut ratios = usability.pixel_aspect.iter().chain(&usability.frame_rate);
+    let mut ratios = vui.pixel_aspect.iter().chain(&vui.frame_rate);
     assert!(
         spans.into_iter().all(inside)
             && depths.iter().all(|depth| (8..=16).contains(depth))

@@ -10,8 +10,8 @@ use gstnvcodec::stitch::calibration::Calibration;
 use gstnvcodec::stitch::plan::{Blend, Plan, Settings};
 use gstnvcodec::stitch::render::{CpuRenderer, CudaRenderer};
 use gstnvcodec::stitch::rig::View;
-use gstnvcodec::stitch::seams::{Glance, Steering};
-use gstnvcodec::trace::Probe;
+use gstnvcodec::stitch::seams::{Glance, SeamUpdater};
+use gstnvcodec::trace::Metrics;
 
 use super::colour::{MIXES, mixed};
 use super::frame::{Frame, info};
@@ -81,7 +81,7 @@ case!(
 case!(both_renderers_see_the_same_overlaps, [TestDriver, Gpu], {
     let (element, contexts) = (gst::Bin::new(), Contexts::default());
     let stream = Stream::new(contexts.gpu(&element).unwrap().context(), "test").unwrap();
-    let importer = Importer::new(&contexts, &element, &Probe::default()).unwrap();
+    let importer = Importer::new(&contexts, &element, &Metrics::default()).unwrap();
     let mut renderer = CudaRenderer::new(&stream).unwrap();
     for formats in MIXES {
         let mut inputs = mixed(formats, |_, _| DVec3::ZERO);
@@ -115,7 +115,7 @@ case!(seams_move_once_for_a_change_and_never_for_noise, [NoGpu], {
     let gains = [0.7, 1.4, 1.0, 1.2].map(DVec3::splat);
     let [empty, busy] =
         [shoot_all("NV12", gains, scenery), passer_by()].map(|it| glance_on_cpu(&plan, &it));
-    let (mut steering, mut moves) = (Steering::default(), Vec::new());
+    let (mut seam_updater, mut moves) = (SeamUpdater::default(), Vec::new());
     for frame in 0..240 {
         let glance = || {
             let mut glance = if frame < ARRIVAL { &empty } else { &busy }.clone();
@@ -124,12 +124,12 @@ case!(seams_move_once_for_a_change_and_never_for_noise, [NoGpu], {
             Ok(glance)
         };
         assert!(
-            steering
+            seam_updater
                 .before_frame(&plan, false, glance)
                 .unwrap()
                 .is_none()
         );
-        if let Some(better) = steering.after_frame(&plan, false, glance).unwrap() {
+        if let Some(better) = seam_updater.after_frame(&plan, false, glance).unwrap() {
             plan = better;
             moves.push(frame);
         }
@@ -142,17 +142,22 @@ case!(a_search_does_not_outlive_its_scene, [NoGpu], {
     let [old, new] = [(); 2].map(|()| multiband([CAMERA; 4].into_iter()));
     let inputs = [shoot_all("NV12", [DVec3::ONE; 4], scenery), passer_by()];
     let [empty, busy] = inputs.map(|inputs| glance_on_cpu(&old, &inputs));
-    let mut steering = Steering::default();
+    let mut seam_updater = SeamUpdater::default();
     // The search that begins after frame 29 finds a detour, but another scene comes first.
     for frame in 0..100 {
         let plan = if frame < 40 { &old } else { &new };
         let glance = || Ok(if frame == 29 { &busy } else { &empty }.clone());
         assert!(
-            steering
+            seam_updater
                 .before_frame(plan, false, glance)
                 .unwrap()
                 .is_none()
         );
-        assert!(steering.after_frame(plan, false, glance).unwrap().is_none());
+        assert!(
+            seam_updater
+                .after_frame(plan, false, glance)
+                .unwrap()
+                .is_none()
+        );
     }
 });

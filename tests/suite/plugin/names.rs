@@ -5,7 +5,7 @@ use std::fs;
 use std::path::PathBuf;
 
 use gst::prelude::*;
-use gstnvcodec::elements::upstream;
+use gstnvcodec::plugin::upstream;
 
 use crate::case;
 use crate::support::files::{PLUGIN_FILE, built, link_plugin};

@@ -3,7 +3,7 @@ use std::process::{Child, Command, Stdio};
 use std::time::Instant;
 
 use gstnvcodec::driver::cuda;
-use gstnvcodec::trace::{Probe, Recorder, Stage};
+use gstnvcodec::trace::{Metrics, Recorder, Stage};
 use serde_json::Value;
 
 use super::{json_of, kinds, named, records, stitch, text};
@@ -134,12 +134,12 @@ case!(
     [TestDriver, Gpu],
     {
         const CALLS: u64 = 5000;
-        let (file, probe) = (scratch("trace.json"), Probe::default());
+        let (file, metrics) = (scratch("trace.json"), Metrics::default());
         let context = primary_context(0);
         let (began, recorder) = (Instant::now(), Recorder::start(&file).unwrap());
-        probe.set_name("it");
+        metrics.set_name("it");
         let stream = cuda::Stream::new(&context, "it").unwrap();
-        (0..CALLS).for_each(|frame| drop(stream.timed(&probe, Stage::Convert, frame)));
+        (0..CALLS).for_each(|frame| drop(stream.timed(&metrics, Stage::Convert, frame)));
         drop((stream, recorder));
         let milliseconds = began.elapsed().as_millis() as usize;
 

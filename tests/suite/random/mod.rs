@@ -6,10 +6,11 @@ mod sink;
 mod source;
 mod storm;
 
-use crate::case;
-use crate::support::{Level, level};
 use source::Footage;
 use storm::storm;
+
+use crate::case;
+use crate::support::{Level, level};
 
 /// `storm` limits the time of each seed, however many there are.
 const NO_LIMIT: u64 = 30 * 86400;

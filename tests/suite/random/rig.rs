@@ -7,7 +7,9 @@ use std::time::Duration;
 use gst::prelude::*;
 
 use super::Subject;
-use super::sink::{self, Seen};
+use super::sink::{
+    Seen, {self},
+};
 use super::source::Source;
 use crate::support::launch;
 

@@ -1,7 +1,9 @@
 //! One seed's random actions, and what must hold after them.
 
 use std::ops::Range;
-use std::sync::mpsc::{self, RecvTimeoutError};
+use std::sync::mpsc::{
+    RecvTimeoutError, {self},
+};
 use std::time::Duration;
 
 use fastrand::Rng;

@@ -55,7 +55,7 @@ fn branches() -> String {
 }
 
 case!(the_branches_launch_every_kernel, [TestDriver], {
-    let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/src/kernels");
+    let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/ptx");
     let Ok(files) = std::fs::read_dir(folder) else {
         crate::support::skip("the sources are not here");
     };

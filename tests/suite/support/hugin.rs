@@ -1,6 +1,8 @@
 //! Hugin as the reference for a rig's geometry.
 
-use std::fs::{self, File};
+use std::fs::{
+    File, {self},
+};
 use std::path::Path;
 
 use glam::DVec2;

@@ -9,7 +9,6 @@ pub mod pipeline;
 pub mod samples;
 pub mod seeds;
 
-pub use crate::harness::{Level, level, skip};
 pub use contexts::primary_context;
 pub use files::{data, gst_nvcodec, scratch, tool};
 pub use pipeline::{
@@ -17,3 +16,5 @@ pub use pipeline::{
 };
 pub use samples::{bytes_of, component_rows, psnr};
 pub use seeds::seeds;
+
+pub use crate::harness::{Level, level, skip};

@@ -9,7 +9,9 @@ use serde::Serialize;
 use super::clip::{B_FRAMES, BITRATE_CHANGE, Clip, PLAIN, SIZE_CHANGE};
 use super::field;
 use super::gpu::Gpu;
-use super::round_trip::{self, Codec, LIBAV, NVDEC, OPENH264};
+use super::round_trip::{
+    Codec, LIBAV, NVDEC, OPENH264, {self},
+};
 use crate::output::Finding;
 
 /// The driver may first have to compile the CUDA encoder's kernels.

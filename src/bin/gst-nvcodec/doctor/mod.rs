@@ -16,7 +16,9 @@ use gstnvcodec::driver::cuda;
 use gstnvcodec::error::Result;
 use serde::Serialize;
 
-use crate::output::{self, Finding};
+use crate::output::{
+    Finding, {self},
+};
 use crate::plugin;
 
 /// Checks the driver, the GPUs and the plugin, and says how to fix what is wrong

@@ -6,7 +6,9 @@ use std::io::BufRead;
 use gstnvcodec::error;
 use gstnvcodec::error::Result;
 use gstnvcodec::trace::format::{Category, FLIGHT_SUFFIX, Fact, Phase, Record};
-use serde::de::{self, DeserializeSeed, IgnoredAny, MapAccess, SeqAccess, Visitor};
+use serde::de::{
+    DeserializeSeed, IgnoredAny, MapAccess, SeqAccess, Visitor, {self},
+};
 
 use super::graph::Graph;
 

@@ -16,9 +16,9 @@ use std::process::ExitCode;
 use gstnvcodec::error;
 use gstnvcodec::error::Result;
 use gstnvcodec::output_file::{OutputFile, is_same_file, start_of};
+use summary::Summary;
 
 use crate::output;
-use summary::Summary;
 
 /// Reads a saved trace, and says where the pipeline's time went
 #[derive(clap::Args)]

@@ -7,11 +7,15 @@ use gstnvcodec::trace::format::{Category, Role};
 use gstnvcodec::trace::{Counter, Move};
 use serde::Serialize;
 
-use super::bottleneck::{self, Bottleneck};
+use super::bottleneck::{
+    Bottleneck, {self},
+};
 use super::findings;
 use super::load::Trace;
 use super::timing::Timing;
-use crate::output::{self, Finding, Table, duration, percent, size};
+use crate::output::{
+    Finding, Table, duration, percent, size, {self},
+};
 
 #[derive(Serialize)]
 pub struct Summary {

@@ -10,10 +10,14 @@ mod survey;
 
 use std::cmp::Reverse;
 
+use band::Band;
+use camera::Source;
 use glam::Vec3;
 use gst_video::VideoFrameRef;
 use gst_video::prelude::*;
 use rayon::prelude::*;
+use strip::{Canvas, Painter, ROWS};
+use survey::Pyramids;
 
 use super::colours::Output;
 use super::exposure::RATE;
@@ -21,10 +25,6 @@ use super::{check_output, frames_by_camera, glance};
 use crate::error::Result;
 use crate::stitch::plan::{Exposure, Interpolation, Plan, Scene, TILE};
 use crate::stitch::seams::Glance;
-use band::Band;
-use camera::Source;
-use strip::{Canvas, Painter, ROWS};
-use survey::Pyramids;
 
 type Frame<'a> = VideoFrameRef<&'a gst::BufferRef>;
 

@@ -8,9 +8,9 @@ use gst_video::prelude::*;
 
 use super::Frame;
 use super::simd::prefetch;
+use crate::convert::cuda::sample::ChromaGrid;
 use crate::error;
 use crate::error::Result;
-use crate::kernels::sample::ChromaGrid;
 use crate::stitch::plan::{Filter, nearest};
 
 /// Positions are rounded to this fraction of a sample, as in a GPU's texture unit.

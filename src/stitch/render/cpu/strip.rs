@@ -1,4 +1,4 @@
-//! Draws a few rows of one tile. `kernels/stitch/draw.cuh` is its twin.
+//! Draws a few rows of one tile. `cuda/kernels/draw.cuh` is its twin.
 
 use glam::{Vec2, Vec4, Vec4Swizzles};
 

@@ -8,7 +8,7 @@ use rayon::prelude::*;
 use super::camera::Source;
 use super::sample::{Scratch, Sites};
 use crate::stitch::plan::sphere::Level;
-use crate::stitch::plan::{Probe, Survey, reduce_all};
+use crate::stitch::plan::{OverlapMap, Probe, reduce_all};
 use crate::stitch::render::glance::{FULL_TAP, PLACES};
 
 const TEXELS: usize = Level::FINEST.texels();
@@ -26,7 +26,7 @@ impl Pyramids {
         &self.0[0]
     }
 
-    pub fn probe(&mut self, survey: &Survey, sources: &[Option<Source>]) {
+    pub fn probe(&mut self, survey: &OverlapMap, sources: &[Option<Source>]) {
         self.0.resize(survey.shares.len().max(1), Vec::new());
         for (level, texels) in self.0.iter_mut().enumerate() {
             texels.resize(sources.len() * Level(level as u32).texels(), Vec4::ZERO);
@@ -50,7 +50,7 @@ impl Pyramids {
     ///
     /// The pyramids hold each camera's difference from the picture cut hard at the seams, so cameras that
     /// agree need no correction. Where a camera sees nothing, the nearest differences stand in.
-    pub fn blend(&mut self, survey: &Survey, gains: &[Vec3]) {
+    pub fn blend(&mut self, survey: &OverlapMap, gains: &[Vec3]) {
         self.subtract_owners(survey, gains);
         for level in 1..self.0.len() {
             let (finer, coarser) = self.0.split_at_mut(level);
@@ -68,7 +68,7 @@ impl Pyramids {
     }
 
     /// Leaves differences, with a fourth component of 1 where they are known.
-    fn subtract_owners(&mut self, survey: &Survey, gains: &[Vec3]) {
+    fn subtract_owners(&mut self, survey: &OverlapMap, gains: &[Vec3]) {
         let colours = &self.0[0];
         let cut: Vec<Vec3> = (survey.owners.par_iter().enumerate())
             .map(|(texel, &owner)| {

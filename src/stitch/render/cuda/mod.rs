@@ -1,29 +1,30 @@
 //! The renderer for NVIDIA GPUs. It only queues work, except when it has a new plan to load.
 
 mod arena;
+mod kernels;
 mod palette;
 mod survey;
 
 use std::sync::Arc;
 
+use arena::{Arena, Part};
 use bytemuck::Zeroable;
 use gst_video::VideoFormat;
+use palette::{Colours, Palette};
+use survey::Jobs;
 
 use super::colours::{Output, Tone};
+use super::cuda::kernels::{Draw, Look, MAX_CAMERAS, Packing, Step};
 use super::exposure::RATE;
 use super::{check_output, frames_by_camera, glance};
 use crate::colour::Affine;
+use crate::convert::cuda::sample::{Sampling, Source};
 use crate::driver::cuda::Stream;
 use crate::error;
 use crate::error::Result;
-use crate::kernels::sample::{Sampling, Source};
-use crate::kernels::stitch::{Draw, Look, MAX_CAMERAS, Packing, Step};
 use crate::memory::DeviceFrame;
-use crate::stitch::plan::{Exposure, Interpolation, Plan, Scene, Survey};
+use crate::stitch::plan::{Exposure, Interpolation, OverlapMap, Plan, Scene};
 use crate::stitch::seams::Glance;
-use arena::{Arena, Part};
-use palette::{Colours, Palette};
-use survey::Jobs;
 
 const _: () = assert!(crate::stitch::rig::MAX_CAMERAS <= MAX_CAMERAS);
 
@@ -168,8 +169,9 @@ impl CudaRenderer {
         if scene.settings.exposure != Exposure::Auto {
             self.palette.forget_estimate(&self.stream)?;
         }
-        let load = |survey: &Survey| {
-            let has_same_overlaps = |other: &Survey| Arc::ptr_eq(&other.overlaps, &survey.overlaps);
+        let load = |survey: &OverlapMap| {
+            let has_same_overlaps =
+                |other: &OverlapMap| Arc::ptr_eq(&other.overlaps, &survey.overlaps);
             let mut jobs = match loaded {
                 Some((old, Some(jobs))) if old.survey.as_ref().is_some_and(has_same_overlaps) => {
                     jobs

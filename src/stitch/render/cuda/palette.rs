@@ -4,9 +4,9 @@ use std::mem::offset_of;
 
 use bytemuck::{Pod, Zeroable};
 
+use super::kernels::{Look, MAX_CAMERAS};
 use crate::driver::cuda::{DeviceBuffer, Stream};
 use crate::error::Result;
-use crate::kernels::stitch::{Look, MAX_CAMERAS};
 
 /// The part that the host sets. Automatic exposure overwrites the matrices on every frame.
 #[repr(C)]

@@ -3,11 +3,11 @@
 use bytemuck::Zeroable;
 
 use super::arena::{Arena, Part};
+use super::kernels::{Band, Matching, Probing, Subtracting};
 use crate::driver::cuda::Stream;
 use crate::error::Result;
-use crate::kernels::stitch::{Band, Matching, Probing, Subtracting};
 use crate::stitch::plan::sphere::Level;
-use crate::stitch::plan::{Overlaps, Survey};
+use crate::stitch::plan::{OverlapMap, Overlaps};
 use crate::stitch::render::exposure::{BRIGHTEST, DARKEST, FEWEST_TEXELS, LARGEST_LOG_RATIO, PULL};
 
 const TEXEL_BYTES: usize = size_of::<[f32; 4]>();
@@ -23,7 +23,7 @@ pub struct Jobs {
 
 impl Jobs {
     /// [`Self::set_seams`] must follow.
-    pub fn load(survey: &Survey, arena: &mut Arena, stream: &Stream) -> Result<Self> {
+    pub fn load(survey: &OverlapMap, arena: &mut Arena, stream: &Stream) -> Result<Self> {
         let overlaps = &*survey.overlaps;
         let (cameras, probes) = (overlaps.probes.len(), overlaps.probes.concat());
         let levels = (0..survey.shares.len() as u32).map(Level);
@@ -84,7 +84,12 @@ impl Jobs {
     }
 
     /// Loads what depends on where the seams run. `survey` must have the overlaps that were loaded.
-    pub fn set_seams(&mut self, survey: &Survey, arena: &mut Arena, stream: &Stream) -> Result<()> {
+    pub fn set_seams(
+        &mut self,
+        survey: &OverlapMap,
+        arena: &mut Arena,
+        stream: &Stream,
+    ) -> Result<()> {
         let mut parts = vec![Part::of(&survey.owners)];
         parts.extend(survey.shares.iter().map(|shares| Part::of(shares)));
         let addresses = arena.load(stream, &parts)?;

@@ -5,7 +5,9 @@ use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 
 use crate::context::Context;
 use crate::control::Injection;
-use crate::device::{self, Gpu};
+use crate::device::{
+    Gpu, {self},
+};
 use crate::event::Event;
 use crate::graphics::Resource;
 use crate::launch::{Function, Module};

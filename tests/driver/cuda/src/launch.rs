@@ -87,10 +87,8 @@ impl Function {
             "the PTX has no {name}; run scripts/kernels"
         ))?;
         let host = KERNELS.iter().find(|(known, _)| *known == name);
-        let &(name, kernel) = host.ok_or(violation!(
-            NOT_FOUND,
-            "no file in src/kernels defines {name}"
-        ))?;
+        let &(name, kernel) =
+            host.ok_or(violation!(NOT_FOUND, "no .cu file in src defines {name}"))?;
         let bounds = entry.lines().find_map(|line| line.strip_prefix(".maxntid"));
         let max_threads = bounds.map_or(MAX_BLOCK[0], |bounds| {
             bounds

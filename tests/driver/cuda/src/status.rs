@@ -57,7 +57,8 @@ macro_rules! violation {
     };
 }
 
-pub(crate) use {require, violation};
+pub(crate) use require;
+pub(crate) use violation;
 
 /// A pointer through which a call gives its result.
 pub type Out<'a, T> = Option<&'a mut MaybeUninit<T>>;

@@ -10,9 +10,13 @@ use nvidia_video_codec_sdk::sys::nvEncodeAPI::*;
 use crate::card::Card;
 use crate::config::{API_12_0, API_12_1, both};
 use crate::resources::find;
-use crate::session::{self, Session};
-use crate::{Handle, INCOMPATIBLE_CLIENT_KEY, INVALID_PARAM, INVALID_VERSION, SUCCESS, Status};
-use crate::{UNSUPPORTED_DEVICE, control, cuda, queries, resources};
+use crate::session::{
+    Session, {self},
+};
+use crate::{
+    Handle, INCOMPATIBLE_CLIENT_KEY, INVALID_PARAM, INVALID_VERSION, SUCCESS, Status,
+    UNSUPPORTED_DEVICE, control, cuda, queries, resources,
+};
 
 const CUDA_DEVICE: u32 = 1;
 const ENCODER_BUSY: Status = 18;

@@ -1,12 +1,16 @@
 //! The life of a picture: submitted, held for lookahead and B-frames, started, and locked.
 
 use std::collections::VecDeque;
-use std::thread::{self, ThreadId};
+use std::thread::{
+    ThreadId, {self},
+};
 
 use nvidia_video_codec_sdk::sys::nvEncodeAPI::*;
 
 use crate::card::Card;
-use crate::coder::{self, Coder};
+use crate::coder::{
+    Coder, {self},
+};
 use crate::config::{Config, both, revised};
 use crate::entry::with_session;
 use crate::resources::{Bitstream, Pixels, Resources, Shape, YUV444, find};

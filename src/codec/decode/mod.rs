@@ -1,0 +1,213 @@
+//! Decoding: the backend trait, its two implementations, and the threads that drive them.
+
+pub mod nvdec;
+mod output_pool;
+mod scheduler;
+pub mod software;
+
+use std::sync::Arc;
+
+use gst_video::{VideoBufferFlags, VideoFormat};
+pub use output_pool::{OutputPool, Planar};
+pub use scheduler::{
+    Budget, Canceller, Claim, DecodeThreads, DecoderFactory, Downstream, Hints, Parallel,
+};
+
+use super::syntax::{AccessUnit, Chroma, Sequence};
+use crate::error::{Error, Result};
+use crate::memory::Pending;
+
+/// An access unit on its way to a decoder.
+pub struct Unit {
+    /// The base class's number for the frame.
+    pub frame: u32,
+    /// Absent if the frame is not to be decoded, and only keeps its place in the order.
+    pub coded: Option<AccessUnit>,
+}
+
+/// Whether one frame is decoded before another. The numbers wrap around after some years.
+pub fn precedes(frame: u32, other: u32) -> bool {
+    frame.wrapping_sub(other).cast_signed() < 0
+}
+
+/// What became of a [`Unit`]. Each gets exactly one, unless the decoder is flushed.
+pub struct Decoded {
+    pub frame: u32,
+    pub outcome: Outcome,
+}
+
+impl Decoded {
+    fn map_pixels(mut self, change: impl FnOnce(Pixels) -> Result<Pixels>) -> Result<Self> {
+        if let Outcome::Picture(picture) = self.outcome {
+            let pixels = change(picture.pixels)?;
+            self.outcome = Outcome::Picture(Picture { pixels, ..picture });
+        }
+        Ok(self)
+    }
+}
+
+pub enum Outcome {
+    Picture(Picture),
+    /// It has no picture of its own, as with a second field.
+    Nothing,
+    /// The backend refused it, as it does one that is too damaged to decode.
+    Lost(Error),
+}
+
+/// A cropped picture in the [`output_format`] of its sequence.
+pub struct Picture {
+    pub pixels: Pixels,
+    pub fields: VideoBufferFlags,
+    /// The decoder found errors in it.
+    pub damaged: bool,
+}
+
+pub enum Pixels {
+    Device(nvdec::DevicePicture),
+    Host(software::HostPicture),
+    /// On their way into an output buffer in CUDA memory.
+    Copying(Pending),
+    /// In an output buffer in CUDA memory.
+    Finished(gst::Buffer),
+    #[cfg(test)]
+    Blank,
+}
+
+impl Pixels {
+    /// Starts moving the pixels into an output buffer, and must be kept until that has ended.
+    /// Unless it `may_wait`, it gives `None` where it would have to wait for a buffer.
+    pub fn export(
+        &self,
+        output_pool: &OutputPool,
+        frame: u64,
+        may_wait: bool,
+    ) -> Result<Option<Pending>> {
+        let exporter = &output_pool.exporter;
+        match self {
+            Self::Device(picture) => picture.export(output_pool, may_wait),
+            Self::Host(picture) if may_wait => {
+                let mut buffer = exporter.acquire_host()?;
+                picture.write(buffer.make_mut(), exporter.info())?;
+                exporter.transfer(buffer, frame).map(Some)
+            }
+            // It is copied only if downstream has asked for another format or kind of memory since.
+            Self::Finished(buffer) if output_pool.planar.is_some() => {
+                let planar = output_pool.planar.as_ref().filter(|_| may_wait);
+                let convert = |planar: &Planar| {
+                    planar.convert(
+                        &planar.fetch(buffer, frame)?,
+                        exporter.acquire()?,
+                        exporter,
+                        frame,
+                    )
+                };
+                planar.map(convert).transpose()
+            }
+            Self::Finished(buffer) if may_wait || exporter.passes(buffer) => {
+                exporter.transfer(buffer.clone(), frame).map(Some)
+            }
+            _ => Ok(None),
+        }
+    }
+
+    /// Makes the pixels outlast the [`Emit`] call that brought them. [`Pixels::finish`] comes next.
+    fn keep(self, output_pool: Option<&OutputPool>) -> Result<Self> {
+        match self {
+            Self::Device(picture) => picture.keep(output_pool),
+            other => Ok(other),
+        }
+    }
+
+    /// Waits for an output buffer that [`Pixels::keep`] began to fill.
+    fn finish(self) -> Result<Self> {
+        match self {
+            Self::Copying(copy) => copy.wait().map(Self::Finished),
+            other => Ok(other),
+        }
+    }
+}
+
+/// Receives results in display order.
+pub type Emit<'a> = &'a mut dyn FnMut(Decoded) -> Result<()>;
+
+/// One decoder. It is given key frames first after it is made, drained or flushed.
+pub trait Decoder: Send {
+    /// Starts on a unit. It may keep a few results back, so that the hardware works ahead.
+    fn decode(&mut self, unit: Unit, emit: Emit) -> Result<()>;
+
+    /// Gives one result that was kept back, and says whether there was one.
+    fn emit_kept(&mut self, emit: Emit) -> Result<bool>;
+
+    /// Gives all results, including those that wait for reordering.
+    fn drain(&mut self, emit: Emit) -> Result<()>;
+
+    /// Forgets all units.
+    fn flush(&mut self);
+
+    /// How to spread this stream over several engines, if the hardware has them.
+    fn parallel(&self) -> Option<Parallel>;
+}
+
+/// The formats that [`output_format`] gives.
+pub const OUTPUT_FORMATS: [VideoFormat; 12] = [
+    VideoFormat::Nv12,
+    VideoFormat::P01010le,
+    VideoFormat::P012Le,
+    VideoFormat::P016Le,
+    VideoFormat::Y444,
+    VideoFormat::Y44416le,
+    VideoFormat::Gbr,
+    VideoFormat::Gbr10le,
+    VideoFormat::Gbr12le,
+    VideoFormat::Y42b,
+    VideoFormat::I42210le,
+    VideoFormat::I42212le,
+];
+
+/// The formats that [`planar_format`] gives.
+pub const PLANAR_FORMATS: [VideoFormat; 5] = [
+    VideoFormat::I420,
+    VideoFormat::I42010le,
+    VideoFormat::I42012le,
+    VideoFormat::Y44410le,
+    VideoFormat::Y44412le,
+];
+
+/// The format in which libav gives samples of `depth` bits, where that is not their [`output_format`].
+pub fn planar_format(output: VideoFormat, depth: u32) -> Option<VideoFormat> {
+    match (output, depth) {
+        (VideoFormat::Nv12, _) => Some(VideoFormat::I420),
+        (VideoFormat::P01010le, _) => Some(VideoFormat::I42010le),
+        (VideoFormat::P012Le, _) => Some(VideoFormat::I42012le),
+        (VideoFormat::Y44416le, ..=10) => Some(VideoFormat::Y44410le),
+        (VideoFormat::Y44416le, ..=12) => Some(VideoFormat::Y44412le),
+        _ => None,
+    }
+}
+
+/// The format in which every backend gives a sequence's pictures.
+pub fn output_format(sequence: &Sequence) -> VideoFormat {
+    let coding = &sequence.coding;
+    let rgb = sequence.vui.signal.is_some_and(|signal| signal.matrix == 0);
+    match (coding.chroma, coding.luma_depth.max(coding.chroma_depth)) {
+        (Chroma::Mono | Chroma::Yuv420, 8) => VideoFormat::Nv12,
+        (Chroma::Mono | Chroma::Yuv420, ..=10) => VideoFormat::P01010le,
+        (Chroma::Mono | Chroma::Yuv420, ..=12) => VideoFormat::P012Le,
+        (Chroma::Mono | Chroma::Yuv420, _) => VideoFormat::P016Le,
+        (Chroma::Yuv422, 8) => VideoFormat::Y42b,
+        (Chroma::Yuv422, ..=10) => VideoFormat::I42210le,
+        (Chroma::Yuv422, _) => VideoFormat::I42212le,
+        (Chroma::Yuv444, 8) if rgb => VideoFormat::Gbr,
+        (Chroma::Yuv444, 8) => VideoFormat::Y444,
+        (Chroma::Yuv444, ..=10) if rgb => VideoFormat::Gbr10le,
+        (Chroma::Yuv444, _) if rgb => VideoFormat::Gbr12le,
+        (Chroma::Yuv444, _) => VideoFormat::Y44416le,
+    }
+}
+
+/// A frame that a backend has taken and not yet accounted for.
+#[derive(Clone)]
+struct FrameTag {
+    frame: u32,
+    sequence: Arc<Sequence>,
+}

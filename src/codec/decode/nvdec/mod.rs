@@ -1,0 +1,203 @@
+//! The backend that decodes on the GPU's NVDEC engines.
+
+mod capabilities;
+mod engine;
+mod picture;
+mod surface_map;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use once_cell::sync::Lazy;
+use parking_lot::Mutex;
+
+pub use self::capabilities::{Capability, capabilities};
+use self::engine::Engine;
+pub use self::picture::DevicePicture;
+use self::picture::{Layout, SparePool};
+use super::{Budget, Decoder, DecoderFactory, Parallel, output_format};
+use crate::codec::syntax::{Chroma, Codec, Coding, Crop, Sequence};
+use crate::driver::cuda::{Context, Stream};
+pub use crate::driver::nvdec::load;
+use crate::driver::nvdec::{
+    ChromaFormat, CodecType, Limits, MAX_SURFACES, Profile, Session, Shape, {self},
+};
+use crate::error;
+use crate::error::Result;
+use crate::trace::Metrics;
+
+/// What a session needs besides its surfaces: motion vectors, as a part of each surface, and
+/// bitstream buffers.
+const SURFACE_OVERHEAD_PERCENT: usize = 25;
+const SESSION_OVERHEAD_BYTES: usize = 16 << 20;
+
+#[derive(Debug, Clone, Copy)]
+pub struct Settings {
+    pub live: bool,
+    /// Pictures that are queued on the engine ahead of the one being read.
+    pub display_delay: u32,
+    /// The output surfaces that may be downstream at once. With none, every picture is copied.
+    pub loans: u32,
+    /// The size up to which a session is reconfigured and not replaced.
+    pub headroom: (u32, u32),
+    pub max_engines: usize,
+    pub max_memory: usize,
+}
+
+/// Fails, with the reason, unless the GPU can decode the sequence.
+pub fn check(context: &Context, sequence: &Sequence) -> Result<Limits> {
+    let coding = &sequence.coding;
+    let gpu = &context.device().name;
+    let deep_rgb = coding.luma_depth > 8
+        && gst_video::VideoFormatInfo::from_format(output_format(sequence)).is_rgb();
+    let limits = nvdec::limits(context, profile_of(coding))?
+        .ok_or_else(|| error!(Unsupported, "NVDEC on the {gpu} does not decode {coding}"))?;
+    if coding.chroma == Chroma::Yuv422 || coding.luma_depth != coding.chroma_depth || deep_rgb {
+        return Err(error!(
+            Unsupported,
+            "backend=nvdec has no output format for {coding}"
+        ));
+    }
+    let Limits {
+        min_size: (min_width, min_height),
+        max_size: (max_width, max_height),
+        ..
+    } = limits;
+    if limits.allow(coding.width, coding.height) {
+        return Ok(limits);
+    }
+    Err(error!(
+        Unsupported,
+        "NVDEC on the {gpu} does not decode {coding}: its sizes go from {min_width}x{min_height} to \
+         {max_width}x{max_height}, with at most {} macroblocks",
+        limits.max_macroblocks
+    ))
+}
+
+/// Whether a decoder that was opened for one coding can go on with another.
+pub fn can_continue(from: &Coding, to: &Coding) -> bool {
+    profile_of(from) == profile_of(to)
+}
+
+pub fn open(
+    context: &Context,
+    sequence: &Sequence,
+    settings: Settings,
+    metrics: Metrics,
+) -> Result<Box<dyn Decoder>> {
+    let family = SharedState {
+        limits: check(context, sequence)?,
+        profile: profile_of(&sequence.coding),
+        context: context.clone(),
+        settings,
+        current_shape: Mutex::default(),
+        shelf: SparePool::default(),
+        reader: Stream::new(context, &format!("{} output", metrics.name()))?,
+        metrics,
+    };
+    Ok(Box::new(Engine::new(Arc::new(family), None)?))
+}
+
+fn profile_of(coding: &Coding) -> Profile {
+    profile(coding.codec, coding.chroma, coding.luma_depth)
+}
+
+fn profile(codec: Codec, chroma: Chroma, depth: u32) -> Profile {
+    Profile {
+        codec: match codec {
+            Codec::H264 => CodecType::cudaVideoCodec_H264,
+            Codec::H265 => CodecType::cudaVideoCodec_HEVC,
+        },
+        chroma: match chroma {
+            Chroma::Mono => ChromaFormat::cudaVideoChromaFormat_Monochrome,
+            Chroma::Yuv420 => ChromaFormat::cudaVideoChromaFormat_420,
+            Chroma::Yuv422 => ChromaFormat::cudaVideoChromaFormat_422,
+            Chroma::Yuv444 => ChromaFormat::cudaVideoChromaFormat_444,
+        },
+        depth,
+    }
+}
+
+/// What the engines that decode one stream have in common.
+struct SharedState {
+    context: Context,
+    profile: Profile,
+    limits: Limits,
+    settings: Settings,
+    /// What the latest sequence asked for.
+    current_shape: Mutex<Option<Shape>>,
+    shelf: SparePool,
+    /// Reads shelved pictures, so that they do not queue behind an engine's later ones.
+    reader: Stream,
+    metrics: Metrics,
+}
+
+impl SharedState {
+    fn shape(&self, (width, height): (u32, u32), needed: u32, crop: Option<Crop>) -> Shape {
+        let Settings {
+            headroom,
+            display_delay,
+            loans,
+            ..
+        } = self.settings;
+        let most = self.limits.max_size;
+        let roomy =
+            |size: u32, wanted: u32, most: u32| size.max(wanted.next_multiple_of(16).min(most));
+        // A copy crops for free. A lent surface must have its chroma right after the visible rows.
+        let lent = crop.filter(|crop| loans > 0 && (crop.left, crop.top) == (0, 0));
+        Shape {
+            profile: self.profile,
+            size: (width, height),
+            max_size: (
+                roomy(width, headroom.0, most.0),
+                roomy(height, headroom.1, most.1),
+            ),
+            rows: lent.map_or(height, |crop| crop.height.next_multiple_of(2).min(height)),
+            // The parser takes an answer of one surface to mean "unchanged".
+            decode_surfaces: (needed + display_delay).clamp(2, MAX_SURFACES),
+            // One is always free, so that decoding never waits for downstream to let go.
+            output_surfaces: loans + 1,
+        }
+    }
+
+    fn parallel(self: &Arc<Self>) -> Parallel {
+        static BUDGETS: Lazy<Mutex<HashMap<u32, Budget>>> = Lazy::new(Mutex::default);
+        Parallel {
+            claim: BUDGETS
+                .lock()
+                .entry(self.context.device().id)
+                .or_default()
+                .claim(),
+            engines: self.limits.engines,
+            max_engines: self.settings.max_engines,
+            max_memory: self.settings.max_memory,
+            source: Arc::new(Arc::clone(self)),
+        }
+    }
+}
+
+impl DecoderFactory for Arc<SharedState> {
+    fn open(&self) -> Result<Box<dyn Decoder>> {
+        let shape = *self.current_shape.lock();
+        let session = shape
+            .map(|shape| Session::open(&self.context, shape))
+            .transpose()?;
+        Ok(Box::new(Engine::new(Arc::clone(self), session)?))
+    }
+
+    fn costs(&self) -> (usize, usize) {
+        self.current_shape.lock().map_or((0, 0), |shape| {
+            let surface = Layout::new(self.profile, shape.max_size).bytes();
+            let surfaces = (shape.decode_surfaces + shape.output_surfaces) as usize;
+            let session = surfaces * surface * (100 + SURFACE_OVERHEAD_PERCENT) / 100;
+            (
+                session + SESSION_OVERHEAD_BYTES,
+                Layout::new(self.profile, shape.size).footprint(),
+            )
+        })
+    }
+
+    fn free_memory(&self) -> usize {
+        self.context.free_memory().unwrap_or(0)
+    }
+}

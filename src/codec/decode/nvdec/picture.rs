@@ -1,0 +1,312 @@
+//! Decoded pictures in device memory, and the buffers in which they wait for their turn.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use super::SharedState;
+use crate::codec::decode::{FrameTag, OutputPool, Pixels};
+use crate::driver::cuda::{DeviceBuffer, Event, Plane, Stream};
+use crate::driver::nvdec::{ChromaFormat, Mapped, Profile};
+use crate::error;
+use crate::error::Result;
+use crate::memory::{Pending, WrappedSurfaces};
+use crate::trace::{Move, Stage};
+
+const PITCH_ALIGNMENT: usize = 128;
+/// The driver rounds an allocation of more than half a page up to whole pages.
+const PAGE_BYTES: usize = 2 << 20;
+
+/// NVDEC's arrangement of a picture: planes of one pitch, one after another.
+#[derive(Clone, Copy)]
+pub struct Layout {
+    width: usize,
+    height: usize,
+    sample_bytes: usize,
+    full_chroma: bool,
+}
+
+impl Layout {
+    pub fn new(profile: Profile, (width, height): (u32, u32)) -> Self {
+        Self {
+            width: width as usize,
+            height: height as usize,
+            sample_bytes: profile.depth.div_ceil(8) as usize,
+            full_chroma: profile.chroma == ChromaFormat::cudaVideoChromaFormat_444,
+        }
+    }
+
+    /// All planes as one.
+    fn whole(&self, ptr: u64, pitch: usize) -> Plane {
+        let rows = if self.full_chroma {
+            3 * self.height
+        } else {
+            3 * self.height / 2
+        };
+        Plane {
+            ptr,
+            pitch,
+            row_bytes: self.width * self.sample_bytes,
+            rows,
+        }
+    }
+
+    fn packed(&self, ptr: u64) -> Plane {
+        self.whole(
+            ptr,
+            (self.width * self.sample_bytes).next_multiple_of(PITCH_ALIGNMENT),
+        )
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.packed(0).extent()
+    }
+
+    /// The GPU memory that a waiting picture takes.
+    pub fn footprint(&self) -> usize {
+        match self.bytes() {
+            small if small <= PAGE_BYTES / 2 => small.next_power_of_two(),
+            large => large.next_multiple_of(PAGE_BYTES),
+        }
+    }
+}
+
+/// Buffers that are not in use. Freeing one stalls the GPU, so they stay until a flush.
+#[derive(Default)]
+pub struct SparePool {
+    spare: Mutex<Vec<DeviceBuffer>>,
+    neutral_chroma: Mutex<Option<Arc<DeviceBuffer>>>,
+}
+
+impl SparePool {
+    pub fn clear(&self) {
+        self.spare.lock().clear();
+    }
+
+    fn take(&self, stream: &Stream, bytes: usize) -> Result<DeviceBuffer> {
+        let spare = self
+            .spare
+            .lock()
+            .pop()
+            .filter(|buffer| buffer.len() == bytes);
+        spare.map_or_else(|| DeviceBuffer::new(stream.context(), bytes), Ok)
+    }
+
+    /// NVDEC leaves the chroma of a monochrome picture undefined, so this stands in for it.
+    fn neutral_chroma(&self, stream: &Stream, layout: Layout) -> Result<Arc<DeviceBuffer>> {
+        let pairs = layout.packed(0).pitch * layout.height / 4;
+        let mut cached = self.neutral_chroma.lock();
+        if let Some(buffer) = cached.as_ref().filter(|buffer| buffer.len() == 2 * pairs) {
+            return Ok(Arc::clone(buffer));
+        }
+        let middle: u16 = if layout.sample_bytes == 1 {
+            0x8080
+        } else {
+            0x8000
+        };
+        let buffer = DeviceBuffer::from_slice(stream, &vec![middle; pairs])?;
+        Ok(Arc::clone(cached.insert(Arc::new(buffer))))
+    }
+}
+
+enum Backing {
+    Mapped(Arc<Mutex<WrappedSurfaces>>, Arc<Mapped>),
+    /// The event follows the copy into the buffer.
+    Shelved(DeviceBuffer, Event),
+}
+
+/// Hold it until whatever reads its planes has finished.
+pub struct DevicePicture {
+    /// Absent once it has been copied into an output buffer.
+    backing: Option<Backing>,
+    neutral_chroma: Option<Arc<DeviceBuffer>>,
+    layout: Layout,
+    stream: Stream,
+    tag: FrameTag,
+    family: Arc<SharedState>,
+}
+
+impl DevicePicture {
+    pub(super) fn new(
+        mapped: Mapped,
+        loans: Arc<Mutex<WrappedSurfaces>>,
+        stream: Stream,
+        tag: FrameTag,
+        family: Arc<SharedState>,
+    ) -> Result<Self> {
+        let (crop, (width, height)) = (tag.sequence.crop, mapped.size);
+        if crop.left + crop.width > width || crop.top + crop.height > height {
+            return Err(error!(
+                Corrupt,
+                "NVDEC gave {width}x{height} for {}", tag.sequence.coding
+            ));
+        }
+        let layout = Layout::new(family.profile, mapped.size);
+        let mono = family.profile.chroma == ChromaFormat::cudaVideoChromaFormat_Monochrome;
+        Ok(Self {
+            neutral_chroma: mono
+                .then(|| family.shelf.neutral_chroma(&stream, layout))
+                .transpose()?,
+            backing: Some(Backing::Mapped(loans, Arc::new(mapped))),
+            layout,
+            stream,
+            tag,
+            family,
+        })
+    }
+
+    /// Leaves the engine an output surface to go on with. Unless its own can be lent, the picture
+    /// is copied: straight into an output buffer if one can be had this early.
+    pub(in crate::codec::decode) fn keep(
+        mut self,
+        output_pool: Option<&OutputPool>,
+    ) -> Result<Pixels> {
+        if let Some(buffer) = output_pool.map_or(Ok(None), |output_pool| self.lend(output_pool))? {
+            return Ok(Pixels::Finished(buffer));
+        }
+        let Some((output_pool, buffer)) =
+            output_pool.zip(output_pool.and_then(OutputPool::early_buffer))
+        else {
+            return self.shelve().map(Pixels::Device);
+        };
+        let (exporter, frame) = (&output_pool.exporter, self.tag.frame.into());
+        let mut copy = exporter.deliver(&self.planes(), buffer, &self.stream, frame)?;
+        self.backing = None;
+        copy.hold(self);
+        Ok(Pixels::Copying(copy))
+    }
+
+    /// Its surface as a finished output buffer.
+    fn lend(&self, output_pool: &OutputPool) -> Result<Option<gst::Buffer>> {
+        let (Some(Backing::Mapped(loans, mapped)), Some(wrapper)) =
+            (&self.backing, &output_pool.wrapper)
+        else {
+            return Ok(None);
+        };
+        let planes = self.planes();
+        if planes[0].ptr != mapped.address {
+            return Ok(None);
+        }
+        // SAFETY: the planes begin where rows of the surface do, and it stays mapped with the pledge.
+        let lent = unsafe { loans.lock().lend(wrapper, &planes, mapped.clone()) }?;
+        lent.map(|buffer| self.finish_here().map(|()| buffer))
+            .transpose()
+    }
+
+    fn shelve(mut self) -> Result<Self> {
+        let buffer = self.family.shelf.take(&self.stream, self.layout.bytes())?;
+        let (from, to) = (self.whole(), self.layout.packed(buffer.ptr()));
+        let metrics = &self.family.metrics;
+        let span = metrics.span(Stage::DeviceCopy, self.tag.frame.into());
+        let timed = self
+            .stream
+            .timed(metrics, Stage::DeviceCopy, self.tag.frame.into());
+        // SAFETY: both ends have this layout. The surface's next writer is on this stream, and the
+        // buffer is not given up before the event below.
+        unsafe { self.stream.copy(from, to) }?;
+        drop(timed);
+        metrics.moved(Move::DeviceToDevice, to.bytes());
+        self.backing = Some(Backing::Shelved(buffer, self.stream.record()?));
+        drop(span);
+        Ok(self)
+    }
+
+    /// See [`Pixels::export`].
+    pub(in crate::codec::decode) fn export(
+        &self,
+        output_pool: &OutputPool,
+        may_wait: bool,
+    ) -> Result<Option<Pending>> {
+        let (exporter, frame) = (&output_pool.exporter, self.tag.frame.into());
+        if let Some(buffer) = self.lend(output_pool)? {
+            return exporter.transfer(buffer, frame).map(Some);
+        }
+        let buffer = match may_wait {
+            true => Some(exporter.acquire()?),
+            false => exporter.try_acquire()?,
+        };
+        let Some(buffer) = buffer else {
+            return Ok(None);
+        };
+        if let Some(planar) = &output_pool.planar {
+            // SAFETY: the caller keeps this picture until the result is done.
+            let source = unsafe { planar.copy(&self.planes(), self.stream()?, frame) }?;
+            return planar.convert(&source, buffer, exporter, frame).map(Some);
+        }
+        let copy = exporter.deliver(&self.planes(), buffer, self.stream()?, frame)?;
+        if output_pool.is_cuda() && self.family.settings.live {
+            self.finish_here()?;
+        }
+        Ok(Some(copy))
+    }
+
+    /// The engine has finished, and what is left on the stream takes tens of microseconds.
+    fn finish_here(&self) -> Result<()> {
+        let _span = self.family.metrics.span(Stage::Wait, self.tag.frame.into());
+        self.stream.finish_short_work()
+    }
+
+    /// A stream on which the planes may be read.
+    fn stream(&self) -> Result<&Stream> {
+        match &self.backing {
+            Some(Backing::Shelved(_, written)) => self
+                .family
+                .reader
+                .wait(written)
+                .map(|()| &self.family.reader),
+            _ => Ok(&self.stream),
+        }
+    }
+
+    /// The visible part of each plane.
+    fn planes(&self) -> Vec<Plane> {
+        let crop = self.tag.sequence.crop;
+        let [left, top, width, rows] =
+            [crop.left, crop.top, crop.width, crop.height].map(|n| n as usize);
+        let Layout {
+            height,
+            sample_bytes,
+            full_chroma,
+            ..
+        } = self.layout;
+        let visible = |plane: Plane, width: usize| Plane {
+            ptr: plane.ptr + (left * sample_bytes) as u64,
+            row_bytes: width * sample_bytes,
+            ..plane
+        };
+        let whole = self.whole();
+        if full_chroma {
+            return (0..3)
+                .map(|index| visible(whole.band(index * height + top, rows), width))
+                .collect();
+        }
+        let pairs = width.next_multiple_of(2);
+        let chroma = match &self.neutral_chroma {
+            Some(buffer) => Plane {
+                row_bytes: pairs * sample_bytes,
+                ..self.layout.packed(buffer.ptr()).band(0, rows.div_ceil(2))
+            },
+            None => visible(whole.band(height + top / 2, rows.div_ceil(2)), pairs),
+        };
+        vec![visible(whole.band(top, rows), width), chroma]
+    }
+
+    fn whole(&self) -> Plane {
+        match &self.backing {
+            Some(Backing::Mapped(_, mapped)) => self.layout.whole(mapped.address, mapped.pitch),
+            Some(Backing::Shelved(buffer, _)) => self.layout.packed(buffer.ptr()),
+            None => Plane::default(),
+        }
+    }
+}
+
+impl Drop for DevicePicture {
+    fn drop(&mut self) {
+        // An unread picture may still be on its way in, and the buffer's next user has another stream.
+        if let Some(Backing::Shelved(buffer, written)) = self.backing.take()
+            && written.wait().is_ok()
+        {
+            self.family.shelf.spare.lock().push(buffer);
+        }
+    }
+}

@@ -1,0 +1,98 @@
+//! Matches the parser's surfaces to the frames that were submitted.
+//!
+//! The parser's own timestamps cannot do it, since it hands them out sorted.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use crate::codec::decode::FrameTag;
+use crate::driver::nvdec::Display;
+use crate::error::Error;
+
+/// A result whose place in the output is fixed.
+pub enum Ready {
+    Picture(FrameTag, Display),
+    Nothing(u32),
+    Lost(u32, Error),
+}
+
+impl Ready {
+    /// A frame without a picture, which is a loss only if the driver refused it.
+    pub fn missing(frame: u32, refusal: Option<Error>) -> Self {
+        refusal.map_or(Self::Nothing(frame), |refusal| Self::Lost(frame, refusal))
+    }
+}
+
+#[derive(Default)]
+pub struct SurfaceMap {
+    /// Decoded or being decoded, by surface, and not yet due for display.
+    waiting: BTreeMap<i32, FrameTag>,
+    ready: VecDeque<Ready>,
+    /// Why a part of the picture in a surface is missing, such as its second field.
+    refusals: BTreeMap<i32, Error>,
+}
+
+impl SurfaceMap {
+    /// Whether a surface holds a picture that must be taken before it is decoded into again.
+    pub fn is_unread(&self, surface: i32) -> bool {
+        let holds = |ready: &Ready| matches!(ready, Ready::Picture(_, at) if at.surface == surface);
+        self.ready.iter().any(holds)
+    }
+
+    /// A new picture goes into a surface. If the one there was never displayed, it never will be.
+    pub fn assign(&mut self, surface: i32, tag: Option<FrameTag>) {
+        let displaced = match tag {
+            Some(tag) => self.waiting.insert(surface, tag),
+            None => self.waiting.remove(&surface),
+        };
+        let refusal = self.refusals.remove(&surface);
+        self.ready
+            .extend(displaced.map(|tag| Ready::missing(tag.frame, refusal)));
+    }
+
+    /// The driver refused a part of the picture that a surface was assigned.
+    pub fn mark_corrupt(&mut self, surface: i32, refusal: Error) {
+        self.refusals.insert(surface, refusal);
+    }
+
+    pub fn is_spoilt(&self, surface: i32) -> bool {
+        self.refusals.contains_key(&surface)
+    }
+
+    /// Ignores a surface that has been displayed already.
+    pub fn display(&mut self, display: Display) {
+        let tag = self.waiting.remove(&display.surface);
+        self.ready
+            .extend(tag.map(|tag| Ready::Picture(tag, display)));
+    }
+
+    pub fn push(&mut self, ready: Ready) {
+        self.ready.push_back(ready);
+    }
+
+    /// Gives up on the pictures that the parser has not displayed.
+    pub fn abandon(&mut self, refusal: Option<Error>) {
+        for (surface, tag) in std::mem::take(&mut self.waiting) {
+            let refusal = self.refusals.remove(&surface).or(refusal.clone());
+            self.ready.push_back(Ready::missing(tag.frame, refusal));
+        }
+    }
+
+    fn ready_pictures(&self) -> usize {
+        self.ready
+            .iter()
+            .filter(|ready| matches!(ready, Ready::Picture(..)))
+            .count()
+    }
+
+    /// Whether the next result should go out now, if `keep` pictures may stay.
+    pub fn is_due(&self, keep: usize) -> bool {
+        match self.ready.front() {
+            Some(Ready::Picture(..)) => self.ready_pictures() > keep,
+            other => other.is_some(),
+        }
+    }
+
+    pub fn pop(&mut self) -> Option<Ready> {
+        self.ready.pop_front()
+    }
+}

@@ -1,0 +1,126 @@
+//! Where a decoder's pictures go.
+
+use std::sync::Arc;
+
+use gst_video::VideoInfo;
+
+use crate::convert::Framing;
+use crate::convert::cuda::OutputConverter;
+use crate::driver::cuda::{Plane, Stream};
+use crate::error;
+use crate::error::Result;
+use crate::memory::{Exporter, Gpu, Importer, Incoming, MemoryKind, Pending, SurfaceWrapper};
+use crate::trace::Metrics;
+
+/// The source pad's buffers, for one set of caps.
+pub struct OutputPool {
+    pub exporter: Exporter,
+    pub(super) wrapper: Option<Arc<SurfaceWrapper>>,
+    /// Present if pictures from NVDEC leave in another format than its own.
+    pub(super) planar: Option<Planar>,
+    unlimited: bool,
+}
+
+impl OutputPool {
+    /// `query` is the allocation query that `exporter` has answered.
+    pub fn new(
+        exporter: Exporter,
+        gpu: Option<Gpu>,
+        planar: Option<Planar>,
+        query: &gst::query::Allocation,
+    ) -> Self {
+        let (pool, _, _, most) = query.allocation_pools().next().unwrap_or_default();
+        let wrapper = gpu
+            .zip(pool)
+            .and_then(|(gpu, pool)| SurfaceWrapper::new(gpu, &exporter, &pool));
+        Self {
+            exporter,
+            wrapper: wrapper.map(Arc::new),
+            planar,
+            unlimited: most == 0,
+        }
+    }
+
+    pub fn is_cuda(&self) -> bool {
+        self.exporter.kind() == MemoryKind::Cuda
+    }
+
+    /// A buffer for a picture whose turn has not come. A limited pool gives none, since later
+    /// pictures could take the buffer that an earlier one needs. Nor do the other kinds of memory,
+    /// which `max-gpu-memory` does not bound.
+    pub(super) fn early_buffer(&self) -> Option<gst::Buffer> {
+        (self.is_cuda() && self.unlimited)
+            .then(|| self.exporter.try_acquire().ok()?)
+            .flatten()
+    }
+}
+
+/// Rearranges NVDEC's samples into their [`planar_format`](super::planar_format), on the GPU.
+pub struct Planar {
+    decoded: VideoInfo,
+    importer: Importer,
+    converter: OutputConverter,
+}
+
+impl Planar {
+    pub fn new(
+        gpu: &Gpu,
+        importer: Importer,
+        decoded: &VideoInfo,
+        output: &VideoInfo,
+        metrics: &Metrics,
+    ) -> Result<Self> {
+        let stream = Stream::new(gpu.context(), &format!("{} planar", metrics.name()))?;
+        // In limited range a change of depth is a shift, as NVDEC's own widening is. Full range would scale.
+        let [from, to] = [decoded, output].map(|info| {
+            let plain = VideoInfo::builder(info.format(), info.width(), info.height()).build();
+            plain.map_err(|cause| {
+                error!(
+                    Unsupported,
+                    "cannot describe frames of {}: {cause}",
+                    info.format()
+                )
+            })
+        });
+        Ok(Self {
+            converter: OutputConverter::new(
+                &stream,
+                metrics,
+                &from?,
+                &to?,
+                &Framing::whole(decoded, output),
+            )?,
+            decoded: decoded.clone(),
+            importer,
+        })
+    }
+
+    pub(super) fn fetch(&self, buffer: &gst::Buffer, frame: u64) -> Result<Incoming> {
+        self.importer.fetch(buffer, &self.decoded, frame)
+    }
+
+    /// # Safety
+    /// The planes must hold a decoded picture until `stream` has passed the work queued here.
+    pub(super) unsafe fn copy(
+        &self,
+        planes: &[Plane],
+        stream: &Stream,
+        frame: u64,
+    ) -> Result<Incoming> {
+        // SAFETY: the caller's promise.
+        unsafe {
+            self.importer
+                .copy_planes(planes, &self.decoded, stream, frame)
+        }
+    }
+
+    pub(super) fn convert(
+        &self,
+        source: &Incoming,
+        buffer: gst::Buffer,
+        exporter: &Exporter,
+        frame: u64,
+    ) -> Result<Pending> {
+        self.converter.export(source, buffer, exporter, frame)
+    }
+}

@@ -1,0 +1,422 @@
+//! Runs decoders on threads of their own, and delivers their results in order on another.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
+
+use gst::FlowError;
+use parking_lot::{Condvar, Mutex, MutexGuard};
+
+use super::gop::{Allowance, ChunkId, GopScheduler, Step, is_picture};
+use super::meter::{Demand, Meter};
+use crate::codec::decode::{Claim, Decoded, Decoder, OutputPool, Pixels, Unit};
+use crate::codec::syntax::Access;
+use crate::error::Result;
+use crate::{error, trace};
+
+/// Results go out in batches of up to this size. A batch pays the fixed cost of GL once.
+const BATCH_BYTES: usize = 24 << 20;
+const BATCH_PICTURES: std::ops::RangeInclusive<usize> = 3..=16;
+
+type Flow = Result<(), FlowError>;
+
+/// A backend's offer to decode one stream on several engines.
+pub struct Parallel {
+    pub claim: Claim,
+    /// The engines that the GPU has.
+    pub engines: usize,
+    pub max_engines: usize,
+    pub max_memory: usize,
+    pub source: Arc<dyn DecoderFactory>,
+}
+
+/// Makes more decoders like one that has begun its stream.
+pub trait DecoderFactory: Send + Sync {
+    /// The decoder has all the memory it needs, so a shortage shows here and not in mid-run.
+    fn open(&self) -> Result<Box<dyn Decoder>>;
+    /// The GPU memory of one decoder, and of one picture.
+    fn costs(&self) -> (usize, usize);
+    fn free_memory(&self) -> usize;
+}
+
+/// What takes a pipeline's results.
+pub trait Downstream: Send + Sync {
+    /// Where a frame's picture will go, if that is known already. Any lane may ask.
+    fn output_pool(&self, frame: u32) -> Option<Arc<OutputPool>>;
+    /// Gets all results in order, on a thread of its own. An error ends the stream.
+    fn deliver(&self, results: Vec<Result<Decoded>>) -> Flow;
+}
+
+/// What the input side can tell about the need for engines.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Hints {
+    /// Downstream will not take this unit at its usual pace, as on the way to the target of a seek.
+    pub hurried: bool,
+    /// About how many frames the segment has, if that is known.
+    pub length: Option<u64>,
+}
+
+struct State {
+    scheduler: GopScheduler,
+    cancelled: bool,
+    delivering: bool,
+    /// What downstream last objected, until it has been passed upstream.
+    flow: Flow,
+    /// Present once downstream has had to wait.
+    demand: Option<Demand>,
+    /// Decoders that are being opened, which holds up the others.
+    opening: usize,
+    /// Frames up to this one say nothing about the pace of the pipeline.
+    unmetered: Option<u32>,
+}
+
+struct Shared {
+    state: Mutex<State>,
+    downstream: Box<dyn Downstream>,
+    input: Condvar,
+    /// Lanes that wait for a run or a unit.
+    work: Condvar,
+    /// Lanes that wait for room for a picture.
+    room: Condvar,
+    output: Condvar,
+}
+
+/// Ends a [`DecodeThreads`]'s work from any thread.
+#[derive(Clone)]
+pub struct Canceller(Arc<Shared>);
+
+impl Canceller {
+    pub fn cancel(&self) {
+        self.0.end(FlowError::Flushing);
+    }
+}
+
+pub struct DecodeThreads {
+    name: String,
+    shared: Arc<Shared>,
+    parallel: Option<Parallel>,
+    /// The first is the lane of the decoder that the pipeline was given.
+    lanes: Vec<JoinHandle<Option<Box<dyn Decoder>>>>,
+    output: Option<JoinHandle<Option<()>>>,
+}
+
+impl DecodeThreads {
+    pub fn start(
+        name: &str,
+        decoder: Box<dyn Decoder>,
+        picture_bytes: usize,
+        downstream: impl Downstream + 'static,
+    ) -> Self {
+        let batch =
+            (BATCH_BYTES / picture_bytes).clamp(*BATCH_PICTURES.start(), *BATCH_PICTURES.end());
+        let shared = Arc::new(Shared {
+            state: Mutex::new(State {
+                scheduler: GopScheduler::new(batch),
+                cancelled: false,
+                delivering: false,
+                flow: Ok(()),
+                demand: None,
+                opening: 0,
+                unmetered: None,
+            }),
+            downstream: Box::new(downstream),
+            input: Condvar::new(),
+            work: Condvar::new(),
+            room: Condvar::new(),
+            output: Condvar::new(),
+        });
+        let output = shared.spawn(format!("{name}:out"), move |shared| {
+            shared.run_output(Meter::new(picture_bytes));
+            Some(())
+        });
+        let mut pipeline = Self {
+            name: name.to_owned(),
+            shared,
+            parallel: decoder.parallel(),
+            lanes: Vec::new(),
+            output: Some(output),
+        };
+        pipeline.spawn_lane(|| Some(decoder));
+        pipeline
+    }
+
+    pub fn canceller(&self) -> Canceller {
+        Canceller(Arc::clone(&self.shared))
+    }
+
+    /// The decoders that have been started.
+    pub fn lanes(&self) -> usize {
+        self.lanes.len()
+    }
+
+    /// Queues a unit, and waits while enough are queued.
+    pub fn submit(&mut self, unit: Unit, hints: Hints) -> Flow {
+        let is_idr = unit
+            .coded
+            .as_ref()
+            .is_some_and(|coded| coded.header.access == Access::Idr);
+        let shared = Arc::clone(&self.shared);
+        let mut state = shared.state.lock();
+        if state.cancelled {
+            return state.report();
+        }
+        if hints.hurried {
+            state.unmetered = Some(unit.frame);
+        }
+        self.update_allowance(&mut state, hints);
+        state.scheduler.add(unit, is_idr);
+        shared.work.notify_all();
+        while let Some(parallel) = &self.parallel
+            && state.scheduler.add_lane()
+        {
+            let (source, shared) = (Arc::clone(&parallel.source), Arc::clone(&shared));
+            state.opening += 1;
+            self.spawn_lane(move || {
+                // Without the extra decoder, the others take its runs.
+                let decoder = source.open().ok();
+                shared.state.lock().opening -= 1;
+                decoder
+            });
+        }
+        while !state.cancelled && !state.scheduler.has_room(false) {
+            shared.input.wait(&mut state);
+            self.update_allowance(&mut state, hints);
+        }
+        state.report()
+    }
+
+    fn update_allowance(&mut self, state: &mut State, hints: Hints) {
+        let Some((parallel, demand)) = self.parallel.as_mut().zip(state.demand) else {
+            return;
+        };
+        let share = parallel.claim.engines(parallel.engines);
+        let engines = demand.engines.min(share).min(parallel.max_engines);
+        let worthwhile = Demand { engines, ..demand }.worthwhile(hints.length.unwrap_or(u64::MAX));
+        let mut allowance = Allowance {
+            lanes: worthwhile.max(state.scheduler.lanes().min(engines)),
+            ..Allowance::default()
+        };
+        if allowance.lanes > 1 {
+            let free = || parallel.source.free_memory();
+            allowance.memory = parallel.claim.memory(parallel.max_memory, free);
+            (allowance.lane_bytes, allowance.picture_bytes) = parallel.source.costs();
+        }
+        state.scheduler.allow(allowance);
+    }
+
+    fn spawn_lane(&mut self, open: impl FnOnce() -> Option<Box<dyn Decoder>> + Send + 'static) {
+        let name = format!("{}:dec{}", self.name, self.lanes.len());
+        self.lanes.push(self.shared.spawn(name, |shared| {
+            let mut decoder = open()?;
+            shared.run_lane(&mut *decoder);
+            Some(decoder)
+        }));
+    }
+
+    /// Waits until everything has been delivered that needs no further input.
+    pub fn settle(&mut self) -> Flow {
+        let mut state = self.shared.state.lock();
+        while !state.cancelled && (state.delivering || !state.scheduler.is_settled()) {
+            self.shared.input.wait(&mut state);
+        }
+        state.report()
+    }
+
+    /// Waits until everything has been delivered. The next unit must be a key frame.
+    pub fn drain(&mut self) -> Flow {
+        self.shared.state.lock().scheduler.close();
+        self.shared.work.notify_all();
+        self.settle()
+    }
+
+    /// Discards all work, and gives back the first decoder unless its thread has failed.
+    pub fn stop(mut self) -> Option<Box<dyn Decoder>> {
+        self.join()
+    }
+
+    fn join(&mut self) -> Option<Box<dyn Decoder>> {
+        self.shared.end(FlowError::Flushing);
+        let _ = self.output.take()?.join();
+        let decoders: Vec<_> = self.lanes.drain(..).map(|lane| lane.join().ok()?).collect();
+        self.shared.state.lock().scheduler = GopScheduler::new(0);
+        decoders.into_iter().next()?
+    }
+}
+
+impl Drop for DecodeThreads {
+    fn drop(&mut self) {
+        self.join();
+    }
+}
+
+impl State {
+    fn report(&mut self) -> Flow {
+        if self.cancelled {
+            self.flow
+        } else {
+            std::mem::replace(&mut self.flow, Ok(()))
+        }
+    }
+}
+
+impl Shared {
+    /// A panic ends the stream with an error, and leaves no thread waiting.
+    fn spawn<T: Send + 'static>(
+        self: &Arc<Self>,
+        name: String,
+        work: impl FnOnce(&Self) -> Option<T> + Send + 'static,
+    ) -> JoinHandle<Option<T>> {
+        let shared = Arc::clone(self);
+        trace::spawn(name, move || {
+            let outcome = catch_unwind(AssertUnwindSafe(|| work(&shared)));
+            outcome.inspect_err(|_| shared.end(FlowError::Error)).ok()?
+        })
+    }
+
+    fn end(&self, reason: FlowError) {
+        let mut state = self.state.lock();
+        if !std::mem::replace(&mut state.cancelled, true) {
+            state.flow = Err(reason);
+        }
+        for waiters in [&self.input, &self.work, &self.room, &self.output] {
+            waiters.notify_all();
+        }
+    }
+
+    /// Waits until `ready` gives something, or gives `None` when cancelled.
+    fn wait_for<T>(
+        &self,
+        on: &Condvar,
+        mut ready: impl FnMut(&mut GopScheduler) -> Option<T>,
+    ) -> Option<T> {
+        let mut state = self.state.lock();
+        while !state.cancelled {
+            if let Some(value) = ready(&mut state.scheduler) {
+                return Some(value);
+            }
+            on.wait(&mut state);
+        }
+        None
+    }
+
+    fn run_lane(&self, decoder: &mut dyn Decoder) {
+        while let Some(run) = self.wait_for(&self.work, GopScheduler::take_run) {
+            let outcome = self.decode_run(run, decoder);
+            let mut state = self.state.lock();
+            if let Err(error) = outcome {
+                // It ends the stream when its turn comes, after the pictures before it.
+                state.scheduler.put(run, Err(error));
+                self.output.notify_one();
+                return;
+            }
+            state.scheduler.finish(run);
+            self.output.notify_one();
+            self.input.notify_one();
+            self.room.notify_all();
+        }
+    }
+
+    fn decode_run(&self, run: ChunkId, decoder: &mut dyn Decoder) -> Result<()> {
+        let emit = &mut |decoded| self.file(run, decoded);
+        let next_step = |scheduler: &mut GopScheduler| {
+            let step = scheduler.step(run);
+            if scheduler.has_room(true) || scheduler.is_settled() {
+                self.input.notify_one();
+            }
+            (!matches!(step, Step::Wait)).then_some(step)
+        };
+        loop {
+            match self.wait_for(&self.work, next_step).ok_or_else(cancelled)? {
+                Step::Decode(unit) => decoder.decode(unit, emit)?,
+                Step::Drain => return decoder.drain(emit),
+                Step::CatchUp | Step::Wait => {
+                    if !decoder.emit_kept(emit)? {
+                        self.state.lock().scheduler.caught_up(run);
+                    }
+                }
+            }
+        }
+    }
+
+    fn file(&self, run: ChunkId, decoded: Decoded) -> Result<()> {
+        let frame = decoded.frame;
+        let decoded = decoded.map_pixels(|pixels| {
+            self.wait_for(&self.room, |scheduler| scheduler.reserve(run).then_some(()))
+                .ok_or_else(cancelled)?;
+            pixels.keep(self.downstream.output_pool(frame).as_deref())
+        })?;
+        if self.state.lock().scheduler.put(run, Ok(decoded)) {
+            self.output.notify_one();
+        }
+        Ok(())
+    }
+
+    fn run_output(&self, fresh: Meter) {
+        // The wait for the first picture is start-up, so metering begins after it.
+        let mut meter: Option<Meter> = None;
+        let mut state = self.state.lock();
+        while !state.cancelled {
+            let began = Instant::now();
+            let results = self.next_results(&mut state);
+            let has_input = state.scheduler.has_input();
+            let pictures = results.iter().filter(|result| is_picture(result)).count();
+            let hurried = results
+                .iter()
+                .flatten()
+                .any(|r| Some(r.frame) <= state.unmetered);
+            state.delivering = true;
+            self.room.notify_all();
+            let (waited, flow) = MutexGuard::unlocked(&mut state, || {
+                // On a busy GPU this takes long, and downstream is not to blame.
+                let finish = |result: Result<Decoded>| result?.map_pixels(Pixels::finish);
+                let results = results.into_iter().map(finish).collect();
+                (began.elapsed(), self.downstream.deliver(results))
+            });
+            let starved = if has_input { waited } else { Duration::ZERO };
+            state.delivering = false;
+            state.scheduler.release(pictures);
+
+            let lanes = state.scheduler.lanes();
+            let verdict = meter
+                .as_mut()
+                .and_then(|m| m.note(pictures, starved, began.elapsed(), lanes));
+            if hurried || state.opening > 0 || (meter.is_none() && pictures > 0) {
+                meter = Some(fresh);
+            } else if let Some(demand) = verdict {
+                state.demand.get_or_insert(demand).update(demand);
+            }
+            match flow {
+                Ok(()) => {}
+                // Downstream may take buffers again later.
+                Err(FlowError::NotLinked | FlowError::Eos | FlowError::Flushing) => {
+                    state.flow = state.flow.and(flow);
+                }
+                Err(fatal) => MutexGuard::unlocked(&mut state, || self.end(fatal)),
+            }
+            self.room.notify_all();
+            if state.scheduler.has_room(true) || state.scheduler.is_settled() {
+                self.input.notify_one();
+            }
+        }
+    }
+
+    /// Empty only when cancelled.
+    fn next_results(&self, state: &mut MutexGuard<State>) -> Vec<Result<Decoded>> {
+        while !state.cancelled {
+            let results = state.scheduler.take_results();
+            if !results.is_empty() {
+                return results;
+            }
+            self.output.wait(state);
+        }
+        Vec::new()
+    }
+}
+
+fn cancelled() -> error::Error {
+    error!(Flushing, "The decoder is flushing")
+}
+
+#[cfg(test)]
+mod tests;

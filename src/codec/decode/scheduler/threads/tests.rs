@@ -1,0 +1,315 @@
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::mpsc;
+
+use super::*;
+use crate::codec::decode::{Budget, Emit, Outcome, Picture};
+use crate::codec::syntax::{AccessUnit, Codec, PictureHeader, Reader};
+
+const PICTURE_BYTES: usize = 8 << 20;
+const BATCH: usize = 3;
+const LANE_BYTES: usize = 5 * PICTURE_BYTES;
+
+/// What the fake decoders of one test have done.
+#[derive(Default)]
+struct Record {
+    opened: AtomicUsize,
+    emitted: AtomicUsize,
+    refuse_lanes: bool,
+    fail_at: Option<u32>,
+}
+
+/// Keeps two pictures back, and checks that it is fed runs without holes that start at an IDR.
+struct Fake {
+    record: Arc<Record>,
+    kept: Vec<u32>,
+    last: Option<u32>,
+    offer: Mutex<Option<Parallel>>,
+}
+
+impl Fake {
+    fn boxed(record: &Arc<Record>, offer: Option<Parallel>) -> Box<dyn Decoder> {
+        record.opened.fetch_add(1, SeqCst);
+        Box::new(Self {
+            record: Arc::clone(record),
+            kept: Vec::new(),
+            last: None,
+            offer: offer.into(),
+        })
+    }
+}
+
+impl Decoder for Fake {
+    fn decode(&mut self, Unit { frame, coded }: Unit, emit: Emit) -> Result<()> {
+        if self.record.fail_at == Some(frame) {
+            self.drain(emit)?;
+            return Err(error!(Device, "failed"));
+        }
+        match self.last.replace(frame) {
+            Some(last) => assert_eq!(last + 1, frame),
+            None => assert_eq!(coded.unwrap().header.access, Access::Idr),
+        }
+        self.kept.push(frame);
+        if self.kept.len() > 2 {
+            self.emit_kept(emit)?;
+        }
+        Ok(())
+    }
+
+    fn emit_kept(&mut self, emit: Emit) -> Result<bool> {
+        if self.kept.is_empty() {
+            return Ok(false);
+        }
+        let picture = Picture {
+            pixels: Pixels::Blank,
+            fields: gst_video::VideoBufferFlags::empty(),
+            damaged: false,
+        };
+        emit(Decoded {
+            frame: self.kept.remove(0),
+            outcome: Outcome::Picture(picture),
+        })?;
+        self.record.emitted.fetch_add(1, SeqCst);
+        Ok(true)
+    }
+
+    fn drain(&mut self, emit: Emit) -> Result<()> {
+        while self.emit_kept(emit)? {}
+        self.last = None;
+        Ok(())
+    }
+
+    fn flush(&mut self) {}
+
+    fn parallel(&self) -> Option<Parallel> {
+        self.offer.lock().take()
+    }
+}
+
+impl DecoderFactory for Arc<Record> {
+    fn open(&self) -> Result<Box<dyn Decoder>> {
+        if self.refuse_lanes {
+            return Err(error!(OutOfMemory, "full"));
+        }
+        Ok(Fake::boxed(self, None))
+    }
+
+    fn costs(&self) -> (usize, usize) {
+        (LANE_BYTES, PICTURE_BYTES)
+    }
+
+    fn free_memory(&self) -> usize {
+        usize::MAX
+    }
+}
+
+fn unit(frame: u32, idr: bool) -> Unit {
+    let idr_with_sets =
+        b"\0\0\x01\x67\x42\xc0\x0a\xda\x10\x99\0\0\x01\x68\xce\x0f\xc8\0\0\x01\x65\x88\x84\x3a";
+    let header = Reader::new(Codec::H264)
+        .read(idr_with_sets, false)
+        .unwrap()
+        .header;
+    let access = if idr { Access::Idr } else { Access::None };
+    Unit {
+        frame,
+        coded: Some(AccessUnit::empty(PictureHeader { access, ..header })),
+    }
+}
+
+impl<F: Fn(Vec<Result<Decoded>>) -> Flow + Send + Sync> Downstream for F {
+    fn output_pool(&self, _frame: u32) -> Option<Arc<OutputPool>> {
+        None
+    }
+
+    fn deliver(&self, results: Vec<Result<Decoded>>) -> Flow {
+        self(results)
+    }
+}
+
+struct Rig {
+    pipeline: DecodeThreads,
+    record: Arc<Record>,
+    delivered: mpsc::Receiver<u32>,
+    most_waiting: Arc<AtomicUsize>,
+}
+
+impl Rig {
+    /// Downstream is taken to want `demand` engines, out of seven.
+    fn new(record: Record, demand: usize, max_memory: usize) -> Self {
+        let record = Arc::new(record);
+        let offer = Parallel {
+            claim: Budget::default().claim(),
+            engines: 7,
+            max_engines: demand,
+            max_memory,
+            source: Arc::new(Arc::clone(&record)),
+        };
+        let (sender, delivered) = mpsc::channel();
+        let most_waiting = Arc::new(AtomicUsize::new(0));
+        let (seen, most) = (Arc::clone(&record), Arc::clone(&most_waiting));
+        let deliver = move |results: Vec<Result<Decoded>>| {
+            results.into_iter().try_for_each(|result| {
+                let frame = result.map_err(|_| FlowError::Error)?.frame;
+                most.fetch_max(
+                    seen.emitted.load(SeqCst).saturating_sub(frame as usize),
+                    SeqCst,
+                );
+                sender.send(frame).map_err(|_| FlowError::NotLinked)
+            })
+        };
+        let pipeline = DecodeThreads::start(
+            "test",
+            Fake::boxed(&record, Some(offer)),
+            PICTURE_BYTES,
+            deliver,
+        );
+        pipeline.shared.state.lock().demand = Some(Demand {
+            engines: demand,
+            pace: Duration::from_millis(1),
+            doubtful: false,
+        });
+        Self {
+            pipeline,
+            record,
+            delivered,
+            most_waiting,
+        }
+    }
+
+    fn play(&mut self, run_lengths: &[u32]) -> Flow {
+        let starts = run_lengths
+            .iter()
+            .flat_map(|&length| (0..length).map(|index| index == 0));
+        (0..).zip(starts).try_for_each(|(frame, idr)| {
+            self.pipeline.submit(unit(frame, idr), Hints::default())
+        })?;
+        self.pipeline.drain()
+    }
+
+    fn assert_delivered(&self, count: u32) {
+        assert_eq!(
+            self.delivered.try_iter().collect::<Vec<_>>(),
+            (0..count).collect::<Vec<_>>()
+        );
+    }
+}
+
+#[test]
+fn any_mix_of_runs_comes_out_in_order_within_the_memory_bound() {
+    for seed in 0..20 {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let runs: Vec<_> = (0..30)
+            .map(|_| random.choice([1, 5, 16, 30, 120]).unwrap())
+            .collect();
+        let pictures = random.usize(0..200);
+        let mut rig = Rig::new(Record::default(), 7, pictures * PICTURE_BYTES);
+        rig.play(&runs).unwrap();
+        rig.assert_delivered(runs.iter().sum());
+        let extra_lanes = (rig.pipeline.lanes() - 1) * (LANE_BYTES / PICTURE_BYTES);
+        assert!(
+            rig.most_waiting.load(SeqCst) + extra_lanes <= pictures + 4 * BATCH,
+            "seed {seed}"
+        );
+    }
+}
+
+#[test]
+fn a_stream_without_further_idr_or_demand_stays_on_one_decoder() {
+    for (runs, demand) in [(&[3000][..], 7), (&[30; 100][..], 1)] {
+        let mut rig = Rig::new(Record::default(), demand, usize::MAX);
+        rig.play(runs).unwrap();
+        rig.assert_delivered(3000);
+        assert_eq!(rig.record.opened.load(SeqCst), 1);
+    }
+}
+
+#[test]
+fn decoders_that_cannot_open_leave_their_runs_to_the_others() {
+    let record = Record {
+        refuse_lanes: true,
+        ..Record::default()
+    };
+    let mut rig = Rig::new(record, 7, usize::MAX);
+    rig.play(&[30; 40]).unwrap();
+    rig.assert_delivered(1200);
+}
+
+#[test]
+fn a_finished_frame_does_not_wait_for_more_input() {
+    let mut rig = Rig::new(Record::default(), 7, usize::MAX);
+    for frame in 0..100 {
+        rig.pipeline
+            .submit(unit(frame, frame % 20 == 0), Hints::default())
+            .unwrap();
+        assert_eq!(rig.delivered.recv(), Ok(frame));
+    }
+    rig.pipeline.settle().unwrap();
+}
+
+#[test]
+fn a_stream_known_to_be_short_gets_fewer_lanes() {
+    let mut rig = Rig::new(Record::default(), 7, usize::MAX);
+    let hints = Hints {
+        hurried: false,
+        length: Some(300),
+    };
+    for frame in 0..300 {
+        rig.pipeline
+            .submit(unit(frame, frame % 20 == 0), hints)
+            .unwrap();
+    }
+    rig.pipeline.drain().unwrap();
+    rig.assert_delivered(300);
+    assert!(rig.pipeline.lanes() <= 3);
+}
+
+#[test]
+fn a_failure_comes_after_the_frames_before_it() {
+    let record = Record {
+        fail_at: Some(200),
+        ..Record::default()
+    };
+    let mut rig = Rig::new(record, 7, usize::MAX);
+    assert_eq!(rig.play(&[30; 40]), Err(FlowError::Error));
+    rig.assert_delivered(200);
+}
+
+#[test]
+fn cancelling_ends_the_stream_and_gives_the_decoder_back() {
+    let mut rig = Rig::new(Record::default(), 7, usize::MAX);
+    (0..100).for_each(|frame| {
+        rig.pipeline
+            .submit(unit(frame, frame % 20 == 0), Hints::default())
+            .unwrap()
+    });
+    rig.pipeline.canceller().cancel();
+    assert_eq!(rig.pipeline.drain(), Err(FlowError::Flushing));
+    assert!(rig.pipeline.stop().is_some());
+}
+
+#[test]
+fn long_runs_open_only_the_lanes_that_memory_can_keep_busy() {
+    for (run, pictures, lanes) in [
+        (30, 1000, 7),
+        (30, 80, 5),
+        (120, 200, 4),
+        (120, 20, 2),
+        (30, 10, 1),
+    ] {
+        let mut scheduler = GopScheduler::new(BATCH);
+        scheduler.allow(Allowance {
+            lanes: 7,
+            memory: pictures * PICTURE_BYTES,
+            lane_bytes: LANE_BYTES,
+            picture_bytes: PICTURE_BYTES,
+        });
+        (0..10 * run).for_each(|frame| scheduler.add(unit(frame, false), frame % run == 0));
+        while scheduler.add_lane() {}
+        assert_eq!(
+            scheduler.lanes(),
+            lanes,
+            "runs of {run}, room for {pictures}"
+        );
+    }
+}

@@ -1,0 +1,342 @@
+//! The backend that drives an installed software decoder.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use gst::prelude::*;
+use gst_video::prelude::*;
+use gst_video::{
+    VideoBufferFlags, VideoChromaMode, VideoConverter, VideoConverterConfig, VideoDitherMethod,
+    VideoFormat, VideoFrameRef, VideoInfo, VideoMatrixMode,
+};
+
+use super::{Decoded, Decoder, Emit, FrameTag, Outcome, Parallel, Picture, Pixels, Unit, precedes};
+use crate::codec::hosted::{Candidate, Hosted, Output};
+use crate::codec::syntax::{
+    Access, Chroma, Codec, Coding, HeaderFeed, LeadingPicture, PictureHeader, Sequence, Structure,
+};
+use crate::error;
+use crate::error::{Kind, Result};
+use crate::trace::{Metrics, Stage};
+
+const LIBAV: &str = "gstreamer1.0-libav";
+const BAD: &str = "gstreamer1.0-plugins-bad";
+const H264: &[Candidate] = &[
+    Candidate {
+        factory: "avdec_h264",
+        package: LIBAV,
+    },
+    Candidate {
+        factory: "openh264dec",
+        package: BAD,
+    },
+];
+const H265: &[Candidate] = &[
+    Candidate {
+        factory: "avdec_h265",
+        package: LIBAV,
+    },
+    Candidate {
+        factory: "libde265dec",
+        package: BAD,
+    },
+];
+
+fn candidates(codec: Codec) -> &'static [Candidate] {
+    match codec {
+        Codec::H264 => H264,
+        Codec::H265 => H265,
+    }
+}
+
+/// Fails, with the packages to install, if there is no software decoder for `codec`.
+pub fn available(codec: Codec) -> Result<()> {
+    let job = format!("decoder for {codec}");
+    Hosted::new(&job, candidates(codec), gst::Caps::new_any()).map(drop)
+}
+
+/// A hosted decoder does not say which frames it gave up on. One that this many later frames have
+/// overtaken counts as such, and so does one that an IDR picture has.
+const MAX_OVERTAKEN: u32 = 256;
+/// With this many frames unaccounted for, it is giving up on all, and may keep a record of each.
+const MAX_PENDING: usize = 2 * MAX_OVERTAKEN as usize;
+
+/// A frame that is with the hosted decoder.
+struct Submitted {
+    tag: FrameTag,
+    is_idr: bool,
+    /// A decoder may leave it out of a sound stream: it leads the key frame at which decoding
+    /// started, or is a field whose partner has not come.
+    is_optional: bool,
+}
+
+pub struct Software {
+    hosted: Hosted,
+    feed: HeaderFeed,
+    /// Marks the meta that carries a frame's number. Timestamps cannot, since decoders sort them.
+    label: gst::Caps,
+    pending: VecDeque<Submitted>,
+    /// Only pictures that may be shown before the latest key frame have followed it.
+    leading: bool,
+    repack: Option<Arc<Repack>>,
+    metrics: Metrics,
+}
+
+impl Software {
+    pub fn new(sequence: &Sequence, live: bool, metrics: Metrics) -> Result<Self> {
+        let Coding {
+            codec,
+            chroma,
+            luma_depth,
+            ..
+        } = sequence.coding;
+        let mut candidates = candidates(codec);
+        let b_frames = codec == Codec::H264 && sequence.reorder_delay(true) > 0;
+        if sequence.interlaced || luma_depth > 8 || chroma != Chroma::Yuv420 || b_frames {
+            // Only libav decodes these. OpenH264 takes B-frames, and gets them wrong.
+            candidates = &candidates[..1];
+        }
+        let job = format!("decoder for {}", sequence.coding);
+        let mut hosted = Hosted::new(&job, candidates, gst::Caps::new_empty_simple("video/x-raw"))?;
+        if live && hosted.element().has_property("thread-type") {
+            // Frame threads hold back one frame each.
+            hosted
+                .element()
+                .set_property_from_str("thread-type", "slice");
+        }
+        if sequence.reorder_delay(live) < sequence.reorder
+            && hosted.element().has_property("std-compliance")
+        {
+            // Otherwise it holds back as many frames as the stream's level would allow.
+            hosted
+                .element()
+                .set_property_from_str("std-compliance", "normal");
+        }
+        let caps = gst::Caps::builder(codec.media_type())
+            .field("stream-format", "byte-stream")
+            .field("alignment", "au")
+            .field_if("profile", "high", hosted.name() == "openh264dec");
+        hosted.set_caps(&caps.build())?;
+        Ok(Self {
+            hosted,
+            feed: HeaderFeed::default(),
+            label: gst::Caps::new_empty_simple("timestamp/x-nvcodec-frame"),
+            pending: VecDeque::new(),
+            leading: false,
+            repack: None,
+            metrics,
+        })
+    }
+
+    fn expect(&mut self, frame: u32, header: PictureHeader) {
+        self.leading =
+            header.access.is_key() || (self.leading && header.lead != LeadingPicture::Never);
+        self.pending.push_back(Submitted {
+            is_idr: header.access == Access::Idr,
+            is_optional: (self.leading && header.lead == LeadingPicture::Open)
+                || header.structure == Structure::FirstField,
+            tag: FrameTag {
+                frame,
+                sequence: header.sequence,
+            },
+        });
+    }
+
+    fn collect(&mut self, emit: Emit) -> Result<()> {
+        while let Some(output) = self.hosted.pull() {
+            let Some(Submitted { tag, is_idr, .. }) = self.redeem(&output.buffer) else {
+                continue;
+            };
+            let horizon = (tag.frame).wrapping_sub(if is_idr { 0 } else { MAX_OVERTAKEN });
+            let overtaken = |old: &Submitted| precedes(old.tag.frame, horizon);
+            while self.pending.front().is_some_and(overtaken) {
+                self.give_up_oldest(emit)?;
+            }
+            let outcome = Outcome::Picture(self.picture(output, &tag.sequence)?);
+            emit(Decoded {
+                frame: tag.frame,
+                outcome,
+            })?;
+        }
+        Ok(())
+    }
+
+    fn redeem(&mut self, buffer: &gst::Buffer) -> Option<Submitted> {
+        let mut metas = buffer.iter_meta::<gst::ReferenceTimestampMeta>();
+        let frame = metas
+            .find(|meta| meta.reference() == &self.label)?
+            .timestamp()
+            .nseconds();
+        let index = self
+            .pending
+            .iter()
+            .position(|submitted| u64::from(submitted.tag.frame) == frame)?;
+        self.pending.remove(index)
+    }
+
+    fn give_up_oldest(&mut self, emit: Emit) -> Result<()> {
+        let Some(oldest) = self.pending.pop_front() else {
+            return Ok(());
+        };
+        let outcome = match oldest.is_optional {
+            true => Outcome::Nothing,
+            false => Outcome::Lost(error!(Corrupt, "{} gave no picture", self.hosted.name())),
+        };
+        let frame = oldest.tag.frame;
+        emit(Decoded { frame, outcome })
+    }
+
+    fn picture(&mut self, output: Output, sequence: &Arc<Sequence>) -> Result<Picture> {
+        let repack = match self.repack.take() {
+            Some(repack) if repack.caps == output.caps && repack.sequence == *sequence => repack,
+            _ => Arc::new(Repack::new(output.caps, Arc::clone(sequence))?),
+        };
+        self.repack = Some(Arc::clone(&repack));
+        let buffer = output.buffer;
+        let mut fields = buffer.video_flags()
+            & (VideoBufferFlags::INTERLACED | VideoBufferFlags::TFF | VideoBufferFlags::RFF);
+        if repack.interleaved {
+            fields |= VideoBufferFlags::INTERLACED;
+        }
+        Ok(Picture {
+            fields,
+            damaged: buffer.flags().contains(gst::BufferFlags::CORRUPTED),
+            pixels: Pixels::Host(HostPicture { buffer, repack }),
+        })
+    }
+}
+
+impl Decoder for Software {
+    fn decode(&mut self, Unit { frame, coded }: Unit, emit: Emit) -> Result<()> {
+        let Some(coded) = coded else {
+            return emit(Decoded {
+                frame,
+                outcome: Outcome::Nothing,
+            });
+        };
+        let mut buffer = gst::Buffer::from_mut_slice(self.feed.packet(&coded).into_owned());
+        let number = gst::ClockTime::from_nseconds(frame.into());
+        gst::ReferenceTimestampMeta::add(buffer.make_mut(), &self.label, number, None);
+        let span = self.metrics.span(Stage::Decode, frame.into());
+        let pushed = self.hosted.push(buffer);
+        drop(span);
+        match pushed {
+            Err(error) if error.kind() != Kind::Corrupt => return Err(error),
+            Err(refusal) => emit(Decoded {
+                frame,
+                outcome: Outcome::Lost(refusal),
+            })?,
+            Ok(()) if coded.header.structure == Structure::SecondField => {
+                if let Some(first) = self.pending.back_mut() {
+                    first.is_optional &= self.leading && coded.header.lead == LeadingPicture::Open;
+                }
+                emit(Decoded {
+                    frame,
+                    outcome: Outcome::Nothing,
+                })?;
+            }
+            Ok(()) => self.expect(frame, coded.header),
+        }
+        self.collect(emit)?;
+        if self.pending.len() >= MAX_PENDING {
+            self.drain(emit)?;
+        }
+        Ok(())
+    }
+
+    fn emit_kept(&mut self, _emit: Emit) -> Result<bool> {
+        Ok(false)
+    }
+
+    fn drain(&mut self, emit: Emit) -> Result<()> {
+        self.feed = HeaderFeed::default();
+        match self.hosted.drain() {
+            Err(error) if error.kind() != Kind::Corrupt => return Err(error),
+            _ => self.collect(emit)?,
+        }
+        while !self.pending.is_empty() {
+            self.give_up_oldest(emit)?;
+        }
+        Ok(())
+    }
+
+    fn flush(&mut self) {
+        self.feed = HeaderFeed::default();
+        self.pending.clear();
+        self.hosted.flush();
+    }
+
+    fn parallel(&self) -> Option<Parallel> {
+        None
+    }
+}
+
+/// Moves samples from the hosted decoder's layout to ours without changing them.
+struct Repack {
+    caps: gst::Caps,
+    sequence: Arc<Sequence>,
+    interleaved: bool,
+    source: VideoInfo,
+    /// For the format that was last asked for.
+    converter: parking_lot::Mutex<Option<(VideoFormat, VideoConverter)>>,
+}
+
+impl Repack {
+    fn new(caps: gst::Caps, sequence: Arc<Sequence>) -> Result<Self> {
+        let unusable = |cause| error!(Unsupported, "The software decoder gave {caps}: {cause}");
+        let given = VideoInfo::from_caps(&caps).map_err(unusable)?;
+        let source = VideoInfo::builder(given.format(), given.width(), given.height()).build();
+        Ok(Self {
+            interleaved: given.interlace_mode() == gst_video::VideoInterlaceMode::Interleaved,
+            source: source.map_err(unusable)?,
+            caps,
+            sequence,
+            converter: Default::default(),
+        })
+    }
+
+    fn converter_to(&self, format: VideoFormat) -> Result<VideoConverter, glib::BoolError> {
+        let (crop, width) = (self.sequence.crop, self.source.width());
+        let target = VideoInfo::builder(format, crop.width, crop.height).build()?;
+        let mut config = VideoConverterConfig::new();
+        config.set_dither_method(VideoDitherMethod::None);
+        config.set_chroma_mode(VideoChromaMode::None);
+        config.set_matrix_mode(VideoMatrixMode::None);
+        // libav leaves part of a left crop undone, to keep its rows aligned.
+        config.set_src_x(width.saturating_sub(crop.width) as i32);
+        config.set_src_width(Some(crop.width.min(width) as i32));
+        VideoConverter::new(&self.source, &target, Some(config))
+    }
+}
+
+/// A picture in the hosted decoder's memory.
+pub struct HostPicture {
+    buffer: gst::Buffer,
+    repack: Arc<Repack>,
+}
+
+impl HostPicture {
+    /// Writes it into a buffer of the sequence's cropped size.
+    pub fn write(&self, buffer: &mut gst::BufferRef, info: &VideoInfo) -> Result<()> {
+        let failed = |cause| error!(Device, "Cannot copy a decoded frame: {cause}");
+        let repack = &self.repack;
+        let source = VideoFrameRef::from_buffer_ref_readable(self.buffer.as_ref(), &repack.source)
+            .map_err(failed)?;
+        // Into an interlaced frame, the converter would put rows of chroma in another order than it read them.
+        let rows = VideoInfo::builder(info.format(), info.width(), info.height())
+            .offset(info.offset())
+            .stride(info.stride());
+        let rows = rows.build().map_err(failed)?;
+        let target = &mut VideoFrameRef::from_buffer_ref_writable(buffer, &rows).map_err(failed)?;
+        let mut slot = repack.converter.lock();
+        let (_, converter) = match slot.take().filter(|(format, _)| *format == info.format()) {
+            Some(known) => slot.insert(known),
+            None => slot.insert((
+                info.format(),
+                repack.converter_to(info.format()).map_err(failed)?,
+            )),
+        };
+        converter.frame_ref(&source, target);
+        Ok(())
+    }
+}

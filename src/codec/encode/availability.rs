@@ -1,0 +1,87 @@
+//! What is known of the backends before one is opened.
+//!
+//! On a GPU with NVENC, nothing here creates a CUDA context or a session: the element's GPU is not settled until
+//! caps arrive, and sessions are scarce.
+
+use std::ops::RangeInclusive;
+
+use super::settings::BackendChoice;
+use super::{choice, h264_cuda, software};
+use crate::driver::cuda::{Context, Device, Stream, device, devices};
+use crate::driver::{gstcuda, nvenc};
+use crate::error;
+use crate::error::{Kind, Result};
+
+/// Fails if `wanted` can encode no stream on this machine. `device_id` is the GPU, where that is settled.
+pub fn check(wanted: BackendChoice, device_id: Option<u32>, cpu_allowed: bool) -> Result<()> {
+    let named = |error: error::Error| error.context(format_args!("backend={}", wanted.nick()));
+    match wanted {
+        BackendChoice::Nvenc => gpus(device_id).and_then(check_nvenc).map_err(named),
+        BackendChoice::Cuda => gpus(device_id).and_then(with_kernels).map_err(named),
+        BackendChoice::Software => software::available(),
+        BackendChoice::Auto => match gpus(device_id)
+            .and_then(|gpus| with_nvenc(gpus).map(drop).or_else(|_| with_kernels(gpus)))
+        {
+            Err(refusal) if refusal.kind() != Kind::Settings => {
+                choice::on_cpu(wanted, cpu_allowed, &[refusal], software::available)
+            }
+            found => found,
+        },
+    }
+}
+
+/// The widths and heights of the GPU backend that will be tried first, if there is one.
+pub fn preferred_sizes(
+    wanted: BackendChoice,
+    device_id: Option<u32>,
+) -> Option<[RangeInclusive<u32>; 2]> {
+    if wanted == BackendChoice::Software {
+        return None;
+    }
+    let gpus = gpus(device_id).ok()?;
+    let nvenc = (wanted != BackendChoice::Cuda).then(|| with_nvenc(gpus).ok());
+    Some(
+        nvenc
+            .flatten()
+            .map_or([h264_cuda::SIDES; 2], nvenc::expected_sizes),
+    )
+}
+
+/// The GPUs on which the element may come to run. Never empty.
+fn gpus(device_id: Option<u32>) -> Result<&'static [Device]> {
+    gstcuda::available()?;
+    device_id.map_or_else(devices, |id| device(id).map(std::slice::from_ref))
+}
+
+/// The `cuda-device-id` of each GPU on which NVENC can be expected to open.
+pub fn gpus_with_nvenc() -> Vec<u32> {
+    let has_nvenc = |gpu: &&'static Device| with_nvenc(std::slice::from_ref(gpu)).is_ok();
+    let gpus = devices().unwrap_or_default();
+    gpus.iter().filter(has_nvenc).map(|gpu| gpu.id).collect()
+}
+
+/// The driver has the last word on a chip that is believed to lack NVENC, where asking takes no session.
+fn check_nvenc(gpus: &'static [Device]) -> Result<()> {
+    if gpus.iter().any(nvenc::has_engine) {
+        return nvenc::available();
+    }
+    let context = Context::primary(&gpus[0])?;
+    nvenc::Session::open(&context, &Stream::new(&context, "NVENC check")?).map(drop)
+}
+
+fn with_kernels(gpus: &[Device]) -> Result<()> {
+    let checks = gpus.iter().map(Device::check_kernels);
+    checks.reduce(Result::or).unwrap_or(Ok(()))
+}
+
+/// The first of `gpus` on which NVENC can be expected to open.
+fn with_nvenc(gpus: &'static [Device]) -> Result<&'static Device> {
+    let found = gpus.iter().find(|gpu| nvenc::has_engine(gpu));
+    let gpu = found.ok_or_else(|| {
+        error!(
+            Unavailable,
+            "{} has no NVENC encoder. Use backend=auto or backend=cuda", gpus[0].name
+        )
+    })?;
+    nvenc::available().map(|()| gpu)
+}

@@ -1,0 +1,426 @@
+//! What a backend is asked to produce: the properties, the input and downstream's wishes, resolved.
+
+use gst_video::{VideoColorMatrix, VideoColorRange, VideoColorimetry, VideoInfo};
+
+use super::level::{Demand, Level};
+use super::preset::{Effort, RateMode};
+use super::profile::Profile;
+use super::settings::{QpSetting, RcMode, Settings, Tune};
+use crate::error;
+use crate::error::Result;
+
+/// The frame rate assumed where the caps give none.
+const NOMINAL_RATE: (u32, u32) = (25, 1);
+
+/// A quantiser for each picture type.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Qp<T = u32> {
+    pub i: T,
+    pub p: T,
+    pub b: T,
+}
+
+/// The part of a [`Config`] that changes without an IDR. `None` leaves the value to the backend.
+#[derive(Debug, Default, Clone, Copy, PartialEq, Eq)]
+pub struct Rate {
+    /// Bits per second.
+    pub average: Option<u32>,
+    /// Bits per second.
+    pub peak: Option<u32>,
+    /// Bits.
+    pub vbv_size: Option<u32>,
+}
+
+impl Rate {
+    pub fn new(settings: &Settings) -> Self {
+        let bits = |kbit: u32| (kbit > 0).then(|| kbit.saturating_mul(1024));
+        Self {
+            average: bits(settings.bitrate),
+            peak: bits(settings.max_bitrate),
+            vbv_size: bits(settings.vbv_buffer_size),
+        }
+    }
+}
+
+/// What downstream takes.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Peer {
+    /// Best first.
+    pub profiles: Vec<Profile>,
+    /// With the first of those profiles.
+    pub levels: Vec<Level>,
+    /// `stream-format=avc` rather than `byte-stream`.
+    pub avc: bool,
+}
+
+/// The video usability information of the SPS, in the code points of H.264 Annex E.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Vui {
+    pub sample_aspect: (u16, u16),
+    pub full_range: bool,
+    pub primaries: u8,
+    pub transfer: u8,
+    pub matrix: u8,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Config {
+    pub width: u32,
+    pub height: u32,
+    /// Numerator and denominator; `None` where the rate is variable or unknown.
+    pub frame_rate: Option<(u32, u32)>,
+    pub pixel_aspect: (u32, u32),
+    pub interlaced: bool,
+    /// 4:4:4 rather than 4:2:0.
+    pub full_chroma: bool,
+    /// Of the pictures as they are coded, so always with a YUV matrix.
+    pub colorimetry: VideoColorimetry,
+    /// The profiles that downstream takes and that can carry this stream, best first. Never empty.
+    pub profiles: Vec<Profile>,
+    pub avc: bool,
+    pub effort: Effort,
+    pub level: Level,
+    /// Whether the backend may not go higher: the level has been sent, or downstream sets a limit.
+    pub level_is_fixed: bool,
+    /// Within the level's limits, as far as the rate mode uses it.
+    pub rate: Rate,
+    /// The quantisers of constant-QP mode, where the user gave them.
+    pub qp_const: Qp<Option<u32>>,
+    pub qp_min: Option<Qp>,
+    pub qp_max: Option<Qp>,
+    /// Frames from one IDR to the next: 1 is all intra, `None` is endless.
+    pub gop: Option<u32>,
+    /// Zero where the profile, the GOP or `zerolatency` rules them out.
+    pub bframes: u32,
+    /// The properties that were set and that the rest of the request rules out, on any backend.
+    pub overruled: Vec<&'static str>,
+    /// The properties, for those that need no resolving. Its three rate properties are zero: see `rate`.
+    pub settings: Settings,
+}
+
+impl Config {
+    /// The quantiser of P pictures in constant-QP mode.
+    pub fn constant_p_qp(&self) -> u32 {
+        const DEFAULT: u32 = 25;
+        self.qp_const.p.or(self.qp_const.i).unwrap_or(DEFAULT)
+    }
+
+    pub fn new(wanted: &Settings, input: &VideoInfo, peer: &Peer) -> Result<Self> {
+        let pixels = u64::from(input.width()) * u64::from(input.height());
+        let lossless = Effort::new(wanted, pixels).tune == Tune::Lossless;
+        let (settings, mut overruled) = match lossless {
+            true => for_lossless(wanted),
+            false => (wanted.clone(), Vec::new()),
+        };
+        let effort = Effort::new(&settings, pixels);
+        let full_chroma = match input.format() {
+            gst_video::VideoFormat::Y444 => peer.profiles.contains(&Profile::High444),
+            _ => peer.profiles == [Profile::High444] && !lossless,
+        };
+        let profiles = usable_profiles(peer, full_chroma || lossless)?;
+        let gop = u32::try_from(settings.gop_size)
+            .ok()
+            .map(|frames| frames.max(1));
+        let reorders = profiles[0].allows_b_frames() && !settings.zerolatency;
+        // A GOP holds its IDR, the B-frames and at least one P picture for them to refer to.
+        let room = gop
+            .filter(|_| reorders)
+            .map_or(0, |frames| frames.saturating_sub(2));
+        overruled.extend((settings.bframes > 0 && room == 0).then_some("bframes"));
+        // H.264 crops 4:2:0 pictures in steps of two.
+        let codable = |size: u32| if full_chroma { size } else { size & !1 };
+        let config = Self {
+            width: codable(input.width()),
+            height: codable(input.height()),
+            frame_rate: positive(input.fps()),
+            pixel_aspect: positive(input.par()).unwrap_or((1, 1)),
+            interlaced: input.is_interlaced(),
+            full_chroma,
+            colorimetry: coded_colorimetry(input),
+            profiles,
+            avc: peer.avc,
+            effort,
+            level: Level::HIGHEST,
+            level_is_fixed: false,
+            rate: Rate::new(&settings),
+            qp_const: constant_qp(settings.qp_const),
+            qp_min: qp_bound(settings.qp_min),
+            qp_max: qp_bound(settings.qp_max),
+            gop,
+            bframes: settings.bframes.min(room),
+            overruled,
+            settings: Settings {
+                bitrate: 0,
+                max_bitrate: 0,
+                vbv_buffer_size: 0,
+                ..settings
+            },
+        };
+        Ok(config.at_level_among(&peer.levels))
+    }
+
+    fn at_level_among(self, accepted: &[Level]) -> Self {
+        let mut demand = self.demand();
+        if self.effort.mode == RateMode::Variable && self.rate.peak.is_none() {
+            // The backend chooses the peak, which needs room above the average.
+            demand.bits_per_second = demand
+                .bits_per_second
+                .saturating_add(demand.bits_per_second / 2);
+        }
+        Self {
+            level_is_fixed: !accepted.contains(&Level::HIGHEST),
+            ..self.at_level(Level::choose(&demand, accepted))
+        }
+    }
+
+    /// The same stream fixed at this level, with its rates lowered to the level's limits.
+    pub fn at_level(mut self, level: Level) -> Self {
+        let lower = |value: &mut Option<u32>, limit: u32| *value = value.map(|it| it.min(limit));
+        if self.effort.mode != RateMode::ConstantQp {
+            lower(&mut self.rate.average, level.max_bitrate());
+            lower(&mut self.rate.vbv_size, level.max_buffer_bits());
+        }
+        if self.effort.mode == RateMode::Variable {
+            lower(&mut self.rate.peak, level.max_bitrate());
+        }
+        Self {
+            level,
+            level_is_fixed: true,
+            ..self
+        }
+    }
+
+    pub fn fits(&self, level: Level) -> bool {
+        level.meets(&self.demand())
+    }
+
+    /// The pictures, and those rates that were set and that the rate mode uses.
+    fn demand(&self) -> Demand {
+        let Rate {
+            average,
+            peak,
+            vbv_size,
+        } = self.rate;
+        let (bits_per_second, buffer_bits) = match self.effort.mode {
+            RateMode::ConstantQp => (None, None),
+            RateMode::Constant => (average, vbv_size),
+            RateMode::Variable => (average.max(peak), vbv_size),
+        };
+        let (frames, seconds) = self.nominal_frame_rate();
+        let (columns, rows) = self.macroblocks();
+        Demand {
+            columns,
+            rows,
+            frames_per_second: f64::from(frames) / f64::from(seconds),
+            bits_per_second: bits_per_second.unwrap_or(0),
+            buffer_bits: buffer_bits.unwrap_or(0),
+        }
+    }
+
+    /// Across and down. A stream with fields has whole macroblocks in each field.
+    pub fn macroblocks(&self) -> (u32, u32) {
+        let fields = 1 + u32::from(self.allows_fields());
+        (
+            self.width.div_ceil(16),
+            self.height.div_ceil(16).next_multiple_of(fields),
+        )
+    }
+
+    /// The best profile that downstream takes.
+    pub fn profile(&self) -> Profile {
+        self.profiles[0]
+    }
+
+    pub fn lossless(&self) -> bool {
+        self.effort.tune == Tune::Lossless
+    }
+
+    /// Whether to code fields where the backend can. Such a stream is cropped in steps of four rows.
+    pub fn allows_fields(&self) -> bool {
+        self.interlaced && self.profile().allows_fields() && self.height.is_multiple_of(4)
+    }
+
+    pub fn nominal_frame_rate(&self) -> (u32, u32) {
+        self.frame_rate.unwrap_or(NOMINAL_RATE)
+    }
+
+    pub fn frame_duration(&self) -> gst::ClockTime {
+        let (frames, seconds) = self.nominal_frame_rate();
+        (gst::ClockTime::SECOND * u64::from(seconds) / u64::from(frames))
+            .max(gst::ClockTime::NSECOND)
+    }
+
+    pub fn wants_low_latency(&self) -> bool {
+        self.settings.zerolatency
+            || matches!(self.effort.tune, Tune::LowLatency | Tune::UltraLowLatency)
+    }
+
+    /// The frames that the backend is given, if they have this format.
+    pub fn coded_info(
+        &self,
+        format: gst_video::VideoFormat,
+        site: gst_video::VideoChromaSite,
+    ) -> Result<VideoInfo> {
+        use gst_video::VideoInterlaceMode::{Interleaved, Progressive};
+        let fraction = |(above, below): (u32, u32)| gst::Fraction::new(above as i32, below as i32);
+        VideoInfo::builder(format, self.width, self.height)
+            .fps(fraction(self.frame_rate.unwrap_or((0, 1))))
+            .par(fraction(self.pixel_aspect))
+            .interlace_mode(if self.interlaced {
+                Interleaved
+            } else {
+                Progressive
+            })
+            .colorimetry(&self.colorimetry)
+            .chroma_site(site)
+            .build()
+            .map_err(|_| {
+                error!(
+                    Unsupported,
+                    "cannot encode frames of {}x{}", self.width, self.height
+                )
+            })
+    }
+
+    /// Bits per second for a backend with no default of its own: 0.1 bit per pixel unless set.
+    pub fn average_bitrate(&self) -> u32 {
+        self.rate.average.unwrap_or_else(|| {
+            let (frames, seconds) = self.nominal_frame_rate();
+            let pixels = f64::from(self.width) * f64::from(self.height);
+            let automatic = (pixels * f64::from(frames) / f64::from(seconds) / 10.0) as u32;
+            automatic.min(self.rate.peak.unwrap_or(u32::MAX)).max(1024)
+        })
+    }
+
+    /// Whether `other` is this stream at another rate, which needs no IDR.
+    pub fn same_but_for_rate(&self, other: &Self) -> bool {
+        let Settings {
+            cc_insert,
+            emit_frame_stats,
+            ..
+        } = other.settings;
+        let settings = Settings {
+            cc_insert,
+            emit_frame_stats,
+            ..self.settings.clone()
+        };
+        *other
+            == Self {
+                rate: other.rate,
+                level_is_fixed: other.level_is_fixed,
+                settings,
+                ..self.clone()
+            }
+    }
+
+    pub fn vui(&self) -> Vui {
+        let (mut across, mut down) = self.pixel_aspect;
+        while across.max(down) > u32::from(u16::MAX) {
+            (across, down) = (across.div_ceil(2), down.div_ceil(2));
+        }
+        Vui {
+            sample_aspect: (across as u16, down as u16),
+            full_range: self.colorimetry.range() == VideoColorRange::Range0_255,
+            primaries: self.colorimetry.primaries().to_iso() as u8,
+            transfer: self.colorimetry.transfer().to_iso() as u8,
+            matrix: self.colorimetry.matrix().to_iso() as u8,
+        }
+    }
+}
+
+/// The names whose flag is set, for [`super::backend::Capabilities::ignored`].
+pub fn named_if_set(properties: &[(&'static str, bool)]) -> Vec<&'static str> {
+    properties
+        .iter()
+        .filter_map(|&(name, set)| set.then_some(name))
+        .collect()
+}
+
+/// Lossless coding is quantiser 0 throughout. Also names the properties that asked for another.
+fn for_lossless(wanted: &Settings) -> (Settings, Vec<&'static str>) {
+    let is_set = |qp: QpSetting| qp.all.max(qp.i).max(qp.p).max(qp.b) > 0;
+    let constant = matches!(wanted.rc_mode, RcMode::Default | RcMode::ConstQp);
+    let overruled = named_if_set(&[
+        ("rc-mode", !constant),
+        ("qp-const", is_set(wanted.qp_const)),
+        ("qp-min", is_set(wanted.qp_min)),
+        ("spatial-aq", wanted.spatial_aq),
+        ("temporal-aq", wanted.temporal_aq),
+    ]);
+    let settings = Settings {
+        rc_mode: RcMode::ConstQp,
+        qp_const: QpSetting {
+            all: 0,
+            ..QpSetting::UNSET
+        },
+        qp_min: QpSetting::UNSET,
+        spatial_aq: false,
+        temporal_aq: false,
+        ..wanted.clone()
+    };
+    (settings, overruled)
+}
+
+fn positive(fraction: gst::Fraction) -> Option<(u32, u32)> {
+    (fraction.numer() > 0 && fraction.denom() > 0)
+        .then(|| (fraction.numer() as u32, fraction.denom() as u32))
+}
+
+/// Transform bypass, which lossless coding needs, exists only in High 4:4:4 Predictive.
+fn usable_profiles(peer: &Peer, needs_444: bool) -> Result<Vec<Profile>> {
+    let usable = |profile: &Profile| !needs_444 || *profile == Profile::High444;
+    let profiles: Vec<_> = peer.profiles.iter().copied().filter(usable).collect();
+    if peer.profiles.is_empty() {
+        let names = Profile::ALL.map(Profile::name).join(", ");
+        Err(error!(
+            Unsupported,
+            "downstream takes none of the H.264 profiles {names}"
+        ))
+    } else if profiles.is_empty() {
+        Err(error!(
+            Unsupported,
+            "lossless coding needs profile high-4:4:4, which downstream does not take"
+        ))
+    } else {
+        Ok(profiles)
+    }
+}
+
+/// YUV is coded as it is. RGB becomes limited-range BT.709, whatever the size, as upstream tags it.
+pub(super) fn coded_colorimetry(input: &VideoInfo) -> VideoColorimetry {
+    let source = input.colorimetry();
+    if input.is_yuv() {
+        return source;
+    }
+    let transfer = match source.transfer() {
+        gst_video::VideoTransferFunction::Srgb => gst_video::VideoTransferFunction::Bt709,
+        other => other,
+    };
+    VideoColorimetry::new(
+        VideoColorRange::Range16_235,
+        VideoColorMatrix::Bt709,
+        transfer,
+        source.primaries(),
+    )
+}
+
+fn constant_qp(setting: QpSetting) -> Qp<Option<u32>> {
+    let pick = |own: i32| u32::try_from(setting.all).or(u32::try_from(own)).ok();
+    Qp {
+        i: pick(setting.i),
+        p: pick(setting.p),
+        b: pick(setting.b),
+    }
+}
+
+/// A bound needs its I value; P inherits from I, and B from P.
+fn qp_bound(setting: QpSetting) -> Option<Qp> {
+    let given = constant_qp(setting);
+    let i = given.i?;
+    let p = given.p.unwrap_or(i);
+    Some(Qp {
+        i,
+        p,
+        b: given.b.unwrap_or(p),
+    })
+}

@@ -1,0 +1,365 @@
+// Motion search and the choice of each macroblock's type.
+//
+// What a vector costs depends on the neighbours' vectors, which would order all macroblocks in one
+// chain. Instead all are decided at once, in several passes, each against the neighbours of the pass
+// before. Only the bits at stake are approximate: the entropy coder predicts from the final vectors.
+//
+// A warp takes one macroblock. A lane takes one 4x4 block, and the two halves try different vectors.
+#include "intra.cuh"
+#include "vectors.cuh"
+
+const int SHAPES = 4;
+const int ALL_SHAPES = 15;
+
+struct IntraGuess {
+    float cost;
+    int type;
+};
+
+// What a macroblock keeps between passes.
+struct Findings {
+    Vector vectors[SHAPES][4];
+    u16 distortions[SHAPES][4];
+    IntraGuess intra;
+};
+
+static_assert(sizeof(Findings) == 104, "arguments.rs states these sizes");
+
+// Mirrors `Pass` in arguments.rs.
+struct Pass {
+    // From `h264_coarse`, at a quarter of the size.
+    const Vector *coarse;
+    // The field of the pass before. For the first pass, that of the frame before.
+    const Motion *before;
+    Motion *after;
+    Findings *findings;
+    // The level's limit on vertical vectors, in quarter samples.
+    int vertical_range;
+    // How many times a search may move at one step size.
+    int moves;
+    int partitions;
+};
+
+// For each shape, the best so far for the partition that covers this lane's block.
+struct Search {
+    Block source;
+    Vector best[SHAPES];
+    Vector predicted[SHAPES];
+    int cost[SHAPES];
+};
+
+DEVICE int lane_quadrant() { return lane_index() >> 2 & 3; }
+
+template <class T> DEVICE T pick(const T (&values)[SHAPES], int shape) {
+    return shape & 2 ? (shape & 1 ? values[3] : values[2]) : (shape & 1 ? values[1] : values[0]);
+}
+
+DEVICE int vector_price(const Frame &frame, Vector v, Vector predicted) {
+    return frame.bit_price * vector_bits(v, predicted) >> 4;
+}
+
+// Tries `v` for the `shapes` whose partitions have the same `v` in all their lanes.
+DEVICE void metrics(Search &search, const Frame &frame, const Pass &pass, const Place &place, Vector v,
+                  int shapes) {
+    const int HORIZONTAL_RANGE = 2048;
+    v = vector(clamp_to(x_of(v), -HORIZONTAL_RANGE, HORIZONTAL_RANGE - 1),
+               clamp_to(y_of(v), -pass.vertical_range, pass.vertical_range - 1));
+    int distortion[SHAPES];
+    distortion[P_8X8] = sum_lanes<1, 4>(satd(search.source, predict_luma(frame, place, lane_index() & 15, v)));
+    distortion[P_16X8] = sum_lanes<4, 8>(distortion[P_8X8]);
+    distortion[P_8X16] = sum_lanes<8, 16>(distortion[P_8X8]);
+    distortion[P_16X16] = sum_lanes<8, 16>(distortion[P_16X8]);
+    UNROLL for (int shape = 0; shape < SHAPES; shape++) {
+        if (!(shapes >> shape & 1)) continue;
+        int cost = distortion[shape] + vector_price(frame, v, search.predicted[shape]);
+        if (cost < search.cost[shape]) search.cost[shape] = cost, search.best[shape] = v;
+    }
+}
+
+DEVICE void merge_halves(Search &search, int shapes) {
+    UNROLL for (int shape = 0; shape < SHAPES; shape++) {
+        if (!(shapes >> shape & 1)) continue;
+        int cost = across(search.cost[shape], 16);
+        Vector v = across(search.best[shape], 16);
+        if (cost < search.cost[shape] || (cost == search.cost[shape] && v < search.best[shape])) {
+            search.cost[shape] = cost, search.best[shape] = v;
+        }
+    }
+}
+
+// Tries the vectors that the lanes bring on the whole macroblock, each distinct one once.
+DEVICE void probe_offers(Search &search, const Frame &frame, const Pass &pass, const Place &place,
+                         Vector offer) {
+    u32 open = __ballot_sync(WARP, is_inter(offer));
+    while (open) {
+        Vector first = __shfl_sync(WARP, offer, __ffs(open) - 1);
+        open &= ~__ballot_sync(WARP, offer == first);
+        Vector second = open ? __shfl_sync(WARP, offer, __ffs(open) - 1) : first;
+        open &= ~__ballot_sync(WARP, offer == second);
+        metrics(search, frame, pass, place, lane_index() < 16 ? first : second, ALL_SHAPES);
+    }
+    merge_halves(search, ALL_SHAPES);
+}
+
+// Moves each partition of `shape` to the best of its four neighbours, in steps from `step` down to one.
+DEVICE void descend(Search &search, const Frame &frame, const Pass &pass, const Place &place, int shape,
+                    int step) {
+    int shapes = shape == P_16X16 ? ALL_SHAPES : 1 << shape | 1 << P_8X8;
+    for (int moves = 0; step;) {
+        Vector centre = pick(search.best, shape);
+        int offset = lane_index() < 16 ? step : -step;
+        ROLLED for (int down = 0; down < 2; down++) {
+            metrics(search, frame, pass, place,
+                  vector(x_of(centre) + (down ? 0 : offset), y_of(centre) + (down ? offset : 0)), shapes);
+        }
+        merge_halves(search, shapes);
+        if (!__any_sync(WARP, pick(search.best, shape) != centre) || ++moves == pass.moves)
+            step >>= 1, moves = 0;
+    }
+}
+
+// Prices the best vectors against the predictions that they and `around` give.
+DEVICE void reprice(Search &search, const Frame &frame, const Neighbours &around) {
+    UNROLL for (int shape = 0; shape < SHAPES; shape++) {
+        Vector v = search.best[shape], own[3] = {};
+        UNROLL for (int quadrant = 0; quadrant < (shape == P_8X8 ? 3 : shape ? 1 : 0); quadrant++) {
+            own[quadrant] = __shfl_sync(WARP, v, 4 * quadrant);
+        }
+        Vector predicted = predict_vector(around, shape, lane_quadrant(), own[0], own[1], own[2]);
+        search.cost[shape] +=
+            vector_price(frame, v, predicted) - vector_price(frame, v, search.predicted[shape]);
+        search.predicted[shape] = predicted;
+    }
+}
+
+// Adds up one value from each partition of `shape`.
+DEVICE int sum_partitions(int value, int shape) {
+    return sum_lanes<4, 16>(value) >> (shape == P_16X16 ? 2 : shape == P_8X8 ? 0 : 1);
+}
+
+DEVICE int type_bits(int shape) { return shape == P_16X16 ? 1 : shape == P_8X8 ? 9 : 3; }
+
+DEVICE int shape_cost(const Search &search, const Frame &frame, int shape) {
+    return sum_partitions(pick(search.cost, shape), shape) + (frame.bit_price * type_bits(shape) >> 4);
+}
+
+// The cost of the residual that `prediction` leaves in this half's macroblock. The header grows by
+// `header_bits` if any of it is sent.
+DEVICE float residual_cost(const Quantiser &quantiser, Coefficients residual, float header_bits) {
+    Worth worth = quantise(quantiser, residual, true);
+    float saving =
+        sum_lanes<4, 16>(fmaxf(quadrant_saving(quantiser, worth), 0.0f)) - header_bits * quantiser.lambda;
+    return sum_lanes<1, 16>(worth.energy) - fmaxf(saving, 0.0f);
+}
+
+// The best of the three plain Intra_4x4 modes, predicted from the source.
+DEVICE Block guess_block_prediction(const Frame &frame, const Place &place, const Block &source) {
+    int index = lane_index() & 15, pitch = frame.width();
+    bool left = block_x(index) || place.left, top = block_y(index) || place.top;
+    const u8 *corner =
+        frame.source + (place.row * 16 + 4 * block_y(index)) * pitch + place.column * 16 + 4 * block_x(index);
+    u32 above = top ? *(const u32 *)(corner - pitch) : 0, beside = 0;
+    if (left) beside = pack_samples(corner[-1], corner[pitch - 1], corner[2 * pitch - 1], corner[3 * pitch - 1]);
+    int mean = border_mean(__vsadu4(beside, 0), left, __vsadu4(above, 0), top, 2), least = 1 << 30;
+    Block best = {};
+    ROLLED for (int mode = VERTICAL; mode <= DC; mode++) {
+        Block block;
+        UNROLL for (int y = 0; y < 4; y++)
+            block.row[y] = mode == VERTICAL ? above : repeat_sample(mode == DC ? mean : beside >> 8 * y & 255);
+        int cost = satd(source, block);
+        if (cost < least && mode_allowed(mode, left, top, false)) least = cost, best = block;
+    }
+    return best;
+}
+
+// Estimates the cost of intra coding from the source's own borders, as no neighbour is coded yet.
+DEVICE IntraGuess guess_intra(const Frame &frame, const Place &place, const Block &source) {
+    // The two headers, with a share for the vector prediction that an intra macroblock interrupts.
+    const float WHOLE_BITS = 28.0f, BLOCKS_BITS = 55.0f;
+    __shared__ Border border;
+    load_border(border, frame.source, frame, place, 0);
+    __syncwarp();
+    int index = lane_index() & 15, mode = choose_luma_mode(frame, place, border, source);
+    bool whole = lane_index() < 16;
+    Coefficients residual =
+        transform(source, whole ? predict_square<16>(border, place, mode, 4 * block_x(index), 4 * block_y(index))
+                                : guess_block_prediction(frame, place, source));
+    int dc = hadamard_lanes<16>(residual.at[0]) / 4;
+    if (whole) residual.at[0] = dc;
+    float cost = residual_cost(quantiser_for(frame.qp, frame.lambda), residual, 0.0f) +
+                 (whole ? WHOLE_BITS : BLOCKS_BITS) * frame.lambda;
+    float as_whole = __shfl_sync(WARP, cost, 0), as_blocks = __shfl_sync(WARP, cost, 16);
+    // Intra_4x4 holds up every macroblock that follows in the wavefront, so it has to promise a clear gain.
+    return {fminf(as_whole, as_blocks), as_blocks < 0.95f * as_whole ? I_4X4 : I_16X16};
+}
+
+// The vectors to the right and below, which are predicted from this macroblock's.
+struct Followers {
+    Vector right;
+    Vector below;
+};
+
+DEVICE Followers followers_in(const Motion *field, const Frame &frame, const Place &place) {
+    return {place.column + 1 < frame.columns ? field[place.index + 1].quadrant[0] : ABSENT,
+            place.row + 1 < frame.rows ? field[place.index + frame.columns].quadrant[0] : ABSENT};
+}
+
+// What a follower saves by having the same vector.
+const float SHARED_VECTOR_BITS = 2.5f;
+
+struct Choice {
+    float cost;
+    int type;
+    Vector vector;
+};
+
+// Weighs what each half proposes by coding its luma, and keeps the best in `choice`.
+DEVICE void weigh(Choice &choice, const Search &search, const Frame &frame, const Place &place, int shape,
+                  Vector v, Vector skip, const Followers &followers) {
+    int bits = sum_partitions(vector_bits(v, pick(search.predicted, shape)), shape) + type_bits(shape) + 2;
+    bool skips = shape == P_16X16 && v == skip;
+    Coefficients residual = transform(search.source, predict_luma(frame, place, lane_index() & 15, v));
+    float cost = residual_cost(quantiser_for(frame.qp, frame.lambda), residual,
+                               RESIDUAL_HEADER_BITS + (skips ? bits : 0));
+    int shared = sum_lanes<4, 16>((lane_quadrant() == 1 && v == followers.right) +
+                                  (lane_quadrant() == 2 && v == followers.below));
+    Choice own = {cost + ((skips ? 0 : bits) - SHARED_VECTOR_BITS * shared) * frame.lambda, shape, v};
+    Choice other = {across(own.cost, 16), across(shape, 16), across(v, 16)};
+    if (other.cost < own.cost || (other.cost == own.cost && lane_index() >= 16)) own = other;
+    if (own.cost < choice.cost) choice = own;
+}
+
+DEVICE Choice choose(const Search &search, const Frame &frame, const Pass &pass, const Place &place,
+                     Vector skip) {
+    // The two best of the split shapes, as cost and shape in one number.
+    int first = 1 << 30, second = first;
+    UNROLL for (int shape = P_16X8; shape < SHAPES; shape++) {
+        int key = shape_cost(search, frame, shape) << 2 | shape;
+        second = min(second, max(first, key));
+        first = min(first, key);
+    }
+    int whole = shape_cost(search, frame, P_16X16);
+    int rounds = pass.partitions && first >> 2 < whole + (frame.bit_price >> 4) ? 2 : 1;
+    bool lower = lane_index() < 16;
+    Followers followers = followers_in(pass.before, frame, place);
+    Choice choice = {NEVER, P_16X16, skip};
+    ROLLED for (int round = 0; round < rounds; round++) {
+        int shape = round ? (lower ? first : second) & 3 : P_16X16;
+        weigh(choice, search, frame, place, shape, !round && lower ? skip : pick(search.best, shape), skip,
+              followers);
+    }
+    return choice;
+}
+
+// How much more inter coding may cost, where it keeps a gap between intra macroblocks open.
+const float GAP_TOLERANCE = 1.25f;
+
+// Chooses the type and vectors, and leaves them for the next pass.
+DEVICE void decide(Search &search, const Frame &frame, const Pass &pass, const Place &place,
+                   const Neighbours &around, IntraGuess intra) {
+    reprice(search, frame, around);
+    Choice choice = choose(search, frame, pass, place, skip_vector(around));
+    bool bridges = in_gap(place) && (around.left[0] == INTRA || around.top[0] == INTRA);
+    if (intra.cost * (bridges ? GAP_TOLERANCE : 1.0f) < choice.cost) choice = {intra.cost, intra.type, INTRA};
+    int lane = lane_index(), quadrant = lane_quadrant();
+    // Partitions that agree are one partition, which may then be skipped.
+    if (choice.type <= P_8X8 && !__any_sync(WARP, choice.vector != __shfl_sync(WARP, choice.vector, 0)))
+        choice.type = P_16X16;
+    bool changed = __any_sync(WARP, choice.vector != pass.before[place.index].quadrant[quadrant]);
+    if (lane >= 16 || lane & 3) return;
+    Findings &findings = pass.findings[place.index];
+    UNROLL for (int shape = 0; shape < SHAPES; shape++) {
+        findings.vectors[shape][quadrant] = search.best[shape];
+        findings.distortions[shape][quadrant] =
+            min(search.cost[shape] - vector_price(frame, search.best[shape], search.predicted[shape]), 0xffff);
+    }
+    Motion &motion = pass.after[place.index];
+    motion.quadrant[quadrant] = choice.vector;
+    if (lane == 0) motion.type = choice.type, motion.changed = changed, findings.intra = intra;
+}
+
+// Lanes offer no motion, then the coarse vectors and the last frame's of this macroblock and four around it.
+DEVICE Vector first_offer(const Frame &frame, const Pass &pass, const Place &place) {
+    int lane = lane_index(), spot = lane % 5;
+    int column = clamp_to(place.column + (spot == 1) - (spot == 2), 0, frame.columns - 1);
+    int row = clamp_to(place.row + (spot == 3) - (spot == 4), 0, frame.rows - 1),
+        index = row * frame.columns + column;
+    if (lane < 5) return vector(16 * x_of(pass.coarse[index]), 16 * y_of(pass.coarse[index]));
+    return lane < 10 ? pass.before[index].quadrant[0] : 0;
+}
+
+// A macroblock that is matched this well has nothing to gain from more bits.
+DEVICE bool good_enough(const Search &search, const Frame &frame) {
+    return search.cost[P_16X16] < 2 * frame.bit_price;
+}
+
+// The first pass.
+extern "C" __global__ void __launch_bounds__(32) h264_search(Frame frame, Pass pass) {
+    Place place = place_of(frame, blockIdx.x, blockIdx.y);
+    int index = lane_index() & 15;
+    Neighbours around = neighbours_in(pass.before, frame, place);
+    Search search;
+    search.source = source_luma(frame, place, block_x(index), block_y(index));
+    UNROLL for (int shape = 0; shape < SHAPES; shape++) {
+        search.best[shape] = 0;
+        search.predicted[shape] = predict_vector(around, P_16X16, 0, 0, 0, 0);
+        search.cost[shape] = 1 << 28;
+    }
+    probe_offers(search, frame, pass, place, first_offer(frame, pass, place));
+
+    ROLLED for (int stage = 0; stage < (pass.partitions ? SHAPES : 1); stage++) {
+        int shape = -stage & 3;
+        if (stage && good_enough(search, frame)) break;
+        if (stage == 1) {
+            UNROLL for (int split = P_16X8; split < SHAPES; split++) {
+                search.cost[split] += vector_price(frame, search.best[split], search.best[P_16X16]) -
+                                      vector_price(frame, search.best[split], search.predicted[split]);
+                search.predicted[split] = search.best[P_16X16];
+            }
+        }
+        if (stage >= 2) {
+            // Halves are worth a search where quadrants nearly pay. They start from their quadrants' vectors.
+            if (shape_cost(search, frame, P_8X8) > shape_cost(search, frame, P_16X16) + frame.bit_price) break;
+            int lanes = shape == P_16X8 ? 4 : 8, from = lane_index() & ~lanes | (lane_index() < 16 ? 0 : lanes);
+            metrics(search, frame, pass, place, __shfl_sync(WARP, search.best[P_8X8], from), 1 << shape);
+            merge_halves(search, 1 << shape);
+        }
+        descend(search, frame, pass, place, shape, stage == 0 ? 8 : stage == 1 ? 4 : 1);
+    }
+
+    IntraGuess intra =
+        good_enough(search, frame) ? IntraGuess{NEVER, I_16X16} : guess_intra(frame, place, search.source);
+    decide(search, frame, pass, place, around, intra);
+}
+
+// Every later pass.
+extern "C" __global__ void __launch_bounds__(32) h264_settle(Frame frame, Pass pass) {
+    Place place = place_of(frame, blockIdx.x, blockIdx.y);
+    int lane = lane_index(), index = lane & 15;
+    Neighbours around = neighbours_in(pass.before, frame, place);
+    if (!around.changed) {
+        Motion motion = pass.before[place.index];
+        motion.changed = false;
+        if (lane == 0) pass.after[place.index] = motion;
+        return;
+    }
+    const Findings &findings = pass.findings[place.index];
+    IntraGuess intra = findings.intra;
+    Search search;
+    search.source = source_luma(frame, place, block_x(index), block_y(index));
+    UNROLL for (int shape = 0; shape < SHAPES; shape++) {
+        search.best[shape] = search.predicted[shape] = findings.vectors[shape][lane_quadrant()];
+        search.cost[shape] = findings.distortions[shape][lane_quadrant()] + vector_price(frame, 0, 0);
+    }
+    reprice(search, frame, around);
+
+    Vector known = search.best[P_16X16];
+    Vector offer = lane == 0   ? search.predicted[P_16X16]
+                   : lane == 1 ? around.left[0]
+                   : lane == 2 ? around.top[0]
+                               : around.top_right;
+    probe_offers(search, frame, pass, place, offer == known ? ABSENT : offer);
+    if (search.best[P_16X16] != known && !good_enough(search, frame))
+        descend(search, frame, pass, place, P_16X16, 1);
+    decide(search, frame, pass, place, around, intra);
+}

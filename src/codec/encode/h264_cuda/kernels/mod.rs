@@ -1,0 +1,417 @@
+//! Launches the kernels of the H.264 encoder, from NV12 planes to slice data in host memory.
+//!
+//! Three streams let neighbouring pictures overlap. The caller's imports the source and finds coarse
+//! motion, the second makes each reference from the one before, and the third writes the bits.
+
+mod arguments;
+mod storage;
+
+use arguments::{Bitstream, CODED_BYTES, Frame, Input, Level, Pass};
+pub use storage::{Geometry, SLOTS};
+use storage::{SIZES_BYTES, Storage};
+
+use crate::driver::cuda::{Context, Event, Function, Launch, Plane, Ptx, Stream};
+use crate::error::Result;
+use crate::trace::{Metrics, Stage};
+use crate::{error, ptx};
+
+static SOURCE: Ptx = ptx!("h264_source");
+static MOTION: Ptx = ptx!("h264_motion");
+static RESIDUAL: Ptx = ptx!("h264_residual");
+static FILTER: Ptx = ptx!("h264_filter");
+static ENTROPY: Ptx = ptx!("h264_entropy");
+
+struct Kernels {
+    import: Function,
+    coarse: Function,
+    search: Function,
+    settle: Function,
+    inter: Function,
+    intra: Function,
+    deblock_rows: Function,
+    deblock_columns: Function,
+    interpolate: Function,
+    cavlc: Function,
+    place: Function,
+    pack: Function,
+    export: Function,
+}
+
+impl Kernels {
+    fn load(context: &Context) -> Result<Self> {
+        Ok(Self {
+            import: context.function(&SOURCE, c"h264_import")?,
+            coarse: context.function(&SOURCE, c"h264_coarse")?,
+            search: context.function(&MOTION, c"h264_search")?,
+            settle: context.function(&MOTION, c"h264_settle")?,
+            inter: context.function(&RESIDUAL, c"h264_inter")?,
+            intra: context.function(&RESIDUAL, c"h264_intra")?,
+            deblock_rows: context.function(&FILTER, c"h264_deblock_rows")?,
+            deblock_columns: context.function(&FILTER, c"h264_deblock_columns")?,
+            interpolate: context.function(&FILTER, c"h264_interpolate")?,
+            cavlc: context.function(&ENTROPY, c"h264_cavlc")?,
+            place: context.function(&ENTROPY, c"h264_place")?,
+            pack: context.function(&ENTROPY, c"h264_pack")?,
+            export: context.function(&ENTROPY, c"h264_export")?,
+        })
+    }
+}
+
+/// How hard to search for motion.
+#[derive(Debug, Clone, Copy)]
+pub struct Search {
+    /// Passes after the first, in which macroblocks adapt to their neighbours' vectors.
+    pub passes: u32,
+    /// How many times a search may move at one step size. At least one.
+    pub moves: u32,
+    /// Whether macroblocks may be split.
+    pub partitions: bool,
+    /// The limit on vertical vectors, in quarter samples.
+    pub vertical_range: i32,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub enum Prediction {
+    Intra,
+    Inter(Search),
+    /// A P picture that repeats its reference.
+    Repeat,
+}
+
+/// How to code a picture.
+#[derive(Debug, Clone, Copy)]
+pub struct Coding {
+    pub prediction: Prediction,
+    pub qp: u8,
+    /// Multiplies the price of a bit in every decision.
+    pub thrift: f64,
+    /// The length of a slice header without `first_mb_in_slice`.
+    pub header_bits: u32,
+}
+
+fn shape(grid: [u32; 3], threads: u32) -> Launch {
+    Launch {
+        grid,
+        block: [threads, 1, 1],
+    }
+}
+
+/// Pictures are numbered from zero without gaps, and picture `n` reuses the memory of `n - SLOTS`.
+pub struct Coder {
+    // The streams come first: dropping our own waits for their work. Freeing the storage waits for the caller's.
+    source_stream: Stream,
+    picture_stream: Stream,
+    entropy_stream: Stream,
+    kernels: Kernels,
+    geometry: Geometry,
+    storage: Storage,
+    metrics: Metrics,
+    stamp: u32,
+}
+
+impl Coder {
+    /// Input must be ready in the order of `stream`.
+    pub fn new(stream: &Stream, geometry: Geometry, metrics: &Metrics) -> Result<Self> {
+        let context = stream.context();
+        Ok(Self {
+            source_stream: stream.clone(),
+            picture_stream: Stream::new(context, "H.264 pictures")?,
+            entropy_stream: Stream::new(context, "H.264 entropy coding")?,
+            kernels: Kernels::load(context)?,
+            storage: Storage::new(stream, &geometry)?,
+            geometry,
+            metrics: metrics.clone(),
+            stamp: 0,
+        })
+    }
+
+    /// Copies an NV12 frame and, if it will be `predicted`, finds its coarse motion.
+    ///
+    /// # Safety
+    /// The planes must stay valid until the returned event has completed.
+    pub unsafe fn import(&self, picture: u64, planes: &[Plane], predicted: bool) -> Result<Event> {
+        let Geometry {
+            width,
+            height,
+            columns,
+            rows,
+            ..
+        } = self.geometry;
+        let covers = |plane: &Plane, lines: u32| {
+            plane.row_bytes >= width as usize
+                && plane.rows >= lines as usize
+                && (plane.ptr | plane.pitch as u64).is_multiple_of(4)
+        };
+        let (luma, chroma) = match planes {
+            [luma, chroma] if covers(luma, height) && covers(chroma, height / 2) => (luma, chroma),
+            _ => {
+                return Err(error!(
+                    Device,
+                    "the encoder's input is not an aligned NV12 frame of {width}x{height}"
+                ));
+            }
+        };
+        let input = Input {
+            luma: luma.ptr,
+            chroma: chroma.ptr,
+            luma_pitch: luma.pitch as u32,
+            chroma_pitch: chroma.pitch as u32,
+            width,
+            height,
+        };
+        let (slot, before) = (
+            self.storage.slot(picture),
+            self.storage.slot_before(picture),
+        );
+        let (source, quarter, sixteenth) =
+            (slot.source.ptr(), slot.quarter.ptr(), slot.sixteenth.ptr());
+        let small = Level {
+            current: sixteenth,
+            previous: before.sixteenth.ptr(),
+            parents: 0,
+            vectors: self.storage.coarsest.ptr(),
+            width: columns,
+            height: rows,
+        };
+        let large = Level {
+            current: quarter,
+            previous: before.quarter.ptr(),
+            parents: small.vectors,
+            vectors: slot.coarse.ptr(),
+            width: 4 * columns,
+            height: 4 * rows,
+        };
+
+        let stream = &self.source_stream;
+        let pairs = shape([columns.div_ceil(2), rows, 1], 32);
+        // SAFETY: the planes were checked and the caller keeps them; the rest is sized for the geometry.
+        unsafe {
+            stream.launch(
+                &self.kernels.import,
+                pairs,
+                &[&input, &source, &quarter, &sixteenth, &columns, &rows],
+            )
+        }?;
+        for level in [small, large].iter().filter(|_| predicted) {
+            let cells = shape([level.width.div_ceil(4), level.height.div_ceil(4), 1], 32);
+            // SAFETY: the level's buffers hold its size.
+            unsafe { stream.launch(&self.kernels.coarse, cells, &[level]) }?;
+        }
+        stream.record()
+    }
+
+    /// Codes an imported picture against the one before it. Its [`slices`](Self::slices) are there once
+    /// the returned event has completed.
+    ///
+    /// Either of the last two pictures may be coded again. `ready` is the event of the import the first
+    /// time, and then that of the previous coding.
+    pub fn code(&mut self, picture: u64, ready: &Event, coding: &Coding) -> Result<Event> {
+        self.stamp = self.stamp.wrapping_add(1);
+        let frame = self.describe(picture, coding);
+        let stream = self.picture_stream.clone();
+        stream.wait(ready)?;
+        let _timed = stream.timed(&self.metrics, Stage::EncodeSubmit, picture);
+        let field = match coding.prediction {
+            Prediction::Intra => None,
+            Prediction::Inter(search) => Some(self.search(picture, &frame, &search)?),
+            Prediction::Repeat => Some(0),
+        };
+        self.reconstruct(&frame, field)?;
+        self.entropy_stream.wait(&stream.record()?)?;
+        let written = self.write_bits(picture, &frame, coding.header_bits)?;
+        self.filter(&frame)?;
+        Ok(written)
+    }
+
+    fn describe(&self, picture: u64, coding: &Coding) -> Frame {
+        let storage = &self.storage;
+        let (slot, before) = (storage.slot(picture), storage.slot_before(picture));
+        let predicted = !matches!(coding.prediction, Prediction::Intra);
+        // Bits are cheaper in an IDR, whose quality the following pictures inherit.
+        let lambda = coding.thrift * if predicted { 0.115 } else { 0.1 };
+        let step = ((f64::from(coding.qp) - 4.0) / 6.0).exp2();
+        Frame {
+            source: slot.source.ptr(),
+            unfiltered: storage.unfiltered.ptr(),
+            picture: slot.picture.ptr(),
+            subsamples: slot.subsamples.ptr(),
+            reference_picture: before.picture.ptr(),
+            reference_subsamples: before.subsamples.ptr(),
+            macroblocks: slot.macroblocks.ptr(),
+            levels: slot.levels.ptr(),
+            finished: storage.finished.ptr(),
+            ticket: storage.ticket.ptr(),
+            stamp: self.stamp,
+            columns: self.geometry.columns,
+            rows: self.geometry.rows,
+            slices: self.geometry.slices,
+            predicted: predicted.into(),
+            qp: coding.qp.min(51).into(),
+            lambda: lambda as f32,
+            bit_price: (16.0 * 0.3 * step * coding.thrift.sqrt()).round() as u32,
+        }
+    }
+
+    fn warp_per_macroblock(&self) -> Launch {
+        shape([self.geometry.columns, self.geometry.rows, 1], 32)
+    }
+
+    /// Returns the address of the final motion field.
+    fn search(&self, picture: u64, frame: &Frame, search: &Search) -> Result<u64> {
+        let slot = self.storage.slot(picture);
+        let mut before = self.storage.slot_before(picture).field.ptr();
+        for number in 0..=search.passes {
+            let ends_here = (search.passes - number).is_multiple_of(2);
+            let after = if ends_here {
+                &slot.field
+            } else {
+                &self.storage.spare_field
+            };
+            let pass = Pass {
+                coarse: slot.coarse.ptr(),
+                before,
+                after: after.ptr(),
+                findings: self.storage.findings.ptr(),
+                vertical_range: search.vertical_range,
+                moves: search.moves.max(1),
+                partitions: search.partitions.into(),
+            };
+            let kernel = if number == 0 {
+                &self.kernels.search
+            } else {
+                &self.kernels.settle
+            };
+            // SAFETY: every buffer is sized for the geometry, and the kernels clamp what vectors reach.
+            unsafe {
+                self.picture_stream
+                    .launch(kernel, self.warp_per_macroblock(), &[frame, &pass])
+            }?;
+            before = pass.after;
+        }
+        Ok(before)
+    }
+
+    /// `field` is absent for an intra picture, and null for a repeated one.
+    fn reconstruct(&self, frame: &Frame, field: Option<u64>) -> Result<()> {
+        let stream = &self.picture_stream;
+        // An intra picture keeps only its wavefront busy, and further blocks would just wait.
+        let width = if field.is_some() {
+            1024
+        } else {
+            3 * self.geometry.rows
+        };
+        let workers = shape([width.min(self.geometry.macroblocks()), 1, 1], 64);
+        // SAFETY: every buffer is sized for the geometry.
+        unsafe {
+            if let Some(field) = field {
+                stream.launch(
+                    &self.kernels.inter,
+                    self.warp_per_macroblock(),
+                    &[frame, &field],
+                )?;
+            }
+            stream.launch(
+                &self.kernels.intra,
+                workers,
+                &[frame, &self.storage.order.ptr()],
+            )
+        }
+    }
+
+    fn filter(&self, frame: &Frame) -> Result<()> {
+        let (stream, kernels) = (&self.picture_stream, &self.kernels);
+        let Geometry { columns, rows, .. } = self.geometry;
+        let halfway = self.storage.halfway.ptr();
+        let lines = |threads: u32| shape([threads.div_ceil(64), rows + 1, 2], 64);
+        // SAFETY: every buffer is sized for the geometry.
+        unsafe {
+            stream.launch(
+                &kernels.deblock_rows,
+                lines(16 * (columns + 1)),
+                &[frame, &halfway],
+            )?;
+            stream.launch(
+                &kernels.deblock_columns,
+                lines(12 * columns),
+                &[frame, &halfway],
+            )?;
+            stream.launch(
+                &kernels.interpolate,
+                shape([(columns + 2).div_ceil(4), rows + 2, 1], 256),
+                &[frame],
+            )
+        }
+    }
+
+    fn write_bits(&self, picture: u64, frame: &Frame, header_bits: u32) -> Result<Event> {
+        let (stream, kernels, storage) = (&self.entropy_stream, &self.kernels, &self.storage);
+        let bitstream = Bitstream {
+            pieces: storage.pieces.ptr(),
+            lengths: storage.lengths.ptr(),
+            placements: storage.placements.ptr(),
+            packed: storage.packed.ptr(),
+            slice_bytes: storage.slice_bytes.ptr(),
+            output: storage.slot(picture).output_address,
+            header_bits,
+        };
+        let (count, slices) = (self.geometry.macroblocks(), self.geometry.slices);
+        let per_slice = count / slices;
+        for (kernel, launch) in [
+            (&kernels.cavlc, self.warp_per_macroblock()),
+            (
+                &kernels.place,
+                shape([slices, 1, 1], (per_slice / 2).clamp(32, 512)),
+            ),
+            (&kernels.pack, shape([(8 * count).div_ceil(128), 1, 1], 128)),
+            (
+                &kernels.export,
+                shape([per_slice.div_ceil(128), slices, 1], 128),
+            ),
+        ] {
+            // SAFETY: every buffer is sized for the longest macroblocks that the kernels make.
+            unsafe { stream.launch(kernel, launch, &[frame, &bitstream]) }?;
+        }
+        stream.record()
+    }
+
+    /// The first macroblock and the data of each slice. The data leaves room for the header's last bits.
+    ///
+    /// # Safety
+    /// The event of the picture's latest [`code`](Self::code) must have completed.
+    pub unsafe fn slices(&self, picture: u64) -> impl Iterator<Item = (u32, &[u8])> {
+        let (sizes, data) = self.storage.slot(picture).output.split_at(SIZES_BYTES);
+        (0..self.geometry.slices)
+            .zip(sizes.as_chunks().0)
+            .map(move |(slice, &size)| {
+                let first = self.geometry.first_row(slice) * self.geometry.columns;
+                (
+                    first,
+                    &data[first as usize * CODED_BYTES..][..u32::from_le_bytes(size) as usize],
+                )
+            })
+    }
+
+    /// What a decoder makes of a picture that still has its slot: NV12 without padding.
+    pub fn reconstruction(&self, picture: u64) -> Result<Vec<u8>> {
+        let Geometry {
+            width,
+            height,
+            columns,
+            rows,
+            ..
+        } = self.geometry;
+        let buffer = &self.storage.slot(picture).picture;
+        let mut whole = vec![0; buffer.len()];
+        buffer.read(&self.picture_stream, 0, &mut whole)?;
+        let lines: Vec<_> = whole
+            .chunks(16 * columns as usize)
+            .map(|line| &line[..width as usize])
+            .collect();
+        let (luma, chroma) = lines.split_at(16 * rows as usize);
+        Ok([
+            luma[..height as usize].concat(),
+            chroma[..height as usize / 2].concat(),
+        ]
+        .concat())
+    }
+}

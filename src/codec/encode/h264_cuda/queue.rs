@@ -1,0 +1,278 @@
+//! The pictures in flight, shared between the thread that submits them and the one that collects them.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use super::headers::{
+    SliceHeader, {self},
+};
+use super::kernels::{Coder, Coding, Geometry, Prediction, SLOTS, Search};
+use super::rate::{Attempt, RateControl, Verdict};
+use crate::codec::encode::backend::{Packet, Picture};
+use crate::codec::encode::config::Config;
+use crate::driver::cuda::{Event, Plane, Stream};
+use crate::error;
+use crate::error::Result;
+use crate::trace::{Metrics, Move, Stage};
+
+/// Passes, moves and partitions of the motion search, for presets P1 to P7.
+const EFFORTS: [(u32, u32, bool); 7] = [
+    (2, 1, false),
+    (3, 1, true),
+    (6, 2, true),
+    (8, 3, true),
+    (12, 4, true),
+    (16, 6, true),
+    (24, 8, true),
+];
+
+enum Progress {
+    Imported(Arc<Event>),
+    Coding(Attempt, Arc<Event>),
+    Done(Packet),
+}
+
+struct Job {
+    number: u64,
+    caption_bytes: usize,
+    header: SliceHeader,
+    progress: Progress,
+}
+
+pub struct Queue {
+    coder: Coder,
+    config: Config,
+    rate: RateControl,
+    /// As it was before the last picture that was kept.
+    earlier_rate: RateControl,
+    metrics: Metrics,
+    /// By the coder's picture index.
+    jobs: BTreeMap<u64, Job>,
+    next_index: u64,
+    /// The header of the picture before the next.
+    previous: Option<SliceHeader>,
+}
+
+/// Sleeps until all pictures up to `last` are final, coding them again where rate control asks. Either
+/// thread may get there first, and neither holds the lock while it sleeps.
+pub fn finish(queue: &Mutex<Queue>, last: u64) -> Result<()> {
+    loop {
+        let Some((index, written)) = queue.lock().awaited(last) else {
+            return Ok(());
+        };
+        written.wait()?;
+        let mut queue = queue.lock();
+        if queue
+            .awaited(last)
+            .is_some_and(|(_, now)| Arc::ptr_eq(&now, &written))
+        {
+            queue.review(index)?;
+        }
+    }
+}
+
+impl Queue {
+    pub fn new(config: &Config, stream: &Stream, metrics: &Metrics) -> Result<Self> {
+        let geometry = Geometry::new(config.width, config.height, config.settings.num_slices);
+        Ok(Self {
+            coder: Coder::new(stream, geometry, metrics)?,
+            config: config.clone(),
+            rate: RateControl::new(config),
+            earlier_rate: RateControl::new(config),
+            metrics: metrics.clone(),
+            jobs: BTreeMap::new(),
+            next_index: 0,
+            previous: None,
+        })
+    }
+
+    /// The picture that must be final before `index` is started. The first ones teach rate control the
+    /// most, so it never runs ahead of those.
+    pub fn prerequisite(&self, index: u64) -> Option<u64> {
+        let distance = self.rate.feedback_distance()?;
+        index.checked_sub(if index < 3 { 1 } else { distance })
+    }
+
+    pub fn latest(&self) -> Option<u64> {
+        self.next_index.checked_sub(1)
+    }
+
+    /// Only once every picture is final.
+    pub fn set_rate(&mut self, config: &Config) {
+        self.rate.retarget(config);
+        self.earlier_rate = self.rate;
+        self.config = config.clone();
+    }
+
+    /// Returns the picture's index, and the event after which its planes are no longer read.
+    ///
+    /// # Safety
+    /// The planes must stay valid until then.
+    pub unsafe fn import(
+        &mut self,
+        planes: &[Plane],
+        picture: &Picture<impl Sized>,
+    ) -> Result<(u64, Arc<Event>)> {
+        let index = self.next_index;
+        if self
+            .jobs
+            .keys()
+            .next()
+            .is_some_and(|oldest| index - oldest >= SLOTS as u64)
+        {
+            return Err(error!(
+                Device,
+                "more than {SLOTS} pictures are in the CUDA encoder"
+            ));
+        }
+        let gop = self.config.gop.map_or(u64::MAX, u64::from);
+        let header = match self.previous {
+            Some(before) if !picture.force_idr && before.position + 1 < gop => SliceHeader {
+                position: before.position + 1,
+                ..before
+            },
+            before => SliceHeader {
+                position: 0,
+                idr_id: before.is_some_and(|header| !header.idr_id),
+                qp: 0,
+            },
+        };
+        // SAFETY: the caller's promise.
+        let imported = Arc::new(unsafe { self.coder.import(index, planes, header.position > 0) }?);
+        let job = Job {
+            number: picture.number,
+            caption_bytes: picture.caption_bytes,
+            header,
+            progress: Progress::Imported(imported.clone()),
+        };
+        self.jobs.insert(index, job);
+        self.previous = Some(header);
+        self.next_index += 1;
+        Ok((index, imported))
+    }
+
+    pub fn parameter_sets(&self) -> Vec<u8> {
+        headers::parameter_sets(&self.config)
+    }
+
+    pub fn start(&mut self, index: u64) -> Result<()> {
+        // A review that came early is ignored, or the bytes would depend on timing.
+        let early = self
+            .prerequisite(index)
+            .is_some_and(|needed| needed + 1 < index && self.awaited(index).is_none());
+        let rate = if early {
+            &self.earlier_rate
+        } else {
+            &self.rate
+        };
+        let attempt = rate.plan(self.jobs[&index].header.position == 0);
+        self.attempt(index, attempt)
+    }
+
+    fn attempt(&mut self, index: u64, attempt: Attempt) -> Result<()> {
+        let job = self.jobs.get_mut(&index).ok_or_else(unknown_picture)?;
+        job.header.qp = attempt.qp();
+        let (passes, moves, partitions) =
+            EFFORTS[usize::from(self.config.effort.level.clamp(1, 7)) - 1];
+        let prediction = match attempt {
+            Attempt { idr: true, .. } => Prediction::Intra,
+            Attempt { frozen: true, .. } => Prediction::Repeat,
+            _ => Prediction::Inter(Search {
+                passes,
+                moves,
+                partitions,
+                vertical_range: self.config.level.vertical_range(),
+            }),
+        };
+        let coding = Coding {
+            prediction,
+            qp: attempt.qp(),
+            thrift: attempt.thrift(),
+            header_bits: job.header.common_bits(),
+        };
+        let (Progress::Imported(ready) | Progress::Coding(_, ready)) = &job.progress else {
+            return Err(unknown_picture());
+        };
+        let written = self.coder.code(index, ready, &coding)?;
+        job.progress = Progress::Coding(attempt, Arc::new(written));
+        // The next picture may already have been predicted from the attempt that this one replaces.
+        match self.jobs.get(&(index + 1)).map(|next| &next.progress) {
+            Some(&Progress::Coding(planned, _)) => self.attempt(index + 1, planned),
+            _ => Ok(()),
+        }
+    }
+
+    /// The first picture up to `last` that is being coded.
+    fn awaited(&self, last: u64) -> Option<(u64, Arc<Event>)> {
+        self.jobs
+            .range(..=last)
+            .find_map(|(&index, job)| match &job.progress {
+                Progress::Coding(_, written) => Some((index, written.clone())),
+                _ => None,
+            })
+    }
+
+    /// Only for a picture whose event has completed.
+    fn review(&mut self, index: u64) -> Result<()> {
+        let Some(
+            job @ &mut Job {
+                progress: Progress::Coding(attempt, _),
+                ..
+            },
+        ) = self.jobs.get_mut(&index)
+        else {
+            return Ok(());
+        };
+        let span = self.metrics.span(Stage::Readback, job.number);
+        let mut data = if attempt.idr {
+            headers::parameter_sets(&self.config)
+        } else {
+            Vec::new()
+        };
+        let mut moved = 0;
+        // SAFETY: `finish` has waited for this attempt, and no other starts while the queue is locked.
+        for (first_macroblock, slice) in unsafe { self.coder.slices(index) } {
+            job.header.append_slice(&mut data, first_macroblock, slice);
+            moved += slice.len();
+        }
+        self.metrics.moved(Move::DeviceToHostPinned, moved);
+        drop(span.bytes(moved));
+        let before = self.rate;
+        match self.rate.review(attempt, data.len() + job.caption_bytes) {
+            Verdict::Redo(next) => self.attempt(index, next),
+            Verdict::Keep { filler_bytes } => {
+                self.earlier_rate = before;
+                if filler_bytes > 0 {
+                    headers::append_filler(&mut data, filler_bytes);
+                }
+                job.progress = Progress::Done(Packet {
+                    number: job.number,
+                    data,
+                    average_qp: Some(attempt.qp().into()),
+                });
+                Ok(())
+            }
+        }
+    }
+
+    pub fn take(&mut self, index: u64) -> Result<Packet> {
+        match self.jobs.remove(&index).map(|job| job.progress) {
+            Some(Progress::Done(packet)) => Ok(packet),
+            _ => Err(unknown_picture()),
+        }
+    }
+
+    pub fn reconstruction(&self) -> Result<Vec<u8>> {
+        self.coder
+            .reconstruction(self.latest().ok_or_else(unknown_picture)?)
+    }
+}
+
+fn unknown_picture() -> error::Error {
+    error!(
+        Device,
+        "the CUDA encoder does not hold the picture that was asked for"
+    )
+}

@@ -1,0 +1,166 @@
+//! The levels of H.264 (Table A-1), and the choice of one for a stream.
+
+use h264_reader::nal::sps::{
+    LevelLimit, {self},
+};
+
+/// A level, by its `level_idc`. Level 1b is not used.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Level(u8);
+
+/// What a stream asks of a decoder. The last two are zero where nothing bounds them.
+#[derive(Debug, Clone, Copy)]
+pub struct Demand {
+    /// In macroblocks.
+    pub columns: u32,
+    pub rows: u32,
+    pub frames_per_second: f64,
+    pub bits_per_second: u32,
+    pub buffer_bits: u32,
+}
+
+impl Level {
+    const IDCS: [u8; 19] = [
+        10, 11, 12, 13, 20, 21, 22, 30, 31, 32, 40, 41, 42, 50, 51, 52, 60, 61, 62,
+    ];
+    pub const HIGHEST: Self = Self(62);
+
+    /// From the lowest to the highest.
+    pub fn all() -> impl Iterator<Item = Self> {
+        Self::IDCS.into_iter().map(Self)
+    }
+
+    /// The lowest level that is at least `idc`, or else the highest.
+    pub fn from_idc(idc: u8) -> Self {
+        Self::all()
+            .find(|level| level.0 >= idc)
+            .unwrap_or(Self::HIGHEST)
+    }
+
+    pub fn idc(self) -> u8 {
+        self.0
+    }
+
+    /// The level for a new stream, which leaves its bitrate room to rise.
+    ///
+    /// That is at least 3.1, the level of WebRTC's default offer, and 4.1 in place of 4, which has the
+    /// same picture sizes. It is one of `accepted` unless the pictures fit none of those, and may then
+    /// be too low for the bitrate.
+    pub fn choose(demand: &Demand, accepted: &[Self]) -> Self {
+        let needed = Self::all().find(|level| level.meets(demand));
+        let wanted = match needed.unwrap_or(Self::HIGHEST) {
+            Self(..31) => Self(31),
+            Self(40) => Self(41),
+            other => other,
+        };
+        let usable = || accepted.iter().filter(|level| level.holds_pictures(demand));
+        let chosen = usable().filter(|&&level| level >= wanted).min();
+        *chosen.or(usable().max()).unwrap_or(&wanted)
+    }
+
+    pub fn meets(self, demand: &Demand) -> bool {
+        self.holds_pictures(demand)
+            && demand.bits_per_second <= self.max_bitrate()
+            && demand.buffer_bits <= self.max_buffer_bits()
+    }
+
+    fn holds_pictures(self, demand: &Demand) -> bool {
+        let (size, limits) = (demand.columns * demand.rows, self.limits());
+        size <= limits.max_fs
+            && demand.columns.max(demand.rows).pow(2) <= 8 * limits.max_fs
+            && f64::from(size) * demand.frames_per_second <= f64::from(limits.max_mbps)
+    }
+
+    /// MaxBR in bits per second, with the factor of Baseline and Main. Other profiles allow more.
+    pub fn max_bitrate(self) -> u32 {
+        1000 * self.limits().max_br
+    }
+
+    /// MaxCPB, with the same factor.
+    pub fn max_buffer_bits(self) -> u32 {
+        1000 * self.limits().max_cpb
+    }
+
+    /// MaxDpbFrames: how many pictures of this many macroblocks a decoder can keep.
+    pub fn max_references(self, macroblocks: u32) -> u32 {
+        (self.limits().max_dpb_mbs / macroblocks.max(1)).clamp(1, 16)
+    }
+
+    /// MaxVmvR in quarter samples, up to that of level 5.2.
+    pub fn vertical_range(self) -> i32 {
+        4 * self.limits().max_vmv_r.min(512) as i32
+    }
+
+    fn limits(self) -> LevelLimit {
+        let level = sps::Level::from_constraint_flags_and_level_idc(0.into(), self.0);
+        level.limits().expect("each of IDCS is in Table A-1")
+    }
+}
+
+/// The name in caps.
+impl std::fmt::Display for Level {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        match (self.0 / 10, self.0 % 10) {
+            (major, 0) => write!(out, "{major}"),
+            (major, minor) => write!(out, "{major}.{minor}"),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn demand(columns: u32, rows: u32, frames_per_second: f64, kilobits: u32) -> Demand {
+        Demand {
+            columns,
+            rows,
+            frames_per_second,
+            bits_per_second: 1000 * kilobits,
+            buffer_bits: 0,
+        }
+    }
+
+    #[test]
+    fn follows_size_shape_speed_and_rate() {
+        for (demand, lowest, chosen) in [
+            (demand(11, 9, 15.0, 64), Some(10), 31),
+            (demand(22, 18, 30.0, 0), Some(13), 31),
+            (demand(22, 18, 30.0, 1000), Some(20), 31),
+            (demand(80, 45, 30.0, 0), Some(31), 31),
+            (demand(80, 45, 60.0, 0), Some(32), 32),
+            (demand(120, 68, 30.0, 8000), Some(40), 41),
+            (demand(120, 68, 30.0, 30_000), Some(41), 41),
+            (demand(120, 68, 60.0, 8000), Some(42), 42),
+            (demand(240, 135, 30.0, 0), Some(51), 51),
+            (demand(256, 3, 1.0, 0), Some(40), 41),
+            (demand(256, 256, 30.0, 0), Some(60), 60),
+            (demand(256, 256, 1000.0, 0), None, 62),
+        ] {
+            let all: Vec<_> = Level::all().collect();
+            let found = Level::all().find(|level| level.meets(&demand));
+            assert_eq!(found, lowest.map(Level), "{demand:?}");
+            assert_eq!(Level::choose(&demand, &all), Level(chosen), "{demand:?}");
+        }
+    }
+
+    #[test]
+    fn keeps_to_downstream_s_levels_where_the_pictures_fit() {
+        for (demand, accepted, chosen) in [
+            (demand(22, 18, 30.0, 100), &[12, 13, 20][..], 20),
+            (demand(22, 18, 30.0, 9000), &[13], 13),
+            (demand(22, 18, 30.0, 100), &[13, 42, 51], 42),
+            (demand(120, 68, 30.0, 100), &[31, 40], 40),
+            (demand(120, 68, 30.0, 100), &[31], 41),
+        ] {
+            let accepted: Vec<_> = accepted.iter().copied().map(Level).collect();
+            assert_eq!(Level::choose(&demand, &accepted), Level(chosen));
+        }
+    }
+
+    #[test]
+    fn limits_vertical_motion() {
+        let ranges = [10, 11, 20, 21, 30, 31, 62].map(|idc| Level(idc).vertical_range());
+        assert_eq!(ranges, [256, 512, 512, 1024, 1024, 2048, 2048]);
+    }
+}

@@ -1,0 +1,21 @@
+//! H.264 encoding: the settings, the backends, and the session that drives whichever one runs.
+
+pub mod availability;
+pub mod backend;
+pub mod choice;
+pub mod config;
+pub mod feeder;
+pub mod h264_cuda;
+mod input;
+pub mod level;
+mod nvenc;
+pub mod output;
+pub mod packaging;
+mod parameter_sets;
+pub mod preset;
+pub mod profile;
+pub mod sei;
+pub mod session;
+pub mod settings;
+mod software;
+mod timeline;

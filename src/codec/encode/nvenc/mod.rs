@@ -1,0 +1,260 @@
+//! The `nvenc` backend: the GPU's encoder chip, which reads frames where they lie.
+
+mod plan;
+
+use std::collections::{HashMap, VecDeque};
+use std::sync::Arc;
+
+use gst_video::VideoFormat;
+use parking_lot::Mutex;
+
+use super::backend::{
+    Capabilities, DeviceInput, Encoder, Gpu, Packet, PendingPacket, PendingPackets, Picture,
+};
+use super::config::Config;
+use crate::driver::nvenc::{
+    Accepted, Bitstream, Fields, Frame, Layout, Limits, Mapped, Plan, Registration, Session,
+};
+use crate::error::Result;
+use crate::trace::{Metrics, Stage};
+
+/// How many pictures may be with the engine, or waiting to be collected, at once.
+const DEPTH: usize = 4;
+
+/// A frame that the engine may still read. The mapping goes before the frame.
+struct Source {
+    mapped: Mapped,
+    _frame: DeviceInput,
+}
+
+/// The sources of pictures that have not come out, by number.
+type Unread = Arc<Mutex<HashMap<u64, Arc<Source>>>>;
+
+/// With B-frames a bitstream buffer receives another picture than the one it was submitted with.
+/// A source is released when its own picture and its buffer have both been retrieved.
+struct Slot {
+    bitstream: Bitstream,
+    _source: Arc<Source>,
+    unread: Unread,
+    /// For an IDR, where the driver does not write them itself.
+    parameter_sets: Arc<[u8]>,
+    metrics: Metrics,
+}
+
+impl PendingPacket for Slot {
+    fn wait(self: Box<Self>) -> Result<Packet> {
+        let mut picture = self.bitstream.retrieve(&self.metrics)?;
+        let source = self.unread.lock().remove(&picture.number);
+        drop(source);
+        if picture.is_idr {
+            picture
+                .data
+                .splice(..0, self.parameter_sets.iter().copied());
+        }
+        Ok(Packet {
+            number: picture.number,
+            data: picture.data,
+            average_qp: Some(picture.average_qp),
+        })
+    }
+}
+
+struct Nvenc {
+    session: Arc<Session>,
+    limits: Limits,
+    plan: Plan,
+    lookahead: u16,
+    ignored: Vec<&'static str>,
+    /// Fetched with the next picture, because only the thread that encodes may ask for them.
+    parameter_sets: Option<Arc<[u8]>>,
+    /// Submitted, and not yet safe to lock.
+    waiting: VecDeque<Slot>,
+    /// How many of `waiting` precede the last success.
+    started: usize,
+    unread: Unread,
+    metrics: Metrics,
+}
+
+pub fn open(
+    config: &Config,
+    gpu: &Gpu,
+    metrics: &Metrics,
+) -> Result<Box<dyn Encoder<Frame = DeviceInput>>> {
+    let session = Session::open(&gpu.context, &gpu.stream)?;
+    let limits = session.limits()?;
+    let plan = plan::plan(config, &limits)?;
+    let mut params = session.params(&plan)?;
+    session.initialize(&mut params)?;
+    Ok(Box::new(Nvenc {
+        parameter_sets: None,
+        ignored: plan::ignored(config, &plan),
+        lookahead: params.lookahead(),
+        session,
+        limits,
+        plan,
+        waiting: VecDeque::new(),
+        started: 0,
+        unread: Unread::default(),
+        metrics: metrics.clone(),
+    }))
+}
+
+impl Nvenc {
+    /// The most pictures that the driver holds back.
+    fn delay(&self) -> u16 {
+        self.plan.bframes() + self.lookahead
+    }
+
+    /// Empty where the driver writes them itself.
+    fn sets_to_insert(&mut self) -> Result<Arc<[u8]>> {
+        let sets = match self.parameter_sets.take() {
+            Some(known) => known,
+            None if self.plan.in_band_headers => Arc::default(),
+            None => self.session.parameter_sets()?.into(),
+        };
+        Ok(Arc::clone(self.parameter_sets.insert(sets)))
+    }
+
+    fn register(&self, frame: &DeviceInput, number: u64) -> Result<Arc<Registration>> {
+        let (luma, (width, height)) = (frame.planes()[0], self.plan.size);
+        let layout = Layout {
+            address: luma.ptr,
+            width,
+            height,
+            pitch: luma.pitch as u32,
+            full_chroma: self.plan.full_chroma,
+        };
+        frame.cached(self.session.id(), || {
+            let _span = self.metrics.span(Stage::Registration, number);
+            self.session.register(layout)
+        })
+    }
+
+    fn release(&mut self, count: usize) -> PendingPackets {
+        self.started = self.started.saturating_sub(count);
+        self.waiting
+            .drain(..count)
+            .map(|slot| Box::new(slot) as Box<dyn PendingPacket>)
+            .collect()
+    }
+
+    /// Changes the running session, or tells that it cannot. A new session will name any real fault.
+    fn change(&mut self, config: &Config, restart: bool) -> Result<bool> {
+        let Ok(plan) = plan::plan(config, &self.limits) else {
+            return Ok(false);
+        };
+        if !plan::can_change(&self.plan, &plan, &self.limits) {
+            return Ok(false);
+        }
+        let plan = Plan {
+            max_size: self.plan.max_size,
+            ..plan
+        };
+        let mut params = self.session.params(&plan)?;
+        if self.session.reconfigure(&mut params, restart).is_err() {
+            return Ok(false);
+        }
+        self.parameter_sets = None;
+        self.ignored = plan::ignored(config, &plan);
+        self.plan = plan;
+        Ok(true)
+    }
+}
+
+impl Encoder for Nvenc {
+    type Frame = DeviceInput;
+
+    /// NVENC also takes RGB, but does not document the matrix that it applies, which the VUI must name.
+    fn capabilities(&self) -> Capabilities {
+        Capabilities {
+            formats: vec![if self.plan.full_chroma {
+                VideoFormat::Y444
+            } else {
+                VideoFormat::Nv12
+            }],
+            reorder: self.plan.bframes().into(),
+            delay: self.delay().into(),
+            depth: DEPTH,
+            ignored: self.ignored.clone(),
+        }
+    }
+
+    /// NVENC is told one address and one pitch, and refuses some memory, such as the stream-ordered kind.
+    fn can_read(&self, frame: &DeviceInput, number: u64) -> bool {
+        let packed = frame.planes().is_sorted_by(|plane, next| {
+            next.pitch == plane.pitch && next.ptr == plane.ptr + (plane.pitch * plane.rows) as u64
+        });
+        // The answer is kept with the memory, so that a refused one is not offered for every frame.
+        let registers = || Ok(self.register(frame, number).is_ok());
+        packed && (frame.cached(self.session.id(), registers)).is_ok_and(|accepted| *accepted)
+    }
+
+    fn submit(&mut self, picture: Picture<DeviceInput>) -> Result<PendingPackets> {
+        let Picture {
+            number,
+            frame,
+            force_idr,
+            top_field_first,
+            ..
+        } = picture;
+        let parameter_sets = self.sets_to_insert()?;
+        let registration = self.register(&frame, number)?;
+        let source = Arc::new(Source {
+            mapped: self.session.map(registration)?,
+            _frame: frame,
+        });
+        let bitstream = self.session.bitstream()?;
+        // A stream of mixed interlacing has progressive frames too, which are coded as frames.
+        let fields =
+            top_field_first
+                .filter(|_| self.plan.fields)
+                .map(|top_first| match top_first {
+                    true => Fields::TopFirst,
+                    false => Fields::BottomFirst,
+                });
+        let accepted = self.session.encode(&Frame {
+            input: &source.mapped,
+            output: &bitstream,
+            number,
+            force_idr,
+            fields,
+        })?;
+
+        self.unread.lock().insert(number, Arc::clone(&source));
+        self.waiting.push_back(Slot {
+            bitstream,
+            _source: source,
+            unread: Arc::clone(&self.unread),
+            parameter_sets,
+            metrics: self.metrics.clone(),
+        });
+        if accepted == Accepted::Started {
+            self.started = self.waiting.len();
+        }
+        // With lookahead the driver reports success while it still holds pictures, and refuses to
+        // lock theirs. NVIDIA's samples then stay behind by the lookahead and the B-frames.
+        let held = if self.lookahead > 0 { self.delay() } else { 0 };
+        Ok(self.release(
+            self.started
+                .min(self.waiting.len().saturating_sub(held as usize)),
+        ))
+    }
+
+    fn finish(&mut self) -> Result<PendingPackets> {
+        self.session.end_stream()?;
+        Ok(self.release(self.waiting.len()))
+    }
+
+    fn parameter_sets(&mut self) -> Result<Vec<u8>> {
+        self.session.parameter_sets()
+    }
+
+    fn set_rate(&mut self, config: &Config) -> Result<bool> {
+        self.change(config, false)
+    }
+
+    /// A reset with lookahead is reported to make the driver hold more pictures each time.
+    fn restart(&mut self, config: &Config) -> Result<bool> {
+        Ok(self.lookahead == 0 && self.change(config, true)?)
+    }
+}

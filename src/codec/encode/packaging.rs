@@ -1,0 +1,229 @@
+//! Turns a backend's Annex B packets into the access units and caps that downstream asked for.
+
+use super::config::{Config, Peer};
+use super::level::Level;
+use super::parameter_sets::{PPS, ParameterSets, SPS, kind};
+use super::profile::Profile;
+use crate::codec::syntax::nal::{START_CODE, split_byte_stream};
+use crate::error;
+use crate::error::Result;
+
+const IDR_SLICE: u8 = 5;
+const DELIMITER: u8 = 9;
+/// A delimiter that allows slices of every type.
+const ANY_PICTURE: [u8; 2] = [DELIMITER, 0xf0];
+
+impl Peer {
+    /// Reads the caps that the source pad may have. Downstream's first stream format is taken.
+    pub fn new(allowed: &gst::Caps) -> Self {
+        let mut first = allowed.clone();
+        if !first.is_empty() && !first.is_any() {
+            first.fixate();
+        }
+        let format = first
+            .structure(0)
+            .and_then(|s| s.get::<&str>("stream-format").ok());
+        let avc = format == Some("avc");
+        let takes = |profile: &Profile| allowed.can_intersect(&stream_caps(avc, *profile));
+        let profiles: Vec<_> = Profile::ALL.into_iter().filter(takes).collect();
+        let best = profiles.first().map(|&profile| stream_caps(avc, profile));
+        let levels = best.map_or_else(Vec::new, |caps| allowed_levels(allowed, &caps));
+        Self {
+            profiles,
+            levels,
+            avc,
+        }
+    }
+}
+
+/// The levels with which `caps` are among `allowed`, lowest first.
+fn allowed_levels(allowed: &gst::Caps, caps: &gst::Caps) -> Vec<Level> {
+    let is_allowed = |level: &Level| {
+        let mut caps = caps.clone();
+        caps.make_mut().set("level", level.to_string());
+        allowed.can_intersect(&caps)
+    };
+    Level::all().filter(is_allowed).collect()
+}
+
+fn stream_caps(avc: bool, profile: Profile) -> gst::Caps {
+    gst::Caps::builder("video/x-h264")
+        .field("stream-format", if avc { "avc" } else { "byte-stream" })
+        .field("alignment", "au")
+        .field("profile", profile.name())
+        .build()
+}
+
+pub struct AccessUnit {
+    pub data: Vec<u8>,
+    pub is_idr: bool,
+    /// Set on the first access unit, and whenever the parameter sets change.
+    pub description: Option<Description>,
+}
+
+pub struct Description {
+    pub caps: gst::Caps,
+    /// These two can differ from the input's.
+    pub size: (u32, u32),
+    pub colorimetry: gst_video::VideoColorimetry,
+}
+
+pub struct Packager {
+    config: Config,
+    allowed: gst::Caps,
+    /// SEI NAL units for every IDR.
+    static_sei: Vec<Vec<u8>>,
+    /// The parameter sets as the backend last wrote them.
+    received: Vec<Vec<u8>>,
+    /// The same as they are sent.
+    sent: Option<ParameterSets>,
+    /// Whether the pictures go on from those of the previous packager, in the same format.
+    continues: bool,
+    /// The next IDR restarts the stream, as after a seek, and brings the parameter sets even in `avc`.
+    /// `rtph264depay` forgets them at a flush, and the caps, being the same, are not sent again.
+    restarts: bool,
+}
+
+impl Packager {
+    pub fn new(
+        config: &Config,
+        allowed: gst::Caps,
+        static_sei: Vec<Vec<u8>>,
+        continues: bool,
+    ) -> Self {
+        Self {
+            config: config.clone(),
+            allowed,
+            static_sei,
+            received: Vec::new(),
+            sent: None,
+            continues,
+            restarts: false,
+        }
+    }
+
+    /// Takes over from the previous packager, so that a stream that continues keeps its level.
+    pub fn after(self, previous: Option<Self>) -> Self {
+        let restarts = previous.is_some();
+        let sent = previous.filter(|_| self.continues).and_then(|it| it.sent);
+        Self {
+            sent,
+            restarts,
+            ..self
+        }
+    }
+
+    /// `sei` holds further NAL units for this picture.
+    pub fn package(&mut self, packet: &[u8], sei: &[Vec<u8>]) -> Result<AccessUnit> {
+        let (sets, mut units): (Vec<_>, Vec<_>) = split_byte_stream(packet)
+            .into_iter()
+            .partition(|unit| matches!(kind(unit), SPS | PPS));
+        let delimiter = units.iter().copied().find(|unit| kind(unit) == DELIMITER);
+        units.retain(|unit| kind(unit) != DELIMITER);
+        let first_slice = units
+            .iter()
+            .position(|unit| kind(unit) <= IDR_SLICE)
+            .ok_or_else(|| error!(Device, "the encoder returned a packet without a picture"))?;
+        let is_idr = kind(units[first_slice]) == IDR_SLICE;
+        let changed = !sets.is_empty() && sets != self.received;
+        let description = (changed || self.received.is_empty())
+            .then(|| self.adopt(&sets))
+            .transpose()?;
+
+        let restarts = std::mem::take(&mut self.restarts);
+        let Config { avc, settings, .. } = &self.config;
+        let mut parts = Vec::new();
+        if settings.aud {
+            parts.push(delimiter.unwrap_or(&ANY_PICTURE));
+        }
+        if (is_idr || changed) && (!avc || restarts || settings.repeat_sequence_header) {
+            parts.extend(self.sent.iter().flat_map(ParameterSets::units));
+        }
+        // The backend's SEI stays in front: a buffering period must be the first message.
+        parts.extend(&units[..first_slice]);
+        parts.extend(
+            self.static_sei
+                .iter()
+                .filter(|_| is_idr)
+                .chain(sei)
+                .map(Vec::as_slice),
+        );
+        parts.extend(&units[first_slice..]);
+        Ok(AccessUnit {
+            data: join(&parts, *avc),
+            is_idr,
+            description,
+        })
+    }
+
+    /// Takes new parameter sets, and describes the stream that they begin.
+    fn adopt(&mut self, units: &[&[u8]]) -> Result<Description> {
+        let mut sets = ParameterSets::new(units)?;
+        let mut caps = stream_caps(self.config.avc, self.signal_profile(&mut sets));
+        let least = self.least_level(&sets);
+        // A stream also conforms to every higher level, so it takes the lowest that downstream allows.
+        // If downstream allows only lower ones, the caps name no level, as upstream's never do.
+        let allowed = allowed_levels(&self.allowed, &caps)
+            .into_iter()
+            .find(|&level| level >= least);
+        if let Some(level) = allowed {
+            caps.make_mut().set("level", level.to_string());
+        }
+        let sets = sets.with_level(allowed.unwrap_or(least));
+        if self.config.avc {
+            let record = sets.decoder_configuration(self.config.full_chroma);
+            caps.make_mut()
+                .set("codec_data", gst::Buffer::from_mut_slice(record));
+        }
+        self.received = units.iter().map(|unit| unit.to_vec()).collect();
+        self.sent = Some(sets);
+        Ok(Description {
+            caps,
+            size: (self.config.width, self.config.height),
+            colorimetry: self.config.colorimetry,
+        })
+    }
+
+    /// Adds the constraint flags that the stream meets and its encoder may have left out.
+    fn signal_profile(&self, sets: &mut ParameterSets) -> Profile {
+        sets.add_constraint_flags(match (sets.profile_idc(), self.config.profile()) {
+            // No backend uses slice groups, arbitrary slice order or redundant pictures.
+            (66, _) => 0x40,
+            (100, Profile::ProgressiveHigh) => 0x08,
+            (100, Profile::ConstrainedHigh) => 0x0c,
+            _ => 0,
+        });
+        let name = gst_pbutils::codec_utils_h264_get_profile(sets.profile_and_level()).ok();
+        let exact = self
+            .config
+            .profiles
+            .iter()
+            .find(|profile| name.as_deref() == Some(profile.name()));
+        // Otherwise the stream uses a subset of the profile that was asked for.
+        exact.copied().unwrap_or(self.config.profile())
+    }
+
+    /// A backend may know of a need that the configuration does not, such as more reference pictures,
+    /// so its own level counts at first. Later, a level that moves with nothing else in the parameter
+    /// sets only follows the rates, and the configuration keeps those within the level already sent.
+    fn least_level(&self, sets: &ParameterSets) -> Level {
+        let sent = self
+            .sent
+            .as_ref()
+            .filter(|sent| sent.same_but_for_level(sets));
+        sent.unwrap_or(sets).level().max(self.config.level)
+    }
+}
+
+fn join(units: &[&[u8]], avc: bool) -> Vec<u8> {
+    let mut data = Vec::with_capacity(units.iter().map(|unit| unit.len() + 4).sum());
+    for unit in units {
+        data.extend(if avc {
+            (unit.len() as u32).to_be_bytes()
+        } else {
+            START_CODE
+        });
+        data.extend_from_slice(unit);
+    }
+    data
+}

@@ -1,0 +1,114 @@
+//! The SPS and PPS of a stream, in the form in which they are sent.
+
+use h264_reader::nal::sps::SeqParameterSet;
+use h264_reader::nal::{NalHeader, WritableNal};
+use h264_reader::rbsp::{
+    BitReader, {self},
+};
+
+use super::level::Level;
+use crate::error;
+use crate::error::Result;
+
+pub const SPS: u8 = 7;
+pub const PPS: u8 = 8;
+
+/// Where an SPS NAL unit has `profile_idc`, the constraint flags and `level_idc`.
+const PROFILE_IDC: usize = 1;
+const CONSTRAINTS: usize = 2;
+const LEVEL_IDC: usize = 3;
+/// Below High profile, `constraint_set3_flag` turns level 1.1 into level 1b.
+const LEVEL_1B_FLAG: u8 = 0x10;
+const HIGH: u8 = 100;
+
+/// The type of a NAL unit.
+pub fn kind(unit: &[u8]) -> u8 {
+    unit[0] & 0x1f
+}
+
+#[derive(Clone, PartialEq, Eq)]
+pub struct ParameterSets {
+    sps: Vec<u8>,
+    all_pps: Vec<Vec<u8>>,
+}
+
+impl ParameterSets {
+    /// Takes them from among a backend's NAL units.
+    pub fn new(units: &[&[u8]]) -> Result<Self> {
+        let of_kind = |wanted| units.iter().filter(move |unit| kind(unit) == wanted);
+        let sps = of_kind(SPS)
+            .find(|unit| unit.len() > LEVEL_IDC)
+            .ok_or_else(|| error!(Device, "the encoder returned no sequence parameter set"))?;
+        Ok(Self {
+            sps: without_hrd(sps).unwrap_or_else(|| sps.to_vec()),
+            all_pps: of_kind(PPS).map(|pps| pps.to_vec()).collect(),
+        })
+    }
+
+    /// The SPS, then each PPS.
+    pub fn units(&self) -> impl Iterator<Item = &[u8]> {
+        std::iter::once(&self.sps)
+            .chain(&self.all_pps)
+            .map(Vec::as_slice)
+    }
+
+    /// `profile_idc`, the constraint flags and `level_idc`.
+    pub fn profile_and_level(&self) -> &[u8] {
+        &self.sps[PROFILE_IDC..=LEVEL_IDC]
+    }
+
+    pub fn profile_idc(&self) -> u8 {
+        self.sps[PROFILE_IDC]
+    }
+
+    pub fn add_constraint_flags(&mut self, flags: u8) {
+        self.sps[CONSTRAINTS] |= flags;
+    }
+
+    pub fn level(&self) -> Level {
+        Level::from_idc(self.sps[LEVEL_IDC])
+    }
+
+    pub fn with_level(mut self, level: Level) -> Self {
+        self.sps[LEVEL_IDC] = level.idc();
+        if self.profile_idc() < HIGH {
+            self.sps[CONSTRAINTS] &= !LEVEL_1B_FLAG;
+        }
+        self
+    }
+
+    /// Whether a picture that was coded for one decodes alike with the other.
+    pub fn same_but_for_level(&self, other: &Self) -> bool {
+        self.clone().with_level(self.level()) == other.clone().with_level(self.level())
+    }
+
+    /// The AVCDecoderConfigurationRecord of ISO/IEC 14496-15, which is the `codec_data` of caps.
+    pub fn decoder_configuration(&self, full_chroma: bool) -> Vec<u8> {
+        let sized = |unit: &Vec<u8>| [&(unit.len() as u16).to_be_bytes()[..], unit].concat();
+        // Version 1, and after the level: lengths of four bytes, and one SPS.
+        let mut record = [&[1], self.profile_and_level(), &[0xff, 0xe1]].concat();
+        record.extend(sized(&self.sps));
+        record.push(self.all_pps.len() as u8);
+        record.extend(self.all_pps.iter().flat_map(sized));
+        if self.profile_idc() >= HIGH {
+            // Chroma format, eight bits of luma and chroma, and no SPS extension.
+            record.extend([if full_chroma { 0xff } else { 0xfd }, 0xf8, 0xf8, 0]);
+        }
+        record
+    }
+}
+
+/// The SPS without its HRD parameters (E.1.2), if it has any. They name the bitrate, which may change.
+///
+/// No backend is asked for the buffering and timing SEI messages that depend on them. Where
+/// `pic_struct_present_flag` brings timing messages anyway, they have to stay.
+fn without_hrd(unit: &[u8]) -> Option<Vec<u8>> {
+    let payload = rbsp::decode_nal(unit).ok()?;
+    let mut sps = SeqParameterSet::from_bits(BitReader::new(&payload[..])).ok()?;
+    let vui = sps.vui_parameters.as_mut();
+    let vui = vui.filter(|vui| !vui.pic_struct_present_flag)?;
+    // The SPS has this flag exactly when it has HRD parameters of either kind.
+    vui.low_delay_hrd_flag.take()?;
+    (vui.nal_hrd_parameters, vui.vcl_hrd_parameters) = (None, None);
+    Some(sps.to_vec_with_header(NalHeader::new(unit[0]).ok()?))
+}

@@ -1,0 +1,312 @@
+//! Drives whichever backend runs: changes of format and settings, back-pressure, drain and flush.
+
+mod configure;
+
+use gst::ClockTime;
+use gst_video::prelude::*;
+use gst_video::{VideoBufferFlags, VideoFieldOrder, VideoInfo, VideoInterlaceMode};
+
+use super::backend::{Capabilities, PendingPackets, Picture};
+use super::choice::{Fallback, Resources, Running};
+use super::config::{Config, Peer};
+use super::feeder::Batch;
+use super::input::Route;
+use super::level::Level;
+use super::output::{Output, Sink, Submitted};
+use super::sei;
+use super::settings::{BackendChoice, CaptionMode, Settings};
+use crate::error;
+use crate::error::{Error, Flow, Result, ends_stream};
+use crate::memory::{Contexts, Importer, Incoming, MemoryKind};
+use crate::trace::Stage;
+
+/// What the element is to tell the application, once it holds no lock.
+pub enum Notice {
+    Backend(BackendChoice, Option<Fallback>),
+    /// Properties that were set and have no effect on the backend.
+    Ignored(BackendChoice, Vec<&'static str>),
+    /// A property whose new value is not used, and why.
+    Refused(String, Error),
+    /// The rates are lower than their properties, to stay within this level.
+    RateLimited(Level),
+    Latency {
+        min: ClockTime,
+        max: ClockTime,
+    },
+}
+
+pub struct Frame {
+    /// Comes back in [`super::output::Coded::id`].
+    pub id: u32,
+    pub buffer: gst::Buffer,
+    pub pts: Option<ClockTime>,
+    pub force_idr: bool,
+}
+
+/// The negotiated ends of the element.
+#[derive(Clone)]
+pub struct Format {
+    pub info: VideoInfo,
+    pub caps: gst::Caps,
+    /// The caps that the source pad may have.
+    pub allowed: gst::Caps,
+}
+
+struct Open {
+    running: Running,
+    config: Config,
+    capabilities: Capabilities,
+    route: Route,
+    /// Whether it has given up its last picture, and must restart before it takes another.
+    finished: bool,
+}
+
+pub struct Session {
+    // Dropped first, since it waits for tickets of the encoder.
+    output: Output,
+    open: Option<Open>,
+    importer: Importer,
+    resources: Resources,
+    format: Option<(Format, Peer)>,
+    /// Whether downstream survives new parameter sets in the middle of the stream.
+    downstream_follows: Box<dyn Fn() -> bool + Send>,
+    /// The properties as they were last seen.
+    requested: Settings,
+    /// Those in force: the same, but for refused changes.
+    settings: Settings,
+    /// The level of the stream. `None` until a picture of the current format has been submitted.
+    level: Option<Level>,
+    /// The level that was last reported to lower the rates.
+    limiting_level: Option<Level>,
+    next_number: u64,
+    backend: Option<BackendChoice>,
+    warned: Vec<&'static str>,
+    notices: Vec<Notice>,
+}
+
+impl Session {
+    pub fn new(
+        resources: Resources,
+        importer: Importer,
+        sink: Sink,
+        downstream_follows: impl Fn() -> bool + Send + 'static,
+    ) -> Self {
+        Self {
+            output: Output::new(sink, resources.metrics.clone()),
+            open: None,
+            importer,
+            resources,
+            format: None,
+            downstream_follows: Box::new(downstream_follows),
+            requested: Settings::default(),
+            settings: Settings::default(),
+            level: None,
+            limiting_level: None,
+            next_number: 0,
+            backend: None,
+            warned: Vec::new(),
+            notices: Vec::new(),
+        }
+    }
+
+    pub fn take_notices(&mut self) -> Vec<Notice> {
+        std::mem::take(&mut self.notices)
+    }
+
+    /// Whether pictures are decoded out of order, so that the first DTS precedes the first PTS.
+    pub fn reorders(&self) -> bool {
+        self.open
+            .as_ref()
+            .is_some_and(|open| open.capabilities.reorder > 0)
+    }
+
+    /// Answers upstream's allocation query.
+    pub fn propose_allocation(
+        &self,
+        contexts: &Contexts,
+        query: &mut gst::query::Allocation,
+    ) -> Result<()> {
+        let held = self.open.as_ref().map_or(0, |open| {
+            open.capabilities.delay + open.capabilities.depth as u32
+        });
+        self.importer.propose_allocation(contexts, query, held)
+    }
+
+    /// Sleeps while the encoder is full. The flow is that of the frames delivered so far.
+    pub fn encode(&mut self, frame: Frame, settings: &Settings) -> Result<Flow> {
+        self.encode_fetched(frame, None, settings)
+    }
+
+    /// Like [`Self::encode`] for each frame, but GL frames share one hop to the GL thread.
+    pub fn encode_batch(&mut self, batch: Batch) -> Result<Flow> {
+        let fetched: Vec<_> = (batch.iter().zip(self.next_number..))
+            .map(|((frame, _), number)| self.prefetch(&frame.buffer, number))
+            .collect();
+        let mut outcome = Ok(gst::FlowSuccess::Ok);
+        for ((frame, settings), incoming) in batch.into_iter().zip(fetched) {
+            let flow = self.encode_fetched(frame, incoming, &settings)?;
+            if ends_stream(flow) {
+                return Ok(flow);
+            }
+            outcome = outcome.and(flow);
+        }
+        Ok(outcome)
+    }
+
+    /// A frame that fails here is fetched again in its turn, so that those before it are coded.
+    fn prefetch(&self, buffer: &gst::Buffer, number: u64) -> Option<Incoming> {
+        let (open, (format, _)) = self.open.as_ref().zip(self.format.as_ref())?;
+        match open.running {
+            Running::Device(_) => self.importer.fetch(buffer, &format.info, number).ok(),
+            Running::Host(_) => None,
+        }
+    }
+
+    fn encode_fetched(
+        &mut self,
+        frame: Frame,
+        incoming: Option<Incoming>,
+        settings: &Settings,
+    ) -> Result<Flow> {
+        let depth = self.open.as_ref().map_or(1, |open| open.capabilities.depth);
+        let span = self.resources.metrics.span(Stage::Wait, self.next_number);
+        let flow = self.output.wait_below(depth);
+        drop(span);
+        if ends_stream(flow) {
+            return Ok(flow);
+        }
+        if self.open.as_ref().is_none_or(|open| open.finished) {
+            self.resume()?;
+        }
+        if *settings != self.requested {
+            self.follow(settings)?;
+        }
+        let tickets = self.submit(frame, incoming)?;
+        self.output.redeem(tickets);
+        Ok(flow)
+    }
+
+    /// Delivers every frame. The next one starts a new stream.
+    pub fn drain(&mut self) -> Result<Flow> {
+        self.finish()?;
+        let flow = self.output.wait_below(1);
+        self.output.resume();
+        Ok(flow)
+    }
+
+    /// Discards every frame. The next one starts a new stream.
+    pub fn flush(&mut self) {
+        self.output.discard();
+        if self.drain().is_err() {
+            // Nothing that it held is wanted, and the next frame opens another.
+            self.output.resume();
+        }
+    }
+
+    fn finish(&mut self) -> Result<()> {
+        let unfinished = self.open.as_mut().filter(|open| !open.finished);
+        let tickets = unfinished.map_or(Ok(PendingPackets::new()), |open| {
+            open.finished = true;
+            open.running.finish()
+        });
+        let result = tickets.map(|tickets| self.output.redeem(tickets));
+        self.output.settle();
+        // It may still hold pictures, which must not come out in a later stream.
+        result.inspect_err(|_| self.open = None)
+    }
+
+    fn submit(&mut self, frame: Frame, incoming: Option<Incoming>) -> Result<PendingPackets> {
+        let (open, (format, _)) = self
+            .open
+            .as_mut()
+            .zip(self.format.as_ref())
+            .ok_or_else(not_negotiated)?;
+        let Frame {
+            id,
+            buffer,
+            pts,
+            force_idr,
+        } = frame;
+        let (number, metrics) = (self.next_number, &self.resources.metrics);
+        let top_field_first = top_field_first(&format.info, &buffer);
+        let wants_captions = self.settings.cc_insert != CaptionMode::Disabled;
+        let sei = if wants_captions {
+            sei::captions(&buffer)
+        } else {
+            Vec::new()
+        };
+        // Each NAL unit has a start code or a length before it.
+        let caption_bytes = sei.iter().map(|unit| 4 + unit.len()).sum();
+        let submitted = Submitted {
+            id,
+            pts,
+            sei,
+            latency_span: metrics.latency_span(number),
+        };
+        let tickets = match &mut open.running {
+            Running::Device(encoder) => {
+                let stream = &self.resources.gpu.as_ref().map_err(Clone::clone)?.stream;
+                let fetch = || self.importer.fetch(&buffer, &format.info, number);
+                let incoming = incoming.map_or_else(fetch, Ok)?;
+                let can_read = |frame: &_| encoder.can_read(frame, number);
+                let is_cuda = MemoryKind::of_buffer(&buffer) == MemoryKind::Cuda;
+                let pool = self.resources.lent_pool.as_ref().filter(|_| is_cuda);
+                let frame = open.route.on_device(
+                    &self.importer,
+                    incoming,
+                    pool,
+                    stream,
+                    number,
+                    can_read,
+                )?;
+                let _span = metrics.span(Stage::EncodeSubmit, number);
+                encoder.submit(Picture {
+                    number,
+                    frame,
+                    force_idr,
+                    top_field_first,
+                    caption_bytes,
+                })
+            }
+            Running::Host(encoder) => {
+                let frame = open.route.on_host(&self.importer, &buffer, number)?;
+                let _span = metrics.span(Stage::EncodeSubmit, number);
+                encoder.submit(Picture {
+                    number,
+                    frame,
+                    force_idr,
+                    top_field_first,
+                    caption_bytes,
+                })
+            }
+        }?;
+        self.output.expect(number, submitted);
+        self.level = Some(open.config.level);
+        self.next_number += 1;
+        Ok(tickets)
+    }
+}
+
+impl Drop for Session {
+    /// An encoder must give up the pictures that it holds before their memory is released.
+    fn drop(&mut self) {
+        self.flush();
+    }
+}
+
+fn not_negotiated() -> Error {
+    error!(Unsupported, "a frame arrived before its caps")
+}
+
+fn top_field_first(info: &VideoInfo, buffer: &gst::BufferRef) -> Option<bool> {
+    let flags = buffer.video_flags();
+    let interlaced = match info.interlace_mode() {
+        VideoInterlaceMode::Progressive => false,
+        VideoInterlaceMode::Mixed => flags.contains(VideoBufferFlags::INTERLACED),
+        _ => true,
+    };
+    interlaced.then(|| {
+        info.field_order() == VideoFieldOrder::TopFieldFirst
+            || flags.contains(VideoBufferFlags::TFF)
+    })
+}

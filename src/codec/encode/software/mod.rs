@@ -1,0 +1,231 @@
+//! The `software` backend: an installed H.264 encoder element, driven frame by frame.
+
+mod openh264;
+mod x264;
+
+use gst::ClockTime;
+use gst_video::prelude::*;
+use gst_video::{VideoBufferFlags, VideoFormat, VideoInfo};
+
+use super::backend::{Capabilities, Encoder, Packet, PendingPacket, PendingPackets, Picture};
+use super::config::Config;
+use super::profile::Profile;
+use crate::codec::hosted::{Candidate, Hosted, Output};
+use crate::error;
+use crate::error::Result;
+
+const X264: Candidate = Candidate {
+    factory: "x264enc",
+    package: "gstreamer1.0-plugins-ugly",
+};
+const OPENH264: Candidate = Candidate {
+    factory: "openh264enc",
+    package: "gstreamer1.0-plugins-bad",
+};
+
+/// The timestamp of the first picture. x264enc shifts earlier ones up to this, and in GStreamer 1.22
+/// a key-frame request that precedes its first output then makes it ignore those of the next 1000 hours.
+const FIRST_PTS: ClockTime = ClockTime::from_seconds(1000 * 3600);
+
+fn host(output_caps: gst::Caps) -> Result<Hosted> {
+    Hosted::new("H.264 encoder", &[X264, OPENH264], output_caps)
+}
+
+/// Whether one of the elements is installed.
+pub fn available() -> Result<()> {
+    host(gst::Caps::new_any()).map(drop)
+}
+
+pub struct Software {
+    hosted: Hosted,
+    config: Config,
+    /// What the element is fed.
+    info: VideoInfo,
+    /// The field order that x264 was given, which holds for its whole stream.
+    top_field_first: bool,
+    frame_duration: ClockTime,
+    bframes: u32,
+    ignored: Vec<&'static str>,
+    /// The first picture's number.
+    first_number: Option<u64>,
+}
+
+impl Software {
+    /// `input` is the format that arrives, which is fed as it is if the element takes it.
+    pub fn open(config: &Config, input: VideoFormat) -> Result<Self> {
+        Self::with_field_order(config, input, true)
+    }
+
+    fn with_field_order(
+        config: &Config,
+        input: VideoFormat,
+        top_field_first: bool,
+    ) -> Result<Self> {
+        let mut caps = output_caps(config);
+        let mut hosted = host(caps.clone())?;
+        let is_x264 = hosted.name() == X264.factory;
+        if !is_x264 {
+            // openh264enc takes a level only from its caps. Without one, a change of rate gives level 5.1.
+            caps.make_mut().set("level", config.level.to_string());
+            hosted = host(caps)?;
+        }
+        let ignored = if is_x264 {
+            x264::configure(hosted.element(), config)
+        } else {
+            openh264::configure(hosted.element(), config)?
+        };
+        let format = match input {
+            _ if config.full_chroma => VideoFormat::Y444,
+            VideoFormat::Nv12 | VideoFormat::Yv12 if is_x264 => input,
+            _ => VideoFormat::I420,
+        };
+        let info = config.coded_info(format, gst_video::VideoChromaSite::MPEG2)?;
+        let mut caps = info
+            .to_caps()
+            .map_err(|cause| error!(Unsupported, "{cause}"))?;
+        // x264enc codes fields whenever the caps are interlaced. With `mixed` it marks each frame
+        // as its buffer's flags say.
+        if is_x264 && config.allows_fields() {
+            let order = match top_field_first {
+                true => "top-field-first",
+                false => "bottom-field-first",
+            };
+            caps.make_mut().set("interlace-mode", "mixed");
+            caps.make_mut().set("field-order", order);
+        } else {
+            caps.make_mut().set("interlace-mode", "progressive");
+        }
+        hosted.set_caps(&caps)?;
+        let mut encoder = Self {
+            hosted,
+            config: config.clone(),
+            info,
+            top_field_first,
+            frame_duration: config.frame_duration(),
+            bframes: if is_x264 { config.bframes } else { 0 },
+            ignored,
+            first_number: None,
+        };
+        if !is_x264 {
+            encoder.set_rate(config)?;
+        }
+        Ok(encoder)
+    }
+
+    fn collect(&mut self) -> Result<PendingPackets> {
+        let mut tickets = PendingPackets::new();
+        while let Some(output) = self.hosted.pull() {
+            tickets.push(Box::new(self.packet(&output)?) as Box<dyn PendingPacket>);
+        }
+        Ok(tickets)
+    }
+
+    /// Timestamps carry the picture numbers.
+    fn packet(&self, output: &Output) -> Result<Packet> {
+        let unusable = || error!(Device, "the software encoder returned an unusable buffer");
+        let pts = output.buffer.pts().ok_or_else(unusable)?;
+        let since_first = pts.saturating_sub(FIRST_PTS);
+        Ok(Packet {
+            number: self.first_number.unwrap_or(0)
+                + since_first.nseconds() / self.frame_duration.nseconds(),
+            data: output
+                .buffer
+                .map_readable()
+                .map_err(|_| unusable())?
+                .to_vec(),
+            average_qp: None,
+        })
+    }
+}
+
+/// Both elements know these profiles. The narrower ones follow from the tools that are turned off.
+fn output_caps(config: &Config) -> gst::Caps {
+    let profile = match config.profile() {
+        Profile::ProgressiveHigh | Profile::ConstrainedHigh => Profile::High,
+        Profile::Baseline => Profile::ConstrainedBaseline,
+        other => other,
+    };
+    gst::Caps::builder("video/x-h264")
+        .field("stream-format", "byte-stream")
+        .field("alignment", "au")
+        .field("profile", profile.name())
+        .build()
+}
+
+impl Encoder for Software {
+    type Frame = gst::Buffer;
+
+    fn capabilities(&self) -> Capabilities {
+        let delay = self.hosted.latency() + self.frame_duration / 2;
+        Capabilities {
+            formats: vec![self.info.format()],
+            reorder: self.bframes.min(1),
+            delay: (delay.nseconds() / self.frame_duration.nseconds()) as u32,
+            depth: 2,
+            ignored: self.ignored.clone(),
+        }
+    }
+
+    fn submit(&mut self, picture: Picture<gst::Buffer>) -> Result<PendingPackets> {
+        // Often only the buffers tell the field order, so it is not known at the opening.
+        if let (None, Some(top_first)) = (self.first_number, picture.top_field_first)
+            && top_first != self.top_field_first
+        {
+            *self = Self::with_field_order(&self.config, self.info.format(), top_first)?;
+        }
+        let since_first = picture.number - *self.first_number.get_or_insert(picture.number);
+        let pts = FIRST_PTS + self.frame_duration * since_first;
+        if picture.force_idr {
+            let request = gst_video::DownstreamForceKeyUnitEvent::builder().running_time(pts);
+            self.hosted.send(request.build());
+        }
+        let mut buffer = picture.frame;
+        let writable = buffer.make_mut();
+        writable.set_pts(pts);
+        writable.set_dts(None);
+        writable.set_duration(self.frame_duration);
+        writable.unset_video_flags(VideoBufferFlags::INTERLACED | VideoBufferFlags::TFF);
+        writable.set_video_flags(match picture.top_field_first {
+            Some(true) => VideoBufferFlags::INTERLACED | VideoBufferFlags::TFF,
+            Some(false) => VideoBufferFlags::INTERLACED,
+            None => VideoBufferFlags::empty(),
+        });
+        self.hosted.push(buffer)?;
+        self.collect()
+    }
+
+    fn finish(&mut self) -> Result<PendingPackets> {
+        self.hosted.drain()?;
+        self.collect()
+    }
+
+    /// The elements tell them only with a picture, so a second one codes a blank frame.
+    fn parameter_sets(&mut self) -> Result<Vec<u8>> {
+        let mut second = Self::open(&self.config, self.info.format())?;
+        let mut tickets = second.submit(Picture {
+            number: 0,
+            frame: gst::Buffer::from_mut_slice(vec![128; second.info.size()]),
+            force_idr: false,
+            top_field_first: None,
+            caption_bytes: 0,
+        })?;
+        tickets.extend(second.finish()?);
+        let ticket = tickets
+            .pop()
+            .ok_or_else(|| error!(Device, "the software encoder returned no picture"))?;
+        Ok(ticket.wait()?.data)
+    }
+
+    fn set_rate(&mut self, config: &Config) -> Result<bool> {
+        if self.hosted.name() == X264.factory {
+            if !x264::can_change_rate(&self.config, config) {
+                return Ok(false);
+            }
+            x264::set_rate(self.hosted.element(), config);
+        } else {
+            openh264::set_rate(self.hosted.element(), config);
+        }
+        self.config = config.clone();
+        Ok(true)
+    }
+}

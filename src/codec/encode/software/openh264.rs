@@ -1,0 +1,70 @@
+//! The properties in openh264enc's terms.
+
+use gst::prelude::*;
+
+use crate::codec::encode::config::{Config, named_if_set};
+use crate::codec::encode::preset::RateMode;
+use crate::error;
+use crate::error::Result;
+
+/// Sets the element up, and names the properties that OpenH264 has no use for.
+pub fn configure(element: &gst::Element, config: &Config) -> Result<Vec<&'static str>> {
+    let settings = &config.settings;
+    if config.full_chroma || config.lossless() {
+        return Err(error!(
+            MissingPlugin,
+            "openh264enc cannot code 4:4:4 or losslessly. Install x264enc (package {})",
+            super::X264.package
+        ));
+    }
+    let complexity = match config.effort.level {
+        ..=2 => "low",
+        3..=5 => "medium",
+        _ => "high",
+    };
+    element.set_property_from_str("complexity", complexity);
+    element.set_property_from_str("rate-control", "bitrate");
+    element.set_property("gop-size", config.gop.unwrap_or(0));
+    element.set_property("num-slices", settings.num_slices.max(1));
+    element.set_property("scene-change-detection", settings.i_adapt);
+    element.set_property("adaptive-quantization", settings.spatial_aq);
+    let (lowest, highest) = if config.effort.mode == RateMode::ConstantQp {
+        let qp = config.constant_p_qp();
+        (qp, qp)
+    } else {
+        (
+            config.qp_min.map_or(0, |qp| qp.p),
+            config.qp_max.map_or(51, |qp| qp.p),
+        )
+    };
+    // OpenH264 drops both bounds if one is zero.
+    element.set_property("qp-min", lowest.max(1));
+    element.set_property("qp-max", highest.max(1));
+    // OpenH264 restarts with an IDR at its first change of rate and at no later one. Starting a little
+    // off makes that change happen before the first frame.
+    element.set_property("bitrate", config.average_bitrate() - 1);
+    Ok(named_if_set(&[
+        ("bframes", settings.bframes > 0),
+        ("rc-lookahead", settings.rc_lookahead > 0),
+        ("b-adapt", settings.b_adapt),
+        ("multi-pass", settings.multi_pass.is_two_pass()),
+        ("vbv-buffer-size", config.rate.vbv_size.is_some()),
+        ("const-quality", settings.const_quality > 0.0),
+        ("aq-strength", settings.aq_strength > 0),
+        ("temporal-aq", settings.temporal_aq),
+        ("weighted-pred", settings.weighted_pred),
+        ("cabac", settings.cabac.is_some()),
+        ("nonref-p", settings.nonref_p),
+        ("strict-gop", settings.strict_gop),
+        ("emit-frame-stats", settings.emit_frame_stats),
+    ]))
+}
+
+pub fn set_rate(element: &gst::Element, config: &Config) {
+    let average = config.average_bitrate();
+    element.set_property(
+        "max-bitrate",
+        config.rate.peak.map_or(0, |peak| peak.max(average)),
+    );
+    element.set_property("bitrate", average);
+}

@@ -1,0 +1,145 @@
+//! The properties in x264enc's terms.
+
+use gst::prelude::*;
+
+use crate::codec::encode::config::{Config, named_if_set};
+use crate::codec::encode::preset::RateMode;
+
+/// For P1 to P7. `ultrafast` is left out because it drops to Constrained Baseline.
+const SPEEDS: [&str; 7] = [
+    "superfast",
+    "superfast",
+    "veryfast",
+    "faster",
+    "fast",
+    "medium",
+    "slow",
+];
+/// The most reference pictures of those speeds, which `slow` has. The others have at most three.
+const SLOW_REFERENCES: u32 = 5;
+const MAX_KBIT: u32 = 2_048_000;
+const MAX_QUANTIZER: u32 = 50;
+const MAX_VBV_MS: u64 = 10_000;
+
+/// Sets the element up, and names the properties that x264 has no use for.
+pub fn configure(element: &gst::Element, config: &Config) -> Vec<&'static str> {
+    let settings = &config.settings;
+    element.set_property_from_str("speed-preset", SPEEDS[usize::from(config.effort.level) - 1]);
+    if config.wants_low_latency() {
+        element.set_property_from_str("tune", "zerolatency");
+    }
+    let mut options = structure_options(config);
+    options.extend(header_options(config));
+    if config.effort.mode == RateMode::ConstantQp {
+        options.extend(constant_qp(element, config));
+    } else if has_quality_target(config) {
+        element.set_property_from_str("pass", "qual");
+        element.set_property(
+            "quantizer",
+            (settings.const_quality.round() as u32).clamp(1, MAX_QUANTIZER),
+        );
+    }
+    options.extend(config.qp_min.map(|qp| format!("qpmin={}", qp.i.min(qp.p))));
+    options.extend(
+        config
+            .qp_max
+            .map(|qp| format!("qpmax={}", qp.i.max(qp.p).max(1))),
+    );
+    element.set_property("option-string", options.join(":"));
+    element.set_property("key-int-max", config.gop.unwrap_or(i32::MAX as u32));
+    set_rate(element, config);
+    named_if_set(&[
+        ("multi-pass", settings.multi_pass.is_two_pass()),
+        ("nonref-p", settings.nonref_p),
+        ("strict-gop", settings.strict_gop),
+        ("emit-frame-stats", settings.emit_frame_stats),
+    ])
+}
+
+/// Keeps the rates and quantisers out of the SPS and PPS, and the reference pictures within the level.
+fn header_options(config: &Config) -> Vec<String> {
+    let mut options = vec![
+        "stitchable=1".into(),
+        format!("level={}", config.level.idc()),
+    ];
+    if SPEEDS[usize::from(config.effort.level) - 1] == "slow" {
+        let (columns, rows) = config.macroblocks();
+        let room = config.level.max_references(columns * rows);
+        options.push(format!("ref={}", room.min(SLOW_REFERENCES)));
+    }
+    options
+}
+
+/// x264 can change the limits of a running VBV, but can neither start nor stop one.
+pub fn can_change_rate(from: &Config, to: &Config) -> bool {
+    !has_quality_target(to) || from.rate.peak.is_some() == to.rate.peak.is_some()
+}
+
+fn has_quality_target(config: &Config) -> bool {
+    config.effort.mode == RateMode::Variable && config.settings.const_quality > 0.0
+}
+
+fn structure_options(config: &Config) -> Vec<String> {
+    let settings = &config.settings;
+    let mut options = vec![
+        format!("bframes={}", config.bframes),
+        format!("b-adapt={}", u8::from(settings.b_adapt)),
+        "b-pyramid=none".into(),
+        format!("rc-lookahead={}", settings.rc_lookahead),
+        format!("mbtree={}", u8::from(settings.temporal_aq)),
+        format!("aq-mode={}", u8::from(settings.spatial_aq)),
+        format!("weightp={}", u8::from(settings.weighted_pred)),
+        format!("cabac={}", u8::from(settings.cabac != Some(false))),
+        format!("slices={}", settings.num_slices),
+    ];
+    if !settings.i_adapt {
+        options.push("scenecut=0".into());
+    }
+    if settings.aq_strength > 0 {
+        // The middle of NVENC's scale of 1 to 15 is x264's default of 1.
+        options.push(format!(
+            "aq-strength={}",
+            f64::from(settings.aq_strength) / 8.0
+        ));
+    }
+    options
+}
+
+/// x264 takes the quantiser of P pictures, and the others as ratios of step sizes.
+fn constant_qp(element: &gst::Element, config: &Config) -> [String; 2] {
+    let qp = config.qp_const;
+    // Quantiser 0 means lossless to x264, which only one profile allows.
+    let p = config.constant_p_qp().clamp(1, MAX_QUANTIZER);
+    element.set_property_from_str("pass", "quant");
+    element.set_property("quantizer", if config.lossless() { 0 } else { p });
+    let ratio = |coarse: u32, fine: u32| ((f64::from(coarse) - f64::from(fine)) / 6.0).exp2();
+    [
+        format!("ipratio={}", ratio(p, qp.i.unwrap_or(p))),
+        format!("pbratio={}", ratio(qp.b.unwrap_or(p), p)),
+    ]
+}
+
+/// x264enc's `bitrate` is both the target and the VBV's rate, or with a quality target only the latter.
+pub fn set_rate(element: &gst::Element, config: &Config) {
+    let bitrate = if has_quality_target(config) {
+        config.rate.peak
+    } else {
+        Some(config.average_bitrate())
+    };
+    let Some(bitrate) = bitrate else {
+        element.set_property("vbv-buf-capacity", 0u32);
+        return;
+    };
+    let default_ms = if config.effort.mode == RateMode::Variable {
+        2000
+    } else {
+        600
+    };
+    let vbv_ms = config.rate.vbv_size.map_or(default_ms, |bits| {
+        u64::from(bits) * 1000 / u64::from(bitrate)
+    });
+    let level_ms = u64::from(config.level.max_buffer_bits()) * 1000 / u64::from(bitrate);
+    let vbv_ms = vbv_ms.min(level_ms).clamp(1, MAX_VBV_MS);
+    element.set_property("vbv-buf-capacity", vbv_ms as u32);
+    element.set_property("bitrate", (bitrate / 1000).clamp(1, MAX_KBIT));
+}

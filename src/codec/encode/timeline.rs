@@ -1,0 +1,95 @@
+//! Decoding timestamps, from the presentation timestamps of the input.
+//!
+//! The packet at place `k` gets the PTS of input `k - reorder`. That rises and never exceeds the
+//! packet's own PTS at any frame rate, which subtracting nominal durations does not guarantee.
+
+use std::collections::VecDeque;
+
+use gst::ClockTime;
+
+#[derive(Debug, Default)]
+pub struct Timeline {
+    upcoming: VecDeque<Option<ClockTime>>,
+    /// How many packets of this run come before the one that takes the first input's PTS.
+    lead_in: u64,
+    frame_duration: ClockTime,
+    last: Option<ClockTime>,
+}
+
+impl Timeline {
+    /// Begins a run of pictures after all earlier ones have come out.
+    pub fn start(&mut self, reorder: u32, frame_duration: ClockTime) {
+        self.upcoming.clear();
+        self.lead_in = reorder.into();
+        self.frame_duration = frame_duration;
+    }
+
+    /// Notes the next input, in display order.
+    pub fn push(&mut self, pts: Option<ClockTime>) {
+        self.upcoming.push_back(pts);
+    }
+
+    /// The DTS of the next packet in decoding order, whose PTS is given.
+    pub fn next_dts(&mut self, pts: Option<ClockTime>) -> Option<ClockTime> {
+        let dts = if self.lead_in == 0 {
+            self.upcoming.pop_front().flatten()
+        } else {
+            let first = self.upcoming.front().copied().flatten();
+            let dts = first.map(|first| self.before(first));
+            self.lead_in -= 1;
+            dts
+        };
+        // Input whose timestamps go backwards must not make a packet late for itself.
+        self.last = dts.zip(pts).map(|(dts, pts)| dts.min(pts));
+        self.last
+    }
+
+    /// Spreads the lead-in over the room between the previous packet and `first`.
+    fn before(&self, first: ClockTime) -> ClockTime {
+        let floor = self.last.filter(|&last| last < first).unwrap_or_default();
+        let step = self
+            .frame_duration
+            .min((first - floor) / (self.lead_in + 1));
+        first - step * self.lead_in
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    /// The decoding order of `count` pictures in groups of `bframes` B-frames and their anchor.
+    fn decoding_order(count: usize, bframes: usize) -> Vec<usize> {
+        let rest: Vec<_> = (1..count).collect();
+        let groups = rest
+            .chunks(bframes + 1)
+            .flat_map(|group| group.iter().rev());
+        std::iter::once(0).chain(groups.copied()).collect()
+    }
+
+    proptest! {
+        #[test]
+        fn dts_rises_and_never_exceeds_pts(
+            runs in prop::collection::vec((0..5usize, prop::collection::vec(100..90_000_000u64, 1..20)), 1..5),
+        ) {
+            let mut timeline = Timeline::default();
+            let (mut now, mut last) = (0, None);
+            for (bframes, gaps) in runs {
+                timeline.start(bframes as u32, ClockTime::from_mseconds(40));
+                let advance = |gap: &u64| {
+                    now += gap;
+                    Some(ClockTime::from_nseconds(now))
+                };
+                let times: Vec<_> = gaps.iter().map(advance).collect();
+                times.iter().for_each(|&pts| timeline.push(pts));
+                for index in decoding_order(times.len(), bframes) {
+                    let dts = timeline.next_dts(times[index]);
+                    prop_assert!(last < dts && dts <= times[index], "{last:?} {dts:?}");
+                    last = dts;
+                }
+            }
+        }
+    }
+}

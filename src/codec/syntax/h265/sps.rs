@@ -1,0 +1,181 @@
+//! The H.265 sequence parameter set (clause 7.3.2.2).
+
+use std::sync::Arc;
+
+use crate::codec::syntax::nal::Bits;
+use crate::codec::syntax::{Chroma, Codec, Coding, Crop, MAX_SIDE, Sequence, Signal, Vui, ratio};
+
+const PROFILE_BITS: u32 = 88;
+const EXTENDED_ASPECT: u32 = 255;
+/// Table E.1, from `aspect_ratio_idc` 1.
+#[rustfmt::skip]
+const PIXEL_ASPECTS: [(u32, u32); 16] = [
+    (1, 1), (12, 11), (10, 11), (16, 11), (40, 33), (24, 11), (20, 11), (32, 11),
+    (80, 33), (18, 11), (15, 11), (64, 33), (160, 99), (4, 3), (3, 2), (2, 1),
+];
+
+pub struct Sps {
+    pub id: u32,
+    pub sub_layers: u32,
+    pub sequence: Arc<Sequence>,
+}
+
+pub fn read(bits: &mut Bits) -> Option<Sps> {
+    bits.skip(4)?;
+    let sub_layers = bits.unsigned(3)? + 1;
+    bits.skip(1)?;
+    skip_profiles(bits, sub_layers)?;
+    let id = bits.golomb_up_to(15)?;
+    let chroma = Chroma::from_idc(bits.golomb()?)?;
+    bits.skip(u32::from(chroma == Chroma::Yuv444))?;
+    let mut side = || bits.golomb_up_to(MAX_SIDE).filter(|&side| side > 0);
+    let (width, height) = (side()?, side()?);
+    let mut margins = [0; 4];
+    if bits.flag()? {
+        margins = [
+            bits.golomb()?,
+            bits.golomb()?,
+            bits.golomb()?,
+            bits.golomb()?,
+        ];
+    }
+    let coding = Coding {
+        codec: Codec::H265,
+        width,
+        height,
+        chroma,
+        luma_depth: bits.golomb_up_to(8)? + 8,
+        chroma_depth: bits.golomb_up_to(8)? + 8,
+    };
+    let order_count_bits = bits.golomb_up_to(12)? + 4;
+    let lower_layers = if bits.flag()? { sub_layers - 1 } else { 0 };
+    bits.skip_golombs(3 * lower_layers)?;
+    let references = bits.golomb_up_to(16)?;
+    let reorder = bits.golomb_up_to(16)?;
+    bits.skip_golombs(1)?;
+
+    // What cannot be read of the VUI is left out: the pictures decode without it.
+    let mut vui = Vui::default();
+    if skip_coding_tools(bits, order_count_bits).and_then(|()| bits.flag()) == Some(true) {
+        read_usability(bits, &mut vui);
+    }
+    let sequence = Arc::new(Sequence {
+        coding,
+        crop: Crop::from_margins(&coding, margins, 1),
+        interlaced: false,
+        references,
+        reorder,
+        presumed_in_order: false,
+        vui,
+    });
+    Some(Sps {
+        id,
+        sub_layers,
+        sequence,
+    })
+}
+
+/// Clause 7.3.3.
+fn skip_profiles(bits: &mut Bits, sub_layers: u32) -> Option<()> {
+    bits.skip(PROFILE_BITS + 8)?;
+    let mut length = if sub_layers > 1 {
+        2 * (9 - sub_layers)
+    } else {
+        0
+    };
+    for _ in 1..sub_layers {
+        length += PROFILE_BITS * bits.unsigned(1)? + 8 * bits.unsigned(1)?;
+    }
+    bits.skip(length)
+}
+
+/// Everything from the block sizes to the flag that announces the VUI.
+fn skip_coding_tools(bits: &mut Bits, order_count_bits: u32) -> Option<()> {
+    bits.skip_golombs(6)?;
+    let scaling_lists_enabled = bits.flag()?;
+    if scaling_lists_enabled && bits.flag()? {
+        skip_scaling_lists(bits)?;
+    }
+    bits.skip(2)?;
+    let pcm_enabled = bits.flag()?;
+    if pcm_enabled {
+        bits.skip(8)?;
+        bits.skip_golombs(2)?;
+        bits.skip(1)?;
+    }
+    skip_reference_sets(bits)?;
+    let has_long_term_references = bits.flag()?;
+    if has_long_term_references {
+        let count = bits.golomb_up_to(32)?;
+        bits.skip(count * (order_count_bits + 1))?;
+    }
+    bits.skip(2)
+}
+
+/// Clause 7.3.4.
+fn skip_scaling_lists(bits: &mut Bits) -> Option<()> {
+    for (lists, values) in [(6, 16), (6, 64), (6, 65), (2, 65)] {
+        for _ in 0..lists {
+            let explicit = bits.flag()?;
+            bits.skip_golombs(if explicit { values } else { 1 })?;
+        }
+    }
+    Some(())
+}
+
+/// Clause 7.3.7.
+fn skip_reference_sets(bits: &mut Bits) -> Option<()> {
+    let mut pictures = 0;
+    for index in 0..bits.golomb_up_to(64)? {
+        let predicted = index > 0 && bits.flag()?;
+        if predicted {
+            bits.skip(1)?;
+            bits.skip_golombs(1)?;
+            for _ in 0..=std::mem::take(&mut pictures) {
+                let used = bits.flag()?;
+                pictures += u32::from(used || bits.flag()?);
+            }
+        } else {
+            pictures = bits.golomb_up_to(16)? + bits.golomb_up_to(16)?;
+            for _ in 0..pictures {
+                bits.skip_golombs(1)?;
+                bits.skip(1)?;
+            }
+        }
+    }
+    Some(())
+}
+
+/// Clause E.2.1.
+fn read_usability(bits: &mut Bits, vui: &mut Vui) -> Option<()> {
+    if bits.flag()? {
+        vui.pixel_aspect = match bits.unsigned(8)? {
+            EXTENDED_ASPECT => ratio(bits.unsigned(16)?, bits.unsigned(16)?),
+            index => PIXEL_ASPECTS.get((index as usize).wrapping_sub(1)).copied(),
+        };
+    }
+    let overscan_bits = bits.unsigned(1)?;
+    bits.skip(overscan_bits)?;
+    if bits.flag()? {
+        bits.skip(3)?;
+        let full_range = bits.flag()?;
+        let mut description = None;
+        if bits.flag()? {
+            let [_, codes @ ..] = bits.unsigned(24)?.to_be_bytes();
+            description = Some(codes);
+        }
+        vui.signal = Some(Signal::new(full_range, description));
+    }
+    if bits.flag()? {
+        vui.chroma_location = Some(bits.golomb()?);
+        bits.skip_golombs(1)?;
+    }
+    bits.skip(3)?;
+    let has_display_window = bits.flag()?;
+    bits.skip_golombs(if has_display_window { 4 } else { 0 })?;
+    if bits.flag()? {
+        let ticks = bits.unsigned(32)?;
+        vui.frame_rate = ratio(bits.unsigned(32)?, ticks);
+    }
+    Some(())
+}

@@ -1,0 +1,266 @@
+//! The headers of H.264 and H.265: as much as it takes to frame a stream, choose a backend, find
+//! the places where decoding can start, and describe the output.
+
+mod framer;
+mod h264;
+mod h265;
+pub(super) mod nal;
+mod reader;
+mod recovery;
+
+use std::fmt;
+use std::sync::Arc;
+
+pub use framer::{Cut, Framer};
+pub use reader::{AccessUnit, HeaderFeed, Reader};
+pub use recovery::{Admission, Damage, SyncPointGate};
+
+/// The longest side that any level of either codec allows.
+const MAX_SIDE: u32 = 16888;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+pub enum Codec {
+    H264,
+    H265,
+}
+
+impl Codec {
+    pub fn media_type(self) -> &'static str {
+        match self {
+            Self::H264 => "video/x-h264",
+            Self::H265 => "video/x-h265",
+        }
+    }
+
+    fn role(self, nal: &[u8]) -> Role {
+        match self {
+            Self::H264 => h264::role(nal),
+            Self::H265 => h265::role(nal),
+        }
+    }
+}
+
+impl fmt::Display for Codec {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(match self {
+            Self::H264 => "H.264",
+            Self::H265 => "H.265",
+        })
+    }
+}
+
+/// Numbered as `chroma_format_idc`, and as NVDEC does.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+pub enum Chroma {
+    Mono = 0,
+    Yuv420 = 1,
+    Yuv422 = 2,
+    Yuv444 = 3,
+}
+
+impl Chroma {
+    fn from_idc(idc: u32) -> Option<Self> {
+        let all = [Self::Mono, Self::Yuv420, Self::Yuv422, Self::Yuv444];
+        all.get(idc as usize).copied()
+    }
+
+    /// `SubWidthC` and `SubHeightC`, the units of cropping.
+    fn subsampling(self) -> (u32, u32) {
+        match self {
+            Self::Yuv420 => (2, 2),
+            Self::Yuv422 => (2, 1),
+            Self::Mono | Self::Yuv444 => (1, 1),
+        }
+    }
+}
+
+/// What a decoder must be able to do. The size is in luma samples, before cropping.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Coding {
+    pub codec: Codec,
+    pub width: u32,
+    pub height: u32,
+    pub chroma: Chroma,
+    pub luma_depth: u32,
+    pub chroma_depth: u32,
+}
+
+impl fmt::Display for Coding {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let chroma = ["monochrome", "4:2:0", "4:2:2", "4:4:4"][self.chroma as usize];
+        let Self {
+            codec,
+            width,
+            height,
+            luma_depth,
+            ..
+        } = self;
+        write!(f, "{luma_depth}-bit {chroma} {codec} at {width}x{height}")
+    }
+}
+
+/// The visible part of the coded picture, in luma samples.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Crop {
+    pub left: u32,
+    pub top: u32,
+    pub width: u32,
+    pub height: u32,
+}
+
+impl Crop {
+    /// From the left, right, top and bottom margins. Margins that leave nothing are ignored.
+    fn from_margins(coding: &Coding, margins: [u32; 4], rows_per_unit: u32) -> Self {
+        let (x, y) = coding.chroma.subsampling();
+        let span = |size: u32, before: u32, after: u32, unit: u32| {
+            let rest = size.checked_sub(before.checked_add(after)?.checked_mul(unit)?)?;
+            (rest > 0).then_some((before * unit, rest))
+        };
+        let [left, right, top, bottom] = margins;
+        let across = span(coding.width, left, right, x);
+        let down = span(coding.height, top, bottom, y * rows_per_unit);
+        let whole = ((0, coding.width), (0, coding.height));
+        let ((left, width), (top, height)) = across.zip(down).unwrap_or(whole);
+        Self {
+            left,
+            top,
+            width,
+            height,
+        }
+    }
+}
+
+/// Code points of ITU-T H.273, where 2 means unspecified.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Signal {
+    pub full_range: bool,
+    pub primaries: u8,
+    pub transfer: u8,
+    pub matrix: u8,
+}
+
+impl Signal {
+    fn new(full_range: bool, description: Option<[u8; 3]>) -> Self {
+        let [primaries, transfer, matrix] = description.unwrap_or([2; 3]);
+        Self {
+            full_range,
+            primaries,
+            transfer,
+            matrix,
+        }
+    }
+}
+
+/// What the video usability information says about showing the pictures.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Vui {
+    pub pixel_aspect: Option<(u32, u32)>,
+    pub frame_rate: Option<(u32, u32)>,
+    pub signal: Option<Signal>,
+    pub chroma_location: Option<u32>,
+}
+
+/// A sequence parameter set.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Sequence {
+    pub coding: Coding,
+    pub crop: Crop,
+    /// Pictures may be coded as fields.
+    pub interlaced: bool,
+    /// The most frames that are kept for prediction.
+    pub references: u32,
+    /// The most frames that may come before a frame in the stream and after it on the screen.
+    pub reorder: u32,
+    /// The stream has no B-frames, and gives no reordering limit. Such streams are in display
+    /// order in practice, though the standard does not promise it.
+    pub presumed_in_order: bool,
+    pub vui: Vui,
+}
+
+impl Sequence {
+    /// The frames that a decoder holds back. Only a live stream is worth a presumption.
+    pub fn reorder_delay(&self, live: bool) -> u32 {
+        if live && self.presumed_in_order {
+            0
+        } else {
+            self.reorder
+        }
+    }
+}
+
+/// Whether decoding can start at a picture.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Access {
+    /// Nothing after it depends on anything before it.
+    Idr,
+    /// An intra picture. Pictures that follow it but are shown first may need earlier ones.
+    Intra,
+    /// The start of a gradual refresh that is complete after this many reference frames.
+    Refresh(u32),
+    None,
+}
+
+impl Access {
+    pub fn is_key(self) -> bool {
+        matches!(self, Self::Idr | Self::Intra)
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Structure {
+    Frame,
+    FirstField,
+    SecondField,
+}
+
+/// Whether a picture may be shown before the key frame that it follows.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum LeadingPicture {
+    Never,
+    /// It needs nothing from before that key frame.
+    Closed,
+    /// It may then need earlier pictures, and is wrong if decoding began at that key frame.
+    Open,
+}
+
+/// What the first slice of an access unit says.
+#[derive(Debug, Clone)]
+pub struct PictureHeader {
+    pub sequence: Arc<Sequence>,
+    pub access: Access,
+    pub structure: Structure,
+    /// Later pictures may be predicted from it.
+    pub reference: bool,
+    pub lead: LeadingPicture,
+    /// A reference picture before it is missing.
+    pub follows_loss: bool,
+    /// Part of it is missing.
+    pub incomplete: bool,
+}
+
+/// What a NAL unit means for the boundaries of access units.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Role {
+    /// Belongs before the slices of a picture.
+    Prefix,
+    FirstSlice,
+    LaterSlice,
+    Other,
+}
+
+/// A parameter set's NAL unit type and id. Sets sort in the order that a decoder needs them.
+type SetKey = (u8, u32);
+
+/// One codec's header syntax.
+trait Syntax: Send {
+    /// Takes note of a NAL unit that is not a slice, and gives its key if it is a parameter set.
+    fn note(&mut self, nal: &[u8]) -> Option<SetKey>;
+
+    /// Reads the slices of an access unit. `discont` says that upstream saw a break before them.
+    fn picture(&mut self, slices: &[&[u8]], discont: bool) -> Option<PictureHeader>;
+}
+
+/// A ratio, unless a part of it is zero.
+fn ratio(numerator: u32, denominator: u32) -> Option<(u32, u32)> {
+    (numerator > 0 && denominator > 0).then_some((numerator, denominator))
+}

@@ -1,0 +1,203 @@
+//! Turns input buffers of any framing into Annex B access units, and remembers parameter sets.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::{Codec, PictureHeader, Role, SetKey, Syntax, h264, h265, nal};
+use crate::error;
+use crate::error::Result;
+
+/// One coded frame or field in Annex B framing.
+#[derive(Debug, Clone)]
+pub struct AccessUnit {
+    pub header: PictureHeader,
+    pub data: Vec<u8>,
+    /// Every parameter set in force before this unit, and after it.
+    sets: [Arc<[u8]>; 2],
+}
+
+#[cfg(test)]
+impl AccessUnit {
+    pub fn empty(header: PictureHeader) -> Self {
+        Self {
+            header,
+            data: Vec::new(),
+            sets: Default::default(),
+        }
+    }
+}
+
+/// Gives a decoder the parameter sets that were not in the units it was fed.
+#[derive(Default)]
+pub struct HeaderFeed {
+    known: Option<Arc<[u8]>>,
+}
+
+impl HeaderFeed {
+    pub fn packet<'a>(&mut self, unit: &'a AccessUnit) -> Cow<'a, [u8]> {
+        let [before, after] = &unit.sets;
+        match self.known.replace(Arc::clone(after)) {
+            Some(known) if Arc::ptr_eq(&known, before) => Cow::Borrowed(&unit.data),
+            _ => Cow::Owned([before, &unit.data[..]].concat()),
+        }
+    }
+}
+
+pub struct Reader {
+    codec: Codec,
+    syntax: Box<dyn Syntax>,
+    /// The size of the length before each NAL unit. A byte stream has none.
+    length_size: Option<usize>,
+    sets: BTreeMap<SetKey, Vec<u8>>,
+    joined_sets: Arc<[u8]>,
+}
+
+impl Reader {
+    pub fn new(codec: Codec) -> Self {
+        Self {
+            codec,
+            syntax: match codec {
+                Codec::H264 => Box::<h264::Headers>::default(),
+                Codec::H265 => Box::<h265::Headers>::default(),
+            },
+            length_size: None,
+            sets: BTreeMap::new(),
+            joined_sets: Arc::default(),
+        }
+    }
+
+    /// Says how the buffers that follow are framed: as a byte stream, or as the samples of an MP4
+    /// file, which `codec_data` then describes.
+    pub fn configure(&mut self, byte_stream: bool, codec_data: Option<&[u8]>) -> Result<()> {
+        let codec = self.codec;
+        let record = codec_data.and_then(|data| match codec {
+            Codec::H264 => h264::configuration_record(data),
+            Codec::H265 => h265::configuration_record(data),
+        });
+        let (length_size, sets) = match (record, codec_data) {
+            (Some(record), _) => record,
+            (None, Some(data)) if byte_stream => (4, nal::split_byte_stream(data)),
+            (None, None) => (4, Vec::new()),
+            (None, Some(_)) => {
+                return Err(error!(
+                    Corrupt,
+                    "The codec_data of this {codec} stream is damaged. Remux the file"
+                ));
+            }
+        };
+        self.length_size = (!byte_stream).then_some(length_size);
+        self.note(&sets);
+        Ok(())
+    }
+
+    /// Gives `None` for a buffer that holds no picture, or one whose parameter sets are unknown.
+    pub fn read(&mut self, buffer: &[u8], discont: bool) -> Option<AccessUnit> {
+        let (units, whole) = match self.length_size {
+            Some(length_size) => nal::split_sample(buffer, length_size),
+            None => (nal::split_byte_stream(buffer), true),
+        };
+        let is_slice = |nal| matches!(self.codec.role(nal), Role::FirstSlice | Role::LaterSlice);
+        let (slices, others): (Vec<&[u8]>, Vec<&[u8]>) =
+            units.iter().partition(|nal| is_slice(nal));
+        let before = Arc::clone(&self.joined_sets);
+        self.note(&others);
+        let first_role = self.codec.role(slices.first()?);
+        let mut header = self.syntax.picture(&slices, discont)?;
+        header.incomplete = !whole || first_role != Role::FirstSlice;
+        Some(AccessUnit {
+            header,
+            data: join(units.iter().copied()),
+            sets: [before, Arc::clone(&self.joined_sets)],
+        })
+    }
+
+    pub fn codec(&self) -> Codec {
+        self.codec
+    }
+
+    pub fn has_parameter_sets(&self) -> bool {
+        !self.sets.is_empty()
+    }
+
+    fn note(&mut self, units: &[&[u8]]) {
+        let mut changed = false;
+        for &unit in units {
+            if let Some(key) = self.syntax.note(unit) {
+                changed |= self.sets.insert(key, unit.to_vec()).as_deref() != Some(unit);
+            }
+        }
+        if changed {
+            self.joined_sets = join(self.sets.values().map(Vec::as_slice)).into();
+        }
+    }
+}
+
+fn join<'a>(units: impl Iterator<Item = &'a [u8]>) -> Vec<u8> {
+    let parts: Vec<_> = units
+        .flat_map(|unit| [&nal::START_CODE[..], unit])
+        .collect();
+    parts.concat()
+}
+
+/// Takes `count` NAL units, each after a 16-bit length, off the front of a configuration record.
+pub(super) fn take_listed<'a>(data: &mut &'a [u8], count: usize) -> Option<Vec<&'a [u8]>> {
+    let mut take = || {
+        let length = data.split_off(..2)?;
+        data.split_off(..usize::from(u16::from_be_bytes([length[0], length[1]])))
+    };
+    (0..count).map(|_| take()).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    const SPS: &[u8] = &[0x67, 0x42, 0xc0, 0x0a, 0xda, 0x10, 0x99];
+    const PPS: &[u8] = &[0x68, 0xce, 0x0f, 0xc8];
+    const IDR: &[u8] = &[0x65, 0x88, 0x84, 0x3a];
+
+    #[test]
+    fn a_decoder_gets_the_parameter_sets_it_missed_once() {
+        let mut reader = Reader::new(Codec::H264);
+        assert!(reader.read(&join([IDR].into_iter()), false).is_none());
+        assert!(reader.read(&join([SPS, PPS].into_iter()), false).is_none());
+        let unit = reader.read(&join([IDR].into_iter()), false).unwrap();
+        assert_eq!(unit.header.sequence.coding.width, 64);
+        let mut feed = HeaderFeed::default();
+        assert_eq!(feed.packet(&unit), join([SPS, PPS, IDR].into_iter()));
+        assert_eq!(feed.packet(&unit), join([IDR].into_iter()));
+    }
+
+    #[test]
+    fn a_cut_configuration_record_is_refused() {
+        let record = [1, 0x42, 0xc0, 0x0a, 0xff, 0xe1, 0, 7, 0x67];
+        assert!(
+            Reader::new(Codec::H264)
+                .configure(false, Some(&record))
+                .is_err()
+        );
+    }
+
+    proptest! {
+        #[test]
+        fn damaged_headers_give_a_crop_inside_the_picture_or_nothing(
+            noise in prop::collection::vec(any::<u8>(), 0..80),
+            kept in 1..SPS.len(),
+        ) {
+            let h264_sps = [&SPS[..kept], &noise].concat();
+            let h265_sps = [&[0x42, 1, 1][..], &[0x55; 12], &[0xa0], &noise].concat();
+            let h264 = join([&h264_sps, PPS, IDR].into_iter());
+            let h265 = join([&h265_sps[..], &[0x44, 1, 0xc1], &[0x26, 1, 0xaf]].into_iter());
+            for (codec, data) in [(Codec::H264, h264), (Codec::H265, h265)] {
+                if let Some(unit) = Reader::new(codec).read(&data, false) {
+                    let (crop, coding) = (unit.header.sequence.crop, unit.header.sequence.coding);
+                    prop_assert!(crop.width > 0 && crop.left + crop.width <= coding.width);
+                    prop_assert!(crop.height > 0 && crop.top + crop.height <= coding.height);
+                }
+            }
+        }
+    }
+}

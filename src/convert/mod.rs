@@ -1,0 +1,7 @@
+//! Cropping, scaling, rotating and converting the format of a frame, in a CUDA kernel or on the CPU.
+
+pub mod cpu;
+pub mod cuda;
+mod framing;
+
+pub use framing::{Framing, Orientation, Rect};

@@ -1,0 +1,385 @@
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use gst::prelude::*;
+use gst::subclass::prelude::*;
+use gst_base::prelude::*;
+use gst_base::subclass::BaseTransformMode;
+use gst_base::subclass::base_transform::GenerateOutputSuccess;
+use gst_base::subclass::prelude::*;
+use gst_video::VideoInfo;
+use once_cell::sync::{Lazy, OnceCell};
+use parking_lot::Mutex;
+
+use super::{Io, Operation, Preference};
+use crate::elements::base;
+use crate::elements::base::output_queue::{FrameWork, OutputFrame, OutputQueue};
+use crate::elements::base::segment_done::SegmentDone;
+use crate::error;
+use crate::error::{Error, Flow, Kind};
+use crate::memory::{
+    Contexts, Exporter, Importer, MemoryKind, named_downstream, narrowed, with_kinds,
+};
+use crate::trace::{Counter, Metrics};
+
+/// Frames in flight: enough to keep the bus busy while a sleeping thread wakes.
+const DEPTH: usize = 6;
+/// With GL memory at either end, enough for one batch to be copied while the next is queued.
+const GL_DEPTH: usize = 16;
+
+static CAT: Lazy<gst::DebugCategory> = Lazy::new(|| {
+    gst::DebugCategory::new(
+        "rscudafilter",
+        gst::DebugColorFlags::empty(),
+        Some("CUDA transfers and converters"),
+    )
+});
+
+/// What exists between `start` and `stop`.
+struct Running {
+    output_queue: OutputQueue,
+    importer: Importer,
+    exporter: Mutex<Option<Arc<Exporter>>>,
+    frames: AtomicU64,
+}
+
+#[derive(Default)]
+pub struct Filter {
+    pub(super) contexts: Contexts,
+    pub(super) metrics: Metrics,
+    pub(super) operation: Mutex<Option<Arc<dyn Operation>>>,
+    pub(super) preference: OnceCell<Preference>,
+    running: Mutex<Option<Arc<Running>>>,
+    segment_done: SegmentDone,
+}
+
+#[glib::object_subclass]
+impl ObjectSubclass for Filter {
+    const NAME: &'static str = "GstRsCudaFilter";
+    const ABSTRACT: bool = true;
+    type Type = super::Filter;
+    type ParentType = gst_base::BaseTransform;
+}
+
+impl ObjectImpl for Filter {
+    fn properties() -> &'static [glib::ParamSpec] {
+        static PROPERTIES: Lazy<[glib::ParamSpec; 2]> =
+            Lazy::new(|| [base::device_id_property(), base::stats_property()]);
+        &*PROPERTIES
+    }
+
+    fn set_property(&self, _id: usize, value: &glib::Value, _pspec: &glib::ParamSpec) {
+        self.contexts.set_device_id(
+            value
+                .get()
+                .expect("cuda-device-id is the only writable property"),
+        );
+    }
+
+    fn property(&self, _id: usize, pspec: &glib::ParamSpec) -> glib::Value {
+        match pspec.name() {
+            "stats" => self.metrics.stats().to_value(),
+            _ => self.contexts.device_id().to_value(),
+        }
+    }
+
+    fn constructed(&self) {
+        self.parent_constructed();
+        base::name_after_factory(&*self.obj());
+        self.obj().set_gap_aware(true);
+    }
+}
+
+impl GstObjectImpl for Filter {}
+impl ElementImpl for Filter {}
+
+impl BaseTransformImpl for Filter {
+    const MODE: BaseTransformMode = BaseTransformMode::NeverInPlace;
+    const PASSTHROUGH_ON_SAME_CAPS: bool = false;
+    const TRANSFORM_IP_ON_PASSTHROUGH: bool = false;
+
+    fn start(&self) -> Result<(), gst::ErrorMessage> {
+        let element = self.obj();
+        self.metrics.set_name(&element.name());
+        self.metrics.reset();
+        self.metrics
+            .set_backend(match self.contexts.gpu(&*element) {
+                Ok(_) => "cuda",
+                Err(error) if error.kind() == Kind::Unavailable => "cpu",
+                Err(error) => return Err(error.into()),
+            });
+        let importer = Importer::new(&self.contexts, &*element, &self.metrics)
+            .inspect_err(|_| self.contexts.release())?;
+        *self.running.lock() = Some(Arc::new(Running {
+            output_queue: OutputQueue::new(element.src_pad(), &self.metrics, |pad, buffer| {
+                pad.push(buffer)
+            }),
+            importer,
+            exporter: Mutex::default(),
+            frames: AtomicU64::new(0),
+        }));
+        Ok(())
+    }
+
+    fn stop(&self) -> Result<(), gst::ErrorMessage> {
+        self.segment_done.wait();
+        let running = self.running.lock().take();
+        drop(running);
+        *self.operation.lock() = None;
+        self.contexts.release();
+        Ok(())
+    }
+
+    fn transform_caps(
+        &self,
+        _direction: gst::PadDirection,
+        caps: &gst::Caps,
+        filter: Option<&gst::Caps>,
+    ) -> Option<gst::Caps> {
+        let mut all = caps.clone();
+        all.merge(with_kinds(caps, MemoryKind::preferred(true)));
+        Some(filter.map_or_else(
+            || all.clone(),
+            |filter| filter.intersect_with_mode(&all, gst::CapsIntersectMode::First),
+        ))
+    }
+
+    /// Takes the subclass's preferred kind of memory, else that of the other side, else the best that
+    /// works. Downstream gets CUDA or GL memory only if it names that, or takes nothing else.
+    fn fixate_caps(
+        &self,
+        direction: gst::PadDirection,
+        caps: &gst::Caps,
+        other: gst::Caps,
+    ) -> gst::Caps {
+        let named = (direction == gst::PadDirection::Sink)
+            .then(|| named_downstream(self.obj().src_pad(), caps));
+        let preferred = named.as_ref().and_then(|named| {
+            let is_wildcard = !named.can_intersect(&other);
+            (is_wildcard.then_some(MemoryKind::System)).or_else(|| self.preference.get()?(named))
+        });
+        let other = named.iter().fold(other, narrowed);
+        let kinds = (preferred.into_iter())
+            .chain([MemoryKind::of_caps(caps)])
+            .chain(MemoryKind::preferred(true).iter().copied());
+        let works = |kind| {
+            kind != MemoryKind::Gl
+                || kind == MemoryKind::of_caps(caps)
+                || self.contexts.gl(&*self.obj()).is_ok()
+        };
+        let best = kinds
+            .map(|kind| (kind, kind.select(&other)))
+            .find(|(kind, caps)| !caps.is_empty() && works(*kind));
+        self.parent_fixate_caps(direction, caps, best.map_or(other, |(_, caps)| caps))
+    }
+
+    fn set_caps(&self, input: &gst::Caps, output: &gst::Caps) -> Result<(), gst::LoggableError> {
+        let running = self.running()?;
+        running.output_queue.drain();
+        // The templates allow any size, but GStreamer cannot describe a frame of 4 GB.
+        let describe = |caps| {
+            VideoInfo::from_caps(caps).map_err(|_| {
+                self.refuse(&error!(
+                    Unsupported,
+                    "cannot make frames of {caps}. Use a smaller size"
+                ))
+            })
+        };
+        describe(output)?;
+        describe(input)?;
+        self.metrics.set_memory_in(MemoryKind::behind(input).name());
+        self.metrics
+            .set_memory_out(MemoryKind::behind(output).name());
+        self.obj().set_passthrough(input == output);
+        Ok(())
+    }
+
+    fn propose_allocation(
+        &self,
+        decided: Option<&gst::query::Allocation>,
+        query: &mut gst::query::Allocation,
+    ) -> Result<(), gst::LoggableError> {
+        if decided.is_none() {
+            return self.parent_propose_allocation(decided, query);
+        }
+        let proposed =
+            self.running()?
+                .importer
+                .propose_allocation(&self.contexts, query, DEPTH as u32 - 2);
+        proposed.map_err(|error| gst::loggable_error!(CAT, "{error}"))
+    }
+
+    fn decide_allocation(
+        &self,
+        query: &mut gst::query::Allocation,
+    ) -> Result<(), gst::LoggableError> {
+        let running = self.running()?;
+        // Downstream may offer the same pool again, which has to be inactive by then.
+        *running.exporter.lock() = None;
+        let open = match self.operation.lock().is_some() {
+            true => Exporter::ordered,
+            false => Exporter::new,
+        };
+        let exporter = open(
+            &self.contexts,
+            self.obj().upcast_ref::<gst::Element>(),
+            &self.metrics,
+            query,
+        )
+        .map_err(|error| self.refuse(&error))?;
+        *running.exporter.lock() = Some(Arc::new(exporter));
+        // The base class would deactivate the pool at the next negotiation, even if it is chosen again.
+        while query.allocation_pools().next().is_some() {
+            query.remove_nth_allocation_pool(0);
+        }
+        Ok(())
+    }
+
+    fn query(&self, direction: gst::PadDirection, query: &mut gst::QueryRef) -> bool {
+        if direction == gst::PadDirection::Sink && query.is_serialized() {
+            self.drain();
+        }
+        self.contexts.answer(&*self.obj(), query)
+            || BaseTransformImplExt::parent_query(self, direction, query)
+    }
+
+    fn sink_event(&self, event: gst::Event) -> bool {
+        if event.type_() == gst::EventType::SegmentDone {
+            let this = self.ref_counted();
+            self.segment_done.defer(self.obj().sink_pad(), move || {
+                this.drain();
+                this.parent_sink_event(event);
+            });
+            return true;
+        }
+        if let (true, Ok(running)) = (event.is_serialized(), self.running()) {
+            self.drain();
+            match event.type_() {
+                gst::EventType::Eos => running.output_queue.report_failure(),
+                gst::EventType::FlushStop | gst::EventType::StreamStart => {
+                    running.output_queue.forget_failure()
+                }
+                _ => {}
+            }
+        }
+        self.parent_sink_event(event)
+    }
+
+    fn submit_input_buffer(&self, discont: bool, input: gst::Buffer) -> Flow {
+        let element = self.obj();
+        let pad = element.src_pad();
+        if pad.needs_reconfigure() {
+            self.drain();
+            // Downstream may want what only an element further up can make, such as another size.
+            // That one has been asked too, and its frames in flight go on under the old caps.
+            if self.awaits_new_input() && pad.check_reconfigure() {
+                let flow = self.parent_submit_input_buffer(discont, input);
+                pad.mark_reconfigure();
+                return flow;
+            }
+        }
+        self.parent_submit_input_buffer(discont, input)
+    }
+
+    fn generate_output(&self) -> Result<GenerateOutputSuccess, gst::FlowError> {
+        let Some(input) = self.take_queued_buffer() else {
+            return Ok(GenerateOutputSuccess::NoOutput);
+        };
+        if self.obj().is_passthrough() {
+            self.metrics.count(Counter::Frames);
+            return Ok(GenerateOutputSuccess::Buffer(input));
+        }
+        self.process(input).map(|_| GenerateOutputSuccess::NoOutput)
+    }
+
+    /// The picture is unchanged, so every meta still holds but those tied to the input's memory.
+    fn transform_meta<'a>(
+        &self,
+        _output: &mut gst::BufferRef,
+        meta: gst::MetaRef<'a, gst::Meta>,
+        _input: &'a gst::BufferRef,
+    ) -> bool {
+        ![
+            gst_gl::GLSyncMeta::meta_api(),
+            gst::ParentBufferMeta::meta_api(),
+        ]
+        .contains(&meta.api())
+    }
+}
+
+impl Filter {
+    fn running(&self) -> Result<Arc<Running>, gst::LoggableError> {
+        self.running
+            .lock()
+            .clone()
+            .ok_or_else(|| gst::loggable_error!(CAT, "not started"))
+    }
+
+    /// Waits until every frame has been pushed, and every input let go.
+    fn drain(&self) {
+        let Ok(running) = self.running() else { return };
+        running.output_queue.drain();
+        let exporter = running.exporter.lock().clone();
+        if let Some(Err(error)) = exporter.map(|exporter| exporter.settle()) {
+            let _ = error.post(&*self.obj());
+        }
+    }
+
+    /// Whether output caps are set, and downstream now takes nothing that the input can be made into.
+    fn awaits_new_input(&self) -> bool {
+        let element = self.obj();
+        let input = element.sink_pad().current_caps();
+        element.src_pad().has_current_caps()
+            && input.is_some_and(|caps| element.sink_pad().query_caps(Some(&caps)).is_empty())
+    }
+
+    fn refuse(&self, error: &Error) -> gst::LoggableError {
+        self.post_error_message(error.to_message());
+        gst::loggable_error!(CAT, "{error}")
+    }
+
+    fn process(&self, input: gst::Buffer) -> Flow {
+        let running = self.running().map_err(|_| gst::FlowError::Flushing)?;
+        let exporter = running.exporter.lock().clone();
+        let exporter = exporter.ok_or(gst::FlowError::NotNegotiated)?;
+        let frame = running.frames.fetch_add(1, Ordering::Relaxed);
+        let latency_span = self.metrics.latency_span(frame);
+        let kinds = [MemoryKind::of_buffer(&input), exporter.kind()];
+        self.metrics.set_memory_in(kinds[0].name());
+
+        let operation = self.operation.lock().clone();
+        let mut metadata = gst::Buffer::new();
+        if operation.is_none() && exporter.passes(&input) {
+            running.output_queue.drain();
+            self.metrics.count(Counter::Frames);
+            return self.obj().src_pad().push(input);
+        }
+        self.parent_copy_metadata(&input, metadata.make_mut())
+            .map_err(|_| gst::FlowError::Error)?;
+        let work = match operation {
+            None => exporter.transfer(input, frame).map(FrameWork::Queued),
+            Some(operation) => {
+                let io = Io {
+                    importer: &running.importer,
+                    exporter: &exporter,
+                    frame,
+                };
+                operation.process(input, &io)
+            }
+        };
+        let work = work.map_err(|error| error.post(&*self.obj()))?;
+        let depth = if kinds.contains(&MemoryKind::Gl) {
+            GL_DEPTH
+        } else {
+            DEPTH
+        };
+        running.output_queue.send(
+            OutputFrame {
+                work,
+                metadata,
+                latency_span,
+            },
+            depth,
+        )
+    }
+}

@@ -1,0 +1,399 @@
+//! One pad's copies to and from the GPU, on a stream of their own so that they overlap with kernels.
+
+use std::any::Any;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use gst_video::VideoInfo;
+use once_cell::sync::Lazy;
+use parking_lot::Mutex;
+
+use super::element_handle::ElementHandle;
+use super::gl::copy_queue::{
+    GlCopy, GlCopyQueue, Job, Textures, {self},
+};
+use super::gl::lazy;
+use super::host::frame::HostFrame;
+use super::host::registration::Visit;
+use super::host::staging::Staging;
+use super::layout::picture_bytes;
+use super::pool::config::Scratch;
+use super::pool::pinned;
+use super::{DeviceFrame, Gpu, MemoryKind};
+use crate::driver::cuda::{Context, DeviceBuffer, Event, Plane, Stream};
+use crate::driver::gstcuda::{Access, PendingWork};
+use crate::error::Result;
+use crate::trace::{Move, Stage};
+
+/// Treats any GPU as one that shares its memory with the CPU, to test that path.
+static FORCE_INTEGRATED: Lazy<bool> =
+    Lazy::new(|| std::env::var_os("GST_NVCODEC_INTEGRATED").is_some_and(|value| value == "on"));
+
+/// Queued work, and what must live until it ends. Dropping it waits.
+pub(super) enum Work {
+    Stream {
+        done: Arc<Event>,
+        _held: Vec<Box<dyn Any + Send + Sync>>,
+    },
+    Gl(GlCopy),
+}
+
+impl Work {
+    /// Everything queued on `stream` so far.
+    pub fn on(stream: &Stream, held: Vec<Box<dyn Any + Send + Sync>>) -> Result<Self> {
+        let done = stream.record()?;
+        Ok(Self::Stream {
+            done: Arc::new(done),
+            _held: held,
+        })
+    }
+
+    pub fn event(&self, site: &ElementHandle) -> Result<Arc<Event>> {
+        match self {
+            Self::Stream { done, .. } => Ok(done.clone()),
+            Self::Gl(ticket) => ticket.issue(&site.metrics),
+        }
+    }
+}
+
+impl Drop for Work {
+    fn drop(&mut self) {
+        if let Self::Stream { done, .. } = self {
+            let _ = done.wait();
+        }
+    }
+}
+
+/// A download under way. Where the destination is pageable it lands in `landing` first.
+pub(super) struct Download {
+    pub work: Work,
+    pub landing: Option<HostFrame>,
+    pub destination: HostFrame,
+}
+
+pub(super) struct CopyEngine {
+    pub gpu: Gpu,
+    site: ElementHandle,
+    stream: Stream,
+    visitor: u64,
+    gl_copy_queue: Arc<GlCopyQueue>,
+    staging: Mutex<Staging>,
+    device_scratch: Scratch,
+    host_scratch: Scratch,
+    peer_landing: Mutex<Option<DeviceBuffer>>,
+}
+
+impl CopyEngine {
+    pub fn new(
+        gpu: Gpu,
+        gl_copy_queue: Arc<GlCopyQueue>,
+        site: &ElementHandle,
+        direction: &str,
+    ) -> Result<Self> {
+        static VISITORS: AtomicU64 = AtomicU64::new(0);
+        Ok(Self {
+            stream: Stream::new(
+                gpu.context(),
+                &format!("{} {direction}", site.metrics.name()),
+            )?,
+            gpu,
+            site: site.clone(),
+            visitor: VISITORS.fetch_add(1, Ordering::Relaxed),
+            gl_copy_queue,
+            staging: Mutex::default(),
+            device_scratch: Scratch::default(),
+            host_scratch: Scratch::default(),
+            peer_landing: Mutex::default(),
+        })
+    }
+
+    pub fn context(&self) -> &Context {
+        self.gpu.context()
+    }
+
+    /// A frame from this pad's own pool, with undefined contents.
+    pub fn scratch(&self, info: &VideoInfo) -> Result<DeviceFrame> {
+        self.frame_from(&self.device_scratch, info)
+    }
+
+    pub fn frame_from(&self, pool: &Scratch, info: &VideoInfo) -> Result<DeviceFrame> {
+        let stand_in = super::layout::allocatable(info)?;
+        let buffer = pool.acquire(&stand_in, || self.gpu.new_pool())?;
+        let (frame, _) =
+            DeviceFrame::inside_for(&buffer, &stand_in, Access::Write, self.context(), None)?;
+        let memory = super::device_frame::first_memory(&buffer);
+        let planes = frame
+            .planes()
+            .iter()
+            .enumerate()
+            .map(|(index, &plane)| Plane {
+                rows: super::layout::plane_size(info, index).1,
+                ..plane
+            });
+        Ok(
+            DeviceFrame::new(info, planes.collect(), self.context().clone(), memory)
+                .holding(Arc::new(buffer)),
+        )
+    }
+
+    /// The frame where it lies, if kernels can read it there, and the work that they have to wait for.
+    pub fn in_place(
+        &self,
+        buffer: &gst::Buffer,
+        info: &VideoInfo,
+    ) -> Result<Option<(DeviceFrame, PendingWork)>> {
+        let found = match MemoryKind::of_buffer(buffer) {
+            MemoryKind::Cuda => {
+                let (frame, pending) =
+                    DeviceFrame::inside_for(buffer, info, Access::Read, self.context(), None)?;
+                Some((frame.holding(Arc::new(buffer.clone())), pending))
+            }
+            MemoryKind::Gl => lazy::frame_in(buffer, info).map(|frame| (frame, PendingWork::None)),
+            MemoryKind::System if self.context().device().integrated || *FORCE_INTEGRATED => self
+                .host_in_place(HostFrame::map(buffer.clone(), info, Access::Read)?, info)
+                .map(|frame| (frame, PendingWork::None)),
+            _ => None,
+        };
+        Ok(found.filter(|(frame, _)| frame.context() == self.context() && frame.is_aligned()))
+    }
+
+    fn host_in_place(&self, host: HostFrame, info: &VideoInfo) -> Option<DeviceFrame> {
+        let memories = host.memories();
+        if !memories
+            .iter()
+            .all(|(memory, _)| super::host::registration::is_locked_already(memory))
+        {
+            return None;
+        }
+        let planes = host.planes().zip(host.sizes()).map(|(plane, size)| {
+            let ptr = self.context().device_address(plane.ptr).ok()?;
+            Some(Plane {
+                ptr,
+                pitch: plane.pitch,
+                ..*size
+            })
+        });
+        let frame = DeviceFrame::new(
+            info,
+            planes.collect::<Option<_>>()?,
+            self.context().clone(),
+            host.first_memory()?,
+        );
+        Some(frame.holding(Arc::new(host)))
+    }
+
+    /// Queues a copy of a buffer of any kind into `planes`, once `after` has passed.
+    pub fn fill(
+        &self,
+        planes: &[Plane],
+        after: Option<Event>,
+        source: &gst::Buffer,
+        info: &VideoInfo,
+        frame: u64,
+    ) -> Result<Work> {
+        let kind = MemoryKind::of_buffer(source);
+        let on_device = match kind {
+            MemoryKind::Cuda => Some(DeviceFrame::inside(
+                source,
+                info,
+                Access::Read,
+                self.context(),
+            )?),
+            MemoryKind::Gl => lazy::frame_in(source, info).map(|frame| (frame, None)),
+            MemoryKind::System => None,
+        };
+        if kind == MemoryKind::Gl
+            && on_device.is_none()
+            && let Some(textures) = self.textures(source, info, frame)
+        {
+            let job = Job {
+                buffer: source.clone(),
+                textures,
+                access: Access::Read,
+                planes: planes.to_vec(),
+                after,
+                frame,
+            };
+            return self.queue_gl(job);
+        }
+        after.iter().try_for_each(|event| self.stream.wait(event))?;
+        if let Some((from, busy)) = on_device {
+            busy.iter().try_for_each(|event| self.stream.wait(event))?;
+            let queued = match from.context() == self.context() {
+                true => self.copy(from.planes(), planes, &self.stream, frame),
+                false => self.copy_from_peer(&from, planes, frame),
+            };
+            let work = Work::on(&self.stream, vec![Box::new((from, source.clone()))]);
+            return queued.and(work);
+        }
+        copy_queue::await_drawing(source);
+        self.upload(
+            HostFrame::map(source.clone(), info, Access::Read)?,
+            planes,
+            frame,
+        )
+    }
+
+    fn upload(&self, source: HostFrame, planes: &[Plane], frame: u64) -> Result<Work> {
+        let (metrics, bytes) = (&self.site.metrics, picture_bytes(planes));
+        let locked = source.is_locked(&self.visit(frame));
+        metrics.moved(
+            if locked {
+                Move::HostToDevicePinned
+            } else {
+                Move::HostToDeviceStaged
+            },
+            bytes,
+        );
+        let _span = metrics.span(Stage::Upload, frame).bytes(bytes);
+        let _timed = self.stream.timed(metrics, Stage::Upload, frame);
+        if !locked {
+            let _span = metrics.span(Stage::Staging, frame).bytes(bytes);
+            if self
+                .staging
+                .lock()
+                .upload(&source, planes, &self.stream, &self.site)?
+            {
+                return Work::on(&self.stream, Vec::new());
+            }
+        }
+        // SAFETY: the work holds the source until the copies end, and the caller holds the planes.
+        let queued = source
+            .copies(planes)
+            .into_iter()
+            .try_for_each(|(from, to)| unsafe { self.stream.upload(from, to) });
+        let work = Work::on(&self.stream, vec![Box::new(source)]);
+        queued.and(work)
+    }
+
+    /// Queues a copy within this context on `stream`. The caller holds both ends.
+    pub fn copy(&self, from: &[Plane], to: &[Plane], stream: &Stream, frame: u64) -> Result<()> {
+        let _span = self.site.metrics.span(Stage::DeviceCopy, frame);
+        let _timed = stream.timed(&self.site.metrics, Stage::DeviceCopy, frame);
+        self.site
+            .metrics
+            .moved(Move::DeviceToDevice, picture_bytes(to));
+        // SAFETY: both are planes of the same picture, and the caller holds them.
+        from.iter()
+            .zip(to)
+            .try_for_each(|(&from, &to)| unsafe { stream.copy(from, to) })
+    }
+
+    /// Between contexts the driver copies only unbroken ranges, so a plane of another pitch takes two steps.
+    fn copy_from_peer(&self, source: &DeviceFrame, planes: &[Plane], frame: u64) -> Result<()> {
+        let _span = self.site.metrics.span(Stage::DeviceCopy, frame);
+        let _timed = self
+            .stream
+            .timed(&self.site.metrics, Stage::DeviceCopy, frame);
+        let mut landing = self.peer_landing.lock();
+        for (from, &to) in source.planes().iter().zip(planes) {
+            let mut first_stop = to.ptr;
+            if from.pitch != to.pitch {
+                let roomy = landing
+                    .take()
+                    .filter(|buffer| buffer.len() >= from.extent());
+                first_stop = landing
+                    .insert(
+                        roomy
+                            .map_or_else(|| DeviceBuffer::new(self.context(), from.extent()), Ok)?,
+                    )
+                    .ptr();
+            }
+            // SAFETY: the caller holds both frames, the first stop has room for the plane's extent,
+            // and the stream orders each use of the landing buffer after the last.
+            unsafe {
+                self.stream.copy_bytes_from(
+                    source.context(),
+                    from.ptr,
+                    first_stop,
+                    from.extent(),
+                )?;
+                if first_stop != to.ptr {
+                    self.stream.copy(
+                        Plane {
+                            ptr: first_stop,
+                            ..*from
+                        },
+                        to,
+                    )?;
+                }
+            }
+        }
+        self.site
+            .metrics
+            .moved(Move::DeviceToDevice, picture_bytes(planes));
+        Ok(())
+    }
+
+    /// Queues a copy of `planes` to the host, once `after` has passed. The caller holds the planes.
+    pub fn download(
+        &self,
+        planes: &[Plane],
+        after: Option<&Event>,
+        destination: HostFrame,
+        info: &VideoInfo,
+        frame: u64,
+    ) -> Result<Download> {
+        let locked = destination.is_locked(&self.visit(frame));
+        let landing = match locked {
+            true => None,
+            false => {
+                let buffer = self
+                    .host_scratch
+                    .acquire(info, || pinned::new_pool(self.context(), &self.site))?;
+                Some(HostFrame::map(buffer, info, Access::Write)?)
+            }
+        };
+        let metrics = &self.site.metrics;
+        metrics.moved(
+            if locked {
+                Move::DeviceToHostPinned
+            } else {
+                Move::DeviceToHostStaged
+            },
+            picture_bytes(planes),
+        );
+        after.iter().try_for_each(|event| self.stream.wait(event))?;
+        let queued = {
+            let _span = metrics.span(Stage::Download, frame);
+            let _timed = self.stream.timed(metrics, Stage::Download, frame);
+            let first_stop = landing.as_ref().unwrap_or(&destination);
+            let mut copies = first_stop.copies(planes).into_iter();
+            // SAFETY: no more is copied than the mapped frame holds, and `Download` drops its work,
+            // which waits, before its frames.
+            copies.try_for_each(|(to, from)| unsafe { self.stream.download(from, to) })
+        };
+        let work = Work::on(&self.stream, Vec::new())?;
+        queued.map(|()| Download {
+            work,
+            landing,
+            destination,
+        })
+    }
+
+    pub fn textures(
+        &self,
+        buffer: &gst::BufferRef,
+        info: &VideoInfo,
+        frame: u64,
+    ) -> Option<Textures> {
+        Textures::of(buffer, info, self.context(), &self.site.metrics, frame)
+    }
+
+    pub fn queue_gl(&self, job: Job) -> Result<Work> {
+        self.gl_copy_queue.queue(job, self.context()).map(Work::Gl)
+    }
+
+    pub fn stream(&self) -> &Stream {
+        &self.stream
+    }
+
+    fn visit(&self, frame: u64) -> Visit<'_> {
+        Visit {
+            visitor: self.visitor,
+            context: self.context(),
+            metrics: &self.site.metrics,
+            frame,
+        }
+    }
+}

@@ -1,0 +1,52 @@
+//! Who a move is made for: the element that is warned and the probe that counts.
+
+use std::sync::Arc;
+
+use gst::prelude::*;
+use parking_lot::Mutex;
+
+use crate::trace::Metrics;
+
+/// Troubles that cost speed and not correctness. Each is reported once for an element.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Trouble {
+    NoPinnedMemory,
+    SlowSource,
+}
+
+pub(super) type Reported = Arc<Mutex<Vec<Trouble>>>;
+
+#[derive(Clone)]
+pub(super) struct ElementHandle {
+    /// Shared, because cloning a weak reference takes locks and sites are cloned for every frame.
+    element: Arc<glib::WeakRef<gst::Element>>,
+    pub metrics: Metrics,
+    reported: Reported,
+}
+
+impl ElementHandle {
+    pub fn new(element: &gst::Element, metrics: &Metrics, reported: Reported) -> Self {
+        Self {
+            element: Arc::new(element.downgrade()),
+            metrics: metrics.clone(),
+            reported,
+        }
+    }
+
+    pub fn element(&self) -> Option<gst::Element> {
+        self.element.upgrade()
+    }
+
+    pub fn warn_once(&self, trouble: Trouble, text: impl std::fmt::Display) {
+        {
+            let mut reported = self.reported.lock();
+            if reported.contains(&trouble) {
+                return;
+            }
+            reported.push(trouble);
+        }
+        if let Some(element) = self.element() {
+            gst::element_warning!(element, gst::ResourceError::Failed, ("{text}"));
+        }
+    }
+}

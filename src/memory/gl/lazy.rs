@@ -1,0 +1,255 @@
+//! GL buffers between two of our elements, whose textures are filled only if somebody else uses them.
+//!
+//! A sink pad offers a GL pool whose allocator tells us of every map and copy. A producer of ours
+//! leaves the picture in CUDA memory, attached to the buffer's memories, and the consumer reads it
+//! there, so neither pays for a hop. Any other user has to map first, since GStreamer's own uploads
+//! are put off until then too. That fills the texture and drops the attachment, so the user may
+//! also write. From then on the pool's textures are filled as usual.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use gst::ffi::{GstAllocator, GstMapFlags, GstMapInfo, GstMemory};
+use gst::prelude::*;
+use gst_gl::prelude::*;
+use gst_gl::{GLContext, GLMemory, GLMemoryAllocator, GLSyncMeta};
+use gst_video::VideoInfo;
+use once_cell::sync::Lazy;
+
+use crate::driver::cuda::{HostPlane, Plane, Stream};
+use crate::error;
+use crate::error::Result;
+use crate::memory::DeviceFrame;
+use crate::memory::attachments::Attachments;
+use crate::memory::element_handle::ElementHandle;
+use crate::memory::layout::planes_of;
+use crate::trace::Move;
+
+static WATCH: Lazy<glib::Quark> = Lazy::new(|| glib::Quark::from_str("GstRsLazyGlWatch"));
+
+/// What an allocator of ours carries: the methods that it had, and whether its textures are in demand.
+struct Watch {
+    map: unsafe extern "C" fn(*mut GstMemory, *mut GstMapInfo, usize) -> glib::ffi::gpointer,
+    unmap: unsafe extern "C" fn(*mut GstMemory, *mut GstMapInfo),
+    copy: unsafe extern "C" fn(*mut GstMemory, isize, isize) -> *mut GstMemory,
+    wanted: AtomicBool,
+}
+
+impl Watch {
+    fn of(memory: &gst::MemoryRef) -> Option<&Self> {
+        // SAFETY: the quark holds a `Watch` that is never replaced, and the memory keeps its allocator.
+        unsafe { Some(memory.allocator()?.qdata::<Self>(*WATCH)?.as_ref()) }
+    }
+
+    /// Runs `work` on the memory's data, below the lock that our caller may hold on it already.
+    fn mapped(
+        &self,
+        memory: &gst::MemoryRef,
+        flags: GstMapFlags,
+        work: impl FnOnce(*mut u8),
+    ) -> Result<()> {
+        // SAFETY: the methods are the allocator's own, zeroes are a valid description, and the map
+        // is ended only if it succeeded.
+        unsafe {
+            let mut info = GstMapInfo {
+                memory: memory.as_mut_ptr(),
+                flags,
+                ..std::mem::zeroed()
+            };
+            let data = (self.map)(memory.as_mut_ptr(), &mut info, memory.maxsize());
+            if data.is_null() {
+                return Err(error!(Device, "cannot map GL memory to fill its texture"));
+            }
+            work(data.cast());
+            (self.unmap)(memory.as_mut_ptr(), &mut info);
+        }
+        Ok(())
+    }
+}
+
+/// The picture that belongs in a buffer's textures.
+struct Picture {
+    frame: DeviceFrame,
+    stream: Stream,
+    site: ElementHandle,
+}
+
+/// One memory's part of it.
+#[derive(Clone)]
+pub struct Unfilled {
+    picture: Arc<Picture>,
+    plane: usize,
+    stride: usize,
+}
+
+/// An allocator like the context's default one.
+pub fn new_allocator(gl: &GLContext) -> Option<gst::Allocator> {
+    let class = GLMemoryAllocator::default(gl).type_();
+    let allocator: gst::Allocator = glib::Object::with_type(class).downcast().ok()?;
+    // SAFETY: nobody else has the allocator yet, and these methods are set for each instance.
+    unsafe {
+        let methods: *mut GstAllocator = allocator.as_ptr();
+        let watch = Watch {
+            map: (*methods).mem_map_full.replace(on_map)?,
+            unmap: (*methods).mem_unmap_full?,
+            copy: (*methods).mem_copy.replace(on_copy)?,
+            wanted: AtomicBool::new(false),
+        };
+        allocator.set_qdata(*WATCH, watch);
+    }
+    Some(allocator)
+}
+
+unsafe extern "C" fn on_map(
+    memory: *mut GstMemory,
+    info: *mut GstMapInfo,
+    size: usize,
+) -> glib::ffi::gpointer {
+    // SAFETY: GStreamer passes a live memory, and the arguments go on to the method that they were meant for.
+    unsafe {
+        filled(gst::MemoryRef::from_ptr(memory)).map_or(std::ptr::null_mut(), |watch| {
+            (watch.map)(memory, info, size)
+        })
+    }
+}
+
+unsafe extern "C" fn on_copy(memory: *mut GstMemory, offset: isize, size: isize) -> *mut GstMemory {
+    // SAFETY: as in `on_map`.
+    unsafe {
+        filled(gst::MemoryRef::from_ptr(memory)).map_or(std::ptr::null_mut(), |watch| {
+            (watch.copy)(memory, offset, size)
+        })
+    }
+}
+
+/// Makes an ordinary GL memory of `memory`. None if that fails.
+fn filled(memory: &gst::MemoryRef) -> Option<&Watch> {
+    let (watch, slot) = (Watch::of(memory)?, &Attachments::of(memory).unfilled);
+    let Some(unfilled) = slot.lock().clone() else {
+        return Some(watch);
+    };
+    watch.wanted.store(true, Ordering::Relaxed);
+    let mut outcome = Ok(());
+    // The GL thread takes users in turn, so only the first fills, and no lock is held while it is awaited.
+    let gl = memory.downcast_memory_ref::<GLMemory>()?.context();
+    gl.thread_add(|gl| {
+        if slot.lock().is_some() {
+            outcome = unfilled
+                .fill(memory, watch, gl)
+                .map(|()| *slot.lock() = None);
+        }
+    });
+    if let (Err(error), Some(element)) = (&outcome, unfilled.picture.site.element()) {
+        let _ = error.post(&element);
+    }
+    outcome.ok().map(|()| watch)
+}
+
+impl Unfilled {
+    /// Goes through the host, which is slow, but works with any GL and is needed only for the frames in flight.
+    fn fill(&self, memory: &gst::MemoryRef, watch: &Watch, gl: &GLContext) -> Result<()> {
+        let Picture {
+            frame,
+            stream,
+            site,
+        } = &*self.picture;
+        let plane = frame.planes()[self.plane];
+        let mut rows = vec![
+            0;
+            Plane {
+                pitch: self.stride,
+                ..plane
+            }
+            .extent()
+        ];
+        let landing = HostPlane {
+            ptr: rows.as_mut_ptr(),
+            pitch: self.stride,
+        };
+        // SAFETY: the vector has room for the plane, and both outlive the wait.
+        unsafe { stream.download(plane, landing) }.and(stream.synchronize())?;
+        site.metrics.moved(Move::DeviceToHostStaged, plane.bytes());
+        // SAFETY: `attach` checked that the plane fits in the memory's visible bytes.
+        watch.mapped(memory, gst::ffi::GST_MAP_WRITE, |data| unsafe {
+            data.add(memory.offset())
+                .copy_from_nonoverlapping(rows.as_ptr(), rows.len());
+        })?;
+        // Uploads now, for a user that draws over the picture, or that works in another context.
+        watch.mapped(
+            memory,
+            gst::ffi::GST_MAP_READ | gst_gl::ffi::GST_MAP_GL as u32,
+            |_| {},
+        )?;
+        let mut carrier = gst::Buffer::new();
+        let sync = GLSyncMeta::add(carrier.make_mut(), gl);
+        sync.set_sync_point(gl);
+        sync.wait_cpu(gl);
+        Ok(())
+    }
+}
+
+/// The stride of each texture's memory, if the textures of `buffer` may be left unfilled.
+pub fn strides(buffer: &gst::BufferRef, info: &VideoInfo) -> Option<Vec<usize>> {
+    let unwanted =
+        |memory| Watch::of(memory).is_some_and(|watch| !watch.wanted.load(Ordering::Relaxed));
+    if buffer.n_memory() != info.n_planes() as usize || !buffer.iter_memories().all(unwanted) {
+        return None;
+    }
+    let planes = planes_of(buffer, info, (info.offset(), info.stride())).ok()?;
+    let mut start = 0;
+    let stride = |(memory, plane): (&gst::MemoryRef, Plane)| {
+        let fits = plane.ptr == start && plane.extent() <= memory.size();
+        start += memory.size() as u64;
+        fits.then_some(plane.pitch)
+    };
+    buffer.iter_memories().zip(planes).map(stride).collect()
+}
+
+/// Makes `frame` the picture of a buffer that has these [`strides`]. It must be finished before anybody else sees the buffer.
+pub fn attach(
+    buffer: &gst::BufferRef,
+    strides: Vec<usize>,
+    frame: DeviceFrame,
+    stream: &Stream,
+    site: &ElementHandle,
+) {
+    let picture = Arc::new(Picture {
+        frame,
+        stream: stream.clone(),
+        site: site.clone(),
+    });
+    for (plane, (memory, stride)) in buffer.iter_memories().zip(strides).enumerate() {
+        let picture = picture.clone();
+        *Attachments::of(memory).unfilled.lock() = Some(Unfilled {
+            picture,
+            plane,
+            stride,
+        });
+    }
+}
+
+fn watched(buffer: &gst::BufferRef) -> impl Iterator<Item = &Attachments> {
+    buffer
+        .iter_memories()
+        .filter(|memory| Watch::of(memory).is_some())
+        .map(Attachments::of)
+}
+
+/// Drops the last picture of a buffer that comes from its pool again.
+pub fn forget(buffer: &gst::BufferRef) {
+    watched(buffer).for_each(|attachments| *attachments.unfilled.lock() = None);
+}
+
+/// The picture of `buffer` in CUDA memory, if nobody has touched any of its textures.
+pub fn frame_in(buffer: &gst::BufferRef, info: &VideoInfo) -> Option<DeviceFrame> {
+    let parts: Vec<_> = watched(buffer)
+        .map(|attachments| attachments.unfilled.lock().clone())
+        .collect::<Option<_>>()?;
+    let picture = &parts.first()?.picture;
+    let in_place = |(plane, part): (usize, &Unfilled)| {
+        part.plane == plane && Arc::ptr_eq(&part.picture, picture)
+    };
+    let whole = [parts.len(), buffer.n_memory()] == [info.n_planes() as usize; 2]
+        && parts.iter().enumerate().all(in_place);
+    picture.frame.described_by(info).filter(|_| whole)
+}

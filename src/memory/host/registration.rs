@@ -1,0 +1,104 @@
+//! Deciding whether the GPU may reach host memory directly, and page-locking foreign memory that comes round again.
+
+use std::ops::Range;
+
+use super::budget::Share;
+use crate::driver::cuda::{Context, HostRegistration};
+use crate::memory::CAT;
+use crate::memory::attachments::{Attachments, root};
+use crate::trace::{Metrics, Stage};
+
+/// Kinds of memory that keep their pages from the first map until they are freed. Any other, such
+/// as a dmabuf, may be mapped anew each time, and a registration would go on reading the old pages.
+const STABLE_TYPES: [&str; 3] = ["SystemMemory", "RustGlobalAllocatorMemory", "V4l2Memory"];
+
+/// Branches of a tee each see a fresh buffer once, so visitors are told apart, up to this many.
+const MOST_VISITORS: usize = 16;
+
+pub enum Pinning {
+    /// Pageable, and seen by these visitors.
+    Seen(Vec<u64>),
+    /// From our own allocator.
+    Pinned,
+    Registered {
+        start: usize,
+        _handle: HostRegistration,
+        _share: Share,
+    },
+    Refused,
+}
+
+impl Pinning {
+    fn is_locked(&self) -> bool {
+        matches!(self, Self::Pinned | Self::Registered { .. })
+    }
+}
+
+impl Default for Pinning {
+    fn default() -> Self {
+        Self::Seen(Vec::new())
+    }
+}
+
+/// One pad's use of host memory for one frame.
+pub struct Visit<'a> {
+    pub visitor: u64,
+    pub context: &'a Context,
+    pub metrics: &'a Metrics,
+    pub frame: u64,
+}
+
+impl Visit<'_> {
+    /// Whether `memory`, whose visible bytes are now mapped at `data`, is page-locked. A second visit registers it.
+    pub fn is_locked(&self, memory: &gst::MemoryRef, data: *const u8) -> bool {
+        let whole = root(memory);
+        if !STABLE_TYPES.iter().any(|name| whole.is_type(*name)) {
+            return false;
+        }
+        let start = data.expose_provenance() - memory.offset();
+        let mut pinning = Attachments::of(memory).pinning.lock();
+        match &mut *pinning {
+            Pinning::Registered { start: known, .. } if *known != start => {
+                *pinning = Pinning::Refused
+            }
+            Pinning::Seen(visitors) if visitors.contains(&self.visitor) => {
+                *pinning = self.register(start..start + whole.maxsize());
+            }
+            Pinning::Seen(visitors) => {
+                visitors.truncate(MOST_VISITORS - 1);
+                visitors.insert(0, self.visitor);
+            }
+            _ => {}
+        }
+        pinning.is_locked()
+    }
+
+    fn register(&self, range: Range<usize>) -> Pinning {
+        let _span = self
+            .metrics
+            .span(Stage::Registration, self.frame)
+            .bytes(range.len());
+        let registered = Share::take(range.len()).and_then(|share| {
+            let start = std::ptr::with_exposed_provenance(range.start);
+            // SAFETY: the memory is of a stable type, and its attachments are dropped before it is freed.
+            let handle = unsafe { HostRegistration::new(self.context, start, range.len()) }?;
+            Ok(Pinning::Registered {
+                start: range.start,
+                _handle: handle,
+                _share: share,
+            })
+        });
+        registered.unwrap_or_else(|error| {
+            gst::debug!(
+                CAT,
+                "staging {range:x?}, which cannot be registered: {error}"
+            );
+            Pinning::Refused
+        })
+    }
+}
+
+/// Whether `memory` is page-locked now. This is not a visit.
+pub fn is_locked_already(memory: &gst::MemoryRef) -> bool {
+    Attachments::of(memory).pinning.lock().is_locked()
+}

@@ -1,0 +1,94 @@
+//! A copy that goes round the caches.
+//!
+//! Ordinary loads from uncached capture memory fetch a few bytes at a time; streaming loads fetch a
+//! whole line. Streaming stores keep a frame that only the GPU will read out of the cache.
+
+/// The fast path needs source and destination to be equally far from a multiple of this.
+pub const LINE: usize = 64;
+
+/// Parts of the range that are copied in turn. A CPU prefetches within a page only, so one part
+/// alone stalls at each page of a frame that is not in the cache.
+#[cfg(target_arch = "x86_64")]
+const LANES: usize = 4;
+
+/// # Safety
+/// As for [`std::ptr::copy_nonoverlapping`].
+pub unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
+    #[cfg(target_arch = "x86_64")]
+    if from.addr() % LINE == to.addr() % LINE
+        && len >= (LANES + 1) * LINE
+        && is_x86_feature_detected!("avx2")
+    {
+        let head = from.align_offset(LINE);
+        let lane = (len - head) / (LANES * LINE) * LINE;
+        let body = LANES * lane;
+        // SAFETY: the three parts tile the caller's ranges, and the middle one is whole, aligned lines.
+        return unsafe {
+            std::ptr::copy_nonoverlapping(from, to, head);
+            copy_lines(from.add(head), to.add(head), lane);
+            std::ptr::copy_nonoverlapping(
+                from.add(head + body),
+                to.add(head + body),
+                len - head - body,
+            );
+        };
+    }
+    // SAFETY: the caller's promise.
+    unsafe { std::ptr::copy_nonoverlapping(from, to, len) };
+}
+
+/// # Safety
+/// As for [`copy`] of [`LANES`] times `lane` bytes, on a CPU with AVX2. Both addresses and `lane` are
+/// non-zero multiples of [`LINE`].
+#[cfg(target_arch = "x86_64")]
+unsafe fn copy_lines(from: *const u8, to: *mut u8, lane: usize) {
+    // Assembly, because the compiler may turn the streaming-load intrinsic into an ordinary load.
+    // SAFETY: it touches only the caller's ranges, a prefetch never faults, and the fence publishes the stores.
+    unsafe {
+        std::arch::asm!(
+            "mov rcx, rdx",
+            "2:",
+            "xor eax, eax",
+            ".rept {lanes}",
+            "prefetcht1 [rsi + rax + 1024]",
+            "vmovntdqa ymm0, [rsi + rax]",
+            "vmovntdqa ymm1, [rsi + rax + 32]",
+            "vmovntdq [rdi + rax], ymm0",
+            "vmovntdq [rdi + rax + 32], ymm1",
+            "add rax, rdx",
+            ".endr",
+            "add rsi, 64",
+            "add rdi, 64",
+            "sub rcx, 64",
+            "jnz 2b",
+            "sfence",
+            "vzeroupper",
+            lanes = const LANES,
+            inout("rsi") from => _,
+            inout("rdi") to => _,
+            inout("rdx") lane => _,
+            clobber_abi("C"),
+            options(nostack),
+        );
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn copies_exactly_its_range_at_every_alignment() {
+        let source: Vec<u8> = (0..1024u32)
+            .map(|index| (index * 7 % 251 + 1) as u8)
+            .collect();
+        for (from, to, len) in (0..64).flat_map(|from| {
+            (0..64).flat_map(move |to| [0, 319, 320, 321, 900].map(|len| (from, to, len)))
+        }) {
+            let mut copy = vec![0u8; 1024];
+            // SAFETY: both ranges lie inside separate vectors.
+            unsafe { super::copy(source[from..].as_ptr(), copy[to..].as_mut_ptr(), len) };
+            let mut expected = vec![0u8; 1024];
+            expected[to..to + len].copy_from_slice(&source[from..from + len]);
+            assert!(copy == expected, "{from} to {to}, {len} bytes");
+        }
+    }
+}

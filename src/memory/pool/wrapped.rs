@@ -1,0 +1,178 @@
+//! Hands a backend's own frames downstream without a copy, and takes them back.
+
+use std::any::Any;
+use std::sync::Arc;
+
+use gst::prelude::*;
+use gst_video::{VideoFrameFlags, VideoInfo, VideoMeta};
+use parking_lot::Mutex;
+
+use crate::driver::cuda::{Event, Plane, Stream};
+use crate::driver::gstcuda::{
+    Access, PoolStream, {self},
+};
+use crate::error;
+use crate::error::Result;
+use crate::memory::{DeviceFrame, Exporter, Gpu, MemoryKind};
+
+/// Keeps a lent frame valid and unchanged.
+pub type SurfaceGuard = Arc<dyn Any + Send + Sync>;
+
+/// Dresses frames as the buffers of a source pad's CUDA pool.
+pub struct SurfaceWrapper {
+    gpu: Gpu,
+    info: VideoInfo,
+    stream: Option<PoolStream>,
+}
+
+impl SurfaceWrapper {
+    /// Whether frames could be lent to a pad's peer, judging by its caps.
+    pub fn may_suit(pad: &gst::Pad) -> bool {
+        let cuda = crate::memory::with_kinds(&gst::Caps::new_any(), &[MemoryKind::Cuda]);
+        gstcuda::can_wrap() && !pad.peer_query_caps(Some(&cuda)).is_empty()
+    }
+
+    /// `pool` is the one that `exporter` chose.
+    pub fn new(gpu: Gpu, exporter: &Exporter, pool: &gst::BufferPool) -> Option<Self> {
+        (exporter.kind() == MemoryKind::Cuda && gstcuda::can_wrap()).then(|| Self {
+            gpu,
+            info: exporter.info().clone(),
+            stream: PoolStream::of(pool),
+        })
+    }
+
+    /// Other plugins take it for granted that planes have one pitch and follow without a gap.
+    fn layout(&self, planes: &[Plane]) -> Option<VideoInfo> {
+        let Plane { ptr, pitch, .. } = *planes.first()?;
+        let (mut offsets, mut size) = (Vec::new(), 0);
+        for plane in planes {
+            if (plane.ptr, plane.pitch) != (ptr + size as u64, pitch) {
+                return None;
+            }
+            offsets.push(size);
+            size += pitch * plane.rows;
+        }
+        VideoInfo::builder(self.info.format(), self.info.width(), self.info.height())
+            .offset(&offsets)
+            .stride(&vec![pitch.try_into().ok()?; planes.len()])
+            .size(size)
+            .build()
+            .ok()
+    }
+}
+
+/// One of the backend's frames. Its memory object is used again, since readers attach textures and
+/// registrations to it.
+struct WrappedSurface {
+    memory: gst::Memory,
+    address: u64,
+    layout: VideoInfo,
+    wrapper: Arc<SurfaceWrapper>,
+    /// Present while the frame is lent. The memory shares it, and so can outlive the backend.
+    pledge: Arc<Mutex<Option<SurfaceGuard>>>,
+}
+
+impl WrappedSurface {
+    fn is_lent(&self) -> bool {
+        self.pledge.lock().is_some()
+    }
+
+    fn is_shared(&self) -> bool {
+        // SAFETY: the memory is alive, and the count is read atomically.
+        unsafe {
+            glib::ffi::g_atomic_int_get(&raw const (*self.memory.as_ptr()).mini_object.refcount) > 1
+        }
+    }
+
+    fn buffer(&self) -> Result<gst::Buffer> {
+        let (mut buffer, layout) = (gst::Buffer::new(), &self.layout);
+        buffer.make_mut().append_memory(self.memory.clone());
+        VideoMeta::add_full(
+            buffer.make_mut(),
+            VideoFrameFlags::empty(),
+            layout.format(),
+            layout.width(),
+            layout.height(),
+            layout.offset(),
+            layout.stride(),
+        )
+        .map_err(|cause| error!(Device, "cannot describe a frame on the GPU: {cause}"))?;
+        Ok(buffer)
+    }
+
+    /// Outdates the memory's copy on the host, and gives the event that its readers are done by.
+    fn invalidate(&self) -> Result<Option<Event>> {
+        let (buffer, context) = (self.buffer()?, self.wrapper.gpu.context());
+        DeviceFrame::inside(&buffer, &self.layout, Access::Write, context).map(|(_, busy)| busy)
+    }
+}
+
+/// The frames of one backend that are, or have been, downstream. Drop it before the frames are freed.
+pub struct WrappedSurfaces {
+    most: usize,
+    loans: Vec<WrappedSurface>,
+}
+
+impl WrappedSurfaces {
+    pub fn new(most: usize) -> Self {
+        Self {
+            most,
+            loans: Vec::new(),
+        }
+    }
+
+    /// Gives `None` if too many frames are lent, or if this one is not laid out as a pool's would be.
+    ///
+    /// # Safety
+    /// The planes, with the padding of their last rows, must be valid while `pledge` lives.
+    pub unsafe fn lend(
+        &mut self,
+        wrapper: &Arc<SurfaceWrapper>,
+        planes: &[Plane],
+        pledge: SurfaceGuard,
+    ) -> Result<Option<gst::Buffer>> {
+        let lent = self.loans.iter().filter(|loan| loan.is_lent()).count();
+        let Some(layout) = (lent < self.most).then(|| wrapper.layout(planes)).flatten() else {
+            return Ok(None);
+        };
+        let address = planes[0].ptr;
+        let current =
+            |loan: &WrappedSurface| Arc::ptr_eq(&loan.wrapper, wrapper) && loan.layout == layout;
+        self.loans.retain(|loan| loan.is_lent() || current(loan));
+        let known = self.loans.iter().position(|loan| loan.address == address);
+        if known.is_none() {
+            let slot = Arc::default();
+            let (stream, owner) = (wrapper.stream.as_ref(), Box::new(Arc::clone(&slot)));
+            let loan = WrappedSurface {
+                // SAFETY: the memory leaves only with a pledge in its slot, which is taken out
+                // when nobody else has the memory.
+                memory: unsafe { wrapper.gpu.wrap(address, &layout, stream, owner) }?,
+                address,
+                layout,
+                wrapper: Arc::clone(wrapper),
+                pledge: slot,
+            };
+            loan.invalidate()?;
+            self.loans.push(loan);
+        }
+        let loan = &self.loans[known.unwrap_or(self.loans.len() - 1)];
+        *loan.pledge.lock() = Some(pledge);
+        loan.buffer().map(Some)
+    }
+
+    /// Drops the pledges of the frames that downstream has let go of. Later work on `stream` may
+    /// write them.
+    pub fn reclaim(&mut self, stream: &Stream) -> Result<()> {
+        for loan in self
+            .loans
+            .iter()
+            .filter(|loan| loan.is_lent() && !loan.is_shared())
+        {
+            loan.invalidate()?
+                .iter()
+                .try_for_each(|busy| stream.wait(busy))?;
+            loan.pledge.lock().take();
+        }
+        Ok(())
+    }
+}

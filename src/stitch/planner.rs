@@ -1,0 +1,321 @@
+//! Chooses the rig for the inputs at hand, and keeps a plan that is up to date with them.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+use std::sync::Arc;
+
+use glam::UVec2;
+
+use super::calibration::{Calibration, map};
+use super::plan::{
+    Blend, Exposure, Plan, {self},
+};
+use super::rig::{MAX_CAMERAS, Projection, Rig, View};
+use crate::error;
+use crate::error::{Error, Result};
+
+/// The frame size on each pad, by its number, once it is known.
+pub type Pads = BTreeMap<usize, Option<UVec2>>;
+
+/// What the user asks of the picture.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub struct Look {
+    /// A mosaic in place of a panorama.
+    pub grid: bool,
+    pub settings: plan::Settings,
+    pub framing: Framing,
+}
+
+/// The virtual camera. What is `None` comes from the calibration.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub struct Framing {
+    pub projection: Option<Projection>,
+    pub fov: Option<f64>,
+    pub yaw: f64,
+    pub pitch: f64,
+    pub roll: f64,
+}
+
+impl Framing {
+    /// The view at the size that suits it when nobody asks for one.
+    fn of(&self, canvas: View) -> View {
+        let view = match (
+            self.projection.filter(|&own| own != canvas.projection()),
+            self.fov,
+        ) {
+            (None, None) => canvas,
+            (None, Some(fov)) => View::new(canvas.projection(), canvas.size(), fov),
+            (Some(projection), fov) => {
+                let shape = match projection {
+                    Projection::Rectilinear => UVec2::new(16, 9),
+                    Projection::Fisheye | Projection::Equisolid | Projection::Stereographic => {
+                        UVec2::splat(16)
+                    }
+                    Projection::Cubemap => UVec2::new(24, 16),
+                    Projection::Equirectangular
+                    | Projection::Cylindrical
+                    | Projection::Mercator => UVec2::new(32, 16),
+                };
+                let size = shape * canvas.size().x.div_ceil(32);
+                View::new(projection, size, fov.unwrap_or(projection.default_fov()))
+            }
+        };
+        view.looking(self.yaw, self.pitch, self.roll)
+    }
+}
+
+/// Everything that one output frame's plan depends on, the calibration aside.
+#[derive(Debug, Clone, PartialEq)]
+pub struct PlanKey {
+    pub pads: Pads,
+    /// Which pads have a frame, by number.
+    pub present: [bool; MAX_CAMERAS],
+    pub size: UVec2,
+    pub look: Look,
+}
+
+/// How the pads at the start of a stream compare with the calibration.
+pub enum Cameras {
+    /// They do not fit, for this reason, and further pads would.
+    TooFew(Error),
+    /// They fit, and so would further pads.
+    Enough,
+    /// No further pad is of use. If these do not fit, planning says so.
+    All,
+}
+
+/// The files that `map` and `pts` name.
+#[derive(Default)]
+struct Files {
+    map: Option<Calibration>,
+    /// A bad project matters only if the map turns out not to fit.
+    project: Option<Result<Calibration>>,
+}
+
+#[derive(Clone, Default)]
+pub struct Planner {
+    files: Arc<Files>,
+    /// The pads that the rig in force was matched to. A camera keeps its place while its pad is away.
+    matched: BTreeSet<usize>,
+    current: Option<(PlanKey, Arc<Plan>)>,
+    warned: BTreeSet<String>,
+    warnings: Vec<String>,
+}
+
+impl Planner {
+    pub fn load(map: Option<&Path>, project: Option<&Path>) -> Result<Self> {
+        let mut planner = Self::default();
+        let project = project.map(Calibration::load);
+        let map = match (map.map(map::load).transpose(), &project) {
+            (Ok(map), _) => map,
+            (Err(cause), None) => return Err(cause),
+            (Err(cause), Some(Err(other))) => {
+                return Err(other.clone().context(format_args!("{cause}; and")));
+            }
+            (Err(cause), Some(Ok(project))) => {
+                planner.warn(format!("{cause}; using {} instead", project.path.display()));
+                None
+            }
+        };
+        match (&map, &project) {
+            (None, Some(Err(cause))) => return Err(cause.clone()),
+            (Some(_), Some(Err(cause))) => {
+                planner.warn(format!("{cause}; only the map can be used"))
+            }
+            _ => {}
+        }
+        planner.files = Arc::new(Files { map, project });
+        Ok(planner)
+    }
+
+    /// Takes over from `previous`, with a plan ready for the same shot. Fails if the files do not fit it.
+    pub fn succeed(mut self, previous: &Self) -> Result<Self> {
+        self.matched.clone_from(&previous.matched);
+        if let Some((shot, _)) = &previous.current {
+            self.plan(shot)?;
+        }
+        Ok(self)
+    }
+
+    /// The warnings since the last call. Each is given once.
+    pub fn take_warnings(&mut self) -> Vec<String> {
+        std::mem::take(&mut self.warnings)
+    }
+
+    /// Once a rig has been matched to pads, cameras come and go freely, and the answer is `All`.
+    pub fn cameras(&self, pads: &BTreeSet<usize>, look: &Look) -> Cameras {
+        let project = self.files.project.iter().flatten();
+        let files: Vec<_> = self.files.map.iter().chain(project).collect();
+        if !self.matched.is_empty() {
+            return Cameras::All;
+        }
+        if look.grid || files.is_empty() {
+            return Cameras::Enough;
+        }
+        let Some(larger) = files.iter().rfind(|file| file.completed(pads).is_some()) else {
+            return Cameras::All;
+        };
+        match larger.rig_for(pads) {
+            Err(mismatch) if files.iter().all(|file| file.rig_for(pads).is_err()) => {
+                Cameras::TooFew(mismatch)
+            }
+            _ => Cameras::Enough,
+        }
+    }
+
+    /// The output size to use when nobody asks for one.
+    pub fn natural_size(&mut self, pads: &Pads, look: &Look) -> Result<UVec2> {
+        let canvas = self.rig(pads, look, None)?.canvas;
+        Ok(if look.grid {
+            canvas
+        } else {
+            look.framing.of(canvas)
+        }
+        .size())
+    }
+
+    pub fn plan(&mut self, shot: &PlanKey) -> Result<Arc<Plan>> {
+        let view = |canvas: View| {
+            if shot.look.grid {
+                canvas
+            } else {
+                shot.look.framing.of(canvas).resized(shot.size)
+            }
+        };
+        let only_moved = |known: &PlanKey| {
+            (&known.pads, known.present, known.size) == (&shot.pads, shot.present, shot.size)
+                && Look {
+                    framing: shot.look.framing,
+                    ..known.look
+                } == shot.look
+        };
+        let plan = match &self.current {
+            Some((known, plan)) if known == shot => return Ok(plan.clone()),
+            Some((known, plan)) if only_moved(known) => plan.looking(view(plan.scene().rig.canvas)),
+            _ => {
+                let rig = self.rig(&shot.pads, &shot.look, Some(shot.size))?;
+                let mut settings = shot.look.settings;
+                if shot.look.grid {
+                    (settings.blend, settings.exposure) = (Blend::None, Exposure::Off);
+                }
+                Plan::new(&rig, view(rig.canvas), settings, &shot.present)
+            }
+        };
+        Ok(self
+            .current
+            .insert((shot.clone(), Arc::new(plan)))
+            .1
+            .clone())
+    }
+
+    /// Replaces the seams of `old` by those of `new`, unless another scene has come into force meanwhile.
+    pub fn steer(&mut self, old: &Plan, new: &Arc<Plan>) {
+        if let Some((_, plan)) = &mut self.current
+            && Arc::ptr_eq(plan.scene(), old.scene())
+        {
+            *plan = match plan.view() == new.view() {
+                true => new.clone(),
+                false => Arc::new(new.looking(*plan.view())),
+            };
+        }
+    }
+
+    /// The rig, fitted to the frames on `pads`.
+    fn rig(&mut self, pads: &Pads, look: &Look, size: Option<UVec2>) -> Result<Rig> {
+        let files = self.files.clone();
+        match (&files.map, &files.project) {
+            _ if look.grid => Ok(self.uncalibrated(pads, |sizes| Rig::grid(sizes, size))),
+            (None, None) => Ok(self.uncalibrated(pads, Rig::ring)),
+            (Some(map), None) => self.calibrated(map, pads, look, self.current.is_none()),
+            (None, Some(project)) => {
+                self.calibrated(project.as_ref().map_err(Clone::clone)?, pads, look, false)
+            }
+            (Some(map), Some(project)) => self.calibrated(map, pads, look, true).or_else(|cause| {
+                let project = project
+                    .as_ref()
+                    .map_err(|other| other.clone().context(format_args!("{cause}; and")))?;
+                self.warn(format!("{cause}; using {} instead", project.path.display()));
+                self.calibrated(project, pads, look, false)
+            }),
+        }
+    }
+
+    fn uncalibrated(&mut self, pads: &Pads, arrange: impl Fn(&[UVec2]) -> Rig) -> Rig {
+        self.matched.extend(pads.keys());
+        let usual = pads.values().find_map(|size| *size).unwrap_or(UVec2::ONE);
+        let sizes: Vec<_> = self
+            .matched
+            .iter()
+            .map(|pad| pads.get(pad).copied().flatten().unwrap_or(usual))
+            .collect();
+        let mut rig = arrange(&sizes);
+        for (camera, &pad) in rig.cameras.iter_mut().zip(&self.matched) {
+            camera.pad = pad;
+        }
+        rig
+    }
+
+    /// Frames of another shape than was calibrated are an error where `strict`, and else a warning.
+    fn calibrated(
+        &mut self,
+        calibration: &Calibration,
+        pads: &Pads,
+        look: &Look,
+        strict: bool,
+    ) -> Result<Rig> {
+        let linked: BTreeSet<usize> = pads.keys().copied().collect();
+        // A live stream starts without the cameras that are still to come.
+        let awaited = matches!(self.cameras(&linked, look), Cameras::TooFew(_))
+            .then(|| calibration.completed(&linked))
+            .flatten();
+        let mut candidates = vec![&self.matched | &linked, linked];
+        candidates.extend(awaited.clone());
+        candidates.extend((!self.matched.is_empty()).then(|| self.matched.clone()));
+        let matched = candidates
+            .iter()
+            .find(|pads| calibration.rig_for(pads).is_ok())
+            .unwrap_or(&candidates[1]);
+        let sizes: Vec<_> = (0..MAX_CAMERAS)
+            .map(|pad| pads.get(&pad).copied().flatten())
+            .collect();
+        let rig = calibration.rig_for(matched)?.fitted(&sizes);
+        let name = calibration.path.display();
+        for camera in rig.cameras.iter().filter(|camera| camera.is_stretched()) {
+            let (pad, size, calibrated) = (camera.pad, camera.size, camera.calibrated_size);
+            let misfit = format!(
+                "{name} was made for {}x{} frames, and the {}x{} on sink_{pad} have another shape",
+                calibrated.x, calibrated.y, size.x, size.y
+            );
+            if strict {
+                return Err(error!(Settings, "{misfit}"));
+            }
+            self.warn(format!(
+                "{misfit}; seams will be wrong if they are cropped or turned rather than scaled"
+            ));
+        }
+        for pad in pads.keys().filter(|pad| !matched.contains(pad)) {
+            self.warn(format!(
+                "{name} has no camera for sink_{pad}, whose frames are ignored"
+            ));
+        }
+        let photometric = calibration
+            .photometry_warnings
+            .iter()
+            .filter(|_| look.settings.exposure == Exposure::Project);
+        calibration
+            .warnings
+            .iter()
+            .chain(photometric)
+            .for_each(|warning| self.warn(warning.clone()));
+        if awaited.is_none() {
+            self.matched.clone_from(matched);
+        }
+        Ok(rig)
+    }
+
+    fn warn(&mut self, warning: String) {
+        if self.warned.insert(warning.clone()) {
+            self.warnings.push(warning);
+        }
+    }
+}

@@ -1,0 +1,49 @@
+// One camera's frame, and the way from its samples to colours.
+#pragma once
+
+#include "convert/cuda/colour.cuh"
+#include "convert/cuda/sample.cuh"
+
+#define MAX_CAMERAS 32
+
+// Mirrors `Look` in stitch.rs.
+struct __align__(16) Look {
+    Affine to_rgb;
+    float tone_gain[3];
+    float tone_knee;
+};
+
+// Layouts are told apart at run time. All threads of a block read one camera, so the branches are cheap.
+__device__ __forceinline__ float luma_of(const Source &s, float x, float y) {
+    return s.layout == LAYOUT_UYVY ? sample_luma<LAYOUT_UYVY>(s, x, y) : sample_luma<LAYOUT_PLANAR>(s, x, y);
+}
+
+__device__ __forceinline__ float2 chroma_of(const Source &s, float x, float y) {
+    if (s.layout == LAYOUT_PLANAR) return sample_chroma<LAYOUT_PLANAR>(s, x, y);
+    if (s.layout == LAYOUT_UYVY) return sample_chroma<LAYOUT_UYVY>(s, x, y);
+    if (s.layout == LAYOUT_YUY2) return sample_chroma<LAYOUT_YUY2>(s, x, y);
+    return sample_chroma<LAYOUT_SEMI_PLANAR>(s, x, y);
+}
+
+__device__ __forceinline__ float3 sample_of(const Source &s, float x, float y) {
+    if (s.layout == LAYOUT_PACKED) return sample<LAYOUT_PACKED>(s, x, y);
+    float2 chroma = chroma_of(s, x, y);
+    return make_float3(luma_of(s, x, y), chroma.x, chroma.y);
+}
+
+__device__ __forceinline__ float3 add_scaled(float3 sum, float3 value, float weight) {
+    return make_float3(__fmaf_rn(value.x, weight, sum.x), __fmaf_rn(value.y, weight, sum.y),
+                       __fmaf_rn(value.z, weight, sum.z));
+}
+
+__device__ __forceinline__ float tone_of(float value, float gain, float knee) {
+    value = __saturatef(value);
+    return __fdividef(gain * value, __fmaf_rn((gain - 1.0f) * knee, value, 1.0f));
+}
+
+// The calibration's exposure, white balance and vignetting, applied to R'G'B'.
+__device__ __forceinline__ float3 apply_tone(const Look &look, float3 rgb, float brightening) {
+    return make_float3(tone_of(rgb.x, look.tone_gain[0] * brightening, look.tone_knee),
+                       tone_of(rgb.y, look.tone_gain[1] * brightening, look.tone_knee),
+                       tone_of(rgb.z, look.tone_gain[2] * brightening, look.tone_knee));
+}

@@ -1,0 +1,37 @@
+// Small equirectangular pictures of the whole sphere. The twin of stitch/plan/sphere.rs.
+#pragma once
+
+#include "convert/cuda/sample.cuh"
+
+#define SPHERE_WIDTH 512
+#define SPHERE_HEIGHT 256
+#define SPHERE_TEXELS (SPHERE_WIDTH * SPHERE_HEIGHT)
+
+// The row beyond a pole is the last one, half a turn away.
+__device__ __forceinline__ int sphere_index(int level, int x, int y) {
+    int width = SPHERE_WIDTH >> level, row = min(max(y, 0), (SPHERE_HEIGHT >> level) - 1);
+    return row * width + ((row == y ? x : x + width / 2) & (width - 1));
+}
+
+// The four texels around a position, and its place between them.
+struct Between {
+    int index[4];
+    float right, down;
+};
+
+__device__ __forceinline__ Between sphere_between(int level, float x, float y) {
+    int column = __float2int_rd(x), row = __float2int_rd(y);
+    Between at;
+#pragma unroll
+    for (int corner = 0; corner < 4; corner++) {
+        at.index[corner] = sphere_index(level, column + (corner & 1), row + corner / 2);
+    }
+    at.right = x - column;
+    at.down = y - row;
+    return at;
+}
+
+__device__ __forceinline__ float4 interpolate(const float4 *texels, const Between &at) {
+    return mix(mix(texels[at.index[0]], texels[at.index[1]], at.right),
+               mix(texels[at.index[2]], texels[at.index[3]], at.right), at.down);
+}

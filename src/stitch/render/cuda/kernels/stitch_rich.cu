@@ -1,0 +1,69 @@
+// The stitcher's pass for bicubic sampling or a calibration's photometry. It has a module of its own so
+// that the driver need not compile it for those who use neither.
+#include "draw.cuh"
+
+// Catmull-Rom along one axis. The two inner weights are positive, so one bilinear tap reads both samples.
+__device__ __forceinline__ void cubic_taps(float position, float *positions, float *weights) {
+    float centre = floorf(position - 0.5f) + 0.5f, t = position - centre;
+    weights[0] = -0.5f * t * (1.0f - t) * (1.0f - t);
+    weights[2] = -0.5f * t * t * (1.0f - t);
+    weights[1] = 1.0f - weights[0] - weights[2];
+    positions[0] = centre - 1.0f;
+    positions[1] = centre + __fdividef(t * (0.5f + t * (2.0f - 1.5f * t)), weights[1]);
+    positions[2] = centre + 2.0f;
+}
+
+// The channels of the first texture.
+__device__ __forceinline__ float3 bicubic(Texture texture, float2 at) {
+    float x[3], y[3], across[3], down[3];
+    cubic_taps(at.x, x, across);
+    cubic_taps(at.y, y, down);
+    float3 sum = make_float3(0.0f, 0.0f, 0.0f);
+#pragma unroll
+    for (int tap = 0; tap < 9; tap++) {
+        float4 value = fetch(texture, x[tap % 3], y[tap / 3]);
+        sum = add_scaled(sum, make_float3(value.x, value.y, value.z), across[tap % 3] * down[tap / 3]);
+    }
+    return sum;
+}
+
+// `look` is null if there is no tone.
+__device__ __noinline__ float3 rich_sample(Source source, const Look *look, float2 at, float brightening, bool sharp) {
+    float3 value;
+    if (sharp) {
+        value = bicubic(source.texture[0], at);
+        if (source.layout != LAYOUT_PACKED) {
+            float2 chroma = chroma_of(source, at.x, at.y);
+            value = make_float3(source.layout == LAYOUT_UYVY ? value.y : value.x, chroma.x, chroma.y);
+        }
+    } else {
+        value = sample_of(source, at.x, at.y);
+    }
+    return look ? apply_tone(*look, apply(look->to_rgb.m, value), brightening) : value;
+}
+
+struct Rich {
+    template <bool SUBSAMPLED>
+    static __device__ __forceinline__ void add(const Draw &draw, const Layer *layer, const Source &source,
+                                               Sums<SUBSAMPLED> &sums, const Sites<SUBSAMPLED> &sites,
+                                               const float *matrix, const float *weights) {
+        float brightening[PIXELS];
+        Header header = read_header(layer);
+        if (header.table == NONE) read_patch(layer, FIELD_BRIGHTENING, brightening);
+        else read_table(draw.tables, header.table + FIELD_BRIGHTENING, brightening);
+        const Look *look = draw.toned ? draw.looks + header.camera : nullptr;
+        // A filter for shrinking leaves nothing for bicubic sampling to sharpen.
+        bool sharp = draw.bicubic && layer->taps.x * layer->taps.y == 1;
+        add_in_full(sums, sites, matrix, weights, [&](float2 at, int pixel, bool is_pixel) {
+            return rich_sample(source, look, at, brightening[pixel], sharp && is_pixel);
+        });
+    }
+};
+
+extern "C" __global__ void __launch_bounds__(THREADS) stitch_rich_yuv(Draw draw) {
+    draw_tile<Rich, true>(draw);
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS) stitch_rich_rgb(Draw draw) {
+    draw_tile<Rich, false>(draw);
+}

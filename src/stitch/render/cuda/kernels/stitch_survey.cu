@@ -1,0 +1,256 @@
+// Compares the cameras on a small sphere, to match their exposure and blend their coarse bands.
+// The twin of survey.rs and exposure.rs in stitch/render/cpu, which explain the method.
+#include "camera.cuh"
+#include "sphere.cuh"
+
+#define THREADS 256
+#define LEAST_WEIGHT 1e-9f
+
+// Mirrors `Probe` and `Pair` in stitch/plan/survey.rs.
+struct __align__(16) Probe {
+    float2 position, diagonals[2];
+    float brightening;
+    unsigned texel;
+};
+
+struct Pair {
+    unsigned cameras[2], start, end;
+};
+
+// The structs that follow mirror those in stitch.rs.
+struct Probing {
+    Source sources[MAX_CAMERAS];
+    // By camera: the start and end of its probes.
+    uint2 ranges[MAX_CAMERAS];
+    const Probe *probes;
+    const Look *looks;
+    float4 *colours;
+    unsigned toned, cameras;
+};
+
+struct Matching {
+    const Pair *pairs;
+    const unsigned *texels;
+    const float4 *colours;
+    // By pair: the logarithm of the ratio of red, green and blue, and how far to trust it.
+    float4 *ratios;
+    const Look *looks;
+    float4 *log_gains;
+    Affine *matrices;
+    Affine from_rgb;
+    unsigned cameras, pair_count;
+    float darkest, brightest, fewest_texels, largest_log_ratio, pull, rate;
+};
+
+// One level of the pyramids. Texels and shares are by camera, then texel.
+struct Band {
+    float4 *texels;
+    const float *shares;
+    float4 *blended;
+    // By row: how far the inner and outer taps lie beyond the two finer texels that a texel covers.
+    const int2 *reaches;
+    int level, count;
+};
+
+struct Subtracting {
+    float4 *texels;
+    const unsigned *probed;
+    const unsigned char *owners;
+    const float4 *log_gains;
+};
+
+__device__ __forceinline__ float3 xyz(float4 v) {
+    return make_float3(v.x, v.y, v.z);
+}
+
+__device__ __forceinline__ float4 with_w(float3 v, float w) {
+    return make_float4(v.x, v.y, v.z, w);
+}
+
+__device__ __forceinline__ float3 scaled(float3 v, float by) {
+    return make_float3(v.x * by, v.y * by, v.z * by);
+}
+
+__device__ __forceinline__ float3 gain_of(float4 log_gain) {
+    return make_float3(__expf(log_gain.x), __expf(log_gain.y), __expf(log_gain.z));
+}
+
+__device__ __forceinline__ unsigned thread_index() {
+    return blockIdx.x * THREADS + threadIdx.x;
+}
+
+__device__ __forceinline__ float2 tap_of(const Probe &probe, int tap) {
+    float2 diagonal = probe.diagonals[tap / 2];
+    float sign = tap % 2 ? -1.0f : 1.0f;
+    return make_float2(probe.position.x + sign * diagonal.x, probe.position.y + sign * diagonal.y);
+}
+
+// A row of blocks for each camera.
+extern "C" __global__ void __launch_bounds__(THREADS) stitch_probe(Probing job) {
+    unsigned camera = blockIdx.y, index = job.ranges[camera].x + thread_index();
+    if (index >= job.ranges[camera].y) return;
+    Probe probe = job.probes[index];
+    float3 mean = make_float3(0.0f, 0.0f, 0.0f);
+#pragma unroll
+    for (int tap = 0; tap < 4; tap++) {
+        float2 at = tap_of(probe, tap);
+        mean = add_scaled(mean, sample_of(job.sources[camera], at.x, at.y), 0.25f);
+    }
+    float3 rgb = apply(job.looks[camera].to_rgb.m, mean);
+    if (job.toned) rgb = apply_tone(job.looks[camera], rgb, probe.brightening);
+    job.colours[camera * SPHERE_TEXELS + probe.texel] = with_w(rgb, 0.0f);
+}
+
+// Likewise. It leaves the sums that stitch/render/glance.rs describes, and reads no looks or colours.
+extern "C" __global__ void __launch_bounds__(THREADS) stitch_glance(Probing job, unsigned short *sums) {
+    const float PLACES = 4.0f, FULL_TAP = 255.0f * PLACES * PLACES;
+    unsigned camera = blockIdx.y, index = job.ranges[camera].x + thread_index(), sum = 0;
+    if (index >= job.ranges[camera].y) return;
+    Probe probe = job.probes[index];
+#pragma unroll
+    for (int tap = 0; tap < 4; tap++) {
+        float2 at = tap_of(probe, tap);
+        float x = floorf(at.x * PLACES + 0.5f) / PLACES, y = floorf(at.y * PLACES + 0.5f) / PLACES;
+        float3 value = scaled(sample_of(job.sources[camera], x, y), FULL_TAP);
+        sum += job.sources[camera].layout == LAYOUT_PACKED
+                   ? __float2uint_rn(value.x) + 2 * __float2uint_rn(value.y) + __float2uint_rn(value.z)
+                   : 4 * __float2uint_rn(value.x);
+    }
+    sums[index] = (unsigned short)sum;
+}
+
+// A block for each pair.
+extern "C" __global__ void __launch_bounds__(THREADS) stitch_compare(Matching job) {
+    // Red, green and blue of either camera, then the count.
+    const int SUMS = 7;
+    __shared__ float partial[SUMS][THREADS];
+    Pair pair = job.pairs[blockIdx.x];
+    float sums[SUMS] = {};
+#pragma unroll 4
+    for (unsigned index = pair.start + threadIdx.x; index < pair.end; index += THREADS) {
+        const float4 *texel = job.colours + job.texels[index];
+        float4 a = texel[pair.cameras[0] * SPHERE_TEXELS], b = texel[pair.cameras[1] * SPHERE_TEXELS];
+        float peak_a = fmaxf(a.x, fmaxf(a.y, a.z)), peak_b = fmaxf(b.x, fmaxf(b.y, b.z));
+        float usable = fminf(peak_a, peak_b) >= job.darkest && fmaxf(peak_a, peak_b) < job.brightest;
+        float values[SUMS] = {a.x, a.y, a.z, b.x, b.y, b.z, 1.0f};
+        for (int sum = 0; sum < SUMS; sum++) sums[sum] += usable * values[sum];
+    }
+    for (int sum = 0; sum < SUMS; sum++) partial[sum][threadIdx.x] = sums[sum];
+#pragma unroll 1
+    for (unsigned half = THREADS / 2; half > 0; half /= 2) {
+        __syncthreads();
+        for (int sum = 0; sum < SUMS && threadIdx.x < half; sum++)
+            partial[sum][threadIdx.x] += partial[sum][threadIdx.x + half];
+    }
+    if (threadIdx.x > 0) return;
+    float count = partial[6][0], least = job.darkest * count, ratio[3], largest = 0.0f;
+    for (int c = 0; c < 3; c++) {
+        ratio[c] = 0.69314718f * __log2f(fmaxf(partial[c][0], least) / fmaxf(partial[3 + c][0], least));
+        largest = fmaxf(largest, fabsf(ratio[c]));
+    }
+    bool trusted = count >= job.fewest_texels && largest <= job.largest_log_ratio;
+    job.ratios[blockIdx.x] =
+        trusted ? make_float4(ratio[0], ratio[1], ratio[2], count / (count + 16.0f * job.fewest_texels))
+                : make_float4(0.0f, 0.0f, 0.0f, 0.0f);
+}
+
+// One block, with a thread for each camera's row of the equations.
+extern "C" __global__ void __launch_bounds__(MAX_CAMERAS) stitch_solve(Matching job) {
+    __shared__ float matrix[MAX_CAMERAS][MAX_CAMERAS + 1];
+    __shared__ float4 wanted[MAX_CAMERAS];
+    unsigned own = threadIdx.x;
+    float3 gain = make_float3(0.0f, 0.0f, 0.0f);
+    for (unsigned column = 0; column < job.cameras; column++) matrix[own][column] = 0.0f;
+    for (unsigned index = 0; index < job.pair_count; index++) {
+        Pair pair = job.pairs[index];
+        float4 ratio = job.ratios[index];
+        bool is_first = pair.cameras[0] == own;
+        if (!is_first && pair.cameras[1] != own) continue;
+        matrix[own][own] += ratio.w;
+        matrix[own][is_first ? pair.cameras[1] : pair.cameras[0]] -= ratio.w;
+        gain = add_scaled(gain, xyz(ratio), is_first ? -ratio.w : ratio.w);
+    }
+    matrix[own][own] += job.pull;
+    for (unsigned pivot = 0; pivot < job.cameras; pivot++) {
+        if (own == pivot) wanted[own] = with_w(gain, 0.0f);
+        __syncthreads();
+        if (own != pivot) {
+            float factor = matrix[own][pivot] / matrix[pivot][pivot];
+            for (unsigned column = 0; column < job.cameras; column++)
+                matrix[own][column] -= factor * matrix[pivot][column];
+            gain = add_scaled(gain, xyz(wanted[pivot]), -factor);
+        }
+        __syncthreads();
+    }
+    job.log_gains[own] = mix(job.log_gains[own], with_w(scaled(gain, 1.0f / matrix[own][own]), 0.0f), job.rate);
+    gain = gain_of(job.log_gains[own]);
+    const float *to_rgb = job.looks[own].to_rgb.m;
+    for (int column = 0; column < 4; column++) {
+        float3 rgb = make_float3(to_rgb[column] * gain.x, to_rgb[4 + column] * gain.y, to_rgb[8 + column] * gain.z);
+        for (int row = 0; row < 3; row++) job.matrices[own].m[4 * row + column] = apply_row(job.from_rgb.m, row, rgb);
+    }
+}
+
+// Leaves each camera's difference from the owner of a texel, with a fourth component of 1 where it is known.
+extern "C" __global__ void __launch_bounds__(THREADS) stitch_subtract(Subtracting job, unsigned cameras) {
+    float4 *texels = job.texels;
+    unsigned texel = thread_index(), owner = job.owners[texel], known = job.probed[texel] & ~(1u << owner);
+    auto matched = [&](unsigned camera) {
+        float3 colour = xyz(texels[camera * SPHERE_TEXELS + texel]), gain = gain_of(job.log_gains[camera]);
+        return make_float3(colour.x * gain.x, colour.y * gain.y, colour.z * gain.z);
+    };
+    float3 cut = matched(owner);
+    for (unsigned camera = 0; camera < cameras; camera++) {
+        texels[camera * SPHERE_TEXELS + texel] = known >> camera & 1
+                                                     ? with_w(add_scaled(matched(camera), cut, -1.0f), 1.0f)
+                                                     : make_float4(0.0f, 0.0f, 0.0f, 0.0f);
+    }
+}
+
+// The binomial filter 1 3 3 1.
+__device__ __forceinline__ float4 blur(const float4 *taps) {
+    return mix(mix(taps[0], taps[3], 0.5f), mix(taps[1], taps[2], 0.5f), 0.75f);
+}
+
+// Fills `band` from the next finer one, with a row of blocks for each camera.
+extern "C" __global__ void __launch_bounds__(THREADS) stitch_reduce(Band below, Band band) {
+    int level = band.level, width = SPHERE_WIDTH >> level, count = band.count, texel = thread_index();
+    if (texel >= count) return;
+    int x = 2 * (texel % width), y = 2 * (texel / width);
+    int2 reach = band.reaches[texel / width];
+    int columns[4] = {x - reach.y, x - reach.x, x + 1 + reach.x, x + 1 + reach.y};
+    const float4 *finer = below.texels + blockIdx.y * below.count;
+    float4 rows[4], taps[4];
+#pragma unroll
+    for (int row = 0; row < 4; row++) {
+#pragma unroll
+        for (int tap = 0; tap < 4; tap++) taps[tap] = finer[sphere_index(level - 1, columns[tap], y + row - 1)];
+        rows[row] = blur(taps);
+    }
+    band.texels[blockIdx.y * count + texel] = blur(rows);
+}
+
+// Adds one band to the blend of the coarser ones. `above.texels` is null for the coarsest. The finest level
+// is left with each camera's correction.
+extern "C" __global__ void __launch_bounds__(THREADS) stitch_collapse(Band band, Band above, unsigned cameras) {
+    int level = band.level, width = SPHERE_WIDTH >> level, count = band.count, texel = thread_index();
+    if (texel >= count) return;
+    const float4 zero = make_float4(0.0f, 0.0f, 0.0f, 0.0f);
+    Between at = sphere_between(level + 1, texel % width * 0.5f - 0.25f, texel / width * 0.5f - 0.25f);
+    float3 blended = xyz(above.texels ? interpolate(above.blended, at) : zero);
+    for (unsigned camera = 0; camera < cameras; camera++) {
+        unsigned index = camera * count + texel;
+        float4 wider = above.texels ? interpolate(above.texels + camera * above.count, at) : zero,
+               sum = band.texels[index];
+        float4 known = sum.w > 0.0f ? sum : wider;
+        float share = band.shares[index], scale = (1.0f - share) / fmaxf(known.w, LEAST_WEIGHT);
+        float3 difference = scaled(xyz(known), scale);
+        blended = add_scaled(blended, add_scaled(difference, xyz(wider), -1.0f), share);
+        band.texels[index] = with_w(difference, known.w * scale);
+    }
+    band.blended[texel] = with_w(blended, 0.0f);
+    for (unsigned camera = 0; level == 0 && camera < cameras; camera++) {
+        float4 &own = band.texels[camera * count + texel];
+        own = with_w(add_scaled(blended, xyz(own), -1.0f), 0.0f);
+    }
+}
