@@ -131,8 +131,8 @@ impl Planner {
     /// Takes over from `previous`, with a plan ready for the same shot. Fails if the files do not fit it.
     pub fn succeed(mut self, previous: &Self) -> Result<Self> {
         self.matched.clone_from(&previous.matched);
-        if let Some((shot, _)) = &previous.current {
-            self.plan(shot)?;
+        if let Some((key, _)) = &previous.current {
+            self.plan(key)?;
         }
         Ok(self)
     }
@@ -174,42 +174,38 @@ impl Planner {
         .size())
     }
 
-    pub fn plan(&mut self, shot: &PlanKey) -> Result<Arc<Plan>> {
+    pub fn plan(&mut self, key: &PlanKey) -> Result<Arc<Plan>> {
         let view = |canvas: View| {
-            if shot.look.grid {
+            if key.look.grid {
                 canvas
             } else {
-                shot.look.framing.of(canvas).resized(shot.size)
+                key.look.framing.of(canvas).resized(key.size)
             }
         };
         let only_moved = |known: &PlanKey| {
-            (&known.pads, known.present, known.size) == (&shot.pads, shot.present, shot.size)
+            (&known.pads, known.present, known.size) == (&key.pads, key.present, key.size)
                 && Look {
-                    framing: shot.look.framing,
+                    framing: key.look.framing,
                     ..known.look
-                } == shot.look
+                } == key.look
         };
         let plan = match &self.current {
-            Some((known, plan)) if known == shot => return Ok(plan.clone()),
+            Some((known, plan)) if known == key => return Ok(plan.clone()),
             Some((known, plan)) if only_moved(known) => plan.looking(view(plan.scene().rig.canvas)),
             _ => {
-                let rig = self.rig(&shot.pads, &shot.look, Some(shot.size))?;
-                let mut settings = shot.look.settings;
-                if shot.look.grid {
+                let rig = self.rig(&key.pads, &key.look, Some(key.size))?;
+                let mut settings = key.look.settings;
+                if key.look.grid {
                     (settings.blend, settings.exposure) = (Blend::None, Exposure::Off);
                 }
-                Plan::new(&rig, view(rig.canvas), settings, &shot.present)
+                Plan::new(&rig, view(rig.canvas), settings, &key.present)
             }
         };
-        Ok(self
-            .current
-            .insert((shot.clone(), Arc::new(plan)))
-            .1
-            .clone())
+        Ok(self.current.insert((key.clone(), Arc::new(plan))).1.clone())
     }
 
     /// Replaces the seams of `old` by those of `new`, unless another scene has come into force meanwhile.
-    pub fn steer(&mut self, old: &Plan, new: &Arc<Plan>) {
+    pub fn replace_plan(&mut self, old: &Plan, new: &Arc<Plan>) {
         if let Some((_, plan)) = &mut self.current
             && Arc::ptr_eq(plan.scene(), old.scene())
         {

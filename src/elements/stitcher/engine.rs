@@ -19,7 +19,7 @@ use crate::memory::{Contexts, DeviceFrame, Exporter, Importer, Incoming, Pending
 use crate::stitch::plan::Plan;
 use crate::stitch::render::{CpuRenderer, CudaRenderer};
 use crate::stitch::rig::MAX_CAMERAS;
-use crate::stitch::seams::Glance;
+use crate::stitch::seams::LumaSamples;
 use crate::trace::{Metrics, Stage};
 
 /// One output frame to be made.
@@ -114,10 +114,12 @@ impl Engine {
         }
     }
 
-    pub fn glance(&mut self, job: &Job) -> Result<Glance> {
+    pub fn sample_luma(&mut self, job: &Job) -> Result<LumaSamples> {
         match self {
-            Self::Cuda(cuda) => cuda.glance(job),
-            Self::Cpu(_) => on_host(job, |inputs| CpuRenderer::glance(job.plan.scene(), inputs)),
+            Self::Cuda(cuda) => cuda.sample_luma(job),
+            Self::Cpu(_) => on_host(job, |inputs| {
+                CpuRenderer::sample_luma(job.plan.scene(), inputs)
+            }),
         }
     }
 
@@ -161,11 +163,11 @@ impl Cuda {
         })
     }
 
-    fn glance(&mut self, job: &Job) -> Result<Glance> {
+    fn sample_luma(&mut self, job: &Job) -> Result<LumaSamples> {
         let incoming = self.fetch(job)?;
         let inputs = ready_on(&self.stream, &incoming)?;
         (self.renderer.lock())
-            .glance(job.plan.scene(), &inputs.each_ref().map(Option::as_ref))
+            .sample_luma(job.plan.scene(), &inputs.each_ref().map(Option::as_ref))
             .inspect_err(|_| drop(self.stream.synchronize()))
     }
 

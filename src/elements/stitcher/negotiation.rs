@@ -62,8 +62,7 @@ impl Stitcher {
             return Ok(Some(current));
         }
         let look = settings.look(*self.active.lock());
-        let natural =
-            self.with_director(|planner| planner.natural_size(&sizes(&cameras), &look))?;
+        let natural = self.with_planner(|planner| planner.natural_size(&sizes(&cameras), &look))?;
         caps::fixate(self.in_best_memory(&allowed), natural, &inputs).map(Some)
     }
 

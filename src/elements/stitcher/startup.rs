@@ -165,7 +165,7 @@ impl Stitcher {
     pub fn match_cameras(&self, cameras: &[CameraPad]) -> Cameras {
         let look = self.settings.lock().look(Backend::Auto);
         let pads = cameras.iter().map(CameraPad::number).collect();
-        self.with_director(|planner| Ok(planner.cameras(&pads, &look)))
+        self.with_planner(|planner| Ok(planner.cameras(&pads, &look)))
             .unwrap_or(Cameras::All)
     }
 

@@ -75,7 +75,7 @@ impl Stitcher {
         work(self.stream.lock().as_mut().ok_or_else(stopped)?)
     }
 
-    pub fn with_director<T>(&self, work: impl FnOnce(&mut Planner) -> Result<T>) -> Result<T> {
+    pub fn with_planner<T>(&self, work: impl FnOnce(&mut Planner) -> Result<T>) -> Result<T> {
         work(
             self.calibrated
                 .lock()
@@ -137,7 +137,7 @@ impl Stitcher {
     /// Posts what has gathered. No lock may be held, because a bus handler can call back.
     pub fn post_news(&self) {
         for warning in self
-            .with_director(|planner| Ok(planner.take_warnings()))
+            .with_planner(|planner| Ok(planner.take_warnings()))
             .unwrap_or_default()
         {
             self.warn(&warning);
@@ -205,24 +205,25 @@ impl Stitcher {
                     importer: self.importer(stream, pad)?,
                 });
             }
-            let shot = PlanKey {
+            let key = PlanKey {
                 pads,
                 present,
                 size: size_of(&info),
                 look: settings.look(stream.engine.backend()),
             };
-            let plan = self.with_director(|planner| planner.plan(&shot))?;
+            let plan = self.with_planner(|planner| planner.plan(&key))?;
             let mut job = Job {
                 number: stream.frames,
                 plan,
                 inputs,
             };
-            let glance = || stream.engine.glance(&job);
-            if let Some(plan) = stream
-                .seam_updater
-                .before_frame(&job.plan, now.live, glance)?
+            let sample_luma = || stream.engine.sample_luma(&job);
+            if let Some(plan) =
+                stream
+                    .seam_updater
+                    .before_frame(&job.plan, now.live, sample_luma)?
             {
-                self.steer(&job, &plan)?;
+                self.replace_plan(&job, &plan)?;
                 job.plan = plan;
             }
             stream.staged = Some(job);
@@ -275,17 +276,20 @@ impl Stitcher {
     }
 
     fn tend_seams(&self, stream: &mut State, job: &Job, live: bool) -> Result<()> {
-        let glance = || stream.engine.glance(job);
-        let Some(plan) = stream.seam_updater.after_frame(&job.plan, live, glance)? else {
+        let sample_luma = || stream.engine.sample_luma(job);
+        let Some(plan) = stream
+            .seam_updater
+            .after_frame(&job.plan, live, sample_luma)?
+        else {
             return Ok(());
         };
-        self.steer(job, &plan)?;
+        self.replace_plan(job, &plan)?;
         stream.engine.prepare(&plan)
     }
 
-    fn steer(&self, job: &Job, plan: &Arc<Plan>) -> Result<()> {
-        self.with_director(|planner| {
-            planner.steer(&job.plan, plan);
+    fn replace_plan(&self, job: &Job, plan: &Arc<Plan>) -> Result<()> {
+        self.with_planner(|planner| {
+            planner.replace_plan(&job.plan, plan);
             Ok(())
         })
     }

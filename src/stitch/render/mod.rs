@@ -4,7 +4,7 @@ mod colours;
 mod cpu;
 mod cuda;
 mod exposure;
-mod glance;
+mod sample_luma;
 
 pub use cpu::CpuRenderer;
 pub use cuda::CudaRenderer;

@@ -15,7 +15,7 @@ use crate::error::Result;
 use crate::trace;
 
 /// By camera, then probe: the brightness of one set of frames, from 0 to 1.
-pub type Glance = Vec<Vec<f32>>;
+pub type LumaSamples = Vec<Vec<f32>>;
 
 const THREAD_NAME: &str = "stitch:seams";
 /// Output frames from one glance to the next.
@@ -53,7 +53,7 @@ impl SeamUpdater {
         &mut self,
         plan: &Plan,
         live: bool,
-        glance: impl FnOnce() -> Result<Glance>,
+        sample_luma: impl FnOnce() -> Result<LumaSamples>,
     ) -> Result<Option<Arc<Plan>>> {
         if (self.scene.as_ref()).is_some_and(|known| Arc::ptr_eq(known, plan.scene())) {
             return Ok(None);
@@ -64,7 +64,7 @@ impl SeamUpdater {
             return Ok(None);
         }
         let mut memory = Memory::default();
-        let better = memory.consider(plan, glance()?, false);
+        let better = memory.consider(plan, sample_luma()?, false);
         self.frames_to_glance = INTERVAL;
         Ok(self.adopt((memory, better)))
     }
@@ -76,7 +76,7 @@ impl SeamUpdater {
         &mut self,
         plan: &Arc<Plan>,
         live: bool,
-        glance: impl FnOnce() -> Result<Glance>,
+        sample_luma: impl FnOnce() -> Result<LumaSamples>,
     ) -> Result<Option<Arc<Plan>>> {
         if !plan.scene().steers() {
             return Ok(None);
@@ -93,10 +93,10 @@ impl SeamUpdater {
             Err(panic) => std::panic::resume_unwind(panic),
         });
         if is_due && self.search.is_none() {
-            let (plan, glance) = (better.as_ref().unwrap_or(plan).clone(), glance()?);
+            let (plan, sample_luma) = (better.as_ref().unwrap_or(plan).clone(), sample_luma()?);
             let mut memory = self.memory.take().unwrap_or_default();
             self.search = Some(trace::spawn(THREAD_NAME, move || {
-                let search = || memory.consider(&plan, glance, true);
+                let search = || memory.consider(&plan, sample_luma, true);
                 let better = if live { on_one_core(search) } else { search() };
                 (memory, better)
             }));
@@ -125,19 +125,23 @@ fn on_one_core<T: Send>(work: impl FnOnce() -> T + Send) -> T {
 /// What the cameras have been seeing.
 #[derive(Default)]
 struct Memory {
-    mean: Glance,
+    mean: LumaSamples,
     /// The mean for which the seams were last sought.
-    searched: Glance,
+    searched: LumaSamples,
 }
 
 impl Memory {
     /// A plan with better seams, if there are any. `shown` says whether viewers have seen those of `plan`.
-    fn consider(&mut self, plan: &Plan, glance: Glance, shown: bool) -> Option<Plan> {
+    fn consider(&mut self, plan: &Plan, sample_luma: LumaSamples, shown: bool) -> Option<Plan> {
         if self.mean.is_empty() {
-            self.mean = glance;
+            self.mean = sample_luma;
         } else {
-            (self.mean.iter_mut().flatten().zip(glance.iter().flatten()))
-                .for_each(|(mean, new)| *mean += RATE * (new - *mean));
+            (self
+                .mean
+                .iter_mut()
+                .flatten()
+                .zip(sample_luma.iter().flatten()))
+            .for_each(|(mean, new)| *mean += RATE * (new - *mean));
             let changes = (self
                 .mean
                 .iter()

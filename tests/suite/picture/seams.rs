@@ -10,7 +10,7 @@ use gstnvcodec::stitch::calibration::Calibration;
 use gstnvcodec::stitch::plan::{Blend, Plan, Settings};
 use gstnvcodec::stitch::render::{CpuRenderer, CudaRenderer};
 use gstnvcodec::stitch::rig::View;
-use gstnvcodec::stitch::seams::{Glance, SeamUpdater};
+use gstnvcodec::stitch::seams::{LumaSamples, SeamUpdater};
 use gstnvcodec::trace::Metrics;
 
 use super::colour::{MIXES, mixed};
@@ -49,12 +49,12 @@ fn buffer(frame: &Frame) -> gst::Buffer {
     gst::Buffer::from_slice(frame.bytes.clone())
 }
 
-fn glance_on_cpu(plan: &Plan, inputs: &[Frame]) -> Glance {
+fn glance_on_cpu(plan: &Plan, inputs: &[Frame]) -> LumaSamples {
     let buffers: Vec<_> = inputs.iter().map(buffer).collect();
     let frames: Vec<_> = (buffers.iter().zip(inputs))
         .map(|(buffer, it)| VideoFrameRef::from_buffer_ref_readable(buffer, &it.info).ok())
         .collect();
-    CpuRenderer::glance(plan.scene(), &frames).unwrap()
+    CpuRenderer::sample_luma(plan.scene(), &frames).unwrap()
 }
 
 case!(
@@ -96,7 +96,10 @@ case!(both_renderers_see_the_same_overlaps, [TestDriver, Gpu], {
             })
             .collect();
         let frames: Vec<_> = frames.iter().map(Some).collect();
-        let cuda = renderer.glance(plan.scene(), &frames).unwrap().concat();
+        let cuda = renderer
+            .sample_luma(plan.scene(), &frames)
+            .unwrap()
+            .concat();
         let cpu = glance_on_cpu(&plan, &inputs).concat();
         assert!(cuda.len() == cpu.len() && cpu.len() > 10_000);
         let differing: Vec<_> = cuda.iter().zip(&cpu).filter(|(a, b)| a != b).collect();
@@ -117,19 +120,19 @@ case!(seams_move_once_for_a_change_and_never_for_noise, [NoGpu], {
         [shoot_all("NV12", gains, scenery), passer_by()].map(|it| glance_on_cpu(&plan, &it));
     let (mut seam_updater, mut moves) = (SeamUpdater::default(), Vec::new());
     for frame in 0..240 {
-        let glance = || {
-            let mut glance = if frame < ARRIVAL { &empty } else { &busy }.clone();
+        let sample_luma = || {
+            let mut sample_luma = if frame < ARRIVAL { &empty } else { &busy }.clone();
             let mut random = fastrand::Rng::with_seed(frame as u64);
-            (glance.iter_mut().flatten()).for_each(|it| *it += 0.03 * (random.f32() - 0.5));
-            Ok(glance)
+            (sample_luma.iter_mut().flatten()).for_each(|it| *it += 0.03 * (random.f32() - 0.5));
+            Ok(sample_luma)
         };
         assert!(
             seam_updater
-                .before_frame(&plan, false, glance)
+                .before_frame(&plan, false, sample_luma)
                 .unwrap()
                 .is_none()
         );
-        if let Some(better) = seam_updater.after_frame(&plan, false, glance).unwrap() {
+        if let Some(better) = seam_updater.after_frame(&plan, false, sample_luma).unwrap() {
             plan = better;
             moves.push(frame);
         }
@@ -146,16 +149,16 @@ case!(a_search_does_not_outlive_its_scene, [NoGpu], {
     // The search that begins after frame 29 finds a detour, but another scene comes first.
     for frame in 0..100 {
         let plan = if frame < 40 { &old } else { &new };
-        let glance = || Ok(if frame == 29 { &busy } else { &empty }.clone());
+        let sample_luma = || Ok(if frame == 29 { &busy } else { &empty }.clone());
         assert!(
             seam_updater
-                .before_frame(plan, false, glance)
+                .before_frame(plan, false, sample_luma)
                 .unwrap()
                 .is_none()
         );
         assert!(
             seam_updater
-                .after_frame(plan, false, glance)
+                .after_frame(plan, false, sample_luma)
                 .unwrap()
                 .is_none()
         );

@@ -21,10 +21,10 @@ use survey::Pyramids;
 
 use super::colours::Output;
 use super::exposure::RATE;
-use super::{check_output, frames_by_camera, glance};
+use super::{check_output, frames_by_camera, sample_luma};
 use crate::error::Result;
 use crate::stitch::plan::{Exposure, Interpolation, Plan, Scene, TILE};
-use crate::stitch::seams::Glance;
+use crate::stitch::seams::LumaSamples;
 
 type Frame<'a> = VideoFrameRef<&'a gst::BufferRef>;
 
@@ -74,7 +74,7 @@ impl CpuRenderer {
     }
 
     /// The brightness of `inputs` at the scene's probes.
-    pub fn glance(scene: &Scene, inputs: &[Option<Frame>]) -> Result<Glance> {
+    pub fn sample_luma(scene: &Scene, inputs: &[Option<Frame>]) -> Result<LumaSamples> {
         let frames =
             frames_by_camera(scene, |pad| inputs.get(pad)?.as_ref(), |frame| frame.info())?;
         let probes = (scene.survey.iter()).flat_map(|survey| &survey.overlaps.probes);
@@ -82,8 +82,8 @@ impl CpuRenderer {
         cameras
             .map(|((probes, frame), camera)| match frame {
                 Some(frame) => {
-                    let sums = survey::glance(&Source::new(frame, camera, false)?, probes);
-                    Ok(glance::brightness(&sums, frame.info()))
+                    let sums = survey::sample_luma(&Source::new(frame, camera, false)?, probes);
+                    Ok(sample_luma::brightness(&sums, frame.info()))
                 }
                 None => Ok(Vec::new()),
             })

@@ -9,7 +9,7 @@ use super::camera::Source;
 use super::sample::{Scratch, Sites};
 use crate::stitch::plan::sphere::Level;
 use crate::stitch::plan::{OverlapMap, Probe, reduce_all};
-use crate::stitch::render::glance::{FULL_TAP, PLACES};
+use crate::stitch::render::sample_luma::{FULL_TAP, PLACES};
 
 const TEXELS: usize = Level::FINEST.texels();
 /// Below this, a weight is only rounding.
@@ -134,8 +134,8 @@ fn colours(source: &Source, probes: &[Probe]) -> [Vec4; LANES] {
     from_fn(|lane| Vec4::new(means[0][lane], means[1][lane], means[2][lane], 0.0))
 }
 
-/// The sum at each probe, as [`glance`](crate::stitch::render::glance) describes it.
-pub fn glance(source: &Source, probes: &[Probe]) -> Vec<u16> {
+/// The sum at each probe, as [`sample_luma`](crate::stitch::render::glance) describes it.
+pub fn sample_luma(source: &Source, probes: &[Probe]) -> Vec<u16> {
     let channels = &source.channels[..if source.is_rgb { 3 } else { 1 }];
     let sums = |probes: &[Probe]| {
         let (mut scratch, mut sums) = (Scratch::<LANES>::default(), [[0.0; LANES]; 3]);

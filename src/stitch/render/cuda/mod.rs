@@ -16,7 +16,7 @@ use survey::Jobs;
 use super::colours::{Output, Tone};
 use super::cuda::kernels::{Draw, Look, MAX_CAMERAS, Packing, Step};
 use super::exposure::RATE;
-use super::{check_output, frames_by_camera, glance};
+use super::{check_output, frames_by_camera, sample_luma};
 use crate::colour::Affine;
 use crate::convert::cuda::sample::{Sampling, Source};
 use crate::driver::cuda::Stream;
@@ -24,7 +24,7 @@ use crate::error;
 use crate::error::Result;
 use crate::memory::DeviceFrame;
 use crate::stitch::plan::{Exposure, Interpolation, OverlapMap, Plan, Scene};
-use crate::stitch::seams::Glance;
+use crate::stitch::seams::LumaSamples;
 
 const _: () = assert!(crate::stitch::rig::MAX_CAMERAS <= MAX_CAMERAS);
 
@@ -92,15 +92,15 @@ impl CudaRenderer {
     }
 
     /// The brightness of `inputs` at the scene's probes. It waits for the stream.
-    pub fn glance(
+    pub fn sample_luma(
         &mut self,
         scene: &Arc<Scene>,
         inputs: &[Option<&DeviceFrame>],
-    ) -> Result<Glance> {
+    ) -> Result<LumaSamples> {
         let frames = frames_by_camera(scene, |pad| *inputs.get(pad)?, |frame| frame.info())?;
         self.load_survey(scene)?;
         let Some((_, Some(jobs))) = &self.survey else {
-            return Ok(Glance::new());
+            return Ok(LumaSamples::new());
         };
         let mut job = jobs.probing;
         for (source, frame) in job.sources.iter_mut().zip(&frames) {
@@ -111,11 +111,13 @@ impl CudaRenderer {
         let mut sums = vec![0u16; job.ranges[frames.len() - 1][1] as usize];
         let room = [Part::Scratch(size_of_val(&sums[..]))];
         let address = self.glance_arena.load(&self.stream, &room)?[0];
-        self.queue(Step::Glance(&job, address))?;
+        self.queue(Step::LumaSamples(&job, address))?;
         self.glance_arena.read(&self.stream, &mut sums)?;
         let cameras = frames.iter().zip(job.ranges).map(|(frame, [start, end])| {
             let sums = &sums[start as usize..end as usize];
-            frame.map_or_else(Vec::new, |frame| glance::brightness(sums, frame.info()))
+            frame.map_or_else(Vec::new, |frame| {
+                sample_luma::brightness(sums, frame.info())
+            })
         });
         Ok(cameras.collect())
     }

@@ -139,7 +139,7 @@ pub enum Step<'a> {
     Draw(&'a Draw, [u32; 2]),
     Probe(&'a Probing),
     /// With the address of a 16-bit sum for each probe.
-    Glance(&'a Probing, u64),
+    LumaSamples(&'a Probing, u64),
     Match(&'a Matching),
     /// From the colours of the finest band to corrections, for so many cameras.
     Blend(&'a Subtracting, &'a [Band], u32),
@@ -173,7 +173,7 @@ impl Step<'_> {
                 launch(ptx, name, tiles, THREADS_PER_TILE, &[draw])
             }
             Self::Probe(job) => survey(c"stitch_probe", job.longest(), job.cameras, &[job]),
-            Self::Glance(job, sums) => {
+            Self::LumaSamples(job, sums) => {
                 survey(c"stitch_glance", job.longest(), job.cameras, &[job, &sums])
             }
             Self::Match(job) => {
