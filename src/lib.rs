@@ -9,12 +9,14 @@ pub mod convert;
 pub mod driver;
 pub mod elements;
 pub mod error;
+mod fallback;
 pub mod memory;
 pub mod output_file;
 mod pads;
 pub mod plugin;
 pub mod stitch;
 pub mod trace;
+mod work_queue;
 
 fn plugin_init(plugin: &gst::Plugin) -> Result<(), glib::BoolError> {
     plugin::register(plugin)

@@ -1,7 +1,9 @@
 //! Cropping, scaling, rotating and converting the format of a frame, in a CUDA kernel or on the CPU.
 
+mod backend;
 pub mod cpu;
 pub mod cuda;
 mod framing;
 
+pub use backend::{Backend, Conversion, ConvertStream};
 pub use framing::{Framing, Orientation, Rect};

@@ -1,13 +1,12 @@
-//! `cudaupload` and `cudadownload`. The [`Filter`] base class does the moving; they say between which kinds.
+//! `cudaupload` and `cudadownload`. The [`Filter`] base class does the copying, so all that each adds is the
+//! kinds of memory on its pads.
 
 use gst::prelude::*;
 use gst::subclass::prelude::*;
 use once_cell::sync::Lazy;
 
 use super::base;
-use super::base::filter::{
-    Filter, {self},
-};
+use super::base::filter::{self, Filter};
 use crate::memory::MemoryKind::{Cuda, Gl, System};
 
 pub fn register(plugin: &gst::Plugin) -> Result<(), glib::BoolError> {
@@ -21,14 +20,16 @@ pub fn register(plugin: &gst::Plugin) -> Result<(), glib::BoolError> {
 }
 
 macro_rules! transfer {
-    ($name:ident($imp:ident), $long_name:literal, $description:literal, $sink:expr => $source:expr, $preference:expr) => {
+    ($name:ident($imp:ident), $long_name:literal, $description:literal, $sink:expr => $source:expr, $preferred_kind:expr) => {
         filter::element! {
             $name($imp): Filter;
             metadata($long_name, "Filter/Video", $description);
             ObjectImpl {
                 fn constructed(&self) {
                     self.parent_constructed();
-                    self.obj().upcast_ref::<Filter>().set_preference($preference);
+                    if let Some(kind) = $preferred_kind {
+                        self.obj().upcast_ref::<Filter>().prefer(kind);
+                    }
                 }
             }
             ElementImpl {
@@ -47,7 +48,7 @@ transfer!(
     "Moves video from system or GL memory into CUDA memory",
     [System, Gl, Cuda] => [Cuda, System],
     // An element that names CUDA memory gets it, even if it takes system memory too.
-    |named| (base::has_gpu() && !Cuda.select(named).is_empty()).then_some(Cuda)
+    base::has_gpu().then_some(Cuda)
 );
 
 transfer!(
@@ -55,5 +56,5 @@ transfer!(
     "CUDA downloader",
     "Moves video from CUDA memory into system or GL memory",
     [Cuda, System] => [System, Gl, Cuda],
-    |_| None
+    None
 );

@@ -9,10 +9,8 @@ use parking_lot::Mutex;
 
 use super::element_handle::{ElementHandle, Reported};
 use super::gl::copy_queue::GlCopyQueue;
-use super::{CAT, Gpu, MemoryKind, named_downstream, with_kinds};
-use crate::driver::gstcuda::{
-    CONTEXT_TYPE, {self},
-};
+use super::{CAT, Gpu};
+use crate::driver::gstcuda::{self, CONTEXT_TYPE};
 use crate::error;
 use crate::error::Result;
 use crate::trace::Metrics;
@@ -28,7 +26,8 @@ const GL_LOCAL: &str = "gst.gl.local_context";
 pub struct Contexts {
     device_id: AtomicI32,
     suitable: Mutex<Vec<u32>>,
-    gpu: Mutex<Option<Gpu>>,
+    /// A failure is kept too, so that all parts of the element agree on whether it has a GPU.
+    gpu: Mutex<Option<Result<Gpu>>>,
     gl: Mutex<Option<gst_gl::GLContext>>,
     gl_copy_queue: Mutex<Arc<GlCopyQueue>>,
     reported: Reported,
@@ -70,10 +69,11 @@ impl Contexts {
         held.or(self.candidates().first().copied()).unwrap_or(0)
     }
 
-    /// The element's GPU: the one it holds, one that is offered, or else the primary context, which it announces.
+    /// The element's GPU. At the first call it takes a context that is offered. If there is none, it opens
+    /// the device's primary context and announces that to the pipeline.
     pub fn gpu(&self, element: &impl IsA<gst::Element>) -> Result<Gpu> {
-        if let Some(gpu) = self.held_gpu() {
-            return Ok(gpu);
+        if let Some(gpu) = self.gpu.lock().clone() {
+            return gpu;
         }
         gstcuda::available()?;
         let element = element.upcast_ref();
@@ -88,13 +88,16 @@ impl Contexts {
         };
         let offered = elsewhere().or_else(|| find(element, CONTEXT_TYPE, take));
         let created = offered.is_none();
-        let gpu = offered.map_or_else(|| Gpu::primary(self.likely_device()), Ok)?;
-        let gpu = self.gpu.lock().get_or_insert(gpu).clone();
+        let gpu = offered.map_or_else(|| Gpu::primary(self.likely_device()), Ok);
+        let gpu = self.gpu.lock().get_or_insert(gpu).clone()?;
+        let origin = if created { "its own" } else { "a shared" };
+        let device = gpu.context().device();
         gst::debug!(
             CAT,
             obj = element,
-            "using {:?}, created: {created}",
-            gpu.context()
+            "Using {origin} CUDA context on GPU {} ({})",
+            device.id,
+            device.name
         );
         if created {
             announce(element, gpu.offer());
@@ -107,8 +110,8 @@ impl Contexts {
         u32::try_from(self.device_id()).map_or_else(|_| self.suitable.lock().clone(), |id| vec![id])
     }
 
-    /// For a neighbour that starts before this element does: the GPU that `cuda-device-id` names, or
-    /// that the element needs where the neighbour's default, GPU 0, would not do.
+    /// The GPU to offer a neighbour that asks before this element has started. There is one if
+    /// `cuda-device-id` is set, or if GPU 0, which the neighbour would take, does not suit this element.
     fn named_gpu(&self, element: &gst::Element) -> Option<Gpu> {
         let candidates = self.candidates();
         let id = *candidates
@@ -123,7 +126,7 @@ impl Contexts {
 
     /// The GPU, if [`Contexts::gpu`] has found one.
     pub fn held_gpu(&self) -> Option<Gpu> {
-        self.gpu.lock().clone()
+        self.gpu.lock().as_ref()?.as_ref().ok().cloned()
     }
 
     /// A neighbour's GL context, or a new one that shares with the application's.
@@ -159,46 +162,6 @@ impl Contexts {
             _ => None,
         };
         offer.map(|offer| query.set_context(&offer)).is_some()
-    }
-
-    /// `caps` in the best kind of memory for the elements after `pad`, if they take these frames at all:
-    /// the first of `kinds` that they name, else system memory, else the first that they accept.
-    pub fn choose(
-        &self,
-        pad: &gst::Pad,
-        caps: &gst::CapsRef,
-        kinds: &[MemoryKind],
-    ) -> Option<gst::Caps> {
-        let named = named_downstream(pad, caps);
-        let format = caps
-            .structure(0)
-            .and_then(|structure| structure.get::<&str>("format").ok());
-        let format = format.map(gst_video::VideoFormat::from_string);
-        let works = |kind: MemoryKind| match (kind, pad.parent_element()) {
-            (MemoryKind::Gl, Some(element)) => self.gl(&element).is_ok(),
-            _ => true,
-        };
-        // One query for each kind: asked about several, `glupload` names only the one that it is set up for.
-        let accepted = |kind: MemoryKind| {
-            let candidate = with_kinds(caps, &[kind]);
-            let is_usable = format.is_none_or(|format| kind.holds(format))
-                && pad
-                    .peer_query_caps(Some(&candidate))
-                    .can_intersect(&candidate)
-                && works(kind);
-            is_usable.then_some(candidate)
-        };
-        let is_named = |&kind: &MemoryKind| named.can_intersect(&with_kinds(caps, &[kind]));
-        let chosen = (kinds.iter().copied().filter(is_named))
-            .chain([MemoryKind::System])
-            .chain(kinds.iter().copied())
-            .find_map(accepted);
-        gst::debug!(
-            CAT,
-            obj = pad,
-            "chose {chosen:?}, as downstream names {named}"
-        );
-        chosen
     }
 
     /// Lets go of the contexts. Call it when the element closes.

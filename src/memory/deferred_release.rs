@@ -1,63 +1,49 @@
 //! Holds the inputs of frames that went downstream unfinished, until the GPU has read them.
 //!
-//! Its thread sleeps once for all the inputs that have gathered, so a frame costs the streaming
-//! thread no driver call, and an input goes back to its pool even if no other follows.
+//! A thread waits for the CUDA stream and then drops all the inputs that had gathered. So a frame costs the
+//! streaming thread no driver call, and the last input of a stream goes back to its pool too.
 
 use std::any::Any;
-use std::sync::Arc;
-use std::thread::JoinHandle;
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use parking_lot::{Condvar, Mutex, MutexGuard};
+use gst::prelude::*;
 
 use crate::driver::cuda::Stream;
-use crate::error::{Error, Result};
-use crate::trace;
+use crate::error;
+use crate::error::{Flow, Result};
+use crate::work_queue::{WorkQueue, Worker};
 
-/// How far the streaming thread may run ahead. Short kernels need many frames to bridge a thread's
-/// waking, and large frames must not fill the GPU's memory.
-const MOST_BYTES: usize = 400 << 20;
-const FRAMES: std::ops::RangeInclusive<usize> = 6..=64;
-/// The pause after a batch of small frames, since waking the thread takes longer than queuing one.
-/// Too few large frames may run ahead to keep the GPU busy through it.
-const NAP: Duration = Duration::from_micros(150);
-
-#[derive(Default)]
-struct State {
-    gathered: Vec<Box<dyn Any + Send>>,
-    /// Those gathered, and those that the thread waits for.
-    held: usize,
-    naps: bool,
-    failure: Option<Error>,
-    closed: bool,
-}
-
-#[derive(Default)]
-struct Shared {
-    state: Mutex<State>,
-    arrived: Condvar,
-    /// Ends the thread's nap.
-    awaited: Condvar,
-    released: Condvar,
-}
+/// How far the streaming thread may run ahead of the GPU. Short kernels need many frames to keep the GPU
+/// busy while a thread wakes, and large frames must not fill its memory.
+const MAX_BYTES: usize = 400 << 20;
+const MAX_FRAMES: RangeInclusive<usize> = 6..=64;
+/// The thread sleeps this long after a few small frames, because waking it for each would take longer than
+/// queuing their kernels.
+const PAUSE: Duration = Duration::from_micros(150);
 
 pub(super) struct DeferredRelease {
-    shared: Arc<Shared>,
+    queue: WorkQueue<Inputs>,
     stream: Stream,
-    thread: Option<JoinHandle<()>>,
+}
+
+struct Inputs {
+    _held: Box<dyn Any + Send>,
+    /// So many such frames may be queued that the GPU stays busy through a [`PAUSE`].
+    is_small: bool,
 }
 
 impl DeferredRelease {
-    pub fn new(stream: &Stream, name: &str) -> Self {
-        let (shared, stream) = (Arc::<Shared>::default(), stream.clone());
-        let (worker, watched) = (shared.clone(), stream.clone());
-        let thread = Some(trace::spawn(format!("{name}:keep"), move || {
-            worker.run(&watched)
-        }));
+    pub fn new(stream: &Stream, element: &gst::Element) -> Self {
+        let worker = Releaser {
+            stream: stream.clone(),
+            element: element.downgrade(),
+            flow: Ok(gst::FlowSuccess::Ok),
+            until_pause: None,
+        };
         Self {
-            shared,
-            stream,
-            thread,
+            queue: WorkQueue::new(element, "keep", worker),
+            stream: stream.clone(),
         }
     }
 
@@ -65,64 +51,69 @@ impl DeferredRelease {
         &self.stream
     }
 
-    /// Keeps `inputs` until the stream has passed what is queued now, and sleeps if it is far
-    /// behind, with frames of `bytes` each. An error is that of an earlier frame.
+    /// Keeps `inputs` until the stream has passed what is queued now. It sleeps if the GPU is too far
+    /// behind, for frames of `bytes` each. An error is that of an earlier frame.
     pub fn keep(&self, inputs: impl Any + Send, bytes: usize) -> Result<()> {
-        let most = (MOST_BYTES / bytes.max(1)).clamp(*FRAMES.start(), *FRAMES.end());
-        let mut state = self.shared.state.lock();
-        state.gathered.push(Box::new(inputs));
-        state.held += 1;
-        state.naps = most == *FRAMES.end();
-        self.shared.arrived.notify_one();
-        self.wait_below(state, most)
+        let limit = (MAX_BYTES / bytes.max(1)).clamp(*MAX_FRAMES.start(), *MAX_FRAMES.end());
+        self.queue.send(Inputs {
+            _held: Box::new(inputs),
+            is_small: limit == *MAX_FRAMES.end(),
+        });
+        self.wait_below(limit)
     }
 
     /// Sleeps until nothing is held.
     pub fn settle(&self) -> Result<()> {
-        self.wait_below(self.shared.state.lock(), 1)
+        self.wait_below(1)
     }
 
-    fn wait_below(&self, mut state: MutexGuard<'_, State>, limit: usize) -> Result<()> {
-        while state.held >= limit {
-            self.shared.awaited.notify_one();
-            self.shared.released.wait(&mut state);
-        }
-        state.failure.take().map_or(Ok(()), Err)
-    }
-}
-
-impl Drop for DeferredRelease {
-    fn drop(&mut self) {
-        self.shared.state.lock().closed = true;
-        self.shared.arrived.notify_one();
-        if let Some(thread) = self.thread.take() {
-            let _ = thread.join();
-        }
+    fn wait_below(&self, limit: usize) -> Result<()> {
+        self.queue.wait_below(limit);
+        let failed = |_| {
+            error!(
+                Device,
+                "an earlier frame failed, as the error before this one says"
+            )
+        };
+        self.queue.take_flow().map(drop).map_err(failed)
     }
 }
 
-impl Shared {
-    fn run(&self, stream: &Stream) {
-        let mut state = self.state.lock();
-        loop {
-            self.arrived.wait_while(&mut state, |state| {
-                state.gathered.is_empty() && !state.closed
-            });
-            let batch = std::mem::take(&mut state.gathered);
-            let count = batch.len();
-            if count == 0 {
-                return;
-            }
-            let outcome = MutexGuard::unlocked(&mut state, || {
-                let outcome = stream.synchronize();
-                drop(batch);
-                outcome
-            });
-            state.failure = state.failure.take().or(outcome.err());
-            state.held -= count;
-            if self.released.notify_all() == 0 && state.naps {
-                self.awaited.wait_for(&mut state, NAP);
-            }
+struct Releaser {
+    stream: Stream,
+    element: glib::WeakRef<gst::Element>,
+    /// The result of the wait for the current batch.
+    flow: Flow,
+    /// The items left in the batch, if a pause is to follow it.
+    until_pause: Option<usize>,
+}
+
+impl Worker for Releaser {
+    type Item = Inputs;
+
+    fn prepare(&mut self, batch: Vec<Inputs>) -> Vec<Inputs> {
+        self.flow = match (self.stream.synchronize(), self.element.upgrade()) {
+            (Err(error), Some(element)) => Err(error.post(&element)),
+            _ => Ok(gst::FlowSuccess::Ok),
+        };
+        // After a long batch the streaming thread is about to wait for this one.
+        let pauses = batch.len() < MAX_FRAMES.end() / 2 && batch.iter().all(|it| it.is_small);
+        self.until_pause = pauses.then_some(batch.len());
+        batch
+    }
+
+    fn process(&mut self, inputs: Inputs) -> Flow {
+        drop(inputs);
+        self.until_pause = self.until_pause.map(|left| left - 1);
+        if self.until_pause == Some(0) {
+            std::thread::sleep(PAUSE);
         }
+        self.flow
+    }
+
+    fn discard(&mut self, inputs: Inputs, _reason: gst::FlowError) {
+        // If this fails the context is lost, and nothing reads the inputs any more.
+        let _ = self.stream.synchronize();
+        drop(inputs);
     }
 }

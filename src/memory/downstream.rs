@@ -62,13 +62,6 @@ pub fn is_unlisted_downstream(pad: &gst::Pad, format: VideoFormat) -> bool {
     pad.peer().is_some_and(|peer| is_unlisted(&peer, &frames))
 }
 
-/// The part of `caps` that is in `preferred`, or all of them if none is.
-pub fn narrowed(caps: gst::Caps, preferred: &gst::Caps) -> gst::Caps {
-    Some(caps.intersect_with_mode(preferred, gst::CapsIntersectMode::First))
-        .filter(|part| !part.is_empty())
-        .unwrap_or(caps)
-}
-
 /// The structures of `caps` that have no wildcard for their features.
 fn named(caps: &gst::CapsRef) -> gst::Caps {
     caps.iter_with_features()

@@ -103,7 +103,8 @@ impl Exporter {
             info,
             kind,
             takes_video_meta,
-            deferred_release: stream.map(|stream| DeferredRelease::new(&stream, &metrics.name())),
+            deferred_release: stream
+                .map(|stream| DeferredRelease::new(&stream, element.upcast_ref())),
             pool,
             copy_engine,
             host_scratch: Scratch::default(),

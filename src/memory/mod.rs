@@ -22,22 +22,24 @@ mod device_frame;
 mod downstream;
 mod element_handle;
 mod exporter;
+mod frame_work;
 mod gl;
 mod host;
 mod importer;
 mod layout;
+mod negotiation;
 mod pending;
 mod pool;
 
 pub use caps::{FORMATS, MemoryKind, template_caps, with_kinds};
 pub use contexts::Contexts;
 pub use device_frame::DeviceFrame;
-pub use downstream::{
-    awaits_link, has_tee_downstream, is_unlisted_downstream, named_downstream, narrowed,
-};
+pub use downstream::{awaits_link, has_tee_downstream, is_unlisted_downstream};
 pub use exporter::Exporter;
+pub use frame_work::FrameWork;
 pub use importer::{Importer, Incoming};
 pub use layout::shape;
+pub use negotiation::OutputChoice;
 pub use pending::Pending;
 pub use pool::wrapped::{SurfaceWrapper, WrappedSurfaces};
 

@@ -7,14 +7,14 @@ use gst::PluginDependencyFlags as Flags;
 use once_cell::sync::Lazy;
 
 use crate::driver::plugin::{NvcodecFile, gstreamer_library_folder};
-use crate::elements::base::{AUTHOR, FALLBACK_VARIABLE};
+use crate::elements::base::AUTHOR;
 
 const FILE_NAME: &str = "libgstnvcodec.so";
 const UPSTREAM_VARIABLE: &str = "GST_NVCODEC_UPSTREAM";
 
 static CAT: Lazy<gst::DebugCategory> = Lazy::new(|| {
     let description = Some("Loading of upstream's nvcodec plugin");
-    gst::DebugCategory::new("nvupstream", gst::DebugColorFlags::empty(), description)
+    gst::DebugCategory::new("rsnvupstream", gst::DebugColorFlags::empty(), description)
 });
 
 /// Registers upstream's elements as part of `plugin`, if its file is installed and wanted.
@@ -91,7 +91,7 @@ fn search_path(variable: &str) -> Option<Vec<PathBuf>> {
 pub fn declare_dependencies(plugin: &gst::Plugin) {
     let variables = [
         UPSTREAM_VARIABLE,
-        FALLBACK_VARIABLE,
+        crate::fallback::VARIABLE,
         "GST_PLUGIN_PATH",
         "GST_PLUGIN_PATH_1_0",
         "GST_PLUGIN_SYSTEM_PATH",

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use gst::prelude::*;
 
 use crate::case;
-use crate::support::{launch, run_pipeline};
+use crate::support::{CUDA, launch, run, run_pipeline};
 
 /// `source` ends in an element named `last`. The sink answers EOS to its third buffer.
 pub fn assert_stops_with_its_sink(source: &str) {
@@ -62,3 +62,99 @@ case!(an_encoder_on_a_loose_branch_is_no_error, [NoGpu], {
     );
     assert_eq!(run_pipeline(&pipeline).error(), None);
 });
+
+const SEGMENT_FRAMES: u64 = 6;
+const FRAME: gst::ClockTime = gst::ClockTime::from_mseconds(40);
+
+/// Pushes two segments of what `source` makes through `chain`. Downstream answers EOS to the first
+/// segment's frames from number `refused` on. Gives the frames that come out for the second segment.
+fn after_a_refused_segment(source: &str, chain: &str, refused: u64) -> Vec<gst::Sample> {
+    let input = run(&format!(
+        "videotestsrc num-buffers={} pattern=ball ! video/x-raw,format=NV12,width=64,height=64,framerate=25/1 \
+         ! {source} ! appsink name=sink",
+        2 * SEGMENT_FRAMES
+    ));
+    let mut harness = gst_check::Harness::new_parse(&format!("{chain} ! identity"));
+    harness.set_live(false);
+    harness.set_src_caps(input.samples[0].caps_owned().unwrap());
+    // Encoders shift their times by whole hours.
+    let hour = gst::ClockTime::from_seconds(3600);
+    let number = move |buffer: &gst::BufferRef| buffer.pts().unwrap() % hour / FRAME;
+    let sink = harness.sinkpad().unwrap();
+    sink.add_probe(gst::PadProbeType::BUFFER, move |_, info| {
+        if !(refused..SEGMENT_FRAMES).contains(&number(info.buffer().unwrap())) {
+            return gst::PadProbeReturn::Ok;
+        }
+        info.flow_res = Err(gst::FlowError::Eos);
+        gst::PadProbeReturn::Handled
+    });
+    let mut buffers = input.samples.iter().map(|sample| {
+        let mut buffer = sample.buffer().unwrap().copy();
+        let pts = buffer.pts().unwrap() % hour;
+        buffer.make_mut().set_pts(pts);
+        buffer.make_mut().set_dts(None);
+        buffer
+    });
+    for buffer in buffers.by_ref().take(SEGMENT_FRAMES as usize) {
+        // The result may be EOS or not, depending on how far the output thread has come.
+        let _ = harness.push(buffer);
+    }
+    let mut segment = gst::FormattedSegment::<gst::ClockTime>::new();
+    segment.set_time(hour);
+    assert!(harness.push_event(gst::event::Segment::new(&segment)));
+    for buffer in buffers {
+        assert_eq!(harness.push(buffer), Ok(gst::FlowSuccess::Ok), "{chain}");
+    }
+    assert!(harness.push_event(gst::event::Eos::new()));
+    let caps = sink.current_caps().unwrap();
+    let output = std::iter::from_fn(|| harness.try_pull());
+    let second = output.filter(|buffer| number(buffer) >= SEGMENT_FRAMES);
+    let samples: Vec<_> = second
+        .map(|buffer| gst::Sample::builder().buffer(&buffer).caps(&caps).build())
+        .collect();
+    assert_eq!(samples.len() as u64, SEGMENT_FRAMES, "{chain}");
+    samples
+}
+
+case!(a_filter_forgets_eos_at_a_new_segment, [TestDriver, Gpu], {
+    for chain in [
+        format!("cudaupload ! {CUDA} ! cudadownload ! video/x-raw"),
+        "cudaconvertscale ! video/x-raw,format=RGBA,width=32,height=32".into(),
+    ] {
+        after_a_refused_segment("identity", &chain, SEGMENT_FRAMES - 1);
+    }
+});
+
+case!(
+    a_decoder_forgets_eos_at_a_new_segment,
+    [NoGpu, TestDriver],
+    {
+        // With B-frames, the first segment's last frames come out during the second.
+        let source = format!("x264enc bframes=2 b-adapt=false key-int-max={SEGMENT_FRAMES}");
+        after_a_refused_segment(&source, "nvh264dec ! video/x-raw", SEGMENT_FRAMES - 1);
+    }
+);
+
+case!(
+    an_encoder_forgets_eos_at_a_new_segment,
+    [NoGpu, TestDriver],
+    {
+        let encode = |settings, refused| {
+            let chain = format!(
+                "nvh264enc gop-size=100 {settings} ! video/x-h264,stream-format=byte-stream"
+            );
+            after_a_refused_segment("identity", &chain, refused)
+        };
+        // Packets of the first segment were lost, so the second must not refer to them.
+        let first = &encode("zerolatency=true", SEGMENT_FRAMES - 1)[0];
+        assert!(
+            !first
+                .buffer()
+                .unwrap()
+                .flags()
+                .contains(gst::BufferFlags::DELTA_UNIT)
+        );
+        // Here the refused frames are still in the encoder when the second segment begins.
+        encode("bframes=3", SEGMENT_FRAMES - 1);
+    }
+);

@@ -6,28 +6,27 @@
 use std::ops::RangeInclusive;
 
 use super::settings::BackendChoice;
-use super::{choice, h264_cuda, software};
+use super::{h264_cuda, software};
 use crate::driver::cuda::{Context, Device, Stream, device, devices};
 use crate::driver::{gstcuda, nvenc};
 use crate::error;
-use crate::error::{Kind, Result};
+use crate::error::Result;
+use crate::fallback;
 
 /// Fails if `wanted` can encode no stream on this machine. `device_id` is the GPU, where that is settled.
-pub fn check(wanted: BackendChoice, device_id: Option<u32>, cpu_allowed: bool) -> Result<()> {
-    let named = |error: error::Error| error.context(format_args!("backend={}", wanted.nick()));
-    match wanted {
-        BackendChoice::Nvenc => gpus(device_id).and_then(check_nvenc).map_err(named),
-        BackendChoice::Cuda => gpus(device_id).and_then(with_kernels).map_err(named),
-        BackendChoice::Software => software::available(),
-        BackendChoice::Auto => match gpus(device_id)
-            .and_then(|gpus| with_nvenc(gpus).map(drop).or_else(|_| with_kernels(gpus)))
-        {
-            Err(refusal) if refusal.kind() != Kind::Settings => {
-                choice::on_cpu(wanted, cpu_allowed, &[refusal], software::available)
-            }
-            found => found,
-        },
-    }
+pub fn check(wanted: BackendChoice, device_id: Option<u32>) -> Result<()> {
+    let check = |backend| match backend {
+        BackendChoice::Nvenc if wanted == backend => gpus(device_id).and_then(check_nvenc),
+        BackendChoice::Nvenc => gpus(device_id).and_then(with_nvenc).map(drop),
+        BackendChoice::Cuda => gpus(device_id).and_then(with_kernels),
+        _ => software::available(),
+    };
+    fallback::choose(wanted, check).map(drop)
+}
+
+/// Whether some GPU can run one of the GPU backends.
+pub fn is_on_gpu() -> bool {
+    gpus(None).is_ok_and(|gpus| with_nvenc(gpus).is_ok() || with_kernels(gpus).is_ok())
 }
 
 /// The widths and heights of the GPU backend that will be tried first, if there is one.

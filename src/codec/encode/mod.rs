@@ -4,7 +4,6 @@ pub mod availability;
 pub mod backend;
 pub mod choice;
 pub mod config;
-pub mod feeder;
 pub mod h264_cuda;
 mod input;
 pub mod level;

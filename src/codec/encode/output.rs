@@ -1,19 +1,14 @@
-//! The output thread: redeems tickets in order and hands the finished frames to the element.
+//! The encoder's output thread. It waits for each packet, packages it, and has the element push it.
 
 use std::collections::HashMap;
-use std::sync::{Arc, mpsc};
-use std::thread::JoinHandle;
-
-use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use super::backend::{Packet, PendingPacket, PendingPackets};
 use super::packaging::{AccessUnit, Packager};
 use super::timeline::Timeline;
 use crate::error;
-use crate::error::{Flow, Result, ends_stream};
-use crate::trace::{
-    Counter, LatencySpan, Metrics, Stage, {self},
-};
+use crate::error::{Flow, Result};
+use crate::trace::{Counter, LatencySpan, Metrics, Stage};
+use crate::work_queue::{WorkQueue, Worker};
 
 /// Takes each finished frame, or the failure to make it, on the output thread.
 pub type Sink = Box<dyn FnMut(Result<Coded>) -> Flow + Send>;
@@ -34,149 +29,101 @@ pub struct Submitted {
     pub latency_span: LatencySpan,
 }
 
-/// The thread's work, in the order in which it happened upstream.
-enum Job {
-    Start {
+/// What the output thread must know before a packet comes.
+enum Announcement {
+    Stream {
         packager: Box<Packager>,
         reorder: u32,
         frame_duration: gst::ClockTime,
     },
-    Expect(u64, Submitted),
-    Redeem(Box<dyn PendingPacket>),
+    Picture(u64, Submitted),
 }
 
-struct Progress {
-    unredeemed: usize,
-    /// Once this is an error, packets are discarded.
-    flow: Flow,
+/// A packet, and what was announced since the one before it.
+pub struct QueuedPacket(Vec<Announcement>, Box<dyn PendingPacket>);
+
+pub struct PacketOutput {
+    pub queue: WorkQueue<QueuedPacket>,
+    announced: Vec<Announcement>,
 }
 
-struct Shared {
-    progress: Mutex<Progress>,
-    advanced: Condvar,
-}
-
-pub struct Output {
-    jobs: Option<mpsc::Sender<Job>>,
-    shared: Arc<Shared>,
-    thread: Option<JoinHandle<()>>,
-}
-
-impl Output {
-    pub fn new(sink: Sink, metrics: Metrics) -> Self {
-        let progress = Mutex::new(Progress {
-            unredeemed: 0,
-            flow: Ok(gst::FlowSuccess::Ok),
-        });
-        let shared = Arc::new(Shared {
-            progress,
-            advanced: Condvar::new(),
-        });
-        let (jobs, queue) = mpsc::channel();
-        let mut worker = Worker {
+impl PacketOutput {
+    pub fn new(element: &gst::Element, sink: Sink, metrics: Metrics) -> Self {
+        let worker = PacketWorker {
             sink,
             metrics,
-            shared: Arc::clone(&shared),
             packager: None,
             timeline: Timeline::default(),
             expected: HashMap::new(),
-            redeemed: 0,
+            count: 0,
         };
-        let thread = trace::spawn("encode-output", move || {
-            queue.into_iter().for_each(|job| worker.run(job))
-        });
         Self {
-            jobs: Some(jobs),
-            shared,
-            thread: Some(thread),
+            queue: WorkQueue::new(element, "out", worker),
+            announced: Vec::new(),
         }
     }
 
     /// Announces a new stream, which begins with the next picture.
-    pub fn start(&self, packager: Packager, reorder: u32, frame_duration: gst::ClockTime) {
-        self.send(Job::Start {
+    pub fn start(&mut self, packager: Packager, reorder: u32, frame_duration: gst::ClockTime) {
+        self.announced.push(Announcement::Stream {
             packager: Box::new(packager),
             reorder,
             frame_duration,
         });
     }
 
-    pub fn expect(&self, number: u64, frame: Submitted) {
-        self.send(Job::Expect(number, frame));
+    pub fn expect(&mut self, number: u64, frame: Submitted) {
+        self.announced.push(Announcement::Picture(number, frame));
     }
 
-    pub fn redeem(&self, tickets: PendingPackets) {
-        self.shared.progress.lock().unredeemed += tickets.len();
-        tickets
-            .into_iter()
-            .for_each(|ticket| self.send(Job::Redeem(ticket)));
-    }
-
-    /// Sleeps until fewer than `depth` tickets are unredeemed, and tells how downstream is faring.
-    pub fn wait_below(&self, depth: usize) -> Flow {
-        let mut progress = self.progress_below(depth);
-        let flow = progress.flow;
-        if flow == Err(gst::FlowError::NotLinked) {
-            // Upstream decides whether that is fatal, and the pad may be linked again.
-            progress.flow = Ok(gst::FlowSuccess::Ok);
-        }
-        flow
-    }
-
-    /// Sleeps until every ticket is redeemed. A failure downstream stays on record.
-    pub fn settle(&self) {
-        drop(self.progress_below(1));
-    }
-
-    fn progress_below(&self, depth: usize) -> MutexGuard<'_, Progress> {
-        let mut progress = self.shared.progress.lock();
-        self.shared
-            .advanced
-            .wait_while(&mut progress, |progress| progress.unredeemed >= depth);
-        progress
-    }
-
-    /// Delivers nothing more until [`Self::resume`].
-    pub fn discard(&self) {
-        self.shared.progress.lock().flow = Err(gst::FlowError::Flushing);
-    }
-
-    pub fn resume(&self) {
-        self.shared.progress.lock().flow = Ok(gst::FlowSuccess::Ok);
-    }
-
-    fn send(&self, job: Job) {
-        if let Some(jobs) = &self.jobs {
-            // The thread outlives the sender.
-            let _ = jobs.send(job);
+    pub fn send(&mut self, packets: PendingPackets) {
+        for packet in packets {
+            self.queue
+                .send(QueuedPacket(std::mem::take(&mut self.announced), packet));
         }
     }
 }
 
-impl Drop for Output {
-    fn drop(&mut self) {
-        self.discard();
-        self.jobs = None;
-        if let Some(thread) = self.thread.take() {
-            let _ = thread.join();
-        }
-    }
-}
-
-struct Worker {
+struct PacketWorker {
     sink: Sink,
     metrics: Metrics,
-    shared: Arc<Shared>,
     packager: Option<Packager>,
     timeline: Timeline,
     expected: HashMap<u64, Submitted>,
-    redeemed: u64,
+    /// The packets so far.
+    count: u64,
 }
 
-impl Worker {
-    fn run(&mut self, job: Job) {
-        match job {
-            Job::Start {
+impl Worker for PacketWorker {
+    type Item = QueuedPacket;
+
+    fn process(&mut self, packet: QueuedPacket) -> Flow {
+        let coded = self.wait(packet);
+        if coded.is_ok() {
+            self.metrics.count(Counter::Frames);
+        }
+        (self.sink)(coded)
+    }
+
+    /// It waits for the packet all the same, because the GPU may be using its buffers until then.
+    fn discard(&mut self, packet: QueuedPacket, _reason: gst::FlowError) {
+        let _ = self.wait(packet);
+    }
+}
+
+impl PacketWorker {
+    fn wait(&mut self, QueuedPacket(announced, packet): QueuedPacket) -> Result<Coded> {
+        announced.into_iter().for_each(|it| self.note(it));
+        let span = self.metrics.span(Stage::EncodeWait, self.count);
+        let packet = packet.wait();
+        drop(span);
+        self.count += 1;
+        self.complete(&packet?)
+    }
+
+    fn note(&mut self, announcement: Announcement) {
+        match announcement {
+            Announcement::Stream {
                 packager,
                 reorder,
                 frame_duration,
@@ -185,37 +132,11 @@ impl Worker {
                 self.timeline.start(reorder, frame_duration);
                 self.expected.clear();
             }
-            Job::Expect(number, frame) => {
+            Announcement::Picture(number, frame) => {
                 self.timeline.push(frame.pts);
                 self.expected.insert(number, frame);
             }
-            Job::Redeem(ticket) => self.redeem(ticket),
         }
-    }
-
-    /// Waits for a packet even to discard it: until then the GPU may be using its buffers.
-    fn redeem(&mut self, ticket: Box<dyn PendingPacket>) {
-        let span = self.metrics.span(Stage::EncodeWait, self.redeemed);
-        let packet = ticket.wait();
-        drop(span);
-        self.redeemed += 1;
-        let coded = packet.and_then(|packet| self.complete(&packet));
-        let wanted = !ends_stream(self.shared.progress.lock().flow);
-        let flow = wanted.then(|| {
-            if coded.is_ok() {
-                self.metrics.count(Counter::Frames);
-            }
-            (self.sink)(coded)
-        });
-
-        let mut progress = self.shared.progress.lock();
-        progress.unredeemed -= 1;
-        if let Some(flow) =
-            flow.filter(|flow| flow.is_err() && progress.flow != Err(gst::FlowError::Flushing))
-        {
-            progress.flow = flow;
-        }
-        self.shared.advanced.notify_all();
     }
 
     fn complete(&mut self, packet: &Packet) -> Result<Coded> {
@@ -234,5 +155,30 @@ impl Worker {
             dts: self.timeline.next_dts(frame.pts),
             average_qp: packet.average_qp,
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::work_queue::tests::{assert_panic_was_posted, element_with_bus};
+
+    struct Panics;
+
+    impl PendingPacket for Panics {
+        fn wait(self: Box<Self>) -> Result<Packet> {
+            panic!("on purpose")
+        }
+    }
+
+    #[test]
+    fn a_panic_in_a_backend_is_an_error() {
+        let (element, bus) = element_with_bus();
+        let sink = Box::new(|_| Ok(gst::FlowSuccess::Ok));
+        let mut output = PacketOutput::new(&element, sink, Metrics::default());
+        output.send(vec![Box::new(Panics), Box::new(Panics)]);
+        output.queue.drain();
+        assert_eq!(output.queue.take_flow(), Err(gst::FlowError::Error));
+        assert_panic_was_posted(&bus, "on purpose");
     }
 }

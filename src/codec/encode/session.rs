@@ -7,22 +7,26 @@ use gst_video::prelude::*;
 use gst_video::{VideoBufferFlags, VideoFieldOrder, VideoInfo, VideoInterlaceMode};
 
 use super::backend::{Capabilities, PendingPackets, Picture};
-use super::choice::{Fallback, Resources, Running};
+use super::choice::{Resources, Running};
 use super::config::{Config, Peer};
-use super::feeder::Batch;
 use super::input::Route;
 use super::level::Level;
-use super::output::{Output, Sink, Submitted};
+use super::output::{PacketOutput, Sink, Submitted};
 use super::sei;
 use super::settings::{BackendChoice, CaptionMode, Settings};
 use crate::error;
 use crate::error::{Error, Flow, Result, ends_stream};
+use crate::fallback::Choice;
 use crate::memory::{Contexts, Importer, Incoming, MemoryKind};
 use crate::trace::Stage;
 
 /// What the element is to tell the application, once it holds no lock.
 pub enum Notice {
-    Backend(BackendChoice, Option<Fallback>),
+    Backend {
+        choice: Choice<BackendChoice>,
+        /// Whether the GPU has an NVENC engine, so that any other backend is worth a warning.
+        has_nvenc: bool,
+    },
     /// Properties that were set and have no effect on the backend.
     Ignored(BackendChoice, Vec<&'static str>),
     /// A property whose new value is not used, and why.
@@ -43,7 +47,7 @@ pub struct Frame {
     pub force_idr: bool,
 }
 
-/// The negotiated ends of the element.
+/// What has been negotiated on the two pads.
 #[derive(Clone)]
 pub struct Format {
     pub info: VideoInfo,
@@ -52,7 +56,8 @@ pub struct Format {
     pub allowed: gst::Caps,
 }
 
-struct Open {
+struct OpenEncoder {
+    choice: Choice<BackendChoice>,
     running: Running,
     config: Config,
     capabilities: Capabilities,
@@ -62,9 +67,9 @@ struct Open {
 }
 
 pub struct Session {
-    // Dropped first, since it waits for tickets of the encoder.
-    output: Output,
-    open: Option<Open>,
+    // Dropped first, since it waits for packets of the encoder.
+    output: PacketOutput,
+    open: Option<OpenEncoder>,
     importer: Importer,
     resources: Resources,
     format: Option<(Format, Peer)>,
@@ -86,13 +91,14 @@ pub struct Session {
 
 impl Session {
     pub fn new(
+        element: &gst::Element,
         resources: Resources,
         importer: Importer,
         sink: Sink,
         downstream_follows: impl Fn() -> bool + Send + 'static,
     ) -> Self {
         Self {
-            output: Output::new(sink, resources.metrics.clone()),
+            output: PacketOutput::new(element, sink, resources.metrics.clone()),
             open: None,
             importer,
             resources,
@@ -132,29 +138,10 @@ impl Session {
         self.importer.propose_allocation(contexts, query, held)
     }
 
-    /// Sleeps while the encoder is full. The flow is that of the frames delivered so far.
-    pub fn encode(&mut self, frame: Frame, settings: &Settings) -> Result<Flow> {
-        self.encode_fetched(frame, None, settings)
-    }
-
-    /// Like [`Self::encode`] for each frame, but GL frames share one hop to the GL thread.
-    pub fn encode_batch(&mut self, batch: Batch) -> Result<Flow> {
-        let fetched: Vec<_> = (batch.iter().zip(self.next_number..))
-            .map(|((frame, _), number)| self.prefetch(&frame.buffer, number))
-            .collect();
-        let mut outcome = Ok(gst::FlowSuccess::Ok);
-        for ((frame, settings), incoming) in batch.into_iter().zip(fetched) {
-            let flow = self.encode_fetched(frame, incoming, &settings)?;
-            if ends_stream(flow) {
-                return Ok(flow);
-            }
-            outcome = outcome.and(flow);
-        }
-        Ok(outcome)
-    }
-
-    /// A frame that fails here is fetched again in its turn, so that those before it are coded.
-    fn prefetch(&self, buffer: &gst::Buffer, number: u64) -> Option<Incoming> {
+    /// Starts copying a frame to the GPU, where `ahead` others will be encoded before it. If that fails,
+    /// [`Session::encode`] tries again and reports it, after the earlier frames are coded.
+    pub fn prefetch(&self, buffer: &gst::Buffer, ahead: u64) -> Option<Incoming> {
+        let number = self.next_number + ahead;
         let (open, (format, _)) = self.open.as_ref().zip(self.format.as_ref())?;
         match open.running {
             Running::Device(_) => self.importer.fetch(buffer, &format.info, number).ok(),
@@ -162,7 +149,9 @@ impl Session {
         }
     }
 
-    fn encode_fetched(
+    /// Sleeps while the encoder is full. The flow is downstream's answer to earlier frames. If that ends the
+    /// stream, this frame and all others in the encoder are discarded, and the next one is an IDR.
+    pub fn encode(
         &mut self,
         frame: Frame,
         incoming: Option<Incoming>,
@@ -170,9 +159,11 @@ impl Session {
     ) -> Result<Flow> {
         let depth = self.open.as_ref().map_or(1, |open| open.capabilities.depth);
         let span = self.resources.metrics.span(Stage::Wait, self.next_number);
-        let flow = self.output.wait_below(depth);
+        self.output.queue.wait_below(depth);
         drop(span);
+        let flow = self.output.queue.take_flow();
         if ends_stream(flow) {
+            self.flush();
             return Ok(flow);
         }
         if self.open.as_ref().is_none_or(|open| open.finished) {
@@ -181,36 +172,42 @@ impl Session {
         if *settings != self.requested {
             self.follow(settings)?;
         }
-        let tickets = self.submit(frame, incoming)?;
-        self.output.redeem(tickets);
+        let packets = self.submit(frame, incoming)?;
+        self.output.send(packets);
         Ok(flow)
     }
 
     /// Delivers every frame. The next one starts a new stream.
     pub fn drain(&mut self) -> Result<Flow> {
         self.finish()?;
-        let flow = self.output.wait_below(1);
-        self.output.resume();
-        Ok(flow)
+        Ok(self.output.queue.take_flow())
     }
 
     /// Discards every frame. The next one starts a new stream.
     pub fn flush(&mut self) {
-        self.output.discard();
-        if self.drain().is_err() {
-            // Nothing that it held is wanted, and the next frame opens another.
-            self.output.resume();
-        }
+        self.output.queue.start_flush();
+        // After a failure the next frame opens another encoder.
+        let _ = self.finish();
+        let _ = self.output.queue.take_flow();
+    }
+
+    /// Delivers the finished frames ahead of a new segment or stream. If downstream has refused the old one,
+    /// it flushes, and gives the refusal.
+    pub fn drain_before(&mut self, event: gst::EventType) -> Option<gst::FlowError> {
+        let refusal = self.output.queue.drain_before(event);
+        refusal
+            .filter(|&refusal| ends_stream(Err(refusal)))
+            .inspect(|_| self.flush())
     }
 
     fn finish(&mut self) -> Result<()> {
         let unfinished = self.open.as_mut().filter(|open| !open.finished);
-        let tickets = unfinished.map_or(Ok(PendingPackets::new()), |open| {
+        let packets = unfinished.map_or(Ok(PendingPackets::new()), |open| {
             open.finished = true;
             open.running.finish()
         });
-        let result = tickets.map(|tickets| self.output.redeem(tickets));
-        self.output.settle();
+        let result = packets.map(|packets| self.output.send(packets));
+        self.output.queue.drain();
         // It may still hold pictures, which must not come out in a later stream.
         result.inspect_err(|_| self.open = None)
     }
@@ -243,7 +240,7 @@ impl Session {
             sei,
             latency_span: metrics.latency_span(number),
         };
-        let tickets = match &mut open.running {
+        let packets = match &mut open.running {
             Running::Device(encoder) => {
                 let stream = &self.resources.gpu.as_ref().map_err(Clone::clone)?.stream;
                 let fetch = || self.importer.fetch(&buffer, &format.info, number);
@@ -283,7 +280,7 @@ impl Session {
         self.output.expect(number, submitted);
         self.level = Some(open.config.level);
         self.next_number += 1;
-        Ok(tickets)
+        Ok(packets)
     }
 }
 

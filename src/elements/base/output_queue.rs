@@ -1,227 +1,137 @@
-//! The output thread: it waits for each frame and pushes it, while the streaming thread queues the next.
+//! The output thread of the transfers, the converters and the stitcher. It waits for the GPU to finish
+//! each frame and pushes it, while the streaming thread queues the next.
 //!
-//! Flushing needs no state here. Once the pad flushes every push fails at once, and the queue empties.
+//! [`WorkQueue`] has the rules for refused frames. A flush needs nothing more: the first push fails at
+//! once, and the queue is emptied.
 
-use std::collections::VecDeque;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::thread::JoinHandle;
+use std::sync::{Arc, OnceLock};
 
 use gst::prelude::*;
-use parking_lot::{Condvar, Mutex, MutexGuard};
 
-use crate::error::{Flow, Result, ends_stream};
-use crate::memory::Pending;
-use crate::trace::{
-    Counter, LatencySpan, Metrics, {self},
-};
+use super::flow::report_refusal_at_eos;
+use crate::error::Flow;
+use crate::memory::{FrameWork, Pending};
+use crate::trace::{Counter, LatencySpan, Metrics};
+use crate::work_queue::{WorkQueue, Worker};
 
-/// More frames than a chain of these elements has in flight. Past it, no new caps are coming.
+/// How many frames in a row may be dropped for their old caps. A chain of our elements has fewer in
+/// flight, so past this number no new caps are coming.
 const MAX_OUTDATED: usize = 64;
 
 /// How the element's base class wants a buffer sent from its source pad.
 type Push = fn(&gst::Pad, gst::Buffer) -> Flow;
 
-/// The making of a frame.
-pub enum FrameWork {
-    Queued(Pending),
-    /// Left to the output thread, which starts all that have gathered at once. Their GL inputs
-    /// then share one hop to the GL thread, and none waits for a later one.
-    Deferred(Box<dyn FnOnce() -> Result<Pending> + Send>),
-    Failed(crate::error::Error),
-}
-
-impl FrameWork {
-    /// Runs `queue` now, or on the output thread if it is to be `deferred`. It must not wait for a buffer.
-    pub fn new(
-        deferred: bool,
-        queue: impl FnOnce() -> Result<Pending> + Send + 'static,
-    ) -> Result<Self> {
-        match deferred {
-            true => Ok(Self::Deferred(Box::new(queue))),
-            false => queue().map(Self::Queued),
-        }
-    }
-
-    fn start(self) -> Result<Pending> {
-        match self {
-            Self::Queued(pending) => Ok(pending),
-            Self::Deferred(queue) => queue(),
-            Self::Failed(error) => Err(error),
-        }
-    }
-}
-
 /// A frame on its way out.
 pub struct OutputFrame {
     pub work: FrameWork,
-    /// A buffer without memory that carries the timestamps, flags and metas, so that the input can go back to its pool.
+    /// A buffer without memory that carries the timestamps, flags and metas. It lets the input buffer go
+    /// back to its pool before the frame is pushed.
     pub metadata: gst::Buffer,
     pub latency_span: LatencySpan,
 }
 
-impl OutputFrame {
-    fn started(self) -> Self {
-        let work = self
-            .work
-            .start()
-            .map_or_else(FrameWork::Failed, FrameWork::Queued);
-        Self { work, ..self }
-    }
+pub struct OutputQueue {
+    source: Arc<SourcePad>,
+    /// Started by the first frame that is not complete when it is sent.
+    queue: OnceLock<WorkQueue<OutputFrame>>,
 }
 
-#[derive(Default)]
-struct Queue {
-    parcels: VecDeque<OutputFrame>,
-    /// Those queued and the one being delivered.
-    unfinished: usize,
-    failure: Option<gst::FlowError>,
-    closed: bool,
-}
-
-struct Shared {
-    queue: Mutex<Queue>,
-    arrived: Condvar,
-    delivered: Condvar,
+struct SourcePad {
     pad: gst::Pad,
-    metrics: Metrics,
     push: Push,
+    metrics: Metrics,
+    category: gst::DebugCategory,
     /// How many frames in a row downstream has refused for their old caps.
     outdated: AtomicUsize,
 }
 
-pub struct OutputQueue {
-    shared: Arc<Shared>,
-    thread: Mutex<Option<JoinHandle<()>>>,
-}
-
 impl OutputQueue {
-    pub fn new(pad: &gst::Pad, metrics: &Metrics, push: Push) -> Self {
-        let shared = Shared {
-            queue: Mutex::default(),
-            arrived: Condvar::new(),
-            delivered: Condvar::new(),
+    pub fn new(
+        pad: &gst::Pad,
+        metrics: &Metrics,
+        category: gst::DebugCategory,
+        push: Push,
+    ) -> Self {
+        let source = SourcePad {
             pad: pad.clone(),
-            metrics: metrics.clone(),
             push,
+            metrics: metrics.clone(),
+            category,
             outdated: AtomicUsize::new(0),
         };
         Self {
-            shared: Arc::new(shared),
-            thread: Mutex::default(),
+            source: Arc::new(source),
+            queue: OnceLock::new(),
         }
     }
 
-    /// Queues a frame, and waits while `depth` are unfinished. An error may be that of an earlier frame.
-    pub fn send(&self, parcel: OutputFrame, depth: usize) -> Flow {
-        let mut queue = self.shared.queue.lock();
-        if let Some(failure) = queue.failure.take_if(|failure| ends_stream(Err(*failure))) {
-            drop(queue);
-            return Err(failure);
+    /// Queues a frame, and sleeps if `depth` are then unfinished. A failure may be that of an earlier
+    /// frame. A complete frame with none ahead of it is pushed at once, on this thread.
+    pub fn send(&self, frame: OutputFrame, depth: usize) -> Flow {
+        if self.queue.get().is_none_or(WorkQueue::is_idle) && frame.work.is_ready() {
+            return self.source.push(frame);
         }
-        if queue.unfinished == 0
-            && queue.failure.is_none()
-            && matches!(&parcel.work, FrameWork::Queued(pending) if pending.is_ready())
-        {
-            drop(queue);
-            return self.shared.deliver(parcel);
-        }
-        self.thread.lock().get_or_insert_with(|| {
-            let shared = self.shared.clone();
-            trace::spawn(format!("{}:out", shared.metrics.name()), move || {
-                shared.run()
-            })
-        });
-        queue.parcels.push_back(parcel);
-        queue.unfinished += 1;
-        self.shared.arrived.notify_one();
-        if queue.unfinished >= depth {
-            // Waking for half a queue and not for each frame saves CPU time, and lets GL hops carry several.
-            self.shared
-                .delivered
-                .wait_while(&mut queue, |queue| queue.unfinished > depth / 2);
-        }
-        queue.failure.take().map_or(Ok(gst::FlowSuccess::Ok), Err)
+        let element = self.source.element()?;
+        let start = || WorkQueue::new(&element, "out", Arc::clone(&self.source));
+        self.queue.get_or_init(start).send_bounded(frame, depth)
     }
 
-    /// Waits until every frame has been pushed.
+    /// Sleeps until every frame has been pushed.
     pub fn drain(&self) {
-        let mut queue = self.shared.queue.lock();
-        self.shared
-            .delivered
-            .wait_while(&mut queue, |queue| queue.unfinished > 0);
+        self.queue.get().inspect(|queue| queue.drain());
     }
 
-    /// Forgets a failure that no `send` has reported yet.
-    pub fn forget_failure(&self) {
-        self.shared.queue.lock().failure = None;
-    }
-
-    /// Posts such a failure at the end of the stream, as `queue` does.
-    pub fn report_failure(&self) {
-        let failure = self.shared.queue.lock().failure.take();
-        if let Some(flow @ (gst::FlowError::NotLinked | gst::FlowError::NotNegotiated)) = failure
-            && let Some(element) = self.shared.pad.parent_element()
+    /// Drains ahead of a serialised event. At EOS it posts a refusal that no frame has taken upstream.
+    pub fn drain_before(&self, event: gst::EventType) {
+        let refusal = self.queue.get().and_then(|queue| queue.drain_before(event));
+        if let Some(refusal @ (gst::FlowError::NotLinked | gst::FlowError::NotNegotiated)) = refusal
+            && event == gst::EventType::Eos
+            && let Ok(element) = self.source.element()
         {
-            super::report_last_push(&element, flow);
+            report_refusal_at_eos(&element, refusal);
         }
     }
 }
 
-impl Drop for OutputQueue {
-    fn drop(&mut self) {
-        self.shared.queue.lock().closed = true;
-        self.shared.arrived.notify_one();
-        if let Some(thread) = self.thread.get_mut().take() {
-            let _ = thread.join();
-        }
+impl Worker for Arc<SourcePad> {
+    type Item = OutputFrame;
+
+    fn prepare(&mut self, batch: Vec<OutputFrame>) -> Vec<OutputFrame> {
+        let start = |frame: OutputFrame| OutputFrame {
+            work: (frame.work.start()).map_or_else(FrameWork::Failed, FrameWork::Queued),
+            ..frame
+        };
+        batch.into_iter().map(start).collect()
+    }
+
+    fn process(&mut self, frame: OutputFrame) -> Flow {
+        self.push(frame)
+    }
+
+    fn discard(&mut self, frame: OutputFrame, reason: gst::FlowError) {
+        let pts = frame.metadata.pts().display();
+        gst::debug!(
+            self.category,
+            obj = self.pad,
+            "Dropping the frame at {pts}: {reason:?}"
+        );
     }
 }
 
-impl Shared {
-    fn run(&self) {
-        loop {
-            let mut queue = self.queue.lock();
-            self.arrived.wait_while(&mut queue, |queue| {
-                queue.parcels.is_empty() && !queue.closed
-            });
-            if let Some(FrameWork::Deferred(_)) = queue.parcels.front().map(|parcel| &parcel.work) {
-                let batch = std::mem::take(&mut queue.parcels).into_iter();
-                let mut batch: VecDeque<_> =
-                    MutexGuard::unlocked(&mut queue, || batch.map(OutputFrame::started).collect());
-                batch.append(&mut queue.parcels);
-                queue.parcels = batch;
-            }
-            let Some(parcel) = queue.parcels.pop_front() else {
-                return;
-            };
-            drop(queue);
-            let flow = self.deliver(parcel);
-            let mut queue = self.queue.lock();
-            queue.failure = flow.err().or(queue.failure);
-            if ends_stream(flow) {
-                let refused = std::mem::take(&mut queue.parcels);
-                let count = refused.len();
-                // Each waits for its GPU work as it goes.
-                MutexGuard::unlocked(&mut queue, || drop(refused));
-                queue.unfinished -= count;
-            }
-            queue.unfinished -= 1;
-            self.delivered.notify_all();
-        }
+impl SourcePad {
+    fn element(&self) -> Result<gst::Element, gst::FlowError> {
+        self.pad.parent_element().ok_or(gst::FlowError::Flushing)
     }
 
-    fn deliver(&self, parcel: OutputFrame) -> Flow {
-        let element = self.pad.parent_element().ok_or(gst::FlowError::Flushing)?;
-        let mut buffer = parcel
-            .work
-            .start()
-            .and_then(Pending::wait)
-            .map_err(|error| error.post(&element))?;
+    fn push(&self, frame: OutputFrame) -> Flow {
+        let element = self.element()?;
+        let finished = frame.work.start().and_then(Pending::wait);
+        let mut buffer = finished.map_err(|error| error.post(&element))?;
         let what = gst::BufferCopyFlags::FLAGS
             | gst::BufferCopyFlags::TIMESTAMPS
             | gst::BufferCopyFlags::META;
-        if parcel
+        if frame
             .metadata
             .copy_into(buffer.make_mut(), what, ..)
             .is_err()
@@ -232,8 +142,10 @@ impl Shared {
                 ("Cannot copy a buffer's metadata")
             );
         }
-        drop(parcel.latency_span);
+        drop(frame.latency_span);
         self.metrics.count(Counter::Frames);
+        let pts = buffer.pts().display();
+        gst::log!(self.category, obj = self.pad, "Pushing the frame at {pts}");
         match (self.push)(&self.pad, buffer) {
             // Downstream has asked for other caps since this frame was made. Ending the stream over
             // it would lose all the frames to come.
@@ -241,10 +153,37 @@ impl Shared {
                 if self.pad.needs_reconfigure()
                     && self.outdated.fetch_add(1, Ordering::Relaxed) < MAX_OUTDATED =>
             {
+                gst::debug!(
+                    self.category,
+                    obj = self.pad,
+                    "Dropping the frame at {pts}: downstream wants new caps"
+                );
                 self.metrics.count(Counter::Dropped);
                 Ok(gst::FlowSuccess::Ok)
             }
             flow => flow.inspect(|_| self.outdated.store(0, Ordering::Relaxed)),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::work_queue::tests::{assert_panic_was_posted, element_with_bus};
+
+    #[test]
+    fn a_panic_in_deferred_work_is_an_error() {
+        let (element, bus) = element_with_bus();
+        let (pad, metrics) = (&element.src_pads()[0], Metrics::default());
+        let queue = OutputQueue::new(pad, &metrics, *gst::CAT_RUST, |pad, buffer| {
+            pad.push(buffer)
+        });
+        let frame = OutputFrame {
+            work: FrameWork::Deferred(Box::new(|| panic!("on purpose"))),
+            metadata: gst::Buffer::new(),
+            latency_span: metrics.latency_span(0),
+        };
+        assert_eq!(queue.send(frame, 1), Err(gst::FlowError::Error));
+        assert_panic_was_posted(&bus, "on purpose");
     }
 }

@@ -11,14 +11,12 @@ use gst_video::{VideoCropMeta, VideoInfo, VideoOrientationMethod};
 use once_cell::sync::Lazy;
 use parking_lot::Mutex;
 
-use super::operation::{Conversion, Resources};
+use super::operation::ConvertOperation;
 use super::settings::Settings;
 use super::{Scope, fixate};
-use crate::convert::Framing;
-use crate::elements::base;
-use crate::elements::base::filter::{
-    Filter, FilterImpl, {self},
-};
+use crate::convert::{ConvertStream, Framing};
+use crate::elements::base::KernelBackend;
+use crate::elements::base::filter::{self, Filter, FilterImpl};
 use crate::memory::MemoryKind;
 
 #[derive(Default)]
@@ -29,8 +27,8 @@ pub struct Base {
     applied: Mutex<Settings>,
     /// Whether the latest frame had a crop meta, which rules out passing frames through.
     is_cropped: AtomicBool,
-    resources: Mutex<Arc<Resources>>,
-    conversion: Mutex<Option<Arc<Conversion>>>,
+    stream: Mutex<Arc<ConvertStream>>,
+    conversion: Mutex<Option<Arc<ConvertOperation>>>,
 }
 
 #[glib::object_subclass]
@@ -56,12 +54,8 @@ impl ElementImpl for Base {
         &self,
         transition: gst::StateChange,
     ) -> Result<gst::StateChangeSuccess, gst::StateChangeError> {
-        if transition == gst::StateChange::NullToReady
-            && let Err(error) =
-                base::check_kernels().or_else(|reason| base::check_cpu_allowed(&reason))
-        {
-            self.post_error_message(error.into());
-            return Err(gst::StateChangeError);
+        if transition == gst::StateChange::NullToReady {
+            KernelBackend::Auto.check(&*self.obj())?;
         }
         self.parent_change_state(transition)
     }
@@ -75,7 +69,7 @@ impl BaseTransformImpl for Base {
     fn stop(&self) -> Result<(), gst::ErrorMessage> {
         self.wanted.lock().tagged = Default::default();
         *self.conversion.lock() = None;
-        *self.resources.lock() = Arc::default();
+        *self.stream.lock() = Arc::default();
         self.parent_stop()
     }
 
@@ -101,7 +95,7 @@ impl BaseTransformImpl for Base {
 
     fn set_caps(&self, input: &gst::Caps, output: &gst::Caps) -> Result<(), gst::LoggableError> {
         self.parent_set_caps(input, output)?;
-        Ok(self.plan(input, output)?)
+        Ok(self.configure(input, output)?)
     }
 
     fn propose_allocation(
@@ -125,7 +119,9 @@ impl BaseTransformImpl for Base {
     fn sink_event(&self, event: gst::Event) -> bool {
         match event.view() {
             gst::EventView::Caps(_) => self.apply_settings(),
-            gst::EventView::Tag(tags) => return self.parent_sink_event(self.follow(tags)),
+            gst::EventView::Tag(tags) => {
+                return self.parent_sink_event(self.follow_orientation_tag(tags));
+            }
             _ => {}
         }
         self.parent_sink_event(event)
@@ -142,7 +138,9 @@ impl BaseTransformImpl for Base {
         }
         self.apply_settings();
         let is_cropped = input.meta::<VideoCropMeta>().is_some();
-        if self.is_cropped.swap(is_cropped, Ordering::Relaxed) != is_cropped && self.plan_again() {
+        if self.is_cropped.swap(is_cropped, Ordering::Relaxed) != is_cropped
+            && self.configure_again()
+        {
             element.reconfigure_src();
         }
         self.parent_submit_input_buffer(discont, input)
@@ -180,14 +178,14 @@ impl BaseTransformImpl for Base {
 }
 
 impl Base {
-    fn plan(&self, input: &gst::Caps, output: &gst::Caps) -> Result<(), glib::BoolError> {
+    fn configure(&self, input: &gst::Caps, output: &gst::Caps) -> Result<(), glib::BoolError> {
         let element = self.obj();
         let filter = element.upcast_ref::<Filter>();
         let (from, to) = (VideoInfo::from_caps(input)?, VideoInfo::from_caps(output)?);
         let framing = self.applied.lock().framing(&from, &to);
-        let conversion = Arc::new(Conversion::new(
+        let conversion = Arc::new(ConvertOperation::new(
             filter,
-            self.resources.lock().clone(),
+            self.stream.lock().clone(),
             from,
             to,
             framing,
@@ -199,6 +197,12 @@ impl Base {
                 && conversion.keeps_colour()
                 && !self.is_cropped.load(Ordering::Relaxed),
         );
+        let passthrough = element.is_passthrough();
+        gst::debug!(
+            filter::CAT,
+            imp = self,
+            "Converting with {framing:?}, passthrough: {passthrough}"
+        );
         filter.set_operation(conversion.clone());
         *self.conversion.lock() = Some(conversion);
         Ok(())
@@ -207,26 +211,26 @@ impl Base {
     fn apply_settings(&self) {
         let wanted = *self.wanted.lock();
         let before = std::mem::replace(&mut *self.applied.lock(), wanted);
-        if before != wanted && self.plan_again() {
+        if before != wanted && self.configure_again() {
             self.obj().reconfigure_src();
             self.obj().reconfigure_sink();
         }
     }
 
-    /// Plans for the current caps, and says whether there are any. The negotiation that has to follow
-    /// calls `set_caps` only if the caps change.
-    fn plan_again(&self) -> bool {
+    /// Sets up the operation again for the current caps, and says whether there are any. Negotiating again
+    /// is not enough, because the base class calls `set_caps` only if the caps change.
+    fn configure_again(&self) -> bool {
         let element = self.obj();
         let caps = element
             .sink_pad()
             .current_caps()
             .zip(element.src_pad().current_caps());
         // These caps were accepted before.
-        caps.is_some_and(|(input, output)| self.plan(&input, &output).is_ok())
+        caps.is_some_and(|(input, output)| self.configure(&input, &output).is_ok())
     }
 
-    /// Notes the orientation in a tag event. Once it is applied here, nothing downstream must apply it again.
-    fn follow(&self, event: &gst::event::Tag) -> gst::Event {
+    /// Notes the orientation in a tag event. If the picture is turned here, the tag is passed on as `rotate-0`.
+    fn follow_orientation_tag(&self, event: &gst::event::Tag) -> gst::Event {
         let mut wanted = self.wanted.lock();
         let Some(method) = VideoOrientationMethod::from_tag(event.tag()) else {
             return event.to_owned().into();

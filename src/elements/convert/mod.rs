@@ -9,10 +9,10 @@ use gst::prelude::*;
 use gst::subclass::prelude::*;
 use once_cell::sync::Lazy;
 
+use self::settings::Settings;
 use super::base;
-use super::base::filter::{
-    Filter, FilterImpl, {self},
-};
+use super::base::filter::{self, Filter, FilterImpl};
+use super::base::properties::{HasProperties, Property, boolean, object_properties};
 use crate::driver::plugin::implement_video_direction;
 
 /// What an element may change.
@@ -51,6 +51,50 @@ glib::wrapper! {
 
 crate::derivable!(Base, FilterImpl);
 
+/// The properties of the converter whose private struct is `T`. The values are kept by the base class.
+fn properties<T: ObjectSubclass<Type: IsA<Base>>>(scope: Scope) -> Vec<Property<T>> {
+    let defaults = Settings::default();
+    let add_borders = Property::new(
+        boolean("add-borders")
+            .nick("Add borders")
+            .blurb("Keep the picture's shape with black bars when the output has another shape")
+            .default_value(defaults.add_borders)
+            .mutable_playing()
+            .build(),
+        |it: &T| {
+            it.obj()
+                .upcast_ref::<Base>()
+                .imp()
+                .wanted
+                .lock()
+                .add_borders
+        },
+        |it, value| {
+            it.obj()
+                .upcast_ref::<Base>()
+                .imp()
+                .wanted
+                .lock()
+                .add_borders = value
+        },
+    );
+    let direction = Property::new(
+        glib::ParamSpecEnum::builder_with_default("video-direction", defaults.direction)
+            .nick("Video direction")
+            .blurb("How to turn or mirror the picture (auto: as the image-orientation tag says)")
+            .mutable_playing()
+            .controllable()
+            .build(),
+        |it: &T| it.obj().upcast_ref::<Base>().imp().wanted.lock().direction,
+        |it, value| it.obj().upcast_ref::<Base>().imp().wanted.lock().direction = value,
+    );
+    let properties = [
+        scope.size.then_some(add_borders),
+        scope.direction().then_some(direction),
+    ];
+    properties.into_iter().flatten().collect()
+}
+
 macro_rules! converter {
     ($name:ident, $imp:ident, $scope:expr, $long_name:literal, $klass:literal, $description:literal) => {
         filter::element! {
@@ -64,23 +108,18 @@ macro_rules! converter {
                 }
             }
             ObjectImpl {
-                fn properties() -> &'static [glib::ParamSpec] {
-                    static PROPERTIES: Lazy<Vec<glib::ParamSpec>> = Lazy::new(|| settings::properties($scope));
-                    &PROPERTIES
-                }
-
-                fn set_property(&self, _id: usize, value: &glib::Value, pspec: &glib::ParamSpec) {
-                    self.obj().upcast_ref::<Base>().imp().wanted.lock().set(pspec.name(), value);
-                }
-
-                fn property(&self, _id: usize, pspec: &glib::ParamSpec) -> glib::Value {
-                    self.obj().upcast_ref::<Base>().imp().wanted.lock().get(pspec.name())
-                }
+                object_properties!();
 
                 fn constructed(&self) {
                     self.parent_constructed();
                     *self.obj().upcast_ref::<Base>().imp().scope.lock() = $scope;
                 }
+            }
+        }
+
+        impl HasProperties for $imp {
+            fn declare() -> Vec<Property<Self>> {
+                properties($scope)
             }
         }
     };

@@ -3,63 +3,42 @@
 use std::sync::Arc;
 
 use gst::prelude::*;
-use gst_video::{VideoCropMeta, VideoFrameRef, VideoInfo, VideoMeta};
+use gst_video::{VideoCropMeta, VideoInfo, VideoMeta};
 use parking_lot::Mutex;
 
-use crate::convert::cuda::OutputConverter;
 use crate::convert::cuda::sample::ChromaGrid;
-use crate::convert::{Framing, Rect, cpu};
-use crate::driver::cuda::Stream;
-use crate::elements::base::Fallback;
+use crate::convert::{Backend, Conversion, ConvertStream, Framing, Rect, cpu};
+use crate::elements::base::KernelBackend;
 use crate::elements::base::filter::{Filter, Io, Operation};
-use crate::elements::base::output_queue::FrameWork;
-use crate::error;
 use crate::error::Result;
-use crate::trace::Stage;
+use crate::memory::FrameWork;
+use crate::{error, fallback};
 
-enum Engine {
-    Gpu(Arc<OutputConverter>),
-    Cpu(Box<cpu::Converter>),
-}
-
-/// An engine, and the frames that it was made for.
-struct Prepared {
-    input: VideoInfo,
-    crop: Rect,
-    engine: Engine,
-}
-
-/// What outlives a change of caps.
-#[derive(Default)]
-pub struct Resources {
-    stream: Mutex<Option<Stream>>,
-    fallback: Fallback,
-}
-
-pub struct Conversion {
+pub struct ConvertOperation {
     element: glib::WeakRef<Filter>,
-    resources: Arc<Resources>,
+    stream: Arc<ConvertStream>,
     pub input: VideoInfo,
     pub output: VideoInfo,
     pub framing: Framing,
-    prepared: Mutex<Option<Prepared>>,
+    /// Opened for the first frame, and again whenever a crop meta changes the conversion.
+    backend: Mutex<Option<(Conversion, Backend)>>,
 }
 
-impl Conversion {
+impl ConvertOperation {
     pub fn new(
         element: &Filter,
-        resources: Arc<Resources>,
+        stream: Arc<ConvertStream>,
         input: VideoInfo,
         output: VideoInfo,
         framing: Framing,
     ) -> Self {
         Self {
             element: element.downgrade(),
-            resources,
+            stream,
             input,
             output,
             framing,
-            prepared: Mutex::default(),
+            backend: Mutex::default(),
         }
     }
 
@@ -81,7 +60,7 @@ impl Conversion {
         encoding(&self.input) == encoding(&self.output)
     }
 
-    /// The whole frame in `buffer` and the part of it to use. Around a crop, the frame can be larger than its caps.
+    /// The whole frame in `buffer`, and the part of it to use. With a crop meta, the caps give only that part's size.
     fn source(&self, buffer: &gst::BufferRef) -> Result<(VideoInfo, Rect)> {
         let Some((x, y, width, height)) = buffer.meta::<VideoCropMeta>().map(|meta| meta.rect())
         else {
@@ -103,46 +82,30 @@ impl Conversion {
         })
     }
 
-    fn prepare(&self, element: &Filter, input: VideoInfo, crop: Rect) -> Result<Prepared> {
-        let framing = Framing {
-            crop,
-            ..self.framing
-        };
-        let engine = match (element.contexts().gpu(element))
-            .and_then(|gpu| gpu.context().device().check_kernels().map(|()| gpu))
-        {
-            Ok(gpu) => {
-                let mut stream = self.resources.stream.lock();
-                let stream = match &mut *stream {
-                    Some(stream) => stream,
-                    none => none.insert(Stream::new(gpu.context(), &element.metrics().name())?),
-                };
-                Engine::Gpu(Arc::new(OutputConverter::new(
-                    stream,
-                    element.metrics(),
-                    &input,
-                    &self.output,
-                    &framing,
-                )?))
-            }
-            Err(reason) => {
-                self.resources.fallback.to_cpu(element, &reason)?;
-                Engine::Cpu(Box::new(cpu::Converter::new(
-                    &input,
-                    &self.output,
-                    &framing,
-                )?))
-            }
-        };
-        Ok(Prepared {
+    fn open(&self, input: VideoInfo, crop: Rect) -> Result<(Conversion, Backend)> {
+        let element =
+            (self.element.upgrade()).ok_or_else(|| error!(Flushing, "the element is gone"))?;
+        let conversion = Conversion {
             input,
-            crop,
-            engine,
-        })
+            output: self.output.clone(),
+            framing: Framing {
+                crop,
+                ..self.framing
+            },
+        };
+        let (choice, backend) = fallback::choose(KernelBackend::Auto, |backend| match backend {
+            KernelBackend::Cuda => {
+                let gpu = element.contexts().gpu(&element)?;
+                Backend::cuda(&conversion, &gpu, &self.stream, element.metrics())
+            }
+            _ => Backend::cpu(&conversion, element.metrics()),
+        })?;
+        element.announce(&choice);
+        Ok((conversion, backend))
     }
 }
 
-impl Operation for Conversion {
+impl Operation for ConvertOperation {
     fn process(&self, buffer: gst::Buffer, io: &Io<'_>) -> Result<FrameWork> {
         let (input, crop) = self.source(&buffer)?;
         if crop == Rect::whole(&input)
@@ -155,44 +118,12 @@ impl Operation for Conversion {
                 .transfer(buffer, io.frame)
                 .map(FrameWork::Queued);
         }
-        let element = self
-            .element
-            .upgrade()
-            .ok_or_else(|| error!(Flushing, "the element is gone"))?;
-        let mut slot = self.prepared.lock();
-        let prepared = match slot
-            .take()
-            .filter(|prepared| prepared.crop == crop && prepared.input == input)
-        {
-            Some(prepared) => slot.insert(prepared),
-            None => slot.insert(self.prepare(&element, input.clone(), crop)?),
+        let mut slot = self.backend.lock();
+        let still_fits = |(it, _): &(Conversion, _)| it.framing.crop == crop && it.input == input;
+        let (_, backend) = match slot.take().filter(still_fits) {
+            Some(open) => slot.insert(open),
+            None => slot.insert(self.open(input.clone(), crop)?),
         };
-        match &mut prepared.engine {
-            Engine::Gpu(converter) => {
-                let source = io.importer.fetch(&buffer, &input, io.frame)?;
-                let output = io.exporter.acquire()?;
-                let (converter, exporter, frame) =
-                    (converter.clone(), io.exporter.clone(), io.frame);
-                FrameWork::new(source.awaits_gl(), move || {
-                    converter.export(&source, output, &exporter, frame)
-                })
-            }
-            Engine::Cpu(converter) => {
-                let source = io.importer.to_host(&buffer, &input, io.frame)?;
-                let mut output = io.exporter.acquire_host()?;
-                {
-                    let _span = element.metrics().span(Stage::Convert, io.frame);
-                    let mut target =
-                        VideoFrameRef::from_buffer_ref_writable(output.make_mut(), &self.output)
-                            .map_err(|cause| {
-                                error!(Device, "cannot write to an output buffer: {cause}")
-                            })?;
-                    converter.run(&source.as_video_frame_ref(), &mut target);
-                }
-                io.exporter
-                    .transfer(output, io.frame)
-                    .map(FrameWork::Queued)
-            }
-        }
+        backend.submit(&buffer, &input, io.importer, io.exporter, io.frame)
     }
 }

@@ -1,19 +1,14 @@
-//! The converters' properties, and the framing that follows from them.
+//! The values of the converters' properties, and the framing that follows from them.
 
-use gst::prelude::*;
 use gst_video::{VideoInfo, VideoOrientationMethod};
 
-use super::Scope;
 use crate::convert::cuda::sample::ChromaGrid;
 use crate::convert::{Framing, Orientation, Rect};
 
-const ADD_BORDERS: &str = "add-borders";
-const VIDEO_DIRECTION: &str = "video-direction";
-
 #[derive(Clone, Copy, PartialEq)]
 pub struct Settings {
-    add_borders: bool,
-    direction: VideoOrientationMethod,
+    pub add_borders: bool,
+    pub direction: VideoOrientationMethod,
     /// What the stream's `image-orientation` tag asks for.
     pub tagged: Orientation,
 }
@@ -28,42 +23,7 @@ impl Default for Settings {
     }
 }
 
-pub fn properties(scope: Scope) -> Vec<glib::ParamSpec> {
-    let defaults = Settings::default();
-    let add_borders = scope.size.then(|| {
-        glib::ParamSpecBoolean::builder(ADD_BORDERS)
-            .nick("Add borders")
-            .blurb("Keep the picture's shape with black bars when the output has another shape")
-            .default_value(defaults.add_borders)
-            .mutable_playing()
-            .build()
-    });
-    let direction = scope.direction().then(|| {
-        glib::ParamSpecEnum::builder_with_default(VIDEO_DIRECTION, defaults.direction)
-            .nick("Video direction")
-            .blurb("How to turn or mirror the picture (auto: as the image-orientation tag says)")
-            .mutable_playing()
-            .controllable()
-            .build()
-    });
-    add_borders.into_iter().chain(direction).collect()
-}
-
 impl Settings {
-    pub fn set(&mut self, name: &str, value: &glib::Value) {
-        match name {
-            ADD_BORDERS => self.add_borders = value.get().expect("GObject checked the type"),
-            _ => self.direction = value.get().expect("GObject checked the type"),
-        }
-    }
-
-    pub fn get(&self, name: &str) -> glib::Value {
-        match name {
-            ADD_BORDERS => self.add_borders.to_value(),
-            _ => self.direction.to_value(),
-        }
-    }
-
     pub fn follows_tag(&self) -> bool {
         self.direction == VideoOrientationMethod::Auto
     }

@@ -7,19 +7,17 @@ use gst_video::VideoDecoder;
 use gst_video::prelude::*;
 use parking_lot::Mutex;
 
+use super::CAT;
 use super::hardware;
 use super::settings::{Backend, Settings};
-use crate::codec::decode::software::{
-    Software, {self},
-};
+use crate::codec::decode::software::{self, Software};
 use crate::codec::decode::{Decoder, nvdec};
 use crate::codec::syntax::{Codec, Coding, Sequence};
 use crate::driver::{cuda, gstcuda};
-use crate::elements::base::{
-    Fallback, {self},
-};
+use crate::elements::base::FallbackWarning;
 use crate::error;
-use crate::error::{Kind, Result};
+use crate::error::Result;
+use crate::fallback::{self, Backend as _};
 use crate::memory::{Contexts, Gpu, SurfaceWrapper};
 use crate::trace::Metrics;
 
@@ -46,14 +44,11 @@ pub fn check_available(backend: Backend, codec: Codec, gpu: u32) -> Result<()> {
             )),
         }
     };
-    match backend {
+    let check = |backend| match backend {
         Backend::Nvdec => on_nvdec(),
-        Backend::Software => software::available(codec),
-        Backend::Auto => on_nvdec().or_else(|reason| match reason.kind() {
-            Kind::Settings => Err(reason),
-            _ => base::check_cpu_allowed(&reason).and_then(|()| software::available(codec)),
-        }),
-    }
+        _ => software::available(codec),
+    };
+    fallback::choose(backend, check).map(drop)
 }
 
 pub struct Chooser {
@@ -63,7 +58,7 @@ pub struct Chooser {
     live: bool,
     /// What the open decoder was made for, if it is on NVDEC.
     on_nvdec: Option<Coding>,
-    fallback: Fallback,
+    fallback_warning: FallbackWarning,
     status: Arc<Mutex<Status>>,
     metrics: Metrics,
 }
@@ -83,13 +78,13 @@ impl Chooser {
                 .gpu(element)
                 .and_then(|gpu| nvdec::load().map(|()| gpu)),
         };
-        let fallback = Fallback::default();
-        match (&gpu, settings.backend) {
-            (Err(reason), Backend::Auto) if reason.kind() == Kind::Unavailable => {
-                fallback.to_cpu(element, reason)?
-            }
-            (Err(reason), Backend::Auto | Backend::Nvdec) => return Err(reason.clone()),
-            _ => {}
+        let (choice, ()) = fallback::choose(settings.backend, |backend| match backend {
+            Backend::Nvdec => gpu.clone().map(drop),
+            _ => Ok(()),
+        })?;
+        let fallback_warning = FallbackWarning::default();
+        if choice.reason.is_some() {
+            fallback_warning.announce(element, *CAT, &choice);
         }
         *status.lock() = Status::default();
         Ok(Self {
@@ -97,7 +92,7 @@ impl Chooser {
             gpu,
             live: false,
             on_nvdec: None,
-            fallback,
+            fallback_warning,
             status,
             metrics,
         })
@@ -115,28 +110,30 @@ impl Chooser {
             self.live = element.sink_pad().peer_query(&mut query) && query.result().0;
         }
         let continues = |from: Coding| nvdec::can_continue(&from, &sequence.coding);
-        let previous = previous.filter(|_| self.on_nvdec.is_some_and(continues));
+        let mut previous = previous.filter(|_| self.on_nvdec.is_some_and(continues));
         self.on_nvdec = None;
-        if self.settings.backend != Backend::Software {
-            let may_fall_back = |kind| {
-                self.settings.backend == Backend::Auto
-                    && matches!(kind, Kind::Unavailable | Kind::Unsupported)
-            };
-            match self.open_nvdec(element, sequence, previous) {
-                Ok(decoder) => {
-                    self.on_nvdec = Some(sequence.coding);
-                    self.announce(element, Backend::Nvdec, "nvdec");
-                    return Ok(decoder);
-                }
-                Err(reason) if may_fall_back(reason.kind()) => {
-                    self.fallback.to_cpu(element, &reason)?
-                }
-                Err(error) => return Err(error),
-            }
+        let (choice, decoder) = fallback::choose(self.settings.backend, |backend| match backend {
+            Backend::Nvdec => self.open_nvdec(element, sequence, previous.take()),
+            _ => Ok(Box::new(Software::new(
+                sequence,
+                self.live,
+                self.metrics.clone(),
+            )?)),
+        })?;
+        gst::debug!(
+            CAT,
+            obj = element,
+            "Decoding {}, live: {}",
+            sequence.coding,
+            self.live
+        );
+        self.on_nvdec = (choice.backend == Backend::Nvdec).then_some(sequence.coding);
+        self.fallback_warning.announce(element, *CAT, &choice);
+        self.metrics.set_backend(choice.backend.nick());
+        if std::mem::replace(&mut self.status.lock().backend, choice.backend) != choice.backend {
+            element.notify("active-backend");
         }
-        let decoder = Software::new(sequence, self.live, self.metrics.clone())?;
-        self.announce(element, Backend::Software, "software");
-        Ok(Box::new(decoder))
+        Ok(decoder)
     }
 
     fn open_nvdec(
@@ -158,20 +155,13 @@ impl Chooser {
         }
     }
 
-    fn announce(&self, element: &VideoDecoder, backend: Backend, nick: &str) {
-        self.metrics.set_backend(nick);
-        if std::mem::replace(&mut self.status.lock().backend, backend) != backend {
-            element.notify("active-backend");
-        }
-    }
-
     pub fn is_live(&self) -> bool {
         self.live
     }
 
     /// The frames that go in before the first comes out.
     pub fn delay(&self, sequence: &Sequence) -> u32 {
-        // Off the live path, frames that were kept back go out as soon as the input pauses.
+        // The display delay adds latency only to a live stream. A file's frames go out whenever its input pauses.
         let kept = self
             .on_nvdec
             .filter(|_| self.live)
@@ -179,8 +169,11 @@ impl Chooser {
         sequence.reorder_delay(self.live) + kept.unwrap_or(0)
     }
 
-    pub fn note_engines(&self, engines: usize) {
+    pub fn note_engines(&self, element: &VideoDecoder, engines: usize) {
         let mut status = self.status.lock();
-        status.engines = status.engines.max(engines as u32);
+        if engines as u32 > status.engines {
+            status.engines = engines as u32;
+            gst::debug!(CAT, obj = element, "Decoders in use: {engines}");
+        }
     }
 }

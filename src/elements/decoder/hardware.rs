@@ -7,9 +7,7 @@ use std::sync::OnceLock;
 
 use serde::{Deserialize, Serialize};
 
-use crate::codec::decode::nvdec::{
-    Capability, {self},
-};
+use crate::codec::decode::nvdec::{self, Capability};
 use crate::codec::syntax::{Chroma, Codec, Coding};
 use crate::driver::cuda;
 
@@ -77,7 +75,7 @@ pub fn gpus_for(codec: Codec) -> Vec<u32> {
 }
 
 /// The stream that parsed caps describe, if they say enough, and `gpu` does not decode it.
-pub fn beyond(gpu: u32, codec: Codec, caps: &gst::CapsRef) -> Option<Coding> {
+pub fn unsupported_stream(gpu: u32, codec: Codec, caps: &gst::CapsRef) -> Option<Coding> {
     let coding = coding_in(codec, caps.structure(0)?)?;
     let decodes = gpus()
         .get(gpu as usize)?

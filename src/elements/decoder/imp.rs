@@ -8,28 +8,25 @@ use gst::subclass::ElementMetadata;
 use gst_video::prelude::*;
 use gst_video::subclass::prelude::*;
 use gst_video::{VideoCodecFrame, VideoDecoder};
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 
-use super::backend::{
-    Chooser, Status, {self},
-};
+use super::backend::{self, Chooser, Status};
 use super::format::InputState;
 use super::input::Input;
-use super::output::{
-    Output, {self},
-};
-use super::runner::{Flow, Interrupt};
+use super::output::{self, Output};
+use super::runner::{Flow, SharedCanceller};
 use super::settings::{Backend, Settings};
 use super::variants::Variant;
-use super::{hardware, negotiation};
+use super::{CAT, hardware, negotiation};
 use crate::codec::stream_lock::unlocked;
 use crate::codec::syntax::{Coding, Cut, Framer};
 use crate::elements::base;
 use crate::elements::base::per_gpu;
+use crate::elements::base::properties::object_properties;
 use crate::elements::base::segment_done::SegmentDone;
-use crate::error;
 use crate::memory::{Contexts, MemoryKind};
 use crate::trace::{Counter, Metrics};
+use crate::{error, fallback};
 
 /// An unparsed stream is searched for the next access unit this much at a time.
 const PARSE_BYTES: usize = 16 << 10;
@@ -37,13 +34,13 @@ const PARSE_BYTES: usize = 16 << 10;
 #[derive(Default)]
 pub struct NvDecoder<V> {
     settings: Mutex<Settings>,
-    status: Arc<Mutex<Status>>,
-    contexts: Arc<Contexts>,
+    pub(super) status: Arc<Mutex<Status>>,
+    pub(super) contexts: Arc<Contexts>,
     /// The streaming thread keeps it locked while it waits for the output.
     input: Mutex<Option<Input>>,
     output: Mutex<Option<Arc<Output>>>,
     framer: Mutex<Option<Framer>>,
-    interrupt: Interrupt,
+    canceller: SharedCanceller,
     segment_done: SegmentDone,
     metrics: Metrics,
     variant: PhantomData<V>,
@@ -66,6 +63,16 @@ impl<V: Variant> NvDecoder<V>
 where
     Self: Registered,
 {
+    pub(super) fn settings(&self) -> MutexGuard<'_, Settings> {
+        self.settings.lock()
+    }
+
+    pub(super) fn stats(&self) -> gst::Structure {
+        let mut stats = self.metrics.stats();
+        stats.set("engines", self.status.lock().engines);
+        stats
+    }
+
     fn element(&self) -> VideoDecoder {
         self.obj().upcast_ref::<VideoDecoder>().clone()
     }
@@ -80,27 +87,27 @@ where
         self.output
             .lock()
             .clone()
-            .ok_or_else(|| gst::loggable_error!(gst::CAT_RUST, "Not started"))
+            .ok_or_else(|| gst::loggable_error!(CAT, "Not started"))
     }
 
     fn cancel(&self) {
-        if let Some(canceller) = &*self.interrupt.lock() {
+        if let Some(canceller) = &*self.canceller.lock() {
             canceller.cancel();
         }
     }
 
-    /// The stream of `caps`, if the GPU does not decode it and software is not to.
+    /// The stream that `caps` describe, if the element refuses it because the GPU cannot decode it.
     ///
-    /// That is so without a fallback, and when `decodebin` offers a new stream: its next choice may
-    /// be another GPU's decoder, and is otherwise the software decoder that we would use.
+    /// It does so where the CPU is ruled out, and where `decodebin` offers it a new stream. That bin then
+    /// tries another GPU's decoder, or else the software decoder that we would have used.
     fn declined(&self, caps: &gst::CapsRef) -> Option<Coding> {
         let (element, gpu) = (self.element(), self.contexts.likely_device());
         let is_on_offer = !element.sink_pad().has_current_caps()
             && hardware::gpus_for(V::CODEC).contains(&gpu)
             && negotiation::is_autoplugged(&element);
         let is_auto = self.settings.lock().backend == Backend::Auto;
-        hardware::beyond(gpu, V::CODEC, caps)
-            .filter(|_| is_auto && (is_on_offer || !base::fallback_allowed()))
+        hardware::unsupported_stream(gpu, V::CODEC, caps)
+            .filter(|_| is_auto && (is_on_offer || !fallback::cpu_allowed()))
     }
 
     /// A pad refuses caps that it does not accept with no more than "not negotiated". This says why.
@@ -111,12 +118,14 @@ where
                     .parent()
                     .and_downcast::<<Self as ObjectSubclass>::Type>()
                 && let Some(coding) = Self::from_obj(&element).declined(event.caps())
-                && let Err(error) = base::check_cpu_allowed(&error!(
-                    Unsupported,
-                    "NVDEC on this GPU does not decode {coding}"
-                ))
             {
-                let _ = error.post(&element);
+                let refusal = error!(Unsupported, "NVDEC on this GPU does not decode {coding}");
+                let check = |backend| match backend {
+                    Backend::Nvdec => Err(refusal.clone()),
+                    _ => Ok(()),
+                };
+                let _ =
+                    fallback::choose(Backend::Auto, check).map_err(|error| error.post(&element));
             }
             gst::PadProbeReturn::Ok
         };
@@ -125,8 +134,8 @@ where
             .add_probe(gst::PadProbeType::EVENT_DOWNSTREAM, explain);
     }
 
-    /// Delivers finished frames ahead of an event or query. A fault has been posted, and the next
-    /// buffer meets it again.
+    /// Delivers finished frames ahead of an event or query. A failure can be ignored here, because the
+    /// next buffer meets it again.
     fn settle(&self) {
         let _ = self.with_input(Input::settle);
     }
@@ -136,19 +145,7 @@ impl<V: Variant> ObjectImpl for NvDecoder<V>
 where
     Self: Registered,
 {
-    // A static in a generic function would be shared by the codecs, so each class leaks its own.
-    fn properties() -> &'static [glib::ParamSpec] {
-        let mut specs = Settings::specs();
-        specs.push(
-            glib::ParamSpecEnum::builder::<Backend>("active-backend")
-                .nick("Active backend")
-                .blurb("What is decoding the stream (auto: not known yet)")
-                .read_only()
-                .build(),
-        );
-        specs.extend([base::device_id_property(), base::stats_property()]);
-        specs.leak()
-    }
+    object_properties!();
 
     fn constructed(&self) {
         self.parent_constructed();
@@ -161,30 +158,8 @@ where
         self.contexts
             .set_device_id(per_gpu::default_device_id(&element));
         self.contexts.set_suitable(hardware::gpus_for(V::CODEC));
-        if !base::fallback_allowed() {
+        if !fallback::cpu_allowed() {
             self.explain_declined_caps();
-        }
-    }
-
-    fn set_property(&self, _id: usize, value: &glib::Value, spec: &glib::ParamSpec) {
-        match spec.name() {
-            "cuda-device-id" => self
-                .contexts
-                .set_device_id(value.get().expect("GObject checks the type")),
-            name => self.settings.lock().set(name, value),
-        }
-    }
-
-    fn property(&self, _id: usize, spec: &glib::ParamSpec) -> glib::Value {
-        match spec.name() {
-            "active-backend" => self.status.lock().backend.to_value(),
-            "cuda-device-id" => self.contexts.device_id().to_value(),
-            "stats" => {
-                let mut stats = self.metrics.stats();
-                stats.set("engines", self.status.lock().engines);
-                stats.to_value()
-            }
-            name => self.settings.lock().get(name),
         }
     }
 }
@@ -232,6 +207,7 @@ where
     /// The base class posts a QoS message for each finished frame that it drops, and tells nobody else.
     fn post_message(&self, message: gst::Message) -> bool {
         if message.type_() == gst::MessageType::Qos {
+            gst::debug!(CAT, imp = self, "Dropping a decoded frame: it is late");
             self.metrics.count(Counter::Dropped);
         }
         self.parent_post_message(message)
@@ -270,12 +246,12 @@ where
             Arc::clone(&self.contexts),
             self.metrics.clone(),
         ));
-        let interrupt = Arc::clone(&self.interrupt);
+        let canceller = Arc::clone(&self.canceller);
         *self.input.lock() = Some(Input::new(
             V::CODEC,
             chooser,
             Arc::clone(&output),
-            interrupt,
+            canceller,
             self.metrics.clone(),
         ));
         *self.output.lock() = Some(output);
@@ -294,6 +270,12 @@ where
     }
 
     fn set_format(&self, state: &InputState) -> Result<(), gst::LoggableError> {
+        gst::debug!(
+            CAT,
+            imp = self,
+            "Negotiated {} in",
+            state.caps_owned().unwrap_or_else(gst::Caps::new_any)
+        );
         let configured = self.with_input(|input, element| {
             let parsed = input
                 .set_state(state)
@@ -303,7 +285,7 @@ where
         });
         configured
             .map(drop)
-            .map_err(|_| gst::loggable_error!(gst::CAT_RUST, "Unusable caps"))
+            .map_err(|_| gst::loggable_error!(CAT, "Unusable caps"))
     }
 
     fn parse(
@@ -373,7 +355,7 @@ where
             .decide_allocation(&element, query)
             .map_err(|error| {
                 let _ = output::post(&element, &error);
-                gst::loggable_error!(gst::CAT_RUST, "{error}")
+                gst::loggable_error!(CAT, "{error}")
             })
     }
 
@@ -420,6 +402,12 @@ where
         match query.view_mut() {
             gst::QueryViewMut::Drain(_) => self.settle(),
             gst::QueryViewMut::AcceptCaps(query) if self.declined(query.caps()).is_some() => {
+                gst::debug!(
+                    CAT,
+                    imp = self,
+                    "Refusing {}, which the GPU does not decode",
+                    query.caps()
+                );
                 query.set_result(false);
                 return true;
             }

@@ -6,11 +6,12 @@ use gst::prelude::*;
 use gst_video::prelude::*;
 use gst_video::{VideoCodecFrame, VideoDecoder};
 
+use super::CAT;
 use super::backend::Chooser;
 use super::format::{Format, InputState};
-use super::length::Length;
-use super::output::{Note, Output};
-use super::runner::{Flow, Interrupt, Runner};
+use super::length::LengthEstimate;
+use super::output::{FrameInfo, Output};
+use super::runner::{Flow, Runner, SharedCanceller};
 use crate::codec::decode::{Hints, Unit};
 use crate::codec::syntax::{
     Access, AccessUnit, Admission, Codec, PictureHeader, Reader, Sequence, Structure, SyncPointGate,
@@ -26,21 +27,21 @@ pub struct Input {
     /// Follows `state` and the latest picture's sequence.
     format: Option<Arc<Format>>,
     new_state: bool,
-    /// The latest that this stream has had, unless that is unknown.
+    /// The last known frame rate of this stream.
     frame_rate: Option<gst::Fraction>,
     first_field: Option<u32>,
-    length: Length,
+    length: LengthEstimate,
     /// Buffers came, and none of them has been a picture with its parameter sets.
     nothing_readable: bool,
     chooser: Chooser,
     runner: Option<Runner>,
     output: Arc<Output>,
-    interrupt: Interrupt,
+    canceller: SharedCanceller,
     metrics: Metrics,
 }
 
-/// What the base class knows of a frame. The frame itself holds the stream lock, so it is let go.
-struct Arrival {
+/// What is needed of a `VideoCodecFrame`. That holds the stream lock for as long as it lives, so it is not kept.
+struct InputFrame {
     number: u32,
     buffer: gst::Buffer,
     late: bool,
@@ -51,7 +52,7 @@ impl Input {
         codec: Codec,
         chooser: Chooser,
         output: Arc<Output>,
-        interrupt: Interrupt,
+        canceller: SharedCanceller,
         metrics: Metrics,
     ) -> Self {
         Self {
@@ -62,12 +63,12 @@ impl Input {
             new_state: false,
             frame_rate: None,
             first_field: None,
-            length: Length::default(),
+            length: LengthEstimate::default(),
             nothing_readable: false,
             chooser,
             runner: None,
             output,
-            interrupt,
+            canceller,
             metrics,
         }
     }
@@ -90,56 +91,64 @@ impl Input {
     }
 
     pub fn handle(&mut self, element: &VideoDecoder, frame: VideoCodecFrame) -> Flow {
-        let arrival = Arrival {
+        let input = InputFrame {
             number: frame.system_frame_number(),
             buffer: frame.input_buffer_owned().ok_or(gst::FlowError::Error)?,
             late: element.max_decode_time(&frame) < 0,
         };
         drop(frame);
-        let mut coded = self.read(&arrival).map_err(|error| error.post(element))?;
+        let mut coded = self.read(&input).map_err(|error| error.post(element))?;
         let unreadable = coded.is_none() && self.format.is_none();
         let is_first = !std::mem::replace(&mut self.nothing_readable, unreadable);
         if unreadable && is_first && !self.reader.has_parameter_sets() {
-            // A join in mid-GOP. They come with the next key frame.
-            super::output::request_key_unit(element, arrival.number);
+            // The stream was joined in the middle of a GOP. The next key frame brings the parameter sets.
+            super::output::request_key_unit(element, input.number);
+        }
+        if coded.is_none() {
+            let number = input.number;
+            gst::debug!(
+                CAT,
+                obj = element,
+                "Dropping frame {number}: it has no picture with known parameter sets"
+            );
         }
         if let Some(unit) = &coded {
             let format = self.follow(element, &unit.header.sequence)?;
-            if !self.admit(element, &arrival, &unit.header, format) {
+            if !self.admit(element, &input, &unit.header, format) {
                 coded = None;
             }
         }
         let Some(runner) = &mut self.runner else {
             element
-                .frame(arrival.number as i32)
+                .frame(input.number as i32)
                 .into_iter()
                 .for_each(|frame| element.release_frame(frame));
             return Ok(());
         };
         let file = self.format.as_ref().filter(|_| !self.chooser.is_live());
         let hints = file.map_or_else(Hints::default, |format| Hints {
-            hurried: is_before_segment(element, &arrival.buffer),
-            length: self.length.note(element, format, arrival.buffer.size()),
+            before_segment: is_before_segment(element, &input.buffer),
+            length: self.length.update(element, format, input.buffer.size()),
         });
         let flow = runner.submit(
             element,
             Unit {
-                frame: arrival.number,
+                frame: input.number,
                 coded,
             },
             hints,
         );
-        self.chooser.note_engines(runner.engines());
+        self.chooser.note_engines(element, runner.engines());
         flow
     }
 
-    fn read(&mut self, arrival: &Arrival) -> Result<Option<AccessUnit>> {
-        let _span = self.metrics.span(Stage::Parse, arrival.number.into());
-        let data = arrival
+    fn read(&mut self, input: &InputFrame) -> Result<Option<AccessUnit>> {
+        let _span = self.metrics.span(Stage::Parse, input.number.into());
+        let data = input
             .buffer
             .map_readable()
             .map_err(|_| error!(Corrupt, "Cannot read an input buffer"))?;
-        let flags = arrival.buffer.flags();
+        let flags = input.buffer.flags();
         let mut unit = self
             .reader
             .read(&data, flags.contains(gst::BufferFlags::DISCONT));
@@ -195,14 +204,14 @@ impl Input {
                 .chooser
                 .open(element, sequence, previous)
                 .map_err(post)?;
-            let (output, interrupt) = (Arc::clone(&self.output), Arc::clone(&self.interrupt));
+            let (output, canceller) = (Arc::clone(&self.output), Arc::clone(&self.canceller));
             let live = self.chooser.is_live();
             self.runner = Some(Runner::new(
                 decoder,
                 live,
                 format.info.size(),
                 output,
-                interrupt,
+                canceller,
             ));
         }
         // Without a parser, only the start of the next frame shows where one ends.
@@ -221,7 +230,7 @@ impl Input {
     fn admit(
         &mut self,
         element: &VideoDecoder,
-        arrival: &Arrival,
+        input: &InputFrame,
         header: &PictureHeader,
         format: Arc<Format>,
     ) -> bool {
@@ -234,31 +243,43 @@ impl Input {
             .flags()
             .contains(gst::SegmentFlags::TRICKMODE_KEY_UNITS);
         if keys_only && !header.access.is_key() && first_field.is_none() {
+            gst::debug!(
+                CAT,
+                obj = element,
+                "Dropping frame {}: the seek asked for key frames only",
+                input.number
+            );
             return false;
         }
         let corrupt = match self.gate.admit(header) {
             Admission::Refused { first } => {
                 if first {
-                    super::output::request_key_unit(element, arrival.number);
+                    super::output::request_key_unit(element, input.number);
                 }
+                gst::debug!(
+                    CAT,
+                    obj = element,
+                    "Dropping frame {}: waiting for a key frame",
+                    input.number
+                );
                 self.metrics.count(Counter::Dropped);
                 return false;
             }
             Admission::Entry { corrupt } => {
                 let open = header.access == Access::Intra;
-                self.output.begin(open.then_some(arrival.number));
+                self.output.begin(open.then_some(input.number));
                 corrupt
             }
             Admission::Admitted { corrupt } => corrupt,
         };
         let dispensable = !header.reference && header.structure == Structure::Frame;
-        let skipped = dispensable && arrival.late && element.is_qos();
+        let skipped = dispensable && input.late && element.is_qos();
         if let Some(first) = first_field {
-            add_duration(element, first, arrival.buffer.duration());
+            add_duration(element, first, input.buffer.duration());
         } else if header.structure == Structure::FirstField {
-            self.first_field = Some(arrival.number);
+            self.first_field = Some(input.number);
         }
-        let note = Note {
+        let info = FrameInfo {
             format,
             access: header.access,
             reference: header.reference,
@@ -266,9 +287,9 @@ impl Input {
             corrupt,
             late: skipped,
             segment: self.output.segment(),
-            _flight: self.metrics.latency_span(arrival.number.into()),
+            _latency_span: self.metrics.latency_span(input.number.into()),
         };
-        self.output.expect(arrival.number, note);
+        self.output.expect(input.number, info);
         !skipped
     }
 
@@ -302,7 +323,7 @@ impl Input {
     pub fn flush(&mut self, element: &VideoDecoder) {
         self.gate = SyncPointGate::default();
         self.first_field = None;
-        self.length = Length::default();
+        self.length = LengthEstimate::default();
         if let Some(runner) = &mut self.runner {
             runner.flush(element);
         }

@@ -10,15 +10,15 @@ use super::format::Format;
 const FRAMES_BETWEEN_QUERIES: u64 = 16;
 
 #[derive(Default)]
-pub struct Length {
+pub struct LengthEstimate {
     frames: u64,
     bytes: u64,
     estimate: Option<u64>,
 }
 
-impl Length {
+impl LengthEstimate {
     /// Counts a frame of `bytes`. Gives `None` if upstream does not know where the stream ends.
-    pub fn note(&mut self, element: &VideoDecoder, format: &Format, bytes: usize) -> Option<u64> {
+    pub fn update(&mut self, element: &VideoDecoder, format: &Format, bytes: usize) -> Option<u64> {
         self.frames += 1;
         self.bytes += bytes as u64;
         if self.frames.is_multiple_of(FRAMES_BETWEEN_QUERIES) {

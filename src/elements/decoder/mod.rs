@@ -1,11 +1,12 @@
 //! `nvh264dec` and `nvh265dec`: one element, to which a codec adds its caps.
 //!
-//! `input` runs on the streaming thread and `output` on whichever thread `runner` gives it.
+//! `input` runs on the streaming thread. `output` runs there too if the stream is live, and otherwise on
+//! the output thread of the scheduler; `runner` decides which. A new codec starts in `variants`.
 
 mod backend;
+mod corruption;
 mod format;
 pub mod hardware;
-mod health;
 mod imp;
 mod input;
 mod length;
@@ -15,8 +16,17 @@ mod runner;
 mod settings;
 mod variants;
 
-use super::base;
-use super::base::per_gpu;
+use once_cell::sync::Lazy;
+
+use super::base::{self, per_gpu};
+
+static CAT: Lazy<gst::DebugCategory> = Lazy::new(|| {
+    gst::DebugCategory::new(
+        "rsnvdec",
+        gst::DebugColorFlags::empty(),
+        Some("H.264 and H.265 decoders"),
+    )
+});
 
 pub fn register(plugin: &gst::Plugin) -> Result<(), glib::BoolError> {
     for (stem, codec, class) in variants::all() {

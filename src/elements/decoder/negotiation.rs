@@ -4,13 +4,12 @@ use gst::prelude::*;
 use gst_video::prelude::*;
 use gst_video::{VideoDecoder, VideoInfo, VideoInterlaceMode};
 
+use super::CAT;
 use super::format::Format;
 use crate::codec::decode::{OUTPUT_FORMATS, PLANAR_FORMATS, planar_format};
 use crate::error;
 use crate::error::Result;
-use crate::memory::{
-    Contexts, MemoryKind, {self},
-};
+use crate::memory::{self, Contexts, MemoryKind, OutputChoice};
 
 /// Elements may answer every negotiation with a request for another, so there is a limit.
 const MAX_ROUNDS: usize = 4;
@@ -84,11 +83,12 @@ pub fn negotiate(
                 element.negotiate(state)
             })
             .map_err(|_| refused())?;
+        gst::debug!(CAT, obj = element, "Negotiated {caps} out");
         if pad.needs_reconfigure() {
             continue;
         }
-        // The frame will be made before anybody can say what they take, and may wait in a probe until
-        // they are linked. Whatever works with libav takes its format.
+        // Nothing is linked yet, and the first frame may wait in a pad probe until something is. It is made
+        // in libav's planar format, which any pipeline that works with libav accepts.
         if memory::awaits_link(pad) && !std::mem::replace(&mut prefers_planar, true) {
             continue;
         }
@@ -97,8 +97,9 @@ pub fn negotiate(
     Ok(())
 }
 
-/// The backends' own format if downstream works with it. If not, the planar one that libav gives, on
-/// which pipelines such as `decodebin ! vp8enc` rely. That exists only in system memory.
+/// The output caps. They have the backend's own format, such as NV12, if downstream works with that. If not,
+/// they have the planar one that libav gives, such as I420, on which `decodebin ! vp8enc` relies. Planar
+/// formats exist only in system memory.
 fn choose(
     pad: &gst::Pad,
     contexts: &Contexts,
@@ -107,6 +108,15 @@ fn choose(
     on_gpu: bool,
     prefers_planar: bool,
 ) -> Option<gst::Caps> {
+    let in_best_memory = |frames: &gst::CapsRef, kinds: &[MemoryKind]| {
+        OutputChoice {
+            pad,
+            contexts,
+            frames,
+            kinds,
+        }
+        .by_asking_downstream()
+    };
     let planar = || {
         let coding = &format.sequence.coding;
         let planar = planar_format(
@@ -115,9 +125,9 @@ fn choose(
         )?;
         let mut caps = frames.clone();
         caps.make_mut().set("format", planar.to_str());
-        contexts.choose(pad, &caps, &[MemoryKind::System])
+        in_best_memory(&caps, &[MemoryKind::System])
     };
-    let own = contexts.choose(pad, frames, MemoryKind::preferred(on_gpu));
+    let own = in_best_memory(frames, MemoryKind::preferred(on_gpu));
     let is_on_gpu = own
         .as_ref()
         .is_some_and(|caps| MemoryKind::of_caps(caps) != MemoryKind::System);

@@ -8,8 +8,9 @@ use gst_video::prelude::*;
 use gst_video::{VideoDecoder, VideoDecoderRequestSyncPointFlags};
 use parking_lot::Mutex;
 
+use super::CAT;
+use super::corruption::CorruptionTracker;
 use super::format::Format;
-use super::health::Health;
 use super::negotiation;
 use super::runner::Flow;
 use crate::codec::decode::{Decoded, Outcome, OutputPool, Picture, Pixels, Planar};
@@ -21,7 +22,7 @@ use crate::memory::{Contexts, Exporter, Importer, Pending};
 use crate::trace::{Counter, LatencySpan, Metrics};
 
 /// What the input side knows about a frame that it submits.
-pub struct Note {
+pub struct FrameInfo {
     pub format: Arc<Format>,
     pub access: Access,
     pub reference: bool,
@@ -32,35 +33,35 @@ pub struct Note {
     pub late: bool,
     /// From [`Output::segment`].
     pub segment: u64,
-    pub _flight: LatencySpan,
+    pub _latency_span: LatencySpan,
 }
 
 /// A result on its way out.
-struct Job {
+struct OutputJob {
     /// First, so that the copy ends before its source goes.
     copy: Option<Pending>,
     frame: u32,
     outcome: Outcome,
-    note: Option<Note>,
+    info: Option<FrameInfo>,
 }
 
 /// What the negotiated caps were made for.
 #[derive(Clone)]
-struct Agreement {
+struct OutputFormat {
     format: Arc<Format>,
     on_gpu: bool,
 }
 
 #[derive(Default)]
 struct State {
-    notes: HashMap<u32, Note>,
-    agreement: Option<Agreement>,
+    infos: HashMap<u32, FrameInfo>,
+    negotiated: Option<OutputFormat>,
     /// What the negotiation under way is for.
-    proposal: Option<Agreement>,
+    proposal: Option<OutputFormat>,
     output_pool: Option<Arc<OutputPool>>,
     /// The next picture negotiates again.
     asked_to_negotiate: bool,
-    health: Health,
+    corruption: CorruptionTracker,
     was_corrupt: bool,
     /// A frame has been pushed.
     has_begun: bool,
@@ -90,19 +91,21 @@ impl Output {
         }
     }
 
-    pub fn expect(&self, frame: u32, note: Note) {
-        self.state.lock().notes.insert(frame, note);
+    pub fn expect(&self, frame: u32, info: FrameInfo) {
+        self.state.lock().infos.insert(frame, info);
     }
 
-    /// Decoding starts afresh. Pictures shown before an `open_entry` lack their references.
+    /// Decoding starts afresh. `open_entry` is the first frame if that begins an open GOP, whose leading
+    /// pictures lack their references and are dropped.
     pub fn begin(&self, open_entry: Option<u32>) {
         let mut state = self.state.lock();
-        (state.entry, state.health, state.was_corrupt) = (open_entry, Health::default(), false);
+        (state.entry, state.corruption, state.was_corrupt) =
+            (open_entry, CorruptionTracker::default(), false);
     }
 
     pub fn forget(&self) {
         let mut state = self.state.lock();
-        state.notes.clear();
+        state.infos.clear();
         state.ended = None;
     }
 
@@ -114,11 +117,11 @@ impl Output {
         self.state.lock().segment += 1;
     }
 
-    /// The base class negotiates when it is given a frame, which is too late to change that
-    /// frame's memory. So its request waits for the next one.
+    /// The base class negotiates inside `finish_frame`, when the frame's memory has been chosen already. So
+    /// once there are caps, its request is only noted, and carried out before the next frame.
     pub fn postpones_negotiation(&self) -> bool {
         let mut state = self.state.lock();
-        state.asked_to_negotiate = state.agreement.is_some();
+        state.asked_to_negotiate = state.negotiated.is_some();
         state.asked_to_negotiate
     }
 
@@ -127,12 +130,12 @@ impl Output {
         self.state.lock().asked_to_negotiate = true;
     }
 
-    /// The outlet that a frame from NVDEC will take, unless a negotiation comes first.
+    /// The pool that a frame from NVDEC will go into, unless a negotiation comes first.
     pub fn output_pool_ahead(&self, frame: u32) -> Option<Arc<OutputPool>> {
         let state = self.state.lock();
-        let (format, agreed) = (&state.notes.get(&frame)?.format, state.agreement.as_ref()?);
-        let same = Arc::ptr_eq(format, &agreed.format) || format.caps == agreed.format.caps;
-        let holds = same && agreed.on_gpu && !state.asked_to_negotiate;
+        let (format, negotiated) = (&state.infos.get(&frame)?.format, state.negotiated.as_ref()?);
+        let same = Arc::ptr_eq(format, &negotiated.format) || format.caps == negotiated.format.caps;
+        let holds = same && negotiated.on_gpu && !state.asked_to_negotiate;
         state.output_pool.clone().filter(|_| holds)
     }
 
@@ -147,7 +150,7 @@ impl Output {
         let exporter = Exporter::new(&self.contexts, element, &self.metrics, query)?;
         let (gpu, proposal) = (self.contexts.held_gpu(), self.state.lock().proposal.clone());
         let is_planar =
-            |it: &Agreement| it.on_gpu && it.format.info.format() != exporter.info().format();
+            |it: &OutputFormat| it.on_gpu && it.format.info.format() != exporter.info().format();
         let planar = (gpu.as_ref().zip(proposal.filter(is_planar))).map(|(gpu, proposal)| {
             let importer = Importer::new(&self.contexts, element, &self.metrics)?;
             Planar::new(
@@ -170,7 +173,7 @@ impl Output {
         let mut failure = None;
         for result in results {
             match result {
-                Ok(decoded) => jobs.push_back(self.job(decoded)),
+                Ok(decoded) => jobs.push_back(self.job(element, decoded)),
                 Err(error) => {
                     failure = Some(error);
                     break;
@@ -179,13 +182,24 @@ impl Output {
         }
         let mut flow = Ok(());
         while let Some(job) = jobs.front() {
-            let segment = job.note.as_ref().map(|note| note.segment);
-            if segment.is_some() && segment == self.state.lock().ended {
+            let segment = job.info.as_ref().map(|info| info.segment);
+            let (ended, current) = {
+                let state = self.state.lock();
+                (state.ended, state.segment)
+            };
+            // The decoder holds frames back, so a segment's last ones can come out during the next. EOS
+            // for those must not stop upstream.
+            let eos = match segment.is_none_or(|segment| segment == current) {
+                true => Err(gst::FlowError::Eos),
+                false => Ok(()),
+            };
+            if segment.is_some() && segment == ended {
+                gst::debug!(CAT, obj = element, "Dropping frame {}: Eos", job.frame);
                 if let Some(frame) = element.frame(job.frame as i32) {
                     element.release_frame(frame);
                 }
                 jobs.pop_front();
-                flow = flow.and(Err(gst::FlowError::Eos));
+                flow = flow.and(eos);
                 continue;
             }
             let finished = self
@@ -194,9 +208,9 @@ impl Output {
             match finished {
                 Ok(Ok(())) => {}
                 Ok(pushed @ Err(gst::FlowError::NotLinked)) => flow = flow.and(pushed),
-                Ok(pushed @ Err(gst::FlowError::Eos)) => {
+                Ok(Err(gst::FlowError::Eos)) => {
                     self.state.lock().ended = segment;
-                    flow = flow.and(pushed);
+                    flow = flow.and(eos);
                 }
                 Ok(pushed) => return pushed,
                 Err(error) => return Err(post(element, &error)),
@@ -205,31 +219,36 @@ impl Output {
         failure.map_or(flow, |error| Err(post(element, &error)))
     }
 
-    fn job(&self, Decoded { frame, mut outcome }: Decoded) -> Job {
+    fn job(&self, element: &VideoDecoder, Decoded { frame, mut outcome }: Decoded) -> OutputJob {
         let mut state = self.state.lock();
-        let note = state.notes.remove(&frame);
-        if let (Some(entry), Some(note), Outcome::Picture(_)) = (state.entry, &note, &outcome) {
-            if note.lead == LeadingPicture::Open {
+        let info = state.infos.remove(&frame);
+        if let (Some(entry), Some(info), Outcome::Picture(_)) = (state.entry, &info, &outcome) {
+            if info.lead == LeadingPicture::Open {
+                gst::debug!(
+                    CAT,
+                    obj = element,
+                    "Dropping frame {frame}: it refers to pictures before the start"
+                );
                 outcome = Outcome::Nothing;
-            } else if note.lead == LeadingPicture::Never {
+            } else if info.lead == LeadingPicture::Never {
                 state.entry = None;
                 if frame != entry {
                     // The decoder lost the key frame, as libav can when frame numbers start high.
-                    state.health.lose(entry);
+                    state.corruption.lose(entry);
                 }
             }
         }
-        Job {
+        OutputJob {
             copy: None,
             frame,
             outcome,
-            note,
+            info,
         }
     }
 
     /// Afterwards the first job, if it is a picture, has its copy under way.
-    fn start_copies(&self, element: &VideoDecoder, jobs: &mut VecDeque<Job>) -> Result<()> {
-        let Some(wanted) = jobs.front().and_then(Job::wants) else {
+    fn start_copies(&self, element: &VideoDecoder, jobs: &mut VecDeque<OutputJob>) -> Result<()> {
+        let Some(wanted) = jobs.front().and_then(OutputJob::wants) else {
             return Ok(());
         };
         let output_pool = match self
@@ -264,51 +283,51 @@ impl Output {
         Ok(())
     }
 
-    fn output_pool_for(&self, wanted: &Agreement) -> Option<Arc<OutputPool>> {
+    fn output_pool_for(&self, wanted: &OutputFormat) -> Option<Arc<OutputPool>> {
         let mut state = self.state.lock();
-        let agreed = state
-            .agreement
+        let negotiated = state
+            .negotiated
             .as_ref()
             .filter(|_| !state.asked_to_negotiate)?;
-        if !agreed.is(wanted) {
+        if !negotiated.is(wanted) {
             // Many streams repeat or vary their headers without changing the caps.
-            if agreed.on_gpu != wanted.on_gpu || agreed.format.caps != wanted.format.caps {
+            if negotiated.on_gpu != wanted.on_gpu || negotiated.format.caps != wanted.format.caps {
                 return None;
             }
-            state.agreement = Some(wanted.clone());
+            state.negotiated = Some(wanted.clone());
         }
         state.output_pool.clone()
     }
 
-    fn negotiate(&self, element: &VideoDecoder, wanted: &Agreement) -> Result<Arc<OutputPool>> {
+    fn negotiate(&self, element: &VideoDecoder, wanted: &OutputFormat) -> Result<Arc<OutputPool>> {
         let old = {
             let mut state = self.state.lock();
-            (state.asked_to_negotiate, state.agreement) = (false, None);
+            (state.asked_to_negotiate, state.negotiated) = (false, None);
             state.proposal = Some(wanted.clone());
             state.output_pool.take()
         };
         drop(old);
         negotiation::negotiate(element, &self.contexts, &wanted.format, wanted.on_gpu)?;
         let mut state = self.state.lock();
-        state.agreement = state.proposal.take();
+        state.negotiated = state.proposal.take();
         (state.output_pool.clone())
             .ok_or_else(|| error!(Device, "The negotiation gave no buffer pool"))
     }
 
-    fn finish(&self, element: &VideoDecoder, job: Option<Job>) -> Result<Flow> {
-        let Some(Job {
+    fn finish(&self, element: &VideoDecoder, job: Option<OutputJob>) -> Result<Flow> {
+        let Some(OutputJob {
             copy,
             frame: number,
             outcome,
-            note,
+            info,
         }) = job
         else {
             return Ok(Ok(()));
         };
         let buffer = copy.map(Pending::wait).transpose()?;
-        let corrupt = note
+        let corrupt = info
             .as_ref()
-            .is_some_and(|note| self.is_corrupt(element, number, note, &outcome));
+            .is_some_and(|info| self.is_corrupt(element, number, info, &outcome));
         let Some(mut frame) = element.frame(number as i32) else {
             return Ok(Ok(()));
         };
@@ -317,8 +336,14 @@ impl Output {
             return Ok(Err(gst::FlowError::Flushing));
         }
         if let Outcome::Lost(refusal) = &outcome {
+            gst::debug!(CAT, obj = element, "Dropping frame {number}: {refusal}");
             self.report_loss(element, refusal);
-        } else if note.as_ref().is_some_and(|note| note.late) {
+        } else if info.as_ref().is_some_and(|info| info.late) {
+            gst::debug!(
+                CAT,
+                obj = element,
+                "Dropping frame {number} undecoded: it is late"
+            );
             self.metrics.count(Counter::Dropped);
         }
         let (Some(mut buffer), Outcome::Picture(Picture { fields, pixels, .. })) =
@@ -329,15 +354,21 @@ impl Output {
             return Ok(Ok(()));
         };
         let is_first = !std::mem::replace(&mut self.state.lock().has_begun, true);
-        let first = note
+        let first = info
             .filter(|_| is_first)
-            .map(|note| (Arc::clone(&note.format), pixels));
+            .map(|info| (Arc::clone(&info.format), pixels));
         buffer.make_mut().set_video_flags(fields);
         if corrupt {
             buffer.make_mut().set_flags(gst::BufferFlags::CORRUPTED);
             self.metrics.count(Counter::Corrupt);
         }
         self.metrics.count(Counter::Frames);
+        gst::log!(
+            CAT,
+            obj = element,
+            "Pushing frame {number} at {}, corrupt: {corrupt}",
+            frame.pts().display()
+        );
         frame.set_output_buffer(buffer);
         // The base class leaves the buffer in it, with the timestamps and metas that it gave it.
         let finished = element.frame(number as i32).filter(|_| is_first);
@@ -366,7 +397,7 @@ impl Output {
         number: u32,
     ) -> Result<Flow> {
         let on_gpu = !matches!(pixels, Pixels::Host(_));
-        let output_pool = self.negotiate(element, &Agreement { format, on_gpu })?;
+        let output_pool = self.negotiate(element, &OutputFormat { format, on_gpu })?;
         let Some(copy) = pixels.export(&output_pool, number.into(), true)? else {
             return Ok(Err(gst::FlowError::NotNegotiated));
         };
@@ -375,7 +406,7 @@ impl Output {
             | gst::BufferCopyFlags::TIMESTAMPS
             | gst::BufferCopyFlags::META;
         (refused.copy_into(buffer.make_mut(), what, ..))
-            .map_err(|cause| error!(Device, "Cannot label a frame: {cause}"))?;
+            .map_err(|cause| error!(Device, "Cannot copy a frame's metadata: {cause}"))?;
         Ok(element.src_pad().push(buffer).map(drop))
     }
 
@@ -398,20 +429,22 @@ impl Output {
         &self,
         element: &VideoDecoder,
         frame: u32,
-        note: &Note,
+        info: &FrameInfo,
         outcome: &Outcome,
     ) -> bool {
         let mut state = self.state.lock();
-        // What the headers explain is left to them, as they also know when it ends.
+        // Damage that the headers show is tracked by the input side, which also knows when it ends.
         let corrupt = match outcome {
             Outcome::Picture(picture) => {
-                let damaged = picture.damaged && !note.corrupt;
+                let damaged = picture.damaged && !info.corrupt;
                 state
-                    .health
-                    .next(frame, note.access, note.reference, damaged)
-                    || note.corrupt
+                    .corruption
+                    .next(frame, info.access, info.reference, damaged)
+                    || info.corrupt
             }
-            Outcome::Lost(_) if note.reference && !note.corrupt && state.health.lose(frame) => true,
+            Outcome::Lost(_) if info.reference && !info.corrupt && state.corruption.lose(frame) => {
+                true
+            }
             Outcome::Lost(_) | Outcome::Nothing => return false,
         };
         let begins = !std::mem::replace(&mut state.was_corrupt, corrupt) && corrupt;
@@ -423,19 +456,19 @@ impl Output {
     }
 }
 
-impl Job {
-    fn wants(&self) -> Option<Agreement> {
-        let (Outcome::Picture(picture), Some(note)) = (&self.outcome, &self.note) else {
+impl OutputJob {
+    fn wants(&self) -> Option<OutputFormat> {
+        let (Outcome::Picture(picture), Some(info)) = (&self.outcome, &self.info) else {
             return None;
         };
-        Some(Agreement {
-            format: Arc::clone(&note.format),
+        Some(OutputFormat {
+            format: Arc::clone(&info.format),
             on_gpu: !matches!(picture.pixels, Pixels::Host(_)),
         })
     }
 }
 
-impl Agreement {
+impl OutputFormat {
     fn is(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.format, &other.format) && self.on_gpu == other.on_gpu
     }

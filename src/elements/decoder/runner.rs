@@ -1,5 +1,5 @@
 //! Runs a backend: on the streaming thread if the stream is live, where a hand-over between
-//! threads would only add delay, and in a [`DecodeThreads`] otherwise.
+//! threads would only add delay, and on [`DecodeThreads`] otherwise.
 
 use std::sync::Arc;
 
@@ -15,10 +15,10 @@ use crate::error::Result;
 
 pub type Flow = Result<(), gst::FlowError>;
 
-/// Lets another thread wake the streaming thread when it waits for the pipeline.
-pub type Interrupt = Arc<Mutex<Option<Canceller>>>;
+/// Lets another thread wake the streaming thread when it waits for the decode threads.
+pub type SharedCanceller = Arc<Mutex<Option<Canceller>>>;
 
-/// The element's source pad, as a pipeline's threads see it.
+/// The element's source pad, as the decode threads see it.
 struct Source {
     output: Arc<Output>,
     element: glib::WeakRef<gst_video::VideoDecoder>,
@@ -36,15 +36,15 @@ impl Downstream for Source {
 }
 
 pub struct Runner {
-    /// Absent while the pipeline has it, and after it has failed.
+    /// Absent while the threads have it, and after it has failed.
     decoder: Option<Box<dyn Decoder>>,
-    pipeline: Option<DecodeThreads>,
+    threads: Option<DecodeThreads>,
     live: bool,
     /// A live frame could not be delivered. Later ones would follow a gap, so none is until a flush.
     failed: bool,
     picture_bytes: usize,
     output: Arc<Output>,
-    interrupt: Interrupt,
+    canceller: SharedCanceller,
 }
 
 impl Runner {
@@ -53,16 +53,16 @@ impl Runner {
         live: bool,
         picture_bytes: usize,
         output: Arc<Output>,
-        interrupt: Interrupt,
+        canceller: SharedCanceller,
     ) -> Self {
         Self {
             decoder: Some(decoder),
-            pipeline: None,
+            threads: None,
             live,
             failed: false,
             picture_bytes,
             output,
-            interrupt,
+            canceller,
         }
     }
 
@@ -75,26 +75,26 @@ impl Runner {
                 output: Arc::clone(&self.output),
                 element: element.downgrade(),
             };
-            let pipeline =
-                DecodeThreads::start(&element.name(), decoder, self.picture_bytes, source);
-            *self.interrupt.lock() = Some(pipeline.canceller());
-            self.pipeline = Some(pipeline);
+            let threads =
+                DecodeThreads::start(element.upcast_ref(), decoder, self.picture_bytes, source);
+            *self.canceller.lock() = Some(threads.canceller());
+            self.threads = Some(threads);
         }
-        let pipeline = self.pipeline.as_mut().ok_or(gst::FlowError::Error)?;
-        unlocked(element, || pipeline.submit(unit, hints))
+        let threads = self.threads.as_mut().ok_or(gst::FlowError::Error)?;
+        unlocked(element, || threads.submit(unit, hints))
     }
 
     pub fn drain(&mut self, element: &gst_video::VideoDecoder) -> Flow {
-        match &mut self.pipeline {
-            Some(pipeline) => unlocked(element, || pipeline.drain()),
+        match &mut self.threads {
+            Some(threads) => unlocked(element, || threads.drain()),
             None => self.run_here(element, |decoder, emit| decoder.drain(emit)),
         }
     }
 
     /// Delivers all that needs no further input, so that an event cannot overtake it.
     pub fn settle(&mut self, element: &gst_video::VideoDecoder) -> Flow {
-        match &mut self.pipeline {
-            Some(pipeline) => unlocked(element, || pipeline.settle()),
+        match &mut self.threads {
+            Some(threads) => unlocked(element, || threads.settle()),
             None => self.run_here(element, |decoder, emit| {
                 while decoder.emit_kept(emit)? {}
                 Ok(())
@@ -105,13 +105,13 @@ impl Runner {
     /// Discards all work. Extra decoders close, and the first stays for what follows.
     pub fn flush(&mut self, element: &gst_video::VideoDecoder) {
         self.failed = false;
-        if let Some(pipeline) = self.pipeline.take() {
-            self.interrupt.lock().take();
-            if pipeline.lanes() > 1 {
+        if let Some(threads) = self.threads.take() {
+            self.canceller.lock().take();
+            if threads.workers() > 1 {
                 // The pool has grown by the frames that they finished early.
                 self.output.renew_pool();
             }
-            self.decoder = unlocked(element, || pipeline.stop());
+            self.decoder = unlocked(element, || threads.stop());
         }
         if let Some(decoder) = &mut self.decoder {
             decoder.flush();
@@ -124,7 +124,7 @@ impl Runner {
     }
 
     pub fn engines(&self) -> usize {
-        self.pipeline.as_ref().map_or(1, DecodeThreads::lanes)
+        self.threads.as_ref().map_or(1, DecodeThreads::workers)
     }
 
     fn run_here(

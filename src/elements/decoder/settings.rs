@@ -1,8 +1,12 @@
-//! The properties that a user sets, with upstream's names, ranges and defaults.
+//! The properties that a user sets, with upstream's names and ranges.
 
 use gst::prelude::*;
 
+use super::imp::{NvDecoder, Registered};
+use super::variants::Variant;
 use crate::codec::decode::nvdec;
+use crate::elements::base::properties::{HasProperties, Property, enumeration, int, setting, uint};
+use crate::fallback;
 
 const DEFAULT_MAX_GPU_MEMORY: u64 = 2 << 30;
 /// The longest side that any NVDEC generation decodes.
@@ -11,11 +15,11 @@ const MAX_SIDE: u32 = 8192;
 const FILE_DISPLAY_DELAY: u32 = 2;
 /// The most output surfaces that a session can have.
 const MAX_OUTPUT_SURFACES: u32 = 64;
+/// Values of `num-output-surfaces`.
+const AUTOMATIC: u32 = 0;
 const ALWAYS_COPY: u32 = 1;
-/// With `num-output-surfaces=0`: the frame being pushed, and the one that a sink keeps.
-const LIVE_LOANS: u32 = 2;
-/// A file's decoder also runs ahead of the output.
-const FILE_LOANS: u32 = 4;
+/// The surfaces of a live stream that may be downstream: the frame being pushed, and the one that a sink keeps.
+const LIVE_SURFACES: u32 = 2;
 
 #[derive(Debug, Default, Clone, Copy, PartialEq, Eq, glib::Enum)]
 #[enum_type(name = "GstRsNvDecoderBackend")]
@@ -32,12 +36,26 @@ pub enum Backend {
     Software,
 }
 
+impl fallback::Backend for Backend {
+    const VERB: &str = "decode";
+    const AUTO: Self = Self::Auto;
+    const ON_GPU: &[Self] = &[Self::Nvdec];
+    const ON_CPU: Self = Self::Software;
+
+    fn nick(self) -> &'static str {
+        match self {
+            Self::Auto => "auto",
+            Self::Nvdec => "nvdec",
+            Self::Software => "software",
+        }
+    }
+}
+
 #[derive(Debug, Clone, Copy)]
 pub struct Settings {
     pub backend: Backend,
     max_display_delay: i32,
-    /// Absent until it is set.
-    output_surfaces: Option<u32>,
+    output_surfaces: u32,
     init_max_width: u32,
     init_max_height: u32,
     max_engines: u32,
@@ -49,7 +67,7 @@ impl Default for Settings {
         Self {
             backend: Backend::Auto,
             max_display_delay: -1,
-            output_surfaces: None,
+            output_surfaces: AUTOMATIC,
             init_max_width: 0,
             init_max_height: 0,
             max_engines: 0,
@@ -58,105 +76,62 @@ impl Default for Settings {
     }
 }
 
+impl<V: Variant> HasProperties for NvDecoder<V>
+where
+    Self: Registered,
+{
+    #[rustfmt::skip]
+    fn declare() -> Vec<Property<Self>> {
+        let count = |name, maximum| uint(name, maximum).mutable_ready();
+        let active = enumeration::<Backend>("active-backend").nick("Active backend")
+            .blurb("What is decoding the stream (auto: not known yet)").read_only();
+        let mut properties = vec![
+            setting!(enumeration("backend").mutable_ready(), backend, "Backend", "What decodes the stream"),
+            setting!(int("max-display-delay", -1, 16).mutable_ready(), max_display_delay, "Maximum display delay",
+                "Frames by which decoding runs ahead of the output (-1: 0 if live, else 2)"),
+            setting!(count("num-output-surfaces", MAX_OUTPUT_SURFACES), output_surfaces, "Output surfaces",
+                "NVDEC surfaces that may be downstream, uncopied (0: two if the stream is live, else none; 1: always copy)"),
+            setting!(count("init-max-width", MAX_SIDE), init_max_width, "Initial maximum width",
+                "Width up to which a change of size keeps the NVDEC session"),
+            setting!(count("init-max-height", MAX_SIDE), init_max_height, "Initial maximum height",
+                "Height up to which a change of size keeps the NVDEC session"),
+            setting!(count("max-engines", 64), max_engines, "Maximum engines",
+                "Decode engines that a stream may use at once if it is not live (0: automatic)"),
+            setting!(glib::ParamSpecUInt64::builder("max-gpu-memory").mutable_ready(), max_gpu_memory, "Maximum GPU memory",
+                "Bytes that extra engines and the frames they finish early may take"),
+            Property::<Self>::read_only(active.build(), |it| it.status.lock().backend),
+        ];
+        properties.extend(Property::<Self>::common(|it| &it.contexts, Self::stats));
+        properties
+    }
+}
+
 impl Settings {
-    pub fn specs() -> Vec<glib::ParamSpec> {
-        let count = |name, nick, maximum| {
-            glib::ParamSpecUInt::builder(name)
-                .nick(nick)
-                .maximum(maximum)
-                .mutable_ready()
-        };
-        vec![
-            glib::ParamSpecEnum::builder::<Backend>("backend")
-                .nick("Backend")
-                .blurb("What decodes the stream")
-                .mutable_ready()
-                .build(),
-            glib::ParamSpecInt::builder("max-display-delay")
-                .nick("Maximum display delay")
-                .blurb("Frames by which decoding runs ahead of the output (-1: 0 if live, else 2)")
-                .minimum(-1)
-                .maximum(16)
-                .default_value(-1)
-                .mutable_ready()
-                .build(),
-            count(
-                "num-output-surfaces",
-                "Output surfaces",
-                MAX_OUTPUT_SURFACES,
-            )
-            .blurb("NVDEC surfaces that may be downstream, uncopied (0: automatic, 1: always copy)")
-            .default_value(ALWAYS_COPY)
-            .build(),
-            count("init-max-width", "Initial maximum width", MAX_SIDE)
-                .blurb("Width up to which a change of size keeps the NVDEC session")
-                .build(),
-            count("init-max-height", "Initial maximum height", MAX_SIDE)
-                .blurb("Height up to which a change of size keeps the NVDEC session")
-                .build(),
-            count("max-engines", "Maximum engines", 64)
-                .blurb(
-                    "Decode engines that a stream may use at once if it is not live (0: automatic)",
-                )
-                .build(),
-            glib::ParamSpecUInt64::builder("max-gpu-memory")
-                .nick("Maximum GPU memory")
-                .blurb("Bytes that extra engines and the frames they finish early may take")
-                .default_value(DEFAULT_MAX_GPU_MEMORY)
-                .mutable_ready()
-                .build(),
-        ]
-    }
-
-    pub fn set(&mut self, name: &str, value: &glib::Value) {
-        const CHECKED: &str = "GObject checks the type";
-        match name {
-            "backend" => self.backend = value.get().expect(CHECKED),
-            "max-display-delay" => self.max_display_delay = value.get().expect(CHECKED),
-            "num-output-surfaces" => self.output_surfaces = Some(value.get().expect(CHECKED)),
-            "init-max-width" => self.init_max_width = value.get().expect(CHECKED),
-            "init-max-height" => self.init_max_height = value.get().expect(CHECKED),
-            "max-engines" => self.max_engines = value.get().expect(CHECKED),
-            "max-gpu-memory" => self.max_gpu_memory = value.get().expect(CHECKED),
-            _ => unreachable!("GObject checks the name"),
-        }
-    }
-
-    pub fn get(&self, name: &str) -> glib::Value {
-        match name {
-            "backend" => self.backend.to_value(),
-            "max-display-delay" => self.max_display_delay.to_value(),
-            "num-output-surfaces" => self.output_surfaces.unwrap_or(ALWAYS_COPY).to_value(),
-            "init-max-width" => self.init_max_width.to_value(),
-            "init-max-height" => self.init_max_height.to_value(),
-            "max-engines" => self.max_engines.to_value(),
-            "max-gpu-memory" => self.max_gpu_memory.to_value(),
-            _ => unreachable!("GObject checks the name"),
-        }
-    }
-
     pub fn display_delay(&self, live: bool) -> u32 {
         let automatic = if live { 0 } else { FILE_DISPLAY_DELAY };
         self.max_display_delay.try_into().unwrap_or(automatic)
     }
 
-    fn loans(&self, live: bool) -> u32 {
+    /// How many surfaces may be downstream at once.
+    fn downstream_surfaces(&self, live: bool) -> u32 {
         // A session cannot change its size in place while a surface is downstream.
-        let has_headroom = self.init_max_width > 0 || self.init_max_height > 0;
+        let resizes_in_place = self.init_max_width > 0 || self.init_max_height > 0;
         match self.output_surfaces {
-            None if live && !has_headroom => LIVE_LOANS,
-            None | Some(ALWAYS_COPY) => 0,
-            Some(0) if live => LIVE_LOANS,
-            Some(0) => FILE_LOANS,
-            Some(surfaces) => surfaces.min(MAX_OUTPUT_SURFACES - 1),
+            AUTOMATIC if live && !resizes_in_place => LIVE_SURFACES,
+            AUTOMATIC | ALWAYS_COPY => 0,
+            surfaces => surfaces.min(MAX_OUTPUT_SURFACES - 1),
         }
     }
 
-    pub fn for_nvdec(&self, live: bool, may_lend: bool) -> nvdec::Settings {
+    pub fn for_nvdec(&self, live: bool, may_wrap: bool) -> nvdec::Settings {
         nvdec::Settings {
             live,
             display_delay: self.display_delay(live),
-            loans: if may_lend { self.loans(live) } else { 0 },
+            loans: if may_wrap {
+                self.downstream_surfaces(live)
+            } else {
+                0
+            },
             headroom: (self.init_max_width, self.init_max_height),
             max_engines: if self.max_engines == 0 {
                 usize::MAX

@@ -6,7 +6,7 @@ use gst::subclass::prelude::*;
 use super::hardware;
 use super::imp::NvDecoder;
 use crate::codec::syntax::Codec;
-use crate::elements::base;
+use crate::fallback;
 
 pub trait Variant: Default + Send + Sync + 'static {
     const CODEC: Codec;
@@ -28,7 +28,7 @@ pub trait Variant: Default + Send + Sync + 'static {
             )
             .structure(structure().field("stream-format", "byte-stream").build())
             .build();
-        match base::fallback_allowed() {
+        match fallback::cpu_allowed() {
             true => open,
             false => hardware::limited(Self::CODEC, open),
         }

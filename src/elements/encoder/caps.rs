@@ -2,9 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use gst_video::VideoFormat::{
-    *, {self},
-};
+use gst_video::VideoFormat::{self, *};
 
 use crate::codec::encode::profile::Profile;
 use crate::memory::{MemoryKind, template_caps};

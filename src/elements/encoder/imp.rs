@@ -1,6 +1,7 @@
 //! The virtual methods of `nvh264enc`, which delegate to a [`Session`].
 
 mod downstream;
+mod input_queue;
 mod key_units;
 
 use std::sync::Arc;
@@ -14,64 +15,56 @@ use gst_video::video_codec_state::Readable;
 use gst_video::{VideoCodecFrame, VideoCodecState};
 use key_units::KeyUnits;
 use once_cell::sync::Lazy;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 
-use super::deliver::FRAME_STATS;
-use super::{caps, properties};
+use self::input_queue::QueuedFrame;
+use super::output::FRAME_STATS;
+use super::{CAT, caps};
+use crate::codec::decode::precedes;
 use crate::codec::encode::availability;
 use crate::codec::encode::choice::Resources;
-use crate::codec::encode::feeder::Feeder;
 use crate::codec::encode::session::{Format, Frame, Session};
 use crate::codec::encode::settings::{BackendChoice, Settings};
 use crate::codec::stream_lock::unlocked;
 use crate::elements::base;
 use crate::elements::base::per_gpu;
+use crate::elements::base::properties::object_properties;
 use crate::error;
-use crate::error::{Flow, Result};
+use crate::error::{Flow, Result, ends_stream};
 use crate::memory::{Contexts, Importer, MemoryKind};
 use crate::trace::Metrics;
+use crate::work_queue::WorkQueue;
 
 /// Makes room for a DTS before the first PTS. It is what other GStreamer encoders use.
 const REORDERING_SHIFT: gst::ClockTime = gst::ClockTime::from_seconds(1000 * 3600);
-
-static CAT: Lazy<gst::DebugCategory> = Lazy::new(|| {
-    gst::DebugCategory::new(
-        "rsnvh264enc",
-        gst::DebugColorFlags::empty(),
-        Some("H.264 encoder"),
-    )
-});
 
 #[derive(Default)]
 pub struct H264Encoder {
     pub(super) settings: Mutex<Settings>,
     pub(super) active_backend: Mutex<BackendChoice>,
     pub(super) input_state: Mutex<Option<VideoCodecState<'static, Readable>>>,
-    pub(super) fallback: base::Fallback,
+    pub(super) fallback_warning: base::FallbackWarning,
     pub(super) key_units: KeyUnits,
     /// Locked only with the stream lock released, and never by the output thread.
     session: Mutex<Option<Session>>,
-    /// Whether frames go through `feeder`. The streaming thread then leaves `session` to it.
-    batches: AtomicBool,
+    /// Whether frames go through `input_queue`. The streaming thread then leaves `session` to that.
+    queues_input: AtomicBool,
     /// Started by the first frame that needs it.
-    feeder: Mutex<Option<Arc<Feeder>>>,
-    contexts: Contexts,
-    external_pool: Mutex<Option<gst::Object>>,
-    metrics: Metrics,
+    input_queue: Mutex<Option<Arc<WorkQueue<QueuedFrame>>>>,
+    /// The number of the first frame of the current segment. `None` until that frame has come.
+    segment_start: Mutex<Option<u32>>,
+    pub(super) contexts: Contexts,
+    pub(super) external_pool: Mutex<Option<gst::Object>>,
+    pub(super) metrics: Metrics,
 }
 
 impl H264Encoder {
-    pub(super) fn setting(&self, name: &str) -> glib::Value {
-        let property = properties::find(name).expect("GObject knows only our properties");
-        (property.get)(&self.settings.lock())
+    pub(super) fn settings(&self) -> MutexGuard<'_, Settings> {
+        self.settings.lock()
     }
 
-    pub(super) fn set_setting(&self, name: &str, value: &glib::Value) {
-        let property = properties::find(name).expect("GObject knows only our properties");
-        (property.set)(&mut self.settings.lock(), value);
-    }
-
-    /// Lets the output thread run while `work` does, and then passes the session's notices on.
+    /// Runs `work` with the stream lock released, so that the output thread can push meanwhile. Then it posts
+    /// what the session has to tell the application.
     fn with_session<T>(
         &self,
         work: impl FnOnce(&mut Session, &Settings) -> Result<T>,
@@ -85,40 +78,52 @@ impl H264Encoder {
         result
     }
 
-    /// GL frames gain from sharing a hop, but a live stream must not be queued.
-    fn should_batch(&self, caps: &gst::Caps) -> bool {
+    /// Queuing speeds up frames in GL memory, but would add latency to a live stream.
+    fn should_queue_input(&self, caps: &gst::Caps) -> bool {
         let mut query = gst::query::Latency::new();
         MemoryKind::of_caps(caps) == MemoryKind::Gl
             && self.unlocked(|| self.obj().sink_pad().peer_query(&mut query))
             && !query.result().0
     }
 
-    fn feed(&self, frame: Frame) -> Flow {
-        let start = || {
-            let weak = self.obj().downgrade();
-            Arc::new(Feeder::new(move |batch| {
-                let element = weak.upgrade().ok_or(gst::FlowError::Flushing)?;
-                let imp = element.imp();
-                imp.flow(imp.with_session(|session, _| session.encode_batch(batch)))
-            }))
-        };
-        let feeder = Arc::clone(self.feeder.lock().get_or_insert_with(start));
-        let settings = self.settings.lock().clone();
-        self.unlocked(move || feeder.push(frame, settings))
+    /// Ends a refusal of the old segment or stream, so that the next one is encoded from its first frame.
+    fn begin_segment(&self, event: gst::EventType) {
+        let queued = self
+            .with_input_queue(|queue| queue.drain_before(event))
+            .flatten();
+        let coded = self.with_session(|session, _| Ok(session.drain_before(event)));
+        if let Some(refusal) = coded.ok().flatten().or(queued) {
+            self.drop_frames_after(refusal);
+        }
+        *self.segment_start.lock() = None;
     }
 
-    /// Has every queued frame submitted, so that what follows keeps its place in the stream.
-    fn settle_feeder(&self) -> Flow {
-        let feeder = self.feeder.lock().clone();
-        feeder.map_or(Ok(gst::FlowSuccess::Ok), |feeder| {
-            self.unlocked(move || feeder.settle())
-        })
+    /// Whether this frame came before the current segment. B-frames and lookahead hold such frames back.
+    pub(super) fn is_of_earlier_segment(&self, frame: u32) -> bool {
+        self.segment_start
+            .lock()
+            .is_none_or(|start| precedes(frame, start))
     }
 
-    /// Discards the queued frames, and forgets any failure.
-    fn stop_feeder(&self) {
-        let feeder = self.feeder.lock().take();
-        self.unlocked(|| drop(feeder));
+    /// Logs the frames that were discarded behind a refused one. After EOS the stream may go on without
+    /// a flush, so the base class is told to release them.
+    fn drop_frames_after(&self, refusal: gst::FlowError) {
+        if !ends_stream(Err(refusal)) {
+            return;
+        }
+        let element = self.obj();
+        for frame in element.frames() {
+            gst::debug!(
+                CAT,
+                imp = self,
+                "Dropping frame {}: {refusal:?}",
+                frame.system_frame_number()
+            );
+            if refusal == gst::FlowError::Eos {
+                // Without an output buffer it pushes nothing.
+                let _ = element.finish_frame(frame);
+            }
+        }
     }
 
     fn unlocked<T>(&self, wait: impl FnOnce() -> T) -> T {
@@ -126,7 +131,7 @@ impl H264Encoder {
     }
 
     /// Lets the element, and neighbours that start before it, prefer a GPU with NVENC.
-    fn choose_suitable_gpus(&self) {
+    pub(super) fn choose_suitable_gpus(&self) {
         let wants_nvenc = matches!(
             self.settings.lock().backend,
             BackendChoice::Auto | BackendChoice::Nvenc
@@ -144,16 +149,11 @@ impl H264Encoder {
         held.or(self.contexts.device_id().try_into().ok())
     }
 
-    /// Waits for the first caps, when upstream has chosen its GPU and the encoder can follow.
+    /// Called for the first caps. By then upstream has chosen its GPU, and the encoder can take the same.
     fn start_session(&self) -> Result<()> {
         let (element, wanted) = (self.obj(), self.settings.lock().backend);
-        let mut resources = Resources::new(
-            element.upcast_ref(),
-            &self.contexts,
-            wanted,
-            base::fallback_allowed(),
-            &self.metrics,
-        );
+        let mut resources =
+            Resources::new(element.upcast_ref(), &self.contexts, wanted, &self.metrics);
         resources.lent_pool = self.lent_pool();
         let importer = Importer::new(&self.contexts, &*element, &self.metrics)?;
         let weak = element.downgrade();
@@ -165,7 +165,13 @@ impl H264Encoder {
         };
         let pad = element.src_pad().clone();
         let downstream_follows = move || downstream::follows_new_parameter_sets(&pad);
-        let session = Session::new(resources, importer, Box::new(sink), downstream_follows);
+        let session = Session::new(
+            element.upcast_ref(),
+            resources,
+            importer,
+            Box::new(sink),
+            downstream_follows,
+        );
         self.replace_session(Some(session));
         Ok(())
     }
@@ -193,7 +199,8 @@ impl H264Encoder {
         self.unlocked(|| *self.session.lock() = session);
     }
 
-    /// The base class can do this only from the start of a stream, or after a flush.
+    /// Shifts the output's times if there are B-frames. The base class can do that only at the start of a
+    /// stream, or after a flush.
     fn shift_timestamps(&self, reorders: bool) {
         self.obj().set_min_pts(reorders.then_some(REORDERING_SHIFT));
     }
@@ -216,30 +223,7 @@ impl ObjectSubclass for H264Encoder {
 }
 
 impl ObjectImpl for H264Encoder {
-    fn properties() -> &'static [glib::ParamSpec] {
-        static SPECS: Lazy<Vec<glib::ParamSpec>> = Lazy::new(|| {
-            let active = glib::ParamSpecEnum::builder::<BackendChoice>("active-backend")
-                .nick("Active backend")
-                .blurb("The backend in use (auto until the format is known)")
-                .read_only();
-            let pool = glib::ParamSpecObject::builder::<gst::Object>("extern-cuda-bufferpool")
-                .nick("External CUDA buffer pool")
-                .blurb("A GstCudaBufferPool for the copies of CUDA frames that cannot be encoded in place")
-                .mutable_ready();
-            let others = [
-                active.build(),
-                pool.build(),
-                base::device_id_property(),
-                base::stats_property(),
-            ];
-            properties::ALL
-                .iter()
-                .map(|property| property.spec.clone())
-                .chain(others)
-                .collect()
-        });
-        &SPECS
-    }
+    object_properties!();
 
     fn signals() -> &'static [glib::subclass::Signal] {
         static SIGNALS: Lazy<[glib::subclass::Signal; 1]> = Lazy::new(|| {
@@ -265,29 +249,6 @@ impl ObjectImpl for H264Encoder {
                 }
                 gst::PadProbeReturn::Ok
             });
-    }
-
-    fn set_property(&self, _id: usize, value: &glib::Value, spec: &glib::ParamSpec) {
-        match spec.name() {
-            "cuda-device-id" => self.contexts.set_device_id(value.get().unwrap_or(-1)),
-            "extern-cuda-bufferpool" => {
-                *self.external_pool.lock() = value.get().unwrap_or_default()
-            }
-            name => self.set_setting(name, value),
-        }
-        if spec.name() == "backend" {
-            self.choose_suitable_gpus();
-        }
-    }
-
-    fn property(&self, _id: usize, spec: &glib::ParamSpec) -> glib::Value {
-        match spec.name() {
-            "active-backend" => self.active_backend.lock().to_value(),
-            "cuda-device-id" => self.contexts.device_id().to_value(),
-            "extern-cuda-bufferpool" => self.external_pool.lock().to_value(),
-            "stats" => self.metrics.stats().to_value(),
-            name => self.setting(name),
-        }
     }
 }
 
@@ -329,24 +290,20 @@ impl VideoEncoderImpl for H264Encoder {
     /// Applications go to READY to learn whether an encoder can be used.
     fn open(&self) -> Result<(), gst::ErrorMessage> {
         let wanted = self.settings.lock().backend;
-        Ok(availability::check(
-            wanted,
-            self.known_gpu(),
-            base::fallback_allowed(),
-        )?)
+        Ok(availability::check(wanted, self.known_gpu())?)
     }
 
     fn start(&self) -> Result<(), gst::ErrorMessage> {
         self.metrics.set_name(&self.obj().name());
         self.metrics.set_memory_out(MemoryKind::System.name());
         self.metrics.reset();
-        self.fallback.reset();
+        self.fallback_warning.reset();
         self.key_units.reset();
         Ok(())
     }
 
     fn stop(&self) -> Result<(), gst::ErrorMessage> {
-        self.stop_feeder();
+        self.stop_input_queue();
         self.replace_session(None);
         self.contexts.release();
         *self.input_state.lock() = None;
@@ -368,10 +325,16 @@ impl VideoEncoderImpl for H264Encoder {
                 .allowed_caps()
                 .unwrap_or_else(caps::source),
         };
-        // A failure stays on record for the next frame.
-        let _ = self.settle_feeder();
-        self.batches
-            .store(self.should_batch(&format.caps), Ordering::Relaxed);
+        gst::debug!(
+            CAT,
+            imp = self,
+            "Negotiated {} in. Downstream allows {}",
+            format.caps,
+            format.allowed
+        );
+        self.with_input_queue(WorkQueue::drain);
+        self.queues_input
+            .store(self.should_queue_input(&format.caps), Ordering::Relaxed);
         let is_first = self.input_state.lock().is_none();
         if is_first {
             self.start_session().map_err(|error| self.loggable(error))?;
@@ -400,24 +363,33 @@ impl VideoEncoderImpl for H264Encoder {
             pts: frame.pts(),
         };
         drop(frame);
-        if self.batches.load(Ordering::Relaxed) {
-            return self.feed(input);
-        }
-        self.flow(self.with_session(|session, settings| session.encode(input, settings)))
+        self.segment_start.lock().get_or_insert(id);
+        let flow = match self.queues_input.load(Ordering::Relaxed) {
+            true => self.queue_input(input),
+            false => self
+                .flow(self.with_session(|session, settings| session.encode(input, None, settings))),
+        };
+        flow.inspect_err(|&refusal| self.drop_frames_after(refusal))
     }
 
     fn finish(&self) -> Flow {
         if self.input_state.lock().is_none() {
             return Ok(gst::FlowSuccess::Ok);
         }
-        let fed = self.settle_feeder();
-        self.stop_feeder();
+        let queued = self.with_input_queue(|queue| {
+            queue.drain();
+            queue.take_flow()
+        });
+        self.stop_input_queue();
         let drained = self.flow(self.with_session(|session, _| session.drain()));
-        base::end_codec_stream(&*self.obj(), fed.and(drained))
+        base::end_codec_stream(
+            &*self.obj(),
+            queued.map_or(drained, |queued| queued.and(drained)),
+        )
     }
 
     fn flush(&self) -> bool {
-        self.stop_feeder();
+        self.stop_input_queue();
         let flush = |session: &mut Session, _: &Settings| {
             session.flush();
             Ok(session.reorders())
@@ -441,6 +413,9 @@ impl VideoEncoderImpl for H264Encoder {
     }
 
     fn sink_event(&self, event: gst::Event) -> bool {
+        if let kind @ (gst::EventType::Segment | gst::EventType::StreamStart) = event.type_() {
+            self.begin_segment(kind);
+        }
         self.key_units.take(&event) || self.parent_sink_event(event)
     }
 
@@ -460,7 +435,7 @@ impl VideoEncoderImpl for H264Encoder {
         &self,
         query: &mut gst::query::Allocation,
     ) -> Result<(), gst::LoggableError> {
-        let _ = self.settle_feeder();
+        self.with_input_queue(WorkQueue::drain);
         self.with_session(|session, _| session.propose_allocation(&self.contexts, query))
             .map_err(|error| gst::loggable_error!(CAT, "{error}"))
     }

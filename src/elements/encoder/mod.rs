@@ -1,20 +1,28 @@
 //! `nvh264enc`: H.264 encoding on NVENC, in CUDA kernels or in software. See `docs/encoding.md`.
 
 mod caps;
-mod deliver;
-mod dialect;
+mod cuda_names;
 mod imp;
+mod output;
 mod properties;
 
 use gst::prelude::*;
 use gst_video::subclass::prelude::*;
 
-use super::base;
-use super::base::per_gpu;
+use once_cell::sync::Lazy;
+
+use super::base::{self, per_gpu};
 use crate::codec::encode::availability;
-use crate::codec::encode::settings::BackendChoice;
 use crate::driver::cuda;
 use crate::driver::nvenc::driver_is_too_old;
+
+static CAT: Lazy<gst::DebugCategory> = Lazy::new(|| {
+    gst::DebugCategory::new(
+        "rsnvh264enc",
+        gst::DebugColorFlags::empty(),
+        Some("H.264 encoder"),
+    )
+});
 
 glib::wrapper! {
     pub struct H264Encoder(ObjectSubclass<imp::H264Encoder>)
@@ -22,7 +30,7 @@ glib::wrapper! {
 }
 
 glib::wrapper! {
-    pub struct CudaH264Encoder(ObjectSubclass<dialect::Dialect>)
+    pub struct CudaH264Encoder(ObjectSubclass<cuda_names::CudaH264Encoder>)
         @extends H264Encoder, gst_video::VideoEncoder, gst::Element, gst::Object;
 }
 
@@ -30,7 +38,7 @@ crate::derivable!(H264Encoder, VideoEncoderImpl);
 
 pub fn register(plugin: &gst::Plugin) -> Result<(), glib::BoolError> {
     let class = H264Encoder::static_type();
-    let on_gpu = availability::check(BackendChoice::Auto, None, false).is_ok();
+    let on_gpu = availability::is_on_gpu();
     // Upstream's encoders work on some drivers that are too old for our NVENC backend.
     if driver_is_too_old() && base::upstream_factory("nvh264enc", class).is_some() {
         return base::register_alias(plugin, "nvh264enc", class);
@@ -47,5 +55,5 @@ pub fn register(plugin: &gst::Plugin) -> Result<(), glib::BoolError> {
     per_gpu::register(plugin, class, per_gpu::rank(), &gpus, |index| {
         format!("nvh264device{index}enc")
     })?;
-    dialect::register(plugin, on_gpu, &gpus)
+    cuda_names::register(plugin, on_gpu, &gpus)
 }

@@ -7,46 +7,49 @@ use gst_base::{AGGREGATOR_FLOW_NEED_DATA, AggregatorPad};
 use gst_video::prelude::*;
 use gst_video::subclass::AggregateFramesToken;
 use gst_video::subclass::prelude::*;
-use parking_lot::{Mutex, ReentrantMutex};
+use parking_lot::{Mutex, MutexGuard, ReentrantMutex};
 
-use super::engine::Engine;
-use super::pad::{
-    CameraPad, {self},
-};
-use super::properties::{
-    Backend, Settings, {self},
-};
+use super::pad::{self, CameraPad};
+use super::properties::Settings;
 use super::startup::Startup;
-use super::state::{Calibrated, State};
-use super::{VideoStitcher, caps};
-use crate::elements::base;
+use super::state::{Calibration, State};
+use super::{CAT, VideoStitcher, caps};
 use crate::elements::base::output_queue::OutputQueue;
+use crate::elements::base::properties::object_properties;
+use crate::elements::base::{self, FallbackWarning, KernelBackend};
 use crate::error;
 use crate::error::Flow;
-use crate::memory::{
-    Contexts, Exporter, MemoryKind, {self},
-};
+use crate::fallback::{self, Backend};
+use crate::memory::{self, Contexts, Exporter, MemoryKind};
 use crate::stitch::planner::Planner;
+use crate::stitch::render::backend::Renderer;
 use crate::stitch::render::{INPUT_FORMATS, OUTPUT_FORMATS};
 use crate::stitch::rig::MAX_CAMERAS;
 use crate::trace::{Counter, Metrics};
 
-/// One queued on the pad, one on show, and one being replaced. Frames in flight make a pool grow further.
+/// The buffers of one camera that are held at once: one queued on the pad, one being shown, and the one
+/// before that. Frames in flight make the camera's pool grow further.
 const HELD_INPUTS: u32 = 3;
 
-/// `stream` may be held while `calibrated` is taken. No other two locks are held together.
+/// `state` may be held while `calibration` is taken. No other two locks are held together.
 #[derive(Default)]
 pub struct Stitcher {
     pub(super) settings: Mutex<Settings>,
-    pub(super) active: Mutex<Backend>,
-    pub(super) calibrated: Mutex<Calibrated>,
-    pub(super) stream: Mutex<Option<State>>,
+    pub(super) active: Mutex<KernelBackend>,
+    pub(super) calibration: Mutex<Calibration>,
+    pub(super) state: Mutex<Option<State>>,
     pub(super) startup: Mutex<Startup>,
     /// Held from finding a free pad number until the pad is added. A `pad-added` handler may ask for more.
     numbering: ReentrantMutex<()>,
     pub(super) output_queue: OnceLock<OutputQueue>,
     pub(super) contexts: Contexts,
     pub(super) metrics: Metrics,
+}
+
+impl Stitcher {
+    pub(super) fn settings(&self) -> MutexGuard<'_, Settings> {
+        self.settings.lock()
+    }
 }
 
 #[glib::object_subclass]
@@ -63,37 +66,7 @@ impl ObjectImpl for Stitcher {
         base::name_after_factory(&*self.obj());
     }
 
-    fn properties() -> &'static [glib::ParamSpec] {
-        static PROPERTIES: LazyLock<Vec<glib::ParamSpec>> = LazyLock::new(|| {
-            let mut specs = properties::specs();
-            specs.extend([base::device_id_property(), base::stats_property()]);
-            specs
-        });
-        &PROPERTIES
-    }
-
-    fn set_property(&self, _id: usize, value: &glib::Value, spec: &glib::ParamSpec) {
-        match spec.name() {
-            name @ ("map" | "pts") => self.recalibrate(name, value),
-            "cuda-device-id" => self
-                .contexts
-                .set_device_id(value.get().expect("GObject checks the type")),
-            name => self.settings.lock().set(name, value),
-        }
-        if matches!(spec.name(), "width" | "height") {
-            self.obj().src_pad().mark_reconfigure();
-        }
-    }
-
-    fn property(&self, _id: usize, spec: &glib::ParamSpec) -> glib::Value {
-        match spec.name() {
-            name @ ("map" | "pts") => self.calibrated.lock().paths.get(name),
-            "cuda-device-id" => self.contexts.device_id().into(),
-            "active-backend" => self.active.lock().to_value(),
-            "stats" => self.metrics.stats().into(),
-            name => self.settings.lock().get(name),
-        }
-    }
+    object_properties!();
 }
 
 impl GstObjectImpl for Stitcher {}
@@ -140,25 +113,13 @@ impl ElementImpl for Stitcher {
         &*TEMPLATES
     }
 
-    /// Applications go to READY to learn whether an element can be used.
     fn change_state(
         &self,
         transition: gst::StateChange,
     ) -> Result<gst::StateChangeSuccess, gst::StateChangeError> {
-        let backend = self.settings.lock().backend;
-        let usable = match backend {
-            _ if transition != gst::StateChange::NullToReady => Ok(()),
-            Backend::Auto => {
-                base::check_kernels().or_else(|reason| base::check_cpu_allowed(&reason))
-            }
-            Backend::Cuda => {
-                base::check_kernels().map_err(|reason| reason.context("backend=cuda cannot run"))
-            }
-            Backend::Cpu => Ok(()),
-        };
-        if let Err(error) = usable {
-            self.post_error_message(error.into());
-            return Err(gst::StateChangeError);
+        if transition == gst::StateChange::NullToReady {
+            let wanted = self.settings().backend;
+            wanted.check(&*self.obj())?;
         }
         self.parent_change_state(transition)
     }
@@ -189,6 +150,7 @@ impl ElementImpl for Stitcher {
     fn post_message(&self, message: gst::Message) -> bool {
         // This is the only sign that the base class has skipped a late frame.
         if message.type_() == gst::MessageType::Qos {
+            gst::debug!(CAT, imp = self, "Dropping a frame: it is late");
             self.metrics.count(Counter::Dropped);
         }
         self.parent_post_message(message)
@@ -221,46 +183,55 @@ impl ChildProxyImpl for Stitcher {
 
 impl AggregatorImpl for Stitcher {
     fn start(&self) -> Result<(), gst::ErrorMessage> {
-        let paths = self.calibrated.lock().paths.clone();
+        let paths = self.calibration.lock().paths.clone();
         let planner = Planner::load(paths.map.as_deref(), paths.project.as_deref())?;
         self.metrics.reset();
         self.metrics.set_name(&self.obj().name());
-        let backend = self.settings.lock().backend;
-        let engine = Engine::open(backend, &self.obj(), &self.contexts)
-            .inspect_err(|_| self.contexts.release())?;
-        *self.active.lock() = engine.backend();
-        self.metrics
-            .set_backend(if engine.backend() == Backend::Cuda {
-                "cuda"
-            } else {
-                "cpu"
-            });
+        let wanted = self.settings().backend;
+        let (choice, renderer) = fallback::choose(wanted, |backend| match backend {
+            KernelBackend::Cuda => (self.contexts.gpu(&*self.obj()))
+                .and_then(|gpu| Renderer::cuda(&gpu, &self.metrics))
+                .inspect_err(|_| self.contexts.release()),
+            _ => Ok(Renderer::cpu()),
+        })?;
+        FallbackWarning::default().announce(&*self.obj(), *CAT, &choice);
+        *self.active.lock() = choice.backend;
+        self.metrics.set_backend(choice.backend.nick());
         self.obj().notify("active-backend");
-        self.calibrated.lock().planner = Some(planner);
-        *self.stream.lock() = Some(State::new(engine));
+        self.calibration.lock().planner = Some(planner);
+        *self.state.lock() = Some(State::new(choice.backend, renderer));
         self.begin_startup();
-        self.post_news();
+        self.post_messages();
         self.parent_start()
     }
 
     fn stop(&self) -> Result<(), gst::ErrorMessage> {
-        self.settle();
+        self.flush_output();
         *self.startup.lock() = Startup::default();
-        *self.stream.lock() = None;
-        self.calibrated.lock().planner = None;
+        *self.state.lock() = None;
+        self.calibration.lock().planner = None;
         self.contexts.release();
         self.parent_stop()
     }
 
     fn flush(&self) -> Flow {
-        if let Some(stream) = self.stream.lock().as_mut() {
-            stream.flush();
+        if let Some(state) = self.state.lock().as_mut() {
+            state.flush();
         }
         self.parent_flush()
     }
 
     fn clip(&self, pad: &AggregatorPad, buffer: gst::Buffer) -> Option<gst::Buffer> {
-        pad.downcast_ref::<CameraPad>()?.place(buffer)
+        let pts = buffer.pts().display();
+        let placed = pad.downcast_ref::<CameraPad>()?.place(buffer);
+        if placed.is_none() {
+            gst::debug!(
+                CAT,
+                obj = pad,
+                "Dropping the frame at {pts}: it is before the start of the stream"
+            );
+        }
+        placed
     }
 
     fn sink_event_pre_queue(&self, pad: &AggregatorPad, event: gst::Event) -> Flow {
@@ -287,7 +258,12 @@ impl AggregatorImpl for Stitcher {
             self.drain();
         }
         match event.view() {
+            gst::EventView::Segment(_) => {
+                self.output_queue().drain_before(event.type_());
+                self.parent_sink_event(pad, event)
+            }
             gst::EventView::Caps(event) => {
+                gst::debug!(CAT, obj = pad, "Negotiated {}", event.caps());
                 let caps = caps::as_progressive(event.caps());
                 let send = || self.parent_sink_event(pad, gst::event::Caps::new(&caps));
                 // The base class applies a pad's first caps at once and keeps later ones for the next
@@ -298,10 +274,11 @@ impl AggregatorImpl for Stitcher {
             }
             gst::EventView::FlushStart(_) => {
                 let handled = self.parent_sink_event(pad, event);
-                // Not left to `flush`, where an old frame would use up the new segment. Downstream is
-                // flushed only once every camera is, and until then it may never take those frames.
+                // The queue is emptied now. In `flush` it would be too late: pushing an old frame there makes
+                // the base class send the new segment. But downstream starts flushing only when every
+                // camera has, and before that a push may block for ever.
                 if base::flushes(self.obj().src_pad()) {
-                    self.settle();
+                    self.flush_output();
                 }
                 handled
             }
@@ -316,16 +293,16 @@ impl AggregatorImpl for Stitcher {
             return self.parent_sink_query_pre_queue(pad, query);
         };
         let number = pad.downcast_ref().map_or(0, CameraPad::number);
-        self.with_stream(|stream| self.importer(stream, number))
+        self.with_state(|state| self.importer(state, number))
             .and_then(|importer| importer.propose_allocation(&self.contexts, query, HELD_INPUTS))
-            .inspect_err(|error| gst::warning!(gst::CAT_RUST, imp = self, "{error}"))
+            .inspect_err(|error| gst::warning!(CAT, imp = self, "{error}"))
             .is_ok()
     }
 
     fn sink_query(&self, pad: &AggregatorPad, query: &mut gst::QueryRef) -> bool {
         if let gst::QueryView::Drain(_) = query.view() {
             self.drain();
-            // That one may have been freed during the wait.
+            // A flush during the wait may have freed `query`, so a new one is sent.
             return self.parent_sink_query(pad, &mut gst::query::Drain::new());
         }
         self.answer(INPUT_FORMATS, query) || self.parent_sink_query(pad, query)
@@ -361,7 +338,7 @@ impl AggregatorImpl for Stitcher {
         while query.allocation_pools().next().is_some() {
             query.remove_nth_allocation_pool(0);
         }
-        decided.map_err(|error| gst::loggable_error!(gst::CAT_RUST, "{}", error.post(&*self.obj())))
+        decided.map_err(|error| gst::loggable_error!(CAT, "{}", error.post(&*self.obj())))
     }
 
     fn negotiate(&self) -> bool {
@@ -381,6 +358,7 @@ impl AggregatorImpl for Stitcher {
     }
 
     fn fixate_src_caps(&self, caps: gst::Caps) -> gst::Caps {
+        gst::debug!(CAT, imp = self, "Negotiated {caps} out");
         caps
     }
 
@@ -403,23 +381,23 @@ impl AggregatorImpl for Stitcher {
             return Err(gst::FlowError::Eos);
         }
         let flow = self.parent_aggregate(timeout);
-        self.post_news();
+        self.post_messages();
         if flow.is_err_and(|flow| flow != AGGREGATOR_FLOW_NEED_DATA) {
             self.drain();
         }
         if flow == Err(gst::FlowError::Eos) {
-            self.output_queue().report_failure();
+            self.output_queue().drain_before(gst::EventType::Eos);
         }
         flow
     }
 
     fn finish_buffer(&self, buffer: gst::Buffer) -> Flow {
-        self.dispatch(buffer)
+        self.render_and_push(buffer)
     }
 }
 
 impl VideoAggregatorImpl for Stitcher {
-    /// It only collects the timestamps. The real buffer is filled by the GPU after the base class lets go.
+    /// This empty buffer only collects the timestamps. `finish_buffer` copies them to the real one.
     fn create_output_buffer(&self) -> Result<Option<gst::Buffer>, gst::FlowError> {
         Ok(Some(gst::Buffer::new()))
     }
@@ -428,14 +406,15 @@ impl VideoAggregatorImpl for Stitcher {
         if let Some(info) = self.obj().video_info() {
             keep_to_one_frame(output, info.fps());
         }
-        self.stage(token, output)
+        self.select_inputs(token, output)
             .map_err(|error| error.post(&*self.obj()))?
     }
 }
 
-/// At the first buffer of a live stream the base class goes back to time 0, even if it has put out
-/// frames while it waited, and a seek moves its position before it flushes. Either way the end
-/// of the frame is still right.
+/// Shortens an output buffer that the base class has made longer than one frame, keeping its end.
+///
+/// That happens at the first buffer of a live stream, where the base class goes back to time 0 even if it
+/// has put out frames while it waited. It also happens in a seek, which moves the position before it flushes.
 fn keep_to_one_frame(output: &mut gst::BufferRef, rate: gst::Fraction) {
     let frame =
         gst::ClockTime::SECOND.mul_div_round(rate.denom() as u64, rate.numer().max(1) as u64);

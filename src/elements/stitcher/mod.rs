@@ -5,9 +5,8 @@
 //!     videotestsrc ! st.  videotestsrc pattern=ball ! st.
 //! ```
 
+mod cameras;
 mod caps;
-mod engine;
-mod feeds;
 mod imp;
 mod negotiation;
 mod pad;
@@ -19,7 +18,17 @@ mod topology;
 
 use glib::prelude::*;
 
+use once_cell::sync::Lazy;
+
 use super::base;
+
+static CAT: Lazy<gst::DebugCategory> = Lazy::new(|| {
+    gst::DebugCategory::new(
+        "rsvideostitcher",
+        gst::DebugColorFlags::empty(),
+        Some("Video stitcher"),
+    )
+});
 
 glib::wrapper! {
     pub struct VideoStitcher(ObjectSubclass<imp::Stitcher>)

@@ -7,13 +7,11 @@ use gst_video::subclass::prelude::*;
 
 use super::caps;
 use super::imp::Stitcher;
-use super::properties::Backend;
 use super::state::sizes;
+use crate::elements::base::KernelBackend;
 use crate::error;
 use crate::error::Result;
-use crate::memory::{
-    MemoryKind, {self},
-};
+use crate::memory::{self, MemoryKind, OutputChoice};
 
 impl Stitcher {
     /// Answers queries for contexts and caps. The base class would hold each input to the output's size,
@@ -63,31 +61,20 @@ impl Stitcher {
         }
         let look = settings.look(*self.active.lock());
         let natural = self.with_planner(|planner| planner.natural_size(&sizes(&cameras), &look))?;
-        caps::fixate(self.in_best_memory(&allowed), natural, &inputs).map(Some)
+        let element = self.obj();
+        let choice = OutputChoice {
+            pad: element.src_pad().upcast_ref(),
+            contexts: &self.contexts,
+            frames: &gst::Caps::new_any(),
+            kinds: self.memory_kinds(),
+        };
+        caps::fixate(choice.among(&allowed).unwrap_or(allowed), natural, &inputs).map(Some)
     }
 
     /// The kinds of memory that the pads take and give, best first.
     fn memory_kinds(&self) -> &'static [MemoryKind] {
         let wanted = self.settings.lock().backend;
         let active = *self.active.lock();
-        MemoryKind::preferred(wanted != Backend::Cpu && active != Backend::Cpu)
-    }
-
-    /// `allowed` in its best kind of memory. Downstream has to name a kind on the GPU to get it, because
-    /// one that accepts anything is likely to read the pixels.
-    fn in_best_memory(&self, allowed: &gst::Caps) -> gst::Caps {
-        let peer =
-            memory::named_downstream(self.obj().src_pad().upcast_ref(), &gst::Caps::new_any());
-        let is_named = |kind: MemoryKind| !kind.select(&peer).is_empty();
-        let works = |kind| kind != MemoryKind::Gl || self.contexts.gl(&*self.obj()).is_ok();
-        let only = |kind: MemoryKind| kind.select(allowed);
-        let mut kinds = self
-            .memory_kinds()
-            .iter()
-            .copied()
-            .filter(|&kind| kind == MemoryKind::System || is_named(kind));
-        kinds
-            .find(|&kind| !only(kind).is_empty() && works(kind))
-            .map_or_else(|| allowed.clone(), only)
+        MemoryKind::preferred(wanted != KernelBackend::Cpu && active != KernelBackend::Cpu)
     }
 }

@@ -1,6 +1,5 @@
 //! The stitcher's sink pad, which places its frames in time.
 
-use std::sync::LazyLock;
 use std::sync::atomic::{AtomicI64, Ordering};
 
 use gst::ClockTime;
@@ -10,6 +9,8 @@ use gst_video::subclass::AggregateFramesToken;
 use gst_video::subclass::prelude::*;
 use gst_video::video_frame::{Readable, VideoFrame};
 use parking_lot::Mutex;
+
+use crate::elements::base::properties::{HasProperties, Property, object_properties};
 
 glib::wrapper! {
     pub struct CameraPad(ObjectSubclass<Imp>)
@@ -41,7 +42,7 @@ impl CameraPad {
             .checked_add_signed(offset)
             .filter(|&pts| pts < u64::MAX / 2);
         let pts = ClockTime::from_nseconds(pts?);
-        // It aborts on one with no running time, which a negative pad offset produces.
+        // It also aborts on a buffer with no running time, which a negative pad offset produces.
         let inside = pts.max(segment.start()?);
         if segment.stop().is_none_or(|stop| inside < stop) {
             segment.to_running_time(inside)?;
@@ -72,28 +73,22 @@ impl ObjectSubclass for Imp {
     type ParentType = gst_video::VideoAggregatorPad;
 }
 
+impl HasProperties for Imp {
+    fn declare() -> Vec<Property<Self>> {
+        let offset = glib::ParamSpecInt64::builder("ts-offset")
+            .nick("Timestamp offset")
+            .blurb("Nanoseconds added to this camera's timestamps before frames are matched")
+            .mutable_playing();
+        vec![Property::<Self>::new(
+            offset.build(),
+            |pad| pad.offset.load(Ordering::Relaxed),
+            |pad, offset| pad.offset.store(offset, Ordering::Relaxed),
+        )]
+    }
+}
+
 impl ObjectImpl for Imp {
-    fn properties() -> &'static [glib::ParamSpec] {
-        static PROPERTIES: LazyLock<[glib::ParamSpec; 1]> = LazyLock::new(|| {
-            [glib::ParamSpecInt64::builder("ts-offset")
-                .nick("Timestamp offset")
-                .blurb("Nanoseconds added to this camera's timestamps before frames are matched")
-                .mutable_playing()
-                .build()]
-        });
-        &*PROPERTIES
-    }
-
-    fn set_property(&self, _id: usize, value: &glib::Value, _spec: &glib::ParamSpec) {
-        self.offset.store(
-            value.get().expect("GObject checks the type"),
-            Ordering::Relaxed,
-        );
-    }
-
-    fn property(&self, _id: usize, _spec: &glib::ParamSpec) -> glib::Value {
-        self.offset.load(Ordering::Relaxed).into()
-    }
+    object_properties!();
 }
 
 impl GstObjectImpl for Imp {}

@@ -2,23 +2,16 @@
 
 use std::path::PathBuf;
 
-use glib::prelude::*;
-use gst::prelude::*;
+use gst_base::prelude::*;
+use gst_base::subclass::prelude::*;
 
+use super::imp::Stitcher;
+use crate::elements::base::KernelBackend;
+use crate::elements::base::properties::{
+    HasProperties, Property, double, enumeration, setting, uint,
+};
 use crate::stitch::planner::{Framing, Look};
 use crate::stitch::{plan, rig};
-
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, glib::Enum)]
-#[enum_type(name = "GstRsVideoStitcherBackend")]
-pub enum Backend {
-    #[default]
-    #[enum_value(name = "CUDA where it can run, else the CPU", nick = "auto")]
-    Auto,
-    #[enum_value(name = "CUDA", nick = "cuda")]
-    Cuda,
-    #[enum_value(name = "All cores of the CPU", nick = "cpu")]
-    Cpu,
-}
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, glib::Enum)]
 #[enum_type(name = "GstRsVideoStitcherLayout")]
@@ -101,7 +94,18 @@ enum Projection {
     Cubemap,
 }
 
-const DEFAULT_HOLD_TIME: u64 = gst::ClockTime::SECOND.nseconds();
+/// The value of `hold-time`. All bits set means for ever.
+#[derive(Debug, Clone, Copy)]
+struct HoldTime {
+    nanoseconds: u64,
+}
+
+impl Default for HoldTime {
+    fn default() -> Self {
+        let nanoseconds = gst::ClockTime::SECOND.nseconds();
+        Self { nanoseconds }
+    }
+}
 
 /// The files that calibrate the rig.
 #[derive(Debug, Clone, Default)]
@@ -110,37 +114,23 @@ pub struct Paths {
     pub project: Option<PathBuf>,
 }
 
-impl Paths {
-    /// The paths with `map` or `pts` changed.
-    pub fn with(mut self, name: &str, value: &glib::Value) -> Self {
-        let path = get::<Option<String>>(value)
-            .filter(|path| !path.is_empty())
-            .map(PathBuf::from);
-        *(if name == "map" {
-            &mut self.map
-        } else {
-            &mut self.project
-        }) = path;
-        self
-    }
+/// Picks the path of `map` or of `pts`.
+pub type PathField = fn(&mut Paths) -> &mut Option<PathBuf>;
 
-    pub fn get(&self, name: &str) -> glib::Value {
-        let path = if name == "map" {
-            &self.map
-        } else {
-            &self.project
-        };
-        path.as_deref().and_then(|path| path.to_str()).to_value()
+impl Paths {
+    pub fn with(mut self, field: PathField, path: Option<PathBuf>) -> Self {
+        *field(&mut self) = path;
+        self
     }
 }
 
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Settings {
-    pub backend: Backend,
+    pub backend: KernelBackend,
     /// Zero leaves the side to downstream and the calibration.
     pub width: u32,
     pub height: u32,
-    hold_time: Option<u64>,
+    hold_time: HoldTime,
     layout: Layout,
     blend: Blend,
     seams: Seams,
@@ -153,62 +143,20 @@ pub struct Settings {
     fov: f64,
 }
 
-fn get<'a, T: glib::value::FromValue<'a>>(value: &'a glib::Value) -> T {
-    value.get().expect("GObject checks the type")
-}
-
 impl Settings {
-    pub fn set(&mut self, name: &str, value: &glib::Value) {
-        match name {
-            "backend" => self.backend = get(value),
-            "width" => self.width = get(value),
-            "height" => self.height = get(value),
-            "hold-time" => self.hold_time = Some(get(value)),
-            "layout" => self.layout = get(value),
-            "blend" => self.blend = get(value),
-            "seams" => self.seams = get(value),
-            "exposure" => self.exposure = get(value),
-            "interpolation" => self.interpolation = get(value),
-            "projection" => self.projection = get(value),
-            "yaw" => self.yaw = get(value),
-            "pitch" => self.pitch = get(value),
-            "roll" => self.roll = get(value),
-            "fov" => self.fov = get(value),
-            _ => unreachable!("GObject checks the name"),
-        }
-    }
-
-    pub fn get(&self, name: &str) -> glib::Value {
-        match name {
-            "backend" => self.backend.into(),
-            "width" => self.width.into(),
-            "height" => self.height.into(),
-            "hold-time" => self.hold_time().to_value(),
-            "layout" => self.layout.into(),
-            "blend" => self.blend.into(),
-            "seams" => self.seams.into(),
-            "exposure" => self.exposure.into(),
-            "interpolation" => self.interpolation.into(),
-            "projection" => self.projection.into(),
-            "yaw" => self.yaw.into(),
-            "pitch" => self.pitch.into(),
-            "roll" => self.roll.into(),
-            "fov" => self.fov.into(),
-            _ => unreachable!("GObject checks the name"),
-        }
-    }
-
     /// `None` is for ever.
     pub fn hold_time(&self) -> Option<gst::ClockTime> {
-        let time = self.hold_time.unwrap_or(DEFAULT_HOLD_TIME);
+        let time = self.hold_time.nanoseconds;
         (time != u64::MAX).then(|| gst::ClockTime::from_nseconds(time))
     }
 
-    pub fn look(&self, backend: Backend) -> Look {
+    pub fn look(&self, backend: KernelBackend) -> Look {
         let settings = plan::Settings {
             blend: match (self.blend, backend) {
                 (Blend::None, _) => plan::Blend::None,
-                (Blend::Multiband, _) | (Blend::Auto, Backend::Cuda) => plan::Blend::Multiband,
+                (Blend::Multiband, _) | (Blend::Auto, KernelBackend::Cuda) => {
+                    plan::Blend::Multiband
+                }
                 (Blend::Feather | Blend::Auto, _) => plan::Blend::Feather,
             },
             seams: match self.seams {
@@ -254,66 +202,64 @@ impl Settings {
     }
 }
 
-/// The properties that are the stitcher's own.
-pub fn specs() -> Vec<glib::ParamSpec> {
-    fn choice<T>(name: &str, nick: &str, blurb: &str) -> glib::ParamSpec
-    where
-        T: StaticType
-            + Default
-            + glib::translate::FromGlib<i32>
-            + glib::translate::IntoGlib<GlibType = i32>,
-    {
-        glib::ParamSpecEnum::builder::<T>(name)
-            .nick(nick)
-            .blurb(blurb)
-            .mutable_playing()
-            .build()
+impl HasProperties for Stitcher {
+    #[rustfmt::skip]
+    fn declare() -> Vec<Property<Self>> {
+        let side = |name| uint(name, rig::MAX_SIDE).mutable_playing();
+        let angle = |name, minimum| double(name, minimum, 360.0).controllable().mutable_playing();
+        let renegotiate = |it: &Self| it.obj().src_pad().mark_reconfigure();
+        let active = enumeration::<KernelBackend>("active-backend").nick("Active backend")
+            .blurb("The backend of the last start (auto: not started yet)").read_only();
+        let mut properties = vec![
+            setting!(enumeration("backend").mutable_ready(), backend, "Backend", "Where to stitch"),
+            Property::<Self>::read_only(active.build(), |it| *it.active.lock()),
+            file("pts", |paths| &mut paths.project, "Calibration",
+                "A Hugin .pto, a PTGui .pts or a JSON rig file. Pad sink_N is image N"),
+            file("map", |paths| &mut paths.map, "Look-up table",
+                "A map from `gst-nvcodec rig export-map`, used in place of pts where it fits"),
+            setting!(side("width"), width, "Width",
+                "Output width (0: from downstream, else from the calibration)").on_change(renegotiate),
+            setting!(side("height"), height, "Height",
+                "Output height (0: from downstream, else from the calibration)").on_change(renegotiate),
+            setting!(enumeration("layout").mutable_playing(), layout, "Layout", "How the cameras are arranged"),
+            setting!(enumeration("blend").mutable_playing(), blend, "Blend", "How cameras are joined where they overlap (auto: multiband on CUDA, feather on the CPU)"),
+            setting!(enumeration("seams").mutable_playing(), seams, "Seams", "Where multiband blending puts the seams"),
+            setting!(enumeration("exposure").mutable_playing(), exposure, "Exposure",
+                "How the brightness and colour of the cameras are matched"),
+            setting!(enumeration("interpolation").mutable_playing(), interpolation, "Interpolation",
+                "How a camera is read between its pixels"),
+            setting!(enumeration("projection").mutable_playing(), projection, "Projection", "The projection of the output"),
+            setting!(angle("yaw", -360.0), yaw, "Yaw", "Degrees by which the view turns right"),
+            setting!(angle("pitch", -360.0), pitch, "Pitch", "Degrees by which the view tilts up"),
+            setting!(angle("roll", -360.0), roll, "Roll", "Degrees by which the view rolls clockwise"),
+            setting!(angle("fov", 0.0), fov, "Field of view",
+                "Degrees across the output (0: from the calibration or the projection)"),
+            setting!(glib::ParamSpecUInt64::builder("hold-time").mutable_playing(), hold_time.nanoseconds, "Hold time",
+                "Nanoseconds that the last frame of a stalled or ended camera stays before its neighbours fill in (-1: for ever)"),
+        ];
+        properties.extend(Property::<Self>::common(|it| &it.contexts, |it| it.metrics.stats()));
+        properties
     }
-    let file = |name, nick, blurb| {
-        glib::ParamSpecString::builder(name)
-            .nick(nick)
-            .blurb(blurb)
-            .mutable_playing()
-            .build()
-    };
-    let side = |name, nick, blurb| {
-        glib::ParamSpecUInt::builder(name)
-            .nick(nick)
-            .blurb(blurb)
-            .maximum(rig::MAX_SIDE)
-            .mutable_playing()
-            .build()
-    };
-    let angle = |name, nick, blurb, least| {
-        let spec = glib::ParamSpecDouble::builder(name).nick(nick).blurb(blurb);
-        spec.minimum(least)
-            .maximum(360.0)
-            .controllable()
-            .mutable_playing()
-            .build()
-    };
-    vec![
-        glib::ParamSpecEnum::builder::<Backend>("backend").nick("Backend").blurb("Where to stitch").mutable_ready().build(),
-        glib::ParamSpecEnum::builder::<Backend>("active-backend").nick("Active backend").blurb("The backend of the last start (auto: not started yet)").read_only().build(),
-        file("pts", "Calibration", "A Hugin .pto, a PTGui .pts or a JSON rig file. Pad sink_N is image N"),
-        file("map", "Look-up table", "A map from `gst-nvcodec rig export-map`, used in place of pts where it fits"),
-        side("width", "Width", "Output width (0: from downstream, else from the calibration)"),
-        side("height", "Height", "Output height (0: from downstream, else from the calibration)"),
-        choice::<Layout>("layout", "Layout", "How the cameras are arranged"),
-        choice::<Blend>("blend", "Blend", "How cameras are joined where they overlap"),
-        choice::<Seams>("seams", "Seams", "Where multiband blending puts the seams"),
-        choice::<Exposure>("exposure", "Exposure", "How the brightness and colour of the cameras are matched"),
-        choice::<Interpolation>("interpolation", "Interpolation", "How a camera is read between its pixels"),
-        choice::<Projection>("projection", "Projection", "The projection of the output"),
-        angle("yaw", "Yaw", "Degrees by which the view turns right", -360.0),
-        angle("pitch", "Pitch", "Degrees by which the view tilts up", -360.0),
-        angle("roll", "Roll", "Degrees by which the view rolls clockwise", -360.0),
-        angle("fov", "Field of view", "Degrees across the output (0: from the calibration or the projection)", 0.0),
-        glib::ParamSpecUInt64::builder("hold-time")
-            .nick("Hold time")
-            .blurb("Nanoseconds that the last frame of a stalled or ended camera stays before its neighbours fill in (-1: for ever)")
-            .default_value(DEFAULT_HOLD_TIME)
-            .mutable_playing()
-            .build(),
-    ]
+}
+
+/// `pts` or `map`. An empty text unsets it.
+fn file(name: &str, field: PathField, nick: &str, blurb: &str) -> Property<Stitcher> {
+    let spec = glib::ParamSpecString::builder(name).nick(nick).blurb(blurb);
+    Property::new(
+        spec.mutable_playing().build(),
+        move |it: &Stitcher| {
+            Some(
+                field(&mut it.calibration.lock().paths)
+                    .as_ref()?
+                    .to_str()?
+                    .to_owned(),
+            )
+        },
+        move |it, path: Option<String>| {
+            it.recalibrate(
+                field,
+                path.filter(|path| !path.is_empty()).map(PathBuf::from),
+            )
+        },
+    )
 }

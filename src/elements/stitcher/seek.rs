@@ -7,9 +7,7 @@ use gst_base::prelude::*;
 use gst_video::subclass::prelude::*;
 
 use super::imp::Stitcher;
-use super::topology::{
-    Topology, {self},
-};
+use super::topology::{self, Topology};
 use crate::stitch::planner::Cameras;
 
 #[derive(Default)]

@@ -4,7 +4,6 @@
 //! has data. So a stream that is not live stays queued on the pads until the others are there. A
 //! live one starts without them.
 
-use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
 use gst_base::AGGREGATOR_FLOW_NEED_DATA;
@@ -13,11 +12,9 @@ use gst_video::subclass::prelude::*;
 
 use super::imp::Stitcher;
 use super::pad::CameraPad;
-use super::properties::Backend;
 use super::seek::DeferredSeek;
-use super::topology::{
-    Topology, {self},
-};
+use super::topology::{self, Topology};
+use crate::elements::base::KernelBackend;
 use crate::error::{Error, Flow};
 use crate::stitch::planner::Cameras;
 use crate::{error, trace};
@@ -39,7 +36,7 @@ pub struct Startup {
     timers: Timers,
     pub seek: DeferredSeek,
     /// Dropping it ends the thread that watches for pads with no source.
-    watchdog: Option<mpsc::Sender<()>>,
+    watchdog: Option<crossbeam_channel::Sender<()>>,
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -163,7 +160,7 @@ impl Stitcher {
     }
 
     pub fn match_cameras(&self, cameras: &[CameraPad]) -> Cameras {
-        let look = self.settings.lock().look(Backend::Auto);
+        let look = self.settings.lock().look(KernelBackend::Auto);
         let pads = cameras.iter().map(CameraPad::number).collect();
         self.with_planner(|planner| Ok(planner.cameras(&pads, &look)))
             .unwrap_or(Cameras::All)
@@ -172,7 +169,7 @@ impl Stitcher {
     /// Begins the wait. A pad with no source keeps the base class from ever calling `aggregate`, so a
     /// thread watches for those until the hold ends.
     pub fn begin_startup(&self) {
-        let (watchdog, stopped) = mpsc::channel();
+        let (watchdog, stopped) = crossbeam_channel::bounded(0);
         *self.startup.lock() = Startup {
             watchdog: Some(watchdog),
             ..Startup::default()
@@ -181,7 +178,8 @@ impl Stitcher {
         // It is not joined, because a handler of its error may stop the element from this thread.
         trace::spawn(format!("{}:wait", self.obj().name()), move || {
             let mut timers = Timers::default();
-            while stopped.recv_timeout(WATCH_PERIOD) == Err(mpsc::RecvTimeoutError::Timeout)
+            while stopped.recv_timeout(WATCH_PERIOD)
+                == Err(crossbeam_channel::RecvTimeoutError::Timeout)
                 && let Some(element) = weak.upgrade()
             {
                 if let Some(error) = element.imp().find_unlinked(&mut timers) {

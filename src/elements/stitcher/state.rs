@@ -1,6 +1,7 @@
 //! What the stitcher does between `start` and `stop`: following the calibration, and making each frame.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use glam::UVec2;
@@ -10,74 +11,77 @@ use gst_video::prelude::*;
 use gst_video::subclass::AggregateFramesToken;
 use gst_video::subclass::prelude::*;
 
-use super::VideoStitcher;
-use super::engine::{Engine, Input, Job};
-use super::feeds::{Feeds, Moment};
+use super::cameras::{CameraStates, OutputTime};
 use super::imp::Stitcher;
 use super::pad::CameraPad;
-use super::properties::Paths;
+use super::properties::{PathField, Paths};
+use super::{CAT, VideoStitcher};
+use crate::elements::base::KernelBackend;
 use crate::elements::base::output_queue::{OutputFrame, OutputQueue};
 use crate::error;
 use crate::error::{Flow, Result};
 use crate::memory::{Exporter, Importer, MemoryKind};
 use crate::stitch::plan::Plan;
 use crate::stitch::planner::{Pads, PlanKey, Planner};
+use crate::stitch::render::backend::{CameraInput, RenderJob, Renderer};
 use crate::stitch::rig::MAX_CAMERAS;
 use crate::stitch::seams::SeamUpdater;
 
 /// Frames in flight when the stream is not live: enough to overlap upload, stitch and download.
 const DEPTH: usize = 6;
-/// The same with GL memory, where one hop to the GL thread carries all the frames that wait for it.
+/// The same with GL memory, where one call to the GL thread copies all the frames that wait for it.
 const GL_DEPTH: usize = 12;
 
 /// The state of the streaming thread.
 pub struct State {
-    engine: Engine,
-    feeds: Feeds,
+    backend: KernelBackend,
+    renderer: Renderer,
+    cameras: CameraStates,
     seam_updater: SeamUpdater,
     importers: BTreeMap<usize, Arc<Importer>>,
     exporter: Option<Arc<Exporter>>,
     /// The frame between `aggregate_frames` and `finish_buffer`.
-    staged: Option<Job>,
-    news: Vec<gst::Structure>,
+    selected: Option<RenderJob>,
+    messages: Vec<gst::Structure>,
     frames: u64,
 }
 
 impl State {
-    pub fn new(engine: Engine) -> Self {
+    pub fn new(backend: KernelBackend, renderer: Renderer) -> Self {
         Self {
-            engine,
-            feeds: Feeds::default(),
+            backend,
+            renderer,
+            cameras: CameraStates::default(),
             seam_updater: SeamUpdater::default(),
             importers: BTreeMap::new(),
             exporter: None,
-            staged: None,
-            news: Vec::new(),
+            selected: None,
+            messages: Vec::new(),
             frames: 0,
         }
     }
 
     pub fn flush(&mut self) {
-        self.feeds = Feeds::default();
-        self.engine.flush();
+        self.cameras = CameraStates::default();
+        self.renderer.flush();
     }
 }
 
-/// The calibration files and, while there is a stream, the director that works from them.
+/// The calibration files and, while there is a stream, the planner that works from them.
 #[derive(Default)]
-pub struct Calibrated {
+pub struct Calibration {
     pub paths: Paths,
     pub planner: Option<Planner>,
 }
 
 impl Stitcher {
-    pub fn with_stream<T>(&self, work: impl FnOnce(&mut State) -> Result<T>) -> Result<T> {
-        work(self.stream.lock().as_mut().ok_or_else(stopped)?)
+    pub fn with_state<T>(&self, work: impl FnOnce(&mut State) -> Result<T>) -> Result<T> {
+        work(self.state.lock().as_mut().ok_or_else(stopped)?)
     }
 
     pub fn with_planner<T>(&self, work: impl FnOnce(&mut Planner) -> Result<T>) -> Result<T> {
         work(
-            self.calibrated
+            self.calibration
                 .lock()
                 .planner
                 .as_mut()
@@ -85,12 +89,12 @@ impl Stitcher {
         )
     }
 
-    pub fn importer(&self, stream: &mut State, pad: usize) -> Result<Arc<Importer>> {
-        if let Some(importer) = stream.importers.get(&pad) {
+    pub fn importer(&self, state: &mut State, pad: usize) -> Result<Arc<Importer>> {
+        if let Some(importer) = state.importers.get(&pad) {
             return Ok(importer.clone());
         }
         let importer = Arc::new(Importer::new(&self.contexts, &*self.obj(), &self.metrics)?);
-        Ok(stream.importers.entry(pad).or_insert(importer).clone())
+        Ok(state.importers.entry(pad).or_insert(importer).clone())
     }
 
     pub fn cameras(&self) -> Vec<CameraPad> {
@@ -102,29 +106,29 @@ impl Stitcher {
 
     /// Sets `map` or `pts`. While playing, the caller's thread reads the file and makes the plan, so the
     /// stream misses no frame, and a bad file changes nothing.
-    pub fn recalibrate(&self, name: &str, value: &glib::Value) {
-        let mut calibrated = self.calibrated.lock();
-        let paths = calibrated.paths.clone().with(name, value);
-        let Some(previous) = calibrated.planner.clone() else {
-            calibrated.paths = paths;
+    pub fn recalibrate(&self, field: PathField, path: Option<PathBuf>) {
+        let mut calibration = self.calibration.lock();
+        let paths = calibration.paths.clone().with(field, path.clone());
+        let Some(previous) = calibration.planner.clone() else {
+            calibration.paths = paths;
             return;
         };
-        drop(calibrated);
+        drop(calibration);
         let succeed = |paths: &Paths| {
             Planner::load(paths.map.as_deref(), paths.project.as_deref())?.succeed(&previous)
         };
         let next = match (&paths.map, &paths.project) {
             // The new file is tried alone first, because the other would stand in for a bad one.
             (Some(_), Some(_)) => {
-                succeed(&Paths::default().with(name, value)).and_then(|_| succeed(&paths))
+                succeed(&Paths::default().with(field, path.clone())).and_then(|_| succeed(&paths))
             }
             _ => succeed(&paths),
         };
         match next {
             Ok(next) => {
-                let mut calibrated = self.calibrated.lock();
-                calibrated.paths = paths;
-                calibrated.planner = calibrated.planner.is_some().then_some(next);
+                let mut calibration = self.calibration.lock();
+                calibration.paths = paths;
+                calibration.planner = calibration.planner.is_some().then_some(next);
             }
             Err(cause) => self.warn(&format!("{cause}; the previous calibration stays in force")),
         }
@@ -134,20 +138,21 @@ impl Stitcher {
         gst::element_imp_warning!(self, gst::ResourceError::Settings, ("{warning}"));
     }
 
-    /// Posts what has gathered. No lock may be held, because a bus handler can call back.
-    pub fn post_news(&self) {
+    /// Posts the warnings and camera messages that have gathered. No lock may be held, because a bus handler can call back.
+    pub fn post_messages(&self) {
         for warning in self
             .with_planner(|planner| Ok(planner.take_warnings()))
             .unwrap_or_default()
         {
             self.warn(&warning);
         }
-        for news in self
-            .with_stream(|stream| Ok(std::mem::take(&mut stream.news)))
+        for message in self
+            .with_state(|state| Ok(std::mem::take(&mut state.messages)))
             .unwrap_or_default()
         {
+            gst::debug!(CAT, imp = self, "{message}");
             self.post_message(
-                gst::message::Element::builder(news)
+                gst::message::Element::builder(message)
                     .src(&*self.obj())
                     .build(),
             );
@@ -155,9 +160,9 @@ impl Stitcher {
     }
 
     pub fn set_exporter(&self, exporter: Option<Exporter>) -> Result<()> {
-        self.with_stream(|stream| {
+        self.with_state(|state| {
             Ok(std::mem::replace(
-                &mut stream.exporter,
+                &mut state.exporter,
                 exporter.map(Arc::new),
             ))
         })
@@ -165,7 +170,11 @@ impl Stitcher {
     }
 
     /// Chooses the inputs and the plan for the frame at the time of `output`.
-    pub fn stage(&self, token: &AggregateFramesToken, output: &gst::BufferRef) -> Result<Flow> {
+    pub fn select_inputs(
+        &self,
+        token: &AggregateFramesToken,
+        output: &gst::BufferRef,
+    ) -> Result<Flow> {
         let element = self.obj();
         let info = element.video_info().ok_or_else(stopped)?;
         let segment = element
@@ -178,69 +187,68 @@ impl Stitcher {
             let _ = element.sync_values(stream_time);
         }
         let (settings, cameras) = (*self.settings.lock(), self.cameras());
-        let now = Moment {
+        let now = OutputTime {
             running_time: segment.to_running_time(output.pts()).unwrap_or_default(),
             duration: output.duration().unwrap_or_default(),
             live: element.latency().is_some(),
             hold: settings.hold_time(),
         };
-        self.with_stream(|stream| {
-            let news = stream.feeds.update(&cameras, token, now);
-            stream.news.extend(news);
+        self.with_state(|state| {
+            let messages = state.cameras.update(&cameras, token, now);
+            state.messages.extend(messages);
             // Rounded timestamps leave a sliver of the last frame, for which the base class asks for one more.
             if !cameras.is_empty()
                 && cameras.iter().all(|pad| pad.is_eos())
-                && stream.feeds.are_spent(now)
+                && state.cameras.have_expired(now)
             {
                 return Ok(Err(gst::FlowError::Eos));
             }
             let (mut pads, mut present, mut inputs) =
                 (sizes(&cameras), [false; MAX_CAMERAS], Vec::new());
-            for (pad, frame) in stream.feeds.frames() {
+            for (pad, frame) in state.cameras.frames() {
                 pads.insert(pad, Some(size_of(&frame.info)));
                 present[pad] = true;
-                inputs.push(Input {
+                inputs.push(CameraInput {
                     pad,
                     frame,
-                    importer: self.importer(stream, pad)?,
+                    importer: self.importer(state, pad)?,
                 });
             }
             let key = PlanKey {
                 pads,
                 present,
                 size: size_of(&info),
-                look: settings.look(stream.engine.backend()),
+                look: settings.look(state.backend),
             };
             let plan = self.with_planner(|planner| planner.plan(&key))?;
-            let mut job = Job {
-                number: stream.frames,
+            let mut job = RenderJob {
+                number: state.frames,
                 plan,
                 inputs,
             };
-            let sample_luma = || stream.engine.sample_luma(&job);
-            if let Some(plan) =
-                stream
-                    .seam_updater
-                    .before_frame(&job.plan, now.live, sample_luma)?
+            let sample_luma = || state.renderer.sample_luma(&job);
+            if let Some(plan) = state
+                .seam_updater
+                .before_frame(&job.plan, now.live, sample_luma)?
             {
                 self.replace_plan(&job, &plan)?;
                 job.plan = plan;
             }
-            stream.staged = Some(job);
-            stream.frames += 1;
+            state.selected = Some(job);
+            state.frames += 1;
             Ok(Ok(gst::FlowSuccess::Ok))
         })
     }
 
-    /// Renders the staged frame. A live one goes out at once. Otherwise the next ones are submitted while
+    /// Renders the selected frame. A live one goes out at once. Otherwise the next ones are submitted while
     /// it is being finished.
-    pub fn dispatch(&self, metadata: gst::Buffer) -> Flow {
+    pub fn render_and_push(&self, metadata: gst::Buffer) -> Flow {
         let live = self.obj().latency().is_some();
-        let submitted = self.with_stream(|stream| {
-            let (job, exporter) = stream
-                .staged
+        let submitted = self.with_state(|state| {
+            let (job, exporter) = state
+                .selected
                 .take()
-                .zip(stream.exporter.as_ref())
+                .zip(state.exporter.as_ref())
                 .ok_or_else(stopped)?;
             let inputs = job
                 .inputs
@@ -257,7 +265,7 @@ impl Stitcher {
                 (false, true) => GL_DEPTH,
             };
             let latency_span = self.metrics.latency_span(job.number);
-            let work = stream.engine.submit(&job, exporter, &self.metrics)?;
+            let work = state.renderer.submit(&job, exporter, &self.metrics)?;
             Ok((
                 OutputFrame {
                     work,
@@ -268,26 +276,26 @@ impl Stitcher {
                 job,
             ))
         });
-        let (parcel, depth, job) = submitted.map_err(|error| error.post(&*self.obj()))?;
-        let flow = self.output_queue().send(parcel, depth)?;
-        self.with_stream(|stream| self.tend_seams(stream, &job, live))
+        let (frame, depth, job) = submitted.map_err(|error| error.post(&*self.obj()))?;
+        let flow = self.output_queue().send(frame, depth)?;
+        self.with_state(|state| self.update_seams(state, &job, live))
             .map_err(|error| error.post(&*self.obj()))?;
         Ok(flow)
     }
 
-    fn tend_seams(&self, stream: &mut State, job: &Job, live: bool) -> Result<()> {
-        let sample_luma = || stream.engine.sample_luma(job);
-        let Some(plan) = stream
+    fn update_seams(&self, state: &mut State, job: &RenderJob, live: bool) -> Result<()> {
+        let sample_luma = || state.renderer.sample_luma(job);
+        let Some(plan) = state
             .seam_updater
             .after_frame(&job.plan, live, sample_luma)?
         else {
             return Ok(());
         };
         self.replace_plan(job, &plan)?;
-        stream.engine.prepare(&plan)
+        state.renderer.prepare(&plan)
     }
 
-    fn replace_plan(&self, job: &Job, plan: &Arc<Plan>) -> Result<()> {
+    fn replace_plan(&self, job: &RenderJob, plan: &Arc<Plan>) -> Result<()> {
         self.with_planner(|planner| {
             planner.replace_plan(&job.plan, plan);
             Ok(())
@@ -303,7 +311,12 @@ impl Stitcher {
                 .parent_finish_buffer(buffer)
         };
         self.output_queue.get_or_init(|| {
-            OutputQueue::new(self.obj().src_pad().upcast_ref(), &self.metrics, finish)
+            OutputQueue::new(
+                self.obj().src_pad().upcast_ref(),
+                &self.metrics,
+                *CAT,
+                finish,
+            )
         })
     }
 
@@ -313,9 +326,8 @@ impl Stitcher {
     }
 
     /// Drains, and forgets that downstream refused those frames.
-    pub fn settle(&self) {
-        self.drain();
-        self.output_queue().forget_failure();
+    pub fn flush_output(&self) {
+        self.output_queue().drain_before(gst::EventType::FlushStop);
     }
 }
 

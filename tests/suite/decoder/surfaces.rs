@@ -47,8 +47,17 @@ fn live_clip((width, height): (u32, u32), frames: usize) -> Clip {
 
 /// The frames that were copied, of 20 that downstream lets go of at once.
 fn copies(decoder: &str) -> usize {
+    let element = || gst::parse::launch(decoder).unwrap();
+    let (untouched, rewritten) = (element(), element());
+    crate::properties::write_back(&rewritten);
+    let copies = copies_by(&untouched);
+    assert_eq!(copies_by(&rewritten), copies, "{decoder}");
+    copies
+}
+
+fn copies_by(decoder: &gst::Element) -> usize {
     let clip = live_clip(SIZE, 20);
-    let mut harness = start(decoder, &clip);
+    let mut harness = connect(decoder, &clip);
     let frames = clip
         .units
         .iter()

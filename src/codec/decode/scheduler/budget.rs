@@ -5,14 +5,14 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 #[derive(Default)]
-struct Ledger {
+struct Grants {
     streams: usize,
     granted_bytes: usize,
 }
 
 /// One for each GPU.
 #[derive(Clone, Default)]
-pub struct Budget(Arc<Mutex<Ledger>>);
+pub struct Budget(Arc<Mutex<Grants>>);
 
 impl Budget {
     pub fn claim(&self) -> Claim {
@@ -41,10 +41,10 @@ impl Claim {
     pub fn memory(&mut self, wanted: usize, free_bytes: impl FnOnce() -> usize) -> usize {
         *self.bytes.get_or_insert_with(|| {
             let quarter = free_bytes() / 4;
-            let mut ledger = self.budget.0.lock();
-            let left = quarter.saturating_sub(ledger.granted_bytes);
-            let granted = wanted.min(left).min(quarter / ledger.streams);
-            ledger.granted_bytes += granted;
+            let mut grants = self.budget.0.lock();
+            let left = quarter.saturating_sub(grants.granted_bytes);
+            let granted = wanted.min(left).min(quarter / grants.streams);
+            grants.granted_bytes += granted;
             granted
         })
     }
@@ -52,9 +52,9 @@ impl Claim {
 
 impl Drop for Claim {
     fn drop(&mut self) {
-        let mut ledger = self.budget.0.lock();
-        ledger.streams -= 1;
-        ledger.granted_bytes -= self.bytes.unwrap_or(0);
+        let mut grants = self.budget.0.lock();
+        grants.streams -= 1;
+        grants.granted_bytes -= self.bytes.unwrap_or(0);
     }
 }
 

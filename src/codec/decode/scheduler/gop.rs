@@ -1,22 +1,23 @@
-//! Who decodes what, and what may go out next. Plain state: `pipeline` adds threads and locks.
+//! Decides which worker decodes which part of a stream, and which pictures may go out next.
 //!
-//! The stream is cut into runs that begin at an IDR picture. A lane (one decoder on its own thread)
-//! takes the oldest free run. Results leave from the oldest run only, which restores the order.
+//! The stream is cut into chunks. Each begins at an IDR picture and holds one or more GOPs. A worker is one
+//! decoder on a thread of its own, and takes the oldest chunk that nobody has. Pictures go out only from the
+//! oldest chunk, which restores their order. This is plain state: `threads` adds the threads and locks.
 
 use std::collections::VecDeque;
 
 use crate::codec::decode::{Decoded, Outcome, Unit};
 use crate::error::Result;
 
-/// Units queued for a single lane: enough to hide the wake-up of the thread that feeds it.
-const NEAR_UNITS: usize = 8;
+/// Units queued for a single worker: enough to hide the wake-up of the thread that feeds it.
+const MIN_QUEUED_UNITS: usize = 8;
 /// The most that is read ahead in search of the next IDR picture.
-const FAR_UNITS: usize = 1500;
-const FAR_BYTES: usize = 128 << 20;
-/// A decoder runs empty between runs, so very short ones are joined.
-const MIN_RUN: usize = 16;
+const MAX_QUEUED_UNITS: usize = 1500;
+const MAX_QUEUED_BYTES: usize = 128 << 20;
+/// A decoder is drained between chunks, which costs time. So short GOPs are joined into at least this many units.
+const MIN_CHUNK: usize = 16;
 
-/// Names a run. Ids count up from zero.
+/// Names a chunk. Ids count up from zero.
 pub type ChunkId = usize;
 
 #[derive(Default)]
@@ -34,64 +35,70 @@ enum Progress {
     #[default]
     Free,
     Busy,
-    /// Its lane has given all it can until more units come.
+    /// Its worker has given all it can until more units come.
     Idle,
     Done,
 }
 
-/// What a lane does next with its run.
+/// What a worker does next with its chunk.
 pub enum Step {
     Decode(Unit),
-    /// No unit is at hand, so give the results that were kept back.
+    /// No unit is queued, so the worker gives out the pictures that its display delay has held back.
     CatchUp,
     Wait,
     Drain,
 }
 
-/// What extra lanes cost and may take, in bytes of GPU memory.
+/// What extra workers cost and may take, in bytes of GPU memory.
 #[derive(Debug, Clone, Copy, Default)]
-pub struct Allowance {
-    pub lanes: usize,
+pub struct WorkerLimits {
+    pub workers: usize,
     pub memory: usize,
-    pub lane_bytes: usize,
+    pub worker_bytes: usize,
     pub picture_bytes: usize,
 }
 
-impl Allowance {
-    /// Pictures that can wait for their turn when this many lanes are open.
-    fn pictures(&self, lanes: usize) -> usize {
-        let left = self.memory.saturating_sub((lanes - 1) * self.lane_bytes);
+impl WorkerLimits {
+    /// Pictures that can wait for their turn when this many workers are open.
+    fn pictures(&self, workers: usize) -> usize {
+        let left = self
+            .memory
+            .saturating_sub((workers - 1) * self.worker_bytes);
         left / self.picture_bytes.max(1)
     }
 
-    /// Lanes worth opening for runs of this length. Staggered lanes hold half a run each on
-    /// average, and a second lane gains something even with room for less.
-    fn lanes_for(&self, run_length: usize) -> usize {
-        let affordable = |&lanes: &usize| {
-            let needed = if lanes == 2 {
-                MIN_RUN
+    /// How many workers the memory can keep busy on chunks of this length. Each worker but the one with the
+    /// oldest chunk holds, on average, half a chunk of finished pictures. A second worker gains something
+    /// even with room for less.
+    fn workers_for(&self, chunk_length: usize) -> usize {
+        let affordable = |&workers: &usize| {
+            let needed = if workers == 2 {
+                MIN_CHUNK
             } else {
-                (lanes - 1) * run_length
+                (workers - 1) * chunk_length
             };
-            self.pictures(lanes) >= needed / 2
+            self.pictures(workers) >= needed / 2
         };
-        (2..=self.lanes).take_while(affordable).last().unwrap_or(1)
+        (2..=self.workers)
+            .take_while(affordable)
+            .last()
+            .unwrap_or(1)
     }
 }
 
 pub struct GopScheduler {
-    runs: VecDeque<Chunk>,
+    chunks: VecDeque<Chunk>,
     oldest: ChunkId,
     queued_units: usize,
     queued_bytes: usize,
-    /// Pictures between a lane's reservation and their delivery.
+    /// Pictures between a worker's reservation and their delivery.
     held: usize,
     most_held: usize,
     /// The most results delivered at once.
     batch: usize,
-    lanes: usize,
-    lanes_wanted: usize,
-    allowance: Allowance,
+    workers: usize,
+    workers_wanted: usize,
+    limits: WorkerLimits,
 }
 
 fn size_of(unit: &Unit) -> usize {
@@ -111,136 +118,136 @@ pub fn is_picture(result: &Result<Decoded>) -> bool {
 impl GopScheduler {
     pub fn new(batch: usize) -> Self {
         Self {
-            runs: VecDeque::new(),
+            chunks: VecDeque::new(),
             oldest: 0,
             queued_units: 0,
             queued_bytes: 0,
             held: 0,
             most_held: 0,
             batch,
-            lanes: 1,
-            lanes_wanted: 1,
-            allowance: Allowance::default(),
+            workers: 1,
+            workers_wanted: 1,
+            limits: WorkerLimits::default(),
         }
     }
 
-    pub fn lanes(&self) -> usize {
-        self.lanes
+    pub fn workers(&self) -> usize {
+        self.workers
     }
 
-    pub fn allow(&mut self, allowance: Allowance) {
-        self.allowance = allowance;
+    pub fn set_limits(&mut self, limits: WorkerLimits) {
+        self.limits = limits;
     }
 
     pub fn has_input(&self) -> bool {
         self.queued_units > 0
     }
 
-    /// Whether a unit may be added. With `slack`, whether several may.
+    /// Whether a unit may be added. With `slack`, whether several may, so that waking the input is worthwhile.
     pub fn has_room(&self, slack: bool) -> bool {
-        let margin = if slack { NEAR_UNITS / 2 } else { 0 };
-        if self.queued_units + margin < NEAR_UNITS && self.runs.len() <= 1 {
+        let margin = if slack { MIN_QUEUED_UNITS / 2 } else { 0 };
+        if self.queued_units + margin < MIN_QUEUED_UNITS && self.chunks.len() <= 1 {
             return true;
         }
-        let lanes = self
-            .lanes_wanted
-            .max(self.allowance.lanes_for(MIN_RUN).min(2));
-        lanes > 1
-            && self.unfinished_runs() <= lanes + 1
-            && self.runs.len() <= 2 * lanes
-            && self.queued_units + margin < FAR_UNITS
-            && self.queued_bytes < FAR_BYTES
+        let workers = self
+            .workers_wanted
+            .max(self.limits.workers_for(MIN_CHUNK).min(2));
+        workers > 1
+            && self.unfinished_chunks() <= workers + 1
+            && self.chunks.len() <= 2 * workers
+            && self.queued_units + margin < MAX_QUEUED_UNITS
+            && self.queued_bytes < MAX_QUEUED_BYTES
     }
 
-    fn unfinished_runs(&self) -> usize {
-        self.runs
+    fn unfinished_chunks(&self) -> usize {
+        self.chunks
             .iter()
-            .filter(|run| run.progress != Progress::Done)
+            .filter(|chunk| chunk.progress != Progress::Done)
             .count()
     }
 
     pub fn add(&mut self, unit: Unit, is_idr: bool) {
         let open_length = self
-            .runs
+            .chunks
             .back()
-            .filter(|run| !run.closed)
-            .map(|run| run.length);
-        if let Some(length @ MIN_RUN..) = open_length.filter(|_| is_idr) {
-            self.lanes_wanted = self.allowance.lanes_for(length);
-            if self.lanes_wanted > 1 {
+            .filter(|chunk| !chunk.closed)
+            .map(|chunk| chunk.length);
+        if let Some(length @ MIN_CHUNK..) = open_length.filter(|_| is_idr) {
+            self.workers_wanted = self.limits.workers_for(length);
+            if self.workers_wanted > 1 {
                 self.close();
-            } else if let Some(run) = self.runs.back_mut() {
-                // From here on the length is that of the run that could have been.
-                run.length = 0;
+            } else if let Some(chunk) = self.chunks.back_mut() {
+                // The chunk goes on, but its length restarts, so that the next IDR is judged by one GOP.
+                chunk.length = 0;
             }
         }
-        if self.runs.back().is_none_or(|run| run.closed) {
-            self.runs.push_back(Chunk::default());
+        if self.chunks.back().is_none_or(|chunk| chunk.closed) {
+            self.chunks.push_back(Chunk::default());
         }
         self.queued_units += 1;
         self.queued_bytes += size_of(&unit);
-        let run = self.run(self.oldest + self.runs.len() - 1);
-        run.length += 1;
-        run.units.push_back(unit);
+        let chunk = self.chunk(self.oldest + self.chunks.len() - 1);
+        chunk.length += 1;
+        chunk.units.push_back(unit);
     }
 
-    /// Ends the newest run.
+    /// Ends the newest chunk.
     pub fn close(&mut self) {
-        if let Some(run) = self.runs.back_mut() {
-            run.closed = true;
+        if let Some(chunk) = self.chunks.back_mut() {
+            chunk.closed = true;
         }
     }
 
-    /// Counts a new lane if there is a run for it and the pictures so far leave it the memory.
-    pub fn add_lane(&mut self) -> bool {
-        let useful = self.lanes < self.lanes_wanted.min(self.unfinished_runs());
+    /// Counts a new worker if there is a chunk for it and the pictures so far leave it the memory.
+    pub fn add_worker(&mut self) -> bool {
+        let useful = self.workers < self.workers_wanted.min(self.unfinished_chunks());
         let added =
-            useful && self.most_held <= self.allowance.pictures(self.lanes + 1) + 2 * self.batch;
-        self.lanes += usize::from(added);
+            useful && self.most_held <= self.limits.pictures(self.workers + 1) + 2 * self.batch;
+        self.workers += usize::from(added);
         added
     }
 
-    pub fn take_run(&mut self) -> Option<ChunkId> {
+    pub fn take_chunk(&mut self) -> Option<ChunkId> {
         let index = self
-            .runs
+            .chunks
             .iter()
-            .position(|run| run.progress == Progress::Free)?;
-        self.runs[index].progress = Progress::Busy;
+            .position(|chunk| chunk.progress == Progress::Free)?;
+        self.chunks[index].progress = Progress::Busy;
         Some(self.oldest + index)
     }
 
-    fn run(&mut self, id: ChunkId) -> &mut Chunk {
-        &mut self.runs[id - self.oldest]
+    fn chunk(&mut self, id: ChunkId) -> &mut Chunk {
+        &mut self.chunks[id - self.oldest]
     }
 
     pub fn step(&mut self, id: ChunkId) -> Step {
-        let run = self.run(id);
-        let Some(unit) = run.units.pop_front() else {
-            return match run.progress {
-                _ if run.closed => Step::Drain,
+        let chunk = self.chunk(id);
+        let Some(unit) = chunk.units.pop_front() else {
+            return match chunk.progress {
+                _ if chunk.closed => Step::Drain,
                 Progress::Idle => Step::Wait,
                 _ => Step::CatchUp,
             };
         };
-        run.progress = Progress::Busy;
+        chunk.progress = Progress::Busy;
         self.queued_units -= 1;
         self.queued_bytes -= size_of(&unit);
         Step::Decode(unit)
     }
 
     pub fn caught_up(&mut self, id: ChunkId) {
-        self.run(id).progress = Progress::Idle;
+        self.chunk(id).progress = Progress::Idle;
     }
 
     pub fn finish(&mut self, id: ChunkId) {
-        self.run(id).progress = Progress::Done;
-        self.retire_runs();
+        self.chunk(id).progress = Progress::Done;
+        self.retire_chunks();
     }
 
-    /// Takes room for one picture. The oldest run always gets some, so the stream never stalls.
+    /// Takes room for one picture. The oldest chunk always gets some, so the stream never stalls.
     pub fn reserve(&mut self, id: ChunkId) -> bool {
-        let next_out = id == self.oldest && self.runs[0].results.len() < self.batch;
-        let spare = self.lanes > 1 && self.held < self.allowance.pictures(self.lanes);
+        let next_out = id == self.oldest && self.chunks[0].results.len() < self.batch;
+        let spare = self.workers > 1 && self.held < self.limits.pictures(self.workers);
         self.held += usize::from(next_out || spare);
         self.most_held = self.most_held.max(self.held);
         next_out || spare
@@ -250,38 +257,38 @@ impl GopScheduler {
         self.held -= pictures;
     }
 
-    /// Files a result, and says whether it can go out.
+    /// Stores a result, and says whether it can go out.
     pub fn put(&mut self, id: ChunkId, result: Result<Decoded>) -> bool {
-        self.run(id).results.push_back(result);
+        self.chunk(id).results.push_back(result);
         id == self.oldest
     }
 
     /// The results that are next in order. It never waits to fill a batch.
     pub fn take_results(&mut self) -> Vec<Result<Decoded>> {
-        let Some(run) = self.runs.front_mut() else {
+        let Some(chunk) = self.chunks.front_mut() else {
             return Vec::new();
         };
-        let results = run
+        let results = chunk
             .results
-            .drain(..self.batch.min(run.results.len()))
+            .drain(..self.batch.min(chunk.results.len()))
             .collect();
-        self.retire_runs();
+        self.retire_chunks();
         results
     }
 
-    fn retire_runs(&mut self) {
-        let spent = |run: &Chunk| run.progress == Progress::Done && run.results.is_empty();
-        while self.runs.front().is_some_and(spent) {
-            self.runs.pop_front();
+    fn retire_chunks(&mut self) {
+        let spent = |chunk: &Chunk| chunk.progress == Progress::Done && chunk.results.is_empty();
+        while self.chunks.front().is_some_and(spent) {
+            self.chunks.pop_front();
             self.oldest += 1;
         }
     }
 
     /// Nothing more will come out until a unit is added.
     pub fn is_settled(&self) -> bool {
-        self.runs.iter().all(|run| {
-            let waits = run.progress == Progress::Idle && !run.closed;
-            waits && run.units.is_empty() && run.results.is_empty()
+        self.chunks.iter().all(|chunk| {
+            let waits = chunk.progress == Progress::Idle && !chunk.closed;
+            waits && chunk.units.is_empty() && chunk.results.is_empty()
         })
     }
 }

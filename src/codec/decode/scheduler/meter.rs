@@ -1,9 +1,11 @@
-//! Finds out whether the decoder is what holds a pipeline back, and by how much.
+//! Measures how long the output thread waits for decoded pictures, and from that how many engines would help.
+//!
+//! If it waits three quarters of the time on one engine, downstream could take the pictures of four.
 
 use std::time::Duration;
 
-/// A verdict needs this many bytes of frames for each engine, within these counts, and this much
-/// time. That is more than the queues of an ordinary player, which drinks at full speed at first.
+/// A measurement takes this many bytes of frames for each engine, within `MIN_FRAMES`, and at least `MIN_TIME`.
+/// That is more than the queues of an ordinary player hold. Those fill at full speed when playback starts.
 const MIN_BYTES: usize = 96 << 20;
 const MIN_FRAMES: (usize, usize) = (12, 32);
 const MIN_TIME: Duration = Duration::from_millis(50);
@@ -12,45 +14,45 @@ const TOLERATED_WAIT: f64 = 0.25;
 
 /// What opening one more decoder costs. The driver opens them one at a time, and holds up those
 /// that run meanwhile: six cost a 1080p file a quarter of a second on an H100.
-const OPENING: Duration = Duration::from_millis(40);
-/// A doubtful demand gets the engines that a stream this many times shorter would repay, or else
-/// enough to measure again with.
-const DOUBT: u64 = 4;
+const OPENING_TIME: Duration = Duration::from_millis(40);
+/// While the demand is uncertain, the stream is taken to be this many times shorter, so that fewer engines
+/// are opened. It still gets up to `TRIAL_ENGINES`, with which the demand can be measured properly.
+const UNCERTAIN_DIVISOR: u64 = 4;
 const TRIAL_ENGINES: usize = 3;
 
 #[derive(Debug, Clone, Copy)]
-pub struct Demand {
+pub struct EngineDemand {
     /// The engines that would end downstream's waiting.
     pub engines: usize,
     /// What one engine takes for a frame.
-    pub pace: Duration,
-    /// It was measured on one engine, whose frames a queue takes at once however slow the element
-    /// behind it is. So the number of engines may be far too high.
-    pub doubtful: bool,
+    pub frame_time: Duration,
+    /// It was measured on one engine. A `queue` downstream takes that engine's frames without delay, however
+    /// slow the element behind it is, so `engines` may be far too high.
+    pub uncertain: bool,
 }
 
-impl Demand {
-    /// Takes in a later verdict. The first pace stays, since it is that of an undisturbed engine.
+impl EngineDemand {
+    /// Takes in a later measurement. The first frame time stays, because it is that of an engine working alone.
     pub fn update(&mut self, later: Self) {
-        self.engines = match self.doubtful && !later.doubtful {
+        self.engines = match self.uncertain && !later.uncertain {
             true => later.engines,
             false => self.engines.max(later.engines),
         };
-        self.doubtful &= later.doubtful;
+        self.uncertain &= later.uncertain;
     }
 
     /// The engines to open for a stream of `frames`.
     pub fn worthwhile(&self, frames: u64) -> usize {
         let best = self.fastest(frames);
-        match self.doubtful {
-            true => best.min(self.fastest(frames / DOUBT).max(TRIAL_ENGINES)),
+        match self.uncertain {
+            true => best.min(self.fastest(frames / UNCERTAIN_DIVISOR).max(TRIAL_ENGINES)),
             false => best,
         }
     }
 
     /// The engines that finish `frames` soonest, counting the time to open them.
     fn fastest(&self, frames: u64) -> usize {
-        let openings = self.pace.div_duration_f64(OPENING) * frames as f64;
+        let openings = self.frame_time.div_duration_f64(OPENING_TIME) * frames as f64;
         // The nth engine saves 1/(n - 1) - 1/n of the time that one would take.
         let pays = |&engines: &usize| ((engines * (engines - 1)) as f64) < openings;
         (2..=self.engines).take_while(pays).last().unwrap_or(1)
@@ -81,7 +83,7 @@ impl Meter {
         starved: Duration,
         elapsed: Duration,
         engines: usize,
-    ) -> Option<Demand> {
+    ) -> Option<EngineDemand> {
         self.frames += frames;
         self.starved += starved;
         self.elapsed += elapsed;
@@ -89,15 +91,15 @@ impl Meter {
             return None;
         }
         let waiting = self.starved.div_duration_f64(self.elapsed);
-        let pace = self.elapsed.mul_f64(engines as f64 / self.frames as f64);
+        let frame_time = self.elapsed.mul_f64(engines as f64 / self.frames as f64);
         *self = Self {
             min_frames: self.min_frames,
             ..Self::default()
         };
-        (waiting > TOLERATED_WAIT).then(|| Demand {
+        (waiting > TOLERATED_WAIT).then(|| EngineDemand {
             engines: (engines as f64 / (1.0 - waiting)).ceil() as usize,
-            pace,
-            doubtful: engines == 1,
+            frame_time,
+            uncertain: engines == 1,
         })
     }
 }
@@ -106,7 +108,7 @@ impl Meter {
 mod tests {
     use super::*;
 
-    fn verdict(frames: usize, starved_us: u64, elapsed_us: u64) -> Option<usize> {
+    fn measured(frames: usize, starved_us: u64, elapsed_us: u64) -> Option<usize> {
         let [starved, elapsed] = [starved_us, elapsed_us].map(Duration::from_micros);
         let mut meter = Meter::new(3 << 20);
         (0..frames).find_map(|_| Some(meter.note(1, starved, elapsed, 1)?.engines))
@@ -114,33 +116,34 @@ mod tests {
 
     #[test]
     fn asks_for_as_many_engines_as_downstream_can_use() {
-        assert_eq!(verdict(100, 900, 1500), Some(3));
-        assert!(verdict(100, 1500, 1500).unwrap() > 100);
+        assert_eq!(measured(100, 900, 1500), Some(3));
+        assert!(measured(100, 1500, 1500).unwrap() > 100);
     }
 
     #[test]
     fn a_short_file_is_worth_fewer_engines() {
-        let pace = Duration::from_micros(1500);
-        let mut demand = Demand {
+        let frame_time = Duration::from_micros(1500);
+        let mut demand = EngineDemand {
             engines: 7,
-            pace,
-            doubtful: true,
+            frame_time,
+            uncertain: true,
         };
-        let engines =
-            |demand: Demand| [30, 100, 300, 900, 6000, u64::MAX].map(|n| demand.worthwhile(n));
+        let engines = |demand: EngineDemand| {
+            [30, 100, 300, 900, 6000, u64::MAX].map(|n| demand.worthwhile(n))
+        };
         assert_eq!(engines(demand), [1, 2, 3, 3, 7, 7]);
-        demand.update(Demand {
+        demand.update(EngineDemand {
             engines: 5,
-            pace: 2 * pace,
-            doubtful: false,
+            frame_time: 2 * frame_time,
+            uncertain: false,
         });
         assert_eq!(engines(demand), [1, 2, 3, 5, 5, 5]);
     }
 
     #[test]
     fn playback_and_the_filling_of_a_queue_ask_for_none() {
-        assert_eq!(verdict(1000, 6000, 33_000), None);
-        assert_eq!(verdict(200, 180, 185), None);
-        assert_eq!(verdict(30, 5900, 6000), None);
+        assert_eq!(measured(1000, 6000, 33_000), None);
+        assert_eq!(measured(200, 180, 185), None);
+        assert_eq!(measured(30, 5900, 6000), None);
     }
 }

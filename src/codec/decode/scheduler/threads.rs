@@ -1,18 +1,22 @@
 //! Runs decoders on threads of their own, and delivers their results in order on another.
+//!
+//! The output thread has no `WorkQueue`, because its input is the scheduler, which puts the pictures of
+//! several decoders back in order. It follows the same rules for EOS, an unlinked pad and a panic.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use gst::FlowError;
+use gst::prelude::*;
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
-use super::gop::{Allowance, ChunkId, GopScheduler, Step, is_picture};
-use super::meter::{Demand, Meter};
+use super::gop::{ChunkId, GopScheduler, Step, WorkerLimits, is_picture};
+use super::meter::{EngineDemand, Meter};
 use crate::codec::decode::{Claim, Decoded, Decoder, OutputPool, Pixels, Unit};
 use crate::codec::syntax::Access;
 use crate::error::Result;
+use crate::work_queue::catch_panic;
 use crate::{error, trace};
 
 /// Results go out in batches of up to this size. A batch pays the fixed cost of GL once.
@@ -33,16 +37,16 @@ pub struct Parallel {
 
 /// Makes more decoders like one that has begun its stream.
 pub trait DecoderFactory: Send + Sync {
-    /// The decoder has all the memory it needs, so a shortage shows here and not in mid-run.
+    /// The decoder has all the memory it needs, so a shortage shows here and not in mid-chunk.
     fn open(&self) -> Result<Box<dyn Decoder>>;
     /// The GPU memory of one decoder, and of one picture.
     fn costs(&self) -> (usize, usize);
     fn free_memory(&self) -> usize;
 }
 
-/// What takes a pipeline's results.
+/// What takes the decoded pictures.
 pub trait Downstream: Send + Sync {
-    /// Where a frame's picture will go, if that is known already. Any lane may ask.
+    /// Where a frame's picture will go, if that is known already. Any worker may ask.
     fn output_pool(&self, frame: u32) -> Option<Arc<OutputPool>>;
     /// Gets all results in order, on a thread of its own. An error ends the stream.
     fn deliver(&self, results: Vec<Result<Decoded>>) -> Flow;
@@ -51,8 +55,8 @@ pub trait Downstream: Send + Sync {
 /// What the input side can tell about the need for engines.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Hints {
-    /// Downstream will not take this unit at its usual pace, as on the way to the target of a seek.
-    pub hurried: bool,
+    /// The picture lies before the target of a seek. It is clipped, so it says nothing about downstream's speed.
+    pub before_segment: bool,
     /// About how many frames the segment has, if that is known.
     pub length: Option<u64>,
 }
@@ -64,20 +68,21 @@ struct State {
     /// What downstream last objected, until it has been passed upstream.
     flow: Flow,
     /// Present once downstream has had to wait.
-    demand: Option<Demand>,
+    demand: Option<EngineDemand>,
     /// Decoders that are being opened, which holds up the others.
     opening: usize,
-    /// Frames up to this one say nothing about the pace of the pipeline.
+    /// Frames up to this one say nothing about the speed of the pipeline.
     unmetered: Option<u32>,
 }
 
 struct Shared {
     state: Mutex<State>,
+    element: glib::WeakRef<gst::Element>,
     downstream: Box<dyn Downstream>,
     input: Condvar,
-    /// Lanes that wait for a run or a unit.
+    /// Workers that wait for a chunk or a unit.
     work: Condvar,
-    /// Lanes that wait for room for a picture.
+    /// Workers that wait for room for a picture.
     room: Condvar,
     output: Condvar,
 }
@@ -96,18 +101,19 @@ pub struct DecodeThreads {
     name: String,
     shared: Arc<Shared>,
     parallel: Option<Parallel>,
-    /// The first is the lane of the decoder that the pipeline was given.
-    lanes: Vec<JoinHandle<Option<Box<dyn Decoder>>>>,
+    /// The first is the worker of the decoder that was given to `start`.
+    workers: Vec<JoinHandle<Option<Box<dyn Decoder>>>>,
     output: Option<JoinHandle<Option<()>>>,
 }
 
 impl DecodeThreads {
     pub fn start(
-        name: &str,
+        element: &gst::Element,
         decoder: Box<dyn Decoder>,
         picture_bytes: usize,
         downstream: impl Downstream + 'static,
     ) -> Self {
+        let name = element.name();
         let batch =
             (BATCH_BYTES / picture_bytes).clamp(*BATCH_PICTURES.start(), *BATCH_PICTURES.end());
         let shared = Arc::new(Shared {
@@ -120,6 +126,7 @@ impl DecodeThreads {
                 opening: 0,
                 unmetered: None,
             }),
+            element: element.downgrade(),
             downstream: Box::new(downstream),
             input: Condvar::new(),
             work: Condvar::new(),
@@ -130,15 +137,15 @@ impl DecodeThreads {
             shared.run_output(Meter::new(picture_bytes));
             Some(())
         });
-        let mut pipeline = Self {
-            name: name.to_owned(),
+        let mut threads = Self {
+            name: name.into(),
             shared,
             parallel: decoder.parallel(),
-            lanes: Vec::new(),
+            workers: Vec::new(),
             output: Some(output),
         };
-        pipeline.spawn_lane(|| Some(decoder));
-        pipeline
+        threads.spawn_worker(|| Some(decoder));
+        threads
     }
 
     pub fn canceller(&self) -> Canceller {
@@ -146,8 +153,8 @@ impl DecodeThreads {
     }
 
     /// The decoders that have been started.
-    pub fn lanes(&self) -> usize {
-        self.lanes.len()
+    pub fn workers(&self) -> usize {
+        self.workers.len()
     }
 
     /// Queues a unit, and waits while enough are queued.
@@ -161,19 +168,19 @@ impl DecodeThreads {
         if state.cancelled {
             return state.report();
         }
-        if hints.hurried {
+        if hints.before_segment {
             state.unmetered = Some(unit.frame);
         }
-        self.update_allowance(&mut state, hints);
+        self.update_limits(&mut state, hints);
         state.scheduler.add(unit, is_idr);
         shared.work.notify_all();
         while let Some(parallel) = &self.parallel
-            && state.scheduler.add_lane()
+            && state.scheduler.add_worker()
         {
             let (source, shared) = (Arc::clone(&parallel.source), Arc::clone(&shared));
             state.opening += 1;
-            self.spawn_lane(move || {
-                // Without the extra decoder, the others take its runs.
+            self.spawn_worker(move || {
+                // Without the extra decoder, the others take its chunks.
                 let decoder = source.open().ok();
                 shared.state.lock().opening -= 1;
                 decoder
@@ -181,35 +188,36 @@ impl DecodeThreads {
         }
         while !state.cancelled && !state.scheduler.has_room(false) {
             shared.input.wait(&mut state);
-            self.update_allowance(&mut state, hints);
+            self.update_limits(&mut state, hints);
         }
         state.report()
     }
 
-    fn update_allowance(&mut self, state: &mut State, hints: Hints) {
+    fn update_limits(&mut self, state: &mut State, hints: Hints) {
         let Some((parallel, demand)) = self.parallel.as_mut().zip(state.demand) else {
             return;
         };
         let share = parallel.claim.engines(parallel.engines);
         let engines = demand.engines.min(share).min(parallel.max_engines);
-        let worthwhile = Demand { engines, ..demand }.worthwhile(hints.length.unwrap_or(u64::MAX));
-        let mut allowance = Allowance {
-            lanes: worthwhile.max(state.scheduler.lanes().min(engines)),
-            ..Allowance::default()
+        let worthwhile =
+            EngineDemand { engines, ..demand }.worthwhile(hints.length.unwrap_or(u64::MAX));
+        let mut limits = WorkerLimits {
+            workers: worthwhile.max(state.scheduler.workers().min(engines)),
+            ..WorkerLimits::default()
         };
-        if allowance.lanes > 1 {
+        if limits.workers > 1 {
             let free = || parallel.source.free_memory();
-            allowance.memory = parallel.claim.memory(parallel.max_memory, free);
-            (allowance.lane_bytes, allowance.picture_bytes) = parallel.source.costs();
+            limits.memory = parallel.claim.memory(parallel.max_memory, free);
+            (limits.worker_bytes, limits.picture_bytes) = parallel.source.costs();
         }
-        state.scheduler.allow(allowance);
+        state.scheduler.set_limits(limits);
     }
 
-    fn spawn_lane(&mut self, open: impl FnOnce() -> Option<Box<dyn Decoder>> + Send + 'static) {
-        let name = format!("{}:dec{}", self.name, self.lanes.len());
-        self.lanes.push(self.shared.spawn(name, |shared| {
+    fn spawn_worker(&mut self, open: impl FnOnce() -> Option<Box<dyn Decoder>> + Send + 'static) {
+        let name = format!("{}:dec{}", self.name, self.workers.len());
+        self.workers.push(self.shared.spawn(name, |shared| {
             let mut decoder = open()?;
-            shared.run_lane(&mut *decoder);
+            shared.run_worker(&mut *decoder);
             Some(decoder)
         }));
     }
@@ -238,7 +246,11 @@ impl DecodeThreads {
     fn join(&mut self) -> Option<Box<dyn Decoder>> {
         self.shared.end(FlowError::Flushing);
         let _ = self.output.take()?.join();
-        let decoders: Vec<_> = self.lanes.drain(..).map(|lane| lane.join().ok()?).collect();
+        let decoders: Vec<_> = self
+            .workers
+            .drain(..)
+            .map(|worker| worker.join().ok()?)
+            .collect();
         self.shared.state.lock().scheduler = GopScheduler::new(0);
         decoders.into_iter().next()?
     }
@@ -269,8 +281,10 @@ impl Shared {
     ) -> JoinHandle<Option<T>> {
         let shared = Arc::clone(self);
         trace::spawn(name, move || {
-            let outcome = catch_unwind(AssertUnwindSafe(|| work(&shared)));
-            outcome.inspect_err(|_| shared.end(FlowError::Error)).ok()?
+            catch_panic(&shared.element, || work(&shared)).unwrap_or_else(|| {
+                shared.end(FlowError::Error);
+                None
+            })
         })
     }
 
@@ -300,27 +314,27 @@ impl Shared {
         None
     }
 
-    fn run_lane(&self, decoder: &mut dyn Decoder) {
-        while let Some(run) = self.wait_for(&self.work, GopScheduler::take_run) {
-            let outcome = self.decode_run(run, decoder);
+    fn run_worker(&self, decoder: &mut dyn Decoder) {
+        while let Some(chunk) = self.wait_for(&self.work, GopScheduler::take_chunk) {
+            let outcome = self.decode_chunk(chunk, decoder);
             let mut state = self.state.lock();
             if let Err(error) = outcome {
                 // It ends the stream when its turn comes, after the pictures before it.
-                state.scheduler.put(run, Err(error));
+                state.scheduler.put(chunk, Err(error));
                 self.output.notify_one();
                 return;
             }
-            state.scheduler.finish(run);
+            state.scheduler.finish(chunk);
             self.output.notify_one();
             self.input.notify_one();
             self.room.notify_all();
         }
     }
 
-    fn decode_run(&self, run: ChunkId, decoder: &mut dyn Decoder) -> Result<()> {
-        let emit = &mut |decoded| self.file(run, decoded);
+    fn decode_chunk(&self, chunk: ChunkId, decoder: &mut dyn Decoder) -> Result<()> {
+        let emit = &mut |decoded| self.store(chunk, decoded);
         let next_step = |scheduler: &mut GopScheduler| {
-            let step = scheduler.step(run);
+            let step = scheduler.step(chunk);
             if scheduler.has_room(true) || scheduler.is_settled() {
                 self.input.notify_one();
             }
@@ -332,21 +346,23 @@ impl Shared {
                 Step::Drain => return decoder.drain(emit),
                 Step::CatchUp | Step::Wait => {
                     if !decoder.emit_kept(emit)? {
-                        self.state.lock().scheduler.caught_up(run);
+                        self.state.lock().scheduler.caught_up(chunk);
                     }
                 }
             }
         }
     }
 
-    fn file(&self, run: ChunkId, decoded: Decoded) -> Result<()> {
+    fn store(&self, chunk: ChunkId, decoded: Decoded) -> Result<()> {
         let frame = decoded.frame;
         let decoded = decoded.map_pixels(|pixels| {
-            self.wait_for(&self.room, |scheduler| scheduler.reserve(run).then_some(()))
-                .ok_or_else(cancelled)?;
+            self.wait_for(&self.room, |scheduler| {
+                scheduler.reserve(chunk).then_some(())
+            })
+            .ok_or_else(cancelled)?;
             pixels.keep(self.downstream.output_pool(frame).as_deref())
         })?;
-        if self.state.lock().scheduler.put(run, Ok(decoded)) {
+        if self.state.lock().scheduler.put(chunk, Ok(decoded)) {
             self.output.notify_one();
         }
         Ok(())
@@ -361,7 +377,7 @@ impl Shared {
             let results = self.next_results(&mut state);
             let has_input = state.scheduler.has_input();
             let pictures = results.iter().filter(|result| is_picture(result)).count();
-            let hurried = results
+            let before_segment = results
                 .iter()
                 .flatten()
                 .any(|r| Some(r.frame) <= state.unmetered);
@@ -377,13 +393,13 @@ impl Shared {
             state.delivering = false;
             state.scheduler.release(pictures);
 
-            let lanes = state.scheduler.lanes();
-            let verdict = meter
+            let workers = state.scheduler.workers();
+            let measured = meter
                 .as_mut()
-                .and_then(|m| m.note(pictures, starved, began.elapsed(), lanes));
-            if hurried || state.opening > 0 || (meter.is_none() && pictures > 0) {
+                .and_then(|m| m.note(pictures, starved, began.elapsed(), workers));
+            if before_segment || state.opening > 0 || (meter.is_none() && pictures > 0) {
                 meter = Some(fresh);
-            } else if let Some(demand) = verdict {
+            } else if let Some(demand) = measured {
                 state.demand.get_or_insert(demand).update(demand);
             }
             match flow {

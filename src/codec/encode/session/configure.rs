@@ -5,11 +5,9 @@
 //! parameter sets all the same, it is made only where downstream follows them, and is otherwise
 //! undone before any picture is coded with it. Only the backend can tell which changes those are.
 
-use super::{Format, Notice, Open, Session, not_negotiated};
+use super::{Format, Notice, OpenEncoder, Session, not_negotiated};
 use crate::codec::encode::backend::Capabilities;
-use crate::codec::encode::choice::{
-    Chosen, Running, {self},
-};
+use crate::codec::encode::choice::{self, Chosen, Running};
 use crate::codec::encode::config::{Config, Peer, Rate, coded_colorimetry};
 use crate::codec::encode::input::Route;
 use crate::codec::encode::packaging::Packager;
@@ -33,13 +31,13 @@ impl Session {
         let old = self.format.replace((format.clone(), peer.clone()));
         if old
             .as_ref()
-            .is_some_and(|(old, _)| labels(old) != labels(&format))
+            .is_some_and(|(old, _)| caps_fields(old) != caps_fields(&format))
         {
             self.finish()?;
         }
         let is_refused = |level| !peer.levels.contains(&level);
         let continues = old.is_some_and(|(old, old_peer)| {
-            pictures(&old) == pictures(&format)
+            sps_fields(&old) == sps_fields(&format)
                 && self
                     .level
                     .is_some_and(|level| old_peer.levels == peer.levels || !is_refused(level))
@@ -141,7 +139,7 @@ impl Session {
             return self.restart_or_open(config, config.settings.backend);
         };
         let mut chosen = self.restart_or_open(config, self.running_backend(&config.settings))?;
-        if !kept.same_but_for_level(&parameter_sets(&mut chosen.running)?) {
+        if !kept.same_but_for_level(&parameter_sets(&mut chosen.1)?) {
             return Err(error!(
                 Unsupported,
                 "it needs another SPS or PPS, which would ruin a recording downstream. \
@@ -192,15 +190,11 @@ impl Session {
     /// Delivers every frame. The old encoder is closed before a new one is opened, since sessions may be scarce.
     fn restart_or_open(&mut self, config: &Config, wanted: BackendChoice) -> Result<Chosen> {
         self.finish()?;
-        if let Some((mut old, backend)) = self.open.take().zip(self.backend)
+        if let Some(mut old) = self.open.take()
             && old.config.settings.backend == config.settings.backend
             && old.running.restart(config)?
         {
-            return Ok(Chosen {
-                backend,
-                running: old.running,
-                fallback: None,
-            });
+            return Ok((old.choice, old.running));
         }
         let (format, _) = self.format.as_ref().ok_or_else(not_negotiated)?;
         choice::open(wanted, config, format.info.format(), &self.resources)
@@ -209,11 +203,8 @@ impl Session {
     /// Sends the next picture, as an IDR, to this encoder.
     fn start(&mut self, chosen: Chosen, config: Config) -> Result<()> {
         let (format, _) = self.format.clone().ok_or_else(not_negotiated)?;
-        let Chosen {
-            backend,
-            running,
-            fallback,
-        } = chosen;
+        let (choice, running) = chosen;
+        let backend = choice.backend;
         let capabilities = running.capabilities();
         let route = Route::new(
             &format.info,
@@ -223,14 +214,16 @@ impl Session {
         )?;
         if self.backend.replace(backend) != Some(backend) {
             self.resources.metrics.set_backend(backend.nick());
-            self.notices.push(Notice::Backend(backend, fallback));
+            let (choice, has_nvenc) = (choice.clone(), self.resources.has_nvenc());
+            self.notices.push(Notice::Backend { choice, has_nvenc });
         }
         self.announce(backend, &config, &capabilities);
         let continues = self.level.is_some();
         let packager = Packager::new(&config, format.allowed, sei::hdr(&format.caps), continues);
         self.output
             .start(packager, capabilities.reorder, config.frame_duration());
-        self.open = Some(Open {
+        self.open = Some(OpenEncoder {
+            choice,
             running,
             config,
             capabilities,
@@ -258,7 +251,7 @@ impl Session {
 
     /// Notes the settings that the open encoder runs with, and reports once that its level lowers their rates.
     fn commit(&mut self, settings: Settings) {
-        if let Some(Open { config, .. }) = &self.open {
+        if let Some(OpenEncoder { config, .. }) = &self.open {
             self.level = self.level.and(Some(config.level));
             if config.rate != Rate::new(&settings)
                 && self.limiting_level.replace(config.level) != Some(config.level)
@@ -275,7 +268,7 @@ fn parameter_sets(encoder: &mut Running) -> Result<ParameterSets> {
 }
 
 /// What an SPS says about the input.
-fn pictures(Format { info, .. }: &Format) -> impl PartialEq {
+fn sps_fields(Format { info, .. }: &Format) -> impl PartialEq {
     let colours = coded_colorimetry(info);
     (
         info.width(),
@@ -288,7 +281,7 @@ fn pictures(Format { info, .. }: &Format) -> impl PartialEq {
 }
 
 /// What the stream or its caps repeat of the input, beyond the configuration.
-fn labels(Format { caps, info, .. }: &Format) -> impl PartialEq {
+fn caps_fields(Format { caps, info, .. }: &Format) -> impl PartialEq {
     (
         sei::hdr(caps),
         info.field_order(),

@@ -8,17 +8,20 @@ use gst_base::subclass::BaseTransformMode;
 use gst_base::subclass::base_transform::GenerateOutputSuccess;
 use gst_base::subclass::prelude::*;
 use gst_video::VideoInfo;
-use once_cell::sync::{Lazy, OnceCell};
+use once_cell::sync::OnceCell;
 use parking_lot::Mutex;
 
-use super::{Io, Operation, Preference};
-use crate::elements::base;
-use crate::elements::base::output_queue::{FrameWork, OutputFrame, OutputQueue};
+use super::{CAT, Io, Operation};
+use crate::driver::gstcuda;
+use crate::elements::base::output_queue::{OutputFrame, OutputQueue};
+use crate::elements::base::properties::{HasProperties, Property, object_properties};
 use crate::elements::base::segment_done::SegmentDone;
+use crate::elements::base::{self, FallbackWarning, KernelBackend};
 use crate::error;
-use crate::error::{Error, Flow, Kind};
+use crate::error::{Error, Flow};
+use crate::fallback::{self, Backend, Choice};
 use crate::memory::{
-    Contexts, Exporter, Importer, MemoryKind, named_downstream, narrowed, with_kinds,
+    Contexts, Exporter, FrameWork, Importer, MemoryKind, OutputChoice, with_kinds,
 };
 use crate::trace::{Counter, Metrics};
 
@@ -26,14 +29,6 @@ use crate::trace::{Counter, Metrics};
 const DEPTH: usize = 6;
 /// With GL memory at either end, enough for one batch to be copied while the next is queued.
 const GL_DEPTH: usize = 16;
-
-static CAT: Lazy<gst::DebugCategory> = Lazy::new(|| {
-    gst::DebugCategory::new(
-        "rscudafilter",
-        gst::DebugColorFlags::empty(),
-        Some("CUDA transfers and converters"),
-    )
-});
 
 /// What exists between `start` and `stop`.
 struct Running {
@@ -48,7 +43,8 @@ pub struct Filter {
     pub(super) contexts: Contexts,
     pub(super) metrics: Metrics,
     pub(super) operation: Mutex<Option<Arc<dyn Operation>>>,
-    pub(super) preference: OnceCell<Preference>,
+    pub(super) preferred_kind: OnceCell<MemoryKind>,
+    fallback_warning: FallbackWarning,
     running: Mutex<Option<Arc<Running>>>,
     segment_done: SegmentDone,
 }
@@ -61,27 +57,14 @@ impl ObjectSubclass for Filter {
     type ParentType = gst_base::BaseTransform;
 }
 
+impl HasProperties for Filter {
+    fn declare() -> Vec<Property<Self>> {
+        Property::<Self>::common(|it| &it.contexts, |it| it.metrics.stats()).into()
+    }
+}
+
 impl ObjectImpl for Filter {
-    fn properties() -> &'static [glib::ParamSpec] {
-        static PROPERTIES: Lazy<[glib::ParamSpec; 2]> =
-            Lazy::new(|| [base::device_id_property(), base::stats_property()]);
-        &*PROPERTIES
-    }
-
-    fn set_property(&self, _id: usize, value: &glib::Value, _pspec: &glib::ParamSpec) {
-        self.contexts.set_device_id(
-            value
-                .get()
-                .expect("cuda-device-id is the only writable property"),
-        );
-    }
-
-    fn property(&self, _id: usize, pspec: &glib::ParamSpec) -> glib::Value {
-        match pspec.name() {
-            "stats" => self.metrics.stats().to_value(),
-            _ => self.contexts.device_id().to_value(),
-        }
-    }
+    object_properties!();
 
     fn constructed(&self) {
         self.parent_constructed();
@@ -102,18 +85,14 @@ impl BaseTransformImpl for Filter {
         let element = self.obj();
         self.metrics.set_name(&element.name());
         self.metrics.reset();
-        self.metrics
-            .set_backend(match self.contexts.gpu(&*element) {
-                Ok(_) => "cuda",
-                Err(error) if error.kind() == Kind::Unavailable => "cpu",
-                Err(error) => return Err(error.into()),
-            });
-        let importer = Importer::new(&self.contexts, &*element, &self.metrics)
+        self.fallback_warning.reset();
+        let importer = self
+            .choose_backend()
+            .and_then(|()| Importer::new(&self.contexts, &*element, &self.metrics))
             .inspect_err(|_| self.contexts.release())?;
+        let push = |pad: &gst::Pad, buffer| pad.push(buffer);
         *self.running.lock() = Some(Arc::new(Running {
-            output_queue: OutputQueue::new(element.src_pad(), &self.metrics, |pad, buffer| {
-                pad.push(buffer)
-            }),
+            output_queue: OutputQueue::new(element.src_pad(), &self.metrics, *CAT, push),
             importer,
             exporter: Mutex::default(),
             frames: AtomicU64::new(0),
@@ -144,33 +123,26 @@ impl BaseTransformImpl for Filter {
         ))
     }
 
-    /// Takes the subclass's preferred kind of memory, else that of the other side, else the best that
-    /// works. Downstream gets CUDA or GL memory only if it names that, or takes nothing else.
+    /// Prefers the subclass's kind of memory, if it has one, and then that of the input, which saves a copy.
     fn fixate_caps(
         &self,
         direction: gst::PadDirection,
         caps: &gst::Caps,
         other: gst::Caps,
     ) -> gst::Caps {
-        let named = (direction == gst::PadDirection::Sink)
-            .then(|| named_downstream(self.obj().src_pad(), caps));
-        let preferred = named.as_ref().and_then(|named| {
-            let is_wildcard = !named.can_intersect(&other);
-            (is_wildcard.then_some(MemoryKind::System)).or_else(|| self.preference.get()?(named))
-        });
-        let other = named.iter().fold(other, narrowed);
-        let kinds = (preferred.into_iter())
+        let element = self.obj();
+        let kinds: Vec<_> = (self.preferred_kind.get().copied().into_iter())
             .chain([MemoryKind::of_caps(caps)])
-            .chain(MemoryKind::preferred(true).iter().copied());
-        let works = |kind| {
-            kind != MemoryKind::Gl
-                || kind == MemoryKind::of_caps(caps)
-                || self.contexts.gl(&*self.obj()).is_ok()
+            .chain(MemoryKind::preferred(true).iter().copied())
+            .collect();
+        let choice = OutputChoice {
+            pad: element.src_pad(),
+            contexts: &self.contexts,
+            frames: caps,
+            kinds: &kinds,
         };
-        let best = kinds
-            .map(|kind| (kind, kind.select(&other)))
-            .find(|(kind, caps)| !caps.is_empty() && works(*kind));
-        self.parent_fixate_caps(direction, caps, best.map_or(other, |(_, caps)| caps))
+        let best = (direction == gst::PadDirection::Sink).then(|| choice.among(&other));
+        self.parent_fixate_caps(direction, caps, best.flatten().unwrap_or(other))
     }
 
     fn set_caps(&self, input: &gst::Caps, output: &gst::Caps) -> Result<(), gst::LoggableError> {
@@ -190,6 +162,7 @@ impl BaseTransformImpl for Filter {
         self.metrics.set_memory_in(MemoryKind::behind(input).name());
         self.metrics
             .set_memory_out(MemoryKind::behind(output).name());
+        gst::debug!(CAT, imp = self, "Negotiated {input} in, and {output} out");
         self.obj().set_passthrough(input == output);
         Ok(())
     }
@@ -253,14 +226,8 @@ impl BaseTransformImpl for Filter {
             return true;
         }
         if let (true, Ok(running)) = (event.is_serialized(), self.running()) {
+            running.output_queue.drain_before(event.type_());
             self.drain();
-            match event.type_() {
-                gst::EventType::Eos => running.output_queue.report_failure(),
-                gst::EventType::FlushStop | gst::EventType::StreamStart => {
-                    running.output_queue.forget_failure()
-                }
-                _ => {}
-            }
         }
         self.parent_sink_event(event)
     }
@@ -286,7 +253,7 @@ impl BaseTransformImpl for Filter {
             return Ok(GenerateOutputSuccess::NoOutput);
         };
         if self.obj().is_passthrough() {
-            self.metrics.count(Counter::Frames);
+            self.count_passthrough(&input);
             return Ok(GenerateOutputSuccess::Buffer(input));
         }
         self.process(input).map(|_| GenerateOutputSuccess::NoOutput)
@@ -308,6 +275,37 @@ impl BaseTransformImpl for Filter {
 }
 
 impl Filter {
+    fn choose_backend(&self) -> Result<(), Error> {
+        // On a machine without a GPU the transfers pass frames through, which is nothing to warn of. A
+        // converter warns when it first has work to do.
+        if let Err(reason) = gstcuda::available() {
+            gst::debug!(CAT, imp = self, "Chose backend=cpu: {reason}");
+            self.metrics.set_backend(KernelBackend::Cpu.nick());
+            return Ok(());
+        }
+        let (choice, ()) = fallback::choose(KernelBackend::Auto, |backend| match backend {
+            KernelBackend::Cuda => self.contexts.gpu(&*self.obj()).map(drop),
+            _ => Ok(()),
+        })?;
+        self.announce(&choice);
+        Ok(())
+    }
+
+    pub(super) fn announce(&self, choice: &Choice<KernelBackend>) {
+        self.metrics.set_backend(choice.backend.nick());
+        self.fallback_warning.announce(&*self.obj(), *CAT, choice);
+    }
+
+    fn count_passthrough(&self, buffer: &gst::BufferRef) {
+        gst::log!(
+            CAT,
+            imp = self,
+            "Passing the frame at {} through",
+            buffer.pts().display()
+        );
+        self.metrics.count(Counter::Frames);
+    }
+
     fn running(&self) -> Result<Arc<Running>, gst::LoggableError> {
         self.running
             .lock()
@@ -315,7 +313,7 @@ impl Filter {
             .ok_or_else(|| gst::loggable_error!(CAT, "not started"))
     }
 
-    /// Waits until every frame has been pushed, and every input let go.
+    /// Waits until every frame has been pushed, and every input released.
     fn drain(&self) {
         let Ok(running) = self.running() else { return };
         running.output_queue.drain();
@@ -351,7 +349,7 @@ impl Filter {
         let mut metadata = gst::Buffer::new();
         if operation.is_none() && exporter.passes(&input) {
             running.output_queue.drain();
-            self.metrics.count(Counter::Frames);
+            self.count_passthrough(&input);
             return self.obj().src_pad().push(input);
         }
         self.parent_copy_metadata(&input, metadata.make_mut())

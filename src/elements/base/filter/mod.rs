@@ -9,11 +9,21 @@ use std::sync::Arc;
 
 use gst::subclass::prelude::*;
 use gst_base::subclass::prelude::BaseTransformImpl;
+use once_cell::sync::Lazy;
 
-use super::output_queue::FrameWork;
+use super::KernelBackend;
 use crate::error::Result;
-use crate::memory::{Contexts, Exporter, FORMATS, Importer, MemoryKind, template_caps};
+use crate::fallback::Choice;
+use crate::memory::{Contexts, Exporter, FORMATS, FrameWork, Importer, MemoryKind, template_caps};
 use crate::trace::Metrics;
+
+pub static CAT: Lazy<gst::DebugCategory> = Lazy::new(|| {
+    gst::DebugCategory::new(
+        "rscudafilter",
+        gst::DebugColorFlags::empty(),
+        Some("CUDA transfers and converters"),
+    )
+});
 
 glib::wrapper! {
     pub struct Filter(ObjectSubclass<imp::Filter>) @extends gst_base::BaseTransform, gst::Element, gst::Object;
@@ -76,9 +86,6 @@ macro_rules! element {
 }
 pub(crate) use element;
 
-/// The kind of memory to give, if any is preferred, to an element that names these caps.
-pub type Preference = fn(&gst::Caps) -> Option<MemoryKind>;
-
 /// Pads for all formats in the given kinds of memory.
 pub fn templates(sink: &[MemoryKind], source: &[MemoryKind]) -> [gst::PadTemplate; 2] {
     [
@@ -110,14 +117,20 @@ pub trait Operation: Send + Sync {
 }
 
 impl Filter {
-    /// Call it from `set_caps`, after chaining up. Without one, frames are only moved.
+    /// Call it from `set_caps`, after chaining up. Without an operation, frames are only copied.
     pub fn set_operation(&self, operation: Arc<dyn Operation>) {
         *self.imp().operation.lock() = Some(operation);
     }
 
-    /// Call it from `constructed`.
-    pub fn set_preference(&self, preference: Preference) {
-        self.imp().preference.get_or_init(|| preference);
+    /// Gives downstream this kind of memory if it names that, even where the input's kind would do. Call
+    /// it from `constructed`.
+    pub fn prefer(&self, kind: MemoryKind) {
+        self.imp().preferred_kind.get_or_init(|| kind);
+    }
+
+    /// Reports the backend that an [`Operation`] has opened.
+    pub fn announce(&self, choice: &Choice<KernelBackend>) {
+        self.imp().announce(choice);
     }
 
     pub fn contexts(&self) -> &Contexts {

@@ -5,21 +5,23 @@ use std::sync::mpsc;
 use super::*;
 use crate::codec::decode::{Budget, Emit, Outcome, Picture};
 use crate::codec::syntax::{AccessUnit, Codec, PictureHeader, Reader};
+use crate::work_queue::tests::{assert_panic_was_posted, element_with_bus};
 
 const PICTURE_BYTES: usize = 8 << 20;
 const BATCH: usize = 3;
-const LANE_BYTES: usize = 5 * PICTURE_BYTES;
+const WORKER_BYTES: usize = 5 * PICTURE_BYTES;
 
 /// What the fake decoders of one test have done.
 #[derive(Default)]
 struct Record {
     opened: AtomicUsize,
     emitted: AtomicUsize,
-    refuse_lanes: bool,
+    refuse_workers: bool,
     fail_at: Option<u32>,
+    panic_at: Option<u32>,
 }
 
-/// Keeps two pictures back, and checks that it is fed runs without holes that start at an IDR.
+/// Keeps two pictures back, and checks that it is fed chunks without holes that start at an IDR.
 struct Fake {
     record: Arc<Record>,
     kept: Vec<u32>,
@@ -41,6 +43,7 @@ impl Fake {
 
 impl Decoder for Fake {
     fn decode(&mut self, Unit { frame, coded }: Unit, emit: Emit) -> Result<()> {
+        assert!(self.record.panic_at != Some(frame), "on purpose");
         if self.record.fail_at == Some(frame) {
             self.drain(emit)?;
             return Err(error!(Device, "failed"));
@@ -88,14 +91,14 @@ impl Decoder for Fake {
 
 impl DecoderFactory for Arc<Record> {
     fn open(&self) -> Result<Box<dyn Decoder>> {
-        if self.refuse_lanes {
+        if self.refuse_workers {
             return Err(error!(OutOfMemory, "full"));
         }
         Ok(Fake::boxed(self, None))
     }
 
     fn costs(&self) -> (usize, usize) {
-        (LANE_BYTES, PICTURE_BYTES)
+        (WORKER_BYTES, PICTURE_BYTES)
     }
 
     fn free_memory(&self) -> usize {
@@ -127,14 +130,16 @@ impl<F: Fn(Vec<Result<Decoded>>) -> Flow + Send + Sync> Downstream for F {
     }
 }
 
-struct Rig {
-    pipeline: DecodeThreads,
+struct Fixture {
+    _element: gst::Element,
+    bus: gst::Bus,
+    threads: DecodeThreads,
     record: Arc<Record>,
     delivered: mpsc::Receiver<u32>,
     most_waiting: Arc<AtomicUsize>,
 }
 
-impl Rig {
+impl Fixture {
     /// Downstream is taken to want `demand` engines, out of seven.
     fn new(record: Record, demand: usize, max_memory: usize) -> Self {
         let record = Arc::new(record);
@@ -158,33 +163,36 @@ impl Rig {
                 sender.send(frame).map_err(|_| FlowError::NotLinked)
             })
         };
-        let pipeline = DecodeThreads::start(
-            "test",
+        let (element, bus) = element_with_bus();
+        let threads = DecodeThreads::start(
+            &element,
             Fake::boxed(&record, Some(offer)),
             PICTURE_BYTES,
             deliver,
         );
-        pipeline.shared.state.lock().demand = Some(Demand {
+        threads.shared.state.lock().demand = Some(EngineDemand {
             engines: demand,
-            pace: Duration::from_millis(1),
-            doubtful: false,
+            frame_time: Duration::from_millis(1),
+            uncertain: false,
         });
         Self {
-            pipeline,
+            _element: element,
+            bus,
+            threads,
             record,
             delivered,
             most_waiting,
         }
     }
 
-    fn play(&mut self, run_lengths: &[u32]) -> Flow {
-        let starts = run_lengths
+    fn play(&mut self, chunk_lengths: &[u32]) -> Flow {
+        let starts = chunk_lengths
             .iter()
             .flat_map(|&length| (0..length).map(|index| index == 0));
-        (0..).zip(starts).try_for_each(|(frame, idr)| {
-            self.pipeline.submit(unit(frame, idr), Hints::default())
-        })?;
-        self.pipeline.drain()
+        (0..)
+            .zip(starts)
+            .try_for_each(|(frame, idr)| self.threads.submit(unit(frame, idr), Hints::default()))?;
+        self.threads.drain()
     }
 
     fn assert_delivered(&self, count: u32) {
@@ -196,19 +204,19 @@ impl Rig {
 }
 
 #[test]
-fn any_mix_of_runs_comes_out_in_order_within_the_memory_bound() {
+fn any_mix_of_chunks_comes_out_in_order_within_the_memory_bound() {
     for seed in 0..20 {
         let mut random = fastrand::Rng::with_seed(seed);
-        let runs: Vec<_> = (0..30)
+        let chunks: Vec<_> = (0..30)
             .map(|_| random.choice([1, 5, 16, 30, 120]).unwrap())
             .collect();
         let pictures = random.usize(0..200);
-        let mut rig = Rig::new(Record::default(), 7, pictures * PICTURE_BYTES);
-        rig.play(&runs).unwrap();
-        rig.assert_delivered(runs.iter().sum());
-        let extra_lanes = (rig.pipeline.lanes() - 1) * (LANE_BYTES / PICTURE_BYTES);
+        let mut fixture = Fixture::new(Record::default(), 7, pictures * PICTURE_BYTES);
+        fixture.play(&chunks).unwrap();
+        fixture.assert_delivered(chunks.iter().sum());
+        let extra_workers = (fixture.threads.workers() - 1) * (WORKER_BYTES / PICTURE_BYTES);
         assert!(
-            rig.most_waiting.load(SeqCst) + extra_lanes <= pictures + 4 * BATCH,
+            fixture.most_waiting.load(SeqCst) + extra_workers <= pictures + 4 * BATCH,
             "seed {seed}"
         );
     }
@@ -216,52 +224,54 @@ fn any_mix_of_runs_comes_out_in_order_within_the_memory_bound() {
 
 #[test]
 fn a_stream_without_further_idr_or_demand_stays_on_one_decoder() {
-    for (runs, demand) in [(&[3000][..], 7), (&[30; 100][..], 1)] {
-        let mut rig = Rig::new(Record::default(), demand, usize::MAX);
-        rig.play(runs).unwrap();
-        rig.assert_delivered(3000);
-        assert_eq!(rig.record.opened.load(SeqCst), 1);
+    for (chunks, demand) in [(&[3000][..], 7), (&[30; 100][..], 1)] {
+        let mut fixture = Fixture::new(Record::default(), demand, usize::MAX);
+        fixture.play(chunks).unwrap();
+        fixture.assert_delivered(3000);
+        assert_eq!(fixture.record.opened.load(SeqCst), 1);
     }
 }
 
 #[test]
-fn decoders_that_cannot_open_leave_their_runs_to_the_others() {
+fn decoders_that_cannot_open_leave_their_chunks_to_the_others() {
     let record = Record {
-        refuse_lanes: true,
+        refuse_workers: true,
         ..Record::default()
     };
-    let mut rig = Rig::new(record, 7, usize::MAX);
-    rig.play(&[30; 40]).unwrap();
-    rig.assert_delivered(1200);
+    let mut fixture = Fixture::new(record, 7, usize::MAX);
+    fixture.play(&[30; 40]).unwrap();
+    fixture.assert_delivered(1200);
 }
 
 #[test]
 fn a_finished_frame_does_not_wait_for_more_input() {
-    let mut rig = Rig::new(Record::default(), 7, usize::MAX);
+    let mut fixture = Fixture::new(Record::default(), 7, usize::MAX);
     for frame in 0..100 {
-        rig.pipeline
+        fixture
+            .threads
             .submit(unit(frame, frame % 20 == 0), Hints::default())
             .unwrap();
-        assert_eq!(rig.delivered.recv(), Ok(frame));
+        assert_eq!(fixture.delivered.recv(), Ok(frame));
     }
-    rig.pipeline.settle().unwrap();
+    fixture.threads.settle().unwrap();
 }
 
 #[test]
-fn a_stream_known_to_be_short_gets_fewer_lanes() {
-    let mut rig = Rig::new(Record::default(), 7, usize::MAX);
+fn a_stream_known_to_be_short_gets_fewer_workers() {
+    let mut fixture = Fixture::new(Record::default(), 7, usize::MAX);
     let hints = Hints {
-        hurried: false,
+        before_segment: false,
         length: Some(300),
     };
     for frame in 0..300 {
-        rig.pipeline
+        fixture
+            .threads
             .submit(unit(frame, frame % 20 == 0), hints)
             .unwrap();
     }
-    rig.pipeline.drain().unwrap();
-    rig.assert_delivered(300);
-    assert!(rig.pipeline.lanes() <= 3);
+    fixture.threads.drain().unwrap();
+    fixture.assert_delivered(300);
+    assert!(fixture.threads.workers() <= 3);
 }
 
 #[test]
@@ -270,27 +280,39 @@ fn a_failure_comes_after_the_frames_before_it() {
         fail_at: Some(200),
         ..Record::default()
     };
-    let mut rig = Rig::new(record, 7, usize::MAX);
-    assert_eq!(rig.play(&[30; 40]), Err(FlowError::Error));
-    rig.assert_delivered(200);
+    let mut fixture = Fixture::new(record, 7, usize::MAX);
+    assert_eq!(fixture.play(&[30; 40]), Err(FlowError::Error));
+    fixture.assert_delivered(200);
+}
+
+#[test]
+fn a_panic_in_a_worker_posts_an_error() {
+    let record = Record {
+        panic_at: Some(200),
+        ..Record::default()
+    };
+    let mut fixture = Fixture::new(record, 7, usize::MAX);
+    assert_eq!(fixture.play(&[30; 40]), Err(FlowError::Error));
+    assert_panic_was_posted(&fixture.bus, "on purpose");
 }
 
 #[test]
 fn cancelling_ends_the_stream_and_gives_the_decoder_back() {
-    let mut rig = Rig::new(Record::default(), 7, usize::MAX);
+    let mut fixture = Fixture::new(Record::default(), 7, usize::MAX);
     (0..100).for_each(|frame| {
-        rig.pipeline
+        fixture
+            .threads
             .submit(unit(frame, frame % 20 == 0), Hints::default())
             .unwrap()
     });
-    rig.pipeline.canceller().cancel();
-    assert_eq!(rig.pipeline.drain(), Err(FlowError::Flushing));
-    assert!(rig.pipeline.stop().is_some());
+    fixture.threads.canceller().cancel();
+    assert_eq!(fixture.threads.drain(), Err(FlowError::Flushing));
+    assert!(fixture.threads.stop().is_some());
 }
 
 #[test]
-fn long_runs_open_only_the_lanes_that_memory_can_keep_busy() {
-    for (run, pictures, lanes) in [
+fn long_chunks_open_only_the_workers_that_memory_can_keep_busy() {
+    for (chunk, pictures, workers) in [
         (30, 1000, 7),
         (30, 80, 5),
         (120, 200, 4),
@@ -298,18 +320,18 @@ fn long_runs_open_only_the_lanes_that_memory_can_keep_busy() {
         (30, 10, 1),
     ] {
         let mut scheduler = GopScheduler::new(BATCH);
-        scheduler.allow(Allowance {
-            lanes: 7,
+        scheduler.set_limits(WorkerLimits {
+            workers: 7,
             memory: pictures * PICTURE_BYTES,
-            lane_bytes: LANE_BYTES,
+            worker_bytes: WORKER_BYTES,
             picture_bytes: PICTURE_BYTES,
         });
-        (0..10 * run).for_each(|frame| scheduler.add(unit(frame, false), frame % run == 0));
-        while scheduler.add_lane() {}
+        (0..10 * chunk).for_each(|frame| scheduler.add(unit(frame, false), frame % chunk == 0));
+        while scheduler.add_worker() {}
         assert_eq!(
-            scheduler.lanes(),
-            lanes,
-            "runs of {run}, room for {pictures}"
+            scheduler.workers(),
+            workers,
+            "chunks of {chunk}, room for {pictures}"
         );
     }
 }

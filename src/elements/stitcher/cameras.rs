@@ -1,24 +1,18 @@
-//! The frame that each camera shows now, and the news of cameras that come and go.
+//! The frame that each camera shows now, and the bus messages about cameras that come and go.
 
 use std::collections::BTreeMap;
 
 use gst::ClockTime;
 use gst_base::prelude::*;
-use gst_video::VideoInfo;
 use gst_video::prelude::*;
 use gst_video::subclass::AggregateFramesToken;
 
 use super::pad::CameraPad;
-
-#[derive(Clone)]
-pub struct Frame {
-    pub buffer: gst::Buffer,
-    pub info: VideoInfo,
-}
+use crate::stitch::render::backend::CameraFrame;
 
 /// The output frame that inputs are being gathered for.
 #[derive(Clone, Copy)]
-pub struct Moment {
+pub struct OutputTime {
     pub running_time: ClockTime,
     pub duration: ClockTime,
     pub live: bool,
@@ -27,36 +21,37 @@ pub struct Moment {
 }
 
 #[derive(Default)]
-pub struct Feeds {
-    cameras: BTreeMap<usize, Feed>,
+pub struct CameraStates {
+    cameras: BTreeMap<usize, CameraState>,
     started: bool,
 }
 
 #[derive(Default)]
-struct Feed {
-    frame: Option<Frame>,
+struct CameraState {
+    frame: Option<CameraFrame>,
     /// When the next frame was expected.
     due: Option<ClockTime>,
-    standing: Standing,
+    presence: Presence,
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
-enum Standing {
+enum Presence {
     #[default]
     Awaited,
     Showing,
     Lost,
 }
 
-impl Feeds {
+impl CameraStates {
     /// Takes each pad's current frame, and gives a `videostitcher-camera` structure for each change.
     pub fn update(
         &mut self,
         pads: &[CameraPad],
         token: &AggregateFramesToken,
-        now: Moment,
+        now: OutputTime,
     ) -> Vec<gst::Structure> {
-        let is_gone = |number: &usize, _: &mut Feed| pads.iter().all(|pad| pad.number() != *number);
+        let is_gone =
+            |number: &usize, _: &mut CameraState| pads.iter().all(|pad| pad.number() != *number);
         let mut changes: Vec<_> = self
             .cameras
             .extract_if(.., is_gone)
@@ -73,43 +68,44 @@ impl Feeds {
         if !std::mem::replace(&mut self.started, true) {
             return Vec::new();
         }
-        let news = |(number, change): (usize, &str)| {
+        let messages = |(number, change): (usize, &str)| {
             gst::Structure::builder("videostitcher-camera")
                 .field("pad", format!("sink_{number}"))
                 .field("change", change)
                 .field("running-time", now.running_time)
                 .build()
         };
-        changes.into_iter().map(news).collect()
+        changes.into_iter().map(messages).collect()
     }
 
-    /// Whether every camera's last frame has had its time.
-    pub fn are_spent(&self, now: Moment) -> bool {
-        let is_spent = |feed: &Feed| {
-            feed.due
+    /// Whether the last frame of every camera has been shown for its whole duration.
+    pub fn have_expired(&self, now: OutputTime) -> bool {
+        let has_expired = |camera: &CameraState| {
+            camera
+                .due
                 .is_some_and(|due| due < now.running_time + now.duration / 2)
         };
-        self.cameras.values().all(is_spent)
+        self.cameras.values().all(has_expired)
     }
 
     /// The frames to stitch, with the numbers of their pads.
-    pub fn frames(&self) -> Vec<(usize, Frame)> {
+    pub fn frames(&self) -> Vec<(usize, CameraFrame)> {
         let showing = self
             .cameras
             .iter()
-            .filter(|(_, feed)| feed.standing == Standing::Showing);
+            .filter(|(_, camera)| camera.presence == Presence::Showing);
         showing
-            .filter_map(|(&number, feed)| Some((number, feed.frame.clone()?)))
+            .filter_map(|(&number, camera)| Some((number, camera.frame.clone()?)))
             .collect()
     }
 }
 
-impl Feed {
+impl CameraState {
     fn update(
         &mut self,
         pad: &CameraPad,
         token: &AggregateFramesToken,
-        now: Moment,
+        now: OutputTime,
     ) -> Option<&'static str> {
         let current = pad.current_buffer(token);
         let is_new = |buffer: &gst::Buffer| {
@@ -120,7 +116,7 @@ impl Feed {
                     .is_none_or(|known| known.buffer.as_ptr() != buffer.as_ptr())
         };
         if let Some((buffer, info)) = current.clone().filter(is_new).zip(pad.video_info()) {
-            return self.show(Frame { buffer, info }, now);
+            return self.show(CameraFrame { buffer, info }, now);
         }
         // In a file, a frame with no duration lasts until the next one.
         let lasting = current
@@ -136,17 +132,17 @@ impl Feed {
             own => ClockTime::from_nseconds(own),
         };
         // Half a frame absorbs the rounding of timestamps.
-        if self.standing == Standing::Lost
+        if self.presence == Presence::Lost
             || now.running_time + now.duration / 2 < due.saturating_add(hold)
         {
             return None;
         }
-        self.standing = Standing::Lost;
+        self.presence = Presence::Lost;
         Some(if pad.is_eos() { "ended" } else { "stalled" })
     }
 
-    fn show(&mut self, frame: Frame, now: Moment) -> Option<&'static str> {
-        let size = |frame: &Frame| (frame.info.width(), frame.info.height());
+    fn show(&mut self, frame: CameraFrame, now: OutputTime) -> Option<&'static str> {
+        let size = |frame: &CameraFrame| (frame.info.width(), frame.info.height());
         let resized = self
             .frame
             .as_ref()
@@ -159,9 +155,9 @@ impl Feed {
             .max(now.duration);
         self.due = Some(now.running_time.saturating_add(lasts));
         self.frame = Some(frame);
-        match std::mem::replace(&mut self.standing, Standing::Showing) {
-            Standing::Showing => resized.then_some("resized"),
-            Standing::Awaited | Standing::Lost => Some("joined"),
+        match std::mem::replace(&mut self.presence, Presence::Showing) {
+            Presence::Showing => resized.then_some("resized"),
+            Presence::Awaited | Presence::Lost => Some("joined"),
         }
     }
 }

@@ -1,16 +1,16 @@
-//! What the element does with the session's output and notices.
+//! Pushes the encoded frames, on the output thread, and posts the session's notices on the bus.
 
 use gst::prelude::*;
 use gst::subclass::prelude::*;
 use gst_video::prelude::*;
 
+use super::CAT;
 use super::imp::H264Encoder;
-use crate::codec::encode::choice::Fallback;
 use crate::codec::encode::output::Coded;
 use crate::codec::encode::packaging::Description;
 use crate::codec::encode::sei;
 use crate::codec::encode::session::Notice;
-use crate::codec::encode::settings::CaptionMode;
+use crate::codec::encode::settings::{BackendChoice, CaptionMode};
 use crate::error::{Flow, Result};
 
 pub const FRAME_STATS: &str = "frame-stats";
@@ -41,11 +41,23 @@ impl H264Encoder {
             self.key_units.answer(id);
         }
         frame.set_dts(dts);
+        gst::log!(
+            CAT,
+            imp = self,
+            "Pushing frame {id} at {}: {} bytes, IDR: {}, QP: {average_qp:?}",
+            frame.pts().display(),
+            unit.data.len(),
+            unit.is_idr
+        );
         let mut buffer = gst::Buffer::from_mut_slice(unit.data);
         // It ends an access unit, so a parser need not wait for the next.
         buffer.make_mut().set_flags(gst::BufferFlags::MARKER);
         frame.set_output_buffer(buffer);
-        element.finish_frame(frame)
+        match element.finish_frame(frame) {
+            // That segment is over, and the frames of the next one refer to this frame.
+            Err(gst::FlowError::Eos) if self.is_of_earlier_segment(id) => Ok(gst::FlowSuccess::Ok),
+            flow => flow,
+        }
     }
 
     /// Stands for the base class's `pre_push`, which a Rust subclass cannot override.
@@ -74,6 +86,7 @@ impl H264Encoder {
             size: (width, height),
             colorimetry,
         } = description;
+        gst::debug!(CAT, imp = self, "Negotiated {caps} out");
         let mut state = element.set_output_state(caps, Some(&input))?;
         // The base class writes the size, rate and colorimetry of this info into the caps.
         let given = state.info();
@@ -93,7 +106,9 @@ impl H264Encoder {
     pub(super) fn announce(&self, notice: Notice) {
         let element = self.obj();
         match notice {
-            Notice::Backend(backend, fallback) => {
+            Notice::Backend { choice, has_nvenc } => {
+                let backend = choice.backend;
+                choice.log(element.upcast_ref(), *CAT);
                 *self.active_backend.lock() = backend;
                 element.notify("active-backend");
                 let name = format!("nvh264enc ({})", backend.nick());
@@ -101,15 +116,13 @@ impl H264Encoder {
                 tags.make_mut()
                     .add::<gst::tags::Encoder>(&name.as_str(), gst::TagMergeMode::Replace);
                 element.merge_tags(Some(&tags), gst::TagMergeMode::Replace);
-                match fallback {
-                    Some(Fallback {
-                        message,
-                        is_warning: true,
-                    }) => self.fallback.warn(&*element, message),
-                    Some(Fallback { message, .. }) => {
-                        gst::element_imp_info!(self, gst::LibraryError::Init, ("{message}"));
-                    }
-                    None => {}
+                let Some(reason) = choice.reason else { return };
+                let text = format!("Encoding with backend={}: {reason}", backend.nick());
+                // On a GPU without NVENC, the CUDA encoder is the best that the machine has.
+                if backend == BackendChoice::Cuda && !has_nvenc {
+                    gst::element_imp_info!(self, gst::LibraryError::Init, ("{text}"));
+                } else {
+                    self.fallback_warning.post(&*element, text);
                 }
             }
             Notice::Ignored(backend, names) => {

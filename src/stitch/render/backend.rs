@@ -1,45 +1,45 @@
-//! The two backends, and the way of each frame into and out of them.
+//! Stitches the pads' buffers on either renderer, from fetching the inputs to handing over the output.
 
 use std::collections::btree_map::{BTreeMap, Entry};
 use std::sync::Arc;
 
-use gst::prelude::*;
-use gst_video::VideoFrameRef;
+use gst_video::{VideoFrameRef, VideoInfo};
 use parking_lot::Mutex;
 
-use super::VideoStitcher;
-use super::feeds::Frame;
-use super::properties::Backend;
+use super::{CpuRenderer, CudaRenderer};
 use crate::driver::cuda::Stream;
-use crate::elements::base::Fallback;
-use crate::elements::base::output_queue::FrameWork;
 use crate::error;
-use crate::error::{Kind, Result};
-use crate::memory::{Contexts, DeviceFrame, Exporter, Importer, Incoming, Pending};
+use crate::error::Result;
+use crate::memory::{DeviceFrame, Exporter, FrameWork, Gpu, Importer, Incoming, Pending};
 use crate::stitch::plan::Plan;
-use crate::stitch::render::{CpuRenderer, CudaRenderer};
 use crate::stitch::rig::MAX_CAMERAS;
 use crate::stitch::seams::LumaSamples;
 use crate::trace::{Metrics, Stage};
 
 /// One output frame to be made.
-pub struct Job {
+pub struct RenderJob {
     pub number: u64,
     pub plan: Arc<Plan>,
-    pub inputs: Vec<Input>,
+    pub inputs: Vec<CameraInput>,
 }
 
-pub struct Input {
+#[derive(Clone)]
+pub struct CameraFrame {
+    pub buffer: gst::Buffer,
+    pub info: VideoInfo,
+}
+
+pub struct CameraInput {
     pub pad: usize,
-    pub frame: Frame,
+    pub frame: CameraFrame,
     pub importer: Arc<Importer>,
 }
 
-fn name_in<T>(pad: usize, result: Result<T>) -> Result<T> {
+fn with_pad_name<T>(pad: usize, result: Result<T>) -> Result<T> {
     result.map_err(|error| error.context(format_args!("sink_{pad}")))
 }
 
-pub enum Engine {
+pub enum Renderer {
     Cuda(Box<Cuda>),
     Cpu(Box<CpuRenderer>),
 }
@@ -49,51 +49,30 @@ pub struct Cuda {
     stream: Stream,
     /// The last frame of each pad. One that is held, or comes from a slower camera, is uploaded once.
     resident: BTreeMap<usize, (gst::Buffer, Arc<Incoming>)>,
-    /// From the first GL input on, the output thread renders, so that the inputs of all waiting
-    /// frames share one hop to the GL thread. It stays so, because frames must be rendered in order.
+    /// Whether the output thread queues the kernels, so that the inputs of all waiting frames are copied in
+    /// one call to the GL thread. The first GL input sets it for good, because frames must be rendered in order.
     defers: bool,
 }
 
 type ByPad<T> = [Option<T>; MAX_CAMERAS];
 
-impl Engine {
-    pub fn open(backend: Backend, element: &VideoStitcher, contexts: &Contexts) -> Result<Self> {
-        let cuda = || {
-            let gpu = contexts.gpu(element)?;
-            gpu.context().device().check_kernels()?;
-            let stream = Stream::new(gpu.context(), &element.name())?;
-            let renderer = Arc::new(Mutex::new(CudaRenderer::new(&stream)?));
-            Ok(Self::Cuda(Box::new(Cuda {
-                renderer,
-                stream,
-                resident: BTreeMap::new(),
-                defers: false,
-            })))
-        };
-        match backend {
-            Backend::Cpu => Ok(Self::Cpu(Box::default())),
-            Backend::Cuda => {
-                cuda().map_err(|reason: error::Error| reason.context("backend=cuda cannot run"))
-            }
-            Backend::Auto => cuda().or_else(|reason| {
-                if reason.kind() == Kind::Settings {
-                    return Err(reason);
-                }
-                contexts.release();
-                Fallback::default().to_cpu(element, &reason)?;
-                Ok(Self::Cpu(Box::default()))
-            }),
-        }
+impl Renderer {
+    pub fn cuda(gpu: &Gpu, metrics: &Metrics) -> Result<Self> {
+        gpu.context().device().check_kernels()?;
+        let stream = Stream::new(gpu.context(), &metrics.name())?;
+        Ok(Self::Cuda(Box::new(Cuda {
+            renderer: Arc::new(Mutex::new(CudaRenderer::new(&stream)?)),
+            stream,
+            resident: BTreeMap::new(),
+            defers: false,
+        })))
     }
 
-    pub fn backend(&self) -> Backend {
-        match self {
-            Self::Cuda(_) => Backend::Cuda,
-            Self::Cpu(_) => Backend::Cpu,
-        }
+    pub fn cpu() -> Self {
+        Self::Cpu(Box::default())
     }
 
-    /// Lets go of input buffers, whose pools may be waiting for them.
+    /// Releases input buffers, whose pools may be waiting for them.
     pub fn flush(&mut self) {
         if let Self::Cuda(cuda) = self {
             cuda.resident.clear();
@@ -102,7 +81,7 @@ impl Engine {
 
     pub fn submit(
         &mut self,
-        job: &Job,
+        job: &RenderJob,
         exporter: &Arc<Exporter>,
         metrics: &Metrics,
     ) -> Result<FrameWork> {
@@ -114,7 +93,7 @@ impl Engine {
         }
     }
 
-    pub fn sample_luma(&mut self, job: &Job) -> Result<LumaSamples> {
+    pub fn sample_luma(&mut self, job: &RenderJob) -> Result<LumaSamples> {
         match self {
             Self::Cuda(cuda) => cuda.sample_luma(job),
             Self::Cpu(_) => on_host(job, |inputs| {
@@ -123,7 +102,7 @@ impl Engine {
         }
     }
 
-    /// Does now what the first frame of `plan` would have to wait for.
+    /// Uploads `plan` now, so that its first frame need not wait for that.
     pub fn prepare(&mut self, plan: &Arc<Plan>) -> Result<()> {
         match self {
             // Frames that still wait for the output thread would load their own plan over it.
@@ -136,7 +115,7 @@ impl Engine {
 impl Cuda {
     fn submit(
         &mut self,
-        job: &Job,
+        job: &RenderJob,
         exporter: &Arc<Exporter>,
         metrics: &Metrics,
     ) -> Result<FrameWork> {
@@ -163,7 +142,7 @@ impl Cuda {
         })
     }
 
-    fn sample_luma(&mut self, job: &Job) -> Result<LumaSamples> {
+    fn sample_luma(&mut self, job: &RenderJob) -> Result<LumaSamples> {
         let incoming = self.fetch(job)?;
         let inputs = ready_on(&self.stream, &incoming)?;
         (self.renderer.lock())
@@ -172,13 +151,13 @@ impl Cuda {
     }
 
     /// Starts the copies of the job's frames that are not on the GPU yet, and waits for none.
-    fn fetch(&mut self, job: &Job) -> Result<ByPad<Arc<Incoming>>> {
+    fn fetch(&mut self, job: &RenderJob) -> Result<ByPad<Arc<Incoming>>> {
         self.resident.retain(|&pad, (buffer, _)| {
             job.inputs
                 .iter()
                 .any(|input| input.pad == pad && input.frame.buffer.as_ptr() == buffer.as_ptr())
         });
-        for Input {
+        for CameraInput {
             pad,
             frame,
             importer,
@@ -186,7 +165,7 @@ impl Cuda {
         {
             if let Entry::Vacant(entry) = self.resident.entry(*pad) {
                 let incoming =
-                    name_in(*pad, importer.fetch(&frame.buffer, &frame.info, job.number))?;
+                    with_pad_name(*pad, importer.fetch(&frame.buffer, &frame.info, job.number))?;
                 entry.insert((frame.buffer.clone(), Arc::new(incoming)));
             }
         }
@@ -200,14 +179,14 @@ fn ready_on(stream: &Stream, incoming: &ByPad<Arc<Incoming>>) -> Result<ByPad<De
     let mut frames = ByPad::default();
     for (pad, incoming) in incoming.iter().enumerate() {
         let ready = incoming.as_ref().map(|frame| frame.ready_on(stream));
-        frames[pad] = name_in(pad, ready.transpose())?;
+        frames[pad] = with_pad_name(pad, ready.transpose())?;
     }
     Ok(frames)
 }
 
 fn render_on_cpu(
     renderer: &mut CpuRenderer,
-    job: &Job,
+    job: &RenderJob,
     exporter: &Exporter,
     metrics: &Metrics,
 ) -> Result<Pending> {
@@ -226,12 +205,12 @@ fn render_on_cpu(
 
 /// Gives `work` the job's frames in system memory, by pad.
 fn on_host<T>(
-    job: &Job,
+    job: &RenderJob,
     work: impl FnOnce(&[Option<VideoFrameRef<&gst::BufferRef>>]) -> Result<T>,
 ) -> Result<T> {
     let mut mapped: [_; MAX_CAMERAS] = Default::default();
     for input in &job.inputs {
-        mapped[input.pad] = Some(name_in(
+        mapped[input.pad] = Some(with_pad_name(
             input.pad,
             input
                 .importer

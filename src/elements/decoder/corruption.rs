@@ -7,7 +7,7 @@ use crate::codec::decode::precedes;
 use crate::codec::syntax::{Access, Damage};
 
 #[derive(Debug, Default)]
-pub struct Health {
+pub struct CorruptionTracker {
     damage: Damage,
     /// The latest key frame that has come out.
     key: Option<u32>,
@@ -15,7 +15,7 @@ pub struct Health {
     lost: Option<u32>,
 }
 
-impl Health {
+impl CorruptionTracker {
     /// Notes a lost reference frame, and says whether pictures still to come depend on it.
     pub fn lose(&mut self, frame: u32) -> bool {
         let matters = self.key.is_none_or(|key| precedes(key, frame));
@@ -43,18 +43,18 @@ mod tests {
 
     #[test]
     fn a_key_frame_that_is_shown_after_a_later_loss_does_not_heal_it() {
-        let mut health = Health::default();
-        assert!(health.lose(0));
-        assert!(!health.next(u32::MAX, Access::Idr, true, false));
-        assert!(health.next(1, Access::None, false, false));
-        assert!(!health.next(2, Access::Idr, true, false));
+        let mut corruption = CorruptionTracker::default();
+        assert!(corruption.lose(0));
+        assert!(!corruption.next(u32::MAX, Access::Idr, true, false));
+        assert!(corruption.next(1, Access::None, false, false));
+        assert!(!corruption.next(2, Access::Idr, true, false));
     }
 
     #[test]
     fn a_loss_that_is_reported_after_a_later_key_frame_spoils_nothing() {
-        let mut health = Health::default();
-        assert!(!health.next(30, Access::Idr, true, false));
-        assert!(!health.lose(29));
-        assert!(!health.next(31, Access::None, true, false));
+        let mut corruption = CorruptionTracker::default();
+        assert!(!corruption.next(30, Access::Idr, true, false));
+        assert!(!corruption.lose(29));
+        assert!(!corruption.next(31, Access::None, true, false));
     }
 }

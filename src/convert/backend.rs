@@ -1,0 +1,91 @@
+//! Converts a pad's buffers on either backend, from fetching the input to handing over the output.
+
+use std::sync::Arc;
+
+use gst_video::{VideoFrameRef, VideoInfo};
+use once_cell::sync::OnceCell;
+
+use super::cuda::OutputConverter;
+use super::{Framing, cpu};
+use crate::driver::cuda::Stream;
+use crate::error;
+use crate::error::Result;
+use crate::memory::{Exporter, FrameWork, Gpu, Importer};
+use crate::trace::{Metrics, Stage};
+
+/// The CUDA stream of one element, made on first use. It is kept through changes of caps.
+#[derive(Default)]
+pub struct ConvertStream(OnceCell<Stream>);
+
+/// One conversion: the frames that go in, the part of them to use, and the frames that come out.
+pub struct Conversion {
+    pub input: VideoInfo,
+    pub output: VideoInfo,
+    pub framing: Framing,
+}
+
+pub enum Backend {
+    Cuda(Arc<OutputConverter>),
+    Cpu(Box<cpu::Converter>, Metrics),
+}
+
+impl Backend {
+    pub fn cuda(
+        conversion: &Conversion,
+        gpu: &Gpu,
+        stream: &ConvertStream,
+        metrics: &Metrics,
+    ) -> Result<Self> {
+        gpu.context().device().check_kernels()?;
+        let stream = stream
+            .0
+            .get_or_try_init(|| Stream::new(gpu.context(), &metrics.name()))?;
+        let Conversion {
+            input,
+            output,
+            framing,
+        } = conversion;
+        let converter = OutputConverter::new(stream, metrics, input, output, framing)?;
+        Ok(Self::Cuda(Arc::new(converter)))
+    }
+
+    pub fn cpu(conversion: &Conversion, metrics: &Metrics) -> Result<Self> {
+        let converter =
+            cpu::Converter::new(&conversion.input, &conversion.output, &conversion.framing)?;
+        Ok(Self::Cpu(Box::new(converter), metrics.clone()))
+    }
+
+    /// Converts `buffer`, which `input` describes, into a buffer of `exporter`.
+    pub fn submit(
+        &mut self,
+        buffer: &gst::Buffer,
+        input: &VideoInfo,
+        importer: &Importer,
+        exporter: &Arc<Exporter>,
+        frame: u64,
+    ) -> Result<FrameWork> {
+        match self {
+            Self::Cuda(converter) => {
+                let source = importer.fetch(buffer, input, frame)?;
+                let output = exporter.acquire()?;
+                let (converter, exporter) = (Arc::clone(converter), Arc::clone(exporter));
+                FrameWork::new(source.awaits_gl(), move || {
+                    converter.export(&source, output, &exporter, frame)
+                })
+            }
+            Self::Cpu(converter, metrics) => {
+                let source = importer.to_host(buffer, input, frame)?;
+                let mut output = exporter.acquire_host()?;
+                let span = metrics.span(Stage::Convert, frame);
+                let mut target =
+                    VideoFrameRef::from_buffer_ref_writable(output.make_mut(), exporter.info())
+                        .map_err(|cause| {
+                            error!(Device, "cannot write to an output buffer: {cause}")
+                        })?;
+                converter.run(&source.as_video_frame_ref(), &mut target);
+                drop((target, span));
+                exporter.transfer(output, frame).map(FrameWork::Queued)
+            }
+        }
+    }
+}
