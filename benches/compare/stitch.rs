@@ -4,12 +4,12 @@ mod gpu_time;
 mod main_job;
 mod opencv;
 mod pipelines;
-mod studio;
+mod rigs;
 
 use gstnvcodec::stitch::plan::{Blend, Exposure, Interpolation, Settings};
 use main_job::Front;
 use pipelines::Memory;
-use studio::{FOUR, TWELVE};
+use rigs::{FOUR, TWELVE};
 
 use crate::harness::{Area, Case, Side, Target};
 
@@ -27,9 +27,9 @@ fn gpu_time_cases() -> Vec<Case> {
         interpolation: Interpolation::Bicubic,
         ..feather
     };
-    let gpu_time = |name: &str, studio, settings| {
+    let gpu_time = |name: &str, test_rig, settings| {
         Case::new(format!("stitch/gpu-time/{name}"), move |_| {
-            gpu_time::per_frame(studio, settings)
+            gpu_time::per_frame(test_rig, settings)
         })
         .once()
     };

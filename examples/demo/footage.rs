@@ -36,7 +36,7 @@ pub fn project(size: UVec2) -> String {
 }
 
 pub fn film(camera: usize, size: UVec2, frames: u64, path: &Path) -> Outcome {
-    let view = View::new(Projection::Fisheye, size, FOV).looking(yaw(camera), 0.0, 90.0);
+    let view = View::new(Projection::Fisheye, size, FOV).rotated(yaw(camera), 0.0, 90.0);
     let bearings: Vec<Bearing> = (0..size.element_product())
         .into_par_iter()
         .map(|index| view.ray((index % size.x).into(), (index / size.x).into()))

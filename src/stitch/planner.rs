@@ -7,9 +7,7 @@ use std::sync::Arc;
 use glam::UVec2;
 
 use super::calibration::{Calibration, map};
-use super::plan::{
-    Blend, Exposure, Plan, {self},
-};
+use super::plan::{self, Blend, Exposure, Plan};
 use super::rig::{MAX_CAMERAS, Projection, Rig, View};
 use crate::error;
 use crate::error::{Error, Result};
@@ -60,7 +58,7 @@ impl Framing {
                 View::new(projection, size, fov.unwrap_or(projection.default_fov()))
             }
         };
-        view.looking(self.yaw, self.pitch, self.roll)
+        view.rotated(self.yaw, self.pitch, self.roll)
     }
 }
 
@@ -191,7 +189,9 @@ impl Planner {
         };
         let plan = match &self.current {
             Some((known, plan)) if known == key => return Ok(plan.clone()),
-            Some((known, plan)) if only_moved(known) => plan.looking(view(plan.scene().rig.canvas)),
+            Some((known, plan)) if only_moved(known) => {
+                plan.with_view(view(plan.scene().rig.canvas))
+            }
             _ => {
                 let rig = self.rig(&key.pads, &key.look, Some(key.size))?;
                 let mut settings = key.look.settings;
@@ -211,7 +211,7 @@ impl Planner {
         {
             *plan = match plan.view() == new.view() {
                 true => new.clone(),
-                false => Arc::new(new.looking(*plan.view())),
+                false => Arc::new(new.with_view(*plan.view())),
             };
         }
     }

@@ -10,14 +10,14 @@ use gstnvcodec::stitch::plan::Settings;
 use gstnvcodec::stitch::render::CudaRenderer;
 use gstnvcodec::trace::Metrics;
 
-use super::studio::Studio;
+use super::rigs::TestRig;
 use crate::harness::{Measurement, Unit};
 
 /// Frames take turns, and together outgrow the GPU's cache.
 const SETS: usize = 4;
 const FRAMES: usize = 200;
 
-pub fn per_frame(studio: &Studio, settings: Settings) -> Measurement {
+pub fn per_frame(test_rig: &TestRig, settings: Settings) -> Measurement {
     let (element, contexts) = (gst::Bin::new(), Contexts::default());
     let context = contexts.gpu(&element).unwrap().context().clone();
     let stream = Stream::new(&context, "benchmark").unwrap();
@@ -31,15 +31,19 @@ pub fn per_frame(studio: &Studio, settings: Settings) -> Measurement {
             .unwrap()
     };
     let cameras = || {
-        studio
+        test_rig
             .poses
             .iter()
-            .map(|_| noise(VideoFormat::Uyvy, studio.size))
+            .map(|_| noise(VideoFormat::Uyvy, test_rig.size))
     };
-    let sets: [(Vec<_>, _); SETS] =
-        std::array::from_fn(|_| (cameras().collect(), noise(VideoFormat::I420, studio.canvas)));
+    let sets: [(Vec<_>, _); SETS] = std::array::from_fn(|_| {
+        (
+            cameras().collect(),
+            noise(VideoFormat::I420, test_rig.canvas),
+        )
+    });
 
-    let plan = Arc::new(studio.plan(settings));
+    let plan = Arc::new(test_rig.plan(settings));
     let free = context.free_memory().unwrap();
     let mut renderer = CudaRenderer::new(&stream).unwrap();
     let mut run = || {

@@ -24,18 +24,18 @@ pub enum Front {
 fn recording(still: &str) -> PathBuf {
     let path = cache().join(still).with_extension("mp4");
     if !path.exists() {
-        let draft = path.with_extension("part");
+        let partial = path.with_extension("part");
         let pipeline = launch(&format!(
             "filesrc location=\"{}\" ! jpegdec ! videoconvert ! video/x-raw,format=NV12,colorimetry=bt709 \
              ! imagefreeze num-buffers={FRAMES} ! video/x-raw,framerate=30/1 \
              ! nvh264enc bitrate=45000 gop-size=30 ! h264parse ! mp4mux ! filesink location=\"{}\"",
             data("rigs/gopro-fusion").join(still).display(),
-            draft.display()
+            partial.display()
         ));
         pipeline.set_state(gst::State::Playing).ok();
         wait_for(&pipeline, gst::MessageType::Eos);
         pipeline.set_state(gst::State::Null).unwrap();
-        std::fs::rename(draft, &path).unwrap();
+        std::fs::rename(partial, &path).unwrap();
     }
     path
 }

@@ -5,16 +5,16 @@ use std::process::{Command, Stdio};
 
 use gstnvcodec::stitch::plan::{Field, Layer, NONE, Plan, Settings, TILE};
 
-use super::studio::Studio;
+use super::rigs::TestRig;
 use crate::harness::{Measurement, Unit};
 
-pub fn throughput(studio: &Studio, frames: u32) -> Measurement {
+pub fn throughput(test_rig: &TestRig, frames: u32) -> Measurement {
     let sizes = [
-        studio.poses.len() as u32,
-        studio.size.x,
-        studio.size.y,
-        studio.canvas.x,
-        studio.canvas.y,
+        test_rig.poses.len() as u32,
+        test_rig.size.x,
+        test_rig.size.y,
+        test_rig.canvas.x,
+        test_rig.canvas.y,
         frames,
     ];
     let mut python = Command::new("python3")
@@ -25,7 +25,7 @@ pub fn throughput(studio: &Studio, frames: u32) -> Measurement {
         .spawn()
         .expect("python3 is installed");
     let sent = send_layers(
-        &studio.plan(Settings::default()),
+        &test_rig.plan(Settings::default()),
         BufWriter::new(python.stdin.take().unwrap()),
     );
     let output = python.wait_with_output().unwrap();

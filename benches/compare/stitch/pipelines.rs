@@ -8,7 +8,7 @@ use gst::prelude::*;
 use gst::{ClockTime, PadProbeReturn, PadProbeType};
 use gstnvcodec::trace::Move;
 
-use super::studio::Studio;
+use super::rigs::TestRig;
 use crate::harness::{
     Measurement, Unit, check_elements, context, launch, percentile, throughput_of, wait_for,
 };
@@ -28,8 +28,13 @@ pub enum Memory {
     Pageable,
 }
 
-pub fn throughput(studio: &Studio, properties: &str, memory: Memory, frames: u64) -> Measurement {
-    let pipeline = stitcher(studio, properties, memory, frames, false);
+pub fn throughput(
+    test_rig: &TestRig,
+    properties: &str,
+    memory: Memory,
+    frames: u64,
+) -> Measurement {
+    let pipeline = stitcher(test_rig, properties, memory, frames, false);
     let measurement = throughput_of(&pipeline, frames);
     let stats: gst::Structure = pipeline.by_name("st").unwrap().property("stats");
     let megabytes =
@@ -40,7 +45,7 @@ pub fn throughput(studio: &Studio, properties: &str, memory: Memory, frames: u64
         Move::DeviceToHostPinned,
         Move::DeviceToHostStaged,
     ];
-    let sent = studio.poses.len() as f64 * 2.0 * f64::from(studio.size.element_product()) / 1e6;
+    let sent = test_rig.poses.len() as f64 * 2.0 * f64::from(test_rig.size.element_product()) / 1e6;
     match routes.map(megabytes) {
         [0.0, 0.0, ..] => measurement,
         [pinned, staged, ..] if pinned + staged < 0.99 * sent => {
@@ -54,8 +59,8 @@ pub fn throughput(studio: &Studio, properties: &str, memory: Memory, frames: u64
 }
 
 /// Upstream's compositor puts the cameras side by side. It refuses UYVY, so it gets NV12, which is smaller.
-pub fn compositor(studio: &Studio, frames: u64) -> Measurement {
-    let cell = studio.canvas / 2;
+pub fn compositor(test_rig: &TestRig, frames: u64) -> Measurement {
+    let cell = test_rig.canvas / 2;
     let mut description = "cudacompositor name=st".to_owned();
     for pad in 0..4 {
         let (x, y) = (pad % 2 * cell.x, pad / 2 * cell.y);
@@ -65,16 +70,16 @@ pub fn compositor(studio: &Studio, frames: u64) -> Measurement {
         );
     }
     description += " ! video/x-raw(memory:CUDAMemory),format=I420 ! cudadownload";
-    let pipeline = assemble(studio, &description, "format=NV12 ! cudaupload", false);
+    let pipeline = assemble(test_rig, &description, "format=NV12 ! cudaupload", false);
     repeat_cameras(&pipeline, Memory::Pooled, frames);
     throughput_of(&pipeline, frames)
 }
 
 /// The virtual camera turns on every frame.
-pub fn moving(studio: &Studio, view: &str) -> Measurement {
+pub fn moving(test_rig: &TestRig, view: &str) -> Measurement {
     const FRAMES: u64 = 100;
     let pipeline = stitcher(
-        studio,
+        test_rig,
         &format!("blend=multiband {view}"),
         Memory::Pooled,
         FRAMES,
@@ -90,10 +95,10 @@ pub fn moving(studio: &Studio, view: &str) -> Measurement {
 }
 
 /// From the last of a frame's inputs reaching the stitcher to the output reaching the sink.
-pub fn latency(studio: &Studio, memory: Memory) -> Measurement {
+pub fn latency(test_rig: &TestRig, memory: Memory) -> Measurement {
     const WARM_UP: u64 = RATE;
     const FRAMES: u64 = WARM_UP + 2 * RATE;
-    let pipeline = stitcher(studio, "", memory, FRAMES, true);
+    let pipeline = stitcher(test_rig, "", memory, FRAMES, true);
     let latest = |pads: Vec<gst::Pad>| {
         let times = Arc::new(Mutex::new(HashMap::new()));
         for pad in pads {
@@ -136,11 +141,11 @@ pub fn latency(studio: &Studio, memory: Memory) -> Measurement {
 }
 
 /// From naming the project to the first frame at the sink, in a process that already has a CUDA context.
-pub fn first_frame(studio: &Studio) -> Measurement {
+pub fn first_frame(test_rig: &TestRig) -> Measurement {
     context();
     let start = Instant::now();
     let pipeline = stitcher(
-        studio,
+        test_rig,
         "blend=multiband exposure=auto",
         Memory::Pooled,
         1,
@@ -163,7 +168,7 @@ fn play_until(pipeline: &gst::Pipeline, wanted: gst::MessageType) -> Instant {
 }
 
 fn stitcher(
-    studio: &Studio,
+    test_rig: &TestRig,
     properties: &str,
     memory: Memory,
     frames: u64,
@@ -171,20 +176,20 @@ fn stitcher(
 ) -> gst::Pipeline {
     let description = format!(
         "videostitcher name=st pts={} {properties}",
-        studio.project().display()
+        test_rig.project().display()
     );
-    let pipeline = assemble(studio, &description, "format=UYVY", live);
+    let pipeline = assemble(test_rig, &description, "format=UYVY", live);
     repeat_cameras(&pipeline, memory, frames);
     pipeline
 }
 
-fn assemble(studio: &Studio, middle: &str, input: &str, live: bool) -> gst::Pipeline {
+fn assemble(test_rig: &TestRig, middle: &str, input: &str, live: bool) -> gst::Pipeline {
     let mut description =
         format!("{middle} ! video/x-raw,format=I420 ! fakesink name=sink sync=false");
-    for pad in 0..studio.poses.len() {
+    for pad in 0..test_rig.poses.len() {
         description += &format!(
             " videotestsrc num-buffers={BUFFERS} is-live={live} ! video/x-raw,width={},height={},framerate={RATE}/1,{input} ! st.sink_{pad}",
-            studio.size.x, studio.size.y
+            test_rig.size.x, test_rig.size.y
         );
     }
     launch(&description)

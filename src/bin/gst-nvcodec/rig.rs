@@ -1,8 +1,6 @@
 //! `gst-nvcodec rig`: looks at a calibration, and turns one into a look-up table.
 
-use std::fmt::{
-    Display, {self},
-};
+use std::fmt::{self, Display};
 use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
@@ -16,9 +14,7 @@ use gstnvcodec::stitch::rig::{Coverage, MAX_SIDE, centre_of};
 use rayon::prelude::*;
 use serde::Serialize;
 
-use crate::output::{
-    Finding, Table, {self},
-};
+use crate::output::{self, Finding, Table};
 use crate::seam_picture;
 
 /// Inspect or convert the calibration of a camera rig
@@ -91,18 +87,18 @@ fn starts_with(path: &Path, magic: &[u8]) -> bool {
 #[derive(Serialize)]
 struct Report {
     format: &'static str,
-    output: Output,
+    output: OutputReport,
     cameras: Vec<CameraReport>,
     coverage: f64,
     overlap: f64,
     overlaps: Vec<Overlap>,
-    control_points: Option<Agreement>,
+    control_points: Option<ControlPointError>,
     picture: String,
     findings: Vec<Finding>,
 }
 
 #[derive(Serialize)]
-struct Output {
+struct OutputReport {
     projection: gstnvcodec::stitch::rig::Projection,
     size: [u32; 2],
     fov: f64,
@@ -125,7 +121,7 @@ struct Overlap {
 }
 
 #[derive(Serialize)]
-struct Agreement {
+struct ControlPointError {
     count: usize,
     rms: f64,
     worst: f64,
@@ -155,7 +151,7 @@ impl Report {
         });
         let mut report = Self {
             format: calibration.format,
-            output: Output {
+            output: OutputReport {
                 projection: rig.canvas.projection(),
                 size: rig.canvas.size().into(),
                 fov: rig.canvas.fov(),
@@ -164,7 +160,7 @@ impl Report {
             coverage: coverage.by_at_least(1),
             overlap: coverage.by_at_least(2),
             overlaps: overlaps.filter(|overlap| overlap.share > 0.0).collect(),
-            control_points: Agreement::of(calibration),
+            control_points: ControlPointError::of(calibration),
             picture: picture.display().to_string(),
             findings: Vec::new(),
         };
@@ -218,12 +214,12 @@ fn direction(ray: DVec3) -> [f64; 2] {
         .map(|angle| (angle.to_degrees() * 100.0).round() / 100.0 + 0.0)
 }
 
-impl Agreement {
+impl ControlPointError {
     fn of(calibration: &Calibration) -> Option<Self> {
         let angles: Vec<f64> = calibration
             .control_points
             .par_iter()
-            .filter_map(|point| calibration.disagreement(point))
+            .filter_map(|point| calibration.control_point_error(point))
             .collect();
         let worst = angles.iter().copied().reduce(f64::max)?;
         let rms =
@@ -239,7 +235,7 @@ impl Agreement {
 impl Display for Report {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         let percent = |share: f64| format!("{:.1}%", share * 100.0);
-        let Output {
+        let OutputReport {
             projection,
             size: [width, height],
             fov,
@@ -290,7 +286,7 @@ impl Display for Report {
         {
             writeln!(out, "  cameras {first} and {second}: {}", percent(*share))?;
         }
-        if let Some(Agreement { count, rms, worst }) = self.control_points {
+        if let Some(ControlPointError { count, rms, worst }) = self.control_points {
             writeln!(
                 out,
                 "Control points: {count}, apart by {rms:.2} degrees RMS and {worst:.2} at worst"

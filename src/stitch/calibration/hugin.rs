@@ -20,8 +20,8 @@ pub(super) fn read(script: &Script) -> Result<Calibration> {
     for &image in &images {
         let line = image.line();
         if line
-            .note("hugin")
-            .is_some_and(|note| note.split_whitespace().any(|word| word == "disabled"))
+            .comment("hugin")
+            .is_some_and(|comment| comment.split_whitespace().any(|word| word == "disabled"))
         {
             cameras.push(None);
             continue;
@@ -105,7 +105,7 @@ fn add_masks(script: &Script, images: &[Image], cameras: &mut [Option<Camera>]) 
             )));
         };
         // Images are of one stack, or of one lens, where that parameter is linked.
-        let (claims, shared_by) = match line.number("t")?.unwrap_or(0.0) {
+        let (is_include, shared_by) = match line.number("t")?.unwrap_or(0.0) {
             0.0 => (false, None),
             1.0 => (true, None),
             2.0 => (false, Some("j")),
@@ -137,8 +137,8 @@ fn add_masks(script: &Script, images: &[Image], cameras: &mut [Option<Camera>]) 
                     "an image's masks may have {MAX_MASK_CORNERS} corners in all"
                 )));
             }
-            if claims {
-                &mut area.claims
+            if is_include {
+                &mut area.include_masks
             } else {
                 &mut area.masks
             }

@@ -8,7 +8,7 @@ use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use super::canvas::Canvas;
-use super::mask::Painting;
+use super::mask::MaskImage;
 use super::rig_file::check_input;
 use super::{Calibration, check_image_count, file, frame_size};
 use crate::error;
@@ -128,7 +128,7 @@ impl<'a> Reader<'a> {
         );
         camera.name = entry.name;
         if entry.mask_bytes > 0 {
-            Painting::from_png(self.take(entry.mask_bytes.into())?)?.apply(&mut camera);
+            MaskImage::from_png(self.take(entry.mask_bytes.into())?)?.apply(&mut camera);
         }
         Ok(camera)
     }
@@ -145,7 +145,7 @@ pub fn export(rig: &Rig) -> Result<Vec<u8>> {
                 .flat_map(Vec2::to_array)
                 .flat_map(f32::to_le_bytes),
         );
-        let mask = Painting::of(camera)
+        let mask = MaskImage::of(camera)
             .to_png()
             .map_err(|cause| failed(&cause))?
             .unwrap_or_default();

@@ -13,19 +13,19 @@ use crate::stitch::rig::{Bitmap, Camera, Shape};
 
 #[derive(Clone, Copy, PartialEq)]
 #[repr(u8)]
-enum Paint {
+enum MaskColour {
     Clear,
     Red,
     Green,
 }
 
 /// A mask, thinned to the detail that a [`Bitmap`] keeps. It is stretched over a frame of any size.
-pub(super) struct Painting {
+pub(super) struct MaskImage {
     size: UVec2,
-    paint: Vec<Paint>,
+    paint: Vec<MaskColour>,
 }
 
-impl Painting {
+impl MaskImage {
     pub fn from_base64(text: &str) -> Result<Self> {
         let text: String = text.split_whitespace().collect();
         let bytes = base64::engine::general_purpose::STANDARD.decode(text);
@@ -57,9 +57,9 @@ impl Painting {
                 let pixels = row.data().as_chunks::<4>().0;
                 paint.extend(
                     (0..size.x).map(|x| match pixels[middle(x, size.x, full.x)] {
-                        [128..=255, ..128, _, 1..=255] => Paint::Red,
-                        [..128, 128..=255, _, 1..=255] => Paint::Green,
-                        _ => Paint::Clear,
+                        [128..=255, ..128, _, 1..=255] => MaskColour::Red,
+                        [..128, 128..=255, _, 1..=255] => MaskColour::Green,
+                        _ => MaskColour::Clear,
                     }),
                 );
                 kept_rows += 1;
@@ -76,11 +76,11 @@ impl Painting {
             let pixel = (UVec2::new(index % size.x, index / size.x).as_dvec2() + 0.5) * cell - 0.5;
             match (
                 camera.edge_distance(pixel) > 0.0,
-                camera.claim_distance(pixel) > 0.0,
+                camera.include_distance(pixel) > 0.0,
             ) {
-                (false, _) => Paint::Red,
-                (true, true) => Paint::Green,
-                (true, false) => Paint::Clear,
+                (false, _) => MaskColour::Red,
+                (true, true) => MaskColour::Green,
+                (true, false) => MaskColour::Clear,
             }
         });
         Self {
@@ -91,7 +91,7 @@ impl Painting {
 
     /// `None` if nothing is painted.
     pub fn to_png(&self) -> Result<Option<Vec<u8>>, png::EncodingError> {
-        if self.paint.iter().all(|&paint| paint == Paint::Clear) {
+        if self.paint.iter().all(|&paint| paint == MaskColour::Clear) {
             return Ok(None);
         }
         let mut bytes = Vec::new();
@@ -108,7 +108,7 @@ impl Painting {
     pub fn apply(&self, camera: &mut Camera) {
         let frame = camera.calibrated_size;
         let scale = self.size.as_dvec2() / frame.as_dvec2();
-        let shape = |colour: Paint| {
+        let shape = |colour: MaskColour| {
             let painted = |pixel: DVec2| {
                 let at = ((pixel + 0.5) * scale).as_uvec2().min(self.size - 1);
                 self.paint[(at.y * self.size.x + at.x) as usize] == colour
@@ -119,7 +119,7 @@ impl Painting {
                 .then(|| Bitmap::sample(frame, painted))?;
             Some(Shape::Bitmap(Arc::new(bitmap)))
         };
-        camera.area.masks.extend(shape(Paint::Red));
-        camera.area.claims.extend(shape(Paint::Green));
+        camera.area.masks.extend(shape(MaskColour::Red));
+        camera.area.include_masks.extend(shape(MaskColour::Green));
     }
 }

@@ -58,13 +58,14 @@ impl Calibration {
 
     /// Reads the contents of the file at `path`. Lens files are looked for beside it.
     pub fn parse(bytes: &[u8], path: &Path) -> Result<Self> {
-        let calibration = recognise(bytes, path).map_err(|error| error.context(path.display()))?;
+        let calibration =
+            parse_any_format(bytes, path).map_err(|error| error.context(path.display()))?;
         Ok(calibration.located_at(path))
     }
 
     /// The angle, in degrees, between the two rays of a control point. `None` if an image is turned off
     /// or does not show the point.
-    pub fn disagreement(&self, point: &ControlPoint) -> Option<f64> {
+    pub fn control_point_error(&self, point: &ControlPoint) -> Option<f64> {
         let ray = |end: usize| {
             let camera = self
                 .rig
@@ -141,7 +142,7 @@ fn gain_of(stops: f64) -> f64 {
     stops.clamp(-32.0, 32.0).exp2()
 }
 
-fn recognise(bytes: &[u8], path: &Path) -> Result<Calibration> {
+fn parse_any_format(bytes: &[u8], path: &Path) -> Result<Calibration> {
     if bytes.starts_with(map::MAGIC) {
         return Err(error!(
             Settings,

@@ -4,12 +4,12 @@ use glam::{DVec2, UVec2};
 use serde_json::Value;
 
 use super::canvas::{Canvas, DEFAULT_SIZE};
-use super::ptgui_text::{TONE, VIEWPOINT};
+use super::ptgui_text::{PHOTOMETRY_IGNORED, VIEWPOINT_UNSUPPORTED};
 use super::{Calibration, ControlPoint, check_image_count, frame_size, mask};
 use crate::error;
 use crate::error::Result;
 use crate::stitch::rig::{
-    Camera, Curve, Lens, Optics, Panotools, Pose, Projection, Shape, View, centre_of,
+    Camera, Lens, LensMapping, Optics, Panotools, Pose, Projection, Shape, View, centre_of,
 };
 
 pub(super) fn read(file: &Value) -> Result<Calibration> {
@@ -82,7 +82,7 @@ impl<'a> Group<'a> {
         let size = size.and_then(|[width, height]| frame_size(width, height))?;
         let position = &self.group["position"]["params"];
         if any_set(["vpx", "vpy", "vpd"].map(|key| &position[key])) {
-            return Err(error!(Settings, "{VIEWPOINT}"));
+            return Err(error!(Settings, "{VIEWPOINT_UNSUPPORTED}"));
         }
         let pose = Pose::new(
             required(position, "yaw")?,
@@ -99,7 +99,7 @@ impl<'a> Group<'a> {
                 .and_then(|asset| asset["data"].as_str());
             let data =
                 data.ok_or_else(|| error!(Settings, "its mask is not among the file's `assets`"))?;
-            mask::Painting::from_base64(data)?.apply(&mut camera);
+            mask::MaskImage::from_base64(data)?.apply(&mut camera);
         }
         let image = &self.group["images"][0];
         camera.name = image["filename"].as_str().unwrap_or_default().to_owned();
@@ -107,7 +107,7 @@ impl<'a> Group<'a> {
         camera.photometry.gain = [super::gain_of(optional(photometric, "exposureoffset")?); 3];
         let vignetting = list(&self.global_lens()["photometric"]["vignettingcoefficients"]);
         if any_set(vignetting.iter().chain([&photometric["flare"]])) {
-            calibration.warn_of_photometry(TONE);
+            calibration.warn_of_photometry(PHOTOMETRY_IGNORED);
         }
         if !photometric["whitepoint"].is_null() {
             calibration.warn_of_photometry("PTGui's white point is not applied");
@@ -155,10 +155,10 @@ impl<'a> Group<'a> {
 
     fn lens(self, size: UVec2) -> Result<(Lens, Option<Shape>)> {
         let (lens, extent) = (self.part("lens"), size.as_dvec2());
-        let (curve, circular) = match lens["projection"].as_str().unwrap_or("(none)") {
-            "rectilinear" => (Curve::RECTILINEAR, false),
-            "circularfisheye" => (Curve::Factor(optional(lens, "fisheyefactor")?), true),
-            "fullframefisheye" => (Curve::Factor(optional(lens, "fisheyefactor")?), false),
+        let (mapping, circular) = match lens["projection"].as_str().unwrap_or("(none)") {
+            "rectilinear" => (LensMapping::RECTILINEAR, false),
+            "circularfisheye" => (LensMapping::Factor(optional(lens, "fisheyefactor")?), true),
+            "fullframefisheye" => (LensMapping::Factor(optional(lens, "fisheyefactor")?), false),
             other => {
                 return Err(error!(
                     Settings,
@@ -198,7 +198,7 @@ impl<'a> Group<'a> {
             ],
             radial_unit: radius.unwrap_or(extent.min_element() / 2.0),
             shift: self.offset(self.part("shift"), size)?,
-            ..Panotools::ideal(curve, pixels("focallength")?, centre)
+            ..Panotools::ideal(mapping, pixels("focallength")?, centre)
         });
         Ok((lens, radius.map(|radius| Shape::Circle { centre, radius })))
     }

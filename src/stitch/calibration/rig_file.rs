@@ -10,7 +10,7 @@ use super::{Calibration, MAX_MASK_CORNERS, check_image_count, frame_size, opencv
 use crate::error;
 use crate::error::Result;
 use crate::stitch::rig::{
-    Camera, Curve, Lens, MAX_CAMERAS, Optics, Panotools, Pose, Shape, centre_of,
+    Camera, Lens, LensMapping, MAX_CAMERAS, Optics, Panotools, Pose, Shape, centre_of,
 };
 
 const VERSION: f64 = 1.0;
@@ -141,7 +141,7 @@ impl Entry {
         };
         match (self.lens, self.fov, &self.lens_file) {
             (Some(lens), Some(fov), None) if self.model.is_none() => {
-                let (curve, size) = (lens.curve(), size.ok_or_else(sizeless)?);
+                let (mapping, size) = (lens.mapping(), size.ok_or_else(sizeless)?);
                 let impossible = || {
                     error!(
                         Settings,
@@ -152,13 +152,13 @@ impl Entry {
                 let width = self
                     .circle
                     .map_or(f64::from(size.x), |circle| 2.0 * circle[2]);
-                let focal = curve.focal_length(width, fov).ok_or_else(impossible)?;
+                let focal = mapping.focal_length(width, fov).ok_or_else(impossible)?;
                 let centre = self
                     .centre
                     .or(self.circle.map(|[x, y, _]| [x, y]))
                     .map_or(centre_of(size), DVec2::from);
                 Ok((
-                    Lens::panotools(Panotools::ideal(curve, focal, centre)),
+                    Lens::panotools(Panotools::ideal(mapping, focal, centre)),
                     size,
                 ))
             }
@@ -176,13 +176,13 @@ impl Entry {
 }
 
 impl IdealLens {
-    fn curve(self) -> Curve {
+    fn mapping(self) -> LensMapping {
         match self {
-            Self::Rectilinear => Curve::RECTILINEAR,
-            Self::Fisheye => Curve::EQUIDISTANT,
-            Self::Equisolid => Curve::EQUISOLID,
-            Self::Stereographic => Curve::STEREOGRAPHIC,
-            Self::Equirectangular => Curve::Equirectangular,
+            Self::Rectilinear => LensMapping::RECTILINEAR,
+            Self::Fisheye => LensMapping::EQUIDISTANT,
+            Self::Equisolid => LensMapping::EQUISOLID,
+            Self::Stereographic => LensMapping::STEREOGRAPHIC,
+            Self::Equirectangular => LensMapping::Equirectangular,
         }
     }
 }

@@ -10,7 +10,7 @@ use super::{Calibration, ControlPoint, frame_size};
 use crate::error;
 use crate::error::{Error, Result};
 use crate::stitch::rig::{
-    Camera, Curve, Lens, Optics, Panotools, Pose, Projection, Shape, centre_of,
+    Camera, Lens, LensMapping, Optics, Panotools, Pose, Projection, Shape, centre_of,
 };
 
 /// The lines that describe a rig: panorama, images, masks and control points.
@@ -22,27 +22,27 @@ pub(super) struct Line<'a> {
     /// Keys with their values, which may be empty.
     tokens: Vec<(&'a str, &'a str)>,
     /// The `#-` comments since the previous panorama or image line, as name and rest.
-    notes: Vec<(&'a str, &'a str)>,
+    comments: Vec<(&'a str, &'a str)>,
 }
 
 impl<'a> Script<'a> {
     pub fn parse(text: &'a str) -> Result<Self> {
-        let (mut lines, mut notes) = (Vec::new(), Vec::new());
+        let (mut lines, mut comments) = (Vec::new(), Vec::new());
         for (index, text) in text.lines().map(str::trim).enumerate() {
             let (head, rest) = text.split_once(char::is_whitespace).unwrap_or((text, ""));
             if let Some(name) = head.strip_prefix("#-") {
-                notes.push((name, rest.trim()));
+                comments.push((name, rest.trim()));
             } else if let &[kind @ (b'p' | b'i' | b'o' | b'k' | b'c')] = head.as_bytes() {
                 let mut line = Line {
                     kind: kind.into(),
                     number: index + 1,
                     tokens: Vec::new(),
-                    notes: Vec::new(),
+                    comments: Vec::new(),
                 };
                 line.tokens =
                     tokens(rest).ok_or_else(|| line.error("a quotation mark is never closed"))?;
                 if b"pio".contains(&kind) {
-                    line.notes = std::mem::take(&mut notes);
+                    line.comments = std::mem::take(&mut comments);
                 }
                 lines.push(line);
             }
@@ -119,17 +119,17 @@ impl<'a> Line<'a> {
             .map(|token| token.1)
     }
 
-    pub fn note(&self, name: &str) -> Option<&'a str> {
-        self.notes
+    pub fn comment(&self, name: &str) -> Option<&'a str> {
+        self.comments
             .iter()
-            .rfind(|note| note.0 == name)
-            .map(|note| note.1)
+            .rfind(|comment| comment.0 == name)
+            .map(|comment| comment.1)
     }
 
     /// The numbers of a note, of which there are none if it is absent.
-    pub fn note_numbers(&self, name: &str) -> Result<Vec<f64>> {
+    pub fn comment_numbers(&self, name: &str) -> Result<Vec<f64>> {
         let numbers: Option<_> = self
-            .note(name)
+            .comment(name)
             .unwrap_or_default()
             .split_whitespace()
             .map(number)
@@ -299,7 +299,7 @@ impl<'a> Image<'a> {
         crop: Option<[f64; 4]>,
         crop_is_frame: bool,
     ) -> Result<Camera> {
-        let (curve, circular) = self.curve()?;
+        let (mapping, circular) = self.mapping()?;
         let crop = crop.map(|[left, right, top, bottom]| {
             (DVec2::new(left, top) - 0.5, DVec2::new(right, bottom) - 0.5)
         });
@@ -314,8 +314,8 @@ impl<'a> Image<'a> {
             ))
         };
         let lens = Lens::panotools(Panotools {
-            curve,
-            focal: curve.focal_length(extent.x, fov).ok_or_else(impossible)?,
+            mapping,
+            focal: mapping.focal_length(extent.x, fov).ok_or_else(impossible)?,
             centre,
             radial: self.values(["a", "b", "c"])?,
             radial_unit: extent.min_element() / 2.0,
@@ -339,17 +339,17 @@ impl<'a> Image<'a> {
     }
 
     /// The lens type, and whether its crop is a circle.
-    fn curve(self) -> Result<(Curve, bool)> {
+    fn mapping(self) -> Result<(LensMapping, bool)> {
         Ok(match self.required("f", "the lens type")? {
-            0.0 => (Curve::RECTILINEAR, false),
-            1.0 => (Curve::Cylindrical, false),
-            2.0 => (Curve::EQUIDISTANT, true),
-            3.0 => (Curve::EQUIDISTANT, false),
-            4.0 => (Curve::Equirectangular, false),
-            8.0 => (Curve::ORTHOGRAPHIC, true),
-            10.0 => (Curve::STEREOGRAPHIC, false),
-            20.0 => (Curve::Thoby, true),
-            21.0 => (Curve::EQUISOLID, false),
+            0.0 => (LensMapping::RECTILINEAR, false),
+            1.0 => (LensMapping::Cylindrical, false),
+            2.0 => (LensMapping::EQUIDISTANT, true),
+            3.0 => (LensMapping::EQUIDISTANT, false),
+            4.0 => (LensMapping::Equirectangular, false),
+            8.0 => (LensMapping::ORTHOGRAPHIC, true),
+            10.0 => (LensMapping::STEREOGRAPHIC, false),
+            20.0 => (LensMapping::Thoby, true),
+            21.0 => (LensMapping::EQUISOLID, false),
             other => {
                 let known = "0, 1, 2, 3, 4, 8, 10, 20 and 21";
                 return Err(self.line().error(format_args!(

@@ -47,7 +47,7 @@ impl Depth {
 
 impl Blend {
     /// How far a camera's depth may fall short of the greatest before its weight reaches zero.
-    pub(super) fn reach(self) -> f32 {
+    pub(super) fn fade_width(self) -> f32 {
         match self {
             Self::None => 0.0,
             Self::Feather => 0.25,
@@ -74,7 +74,7 @@ pub fn weights(depths: &[PerPixel<f32>], blend: Blend) -> Vec<PerPixel<u8>> {
                 total[x] += if blend == Blend::None {
                     f32::from(depth == deepest[x] && depth > 0.0 && total[x] == 0.0)
                 } else {
-                    larger(0.0, depth - larger(0.0, deepest[x] - blend.reach()))
+                    larger(0.0, depth - larger(0.0, deepest[x] - blend.fade_width()))
                 };
             }
             *running = total;
@@ -84,7 +84,7 @@ pub fn weights(depths: &[PerPixel<f32>], blend: Blend) -> Vec<PerPixel<u8>> {
         let mut given = [0u8; TILE];
         for (running, weight) in shares.iter().zip(&mut weights) {
             for x in 0..TILE {
-                let sum = super::nearest(running[x] * scale[x]) as u8;
+                let sum = super::round_to_u32(running[x] * scale[x]) as u8;
                 weight[row][x] = sum - given[x];
                 given[x] = sum;
             }

@@ -9,7 +9,7 @@ use super::{Patch, PerPixel};
 pub const NONE: u32 = u32::MAX;
 
 /// The position of a pixel that a camera forms no image of.
-pub const NOWHERE: f32 = -1e6;
+pub const NO_POSITION: f32 = -1e6;
 
 /// The quantities that a layer gives for each pixel.
 #[derive(Debug, Clone, Copy)]
@@ -18,7 +18,7 @@ pub enum Field {
     X,
     Y,
     /// What undoes the vignetting.
-    Brightening,
+    VignettingGain,
 }
 
 /// Mirrors `Layer` in `stitch/layer.cuh`.
@@ -58,7 +58,7 @@ impl Layer {
         let mut steps: Vec<f32> = (places.clone())
             .flat_map(|row| places.clone().map(move |column| (row, column)))
             .map(|(row, column)| [at(row, column), at(row, column + 1), at(row + 1, column)])
-            .filter(|corner| corner.iter().all(|position| position.x != NOWHERE))
+            .filter(|corner| corner.iter().all(|position| position.x != NO_POSITION))
             .map(|[here, right, below]| here.distance(right).max(here.distance(below)))
             .collect();
         // The direction of a step may turn within such a tile, so the filter is round. The median
@@ -86,14 +86,14 @@ pub struct Filter {
 
 impl Filter {
     /// Up to this many source pixels per output pixel, one bilinear tap is filter enough.
-    const LONGEST_PLAIN_STEP: f32 = 1.5;
+    const LONGEST_SINGLE_TAP_STEP: f32 = 1.5;
     /// Taps further apart than this, in source pixels, let fine patterns through.
     const TAP_SPACING: f32 = 1.25;
     const MOST_TAPS: u32 = 63;
 
     fn new(steps: [Vec2; 2]) -> Self {
         let taps = |step: Vec2| match step.length() {
-            length if length <= Self::LONGEST_PLAIN_STEP => 1,
+            length if length <= Self::LONGEST_SINGLE_TAP_STEP => 1,
             length => (2.0 * length / Self::TAP_SPACING - 1.0).ceil() as u32,
         };
         Self {
@@ -103,7 +103,7 @@ impl Filter {
         }
     }
 
-    pub fn is_plain(&self) -> bool {
+    pub fn is_single_tap(&self) -> bool {
         self.taps == [1, 1]
     }
 

@@ -4,12 +4,12 @@
 //! polynomials and a weight for each pixel. A renderer only samples and sums, and knows no lens.
 
 mod depth;
-mod detour;
 mod layer;
+mod overlap;
 mod patch;
+mod seam_weights;
 mod settings;
 pub mod sphere;
-mod survey;
 mod tile;
 
 use std::sync::Arc;
@@ -17,10 +17,10 @@ use std::sync::Arc;
 pub use depth::Depth;
 use glam::{DVec2, UVec2};
 pub use layer::{Field, Filter, Layer, NONE};
+pub use overlap::{NO_OWNER, OverlapMap, Overlaps, Pair, SamplePoint, reduce_all};
 pub use patch::Patch;
 use rayon::prelude::*;
 pub use settings::{Blend, Exposure, Interpolation, Seams, Settings};
-pub use survey::{NOBODY, OverlapMap, Overlaps, Pair, Probe, reduce_all};
 use tile::{BLOCK, Tile};
 
 use super::rig::{Photometry, Rig, View};
@@ -47,7 +47,7 @@ impl Plan {
     }
 
     /// The same cameras in another view. This is quick enough to do for every frame.
-    pub fn looking(&self, view: View) -> Self {
+    pub fn with_view(&self, view: View) -> Self {
         Self::of(self.scene.clone(), view)
     }
 
@@ -57,7 +57,8 @@ impl Plan {
         let scene = Scene {
             rig: scene.rig.clone(),
             present: scene.present.clone(),
-            survey: (scene.survey.as_ref()).map(|survey| survey.with_seams(owners)),
+            overlap_map: (scene.overlap_map.as_ref())
+                .map(|overlap_map| overlap_map.with_seams(owners)),
             depths: scene.depths.clone(),
             ..*scene
         };
@@ -118,11 +119,11 @@ pub struct Scene {
     pub settings: Settings,
     /// The cameras that have a frame.
     pub present: Vec<usize>,
-    pub survey: Option<OverlapMap>,
+    pub overlap_map: Option<OverlapMap>,
     /// Whether the calibration's photometry is applied, and changes anything.
-    pub toned: bool,
+    pub has_photometry: bool,
     depths: Vec<Depth>,
-    has_claims: bool,
+    has_include_masks: bool,
 }
 
 impl Scene {
@@ -136,34 +137,36 @@ impl Scene {
             present: (0..cameras.len())
                 .filter(|&camera| present.get(cameras[camera].pad) == Some(&true))
                 .collect(),
-            survey: None,
-            toned: settings.exposure == Exposure::Project
+            overlap_map: None,
+            has_photometry: settings.exposure == Exposure::Project
                 && cameras.iter().any(|camera| corrects(&camera.photometry)),
             depths: cameras.iter().map(Depth::of).collect(),
-            has_claims: cameras.iter().any(|camera| !camera.area.claims.is_empty()),
+            has_include_masks: cameras
+                .iter()
+                .any(|camera| !camera.area.include_masks.is_empty()),
         };
         // A camera without a frame must not keep its claims from those that fill in.
         for (index, camera) in scene.rig.cameras.iter_mut().enumerate() {
             if !scene.present.contains(&index) {
-                camera.area.claims.clear();
+                camera.area.include_masks.clear();
             }
         }
-        scene.survey = OverlapMap::new(&scene);
+        scene.overlap_map = OverlapMap::new(&scene);
         scene
     }
 
     pub fn is_multiband(&self) -> bool {
-        (self.survey.as_ref()).is_some_and(|survey| !survey.shares.is_empty())
+        (self.overlap_map.as_ref()).is_some_and(|overlap_map| !overlap_map.shares.is_empty())
     }
 
     /// Whether the seams are to follow the content.
-    pub fn steers(&self) -> bool {
+    pub fn has_content_seams(&self) -> bool {
         self.is_multiband() && self.settings.seams == Seams::Content
     }
 
     /// The value of each [`Field`] at a camera's pixel.
     fn fields(&self, camera: usize, pixel: DVec2) -> [f64; 3] {
-        let vignetting = if self.toned {
+        let vignetting = if self.has_photometry {
             self.rig.cameras[camera].vignetting(pixel)
         } else {
             1.0
@@ -231,6 +234,6 @@ impl Mesh {
 
 /// Rounds a value between 0 and 2^22. Unlike a cast, this vectorises.
 #[inline(always)]
-pub(super) fn nearest(value: f32) -> u32 {
+pub(super) fn round_to_u32(value: f32) -> u32 {
     (value + 8_388_608.0).to_bits() & 0x7f_ffff
 }

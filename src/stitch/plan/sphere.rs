@@ -1,7 +1,7 @@
 //! Small equirectangular pictures of the whole sphere, and pyramids of them.
 //!
 //! Filters continue across the wrap and over the poles, and widen with latitude so that they cover the
-//! same angle everywhere. `stitch_survey.cu` has their twins.
+//! same angle everywhere. `stitch_overlap.cu` has their twins.
 
 use std::f64::consts::{PI, TAU};
 use std::ops::{Add, Mul};
@@ -66,7 +66,7 @@ impl Level {
     }
 
     /// How far the inner and outer taps of [`Self::reduce`] lie beyond the two finer texels that a texel covers.
-    pub fn reach(self, row: usize) -> [i32; 2] {
+    pub fn tap_offsets(self, row: usize) -> [i32; 2] {
         let stretch = (1.0 / self.texel_area(row)).min(self.width() as f32 / 2.0);
         [0.5, 1.5].map(|offset| (offset * stretch) as i32)
     }
@@ -74,15 +74,15 @@ impl Level {
     /// Fills one row of this level by blurring the next finer one.
     pub fn reduce<T: Texel>(self, finer: &[T], row: usize, texels: &mut [T]) {
         let level = Self(self.0 - 1);
-        let reach = self.reach(row);
+        let tap_offsets = self.tap_offsets(row);
         let blur = |[a, b, c, d]: [T; 4]| (a + d) * 0.125 + (b + c) * 0.375;
         for (column, texel) in texels.iter_mut().enumerate() {
             let (x, y) = (2 * column as i32, 2 * row as i32);
             let columns = [
-                x - reach[1],
-                x - reach[0],
-                x + 1 + reach[0],
-                x + 1 + reach[1],
+                x - tap_offsets[1],
+                x - tap_offsets[0],
+                x + 1 + tap_offsets[0],
+                x + 1 + tap_offsets[1],
             ];
             *texel = blur(
                 [y - 1, y, y + 1, y + 2].map(|y| blur(columns.map(|x| finer[level.index(x, y)]))),

@@ -4,9 +4,9 @@ use std::array::from_fn;
 
 use glam::{DVec2, DVec3, UVec2, Vec2};
 
-use super::detour::{SECURE_DEPTH, SeamWeights};
-use super::layer::NOWHERE;
+use super::layer::NO_POSITION;
 use super::patch::{CHECKS, NODES, node};
+use super::seam_weights::{SECURE_DEPTH, SeamWeights};
 use super::{Layer, Mesh, Patch, PerPixel, Scene, TILE, depth, sphere};
 use crate::stitch::rig::{Hit, View};
 
@@ -41,7 +41,7 @@ struct TileCoverage {
 }
 
 /// A camera's layer before it is weighed.
-enum Draft {
+enum Warp {
     Smooth([Patch; 3]),
     Tabulated(Box<[PerPixel<f32>; 3]>),
 }
@@ -53,12 +53,17 @@ impl<'a> Tile<'a> {
 
     /// The cameras that may have weight in the block that starts at `origin`.
     pub fn candidates(scene: &'a Scene, view: &'a View, origin: UVec2) -> Vec<usize> {
-        if scene.survey.as_ref().and_then(SeamWeights::of).is_some() {
+        if scene
+            .overlap_map
+            .as_ref()
+            .and_then(SeamWeights::of)
+            .is_some()
+        {
             return scene.present.clone();
         }
         let block = Self::with_side(scene, view, origin, BLOCK * TILE);
-        let glimpses = block.contenders(&scene.present);
-        glimpses.iter().map(|glimpse| glimpse.camera).collect()
+        let coverages = block.cameras_by_depth(&scene.present);
+        coverages.iter().map(|coverage| coverage.camera).collect()
     }
 
     fn with_side(scene: &'a Scene, view: &'a View, origin: UVec2, side: usize) -> Self {
@@ -90,21 +95,23 @@ impl<'a> Tile<'a> {
     pub fn plan(&self, candidates: &[usize], mesh: &mut Mesh) {
         let first = mesh.layers.len();
         let on_sphere = self.scene.is_multiband().then(|| self.on_sphere());
-        let detours =
-            (self.scene.survey.as_ref().and_then(SeamWeights::of)).zip(on_sphere.as_ref());
-        let glimpses = match detours {
-            Some((detours, on_sphere)) => self.favourites(candidates, detours, on_sphere),
-            None => self.contenders(candidates),
+        let seam_weights =
+            (self.scene.overlap_map.as_ref().and_then(SeamWeights::of)).zip(on_sphere.as_ref());
+        let coverages = match seam_weights {
+            Some((seam_weights, on_sphere)) => {
+                self.cameras_by_share(candidates, seam_weights, on_sphere)
+            }
+            None => self.cameras_by_depth(candidates),
         };
-        let sole = match &glimpses[..] {
+        let sole = match &coverages[..] {
             [only] if only.is_deeper_than(0.0) && self.is_all_shown() => {
                 self.fit(only).map(|(patches, _)| (only.camera, patches))
             }
             _ => None,
         };
         match sole {
-            Some((camera, patches)) => mesh.push(camera, Draft::Smooth(patches), None),
-            None => self.share_out(&glimpses, detours, mesh),
+            Some((camera, patches)) => mesh.push(camera, Warp::Smooth(patches), None),
+            None => self.push_blended(&coverages, seam_weights, mesh),
         }
         mesh.tiles.push([first as u32, mesh.layers.len() as u32]);
         if let Some(on_sphere) = on_sphere {
@@ -113,18 +120,18 @@ impl<'a> Tile<'a> {
         }
     }
 
-    fn share_out(
+    fn push_blended(
         &self,
-        glimpses: &[TileCoverage],
-        detours: Option<(SeamWeights, &Draft)>,
+        coverages: &[TileCoverage],
+        seam_weights: Option<(SeamWeights, &Warp)>,
         mesh: &mut Mesh,
     ) {
-        let (drafts, mut depths): (Vec<_>, Vec<_>) =
-            glimpses.iter().map(|glimpse| self.draft(glimpse)).unzip();
-        if let Some((detours, on_sphere)) = detours.filter(|_| glimpses.len() > 1) {
+        let (warps, mut depths): (Vec<_>, Vec<_>) =
+            coverages.iter().map(|coverage| self.warp(coverage)).unzip();
+        if let Some((seam_weights, on_sphere)) = seam_weights.filter(|_| coverages.len() > 1) {
             let positions = on_sphere.positions();
-            for (glimpse, depths) in glimpses.iter().zip(&mut depths) {
-                detours.rank(glimpse.camera, &positions, on_sphere.bounds(), depths);
+            for (coverage, depths) in coverages.iter().zip(&mut depths) {
+                seam_weights.rank(coverage.camera, &positions, on_sphere.bounds(), depths);
             }
         }
         if !self.is_all_shown() {
@@ -135,61 +142,63 @@ impl<'a> Tile<'a> {
             });
         }
         let weights = depth::weights(&depths, self.scene.settings.blend);
-        for ((glimpse, draft), weights) in glimpses.iter().zip(drafts).zip(&weights) {
+        for ((coverage, warp), weights) in coverages.iter().zip(warps).zip(&weights) {
             if *weights != [[0; TILE]; TILE] {
                 let partial = (*weights != [[u8::MAX; TILE]; TILE]).then_some(weights);
-                mesh.push(glimpse.camera, draft, partial);
+                mesh.push(coverage.camera, warp, partial);
             }
         }
     }
 
     /// The cameras that may have weight somewhere in the tile.
-    fn contenders(&self, candidates: &[usize]) -> Vec<TileCoverage> {
-        let mut glimpses: Vec<_> = (candidates.iter())
-            .map(|&camera| self.glimpse(camera))
+    fn cameras_by_depth(&self, candidates: &[usize]) -> Vec<TileCoverage> {
+        let mut coverages: Vec<_> = (candidates.iter())
+            .map(|&camera| self.coverage(camera))
             .collect();
-        let reach = f64::from(self.scene.settings.blend.reach());
+        let fade_width = f64::from(self.scene.settings.blend.fade_width());
         let needed: [f64; NODES] = from_fn(|node| {
-            let assured = glimpses.iter().map(|it| it.depths[node] - it.slack - reach);
+            let assured = coverages
+                .iter()
+                .map(|it| it.depths[node] - it.slack - fade_width);
             assured.fold(0.0, f64::max)
         });
-        glimpses.retain(|it| {
+        coverages.retain(|it| {
             it.slack.is_infinite()
                 || (0..NODES).any(|node| it.depths[node] + it.slack > needed[node])
         });
-        glimpses
+        coverages
     }
 
     /// The same where seams have moved.
-    fn favourites(
+    fn cameras_by_share(
         &self,
         candidates: &[usize],
-        detours: SeamWeights,
-        on_sphere: &Draft,
+        seam_weights: SeamWeights,
+        on_sphere: &Warp,
     ) -> Vec<TileCoverage> {
         let bounds = on_sphere.bounds();
-        let is_favoured =
-            |camera: usize| bounds.is_none_or(|bounds| detours.favour(camera, bounds));
-        let glimpses = |favoured: bool| {
+        let has_share =
+            |camera: usize| bounds.is_none_or(|bounds| seam_weights.has_share(camera, bounds));
+        let coverages = |with_share: bool| {
             (candidates.iter())
-                .filter(move |camera| is_favoured(**camera) == favoured)
-                .map(|&camera| self.glimpse(camera))
+                .filter(move |camera| has_share(**camera) == with_share)
+                .map(|&camera| self.coverage(camera))
         };
-        let mut found: Vec<_> = glimpses(true).collect();
+        let mut found: Vec<_> = coverages(true).collect();
         if found.is_empty() || !found.iter().all(|it| it.is_deeper_than(SECURE_DEPTH)) {
-            found.extend(glimpses(false));
+            found.extend(coverages(false));
             found.retain(|it| it.slack.is_infinite() || it.depths.iter().any(|at| *at > -it.slack));
         }
         found
     }
 
-    fn glimpse(&self, camera: usize) -> TileCoverage {
+    fn coverage(&self, camera: usize) -> TileCoverage {
         // These are the longest angles between neighbouring nodes.
         let is_coarse = self.side > TILE
             || [(5, 10), (6, 9)]
                 .iter()
                 .any(|&(a, b)| self.nodes[a].distance_squared(self.nodes[b]) >= 0.2 * 0.2);
-        let rating = &self.scene.depths[camera];
+        let camera_depth = &self.scene.depths[camera];
         let hits = self.nodes.map(|ray| self.scene.rig.locate(camera, ray));
         let mut longest = 0f64;
         for line in 0..4 {
@@ -202,7 +211,7 @@ impl<'a> Tile<'a> {
                 }
             }
         }
-        let slack = longest.sqrt() * rating.per_pixel();
+        let slack = longest.sqrt() * camera_depth.per_pixel();
         let slack = match is_coarse {
             _ if !self.smooth => f64::INFINITY,
             // A whole camera could lie between the nodes.
@@ -214,56 +223,57 @@ impl<'a> Tile<'a> {
         TileCoverage {
             camera,
             hits,
-            depths: hits.map(|hit| hit.map_or(f64::NEG_INFINITY, |hit| rating.at(hit))),
+            depths: hits.map(|hit| hit.map_or(f64::NEG_INFINITY, |hit| camera_depth.at(hit))),
             slack,
         }
     }
 
     /// The patches of a camera and its hits at the checks, if patches are exact enough.
-    fn fit(&self, glimpse: &TileCoverage) -> Option<([Patch; 3], [Hit; CHECKS.len()])> {
-        let hits = all(glimpse.hits).filter(|_| self.smooth)?;
+    fn fit(&self, coverage: &TileCoverage) -> Option<([Patch; 3], [Hit; CHECKS.len()])> {
+        let hits = all(coverage.hits).filter(|_| self.smooth)?;
         let checks = all(self
             .checks
-            .map(|ray| self.scene.rig.locate(glimpse.camera, ray)))?;
-        let fields = hits.map(|hit| self.scene.fields(glimpse.camera, hit.pixel));
+            .map(|ray| self.scene.rig.locate(coverage.camera, ray)))?;
+        let fields = hits.map(|hit| self.scene.fields(coverage.camera, hit.pixel));
         let patches = from_fn(|field| Patch::through(|node| fields[node][field]));
         let exact = checks.map(|hit| hit.pixel + 0.5);
         (error(&patches, exact) <= TOLERANCE).then_some((patches, checks))
     }
 
     /// A camera's layer, and its depth at each pixel.
-    fn draft(&self, glimpse: &TileCoverage) -> (Draft, PerPixel<f32>) {
-        let (rig, camera) = (&self.scene.rig, glimpse.camera);
-        let rating = &self.scene.depths[camera];
+    fn warp(&self, coverage: &TileCoverage) -> (Warp, PerPixel<f32>) {
+        let (rig, camera) = (&self.scene.rig, coverage.camera);
+        let camera_depth = &self.scene.depths[camera];
         let mut depths = [[-1.0; TILE]; TILE];
-        if let Some((patches, checks)) = self.fit(glimpse) {
-            let depth = Patch::through(|node| glimpse.depths[node]);
+        if let Some((patches, checks)) = self.fit(coverage) {
+            let depth = Patch::through(|node| coverage.depths[node]);
             let follows_edge = (CHECKS.iter().zip(checks)).all(|(place, hit)| {
-                (depth.at(*place) - rating.at(hit)).abs() <= TOLERANCE * rating.per_pixel()
+                (depth.at(*place) - camera_depth.at(hit)).abs()
+                    <= TOLERANCE * camera_depth.per_pixel()
             });
-            if follows_edge || glimpse.is_deeper_than(0.0) {
-                return (Draft::Smooth(patches), depth.pixels());
+            if follows_edge || coverage.is_deeper_than(0.0) {
+                return (Warp::Smooth(patches), depth.pixels());
             }
-            if !self.scene.has_claims {
+            if !self.scene.has_include_masks {
                 let (x, y) = (patches[0].pixels(), patches[1].pixels());
                 self.each_pixel(|row, column, _| {
                     let pixel = DVec2::new(x[row][column].into(), y[row][column].into()) - 0.5;
                     let edge = rig.cameras[camera].edge_distance(pixel);
-                    depths[row][column] = rating.at(Hit { pixel, edge }) as f32;
+                    depths[row][column] = camera_depth.at(Hit { pixel, edge }) as f32;
                 });
-                return (Draft::Smooth(patches), depths);
+                return (Warp::Smooth(patches), depths);
             }
         }
         let tables = self.tabulate(|row, column, ray| {
             let hit = rig.locate(camera, ray)?;
-            depths[row][column] = rating.at(hit) as f32;
+            depths[row][column] = camera_depth.at(hit) as f32;
             Some(self.scene.fields(camera, hit.pixel))
         });
         (tables, depths)
     }
 
     /// Where the tile lies on the survey's sphere. Longitudes run on past the wrap.
-    fn on_sphere(&self) -> Draft {
+    fn on_sphere(&self) -> Warp {
         let middle = sphere::position(self.checks[0]);
         let position = |ray: DVec3| sphere::position_near(ray, middle);
         let nodes = self.nodes.map(position);
@@ -273,20 +283,21 @@ impl<'a> Tile<'a> {
             Patch::default(),
         ];
         if self.smooth && error(&patches, self.checks.map(position)) <= SPHERE_TOLERANCE {
-            return Draft::Smooth(patches);
+            return Warp::Smooth(patches);
         }
         self.tabulate(|_, _, ray| Some(sphere::position(ray).extend(0.0).into()))
     }
 
-    fn tabulate(&self, mut fields: impl FnMut(usize, usize, DVec3) -> Option<[f64; 3]>) -> Draft {
-        let mut tables = Box::new([NOWHERE, NOWHERE, 1.0].map(|value| [[value; TILE]; TILE]));
+    fn tabulate(&self, mut fields: impl FnMut(usize, usize, DVec3) -> Option<[f64; 3]>) -> Warp {
+        let mut tables =
+            Box::new([NO_POSITION, NO_POSITION, 1.0].map(|value| [[value; TILE]; TILE]));
         self.each_pixel(|row, column, at| {
             let values = (self.view.ray(at.x, at.y)).and_then(|ray| fields(row, column, ray));
             for (table, value) in tables.iter_mut().zip(values.into_iter().flatten()) {
-                table[row][column] = (value as f32).clamp(NOWHERE, -NOWHERE);
+                table[row][column] = (value as f32).clamp(NO_POSITION, -NO_POSITION);
             }
         });
-        Draft::Tabulated(tables)
+        Warp::Tabulated(tables)
     }
 
     /// Visits the row, column and canvas position of each pixel that lies on the canvas.
@@ -321,7 +332,7 @@ impl TileCoverage {
     }
 }
 
-impl Draft {
+impl Warp {
     fn positions(&self) -> [PerPixel<f32>; 2] {
         match self {
             Self::Smooth(patches) => from_fn(|axis| patches[axis].pixels()),
@@ -340,8 +351,8 @@ impl Draft {
 }
 
 impl Mesh {
-    fn push(&mut self, camera: usize, draft: Draft, weights: Option<&PerPixel<u8>>) {
-        let mut layer = self.layer(draft);
+    fn push(&mut self, camera: usize, warp: Warp, weights: Option<&PerPixel<u8>>) {
+        let mut layer = self.layer(warp);
         layer.camera = camera as u32;
         if let Some(weights) = weights {
             layer.weights = self.weights.len() as u32;
@@ -350,10 +361,10 @@ impl Mesh {
         self.layers.push(layer);
     }
 
-    fn layer(&mut self, draft: Draft) -> Layer {
-        match draft {
-            Draft::Smooth(patches) => Layer::smooth(patches),
-            Draft::Tabulated(tables) => {
+    fn layer(&mut self, warp: Warp) -> Layer {
+        match warp {
+            Warp::Smooth(patches) => Layer::smooth(patches),
+            Warp::Tabulated(tables) => {
                 let layer = Layer::tabulated(self.tables.len(), &tables[0], &tables[1]);
                 self.tables.extend_from_slice(&*tables);
                 layer

@@ -9,7 +9,7 @@ use crate::stitch::rig::Camera;
 
 /// How colours are written. Renderers sum what lies above black, so where no camera sees, black is left.
 #[derive(Debug, Clone, Copy)]
-pub struct Output {
+pub struct OutputColours {
     /// From R'G'B' to the output's components less `black`.
     pub from_rgb: Affine,
     pub black: [f32; 3],
@@ -17,7 +17,7 @@ pub struct Output {
     pub chroma_site: Option<Vec2>,
 }
 
-impl Output {
+impl OutputColours {
     pub fn of(info: &VideoInfo) -> Self {
         let from_rgb = Affine::from_rgb(info);
         Self {
@@ -31,12 +31,12 @@ impl Output {
 /// A calibration's photometry. Decoding a value `v` to light, scaling that by `g` and encoding it again
 /// comes to `g·v / (1 + (g - 1)·knee·v)`.
 #[derive(Debug, Clone, Copy)]
-pub struct Tone {
+pub struct PhotometryParams {
     pub gain: [f32; 3],
     pub knee: f32,
 }
 
-impl Tone {
+impl PhotometryParams {
     pub fn of(camera: &Camera) -> Self {
         Self {
             gain: camera.photometry.gain.map(|gain| gain as f32),

@@ -11,7 +11,7 @@ pub const FEWEST_TEXELS: f32 = 8.0;
 pub const LARGEST_LOG_RATIO: f32 = 1.1;
 
 /// How strongly each gain is drawn to 1. It only settles the overall brightness, which overlaps leave open.
-pub const PULL: f32 = 1e-3;
+pub const REGULARISATION: f32 = 1e-3;
 
 /// The share of the way to a new estimate that gains move in one frame.
 pub const RATE: f32 = 0.1;

@@ -11,7 +11,7 @@ pub struct Area {
     /// Parts that are never used.
     pub masks: Vec<Shape>,
     /// Parts that no other camera may show.
-    pub claims: Vec<Shape>,
+    pub include_masks: Vec<Shape>,
 }
 
 impl Area {
@@ -31,8 +31,11 @@ impl Area {
         crop.chain(masks).fold(frame, f64::min)
     }
 
-    pub(super) fn claim_distance(&self, pixel: DVec2) -> f64 {
-        let depths = self.claims.iter().map(|claim| claim.depth(pixel));
+    pub(super) fn include_distance(&self, pixel: DVec2) -> f64 {
+        let depths = self
+            .include_masks
+            .iter()
+            .map(|include| include.depth(pixel));
         depths.fold(f64::NEG_INFINITY, f64::max)
     }
 }

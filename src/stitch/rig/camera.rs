@@ -100,12 +100,13 @@ impl Camera {
     }
 
     /// Positive inside the usable areas that this camera takes from all others.
-    pub fn claim_distance(&self, pixel: DVec2) -> f64 {
-        if self.area.claims.is_empty() {
+    pub fn include_distance(&self, pixel: DVec2) -> f64 {
+        if self.area.include_masks.is_empty() {
             return f64::NEG_INFINITY;
         }
-        let claim = self.area.claim_distance(self.calibrated(pixel)) * self.scale().min_element();
-        claim.min(self.edge_distance(pixel))
+        let include =
+            self.area.include_distance(self.calibrated(pixel)) * self.scale().min_element();
+        include.min(self.edge_distance(pixel))
     }
 
     /// The share of light that reaches `pixel`. A renderer divides by it.

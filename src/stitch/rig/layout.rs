@@ -3,7 +3,7 @@
 use glam::{DVec2, UVec2};
 
 use super::{
-    Camera, Curve, Lens, MAX_SIDE, Optics, Panotools, Pose, Projection, Rig, View, centre_of,
+    Camera, Lens, LensMapping, MAX_SIDE, Optics, Panotools, Pose, Projection, Rig, View, centre_of,
 };
 
 impl Rig {
@@ -11,16 +11,16 @@ impl Rig {
     /// neighbours by a sixth of its view. Fewer than four are taken for fisheyes.
     pub fn ring(sizes: &[UVec2]) -> Self {
         let step = 360.0 / sizes.len().max(2) as f64;
-        let curve = if sizes.len() < 4 {
-            Curve::EQUIDISTANT
+        let mapping = if sizes.len() < 4 {
+            LensMapping::EQUIDISTANT
         } else {
-            Curve::RECTILINEAR
+            LensMapping::RECTILINEAR
         };
         let cameras = sizes.iter().enumerate().map(|(pad, &size)| {
-            let focal = curve
+            let focal = mapping
                 .focal_length(f64::from(size.x), step * 1.2)
                 .unwrap_or(1.0);
-            let lens = Panotools::ideal(curve, focal, centre_of(size));
+            let lens = Panotools::ideal(mapping, focal, centre_of(size));
             ideal_camera(pad, size, step * pad as f64, lens)
         });
         let widest = sizes.iter().map(|size| size.x).max().unwrap_or(0);
@@ -55,7 +55,7 @@ impl Rig {
                 pad,
                 size,
                 0.0,
-                Panotools::ideal(Curve::RECTILINEAR, focal, centre),
+                Panotools::ideal(LensMapping::RECTILINEAR, focal, centre),
             )
         });
         Self {

@@ -6,7 +6,7 @@ use glam::{DVec2, DVec3, Vec3Swizzles};
 
 /// How the distance from the image centre grows with a ray's angle to the axis, in an ideal lens.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Curve {
+pub enum LensMapping {
     /// `tan(kθ)/k` for a positive factor, `θ` for zero and `sin(kθ)/k` for a negative one.
     Factor(f64),
     Thoby,
@@ -16,7 +16,7 @@ pub enum Curve {
     Equirectangular,
 }
 
-impl Curve {
+impl LensMapping {
     pub const RECTILINEAR: Self = Self::Factor(1.0);
     pub const STEREOGRAPHIC: Self = Self::Factor(0.5);
     pub const EQUIDISTANT: Self = Self::Factor(0.0);
@@ -67,7 +67,7 @@ fn polar(ray: DVec3) -> Option<(DVec2, f64)> {
 /// The lens of Hugin and PTGui. Lengths are pixels.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Panotools {
-    pub curve: Curve,
+    pub mapping: LensMapping,
     pub focal: f64,
     pub centre: DVec2,
     /// The coefficients a, b and c.
@@ -82,9 +82,9 @@ pub struct Panotools {
 
 impl Panotools {
     /// A lens with no distortion.
-    pub fn ideal(curve: Curve, focal: f64, centre: DVec2) -> Self {
+    pub fn ideal(mapping: LensMapping, focal: f64, centre: DVec2) -> Self {
         Self {
-            curve,
+            mapping,
             focal,
             centre,
             radial: [0.0; 3],
@@ -119,47 +119,47 @@ enum Model {
 pub struct Lens {
     model: Model,
     /// The undistorted radius at which the model's polynomial peaks.
-    reach: f64,
+    max_radius: f64,
 }
 
 impl Lens {
     pub fn panotools(lens: Panotools) -> Self {
-        let reach = peak(|radius| radius * lens.radial_scale(radius));
+        let max_radius = peak(|radius| radius * lens.radial_scale(radius));
         Self {
             model: Model::Panotools(lens),
-            reach,
+            max_radius,
         }
     }
 
     /// OpenCV's pinhole model, with k1 k2 p1 p2 k3 k4 k5 k6.
     pub fn pinhole(intrinsics: Intrinsics, distortion: [f64; 8]) -> Self {
-        let reach = peak(|radius| radius * pinhole_scale(&distortion, radius * radius));
+        let max_radius = peak(|radius| radius * pinhole_scale(&distortion, radius * radius));
         Self {
             model: Model::Pinhole(intrinsics, distortion),
-            reach,
+            max_radius,
         }
     }
 
     /// OpenCV's fisheye model, with k1 to k4.
     pub fn fisheye(intrinsics: Intrinsics, distortion: [f64; 4]) -> Self {
-        let reach = peak(|angle| fisheye_radius(&distortion, angle));
+        let max_radius = peak(|angle| fisheye_radius(&distortion, angle));
         Self {
             model: Model::Fisheye(intrinsics, distortion),
-            reach,
+            max_radius,
         }
     }
 
     pub(super) fn project(&self, ray: DVec3) -> Option<DVec2> {
         match &self.model {
             Model::Panotools(lens) => {
-                let ideal = lens.curve.image(ray)? * lens.focal;
-                let radius = self.within_reach(ideal.length() / lens.radial_unit)?;
+                let ideal = lens.mapping.image(ray)? * lens.focal;
+                let radius = self.within_max_radius(ideal.length() / lens.radial_unit)?;
                 let point = ideal * lens.radial_scale(radius) + lens.shift;
                 Some(point + DVec2::new(point.y, point.x) * lens.shear + lens.centre)
             }
             Model::Pinhole(intrinsics, distortion) => {
-                let ideal = Curve::RECTILINEAR.image(ray)?;
-                let squared = self.within_reach(ideal.length())?.powi(2);
+                let ideal = LensMapping::RECTILINEAR.image(ray)?;
+                let squared = self.within_max_radius(ideal.length())?.powi(2);
                 let tilt = DVec2::new(distortion[3], distortion[2]);
                 let tangential = 2.0 * ideal.dot(tilt) * ideal + squared * tilt;
                 let point = ideal * pinhole_scale(distortion, squared) + tangential;
@@ -167,14 +167,14 @@ impl Lens {
             }
             Model::Fisheye(intrinsics, distortion) => {
                 let (direction, angle) = polar(ray)?;
-                let radius = fisheye_radius(distortion, self.within_reach(angle)?);
+                let radius = fisheye_radius(distortion, self.within_max_radius(angle)?);
                 Some(direction * radius * intrinsics.focal + intrinsics.centre)
             }
         }
     }
 
-    fn within_reach(&self, radius: f64) -> Option<f64> {
-        (radius <= self.reach).then_some(radius)
+    fn within_max_radius(&self, radius: f64) -> Option<f64> {
+        (radius <= self.max_radius).then_some(radius)
     }
 }
 

@@ -19,7 +19,7 @@ pub use area::{Area, Bitmap, Shape};
 pub use camera::{Camera, Optics, Pose};
 pub use coverage::Coverage;
 use glam::{DMat3, DVec2, DVec3, UVec2};
-pub use lens::{Curve, Intrinsics, Lens, Panotools};
+pub use lens::{Intrinsics, Lens, LensMapping, Panotools};
 pub use photometry::{Photometry, Response};
 pub use table::Table;
 pub use view::{Panel, Projection, View};
@@ -52,11 +52,11 @@ impl Rig {
     pub fn locate(&self, camera: usize, ray: DVec3) -> Option<Hit> {
         let own = &self.cameras[camera];
         let pixel = own.project(ray)?;
-        let claimed_by_others = (self.cameras.iter().enumerate())
-            .filter(|(index, other)| *index != camera && !other.area.claims.is_empty())
-            .filter_map(|(_, other)| Some(other.claim_distance(other.project(ray)?)))
+        let included_by_others = (self.cameras.iter().enumerate())
+            .filter(|(index, other)| *index != camera && !other.area.include_masks.is_empty())
+            .filter_map(|(_, other)| Some(other.include_distance(other.project(ray)?)))
             .fold(f64::NEG_INFINITY, f64::max);
-        let allowed = (-claimed_by_others).max(own.claim_distance(pixel));
+        let allowed = (-included_by_others).max(own.include_distance(pixel));
         let edge = own.edge_distance(pixel).min(allowed);
         Some(Hit { pixel, edge })
     }

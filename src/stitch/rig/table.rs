@@ -4,7 +4,7 @@ use std::f64::consts::{PI, TAU};
 
 use glam::{DVec2, DVec3, UVec2, Vec2};
 
-use super::Curve;
+use super::LensMapping;
 
 /// Source positions at the nodes of a grid of longitudes and latitudes.
 ///
@@ -32,7 +32,7 @@ impl Table {
     }
 
     pub(super) fn look_up(&self, ray: DVec3) -> Option<DVec2> {
-        let angles = Curve::Equirectangular.image(ray)?;
+        let angles = LensMapping::Equirectangular.image(ray)?;
         let at = (angles / DVec2::new(TAU, PI) + 0.5) * (self.nodes - 1).as_dvec2();
         let low = at.as_uvec2().min(self.nodes - 2);
         let share = at - low.as_dvec2();

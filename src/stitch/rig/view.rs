@@ -4,7 +4,7 @@ use std::f64::consts::{FRAC_PI_2, PI};
 
 use glam::{DMat3, DVec2, DVec3, UVec2};
 
-use super::{Curve, centre_of, rotation};
+use super::{LensMapping, centre_of, rotation};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -41,14 +41,14 @@ impl Projection {
         }
     }
 
-    fn curve(self) -> Curve {
+    fn mapping(self) -> LensMapping {
         match self {
-            Self::Equirectangular => Curve::Equirectangular,
-            Self::Cylindrical | Self::Mercator | Self::Cubemap => Curve::Cylindrical,
-            Self::Rectilinear => Curve::RECTILINEAR,
-            Self::Fisheye => Curve::EQUIDISTANT,
-            Self::Stereographic => Curve::STEREOGRAPHIC,
-            Self::Equisolid => Curve::EQUISOLID,
+            Self::Equirectangular => LensMapping::Equirectangular,
+            Self::Cylindrical | Self::Mercator | Self::Cubemap => LensMapping::Cylindrical,
+            Self::Rectilinear => LensMapping::RECTILINEAR,
+            Self::Fisheye => LensMapping::EQUIDISTANT,
+            Self::Stereographic => LensMapping::STEREOGRAPHIC,
+            Self::Equisolid => LensMapping::EQUISOLID,
         }
     }
 }
@@ -89,7 +89,7 @@ impl View {
     /// height sets the vertical extent.
     pub fn new(projection: Projection, size: UVec2, fov: f64) -> Self {
         let fov = fov.clamp(1e-3, projection.max_fov());
-        let half_span = projection.curve().radius(fov.to_radians() / 2.0);
+        let half_span = projection.mapping().radius(fov.to_radians() / 2.0);
         Self {
             projection,
             size,
@@ -110,7 +110,7 @@ impl View {
         Self { size, ..self }
     }
 
-    pub fn looking(self, yaw: f64, pitch: f64, roll: f64) -> Self {
+    pub fn rotated(self, yaw: f64, pitch: f64, roll: f64) -> Self {
         Self {
             rotation: rotation(yaw, pitch, roll),
             ..self
@@ -145,7 +145,7 @@ impl View {
         let half_span = match self.projection {
             Projection::Cylindrical => half.tan(),
             Projection::Mercator => half.tan().asinh(),
-            other => other.curve().radius(half).unwrap_or(f64::INFINITY),
+            other => other.mapping().radius(half).unwrap_or(f64::INFINITY),
         };
         2.0 * half_span / self.pixel_pitch()
     }

@@ -12,20 +12,20 @@ pub struct Node {
     /// Direction `d ^ 1` is the opposite of `d`.
     pub neighbours: [u32; 4],
     /// What it costs to be on the first side while that neighbour is on the second.
-    pub links: [i32; 4],
+    pub capacities: [i32; 4],
     /// How much dearer the second side is for this node than the first.
-    pub leaning: i32,
+    pub excess: i32,
 }
 
 /// For each node, whether it is on the second side of the cheapest split.
 ///
 /// The nodes are left with costs that differ from the old by the same amount for every split, so that
 /// [`cost`] then gives a split's excess over the cheapest.
-pub fn split(nodes: &mut [Node]) -> Vec<bool> {
+pub fn min_cut(nodes: &mut [Node]) -> Vec<bool> {
     loop {
         let (mut heights, nearest_first) = distances(nodes);
         let mut active: VecDeque<_> = (nearest_first.into_iter().rev())
-            .filter(|&node| nodes[node as usize].leaning > 0)
+            .filter(|&node| nodes[node as usize].excess > 0)
             .collect();
         if active.is_empty() {
             return heights.iter().map(|height| *height < CUT_OFF).collect();
@@ -44,11 +44,11 @@ pub fn split(nodes: &mut [Node]) -> Vec<bool> {
 pub fn cost(nodes: &[Node], is_second: impl Fn(usize) -> bool) -> i64 {
     let of = |(index, node): (usize, &Node)| {
         if is_second(index) {
-            return i64::from(node.leaning.max(0));
+            return i64::from(node.excess.max(0));
         }
-        let cut = (node.neighbours.iter().zip(node.links))
+        let cut = (node.neighbours.iter().zip(node.capacities))
             .filter(|(other, _)| **other != NO_NODE && is_second(**other as usize));
-        i64::from(cut.map(|(_, link)| link).sum::<i32>() - node.leaning.min(0))
+        i64::from(cut.map(|(_, capacity)| capacity).sum::<i32>() - node.excess.min(0))
     };
     nodes.iter().enumerate().map(of).sum()
 }
@@ -57,14 +57,14 @@ pub fn cost(nodes: &[Node], is_second: impl Fn(usize) -> bool) -> i64 {
 fn distances(nodes: &[Node]) -> (Vec<u32>, Vec<u32>) {
     let mut heights = vec![CUT_OFF; nodes.len()];
     let mut reached: Vec<u32> = (0..nodes.len() as u32)
-        .filter(|&node| nodes[node as usize].leaning < 0)
+        .filter(|&node| nodes[node as usize].excess < 0)
         .collect();
     reached.iter().for_each(|&node| heights[node as usize] = 0);
     let mut done = 0;
     while let Some(&node) = reached.get(done) {
         for (direction, &other) in nodes[node as usize].neighbours.iter().enumerate() {
             if heights.get(other as usize) == Some(&CUT_OFF)
-                && nodes[other as usize].links[direction ^ 1] > 0
+                && nodes[other as usize].capacities[direction ^ 1] > 0
             {
                 heights[other as usize] = heights[node as usize] + 1;
                 reached.push(other);
@@ -81,24 +81,24 @@ fn discharge(nodes: &mut [Node], heights: &mut [u32], node: usize, active: &mut 
     for direction in 0..4 {
         let Node {
             neighbours,
-            links,
-            leaning,
+            capacities,
+            excess,
         } = &mut nodes[node];
         let other = neighbours[direction] as usize;
-        if links[direction] == 0 {
+        if capacities[direction] == 0 {
             continue;
         }
         if heights[other] >= heights[node] {
             lowest = lowest.min(heights[other]);
             continue;
         }
-        let flow = links[direction].min(*leaning);
-        links[direction] -= flow;
-        *leaning -= flow;
-        let is_spent = *leaning == 0;
-        nodes[other].links[direction ^ 1] += flow;
-        nodes[other].leaning += flow;
-        if (1..=flow).contains(&nodes[other].leaning) {
+        let flow = capacities[direction].min(*excess);
+        capacities[direction] -= flow;
+        *excess -= flow;
+        let is_spent = *excess == 0;
+        nodes[other].capacities[direction ^ 1] += flow;
+        nodes[other].excess += flow;
+        if (1..=flow).contains(&nodes[other].excess) {
             active.push_back(other as u32);
         }
         if is_spent {
@@ -128,13 +128,14 @@ mod tests {
                     .map(|other| if other < NODES { other } else { NO_NODE });
                 Node {
                     neighbours,
-                    links: neighbours.map(|other| i32::from(other != NO_NODE) * random.i32(0..9)),
-                    leaning: random.i32(-12..=12),
+                    capacities: neighbours
+                        .map(|other| i32::from(other != NO_NODE) * random.i32(0..9)),
+                    excess: random.i32(-12..=12),
                 }
             };
             let nodes: Vec<_> = (0..NODES).map(node).collect();
             let mut spent = nodes.clone();
-            let sides = split(&mut spent);
+            let sides = min_cut(&mut spent);
             let least = cost(&nodes, |node| sides[node]);
             for other in 0..1 << NODES {
                 let is_second = |node| other >> node & 1 == 1;

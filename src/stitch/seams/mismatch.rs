@@ -1,6 +1,6 @@
 //! How visible a seam between two cameras would be at each texel of the survey.
 
-use crate::stitch::plan::Probe;
+use crate::stitch::plan::SamplePoint;
 use crate::stitch::plan::sphere::Level;
 
 const SPHERE: Level = Level::FINEST;
@@ -13,7 +13,7 @@ const BROAD: i32 = 4;
 const DARK: f32 = 0.15;
 
 /// One camera's probes, and the brightness at each, from 0 to 1.
-pub type Sight<'a> = (&'a [Probe], &'a [f32]);
+pub type CameraLuma<'a> = (&'a [SamplePoint], &'a [f32]);
 
 pub struct Mismatch {
     /// The texels that both cameras see.
@@ -24,7 +24,7 @@ pub struct Mismatch {
 
 impl Mismatch {
     /// Only differences in detail count, because multiband blending hides the broad ones.
-    pub fn between(first: Sight, second: Sight) -> Self {
+    pub fn between(first: CameraLuma, second: CameraLuma) -> Self {
         let (overlap, pairs) = in_common(first, second);
         let sum = |camera: usize| pairs.iter().map(|pair| pair[camera]).sum::<f32>().max(1.0);
         let gain = (sum(1) / sum(0)).sqrt();
@@ -60,12 +60,12 @@ impl Mismatch {
 }
 
 /// The texels that both probe, and the brightness of each camera there. Probes are in the order of texels.
-fn in_common(first: Sight, second: Sight) -> (Vec<u32>, Vec<[f32; 2]>) {
+fn in_common(first: CameraLuma, second: CameraLuma) -> (Vec<u32>, Vec<[f32; 2]>) {
     let mut others = second.0.iter().zip(second.1).peekable();
-    let shared = first.0.iter().zip(first.1).filter_map(|(probe, own)| {
-        while others.next_if(|it| it.0.texel < probe.texel).is_some() {}
-        let (_, other) = others.next_if(|it| it.0.texel == probe.texel)?;
-        Some((probe.texel, [*own, *other]))
+    let shared = first.0.iter().zip(first.1).filter_map(|(point, own)| {
+        while others.next_if(|it| it.0.texel < point.texel).is_some() {}
+        let (_, other) = others.next_if(|it| it.0.texel == point.texel)?;
+        Some((point.texel, [*own, *other]))
     });
     shared.unzip()
 }

@@ -32,11 +32,11 @@ pub struct SeamUpdater {
     /// The scene that the rest is about.
     scene: Option<Arc<Scene>>,
     /// Away while a thread works on it.
-    memory: Option<Memory>,
-    search: Option<JoinHandle<(Memory, Option<Plan>)>>,
+    history: Option<LumaHistory>,
+    search: Option<JoinHandle<(LumaHistory, Option<Plan>)>>,
     /// Whether the search is about an earlier scene.
     is_stale: bool,
-    frames_to_glance: u32,
+    frames_to_sample: u32,
 }
 
 impl Drop for SeamUpdater {
@@ -59,14 +59,14 @@ impl SeamUpdater {
             return Ok(None);
         }
         self.scene = Some(plan.scene().clone());
-        (self.memory, self.is_stale, self.frames_to_glance) = (None, true, 0);
-        if live || !plan.scene().steers() {
+        (self.history, self.is_stale, self.frames_to_sample) = (None, true, 0);
+        if live || !plan.scene().has_content_seams() {
             return Ok(None);
         }
-        let mut memory = Memory::default();
-        let better = memory.consider(plan, sample_luma()?, false);
-        self.frames_to_glance = INTERVAL;
-        Ok(self.adopt((memory, better)))
+        let mut history = LumaHistory::default();
+        let better = history.update(plan, sample_luma()?, false);
+        self.frames_to_sample = INTERVAL;
+        Ok(self.adopt((history, better)))
     }
 
     /// Call once a frame has gone, when there is most time to spare. It may give a plan for the next ones.
@@ -78,11 +78,11 @@ impl SeamUpdater {
         live: bool,
         sample_luma: impl FnOnce() -> Result<LumaSamples>,
     ) -> Result<Option<Arc<Plan>>> {
-        if !plan.scene().steers() {
+        if !plan.scene().has_content_seams() {
             return Ok(None);
         }
-        self.frames_to_glance = self.frames_to_glance.saturating_sub(1);
-        let is_due = self.frames_to_glance == 0;
+        self.frames_to_sample = self.frames_to_sample.saturating_sub(1);
+        let is_due = self.frames_to_sample == 0;
         let ended = (self.search).take_if(|search| match live {
             true => search.is_finished(),
             false => is_due,
@@ -93,20 +93,20 @@ impl SeamUpdater {
             Err(panic) => std::panic::resume_unwind(panic),
         });
         if is_due && self.search.is_none() {
-            let (plan, sample_luma) = (better.as_ref().unwrap_or(plan).clone(), sample_luma()?);
-            let mut memory = self.memory.take().unwrap_or_default();
+            let (plan, samples) = (better.as_ref().unwrap_or(plan).clone(), sample_luma()?);
+            let mut history = self.history.take().unwrap_or_default();
             self.search = Some(trace::spawn(THREAD_NAME, move || {
-                let search = || memory.consider(&plan, sample_luma, true);
+                let search = || history.update(&plan, samples, true);
                 let better = if live { on_one_core(search) } else { search() };
-                (memory, better)
+                (history, better)
             }));
-            (self.is_stale, self.frames_to_glance) = (false, INTERVAL);
+            (self.is_stale, self.frames_to_sample) = (false, INTERVAL);
         }
         Ok(better)
     }
 
-    fn adopt(&mut self, (memory, better): (Memory, Option<Plan>)) -> Option<Arc<Plan>> {
-        self.memory = Some(memory);
+    fn adopt(&mut self, (history, better): (LumaHistory, Option<Plan>)) -> Option<Arc<Plan>> {
+        self.history = Some(history);
         let plan = Arc::new(better?);
         self.scene = Some(plan.scene().clone());
         Some(plan)
@@ -124,24 +124,20 @@ fn on_one_core<T: Send>(work: impl FnOnce() -> T + Send) -> T {
 
 /// What the cameras have been seeing.
 #[derive(Default)]
-struct Memory {
+struct LumaHistory {
     mean: LumaSamples,
     /// The mean for which the seams were last sought.
     searched: LumaSamples,
 }
 
-impl Memory {
+impl LumaHistory {
     /// A plan with better seams, if there are any. `shown` says whether viewers have seen those of `plan`.
-    fn consider(&mut self, plan: &Plan, sample_luma: LumaSamples, shown: bool) -> Option<Plan> {
+    fn update(&mut self, plan: &Plan, samples: LumaSamples, shown: bool) -> Option<Plan> {
         if self.mean.is_empty() {
-            self.mean = sample_luma;
+            self.mean = samples;
         } else {
-            (self
-                .mean
-                .iter_mut()
-                .flatten()
-                .zip(sample_luma.iter().flatten()))
-            .for_each(|(mean, new)| *mean += RATE * (new - *mean));
+            (self.mean.iter_mut().flatten().zip(samples.iter().flatten()))
+                .for_each(|(mean, new)| *mean += RATE * (new - *mean));
             let changes = (self
                 .mean
                 .iter()
@@ -153,8 +149,13 @@ impl Memory {
             }
         }
         self.searched.clone_from(&self.mean);
-        let survey = plan.scene().survey.as_ref()?;
-        let owners = route::reroute(&survey.overlaps, &self.mean, survey.seams(), shown)?;
+        let overlap_map = plan.scene().overlap_map.as_ref()?;
+        let owners = route::reroute(
+            &overlap_map.overlaps,
+            &self.mean,
+            overlap_map.seams(),
+            shown,
+        )?;
         Some(plan.with_seams(owners))
     }
 }

@@ -4,28 +4,26 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use rayon::prelude::*;
 
-use super::cut::{
-    NO_NODE, Node, {self},
-};
+use super::cut::{self, NO_NODE, Node};
 use super::mismatch::Mismatch;
 use crate::stitch::plan::sphere::{Level, around};
-use crate::stitch::plan::{NOBODY, Overlaps};
+use crate::stitch::plan::{NO_OWNER, Overlaps};
 
 const SPHERE: Level = Level::FINEST;
 
 // Costs are in the units of `Mismatch::at`, for one texel of seam or of area at the equator.
 /// For a seam anywhere but in its geometric place. It keeps detours short.
-const DETOUR: f32 = 1.0;
+const MOVED_SEAM_COST: f32 = 1.0;
 /// For a seam where one of its cameras is not probed.
-const BLIND: f32 = 60.0;
+const UNSAMPLED_COST: f32 = 60.0;
 /// For area that a camera takes from the deepest one. It keeps seams near the middle of overlaps.
-const STRAYING: f32 = 0.02;
+const AREA_COST: f32 = 0.02;
 /// A route must save this much to be taken at all.
 const LEAST_SAVING: f32 = 30.0;
 /// What a seam that viewers have seen counts for, against a new one. It keeps seams from wavering.
-const HABIT: f32 = 0.7;
+const HYSTERESIS: f32 = 0.7;
 /// The cut works in whole numbers of this fraction of a unit.
-const STEPS: f32 = 256.0;
+const COST_SCALE: f32 = 256.0;
 
 /// The owner of each texel after moving the seams of `current`, or `None` if no move is worth making.
 /// `brightness` is by camera, then probe. Seams that were `shown` are harder to move.
@@ -35,12 +33,12 @@ pub fn reroute(
     current: &[u8],
     shown: bool,
 ) -> Option<Vec<u8>> {
-    let sight = |camera: u8| {
+    let luma_of = |camera: u8| {
         let camera = usize::from(camera);
-        (&overlaps.probes[camera][..], &brightness[camera][..])
+        (&overlaps.points[camera][..], &brightness[camera][..])
     };
-    let mismatches = (neighbours(&overlaps.deepest).into_par_iter())
-        .map(|pair| (pair, Mismatch::between(sight(pair[0]), sight(pair[1]))));
+    let mismatches = (neighbours(&overlaps.geometric_owners).into_par_iter())
+        .map(|pair| (pair, Mismatch::between(luma_of(pair[0]), luma_of(pair[1]))));
     let costs = Costs {
         overlaps,
         mismatches: mismatches.collect(),
@@ -57,7 +55,7 @@ pub fn reroute(
         };
         let round: Vec<_> = waiting.extract_if(.., is_free).collect();
         let moves: Vec<_> = (round.par_iter())
-            .flat_map_iter(|&pair| costs.share_out(pair, &owners))
+            .flat_map_iter(|&pair| costs.cut_overlap(pair, &owners))
             .collect();
         (moves.into_iter()).for_each(|(texel, owner)| owners[texel] = owner);
     }
@@ -68,7 +66,7 @@ pub fn reroute(
 fn neighbours(owners: &[u8]) -> BTreeSet<[u8; 2]> {
     let meeting = (0..owners.len())
         .flat_map(|texel| [1, 3].map(|way| (owners[texel], owners[around(texel)[way]])))
-        .filter(|(own, other)| own != other && *own.max(other) != NOBODY);
+        .filter(|(own, other)| own != other && *own.max(other) != NO_OWNER);
     meeting.map(|(a, b)| [a.min(b), a.max(b)]).collect()
 }
 
@@ -80,7 +78,7 @@ struct Costs<'a> {
 
 impl Costs<'_> {
     /// Divides anew between two cameras what they own of their overlap. It gives texels with their owners.
-    fn share_out(&self, pair: [u8; 2], owners: &[u8]) -> Vec<(usize, u8)> {
+    fn cut_overlap(&self, pair: [u8; 2], owners: &[u8]) -> Vec<(usize, u8)> {
         let (overlap, both) = (&self.mismatches[&pair].overlap, 1 << pair[0] | 1 << pair[1]);
         let texels: Vec<usize> = (overlap.iter().map(|&texel| texel as usize))
             .filter(|&it| pair.contains(&owners[it]) && self.overlaps.eligible[it] & both == both)
@@ -92,9 +90,9 @@ impl Costs<'_> {
         let mut nodes: Vec<_> = (texels.par_iter().with_min_len(1024))
             .map(|&texel| self.node(pair, texel, &numbers, owners))
             .collect();
-        let sides = cut::split(&mut nodes);
+        let sides = cut::min_cut(&mut nodes);
         let saving = cut::cost(&nodes, |node| owners[texels[node]] == pair[1]);
-        if (saving as f32) < LEAST_SAVING * STEPS {
+        if (saving as f32) < LEAST_SAVING * COST_SCALE {
             return Vec::new();
         }
         let cameras = sides.into_iter().map(|side| pair[usize::from(side)]);
@@ -102,25 +100,26 @@ impl Costs<'_> {
     }
 
     fn node(&self, pair: [u8; 2], texel: usize, numbers: &[u32], owners: &[u8]) -> Node {
-        let steps = |cost: f32| (cost * STEPS) as i32;
+        let scaled = |cost: f32| (cost * COST_SCALE) as i32;
         let width = SPHERE.texel_area(texel / SPHERE.width());
-        let straying = |camera| f32::from(camera != self.overlaps.deepest[texel]) * STRAYING;
+        let area_cost =
+            |camera| f32::from(camera != self.overlaps.geometric_owners[texel]) * AREA_COST;
         let mut node = Node {
             neighbours: [NO_NODE; 4],
-            links: [0; 4],
-            leaning: steps(width * (straying(pair[1]) - straying(pair[0]))),
+            capacities: [0; 4],
+            excess: scaled(width * (area_cost(pair[1]) - area_cost(pair[0]))),
         };
         for (way, other) in around(texel).into_iter().enumerate() {
             if other == texel {
                 continue;
             }
             let length = if way < 2 { 1.0 } else { width };
-            let seam = |cameras| steps(length * self.seam([texel, other], cameras));
+            let seam = |cameras| scaled(length * self.seam([texel, other], cameras));
             match numbers[other] {
                 NO_NODE => {
-                    node.leaning += seam([pair[1], owners[other]]) - seam([pair[0], owners[other]]);
+                    node.excess += seam([pair[1], owners[other]]) - seam([pair[0], owners[other]]);
                 }
-                number => (node.neighbours[way], node.links[way]) = (number, seam(pair)),
+                number => (node.neighbours[way], node.capacities[way]) = (number, seam(pair)),
             }
         }
         node
@@ -129,23 +128,23 @@ impl Costs<'_> {
     /// The cost of giving two adjacent texels to these cameras.
     fn seam(&self, texels: [usize; 2], cameras: [u8; 2]) -> f32 {
         let [a, b] = cameras;
-        if a == b || b == NOBODY {
+        if a == b || b == NO_OWNER {
             return 0.0;
         }
         let is_in = |owners: &[u8]| texels.map(|texel| owners[texel]) == cameras;
-        let (detour, blind) = match is_in(&self.overlaps.deepest) {
+        let (moved_cost, unsampled_cost) = match is_in(&self.overlaps.geometric_owners) {
             true => (0.0, 0.0),
-            false => (DETOUR, BLIND),
+            false => (MOVED_SEAM_COST, UNSAMPLED_COST),
         };
         let mismatch = self.mismatches.get(&[a.min(b), a.max(b)]);
         let at = |texel| {
             mismatch
                 .and_then(|it| it.at(texel))
-                .map_or(blind, f32::from)
+                .map_or(unsampled_cost, f32::from)
         };
-        let cost = detour + (at(texels[0]) + at(texels[1])) / 2.0;
+        let cost = moved_cost + (at(texels[0]) + at(texels[1])) / 2.0;
         match self.shown.is_some_and(is_in) {
-            true => HABIT * cost,
+            true => HYSTERESIS * cost,
             false => cost,
         }
     }

@@ -112,7 +112,7 @@ case!(
         ];
         let views = cameras.map(|(name, yaw, pitch)| {
             let view = View::new(Projection::Fisheye, UVec2::new(560, 400), 150.0)
-                .looking(yaw, pitch, 0.0);
+                .rotated(yaw, pitch, 0.0);
             snapshot(&view, &scratch(name));
             view
         });

@@ -44,7 +44,10 @@ case!(json_control_points_meet, [NoGpu], {
         Calibration::load(&data("rigs/bridge-3fisheye/Under the Bridge PTGui.pts")).unwrap();
     assert_eq!(project.control_points.len(), 29);
     for point in &project.control_points {
-        assert!(project.disagreement(point).unwrap() < 0.2, "{point:?}");
+        assert!(
+            project.control_point_error(point).unwrap() < 0.2,
+            "{point:?}"
+        );
     }
     assert!(
         project.rig.cameras[0].area.masks.is_empty()

@@ -2,15 +2,15 @@
 
 use glam::{DVec3, UVec2};
 
+use super::fixture::*;
 use super::frame::{Frame, info, spread};
-use super::studio::*;
 use crate::case;
 
 const LEVELS: [f64; 4] = [0.3, 0.6, 0.4, 0.7];
 
 /// Cameras that each show one grey.
 fn greys(properties: &str, size: UVec2) -> Frame {
-    let inputs = shoot_all("RGBA", LEVELS.map(DVec3::splat), |_| DVec3::ONE);
+    let inputs = capture_all("RGBA", LEVELS.map(DVec3::splat), |_| DVec3::ONE);
     stitch(
         &format!("{} {properties}", fisheyes()),
         &inputs,
@@ -120,7 +120,7 @@ case!(
             }
         };
         let inputs: Vec<_> = (0..4)
-            .map(|camera| shoot(camera, &info("I420", CAMERA * 3), stripes(camera)))
+            .map(|camera| capture(camera, &info("I420", CAMERA * 3), stripes(camera)))
             .collect();
         let washed_out_columns = |blend: &str| {
             let properties = format!("{} blend={blend} projection=rectilinear fov=60", fisheyes());
@@ -145,7 +145,7 @@ case!(
     [NoGpu, TestDriver, Gpu],
     {
         let (inputs, output) = (
-            shoot_all("UYVY", [DVec3::ONE; 4], scenery),
+            capture_all("UYVY", [DVec3::ONE; 4], scenery),
             info("I420", CANVAS),
         );
         let truth = panorama(&output, scenery);

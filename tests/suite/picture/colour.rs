@@ -2,15 +2,15 @@
 
 use glam::{DVec2, DVec3, UVec2};
 
+use super::fixture::*;
 use super::frame::{Frame, info};
-use super::studio::*;
 use crate::case;
 
 /// Four cameras that share no format, size or colorimetry.
 pub fn mixed(formats: [&str; 4], scene: impl Fn(usize, DVec3) -> DVec3) -> Vec<Frame> {
     let sides = [192, 181, 226, 200];
     let camera = |index: usize| {
-        shoot(
+        capture(
             index,
             &info(formats[index], UVec2::splat(sides[index])),
             |ray| scene(index, ray),

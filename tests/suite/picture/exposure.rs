@@ -2,8 +2,8 @@
 
 use glam::{DVec2, DVec3};
 
+use super::fixture::*;
 use super::frame::{Frame, info, spread};
-use super::studio::*;
 use crate::case;
 use crate::support::psnr;
 
@@ -27,7 +27,7 @@ case!(
     automatic_gains_recover_a_known_panorama,
     [NoGpu, TestDriver, Gpu],
     {
-        let inputs = shoot_all("UYVY", GAINS, scenery);
+        let inputs = capture_all("UYVY", GAINS, scenery);
         let score = |properties: &str| {
             let score = psnr_after_gain(&stitch(
                 &format!("{} {properties}", fisheyes()),
@@ -48,8 +48,8 @@ case!(
     [NoGpu, TestDriver, Gpu],
     {
         const STEADY: usize = 3;
-        let before = shoot_all("NV12", [DVec3::ONE; 4], |_| DVec3::splat(0.5));
-        let after = shoot_all("NV12", [1.4, 1.0, 1.0, 1.0].map(DVec3::splat), |_| {
+        let before = capture_all("NV12", [DVec3::ONE; 4], |_| DVec3::splat(0.5));
+        let after = capture_all("NV12", [1.4, 1.0, 1.0, 1.0].map(DVec3::splat), |_| {
             DVec3::splat(0.5)
         });
         let frames: Vec<&[Frame]> = (0..50)
@@ -77,7 +77,7 @@ case!(
     a_covered_camera_does_not_darken_the_others,
     [NoGpu, TestDriver, Gpu],
     {
-        let inputs = shoot_all("NV12", [0.1, 1.0, 1.0, 1.0].map(DVec3::splat), scenery);
+        let inputs = capture_all("NV12", [0.1, 1.0, 1.0, 1.0].map(DVec3::splat), scenery);
         let [matched, untouched] = ["auto", "off"].map(|exposure| {
             stitch(
                 &format!("{} blend=none exposure={exposure}", fisheyes()),
@@ -100,7 +100,7 @@ case!(
             "Rt1 Vb-0.6",
             "Rt1 Eev-0.3 Vc-0.9",
         ];
-        let mut inputs = shoot_all(
+        let mut inputs = capture_all(
             "RGBA",
             [
                 DVec3::splat(0.5f64.sqrt()),

@@ -7,8 +7,8 @@ use gstnvcodec::stitch::calibration::Calibration;
 use gstnvcodec::stitch::plan::{Blend, Field, NONE, Plan, Settings, TILE, sphere};
 use gstnvcodec::stitch::rig::{Projection, Rig, View};
 
+use super::fixture::*;
 use super::frame::{Frame, info};
-use super::studio::*;
 use crate::case;
 use crate::support::{data, hugin, scratch};
 
@@ -153,7 +153,7 @@ case!(the_mesh_follows_the_model_in_every_projection, [NoGpu], {
         (Cubemap, [330, 220], 90.0),
     ] {
         check_against_model(
-            &scene.looking(View::new(projection, size.into(), fov).looking(130.0, -25.0, 10.0)),
+            &scene.with_view(View::new(projection, size.into(), fov).rotated(130.0, -25.0, 10.0)),
             3,
         );
     }
@@ -171,7 +171,7 @@ case!(
         let moved = fixed.with_seams((0..sphere::SIZE.element_product()).map(owner).collect());
         check_against_model(&moved, 3);
         let cubemap = View::new(Projection::Cubemap, UVec2::new(330, 220), 90.0);
-        check_against_model(&moved.looking(cubemap), 3);
+        check_against_model(&moved.with_view(cubemap), 3);
         // The third camera sees everything, so it has the middle of each square that is given to it.
         for square in [2, 6, 10] {
             let texel = DVec2::new(23.0 * f64::from(square) + 11.5, 19.0 * 4.5);
@@ -233,7 +233,7 @@ case!(
     [NoGpu, TestDriver, Gpu],
     {
         let (inputs, output) = (
-            shoot_all("NV12", [DVec3::ONE; 4], scenery),
+            capture_all("NV12", [DVec3::ONE; 4], scenery),
             info("I420", UVec2::new(160, 90)),
         );
         for (yaw, pitch) in [(180.0, 0.0), (-70.0, 90.0), (10.0, -60.0)] {

@@ -3,8 +3,8 @@
 mod blending;
 mod colour;
 mod exposure;
+mod fixture;
 mod frame;
 mod geometry;
 mod sampling;
 mod seams;
-mod studio;

@@ -4,8 +4,8 @@ use std::f64::consts::TAU;
 
 use glam::{DVec2, DVec3, UVec2};
 
+use super::fixture::stitch;
 use super::frame::{Frame, info, spread};
-use super::studio::stitch;
 use crate::case;
 use crate::support::psnr;
 

@@ -14,8 +14,8 @@ use gstnvcodec::stitch::seams::{LumaSamples, SeamUpdater};
 use gstnvcodec::trace::Metrics;
 
 use super::colour::{MIXES, mixed};
+use super::fixture::*;
 use super::frame::{Frame, info};
-use super::studio::*;
 use crate::case;
 use crate::support::scratch;
 
@@ -28,8 +28,8 @@ fn with_disc(ray: DVec3) -> DVec3 {
 
 /// Only the first camera sees the disc, as it might something close to its lens.
 fn passer_by() -> Vec<Frame> {
-    let mut inputs = shoot_all("NV12", [DVec3::ONE; 4], scenery);
-    inputs[0] = shoot(0, &inputs[0].info, with_disc);
+    let mut inputs = capture_all("NV12", [DVec3::ONE; 4], scenery);
+    inputs[0] = capture(0, &inputs[0].info, with_disc);
     inputs
 }
 
@@ -49,7 +49,7 @@ fn buffer(frame: &Frame) -> gst::Buffer {
     gst::Buffer::from_slice(frame.bytes.clone())
 }
 
-fn glance_on_cpu(plan: &Plan, inputs: &[Frame]) -> LumaSamples {
+fn sample_luma_on_cpu(plan: &Plan, inputs: &[Frame]) -> LumaSamples {
     let buffers: Vec<_> = inputs.iter().map(buffer).collect();
     let frames: Vec<_> = (buffers.iter().zip(inputs))
         .map(|(buffer, it)| VideoFrameRef::from_buffer_ref_readable(buffer, &it.info).ok())
@@ -100,7 +100,7 @@ case!(both_renderers_see_the_same_overlaps, [TestDriver, Gpu], {
             .sample_luma(plan.scene(), &frames)
             .unwrap()
             .concat();
-        let cpu = glance_on_cpu(&plan, &inputs).concat();
+        let cpu = sample_luma_on_cpu(&plan, &inputs).concat();
         assert!(cuda.len() == cpu.len() && cpu.len() > 10_000);
         let differing: Vec<_> = cuda.iter().zip(&cpu).filter(|(a, b)| a != b).collect();
         assert!(
@@ -117,7 +117,7 @@ case!(seams_move_once_for_a_change_and_never_for_noise, [NoGpu], {
     let mut plan = multiband([CAMERA; 4].into_iter());
     let gains = [0.7, 1.4, 1.0, 1.2].map(DVec3::splat);
     let [empty, busy] =
-        [shoot_all("NV12", gains, scenery), passer_by()].map(|it| glance_on_cpu(&plan, &it));
+        [capture_all("NV12", gains, scenery), passer_by()].map(|it| sample_luma_on_cpu(&plan, &it));
     let (mut seam_updater, mut moves) = (SeamUpdater::default(), Vec::new());
     for frame in 0..240 {
         let sample_luma = || {
@@ -143,8 +143,8 @@ case!(seams_move_once_for_a_change_and_never_for_noise, [NoGpu], {
 
 case!(a_search_does_not_outlive_its_scene, [NoGpu], {
     let [old, new] = [(); 2].map(|()| multiband([CAMERA; 4].into_iter()));
-    let inputs = [shoot_all("NV12", [DVec3::ONE; 4], scenery), passer_by()];
-    let [empty, busy] = inputs.map(|inputs| glance_on_cpu(&old, &inputs));
+    let inputs = [capture_all("NV12", [DVec3::ONE; 4], scenery), passer_by()];
+    let [empty, busy] = inputs.map(|inputs| sample_luma_on_cpu(&old, &inputs));
     let mut seam_updater = SeamUpdater::default();
     // The search that begins after frame 29 finds a detour, but another scene comes first.
     for frame in 0..100 {

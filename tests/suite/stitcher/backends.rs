@@ -2,7 +2,7 @@
 
 use gstnvcodec::memory::MemoryKind;
 
-use super::studio::Studio;
+use super::harness::StitcherHarness;
 use super::{BLUE, GREEN, Picture, RED, assert_colours, counted, source};
 use crate::case;
 use crate::support::{
@@ -135,13 +135,13 @@ case!(
 );
 
 case!(a_held_frame_is_uploaded_once, [TestDriver, Gpu], {
-    let mut studio = Studio::new("layout=grid", 1, true);
-    studio.push(0, 0, RED);
+    let mut harness = StitcherHarness::new("layout=grid", 1, true);
+    harness.push(0, 0, RED);
     assert_colours(
-        [0, 1, 2].map(|number| studio.pull_late(number).at(0.5, 0.5)),
+        [0, 1, 2].map(|number| harness.pull_late(number).at(0.5, 0.5)),
         [RED; 3],
     );
-    assert_eq!(counted(&studio.stitcher, &["host-to-device"]), 32 * 32 * 4);
+    assert_eq!(counted(&harness.stitcher, &["host-to-device"]), 32 * 32 * 4);
 });
 
 case!(a_lost_gpu_is_an_error_and_leaks_nothing, [TestDriver], {

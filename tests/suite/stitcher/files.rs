@@ -3,7 +3,7 @@
 use gst::prelude::*;
 use gstnvcodec::stitch::calibration::{Calibration, map};
 
-use super::studio::Studio;
+use super::harness::StitcherHarness;
 use super::{GREEN, Picture, RED, assert_colours, project, source};
 use crate::case;
 use crate::support::{Outcome, launch, run, run_pipeline, scratch};
@@ -128,19 +128,19 @@ case!(
     {
         export("turned.map", &[180, 0], 32);
         let (map, project) = (scratch("turned.map"), project("a.pto", &[0, 180]));
-        let mut studio = Studio::new(
+        let mut harness = StitcherHarness::new(
             &format!("map={} pts={}", map.display(), project.display()),
             2,
             true,
         );
         for number in 0..2 {
-            studio.push(0, number, RED);
-            studio.push(1, number, GREEN);
-            assert_colours([studio.pull(number).towards(0)], [GREEN]);
-            studio
+            harness.push(0, number, RED);
+            harness.push(1, number, GREEN);
+            assert_colours([harness.pull(number).towards(0)], [GREEN]);
+            harness
                 .stitcher
                 .set_property("map", scratch("absent.map").to_str());
-            assert!(studio.warning().contains("stays in force"));
+            assert!(harness.warning().contains("stays in force"));
         }
     }
 );

@@ -3,7 +3,7 @@
 use gst::ClockTime;
 use gst::prelude::*;
 
-use super::studio::{FRAME, Studio};
+use super::harness::{FRAME, StitcherHarness};
 use super::{BLACK, BLUE, GREEN, Picture, RED, assert_colours, source};
 use crate::case;
 use crate::support::{launch, run, run_pipeline};
@@ -14,10 +14,10 @@ case!(
     a_finished_frame_never_waits_for_more_input,
     [NoGpu, TestDriver, Gpu],
     {
-        let mut studio = Studio::new("layout=grid", 1, false);
+        let mut harness = StitcherHarness::new("layout=grid", 1, false);
         for (number, colour) in (0..).zip([RED, GREEN, BLUE]) {
-            studio.push(0, number, colour);
-            assert_colours([studio.pull(number).at(0.5, 0.5)], [colour]);
+            harness.push(0, number, colour);
+            assert_colours([harness.pull(number).at(0.5, 0.5)], [colour]);
         }
     }
 );
@@ -26,10 +26,10 @@ case!(
     frames_in_flight_keep_their_order_and_their_caps,
     [NoGpu, TestDriver, Gpu],
     {
-        let mut studio = Studio::new("layout=grid", 1, false);
+        let mut harness = StitcherHarness::new("layout=grid", 1, false);
         let (log, events) = std::sync::mpsc::channel();
         let kinds = gst::PadProbeType::BUFFER | gst::PadProbeType::EVENT_DOWNSTREAM;
-        studio
+        harness
             .output
             .sinkpad()
             .unwrap()
@@ -47,12 +47,12 @@ case!(
                 gst::PadProbeReturn::Ok
             });
         for number in 0..60 {
-            studio.push(0, number, [number as u8 * 4; 3]);
+            harness.push(0, number, [number as u8 * 4; 3]);
             if number == 30 {
-                studio.stitcher.set_property("width", 64u32);
+                harness.stitcher.set_property("width", 64u32);
             }
         }
-        studio.cameras[0].push_event(gst::event::Eos::new());
+        harness.cameras[0].push_event(gst::event::Eos::new());
         let pictures: Vec<Picture> = events.iter().map_while(|picture| picture).collect();
         let greys: Vec<u8> = pictures
             .iter()
@@ -154,10 +154,10 @@ case!(
 );
 
 case!(inputs_with_no_frames_or_no_time_end_cleanly, [NoGpu], {
-    let mut studio = Studio::new("", 0, false);
-    studio.plug_in();
-    studio.cameras[0].push_event(gst::event::Eos::new());
-    while studio.output.pull_event().unwrap().type_() != gst::EventType::Eos {}
+    let mut harness = StitcherHarness::new("", 0, false);
+    harness.add_camera();
+    harness.cameras[0].push_event(gst::event::Eos::new());
+    while harness.output.pull_event().unwrap().type_() != gst::EventType::Eos {}
     let bytes = format!(
         "fakesrc num-buffers=1 sizetype=fixed sizemax=4096 ! video/x-raw,{SMALL} ! videostitcher ! fakesink"
     );
@@ -178,29 +178,29 @@ case!(a_short_buffer_is_an_error, [NoGpu, TestDriver], {
 });
 
 case!(rounded_timestamps_add_no_frame_at_the_end, [NoGpu], {
-    let mut studio = Studio::new("layout=grid", 1, false);
+    let mut harness = StitcherHarness::new("layout=grid", 1, false);
     for number in 0..3 {
-        studio
+        harness
             .push_at(0, FRAME * number + ClockTime::MSECOND, FRAME, RED)
             .unwrap();
     }
-    studio.cameras[0].push_event(gst::event::Eos::new());
-    while studio.output.pull_event().unwrap().type_() != gst::EventType::Eos {}
-    assert_eq!(studio.output.buffers_received(), 3);
+    harness.cameras[0].push_event(gst::event::Eos::new());
+    while harness.output.pull_event().unwrap().type_() != gst::EventType::Eos {}
+    assert_eq!(harness.output.buffers_received(), 3);
 });
 
 case!(
     a_frame_that_downstream_calls_late_is_skipped_and_counted,
     [NoGpu],
     {
-        let mut studio = Studio::new("layout=grid", 1, true);
-        studio.push(0, 0, RED);
-        studio.pull(0);
+        let mut harness = StitcherHarness::new("layout=grid", 1, true);
+        harness.push(0, 0, RED);
+        harness.pull(0);
         let late = gst::event::Qos::new(gst::QOSType::Underflow, 1.0, 60_000_000, ClockTime::ZERO);
-        studio.output.push_upstream_event(late);
-        studio.push(0, 1, GREEN);
-        studio.push(0, 2, BLUE);
-        assert_colours([studio.pull(2).at(0.5, 0.5)], [BLUE]);
-        assert_eq!(super::counted(&studio.stitcher, &["dropped"]), 1);
+        harness.output.push_upstream_event(late);
+        harness.push(0, 1, GREEN);
+        harness.push(0, 2, BLUE);
+        assert_colours([harness.pull(2).at(0.5, 0.5)], [BLUE]);
+        assert_eq!(super::counted(&harness.stitcher, &["dropped"]), 1);
     }
 );

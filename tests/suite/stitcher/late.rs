@@ -5,7 +5,7 @@ use std::time::Duration;
 use gst::ClockTime;
 use gst::prelude::*;
 
-use super::studio::{FRAME, Studio};
+use super::harness::{FRAME, StitcherHarness};
 use super::{BLACK, GREEN, Picture, RED, assert_colours, project, source};
 use crate::case;
 use crate::support::pipeline::prepare;
@@ -331,16 +331,16 @@ case!(
     [NoGpu, TestDriver, Gpu],
     {
         let pts = format!("pts={}", project("two.pto", &[0, 180]).display());
-        let mut studio = Studio::new(&pts, 1, true);
+        let mut harness = StitcherHarness::new(&pts, 1, true);
         let sides = |picture: Picture| [0, 180].map(|yaw| picture.towards(yaw));
-        studio.push(0, 0, RED);
-        assert_colours(sides(studio.pull(0)), [RED, BLACK]);
-        studio.plug_in();
-        studio.resize(1, 48);
-        studio.push(0, 1, RED);
-        studio.push(1, 1, GREEN);
-        assert_colours(sides(studio.pull(1)), [RED, GREEN]);
-        assert_eq!(studio.news(), "sink_1 joined at 1");
+        harness.push(0, 0, RED);
+        assert_colours(sides(harness.pull(0)), [RED, BLACK]);
+        harness.add_camera();
+        harness.resize(1, 48);
+        harness.push(0, 1, RED);
+        harness.push(1, 1, GREEN);
+        assert_colours(sides(harness.pull(1)), [RED, GREEN]);
+        assert_eq!(harness.camera_message(), "sink_1 joined at 1");
     }
 );
 

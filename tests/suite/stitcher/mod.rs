@@ -4,11 +4,11 @@ mod backends;
 mod drift;
 mod files;
 mod flow;
+mod harness;
 mod late;
 mod live;
 mod main_job;
 mod negotiation;
-mod studio;
 mod view;
 
 use std::path::PathBuf;

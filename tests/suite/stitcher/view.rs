@@ -2,7 +2,7 @@
 
 use gst::prelude::*;
 
-use super::studio::Studio;
+use super::harness::StitcherHarness;
 use super::{BLACK, BLUE, Colour, GREEN, GREY, Picture, RED, assert_colours, source};
 use crate::case;
 use crate::support::{run, scratch};
@@ -81,9 +81,9 @@ case!(
     [NoGpu, TestDriver, Gpu],
     {
         let colours = [RED, GREEN, BLUE, GREY];
-        let mut studio = Studio::new("projection=rectilinear fov=40", 4, false);
+        let mut harness = StitcherHarness::new("projection=rectilinear fov=40", 4, false);
         assert!(
-            studio
+            harness
                 .stitcher
                 .find_property("yaw")
                 .unwrap()
@@ -91,12 +91,12 @@ case!(
                 .contains(gst::PARAM_FLAG_CONTROLLABLE)
         );
         for (number, expected) in (0..).zip(colours) {
-            studio.stitcher.set_property("yaw", 90.0 * number as f64);
+            harness.stitcher.set_property("yaw", 90.0 * number as f64);
             colours
                 .into_iter()
                 .enumerate()
-                .for_each(|(camera, colour)| studio.push(camera, number, colour));
-            assert_colours([studio.pull(number).at(0.5, 0.5)], [expected]);
+                .for_each(|(camera, colour)| harness.push(camera, number, colour));
+            assert_colours([harness.pull(number).at(0.5, 0.5)], [expected]);
         }
     }
 );

@@ -4,28 +4,28 @@ use glam::Vec3;
 use gst_video::prelude::*;
 
 use super::Frame;
-use super::sample::{Channel, within};
+use super::sample::{Channel, clamp_to};
 use crate::colour::Affine;
 use crate::error::Result;
-use crate::stitch::render::colours::Tone;
+use crate::stitch::render::colours::PhotometryParams;
 use crate::stitch::rig::Camera;
 
 /// Three components at each of `N` sites.
 pub type Colours<const N: usize> = [[f32; N]; 3];
 
-pub struct Source<'a> {
+pub struct CameraSource<'a> {
     pub channels: [Channel<'a>; 3],
     pub is_rgb: bool,
     decoding: Affine,
     to_rgb: [f32; 12],
     /// Applies to R'G'B', if the calibration's photometry is in force.
-    tone: Option<Tone>,
+    photometry: Option<PhotometryParams>,
     /// From samples, or from R'G'B' after the tone, to the output's components less its black.
     pub to_output: [f32; 12],
 }
 
-impl<'a> Source<'a> {
-    pub fn new(frame: &'a Frame, camera: &Camera, toned: bool) -> Result<Self> {
+impl<'a> CameraSource<'a> {
+    pub fn new(frame: &'a Frame, camera: &Camera, has_photometry: bool) -> Result<Self> {
         let channel = |component| Channel::new(frame, component);
         let decoding = Affine::to_rgb(frame.info());
         Ok(Self {
@@ -33,14 +33,14 @@ impl<'a> Source<'a> {
             is_rgb: frame.info().is_rgb(),
             decoding,
             to_rgb: decoding.rows(),
-            tone: toned.then(|| Tone::of(camera)),
+            photometry: has_photometry.then(|| PhotometryParams::of(camera)),
             to_output: decoding.rows(),
         })
     }
 
     /// `from_rgb` has no offset, and `gain` applies before it.
-    pub fn aim(&mut self, from_rgb: Affine, gain: Vec3) {
-        self.to_output = match self.tone {
+    pub fn set_output(&mut self, from_rgb: Affine, gain: Vec3) {
+        self.to_output = match self.photometry {
             Some(_) => from_rgb.rows(),
             None => self
                 .decoding
@@ -50,22 +50,24 @@ impl<'a> Source<'a> {
         };
     }
 
-    pub fn is_toned(&self) -> bool {
-        self.tone.is_some()
+    pub fn has_photometry(&self) -> bool {
+        self.photometry.is_some()
     }
 
     /// Turns samples into R'G'B', and applies the tone if there is one.
     #[inline(always)]
-    pub fn make_rgb<const N: usize>(&self, colours: &mut Colours<N>, brightening: &[f32; N]) {
+    pub fn make_rgb<const N: usize>(&self, colours: &mut Colours<N>, vignetting_gain: &[f32; N]) {
         let samples = std::mem::replace(colours, [[0.0; N]; 3]);
         for (row, values) in self.to_rgb.as_chunks().0.iter().zip(&mut *colours) {
             add_component(row, &samples, &[1.0; N], values);
         }
-        let Some(tone) = &self.tone else { return };
-        for (values, gain) in colours.iter_mut().zip(tone.gain) {
+        let Some(photometry) = &self.photometry else {
+            return;
+        };
+        for (values, gain) in colours.iter_mut().zip(photometry.gain) {
             for lane in 0..N {
-                let (value, gain) = (within(values[lane], 1.0), gain * brightening[lane]);
-                values[lane] = gain * value / (1.0 + (gain - 1.0) * tone.knee * value);
+                let (value, gain) = (clamp_to(values[lane], 1.0), gain * vignetting_gain[lane]);
+                values[lane] = gain * value / (1.0 + (gain - 1.0) * photometry.knee * value);
             }
         }
     }

@@ -1,15 +1,17 @@
-//! Finds the gains that make overlapping cameras agree. `stitch_survey.cu` has its twin.
+//! Finds the gains that make overlapping cameras agree. `stitch_overlap.cu` has its twin.
 
 use glam::{Vec3, Vec4, Vec4Swizzles};
 use rayon::prelude::*;
 
 use crate::stitch::plan::sphere::Level;
 use crate::stitch::plan::{Overlaps, Pair};
-use crate::stitch::render::exposure::{BRIGHTEST, DARKEST, FEWEST_TEXELS, LARGEST_LOG_RATIO, PULL};
+use crate::stitch::render::exposure::{
+    BRIGHTEST, DARKEST, FEWEST_TEXELS, LARGEST_LOG_RATIO, REGULARISATION,
+};
 
 /// The logarithm of each camera's gain in red, green and blue. `colours` is by camera, then texel.
 pub fn log_gains(overlaps: &Overlaps, colours: &[Vec4]) -> Vec<Vec3> {
-    let count = overlaps.probes.len();
+    let count = overlaps.points.len();
     let mut matrix = vec![vec![0.0; count]; count];
     let mut gains = vec![Vec3::ZERO; count];
     let ratios: Vec<_> = (overlaps.pairs.par_iter())
@@ -23,7 +25,7 @@ pub fn log_gains(overlaps: &Overlaps, colours: &[Vec4]) -> Vec<Vec3> {
             gains[own] += sign * weight * log_ratio;
         }
     }
-    (0..count).for_each(|camera| matrix[camera][camera] += PULL);
+    (0..count).for_each(|camera| matrix[camera][camera] += REGULARISATION);
     // The matrix is diagonally dominant, so Gauss-Jordan elimination needs no pivoting.
     for pivot in 0..count {
         let (pivot_row, pivot_gain) = (matrix[pivot].clone(), gains[pivot]);

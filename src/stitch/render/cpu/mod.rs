@@ -1,25 +1,25 @@
 //! The renderer for machines with no GPU. Rows of tiles are spread over all cores.
 
-mod band;
 mod camera;
 mod exposure;
+mod overlap;
 mod sample;
 mod simd;
 mod strip;
-mod survey;
+mod tile_row;
 
 use std::cmp::Reverse;
 
-use band::Band;
-use camera::Source;
+use camera::CameraSource;
 use glam::Vec3;
 use gst_video::VideoFrameRef;
 use gst_video::prelude::*;
+use overlap::Pyramids;
 use rayon::prelude::*;
-use strip::{Canvas, Painter, ROWS};
-use survey::Pyramids;
+use strip::{DrawArgs, ROWS, StripRenderer};
+use tile_row::TileRow;
 
-use super::colours::Output;
+use super::colours::OutputColours;
 use super::exposure::RATE;
 use super::{check_output, frames_by_camera, sample_luma};
 use crate::error::Result;
@@ -45,23 +45,23 @@ impl CpuRenderer {
         output: &mut VideoFrameRef<&mut gst::BufferRef>,
     ) -> Result<()> {
         check_output(plan, output.info())?;
-        let (scene, colours) = (plan.scene(), Output::of(output.info()));
+        let (scene, colours) = (plan.scene(), OutputColours::of(output.info()));
         let frames =
             frames_by_camera(scene, |pad| inputs.get(pad)?.as_ref(), |frame| frame.info())?;
         let mut sources = (frames.iter().zip(&scene.rig.cameras))
             .map(|(frame, camera)| {
                 frame
-                    .map(|frame| Source::new(frame, camera, scene.toned))
+                    .map(|frame| CameraSource::new(frame, camera, scene.has_photometry))
                     .transpose()
             })
             .collect::<Result<Vec<_>>>()?;
-        let gains = self.survey(scene, &sources);
+        let gains = self.compare_overlaps(scene, &sources);
         for (source, gain) in sources.iter_mut().zip(gains) {
             if let Some(source) = source {
-                source.aim(colours.from_rgb, gain);
+                source.set_output(colours.from_rgb, gain);
             }
         }
-        let canvas = Canvas {
+        let args = DrawArgs {
             mesh: plan.mesh(),
             sources: &sources,
             bicubic: scene.settings.interpolation == Interpolation::Bicubic,
@@ -69,7 +69,7 @@ impl CpuRenderer {
             corrections: scene.is_multiband().then(|| self.pyramids.finest()),
             from_rgb: colours.from_rgb.rows(),
         };
-        draw(&canvas, Band::split(output, colours.black));
+        draw(&args, TileRow::split(output, colours.black));
         Ok(())
     }
 
@@ -77,12 +77,14 @@ impl CpuRenderer {
     pub fn sample_luma(scene: &Scene, inputs: &[Option<Frame>]) -> Result<LumaSamples> {
         let frames =
             frames_by_camera(scene, |pad| inputs.get(pad)?.as_ref(), |frame| frame.info())?;
-        let probes = (scene.survey.iter()).flat_map(|survey| &survey.overlaps.probes);
-        let cameras = probes.zip(frames).zip(&scene.rig.cameras);
+        let points =
+            (scene.overlap_map.iter()).flat_map(|overlap_map| &overlap_map.overlaps.points);
+        let cameras = points.zip(frames).zip(&scene.rig.cameras);
         cameras
-            .map(|((probes, frame), camera)| match frame {
+            .map(|((points, frame), camera)| match frame {
                 Some(frame) => {
-                    let sums = survey::sample_luma(&Source::new(frame, camera, false)?, probes);
+                    let sums =
+                        overlap::sample_luma(&CameraSource::new(frame, camera, false)?, points);
                     Ok(sample_luma::brightness(&sums, frame.info()))
                 }
                 None => Ok(Vec::new()),
@@ -91,18 +93,18 @@ impl CpuRenderer {
     }
 
     /// Compares the cameras as far as the settings ask, and gives each one's gain.
-    fn survey(&mut self, scene: &Scene, sources: &[Option<Source>]) -> Vec<Vec3> {
+    fn compare_overlaps(&mut self, scene: &Scene, sources: &[Option<CameraSource>]) -> Vec<Vec3> {
         let automatic = scene.settings.exposure == Exposure::Auto;
         if !automatic || self.log_gains.len() != sources.len() {
             self.log_gains.clear();
         }
         let mut gains = vec![Vec3::ONE; sources.len()];
-        let Some(survey) = &scene.survey else {
+        let Some(overlap_map) = &scene.overlap_map else {
             return gains;
         };
-        self.pyramids.probe(survey, sources);
+        self.pyramids.sample_colours(overlap_map, sources);
         if automatic {
-            let estimates = exposure::log_gains(&survey.overlaps, self.pyramids.finest());
+            let estimates = exposure::log_gains(&overlap_map.overlaps, self.pyramids.finest());
             if self.log_gains.is_empty() {
                 self.log_gains.clone_from(&estimates);
             }
@@ -113,31 +115,31 @@ impl CpuRenderer {
             }
         }
         if scene.is_multiband() {
-            self.pyramids.blend(survey, &gains);
+            self.pyramids.blend(overlap_map, &gains);
         }
         gains
     }
 }
 
-fn draw(canvas: &Canvas, bands: Vec<Band>) {
-    let columns = canvas.mesh.tiles.len() / bands.len();
-    let mut bands: Vec<_> = (canvas.mesh.tiles.chunks(columns).enumerate())
-        .zip(bands)
+fn draw(args: &DrawArgs, tile_rows: Vec<TileRow>) {
+    let columns = args.mesh.tiles.len() / tile_rows.len();
+    let mut tile_rows: Vec<_> = (args.mesh.tiles.chunks(columns).enumerate())
+        .zip(tile_rows)
         .collect();
     // The bands with most layers go first, so that all threads finish together.
-    bands.sort_by_key(|((_, tiles), _)| Reverse(tiles[columns - 1][1] - tiles[0][0]));
-    bands
+    tile_rows.sort_by_key(|((_, tiles), _)| Reverse(tiles[columns - 1][1] - tiles[0][0]));
+    tile_rows
         .into_iter()
         .par_bridge()
-        .for_each(|((index, _), mut band)| {
+        .for_each(|((index, _), mut tile_row)| {
             simd::with_widest_vectors(
                 #[inline(always)]
                 || {
-                    let mut painter = Painter::new(canvas);
+                    let mut renderer = StripRenderer::new(args);
                     for column in 0..columns {
-                        for top in (0..band.height).step_by(ROWS) {
-                            band.store(
-                                painter.paint(index * columns + column, top),
+                        for top in (0..tile_row.height).step_by(ROWS) {
+                            tile_row.store(
+                                renderer.render(index * columns + column, top),
                                 column * TILE,
                                 top,
                             );

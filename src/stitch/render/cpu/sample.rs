@@ -11,7 +11,7 @@ use super::simd::prefetch;
 use crate::convert::cuda::sample::ChromaGrid;
 use crate::error;
 use crate::error::Result;
-use crate::stitch::plan::{Filter, nearest};
+use crate::stitch::plan::{Filter, round_to_u32};
 
 /// Positions are rounded to this fraction of a sample, as in a GPU's texture unit.
 const SUBPIXELS: u32 = 256;
@@ -164,7 +164,7 @@ impl<const N: usize> Scratch<N> {
         spread: f32,
         values: &mut [[f32; N]],
     ) {
-        if filter.is_plain() {
+        if filter.is_single_tap() {
             return self.tap(channels, sites, Vec2::ZERO, values, |_, value, _| value);
         }
         values.fill([0.0; N]);
@@ -214,8 +214,14 @@ impl<const N: usize> Scratch<N> {
     fn find(&mut self, grid: &Grid, sites: &Sites<N>, shift: Vec2) {
         let (offset, mut furthest) = (shift * grid.scale + grid.offset, 0);
         for lane in 0..N {
-            let x = nearest(within(sites.x[lane] * grid.scale.x + offset.x, grid.last.x));
-            let y = nearest(within(sites.y[lane] * grid.scale.y + offset.y, grid.last.y));
+            let x = round_to_u32(clamp_to(
+                sites.x[lane] * grid.scale.x + offset.x,
+                grid.last.x,
+            ));
+            let y = round_to_u32(clamp_to(
+                sites.y[lane] * grid.scale.y + offset.y,
+                grid.last.y,
+            ));
             let start = (y / SUBPIXELS)
                 .wrapping_mul(grid.stride)
                 .wrapping_add((x / SUBPIXELS) << (grid.pixel_stride / 2));
@@ -260,7 +266,7 @@ fn cubic_taps<const N: usize>(positions: &[f32; N]) -> [([f32; N], [f32; N]); 3]
 
 /// Clamps to `0..=most` in two instructions. NaN gives 0.
 #[inline(always)]
-pub fn within(value: f32, most: f32) -> f32 {
+pub fn clamp_to(value: f32, most: f32) -> f32 {
     let value = if value > 0.0 { value } else { 0.0 };
     if value < most { value } else { most }
 }

@@ -2,7 +2,7 @@
 
 use glam::{Vec2, Vec4, Vec4Swizzles};
 
-use super::camera::{Colours, Source, add_component};
+use super::camera::{CameraSource, Colours, add_component};
 use super::sample::{Scratch, Sites};
 use super::simd::prefetch;
 use crate::stitch::plan::sphere::Level;
@@ -22,10 +22,10 @@ pub struct Strip {
 }
 
 /// What all strips of a frame are drawn from.
-pub struct Canvas<'a> {
+pub struct DrawArgs<'a> {
     pub mesh: &'a Mesh,
     /// By camera.
-    pub sources: &'a [Option<Source<'a>>],
+    pub sources: &'a [Option<CameraSource<'a>>],
     pub bicubic: bool,
     /// Where chroma lies from the first pixel of a block, if the output subsamples it.
     pub chroma_site: Option<Vec2>,
@@ -39,7 +39,7 @@ struct Lanes<const N: usize> {
     sites: Sites<N>,
     samples: Colours<N>,
     weights: [f32; N],
-    brightening: [f32; N],
+    vignetting_gain: [f32; N],
     scratch: Scratch<N>,
 }
 
@@ -49,15 +49,15 @@ impl<const N: usize> Lanes<N> {
             sites: Sites::default(),
             samples: [[0.0; N]; 3],
             weights: [0.0; N],
-            brightening: [0.0; N],
+            vignetting_gain: [0.0; N],
             scratch: Scratch::default(),
         }
     }
 }
 
 /// One thread's working memory.
-pub struct Painter<'a> {
-    canvas: &'a Canvas<'a>,
+pub struct StripRenderer<'a> {
+    args: &'a DrawArgs<'a>,
     /// The strip's first row within its tile.
     top: usize,
     pixels: Lanes<PIXELS>,
@@ -65,10 +65,10 @@ pub struct Painter<'a> {
     strip: Strip,
 }
 
-impl<'a> Painter<'a> {
-    pub fn new(canvas: &'a Canvas<'a>) -> Self {
+impl<'a> StripRenderer<'a> {
+    pub fn new(args: &'a DrawArgs<'a>) -> Self {
         Self {
-            canvas,
+            args,
             top: 0,
             pixels: Lanes::new(),
             blocks: Lanes::new(),
@@ -81,26 +81,26 @@ impl<'a> Painter<'a> {
 
     /// Draws the rows of `tile` from `top` on.
     #[inline(always)]
-    pub fn paint(&mut self, tile: usize, top: usize) -> &Strip {
-        let canvas = self.canvas;
-        let components = if canvas.chroma_site.is_some() { 1 } else { 3 };
+    pub fn render(&mut self, tile: usize, top: usize) -> &Strip {
+        let args = self.args;
+        let components = if args.chroma_site.is_some() { 1 } else { 3 };
         self.top = top;
         self.prefetch(tile + 1);
         self.strip.pixels[..components].as_flattened_mut().fill(0.0);
         self.strip.chroma.as_flattened_mut().fill(0.0);
-        for layer in canvas.mesh.layers_of(tile) {
-            let Some(source) = &canvas.sources[layer.camera as usize] else {
+        for layer in args.mesh.layers_of(tile) {
+            let Some(source) = &args.sources[layer.camera as usize] else {
                 continue;
             };
-            if !self.weigh(layer) {
+            if !self.load_weights(layer) {
                 continue;
             }
             self.sample(layer, source);
             self.add(&source.to_output);
-            if let Some(corrections) = canvas.corrections {
+            if let Some(corrections) = args.corrections {
                 let texels = &corrections[layer.camera as usize * Level::FINEST.texels()..];
-                self.sample_corrections(&canvas.mesh.spheres[tile], texels);
-                self.add(&canvas.from_rgb);
+                self.sample_corrections(&args.mesh.spheres[tile], texels);
+                self.add(&args.from_rgb);
             }
         }
         &self.strip
@@ -110,12 +110,12 @@ impl<'a> Painter<'a> {
     /// cannot foresee it.
     #[inline(always)]
     fn prefetch(&self, tile: usize) {
-        let mesh = self.canvas.mesh;
+        let mesh = self.args.mesh;
         for layer in mesh.layers_of(tile.min(mesh.tiles.len() - 1)) {
             if let Some(weights) = mesh.weights.get(layer.weights as usize) {
                 prefetch(weights[self.top..][..ROWS].as_flattened());
             }
-            if let Some(source) = &self.canvas.sources[layer.camera as usize] {
+            if let Some(source) = &self.args.sources[layer.camera as usize] {
                 let [(x, across), (y, down)] =
                     [Field::X, Field::Y].map(|field| layer.patches[field as usize].extent());
                 let row = |row: usize| y + down * (2.0 * row as f32 / TILE as f32 - 1.0);
@@ -129,10 +129,10 @@ impl<'a> Painter<'a> {
 
     /// Says whether the layer has any weight here.
     #[inline(always)]
-    fn weigh(&mut self, layer: &Layer) -> bool {
+    fn load_weights(&mut self, layer: &Layer) -> bool {
         let stored = match layer.weights {
             NONE => &[u8::MAX; PIXELS],
-            index => self.canvas.mesh.weights[index as usize][self.top..][..ROWS].as_flattened(),
+            index => self.args.mesh.weights[index as usize][self.top..][..ROWS].as_flattened(),
         };
         if stored.iter().fold(0, |any, weight| any | weight) == 0 {
             return false;
@@ -147,12 +147,13 @@ impl<'a> Painter<'a> {
     /// If the output subsamples chroma, it is sampled once per block, and a Y'CbCr source lends that sample
     /// to the block's pixels too.
     #[inline(always)]
-    fn sample(&mut self, layer: &Layer, source: &Source) {
-        let (canvas, filter) = (self.canvas, &layer.filter);
-        self.place_pixels(layer);
-        let lends = canvas.chroma_site.is_some() && !source.is_rgb && !source.is_toned();
-        let wanted = if lends { 1 } else { 3 };
-        let sharp = match canvas.bicubic && filter.is_plain() {
+    fn sample(&mut self, layer: &Layer, source: &CameraSource) {
+        let (args, filter) = (self.args, &layer.filter);
+        self.locate_pixels(layer);
+        let shares_chroma =
+            args.chroma_site.is_some() && !source.is_rgb && !source.has_photometry();
+        let wanted = if shares_chroma { 1 } else { 3 };
+        let sharp = match args.bicubic && filter.is_single_tap() {
             true if source.is_rgb => 3,
             sharp => usize::from(sharp),
         };
@@ -172,32 +173,41 @@ impl<'a> Painter<'a> {
             1.0,
             &mut samples[sharp..wanted],
         );
-        if source.is_toned() {
+        if source.has_photometry() {
             read_field(
-                canvas.mesh,
+                args.mesh,
                 layer,
-                Field::Brightening,
+                Field::VignettingGain,
                 self.top,
-                &mut self.pixels.brightening,
+                &mut self.pixels.vignetting_gain,
             );
-            first_of_blocks(&self.pixels.brightening, &mut self.blocks.brightening);
-            source.make_rgb(&mut self.pixels.samples, &self.pixels.brightening);
+            first_of_blocks(
+                &self.pixels.vignetting_gain,
+                &mut self.blocks.vignetting_gain,
+            );
+            source.make_rgb(&mut self.pixels.samples, &self.pixels.vignetting_gain);
         }
-        if let Some(site) = canvas.chroma_site {
-            self.sample_blocks(layer, source, site, lends);
+        if let Some(site) = args.chroma_site {
+            self.sample_blocks(layer, source, site, shares_chroma);
         }
     }
 
     #[inline(always)]
-    fn sample_blocks(&mut self, layer: &Layer, source: &Source, site: Vec2, lends: bool) {
+    fn sample_blocks(
+        &mut self,
+        layer: &Layer,
+        source: &CameraSource,
+        site: Vec2,
+        shares_chroma: bool,
+    ) {
         let filter = &layer.filter;
-        self.place_blocks(layer, site);
-        let first = usize::from(lends);
+        self.locate_blocks(layer, site);
+        let first = usize::from(shares_chroma);
         let Lanes {
             sites,
             samples,
             scratch,
-            brightening,
+            vignetting_gain,
             ..
         } = &mut self.blocks;
         scratch.filtered(
@@ -207,9 +217,9 @@ impl<'a> Painter<'a> {
             2.0,
             &mut samples[first..],
         );
-        if source.is_toned() {
-            source.make_rgb(samples, brightening);
-        } else if lends {
+        if source.has_photometry() {
+            source.make_rgb(samples, vignetting_gain);
+        } else if shares_chroma {
             first_of_blocks(&self.pixels.samples[0], &mut samples[0]);
             for (blocks, pixels) in samples.iter().zip(&mut self.pixels.samples).skip(1) {
                 spread_over_blocks(blocks, pixels);
@@ -219,7 +229,7 @@ impl<'a> Painter<'a> {
 
     #[inline(always)]
     fn sample_corrections(&mut self, sphere: &Layer, texels: &[Vec4]) {
-        self.place_pixels(sphere);
+        self.locate_pixels(sphere);
         let Lanes {
             sites,
             samples: [red, green, blue],
@@ -239,7 +249,7 @@ impl<'a> Painter<'a> {
     fn add(&mut self, matrix: &[f32; 12]) {
         let (pixels, blocks, strip) = (&self.pixels, &self.blocks, &mut self.strip);
         for (component, row) in matrix.as_chunks().0.iter().enumerate() {
-            if component > 0 && self.canvas.chroma_site.is_some() {
+            if component > 0 && self.args.chroma_site.is_some() {
                 add_component(
                     row,
                     &blocks.samples,
@@ -258,16 +268,16 @@ impl<'a> Painter<'a> {
     }
 
     #[inline(always)]
-    fn place_pixels(&mut self, layer: &Layer) {
+    fn locate_pixels(&mut self, layer: &Layer) {
         read_field(
-            self.canvas.mesh,
+            self.args.mesh,
             layer,
             Field::X,
             self.top,
             &mut self.pixels.sites.x,
         );
         read_field(
-            self.canvas.mesh,
+            self.args.mesh,
             layer,
             Field::Y,
             self.top,
@@ -277,7 +287,7 @@ impl<'a> Painter<'a> {
 
     /// Finds the positions at `site` from the first pixel of each block.
     #[inline(always)]
-    fn place_blocks(&mut self, layer: &Layer, site: Vec2) {
+    fn locate_blocks(&mut self, layer: &Layer, site: Vec2) {
         let (pixels, blocks) = (&self.pixels.sites, &mut self.blocks.sites);
         let step = |step: f32| {
             if step.abs() < layer.longest_step {

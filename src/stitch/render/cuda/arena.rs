@@ -4,13 +4,13 @@ use crate::driver::cuda::{DeviceBuffer, Stream};
 use crate::error::Result;
 
 /// One array of an arena.
-pub enum Part<'a> {
+pub enum ArenaPart<'a> {
     Copy(&'a [u8]),
     /// So many bytes that kernels write before they read them.
     Scratch(usize),
 }
 
-impl<'a> Part<'a> {
+impl<'a> ArenaPart<'a> {
     pub fn of<T: bytemuck::Pod>(values: &'a [T]) -> Self {
         Self::Copy(bytemuck::cast_slice(values))
     }
@@ -31,8 +31,8 @@ pub struct Arena(Option<DeviceBuffer>);
 
 impl Arena {
     /// Replaces the contents once the stream's earlier work is done, and gives the address of each part.
-    pub fn load(&mut self, stream: &Stream, parts: &[Part]) -> Result<Vec<u64>> {
-        let needed: usize = parts.iter().map(Part::room).sum();
+    pub fn load(&mut self, stream: &Stream, parts: &[ArenaPart]) -> Result<Vec<u64>> {
+        let needed: usize = parts.iter().map(ArenaPart::room).sum();
         let buffer = match self.0.take() {
             Some(buffer) if buffer.len() >= needed => self.0.insert(buffer),
             outgrown => {
@@ -45,7 +45,7 @@ impl Arena {
         };
         let (mut addresses, mut offset) = (Vec::new(), 0);
         for part in parts {
-            if let Part::Copy(bytes @ [_, ..]) = part {
+            if let ArenaPart::Copy(bytes @ [_, ..]) = part {
                 buffer.write(stream, offset, bytes)?;
             }
             addresses.push(buffer.ptr() + offset as u64);

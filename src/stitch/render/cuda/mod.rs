@@ -1,20 +1,20 @@
 //! The renderer for NVIDIA GPUs. It only queues work, except when it has a new plan to load.
 
 mod arena;
+mod colour_state;
 mod kernels;
-mod palette;
-mod survey;
+mod overlap;
 
 use std::sync::Arc;
 
-use arena::{Arena, Part};
+use arena::{Arena, ArenaPart};
 use bytemuck::Zeroable;
+use colour_state::{ColourParams, ColourState};
 use gst_video::VideoFormat;
-use palette::{Colours, Palette};
-use survey::Jobs;
+use overlap::OverlapArgs;
 
-use super::colours::{Output, Tone};
-use super::cuda::kernels::{Draw, Look, MAX_CAMERAS, Packing, Step};
+use super::colours::{OutputColours, PhotometryParams};
+use super::cuda::kernels::{CameraColour, DrawArgs, KernelLaunch, MAX_CAMERAS, Packing};
 use super::exposure::RATE;
 use super::{check_output, frames_by_camera, sample_luma};
 use crate::colour::Affine;
@@ -31,15 +31,15 @@ const _: () = assert!(crate::stitch::rig::MAX_CAMERAS <= MAX_CAMERAS);
 /// Keep one for the whole stream: it remembers the exposure from frame to frame.
 pub struct CudaRenderer {
     stream: Stream,
-    palette: Palette,
+    colour_state: ColourState,
     mesh_arena: Arena,
-    survey_arena: Arena,
+    overlap_arena: Arena,
     seams_arena: Arena,
-    glance_arena: Arena,
+    luma_arena: Arena,
     /// The plan whose mesh is loaded, with the arguments that point at it.
-    mesh: Option<(Arc<Plan>, Box<Draw>)>,
+    mesh: Option<(Arc<Plan>, Box<DrawArgs>)>,
     /// Likewise for the survey.
-    survey: Option<(Arc<Scene>, Option<Box<Jobs>>)>,
+    overlap_map: Option<(Arc<Scene>, Option<Box<OverlapArgs>>)>,
 }
 
 impl CudaRenderer {
@@ -47,13 +47,13 @@ impl CudaRenderer {
     pub fn new(stream: &Stream) -> Result<Self> {
         Ok(Self {
             stream: stream.clone(),
-            palette: Palette::new(stream)?,
+            colour_state: ColourState::new(stream)?,
             mesh_arena: Arena::default(),
-            survey_arena: Arena::default(),
+            overlap_arena: Arena::default(),
             seams_arena: Arena::default(),
-            glance_arena: Arena::default(),
+            luma_arena: Arena::default(),
             mesh: None,
-            survey: None,
+            overlap_map: None,
         })
     }
 
@@ -66,28 +66,28 @@ impl CudaRenderer {
         output: &DeviceFrame,
     ) -> Result<()> {
         check_output(plan, output.info())?;
-        let (scene, colours) = (plan.scene(), Output::of(output.info()));
+        let (scene, colours) = (plan.scene(), OutputColours::of(output.info()));
         let frames = frames_by_camera(scene, |pad| *inputs.get(pad)?, |frame| frame.info())?;
-        self.load_survey(scene)?;
+        self.load_overlaps(scene)?;
         let mut draw = self.load_mesh(plan)?;
-        let mut palette = Colours::zeroed();
+        let mut params = ColourParams::zeroed();
         for (camera, frame) in frames.iter().enumerate() {
             if let Some(frame) = frame {
                 let sampling = Sampling::new(frame.info())?;
                 draw.sources[camera] = self.source(&sampling, frame)?;
-                (palette.looks[camera], palette.matrices[camera]) =
-                    look(scene, camera, &sampling, &colours);
+                (params.camera_colours[camera], params.matrices[camera]) =
+                    camera_colour(scene, camera, &sampling, &colours);
             }
         }
-        self.palette.set(&self.stream, &palette)?;
-        aim(&mut draw, output, &colours)?;
-        self.queue_survey(scene, &mut draw)?;
-        self.queue(Step::Draw(&draw, plan.tile_counts().into()))
+        self.colour_state.set(&self.stream, &params)?;
+        set_output(&mut draw, output, &colours)?;
+        self.queue_overlap_kernels(scene, &mut draw)?;
+        self.queue(KernelLaunch::Draw(&draw, plan.tile_counts().into()))
     }
 
     /// Loads a plan ahead of its first frame.
     pub fn prepare(&mut self, plan: &Arc<Plan>) -> Result<()> {
-        self.load_survey(plan.scene())?;
+        self.load_overlaps(plan.scene())?;
         self.load_mesh(plan).map(drop)
     }
 
@@ -98,22 +98,22 @@ impl CudaRenderer {
         inputs: &[Option<&DeviceFrame>],
     ) -> Result<LumaSamples> {
         let frames = frames_by_camera(scene, |pad| *inputs.get(pad)?, |frame| frame.info())?;
-        self.load_survey(scene)?;
-        let Some((_, Some(jobs))) = &self.survey else {
+        self.load_overlaps(scene)?;
+        let Some((_, Some(overlap_args))) = &self.overlap_map else {
             return Ok(LumaSamples::new());
         };
-        let mut job = jobs.probing;
-        for (source, frame) in job.sources.iter_mut().zip(&frames) {
+        let mut args = overlap_args.sample_args;
+        for (source, frame) in args.sources.iter_mut().zip(&frames) {
             if let Some(frame) = frame {
                 *source = self.source(&Sampling::new(frame.info())?, frame)?;
             }
         }
-        let mut sums = vec![0u16; job.ranges[frames.len() - 1][1] as usize];
-        let room = [Part::Scratch(size_of_val(&sums[..]))];
-        let address = self.glance_arena.load(&self.stream, &room)?[0];
-        self.queue(Step::LumaSamples(&job, address))?;
-        self.glance_arena.read(&self.stream, &mut sums)?;
-        let cameras = frames.iter().zip(job.ranges).map(|(frame, [start, end])| {
+        let mut sums = vec![0u16; args.ranges[frames.len() - 1][1] as usize];
+        let room = [ArenaPart::Scratch(size_of_val(&sums[..]))];
+        let address = self.luma_arena.load(&self.stream, &room)?[0];
+        self.queue(KernelLaunch::SampleLuma(&args, address))?;
+        self.luma_arena.read(&self.stream, &mut sums)?;
+        let cameras = frames.iter().zip(args.ranges).map(|(frame, [start, end])| {
             let sums = &sums[start as usize..end as usize];
             frame.map_or_else(Vec::new, |frame| {
                 sample_luma::brightness(sums, frame.info())
@@ -129,7 +129,7 @@ impl CudaRenderer {
         Ok(sampling.source(textures.handles()))
     }
 
-    fn load_mesh(&mut self, plan: &Arc<Plan>) -> Result<Draw> {
+    fn load_mesh(&mut self, plan: &Arc<Plan>) -> Result<DrawArgs> {
         if let Some((_, draw)) =
             (self.mesh.as_ref()).filter(|(loaded, _)| Arc::ptr_eq(loaded, plan))
         {
@@ -138,87 +138,106 @@ impl CudaRenderer {
         self.mesh = None;
         let mesh = plan.mesh();
         let parts = [
-            Part::of(&mesh.tiles),
-            Part::of(&mesh.layers),
-            Part::of(&mesh.spheres),
-            Part::of(&mesh.weights),
-            Part::of(&mesh.tables),
+            ArenaPart::of(&mesh.tiles),
+            ArenaPart::of(&mesh.layers),
+            ArenaPart::of(&mesh.spheres),
+            ArenaPart::of(&mesh.weights),
+            ArenaPart::of(&mesh.tables),
         ];
         let addresses = self.mesh_arena.load(&self.stream, &parts)?;
         let [tiles, layers, spheres, weights, tables] = std::array::from_fn(|part| addresses[part]);
-        let draw = Draw {
+        let draw = DrawArgs {
             tiles,
             layers,
             spheres,
             weights,
             tables,
-            looks: self.palette.looks(),
-            matrices: self.palette.matrices(),
+            camera_colours: self.colour_state.camera_colours(),
+            matrices: self.colour_state.matrices(),
             bicubic: (plan.settings().interpolation == Interpolation::Bicubic).into(),
-            toned: plan.scene().toned.into(),
-            ..Draw::zeroed()
+            has_photometry: plan.scene().has_photometry.into(),
+            ..DrawArgs::zeroed()
         };
         self.mesh = Some((plan.clone(), Box::new(draw)));
         Ok(draw)
     }
 
-    fn load_survey(&mut self, scene: &Arc<Scene>) -> Result<()> {
-        if (self.survey.as_ref()).is_some_and(|(loaded, _)| Arc::ptr_eq(loaded, scene)) {
+    fn load_overlaps(&mut self, scene: &Arc<Scene>) -> Result<()> {
+        if (self.overlap_map.as_ref()).is_some_and(|(loaded, _)| Arc::ptr_eq(loaded, scene)) {
             return Ok(());
         }
-        let loaded = self.survey.take();
-        self.palette.forget_matrices();
+        let loaded = self.overlap_map.take();
+        self.colour_state.invalidate_matrices();
         if scene.settings.exposure != Exposure::Auto {
-            self.palette.forget_estimate(&self.stream)?;
+            self.colour_state.reset_gains(&self.stream)?;
         }
-        let load = |survey: &OverlapMap| {
+        let load = |overlap_map: &OverlapMap| {
             let has_same_overlaps =
-                |other: &OverlapMap| Arc::ptr_eq(&other.overlaps, &survey.overlaps);
-            let mut jobs = match loaded {
-                Some((old, Some(jobs))) if old.survey.as_ref().is_some_and(has_same_overlaps) => {
-                    jobs
+                |other: &OverlapMap| Arc::ptr_eq(&other.overlaps, &overlap_map.overlaps);
+            let mut overlap_args = match loaded {
+                Some((old, Some(overlap_args)))
+                    if old.overlap_map.as_ref().is_some_and(has_same_overlaps) =>
+                {
+                    overlap_args
                 }
-                _ => Box::new(Jobs::load(survey, &mut self.survey_arena, &self.stream)?),
+                _ => Box::new(OverlapArgs::load(
+                    overlap_map,
+                    &mut self.overlap_arena,
+                    &self.stream,
+                )?),
             };
-            jobs.set_seams(survey, &mut self.seams_arena, &self.stream)
-                .map(|()| jobs)
+            overlap_args
+                .set_seams(overlap_map, &mut self.seams_arena, &self.stream)
+                .map(|()| overlap_args)
         };
-        self.survey = Some((scene.clone(), scene.survey.as_ref().map(load).transpose()?));
+        self.overlap_map = Some((
+            scene.clone(),
+            scene.overlap_map.as_ref().map(load).transpose()?,
+        ));
         Ok(())
     }
 
     /// Compares the cameras as far as the settings ask, and points `draw` at the results.
-    fn queue_survey(&mut self, scene: &Scene, draw: &mut Draw) -> Result<()> {
-        let Some((_, Some(jobs))) = &self.survey else {
+    fn queue_overlap_kernels(&mut self, scene: &Scene, draw: &mut DrawArgs) -> Result<()> {
+        let Some((_, Some(overlap_args))) = &self.overlap_map else {
             return Ok(());
         };
-        let (mut probing, cameras) = (jobs.probing, jobs.probing.cameras);
-        (probing.sources, probing.looks, probing.toned) = (draw.sources, draw.looks, draw.toned);
-        self.queue(Step::Probe(&probing))?;
-        let log_gains = self.palette.log_gains();
+        let (mut sample_args, cameras) =
+            (overlap_args.sample_args, overlap_args.sample_args.cameras);
+        (
+            sample_args.sources,
+            sample_args.camera_colours,
+            sample_args.has_photometry,
+        ) = (draw.sources, draw.camera_colours, draw.has_photometry);
+        self.queue(KernelLaunch::SampleColours(&sample_args))?;
+        let log_gains = self.colour_state.log_gains();
         if scene.settings.exposure == Exposure::Auto {
-            let mut matching = jobs.matching;
-            (matching.looks, matching.matrices) = (draw.looks, draw.matrices);
-            (matching.log_gains, matching.from_rgb) = (log_gains, draw.from_rgb);
-            matching.rate = if self.palette.continue_estimate(cameras as usize) {
+            let mut gain_args = overlap_args.gain_args;
+            (gain_args.camera_colours, gain_args.matrices) = (draw.camera_colours, draw.matrices);
+            (gain_args.log_gains, gain_args.from_rgb) = (log_gains, draw.from_rgb);
+            gain_args.rate = if self.colour_state.continue_estimate(cameras as usize) {
                 RATE
             } else {
                 1.0
             };
-            self.queue(Step::Match(&matching))?;
+            self.queue(KernelLaunch::SolveGains(&gain_args))?;
         }
-        if let Some(finest) = jobs.bands.first() {
-            let mut subtracting = jobs.subtracting;
-            (subtracting.log_gains, draw.corrections) = (log_gains, finest.texels);
-            self.queue(Step::Blend(&subtracting, &jobs.bands, cameras))?;
+        if let Some(finest) = overlap_args.bands.first() {
+            let mut subtract_args = overlap_args.subtract_args;
+            (subtract_args.log_gains, draw.corrections) = (log_gains, finest.texels);
+            self.queue(KernelLaunch::Blend(
+                &subtract_args,
+                &overlap_args.bands,
+                cameras,
+            ))?;
         }
         Ok(())
     }
 
-    fn queue(&self, step: Step) -> Result<()> {
+    fn queue(&self, launch: KernelLaunch) -> Result<()> {
         // SAFETY: a step points at this renderer's arrays, which are replaced or freed only after the stream
         // has drained, and at device frames of the planned sizes, which the caller holds.
-        unsafe { step.queue(&self.stream) }
+        unsafe { launch.queue(&self.stream) }
     }
 }
 
@@ -230,24 +249,29 @@ impl Drop for CudaRenderer {
 }
 
 /// A camera's look, and its matrix at a gain of 1.
-fn look(scene: &Scene, camera: usize, sampling: &Sampling, output: &Output) -> (Look, [f32; 12]) {
-    let (to_rgb, tone) = (
+fn camera_colour(
+    scene: &Scene,
+    camera: usize,
+    sampling: &Sampling,
+    output: &OutputColours,
+) -> (CameraColour, [f32; 12]) {
+    let (to_rgb, photometry) = (
         Affine::to_rgb(sampling.info()),
-        Tone::of(&scene.rig.cameras[camera]),
+        PhotometryParams::of(&scene.rig.cameras[camera]),
     );
-    let look = Look {
+    let colour = CameraColour {
         to_rgb: sampling.fold(to_rgb.rows()),
-        tone_gain: tone.gain,
-        tone_knee: tone.knee,
+        gain: photometry.gain,
+        knee: photometry.knee,
     };
-    match scene.toned {
-        true => (look, output.from_rgb.rows()),
-        false => (look, sampling.fold(to_rgb.then(output.from_rgb).rows())),
+    match scene.has_photometry {
+        true => (colour, output.from_rgb.rows()),
+        false => (colour, sampling.fold(to_rgb.then(output.from_rgb).rows())),
     }
 }
 
 /// Points `draw` at the output frame.
-fn aim(draw: &mut Draw, output: &DeviceFrame, colours: &Output) -> Result<()> {
+fn set_output(draw: &mut DrawArgs, output: &DeviceFrame, colours: &OutputColours) -> Result<()> {
     let (packing, alignments) = match output.info().format() {
         VideoFormat::Nv12 => (Packing::Nv12, [4, 4, 0]),
         VideoFormat::I420 => (Packing::I420, [4, 2, 2]),

@@ -6,11 +6,11 @@
 
 #define MAX_CAMERAS 32
 
-// Mirrors `Look` in stitch.rs.
-struct __align__(16) Look {
+// Mirrors `CameraColour` in stitch.rs.
+struct __align__(16) CameraColour {
     Affine to_rgb;
-    float tone_gain[3];
-    float tone_knee;
+    float gain[3];
+    float knee;
 };
 
 // Layouts are told apart at run time. All threads of a block read one camera, so the branches are cheap.
@@ -36,14 +36,14 @@ __device__ __forceinline__ float3 add_scaled(float3 sum, float3 value, float wei
                        __fmaf_rn(value.z, weight, sum.z));
 }
 
-__device__ __forceinline__ float tone_of(float value, float gain, float knee) {
+__device__ __forceinline__ float scale_light(float value, float gain, float knee) {
     value = __saturatef(value);
     return __fdividef(gain * value, __fmaf_rn((gain - 1.0f) * knee, value, 1.0f));
 }
 
 // The calibration's exposure, white balance and vignetting, applied to R'G'B'.
-__device__ __forceinline__ float3 apply_tone(const Look &look, float3 rgb, float brightening) {
-    return make_float3(tone_of(rgb.x, look.tone_gain[0] * brightening, look.tone_knee),
-                       tone_of(rgb.y, look.tone_gain[1] * brightening, look.tone_knee),
-                       tone_of(rgb.z, look.tone_gain[2] * brightening, look.tone_knee));
+__device__ __forceinline__ float3 apply_photometry(const CameraColour &colour, float3 rgb, float vignetting_gain) {
+    return make_float3(scale_light(rgb.x, colour.gain[0] * vignetting_gain, colour.knee),
+                       scale_light(rgb.y, colour.gain[1] * vignetting_gain, colour.knee),
+                       scale_light(rgb.z, colour.gain[2] * vignetting_gain, colour.knee));
 }

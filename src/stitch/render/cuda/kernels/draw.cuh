@@ -7,14 +7,14 @@
 
 enum Packing { PACKING_NV12, PACKING_I420, PACKING_RGBA, PACKING_BGRA };
 
-// Mirrors `Draw` in stitch.rs.
-struct Draw {
+// Mirrors `DrawArgs` in stitch.rs.
+struct DrawArgs {
     Source sources[MAX_CAMERAS];
     const uint2 *tiles;
     const Layer *layers, *spheres;
     const unsigned char *weights;
     const float *tables;
-    const Look *looks;
+    const CameraColour *camera_colours;
     // By camera: from samples, or from R'G'B' after the tone, to the output's components less its black.
     const float4 *matrices;
     // Null unless blending is multiband.
@@ -25,7 +25,7 @@ struct Draw {
     float2 chroma_site;
     Affine from_rgb;
     float black[3];
-    int bicubic, toned, padding;
+    int bicubic, has_photometry, padding;
 };
 
 // A thread's output. With SUBSAMPLED, the second and third components have one value per 2x2 block.
@@ -97,9 +97,9 @@ __device__ __forceinline__ void fetch_planes(const Source &source, const Sites<S
 }
 
 // Bilinear sampling with no tone.
-struct Plain {
+struct BilinearSampler {
     template <bool SUBSAMPLED>
-    static __device__ __forceinline__ void add(const Draw &, const Layer *, const Source &source,
+    static __device__ __forceinline__ void add(const DrawArgs &, const Layer *, const Source &source,
                                                Sums<SUBSAMPLED> &sums, const Sites<SUBSAMPLED> &sites,
                                                const float *matrix, const float *weights) {
         if (source.layout == LAYOUT_PACKED) {
@@ -124,7 +124,7 @@ struct Plain {
 };
 
 template <typename Sampler, bool SUBSAMPLED>
-__device__ __forceinline__ void add_layer(const Draw &draw, const Layer *layer, Sums<SUBSAMPLED> &sums) {
+__device__ __forceinline__ void add_layer(const DrawArgs &draw, const Layer *layer, Sums<SUBSAMPLED> &sums) {
     Header header = read_header(layer);
     uint2 taps = __ldg(&layer->taps), packed = read_weights(draw.weights, header.weights);
     float matrix[12];
@@ -162,7 +162,7 @@ __device__ __forceinline__ void add_layer(const Draw &draw, const Layer *layer, 
 
 // Adds the coarse bands of a multiband blend.
 template <bool SUBSAMPLED>
-__device__ __forceinline__ void add_corrections(const Draw &draw, int tile, uint2 layers, Sums<SUBSAMPLED> &sums) {
+__device__ __forceinline__ void add_corrections(const DrawArgs &draw, int tile, uint2 layers, Sums<SUBSAMPLED> &sums) {
     const Layer *sphere = draw.spheres + tile;
     float x[PIXELS], y[PIXELS];
     read_positions(sphere, read_header(sphere).table, draw.tables, x, y);
@@ -175,7 +175,7 @@ __device__ __forceinline__ void add_corrections(const Draw &draw, int tile, uint
 #pragma unroll
         for (int pixel = 0; pixel < PIXELS; pixel++) {
             int index = sums.chroma_for(pixel);
-            float4 rgb = interpolate(texels, sphere_between(0, x[pixel], y[pixel]));
+            float4 rgb = interpolate(texels, sphere_neighbours(0, x[pixel], y[pixel]));
             float3 value = make_float3(rgb.x, rgb.y, rgb.z);
             sums.add_first(pixel, draw.from_rgb.m, value, weights);
             if (pixel == sums.pixel_of(index)) sums.add_chroma(index, draw.from_rgb.m, value, weights);
@@ -194,11 +194,11 @@ __device__ __forceinline__ void store_bytes(unsigned char *to, Word word, int co
     for (int byte = 0; byte < count; byte++) to[byte] = (unsigned char)(word >> 8 * byte);
 }
 
-__device__ __forceinline__ unsigned char *row_of(const Draw &draw, int plane, int row) {
+__device__ __forceinline__ unsigned char *row_of(const DrawArgs &draw, int plane, int row) {
     return draw.planes[plane] + (size_t)row * draw.pitches[plane];
 }
 
-__device__ __forceinline__ void store(const Draw &draw, int x, int y, const Sums<true> &sums) {
+__device__ __forceinline__ void store(const DrawArgs &draw, int x, int y, const Sums<true> &sums) {
     const float *luma = sums.first, *u = sums.second, *v = sums.third;
     int pixels = draw.width - x, blocks = (pixels + 1) / 2;
     store_bytes(row_of(draw, 0, y) + x, pack8x4(luma[0], luma[1], luma[2], luma[3]), pixels);
@@ -212,7 +212,7 @@ __device__ __forceinline__ void store(const Draw &draw, int x, int y, const Sums
     }
 }
 
-__device__ __forceinline__ void store(const Draw &draw, int x, int y, const Sums<false> &sums) {
+__device__ __forceinline__ void store(const DrawArgs &draw, int x, int y, const Sums<false> &sums) {
     unsigned order = draw.packing == PACKING_BGRA ? 0x3012 : 0x3210;
 #pragma unroll
     for (int row = 0; row < 2; row++) {
@@ -236,7 +236,7 @@ __device__ __forceinline__ void store(const Draw &draw, int x, int y, const Sums
 }
 
 template <typename Sampler, bool SUBSAMPLED>
-__device__ __forceinline__ void draw_tile(const Draw &draw) {
+__device__ __forceinline__ void draw_tile(const DrawArgs &draw) {
     int tile = blockIdx.y * gridDim.x + blockIdx.x;
     uint2 layers = __ldg(draw.tiles + tile);
     Sums<SUBSAMPLED> sums;

@@ -6,7 +6,7 @@
 #define THREADS (TILE * TILE / PIXELS)
 #define NONE 0xffffffffu
 
-enum Field { FIELD_X, FIELD_Y, FIELD_BRIGHTENING };
+enum Field { FIELD_X, FIELD_Y, FIELD_VIGNETTING_GAIN };
 
 // Together these mirror `Layer` in stitch/plan/layer.rs.
 struct __align__(16) Header {

@@ -10,20 +10,20 @@ use crate::driver::cuda::{Argument, Launch, Ptx, Stream};
 use crate::error::Result;
 use crate::ptx;
 
-static PLAIN: Ptx = ptx!("stitch");
-static RICH: Ptx = ptx!("stitch_rich");
-static SURVEY: Ptx = ptx!("stitch_survey");
+static BILINEAR: Ptx = ptx!("stitch");
+static GENERAL: Ptx = ptx!("stitch_general");
+static OVERLAP: Ptx = ptx!("stitch_overlap");
 
 pub const MAX_CAMERAS: usize = 32;
 const THREADS_PER_TILE: u32 = 128;
-const SURVEY_THREADS: u32 = 256;
+const OVERLAP_THREADS: u32 = 256;
 
 #[repr(C)]
 #[derive(Debug, Clone, Copy, PartialEq, Pod, Zeroable)]
-pub struct Look {
+pub struct CameraColour {
     pub to_rgb: [f32; 12],
-    pub tone_gain: [f32; 3],
-    pub tone_knee: f32,
+    pub gain: [f32; 3],
+    pub knee: f32,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -36,14 +36,14 @@ pub enum Packing {
 
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
-pub struct Draw {
+pub struct DrawArgs {
     pub sources: [Source; MAX_CAMERAS],
     pub tiles: u64,
     pub layers: u64,
     pub spheres: u64,
     pub weights: u64,
     pub tables: u64,
-    pub looks: u64,
+    pub camera_colours: u64,
     pub matrices: u64,
     pub corrections: u64,
     pub planes: [u64; 3],
@@ -54,39 +54,39 @@ pub struct Draw {
     pub from_rgb: [f32; 12],
     pub black: [f32; 3],
     pub bicubic: u32,
-    pub toned: u32,
+    pub has_photometry: u32,
     pub padding: u32,
 }
 
-impl Draw {
+impl DrawArgs {
     fn kernel(&self) -> (&'static Ptx, &'static CStr) {
         match (
-            self.bicubic | self.toned,
+            self.bicubic | self.has_photometry,
             self.packing >= Packing::Rgba as u32,
         ) {
-            (0, false) => (&PLAIN, c"stitch_yuv"),
-            (0, true) => (&PLAIN, c"stitch_rgb"),
-            (_, false) => (&RICH, c"stitch_rich_yuv"),
-            (_, true) => (&RICH, c"stitch_rich_rgb"),
+            (0, false) => (&BILINEAR, c"stitch_yuv"),
+            (0, true) => (&BILINEAR, c"stitch_rgb"),
+            (_, false) => (&GENERAL, c"stitch_general_yuv"),
+            (_, true) => (&GENERAL, c"stitch_general_rgb"),
         }
     }
 }
 
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
-pub struct Probing {
+pub struct SampleArgs {
     pub sources: [Source; MAX_CAMERAS],
     pub ranges: [[u32; 2]; MAX_CAMERAS],
-    pub probes: u64,
-    pub looks: u64,
+    pub points: u64,
+    pub camera_colours: u64,
     pub colours: u64,
-    pub toned: u32,
+    pub has_photometry: u32,
     pub cameras: u32,
 }
 
-impl Probing {
+impl SampleArgs {
     /// The most probes of any camera.
-    fn longest(&self) -> u32 {
+    fn most_points(&self) -> u32 {
         let counts = self.ranges.iter().map(|[start, end]| end - start);
         counts.max().unwrap_or(0)
     }
@@ -94,12 +94,12 @@ impl Probing {
 
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
-pub struct Matching {
+pub struct GainArgs {
     pub pairs: u64,
     pub texels: u64,
     pub colours: u64,
     pub ratios: u64,
-    pub looks: u64,
+    pub camera_colours: u64,
     pub log_gains: u64,
     pub matrices: u64,
     pub from_rgb: [f32; 12],
@@ -109,7 +109,7 @@ pub struct Matching {
     pub brightest: f32,
     pub fewest_texels: f32,
     pub largest_log_ratio: f32,
-    pub pull: f32,
+    pub regularisation: f32,
     pub rate: f32,
 }
 
@@ -119,33 +119,33 @@ pub struct Band {
     pub texels: u64,
     pub shares: u64,
     pub blended: u64,
-    pub reaches: u64,
+    pub tap_offsets: u64,
     pub level: u32,
     pub count: u32,
 }
 
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
-pub struct Subtracting {
+pub struct SubtractArgs {
     pub texels: u64,
-    pub probed: u64,
+    pub sampled_by: u64,
     pub owners: u64,
     pub log_gains: u64,
 }
 
 /// One launch, or two that belong together.
-pub enum Step<'a> {
+pub enum KernelLaunch<'a> {
     /// With the number of tiles across and down.
-    Draw(&'a Draw, [u32; 2]),
-    Probe(&'a Probing),
+    Draw(&'a DrawArgs, [u32; 2]),
+    SampleColours(&'a SampleArgs),
     /// With the address of a 16-bit sum for each probe.
-    LumaSamples(&'a Probing, u64),
-    Match(&'a Matching),
+    SampleLuma(&'a SampleArgs, u64),
+    SolveGains(&'a GainArgs),
     /// From the colours of the finest band to corrections, for so many cameras.
-    Blend(&'a Subtracting, &'a [Band], u32),
+    Blend(&'a SubtractArgs, &'a [Band], u32),
 }
 
-impl Step<'_> {
+impl KernelLaunch<'_> {
     /// # Safety
     /// Every address and texture must hold what the kernel's source says, until the stream has passed it.
     pub unsafe fn queue(&self, stream: &Stream) -> Result<()> {
@@ -157,13 +157,13 @@ impl Step<'_> {
             // SAFETY: each use below passes its kernel's parameters, and the caller vouches for their contents.
             unsafe { stream.launch(&stream.context().function(ptx, name)?, shape, arguments) }
         };
-        let survey = |name, threads: u32, rows, arguments: &[&dyn Argument]| match threads {
+        let launch_overlap = |name, threads: u32, rows, arguments: &[&dyn Argument]| match threads {
             0 => Ok(()),
             _ => launch(
-                &SURVEY,
+                &OVERLAP,
                 name,
-                [threads.div_ceil(SURVEY_THREADS), rows],
-                SURVEY_THREADS,
+                [threads.div_ceil(OVERLAP_THREADS), rows],
+                OVERLAP_THREADS,
                 arguments,
             ),
         };
@@ -172,23 +172,37 @@ impl Step<'_> {
                 let (ptx, name) = draw.kernel();
                 launch(ptx, name, tiles, THREADS_PER_TILE, &[draw])
             }
-            Self::Probe(job) => survey(c"stitch_probe", job.longest(), job.cameras, &[job]),
-            Self::LumaSamples(job, sums) => {
-                survey(c"stitch_glance", job.longest(), job.cameras, &[job, &sums])
-            }
-            Self::Match(job) => {
-                survey(
-                    c"stitch_compare",
-                    job.pair_count * SURVEY_THREADS,
+            Self::SampleColours(args) => launch_overlap(
+                c"stitch_sample_colours",
+                args.most_points(),
+                args.cameras,
+                &[args],
+            ),
+            Self::SampleLuma(args, sums) => launch_overlap(
+                c"stitch_sample_luma",
+                args.most_points(),
+                args.cameras,
+                &[args, &sums],
+            ),
+            Self::SolveGains(args) => {
+                launch_overlap(
+                    c"stitch_compare_pairs",
+                    args.pair_count * OVERLAP_THREADS,
                     1,
-                    &[job],
+                    &[args],
                 )?;
-                launch(&SURVEY, c"stitch_solve", [1, 1], job.cameras, &[job])
+                launch(
+                    &OVERLAP,
+                    c"stitch_solve_gains",
+                    [1, 1],
+                    args.cameras,
+                    &[args],
+                )
             }
-            Self::Blend(job, bands, cameras) => {
-                survey(c"stitch_subtract", bands[0].count, 1, &[job, &cameras])?;
+            Self::Blend(args, bands, cameras) => {
+                launch_overlap(c"stitch_subtract", bands[0].count, 1, &[args, &cameras])?;
                 for pair in bands.windows(2) {
-                    survey(
+                    launch_overlap(
                         c"stitch_reduce",
                         pair[1].count,
                         cameras,
@@ -197,7 +211,7 @@ impl Step<'_> {
                 }
                 let mut above = Band::zeroed();
                 for band in bands.iter().rev() {
-                    survey(c"stitch_collapse", band.count, 1, &[band, &above, &cameras])?;
+                    launch_overlap(c"stitch_collapse", band.count, 1, &[band, &above, &cameras])?;
                     above = *band;
                 }
                 Ok(())

@@ -14,14 +14,14 @@ __device__ __forceinline__ int sphere_index(int level, int x, int y) {
 }
 
 // The four texels around a position, and its place between them.
-struct Between {
+struct Neighbours {
     int index[4];
     float right, down;
 };
 
-__device__ __forceinline__ Between sphere_between(int level, float x, float y) {
+__device__ __forceinline__ Neighbours sphere_neighbours(int level, float x, float y) {
     int column = __float2int_rd(x), row = __float2int_rd(y);
-    Between at;
+    Neighbours at;
 #pragma unroll
     for (int corner = 0; corner < 4; corner++) {
         at.index[corner] = sphere_index(level, column + (corner & 1), row + corner / 2);
@@ -31,7 +31,7 @@ __device__ __forceinline__ Between sphere_between(int level, float x, float y) {
     return at;
 }
 
-__device__ __forceinline__ float4 interpolate(const float4 *texels, const Between &at) {
+__device__ __forceinline__ float4 interpolate(const float4 *texels, const Neighbours &at) {
     return mix(mix(texels[at.index[0]], texels[at.index[1]], at.right),
                mix(texels[at.index[2]], texels[at.index[3]], at.right), at.down);
 }

@@ -6,7 +6,7 @@ use glam::UVec2;
 use gstnvcodec::stitch::calibration::Calibration;
 use gstnvcodec::stitch::plan::{Plan, Settings};
 
-pub struct Studio {
+pub struct TestRig {
     /// Of the UYVY cameras.
     pub size: UVec2,
     pub canvas: UVec2,
@@ -16,7 +16,7 @@ pub struct Studio {
 }
 
 /// Fisheyes of 190 by 107 degrees, on their sides so that they reach the poles.
-pub static FOUR: Studio = Studio {
+pub static FOUR: TestRig = TestRig {
     size: UVec2::new(1920, 1080),
     canvas: UVec2::new(3840, 1920),
     fov: 190.0,
@@ -24,7 +24,7 @@ pub static FOUR: Studio = Studio {
 };
 
 #[rustfmt::skip]
-pub static TWELVE: Studio = Studio {
+pub static TWELVE: TestRig = TestRig {
     size: UVec2::new(3840, 2160),
     canvas: UVec2::new(7680, 3840),
     fov: 130.0,
@@ -34,7 +34,7 @@ pub static TWELVE: Studio = Studio {
     ],
 };
 
-impl Studio {
+impl TestRig {
     /// Writes the Hugin project.
     pub fn project(&self) -> PathBuf {
         let (size, fov) = (self.size, self.fov);

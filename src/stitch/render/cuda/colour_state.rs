@@ -4,30 +4,30 @@ use std::mem::offset_of;
 
 use bytemuck::{Pod, Zeroable};
 
-use super::kernels::{Look, MAX_CAMERAS};
+use super::kernels::{CameraColour, MAX_CAMERAS};
 use crate::driver::cuda::{DeviceBuffer, Stream};
 use crate::error::Result;
 
 /// The part that the host sets. Automatic exposure overwrites the matrices on every frame.
 #[repr(C)]
 #[derive(Clone, Copy, PartialEq, Pod, Zeroable)]
-pub struct Colours {
-    pub looks: [Look; MAX_CAMERAS],
+pub struct ColourParams {
+    pub camera_colours: [CameraColour; MAX_CAMERAS],
     pub matrices: [[f32; 12]; MAX_CAMERAS],
 }
 
-pub struct Palette {
+pub struct ColourState {
     colours: DeviceBuffer,
     log_gains: DeviceBuffer,
-    loaded: Option<Box<Colours>>,
+    loaded: Option<Box<ColourParams>>,
     /// For how many cameras the gains hold an estimate. With none, they are all 1.
     estimated: usize,
 }
 
-impl Palette {
+impl ColourState {
     pub fn new(stream: &Stream) -> Result<Self> {
         Ok(Self {
-            colours: DeviceBuffer::new(stream.context(), size_of::<Colours>())?,
+            colours: DeviceBuffer::new(stream.context(), size_of::<ColourParams>())?,
             log_gains: DeviceBuffer::from_slice(stream, &[[0f32; 4]; MAX_CAMERAS])?,
             loaded: None,
             estimated: 0,
@@ -35,11 +35,11 @@ impl Palette {
     }
 
     /// Makes the next [`Self::set`] discard what automatic exposure made of the matrices.
-    pub fn forget_matrices(&mut self) {
+    pub fn invalidate_matrices(&mut self) {
         self.loaded = None;
     }
 
-    pub fn set(&mut self, stream: &Stream, colours: &Colours) -> Result<()> {
+    pub fn set(&mut self, stream: &Stream, colours: &ColourParams) -> Result<()> {
         if self.loaded.as_deref() != Some(colours) {
             self.loaded = None;
             self.colours
@@ -54,19 +54,19 @@ impl Palette {
         std::mem::replace(&mut self.estimated, cameras) == cameras
     }
 
-    pub fn forget_estimate(&mut self, stream: &Stream) -> Result<()> {
+    pub fn reset_gains(&mut self, stream: &Stream) -> Result<()> {
         match std::mem::take(&mut self.estimated) {
             0 => Ok(()),
             _ => self.log_gains.fill(stream, 0),
         }
     }
 
-    pub fn looks(&self) -> u64 {
+    pub fn camera_colours(&self) -> u64 {
         self.colours.ptr()
     }
 
     pub fn matrices(&self) -> u64 {
-        self.colours.ptr() + offset_of!(Colours, matrices) as u64
+        self.colours.ptr() + offset_of!(ColourParams, matrices) as u64
     }
 
     pub fn log_gains(&self) -> u64 {

@@ -27,8 +27,9 @@ __device__ __forceinline__ float3 bicubic(Texture texture, float2 at) {
     return sum;
 }
 
-// `look` is null if there is no tone.
-__device__ __noinline__ float3 rich_sample(Source source, const Look *look, float2 at, float brightening, bool sharp) {
+// `colour` is null if there is no tone.
+__device__ __noinline__ float3 general_sample(Source source, const CameraColour *colour, float2 at,
+                                              float vignetting_gain, bool sharp) {
     float3 value;
     if (sharp) {
         value = bicubic(source.texture[0], at);
@@ -39,31 +40,31 @@ __device__ __noinline__ float3 rich_sample(Source source, const Look *look, floa
     } else {
         value = sample_of(source, at.x, at.y);
     }
-    return look ? apply_tone(*look, apply(look->to_rgb.m, value), brightening) : value;
+    return colour ? apply_photometry(*colour, apply(colour->to_rgb.m, value), vignetting_gain) : value;
 }
 
-struct Rich {
+struct GeneralSampler {
     template <bool SUBSAMPLED>
-    static __device__ __forceinline__ void add(const Draw &draw, const Layer *layer, const Source &source,
+    static __device__ __forceinline__ void add(const DrawArgs &draw, const Layer *layer, const Source &source,
                                                Sums<SUBSAMPLED> &sums, const Sites<SUBSAMPLED> &sites,
                                                const float *matrix, const float *weights) {
-        float brightening[PIXELS];
+        float vignetting_gain[PIXELS];
         Header header = read_header(layer);
-        if (header.table == NONE) read_patch(layer, FIELD_BRIGHTENING, brightening);
-        else read_table(draw.tables, header.table + FIELD_BRIGHTENING, brightening);
-        const Look *look = draw.toned ? draw.looks + header.camera : nullptr;
+        if (header.table == NONE) read_patch(layer, FIELD_VIGNETTING_GAIN, vignetting_gain);
+        else read_table(draw.tables, header.table + FIELD_VIGNETTING_GAIN, vignetting_gain);
+        const CameraColour *colour = draw.has_photometry ? draw.camera_colours + header.camera : nullptr;
         // A filter for shrinking leaves nothing for bicubic sampling to sharpen.
         bool sharp = draw.bicubic && layer->taps.x * layer->taps.y == 1;
         add_in_full(sums, sites, matrix, weights, [&](float2 at, int pixel, bool is_pixel) {
-            return rich_sample(source, look, at, brightening[pixel], sharp && is_pixel);
+            return general_sample(source, colour, at, vignetting_gain[pixel], sharp && is_pixel);
         });
     }
 };
 
-extern "C" __global__ void __launch_bounds__(THREADS) stitch_rich_yuv(Draw draw) {
-    draw_tile<Rich, true>(draw);
+extern "C" __global__ void __launch_bounds__(THREADS) stitch_general_yuv(DrawArgs draw) {
+    draw_tile<GeneralSampler, true>(draw);
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS) stitch_rich_rgb(Draw draw) {
-    draw_tile<Rich, false>(draw);
+extern "C" __global__ void __launch_bounds__(THREADS) stitch_general_rgb(DrawArgs draw) {
+    draw_tile<GeneralSampler, false>(draw);
 }

@@ -9,33 +9,31 @@ use bytemuck::{Pod, Zeroable};
 use glam::{DVec2, DVec3};
 use rayon::prelude::*;
 
-use super::sphere::{
-    Level, {self},
-};
+use super::sphere::{self, Level};
 use super::{Blend, Exposure, Scene};
 use crate::stitch::rig::{Hit, View};
 
 const WIDTH: usize = Level::FINEST.width();
 const TEXELS: usize = Level::FINEST.texels();
 /// In place of the owner of a texel that no camera sees.
-pub const NOBODY: u8 = u8::MAX;
+pub const NO_OWNER: u8 = u8::MAX;
 /// A camera may take over a texel where it has this share of the greatest depth.
 const ELIGIBLE_DEPTH: f64 = 0.3;
 
-/// One texel of the sphere in one camera: the mean of four taps around a position. Mirrors `Probe` in
-/// `stitch_survey.cu`.
+/// One texel of the sphere in one camera: the mean of four taps around a position. Mirrors `SamplePoint` in
+/// `stitch_overlap.cu`.
 #[repr(C)]
 #[derive(Debug, Clone, Copy, Pod, Zeroable)]
-pub struct Probe {
+pub struct SamplePoint {
     /// The centre of the first pixel is at 0.5.
     pub position: [f32; 2],
     /// The taps lie either way along each of these.
     pub diagonals: [[f32; 2]; 2],
-    pub brightening: f32,
+    pub vignetting_gain: f32,
     pub texel: u32,
 }
 
-/// Two cameras that overlap. Mirrors `Pair` in `stitch_survey.cu`.
+/// Two cameras that overlap. Mirrors `Pair` in `stitch_overlap.cu`.
 #[repr(C)]
 #[derive(Debug, Clone, Copy, Pod, Zeroable)]
 pub struct Pair {
@@ -48,13 +46,13 @@ pub struct Pair {
 #[derive(Debug)]
 pub struct Overlaps {
     /// By camera, in the order of texels.
-    pub probes: Vec<Vec<Probe>>,
+    pub points: Vec<Vec<SamplePoint>>,
     /// By texel: a bit for each camera that is probed there. The owner's is among any that are set.
-    pub probed: Vec<u32>,
+    pub sampled_by: Vec<u32>,
     /// By texel: those of the probed cameras that are far enough from their borders to own it.
     pub eligible: Vec<u32>,
     /// By texel: its owner by geometry alone.
-    pub deepest: Vec<u8>,
+    pub geometric_owners: Vec<u8>,
     /// Empty unless exposure is automatic.
     pub pairs: Vec<Pair>,
     pub pair_texels: Vec<u32>,
@@ -77,7 +75,7 @@ impl OverlapMap {
     pub(super) fn new(scene: &Scene) -> Option<Self> {
         let overlaps = Arc::new(Overlaps::new(scene)?);
         Some(match scene.settings.blend {
-            Blend::Multiband => Self::banded(overlaps, None),
+            Blend::Multiband => Self::with_pyramids(overlaps, None),
             _ => Self {
                 overlaps,
                 moved: None,
@@ -88,23 +86,25 @@ impl OverlapMap {
     }
 
     pub(super) fn with_seams(&self, owners: Vec<u8>) -> Self {
-        let has_moved = owners != self.overlaps.deepest;
-        Self::banded(self.overlaps.clone(), has_moved.then_some(owners))
+        let has_moved = owners != self.overlaps.geometric_owners;
+        Self::with_pyramids(self.overlaps.clone(), has_moved.then_some(owners))
     }
 
-    /// By texel: its owner, or [`NOBODY`].
+    /// By texel: its owner, or [`NO_OWNER`].
     pub fn seams(&self) -> &[u8] {
-        self.moved.as_ref().unwrap_or(&self.overlaps.deepest)
+        self.moved
+            .as_ref()
+            .unwrap_or(&self.overlaps.geometric_owners)
     }
 
     pub(super) fn has_moved(&self) -> bool {
         self.moved.is_some()
     }
 
-    fn banded(overlaps: Arc<Overlaps>, moved: Option<Vec<u8>>) -> Self {
-        let mut owners = moved.as_ref().unwrap_or(&overlaps.deepest).clone();
-        spread(&mut owners);
-        let cameras = overlaps.probes.len();
+    fn with_pyramids(overlaps: Arc<Overlaps>, moved: Option<Vec<u8>>) -> Self {
+        let mut owners = moved.as_ref().unwrap_or(&overlaps.geometric_owners).clone();
+        fill_unowned(&mut owners);
+        let cameras = overlaps.points.len();
         let finest = (0..cameras as u8)
             .flat_map(|camera| owners.iter().map(move |owner| f32::from(*owner == camera)));
         let mut shares: Vec<Vec<f32>> = vec![finest.collect()];
@@ -137,27 +137,27 @@ impl Overlaps {
             .map(|row| Row::new(scene, row))
             .collect();
         let mut this = Self {
-            probes: Vec::new(),
-            probed: rows.iter().flat_map(|row| row.probed).collect(),
+            points: Vec::new(),
+            sampled_by: rows.iter().flat_map(|row| row.sampled_by).collect(),
             eligible: rows.iter().flat_map(|row| row.eligible).collect(),
-            deepest: rows.iter().flat_map(|row| row.owners).collect(),
+            geometric_owners: rows.iter().flat_map(|row| row.owners).collect(),
             pairs: Vec::new(),
             pair_texels: Vec::new(),
         };
-        if this.probed.iter().all(|cameras| *cameras == 0) {
+        if this.sampled_by.iter().all(|cameras| *cameras == 0) {
             return None;
         }
         if automatic {
-            this.pair_up();
+            this.collect_pairs();
         }
         let mut wanted = vec![multiband; TEXELS];
         (this.pair_texels.iter()).for_each(|&texel| wanted[texel as usize] = true);
-        this.probes = (0..scene.rig.cameras.len())
+        this.points = (0..scene.rig.cameras.len())
             .into_par_iter()
             .map(|camera| {
-                let probes = rows.iter().flat_map(|row| &row.probes[camera]);
-                probes
-                    .filter(|probe| wanted[probe.texel as usize])
+                let points = rows.iter().flat_map(|row| &row.points[camera]);
+                points
+                    .filter(|point| wanted[point.texel as usize])
                     .copied()
                     .collect()
             })
@@ -174,10 +174,10 @@ impl Overlaps {
                 let shares = &second[camera * Level(1).texels()..];
                 Level(1).expand(shares, texel % WIDTH, texel / WIDTH)
             };
-            if self.probed[texel] == 0 || share(usize::from(*owner)) >= 0.5 {
+            if self.sampled_by[texel] == 0 || share(usize::from(*owner)) >= 0.5 {
                 continue;
             }
-            let cameras = bits(self.probed[texel]).map(|camera| camera as usize);
+            let cameras = bits(self.sampled_by[texel]).map(|camera| camera as usize);
             if let Some(drawn) = cameras.max_by(|a, b| share(*a).total_cmp(&share(*b))) {
                 finest[usize::from(*owner) * TEXELS + texel] = 0.0;
                 finest[drawn * TEXELS + texel] = 1.0;
@@ -187,16 +187,16 @@ impl Overlaps {
     }
 
     /// Picks texels from each overlap, evenly by area.
-    fn pair_up(&mut self) {
+    fn collect_pairs(&mut self) {
         const MOST_TEXELS: usize = 4096;
         let mut overlaps = BTreeMap::<[u32; 2], Vec<u32>>::new();
-        for (texel, &probed) in self.probed.iter().enumerate() {
+        for (texel, &sampled_by) in self.sampled_by.iter().enumerate() {
             let dither = (texel as u32).wrapping_mul(0x9e37_79b9) as f32 / u32::MAX as f32;
-            if probed == 0 || dither > Level::FINEST.texel_area(texel / WIDTH) {
+            if sampled_by == 0 || dither > Level::FINEST.texel_area(texel / WIDTH) {
                 continue;
             }
-            for first in bits(probed) {
-                for second in bits(probed).filter(|second| *second > first) {
+            for first in bits(sampled_by) {
+                for second in bits(sampled_by).filter(|second| *second > first) {
                     overlaps
                         .entry([first, second])
                         .or_default()
@@ -216,8 +216,8 @@ impl Overlaps {
     /// The widest band spans about half of what a typical camera shows. Any wider, and it would tint
     /// the middle of the picture.
     fn coarsest_level(&self) -> Level {
-        let cameras = self.probes.iter().filter(|probes| !probes.is_empty());
-        let owned = (self.deepest.iter()).filter(|owner| **owner != NOBODY);
+        let cameras = self.points.iter().filter(|points| !points.is_empty());
+        let owned = (self.geometric_owners.iter()).filter(|owner| **owner != NO_OWNER);
         let side = (owned.count() / cameras.count().max(1)).isqrt();
         Level((side / 7).max(2).ilog2().min(5))
     }
@@ -234,8 +234,8 @@ pub fn reduce_all<T: sphere::Texel + Send + Sync>(level: Level, finer: &[T], tex
 
 /// One row of the sphere.
 struct Row {
-    probes: Vec<Vec<Probe>>,
-    probed: [u32; WIDTH],
+    points: Vec<Vec<SamplePoint>>,
+    sampled_by: [u32; WIDTH],
     eligible: [u32; WIDTH],
     owners: [u8; WIDTH],
 }
@@ -245,12 +245,12 @@ impl Row {
         let view = View::sphere(sphere::SIZE);
         let ray = |column: usize, y: f64| view.ray(column as f64, y).unwrap_or(DVec3::Y);
         let mut this = Self {
-            probes: vec![Vec::new(); scene.rig.cameras.len()],
-            probed: [0; WIDTH],
+            points: vec![Vec::new(); scene.rig.cameras.len()],
+            sampled_by: [0; WIDTH],
             eligible: [0; WIDTH],
-            owners: [NOBODY; WIDTH],
+            owners: [NO_OWNER; WIDTH],
         };
-        let (mut hits, mut probes) = (Vec::new(), Vec::new());
+        let (mut hits, mut points) = (Vec::new(), Vec::new());
         for column in 0..WIDTH {
             let centre = ray(column, row as f64);
             hits.clear();
@@ -268,18 +268,18 @@ impl Row {
                 continue;
             }
             let texel = row * WIDTH + column;
-            probes.clear();
-            probes.extend(hits.iter().filter_map(|&(camera, hit)| {
-                Some((camera, probe(scene, camera, hit, centre, texel)?))
+            points.clear();
+            points.extend(hits.iter().filter_map(|&(camera, hit)| {
+                Some((camera, sample_point(scene, camera, hit, centre, texel)?))
             }));
-            if probes.len() >= 2 && probes.iter().any(|(camera, _)| *camera == owner) {
-                for &(camera, probe) in &probes {
-                    this.probes[camera].push(probe);
-                    this.probed[column] |= 1 << camera;
+            if points.len() >= 2 && points.iter().any(|(camera, _)| *camera == owner) {
+                for &(camera, point) in &points {
+                    this.points[camera].push(point);
+                    this.sampled_by[column] |= 1 << camera;
                 }
                 let deep = (hits.iter().map(depth)).filter(|it| it.1 >= ELIGIBLE_DEPTH * greatest);
                 this.eligible[column] =
-                    this.probed[column] & deep.fold(0, |all, it| all | 1 << it.0);
+                    this.sampled_by[column] & deep.fold(0, |all, it| all | 1 << it.0);
             }
         }
         this
@@ -288,31 +288,37 @@ impl Row {
 
 /// The probe of `ray`, if all its taps are usable. They lie on the same rays in every camera, so cameras
 /// that agree give the same mean even where the taps are too few to cover the texel.
-fn probe(scene: &Scene, camera: usize, hit: Hit, ray: DVec3, texel: usize) -> Option<Probe> {
+fn sample_point(
+    scene: &Scene,
+    camera: usize,
+    hit: Hit,
+    ray: DVec3,
+    texel: usize,
+) -> Option<SamplePoint> {
     let quarter_texel = std::f64::consts::TAU / WIDTH as f64 / 4.0;
     let east = DVec3::Y.cross(ray).normalize() * quarter_texel;
     let south = ray.cross(east);
     let offset =
         |by: DVec3| Some(scene.rig.cameras[camera].project((ray + by).normalize())? - hit.pixel);
     let diagonals: [DVec2; 2] = [offset(east + south)?, offset(east - south)?];
-    let [x, y, brightening] = scene.fields(camera, hit.pixel).map(|value| value as f32);
-    (diagonals.iter().all(|it| it.length() + 1.0 < hit.edge)).then(|| Probe {
+    let [x, y, vignetting_gain] = scene.fields(camera, hit.pixel).map(|value| value as f32);
+    (diagonals.iter().all(|it| it.length() + 1.0 < hit.edge)).then(|| SamplePoint {
         position: [x, y],
         diagonals: diagonals.map(|diagonal| diagonal.as_vec2().into()),
-        brightening,
+        vignetting_gain,
         texel: texel as u32,
     })
 }
 
 /// Gives each texel that no camera sees to the nearest one that is seen, so that the end of the picture
 /// does not act as a seam.
-fn spread(owners: &mut [u8]) {
+fn fill_unowned(owners: &mut [u8]) {
     let mut queue: std::collections::VecDeque<_> = (0..TEXELS)
-        .filter(|&texel| owners[texel] != NOBODY)
+        .filter(|&texel| owners[texel] != NO_OWNER)
         .collect();
     while let Some(texel) = queue.pop_front() {
         for next in sphere::around(texel) {
-            if owners[next] == NOBODY {
+            if owners[next] == NO_OWNER {
                 owners[next] = owners[texel];
                 queue.push_back(next);
             }

@@ -8,7 +8,7 @@ use super::{Colour, Picture};
 
 pub const FRAME: ClockTime = ClockTime::from_mseconds(40);
 
-pub struct Studio {
+pub struct StitcherHarness {
     pub stitcher: gst::Element,
     pub cameras: Vec<Harness>,
     pub output: Harness,
@@ -19,7 +19,7 @@ pub struct Studio {
     live: bool,
 }
 
-impl Studio {
+impl StitcherHarness {
     /// `properties` are in gst-launch's syntax. Cameras start as 32x32 RGBx at 25 fps.
     pub fn new(properties: &str, cameras: usize, live: bool) -> Self {
         let stitcher =
@@ -30,7 +30,7 @@ impl Studio {
         output.set_sink_caps_str("video/x-raw,format=RGBA,framerate=25/1");
         let clock = output.testclock().unwrap();
         output.play();
-        let mut studio = Self {
+        let mut harness = Self {
             stitcher,
             cameras: Vec::new(),
             output,
@@ -39,13 +39,13 @@ impl Studio {
             clock,
             live,
         };
-        (0..cameras).for_each(|_| studio.plug_in());
-        (0..cameras).for_each(|camera| studio.resize(camera, 32));
-        studio
+        (0..cameras).for_each(|_| harness.add_camera());
+        (0..cameras).for_each(|camera| harness.resize(camera, 32));
+        harness
     }
 
     /// Adds a camera, which has no caps yet.
-    pub fn plug_in(&mut self) {
+    pub fn add_camera(&mut self) {
         let mut camera = Harness::with_element(&self.stitcher, Some("sink_%u"), None);
         camera.set_live(self.live);
         self.stitcher.set_clock(Some(&self.clock)).unwrap();
@@ -127,18 +127,18 @@ impl Studio {
 
     /// The next camera message as "sink_N change at output frame".
     #[track_caller]
-    pub fn news(&self) -> String {
+    pub fn camera_message(&self) -> String {
         let message = self.next(gst::MessageType::Element);
-        let news = message
+        let camera_message = message
             .structure()
-            .filter(|news| news.has_name("videostitcher-camera"))
+            .filter(|camera_message| camera_message.has_name("videostitcher-camera"))
             .unwrap();
-        let text = |field| news.get::<&str>(field).unwrap();
+        let text = |field| camera_message.get::<&str>(field).unwrap();
         format!(
             "{} {} at {}",
             text("pad"),
             text("change"),
-            news.get::<ClockTime>("running-time").unwrap() / FRAME
+            camera_message.get::<ClockTime>("running-time").unwrap() / FRAME
         )
     }
 

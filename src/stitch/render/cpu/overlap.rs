@@ -1,15 +1,15 @@
-//! Compares the cameras on the survey's sphere. `stitch_survey.cu` has its twin.
+//! Compares the cameras on the survey's sphere. `stitch_overlap.cu` has its twin.
 
 use std::array::from_fn;
 
 use glam::{Vec2, Vec3, Vec4, Vec4Swizzles};
 use rayon::prelude::*;
 
-use super::camera::Source;
+use super::camera::CameraSource;
 use super::sample::{Scratch, Sites};
 use crate::stitch::plan::sphere::Level;
-use crate::stitch::plan::{OverlapMap, Probe, reduce_all};
-use crate::stitch::render::sample_luma::{FULL_TAP, PLACES};
+use crate::stitch::plan::{OverlapMap, SamplePoint, reduce_all};
+use crate::stitch::render::sample_luma::{FULL_TAP, TAP_GRID};
 
 const TEXELS: usize = Level::FINEST.texels();
 /// Below this, a weight is only rounding.
@@ -21,27 +21,27 @@ const LANES: usize = 128;
 pub struct Pyramids(Vec<Vec<Vec4>>);
 
 impl Pyramids {
-    /// Colours after [`Self::probe`], and corrections after [`Self::blend`].
+    /// Colours after [`Self::sample_colours`], and corrections after [`Self::blend`].
     pub fn finest(&self) -> &[Vec4] {
         &self.0[0]
     }
 
-    pub fn probe(&mut self, survey: &OverlapMap, sources: &[Option<Source>]) {
-        self.0.resize(survey.shares.len().max(1), Vec::new());
+    pub fn sample_colours(&mut self, overlap_map: &OverlapMap, sources: &[Option<CameraSource>]) {
+        self.0.resize(overlap_map.shares.len().max(1), Vec::new());
         for (level, texels) in self.0.iter_mut().enumerate() {
             texels.resize(sources.len() * Level(level as u32).texels(), Vec4::ZERO);
         }
         let cameras = (self.0[0].par_chunks_mut(TEXELS))
             .zip(sources)
-            .zip(&survey.overlaps.probes);
-        cameras.for_each(|((texels, source), probes)| {
+            .zip(&overlap_map.overlaps.points);
+        cameras.for_each(|((texels, source), points)| {
             let Some(source) = source else { return };
-            let colours: Vec<_> = probes
+            let colours: Vec<_> = points
                 .par_chunks(LANES)
-                .map(|probes| colours(source, probes))
+                .map(|points| colours(source, points))
                 .collect();
-            for (probe, colour) in probes.iter().zip(colours.as_flattened()) {
-                texels[probe.texel as usize] = *colour;
+            for (point, colour) in points.iter().zip(colours.as_flattened()) {
+                texels[point.texel as usize] = *colour;
             }
         });
     }
@@ -50,15 +50,15 @@ impl Pyramids {
     ///
     /// The pyramids hold each camera's difference from the picture cut hard at the seams, so cameras that
     /// agree need no correction. Where a camera sees nothing, the nearest differences stand in.
-    pub fn blend(&mut self, survey: &OverlapMap, gains: &[Vec3]) {
-        self.subtract_owners(survey, gains);
+    pub fn blend(&mut self, overlap_map: &OverlapMap, gains: &[Vec3]) {
+        self.subtract_owners(overlap_map, gains);
         for level in 1..self.0.len() {
             let (finer, coarser) = self.0.split_at_mut(level);
             reduce_all(Level(level as u32), &finer[level - 1], &mut coarser[0]);
         }
         let mut blended = Vec::new();
         for level in (0..self.0.len()).rev() {
-            blended = self.collapse(Level(level as u32), &survey.shares[level], &blended);
+            blended = self.collapse(Level(level as u32), &overlap_map.shares[level], &blended);
         }
         self.0[0].par_chunks_mut(TEXELS).for_each(|texels| {
             for (texel, blended) in texels.iter_mut().zip(&blended) {
@@ -68,17 +68,17 @@ impl Pyramids {
     }
 
     /// Leaves differences, with a fourth component of 1 where they are known.
-    fn subtract_owners(&mut self, survey: &OverlapMap, gains: &[Vec3]) {
+    fn subtract_owners(&mut self, overlap_map: &OverlapMap, gains: &[Vec3]) {
         let colours = &self.0[0];
-        let cut: Vec<Vec3> = (survey.owners.par_iter().enumerate())
+        let cut: Vec<Vec3> = (overlap_map.owners.par_iter().enumerate())
             .map(|(texel, &owner)| {
                 colours[usize::from(owner) * TEXELS + texel].xyz() * gains[usize::from(owner)]
             })
             .collect();
         (self.0[0].par_chunks_mut(TEXELS).enumerate()).for_each(|(camera, texels)| {
             for (index, texel) in texels.iter_mut().enumerate() {
-                let known = survey.overlaps.probed[index] >> camera & 1 != 0
-                    && usize::from(survey.owners[index]) != camera;
+                let known = overlap_map.overlaps.sampled_by[index] >> camera & 1 != 0
+                    && usize::from(overlap_map.owners[index]) != camera;
                 *texel = match known {
                     true => (texel.xyz() * gains[camera] - cut[index]).extend(1.0),
                     false => Vec4::ZERO,
@@ -118,10 +118,10 @@ impl Pyramids {
     }
 }
 
-fn colours(source: &Source, probes: &[Probe]) -> [Vec4; LANES] {
-    let probe = |lane: usize| &probes[lane.min(probes.len() - 1)];
+fn colours(source: &CameraSource, points: &[SamplePoint]) -> [Vec4; LANES] {
+    let point = |lane: usize| &points[lane.min(points.len() - 1)];
     let (mut scratch, mut means) = (Scratch::<LANES>::default(), [[0.0; LANES]; 3]);
-    for sites in taps(probes, |position| position) {
+    for sites in taps(points, |position| position) {
         scratch.tap(
             &source.channels,
             &sites,
@@ -130,35 +130,35 @@ fn colours(source: &Source, probes: &[Probe]) -> [Vec4; LANES] {
             |sum, value, _| sum + value / 4.0,
         );
     }
-    source.make_rgb(&mut means, &from_fn(|lane| probe(lane).brightening));
+    source.make_rgb(&mut means, &from_fn(|lane| point(lane).vignetting_gain));
     from_fn(|lane| Vec4::new(means[0][lane], means[1][lane], means[2][lane], 0.0))
 }
 
-/// The sum at each probe, as [`sample_luma`](crate::stitch::render::glance) describes it.
-pub fn sample_luma(source: &Source, probes: &[Probe]) -> Vec<u16> {
+/// The sum at each probe, as [`sample_luma`](crate::stitch::render::sample_luma) describes it.
+pub fn sample_luma(source: &CameraSource, points: &[SamplePoint]) -> Vec<u16> {
     let channels = &source.channels[..if source.is_rgb { 3 } else { 1 }];
-    let sums = |probes: &[Probe]| {
+    let sums = |points: &[SamplePoint]| {
         let (mut scratch, mut sums) = (Scratch::<LANES>::default(), [[0.0; LANES]; 3]);
-        for sites in taps(probes, |at| (at * PLACES + 0.5).floor() / PLACES) {
+        for sites in taps(points, |at| (at * TAP_GRID + 0.5).floor() / TAP_GRID) {
             let add = |sum, value: f32, _| sum + (value * FULL_TAP).round();
             scratch.tap(channels, &sites, Vec2::ZERO, &mut sums, add);
         }
-        (0..probes.len()).map(move |lane| match source.is_rgb {
+        (0..points.len()).map(move |lane| match source.is_rgb {
             true => (sums[0][lane] + 2.0 * sums[1][lane] + sums[2][lane]) as u16,
             false => (4.0 * sums[0][lane]) as u16,
         })
     };
-    probes.par_chunks(LANES).flat_map_iter(sums).collect()
+    points.par_chunks(LANES).flat_map_iter(sums).collect()
 }
 
 /// The four taps of up to [`LANES`] probes, with each coordinate passed through `place`.
-fn taps(probes: &[Probe], place: impl Fn(f32) -> f32) -> impl Iterator<Item = Sites<LANES>> {
+fn taps(points: &[SamplePoint], place: impl Fn(f32) -> f32) -> impl Iterator<Item = Sites<LANES>> {
     let ways = [(0, 1.0), (0, -1.0), (1, 1.0), (1, -1.0)];
     ways.into_iter().map(move |(diagonal, sign)| {
         let [x, y] = [0, 1].map(|axis| {
             from_fn(|lane| {
-                let probe = &probes[lane.min(probes.len() - 1)];
-                place(probe.position[axis] + sign * probe.diagonals[diagonal][axis])
+                let point = &points[lane.min(points.len() - 1)];
+                place(point.position[axis] + sign * point.diagonals[diagonal][axis])
             })
         });
         Sites { x, y }

@@ -3,11 +3,11 @@
 use gst_video::prelude::*;
 use gst_video::{VideoFormat, VideoFrameRef};
 
-use super::sample::within;
+use super::sample::clamp_to;
 use super::strip::{PIXELS, ROWS, Strip};
-use crate::stitch::plan::{TILE, nearest};
+use crate::stitch::plan::{TILE, round_to_u32};
 
-pub struct Band<'a> {
+pub struct TileRow<'a> {
     /// The bytes of each plane from the band's first row on, and their stride.
     planes: Vec<(&'a mut [u8], usize)>,
     format: VideoFormat,
@@ -16,11 +16,11 @@ pub struct Band<'a> {
     pub height: usize,
 }
 
-impl<'a> Band<'a> {
+impl<'a> TileRow<'a> {
     pub fn split(frame: &'a mut VideoFrameRef<&mut gst::BufferRef>, black: [f32; 3]) -> Vec<Self> {
         let (format, strides) = (frame.format(), frame.plane_stride().to_vec());
         let (width, height) = (frame.width() as usize, frame.height() as usize);
-        let mut bands: Vec<_> = (0..height)
+        let mut tile_rows: Vec<_> = (0..height)
             .step_by(TILE)
             .map(|top| Self {
                 planes: Vec::new(),
@@ -33,11 +33,11 @@ impl<'a> Band<'a> {
         for (index, (plane, stride)) in frame.planes_data_mut().into_iter().zip(strides).enumerate()
         {
             let (rows, stride) = (if index == 0 { TILE } else { TILE / 2 }, stride as usize);
-            for (band, bytes) in bands.iter_mut().zip(plane.chunks_mut(rows * stride)) {
-                band.planes.push((bytes, stride));
+            for (tile_row, bytes) in tile_rows.iter_mut().zip(plane.chunks_mut(rows * stride)) {
+                tile_row.planes.push((bytes, stride));
             }
         }
-        bands
+        tile_rows
     }
 
     /// Stores what lies within the frame of a strip whose first pixel is at `column` and `row`.
@@ -118,7 +118,7 @@ impl<'a> Band<'a> {
 fn quantised<const N: usize>(values: &[f32; N], black: f32) -> [u8; N] {
     let mut codes = [0; N];
     for lane in 0..N {
-        codes[lane] = nearest(within(values[lane] + black, 1.0) * 255.0) as u8;
+        codes[lane] = round_to_u32(clamp_to(values[lane] + black, 1.0) * 255.0) as u8;
     }
     codes
 }

@@ -37,7 +37,7 @@ pub fn turned(yaw: f64, pitch: f64) -> DMat3 {
 }
 
 /// What one of the fisheyes sees. It is white outside its circle, where nothing may be read.
-pub fn shoot(camera: usize, info: &VideoInfo, scene: impl Fn(DVec3) -> DVec3) -> Frame {
+pub fn capture(camera: usize, info: &VideoInfo, scene: impl Fn(DVec3) -> DVec3) -> Frame {
     let (size, turn) = (size_of(info), turned(POSES[camera].0, POSES[camera].1));
     Frame::paint(info, |pixel| {
         let point = ((pixel + 0.5) / size - 0.5) * FOV.to_radians();
@@ -51,10 +51,10 @@ pub fn shoot(camera: usize, info: &VideoInfo, scene: impl Fn(DVec3) -> DVec3) ->
 }
 
 /// All four, each with its own gain.
-pub fn shoot_all(format: &str, gains: [DVec3; 4], scene: impl Fn(DVec3) -> DVec3) -> Vec<Frame> {
+pub fn capture_all(format: &str, gains: [DVec3; 4], scene: impl Fn(DVec3) -> DVec3) -> Vec<Frame> {
     let info = info(format, CAMERA);
     (0..4)
-        .map(|camera| shoot(camera, &info, |ray| scene(ray) * gains[camera]))
+        .map(|camera| capture(camera, &info, |ray| scene(ray) * gains[camera]))
         .collect()
 }
 

@@ -12,7 +12,7 @@ const FULL_RANK: f32 = 0.04;
 /// The rank per unit of depth near a border, where a camera must give way whatever its share.
 const BORDER_RANK: f32 = 8.0;
 /// The rank per unit of depth with no share. It only decides who fills in for an owner.
-const SPARE_RANK: f32 = 0.001;
+const FALLBACK_RANK: f32 = 0.001;
 /// A camera with no more than this share never comes within the blend's reach of the highest rank.
 const NEGLIGIBLE_SHARE: f32 = 0.125;
 
@@ -24,12 +24,12 @@ pub const SECURE_DEPTH: f64 = (FULL_RANK / BORDER_RANK) as f64;
 pub struct SeamWeights<'a>(&'a [f32]);
 
 impl<'a> SeamWeights<'a> {
-    pub fn of(survey: &'a OverlapMap) -> Option<Self> {
-        (survey.has_moved()).then(|| Self(&survey.shares[LEVEL.0 as usize]))
+    pub fn of(overlap_map: &'a OverlapMap) -> Option<Self> {
+        (overlap_map.has_moved()).then(|| Self(&overlap_map.shares[LEVEL.0 as usize]))
     }
 
     /// Whether a camera has a share to speak of anywhere within `bounds`.
-    pub fn favour(self, camera: usize, bounds: [Vec2; 2]) -> bool {
+    pub fn has_share(self, camera: usize, bounds: [Vec2; 2]) -> bool {
         (self.window(camera, bounds)).any(|share| share > NEGLIGIBLE_SHARE)
     }
 
@@ -84,7 +84,7 @@ fn rank_by([x, y]: &[PerPixel<f32>; 2], depths: &mut PerPixel<f32>, share: impl 
     for row in 0..TILE {
         for (column, depth) in depths[row].iter_mut().enumerate() {
             let at = coarse(Vec2::new(x[row][column], y[row][column]));
-            *depth = (FULL_RANK * share(at) + SPARE_RANK * *depth).min(BORDER_RANK * *depth);
+            *depth = (FULL_RANK * share(at) + FALLBACK_RANK * *depth).min(BORDER_RANK * *depth);
         }
     }
 }

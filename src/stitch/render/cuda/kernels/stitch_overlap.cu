@@ -6,10 +6,10 @@
 #define THREADS 256
 #define LEAST_WEIGHT 1e-9f
 
-// Mirrors `Probe` and `Pair` in stitch/plan/survey.rs.
-struct __align__(16) Probe {
+// Mirrors `SamplePoint` and `Pair` in stitch/plan/survey.rs.
+struct __align__(16) SamplePoint {
     float2 position, diagonals[2];
-    float brightening;
+    float vignetting_gain;
     unsigned texel;
 };
 
@@ -18,28 +18,28 @@ struct Pair {
 };
 
 // The structs that follow mirror those in stitch.rs.
-struct Probing {
+struct SampleArgs {
     Source sources[MAX_CAMERAS];
     // By camera: the start and end of its probes.
     uint2 ranges[MAX_CAMERAS];
-    const Probe *probes;
-    const Look *looks;
+    const SamplePoint *points;
+    const CameraColour *camera_colours;
     float4 *colours;
-    unsigned toned, cameras;
+    unsigned has_photometry, cameras;
 };
 
-struct Matching {
+struct GainArgs {
     const Pair *pairs;
     const unsigned *texels;
     const float4 *colours;
     // By pair: the logarithm of the ratio of red, green and blue, and how far to trust it.
     float4 *ratios;
-    const Look *looks;
+    const CameraColour *camera_colours;
     float4 *log_gains;
     Affine *matrices;
     Affine from_rgb;
     unsigned cameras, pair_count;
-    float darkest, brightest, fewest_texels, largest_log_ratio, pull, rate;
+    float darkest, brightest, fewest_texels, largest_log_ratio, regularisation, rate;
 };
 
 // One level of the pyramids. Texels and shares are by camera, then texel.
@@ -48,13 +48,13 @@ struct Band {
     const float *shares;
     float4 *blended;
     // By row: how far the inner and outer taps lie beyond the two finer texels that a texel covers.
-    const int2 *reaches;
+    const int2 *tap_offsets;
     int level, count;
 };
 
-struct Subtracting {
+struct SubtractArgs {
     float4 *texels;
-    const unsigned *probed;
+    const unsigned *sampled_by;
     const unsigned char *owners;
     const float4 *log_gains;
 };
@@ -79,40 +79,40 @@ __device__ __forceinline__ unsigned thread_index() {
     return blockIdx.x * THREADS + threadIdx.x;
 }
 
-__device__ __forceinline__ float2 tap_of(const Probe &probe, int tap) {
-    float2 diagonal = probe.diagonals[tap / 2];
+__device__ __forceinline__ float2 tap_of(const SamplePoint &point, int tap) {
+    float2 diagonal = point.diagonals[tap / 2];
     float sign = tap % 2 ? -1.0f : 1.0f;
-    return make_float2(probe.position.x + sign * diagonal.x, probe.position.y + sign * diagonal.y);
+    return make_float2(point.position.x + sign * diagonal.x, point.position.y + sign * diagonal.y);
 }
 
 // A row of blocks for each camera.
-extern "C" __global__ void __launch_bounds__(THREADS) stitch_probe(Probing job) {
-    unsigned camera = blockIdx.y, index = job.ranges[camera].x + thread_index();
-    if (index >= job.ranges[camera].y) return;
-    Probe probe = job.probes[index];
+extern "C" __global__ void __launch_bounds__(THREADS) stitch_sample_colours(SampleArgs args) {
+    unsigned camera = blockIdx.y, index = args.ranges[camera].x + thread_index();
+    if (index >= args.ranges[camera].y) return;
+    SamplePoint point = args.points[index];
     float3 mean = make_float3(0.0f, 0.0f, 0.0f);
 #pragma unroll
     for (int tap = 0; tap < 4; tap++) {
-        float2 at = tap_of(probe, tap);
-        mean = add_scaled(mean, sample_of(job.sources[camera], at.x, at.y), 0.25f);
+        float2 at = tap_of(point, tap);
+        mean = add_scaled(mean, sample_of(args.sources[camera], at.x, at.y), 0.25f);
     }
-    float3 rgb = apply(job.looks[camera].to_rgb.m, mean);
-    if (job.toned) rgb = apply_tone(job.looks[camera], rgb, probe.brightening);
-    job.colours[camera * SPHERE_TEXELS + probe.texel] = with_w(rgb, 0.0f);
+    float3 rgb = apply(args.camera_colours[camera].to_rgb.m, mean);
+    if (args.has_photometry) rgb = apply_photometry(args.camera_colours[camera], rgb, point.vignetting_gain);
+    args.colours[camera * SPHERE_TEXELS + point.texel] = with_w(rgb, 0.0f);
 }
 
 // Likewise. It leaves the sums that stitch/render/glance.rs describes, and reads no looks or colours.
-extern "C" __global__ void __launch_bounds__(THREADS) stitch_glance(Probing job, unsigned short *sums) {
-    const float PLACES = 4.0f, FULL_TAP = 255.0f * PLACES * PLACES;
-    unsigned camera = blockIdx.y, index = job.ranges[camera].x + thread_index(), sum = 0;
-    if (index >= job.ranges[camera].y) return;
-    Probe probe = job.probes[index];
+extern "C" __global__ void __launch_bounds__(THREADS) stitch_sample_luma(SampleArgs args, unsigned short *sums) {
+    const float TAP_GRID = 4.0f, FULL_TAP = 255.0f * TAP_GRID * TAP_GRID;
+    unsigned camera = blockIdx.y, index = args.ranges[camera].x + thread_index(), sum = 0;
+    if (index >= args.ranges[camera].y) return;
+    SamplePoint point = args.points[index];
 #pragma unroll
     for (int tap = 0; tap < 4; tap++) {
-        float2 at = tap_of(probe, tap);
-        float x = floorf(at.x * PLACES + 0.5f) / PLACES, y = floorf(at.y * PLACES + 0.5f) / PLACES;
-        float3 value = scaled(sample_of(job.sources[camera], x, y), FULL_TAP);
-        sum += job.sources[camera].layout == LAYOUT_PACKED
+        float2 at = tap_of(point, tap);
+        float x = floorf(at.x * TAP_GRID + 0.5f) / TAP_GRID, y = floorf(at.y * TAP_GRID + 0.5f) / TAP_GRID;
+        float3 value = scaled(sample_of(args.sources[camera], x, y), FULL_TAP);
+        sum += args.sources[camera].layout == LAYOUT_PACKED
                    ? __float2uint_rn(value.x) + 2 * __float2uint_rn(value.y) + __float2uint_rn(value.z)
                    : 4 * __float2uint_rn(value.x);
     }
@@ -120,18 +120,18 @@ extern "C" __global__ void __launch_bounds__(THREADS) stitch_glance(Probing job,
 }
 
 // A block for each pair.
-extern "C" __global__ void __launch_bounds__(THREADS) stitch_compare(Matching job) {
+extern "C" __global__ void __launch_bounds__(THREADS) stitch_compare_pairs(GainArgs args) {
     // Red, green and blue of either camera, then the count.
     const int SUMS = 7;
     __shared__ float partial[SUMS][THREADS];
-    Pair pair = job.pairs[blockIdx.x];
+    Pair pair = args.pairs[blockIdx.x];
     float sums[SUMS] = {};
 #pragma unroll 4
     for (unsigned index = pair.start + threadIdx.x; index < pair.end; index += THREADS) {
-        const float4 *texel = job.colours + job.texels[index];
+        const float4 *texel = args.colours + args.texels[index];
         float4 a = texel[pair.cameras[0] * SPHERE_TEXELS], b = texel[pair.cameras[1] * SPHERE_TEXELS];
         float peak_a = fmaxf(a.x, fmaxf(a.y, a.z)), peak_b = fmaxf(b.x, fmaxf(b.y, b.z));
-        float usable = fminf(peak_a, peak_b) >= job.darkest && fmaxf(peak_a, peak_b) < job.brightest;
+        float usable = fminf(peak_a, peak_b) >= args.darkest && fmaxf(peak_a, peak_b) < args.brightest;
         float values[SUMS] = {a.x, a.y, a.z, b.x, b.y, b.z, 1.0f};
         for (int sum = 0; sum < SUMS; sum++) sums[sum] += usable * values[sum];
     }
@@ -143,60 +143,60 @@ extern "C" __global__ void __launch_bounds__(THREADS) stitch_compare(Matching jo
             partial[sum][threadIdx.x] += partial[sum][threadIdx.x + half];
     }
     if (threadIdx.x > 0) return;
-    float count = partial[6][0], least = job.darkest * count, ratio[3], largest = 0.0f;
+    float count = partial[6][0], least = args.darkest * count, ratio[3], largest = 0.0f;
     for (int c = 0; c < 3; c++) {
         ratio[c] = 0.69314718f * __log2f(fmaxf(partial[c][0], least) / fmaxf(partial[3 + c][0], least));
         largest = fmaxf(largest, fabsf(ratio[c]));
     }
-    bool trusted = count >= job.fewest_texels && largest <= job.largest_log_ratio;
-    job.ratios[blockIdx.x] =
-        trusted ? make_float4(ratio[0], ratio[1], ratio[2], count / (count + 16.0f * job.fewest_texels))
+    bool trusted = count >= args.fewest_texels && largest <= args.largest_log_ratio;
+    args.ratios[blockIdx.x] =
+        trusted ? make_float4(ratio[0], ratio[1], ratio[2], count / (count + 16.0f * args.fewest_texels))
                 : make_float4(0.0f, 0.0f, 0.0f, 0.0f);
 }
 
 // One block, with a thread for each camera's row of the equations.
-extern "C" __global__ void __launch_bounds__(MAX_CAMERAS) stitch_solve(Matching job) {
+extern "C" __global__ void __launch_bounds__(MAX_CAMERAS) stitch_solve_gains(GainArgs args) {
     __shared__ float matrix[MAX_CAMERAS][MAX_CAMERAS + 1];
     __shared__ float4 wanted[MAX_CAMERAS];
     unsigned own = threadIdx.x;
     float3 gain = make_float3(0.0f, 0.0f, 0.0f);
-    for (unsigned column = 0; column < job.cameras; column++) matrix[own][column] = 0.0f;
-    for (unsigned index = 0; index < job.pair_count; index++) {
-        Pair pair = job.pairs[index];
-        float4 ratio = job.ratios[index];
+    for (unsigned column = 0; column < args.cameras; column++) matrix[own][column] = 0.0f;
+    for (unsigned index = 0; index < args.pair_count; index++) {
+        Pair pair = args.pairs[index];
+        float4 ratio = args.ratios[index];
         bool is_first = pair.cameras[0] == own;
         if (!is_first && pair.cameras[1] != own) continue;
         matrix[own][own] += ratio.w;
         matrix[own][is_first ? pair.cameras[1] : pair.cameras[0]] -= ratio.w;
         gain = add_scaled(gain, xyz(ratio), is_first ? -ratio.w : ratio.w);
     }
-    matrix[own][own] += job.pull;
-    for (unsigned pivot = 0; pivot < job.cameras; pivot++) {
+    matrix[own][own] += args.regularisation;
+    for (unsigned pivot = 0; pivot < args.cameras; pivot++) {
         if (own == pivot) wanted[own] = with_w(gain, 0.0f);
         __syncthreads();
         if (own != pivot) {
             float factor = matrix[own][pivot] / matrix[pivot][pivot];
-            for (unsigned column = 0; column < job.cameras; column++)
+            for (unsigned column = 0; column < args.cameras; column++)
                 matrix[own][column] -= factor * matrix[pivot][column];
             gain = add_scaled(gain, xyz(wanted[pivot]), -factor);
         }
         __syncthreads();
     }
-    job.log_gains[own] = mix(job.log_gains[own], with_w(scaled(gain, 1.0f / matrix[own][own]), 0.0f), job.rate);
-    gain = gain_of(job.log_gains[own]);
-    const float *to_rgb = job.looks[own].to_rgb.m;
+    args.log_gains[own] = mix(args.log_gains[own], with_w(scaled(gain, 1.0f / matrix[own][own]), 0.0f), args.rate);
+    gain = gain_of(args.log_gains[own]);
+    const float *to_rgb = args.camera_colours[own].to_rgb.m;
     for (int column = 0; column < 4; column++) {
         float3 rgb = make_float3(to_rgb[column] * gain.x, to_rgb[4 + column] * gain.y, to_rgb[8 + column] * gain.z);
-        for (int row = 0; row < 3; row++) job.matrices[own].m[4 * row + column] = apply_row(job.from_rgb.m, row, rgb);
+        for (int row = 0; row < 3; row++) args.matrices[own].m[4 * row + column] = apply_row(args.from_rgb.m, row, rgb);
     }
 }
 
 // Leaves each camera's difference from the owner of a texel, with a fourth component of 1 where it is known.
-extern "C" __global__ void __launch_bounds__(THREADS) stitch_subtract(Subtracting job, unsigned cameras) {
-    float4 *texels = job.texels;
-    unsigned texel = thread_index(), owner = job.owners[texel], known = job.probed[texel] & ~(1u << owner);
+extern "C" __global__ void __launch_bounds__(THREADS) stitch_subtract(SubtractArgs args, unsigned cameras) {
+    float4 *texels = args.texels;
+    unsigned texel = thread_index(), owner = args.owners[texel], known = args.sampled_by[texel] & ~(1u << owner);
     auto matched = [&](unsigned camera) {
-        float3 colour = xyz(texels[camera * SPHERE_TEXELS + texel]), gain = gain_of(job.log_gains[camera]);
+        float3 colour = xyz(texels[camera * SPHERE_TEXELS + texel]), gain = gain_of(args.log_gains[camera]);
         return make_float3(colour.x * gain.x, colour.y * gain.y, colour.z * gain.z);
     };
     float3 cut = matched(owner);
@@ -217,8 +217,8 @@ extern "C" __global__ void __launch_bounds__(THREADS) stitch_reduce(Band below, 
     int level = band.level, width = SPHERE_WIDTH >> level, count = band.count, texel = thread_index();
     if (texel >= count) return;
     int x = 2 * (texel % width), y = 2 * (texel / width);
-    int2 reach = band.reaches[texel / width];
-    int columns[4] = {x - reach.y, x - reach.x, x + 1 + reach.x, x + 1 + reach.y};
+    int2 tap_offset = band.tap_offsets[texel / width];
+    int columns[4] = {x - tap_offset.y, x - tap_offset.x, x + 1 + tap_offset.x, x + 1 + tap_offset.y};
     const float4 *finer = below.texels + blockIdx.y * below.count;
     float4 rows[4], taps[4];
 #pragma unroll
@@ -236,7 +236,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) stitch_collapse(Band band,
     int level = band.level, width = SPHERE_WIDTH >> level, count = band.count, texel = thread_index();
     if (texel >= count) return;
     const float4 zero = make_float4(0.0f, 0.0f, 0.0f, 0.0f);
-    Between at = sphere_between(level + 1, texel % width * 0.5f - 0.25f, texel / width * 0.5f - 0.25f);
+    Neighbours at = sphere_neighbours(level + 1, texel % width * 0.5f - 0.25f, texel / width * 0.5f - 0.25f);
     float3 blended = xyz(above.texels ? interpolate(above.blended, at) : zero);
     for (unsigned camera = 0; camera < cameras; camera++) {
         unsigned index = camera * count + texel;
