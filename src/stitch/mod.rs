@@ -1,4 +1,8 @@
-//! From a calibration file to a stitched frame.
+//! Stitching, from a calibration file to a finished frame. `docs/stitch-rendering.md` explains the method.
+//!
+//! `calibration` reads a file into a `rig`. `plan` turns a rig and a view into a mesh, which `render` draws.
+//! `planner` keeps that plan up to date with the element's inputs, and `seams` moves its seams as the picture
+//! changes.
 
 pub mod calibration;
 pub mod plan;

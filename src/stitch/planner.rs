@@ -15,7 +15,7 @@ use crate::error::{Error, Result};
 /// The frame size on each pad, by its number, once it is known.
 pub type Pads = BTreeMap<usize, Option<UVec2>>;
 
-/// What the user asks of the picture.
+/// The properties that decide what the output shows.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub struct Look {
     /// A mosaic in place of a panorama.
@@ -35,7 +35,7 @@ pub struct Framing {
 }
 
 impl Framing {
-    /// The view at the size that suits it when nobody asks for one.
+    /// The view at its default size, which applies when neither properties nor caps set one.
     fn of(&self, canvas: View) -> View {
         let view = match (
             self.projection.filter(|&own| own != canvas.projection()),
@@ -74,11 +74,11 @@ pub struct PlanKey {
 
 /// How the pads at the start of a stream compare with the calibration.
 pub enum Cameras {
-    /// They do not fit, for this reason, and further pads would.
+    /// The pads do not fit, for this reason, but would with more of them.
     TooFew(Error),
-    /// They fit, and so would further pads.
+    /// The pads fit, and would also fit with more of them.
     Enough,
-    /// No further pad is of use. If these do not fit, planning says so.
+    /// More pads would be of no use. If these do not fit, planning reports it.
     All,
 }
 
@@ -86,7 +86,7 @@ pub enum Cameras {
 #[derive(Default)]
 struct Files {
     map: Option<Calibration>,
-    /// A bad project matters only if the map turns out not to fit.
+    /// An error is kept for later, because it matters only if the map turns out not to fit.
     project: Option<Result<Calibration>>,
 }
 
@@ -126,7 +126,8 @@ impl Planner {
         Ok(planner)
     }
 
-    /// Takes over from `previous`, with a plan ready for the same shot. Fails if the files do not fit it.
+    /// Prepares to replace `previous` by making a plan for its current inputs and settings. Fails if the new
+    /// files do not fit those.
     pub fn succeed(mut self, previous: &Self) -> Result<Self> {
         self.matched.clone_from(&previous.matched);
         if let Some((key, _)) = &previous.current {
@@ -140,7 +141,8 @@ impl Planner {
         std::mem::take(&mut self.warnings)
     }
 
-    /// Once a rig has been matched to pads, cameras come and go freely, and the answer is `All`.
+    /// Whether to wait for more pads. Once a rig has been matched to pads, cameras may come and go, and the
+    /// answer is always `All`.
     pub fn cameras(&self, pads: &BTreeSet<usize>, look: &Look) -> Cameras {
         let project = self.files.project.iter().flatten();
         let files: Vec<_> = self.files.map.iter().chain(project).collect();
@@ -161,7 +163,7 @@ impl Planner {
         }
     }
 
-    /// The output size to use when nobody asks for one.
+    /// The output size to use when neither properties nor caps set one.
     pub fn natural_size(&mut self, pads: &Pads, look: &Look) -> Result<UVec2> {
         let canvas = self.rig(pads, look, None)?.canvas;
         Ok(if look.grid {
@@ -204,7 +206,8 @@ impl Planner {
         Ok(self.current.insert((key.clone(), Arc::new(plan))).1.clone())
     }
 
-    /// Replaces the seams of `old` by those of `new`, unless another scene has come into force meanwhile.
+    /// Adopts `new`, which is `old` with moved seams. Does nothing if the scene has changed since `old` was
+    /// made.
     pub fn replace_plan(&mut self, old: &Plan, new: &Arc<Plan>) {
         if let Some((_, plan)) = &mut self.current
             && Arc::ptr_eq(plan.scene(), old.scene())
@@ -251,7 +254,8 @@ impl Planner {
         rig
     }
 
-    /// Frames of another shape than was calibrated are an error where `strict`, and else a warning.
+    /// The calibration's rig, matched to the pads. Frames whose aspect ratio differs from the calibrated one
+    /// are an error if `strict`, and otherwise a warning.
     fn calibrated(
         &mut self,
         calibration: &Calibration,

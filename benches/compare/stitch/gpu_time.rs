@@ -13,7 +13,7 @@ use gstnvcodec::trace::Metrics;
 use super::rigs::TestRig;
 use crate::harness::{Measurement, Unit};
 
-/// Frames take turns, and together outgrow the GPU's cache.
+/// Several sets of frames are used in turn, so that together they exceed the GPU's cache.
 const SETS: usize = 4;
 const FRAMES: usize = 200;
 

@@ -90,7 +90,7 @@ pub fn throughput(front: Front) -> Measurement {
     assert_eq!(ours.len(), 4, "two decoders, the stitcher and the encoder");
     for element in &ours {
         let stats: gst::Structure = element.property("stats");
-        // The encoder's way to the host carries only its bitstream.
+        // The encoder downloads only its bitstream.
         let is_raw = element != &encoder;
         let sent = count(element, Move::HostToDevicePinned.name())
             + count(element, Move::HostToDeviceStaged.name());

@@ -1,4 +1,4 @@
-//! The peer of the CPU renderer: `opencv.py`, with the same positions and weights as ours.
+//! What the CPU renderer is compared with: `opencv.py`, given the same positions and weights.
 
 use std::io::{BufWriter, Write};
 use std::process::{Command, Stdio};

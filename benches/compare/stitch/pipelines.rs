@@ -14,7 +14,7 @@ use crate::harness::{
 };
 
 const RATE: u64 = 60;
-/// How many buffers each camera takes turns with.
+/// How many buffers each camera cycles through.
 const BUFFERS: u64 = 4;
 
 /// Where the cameras' buffers come from.
@@ -156,7 +156,7 @@ pub fn first_frame(test_rig: &TestRig) -> Measurement {
         .with_note("without making the CUDA context")
 }
 
-/// Says when the message came, and stops the pipeline.
+/// Returns the time at which the message came, and stops the pipeline.
 fn play_until(pipeline: &gst::Pipeline, wanted: gst::MessageType) -> Instant {
     // A failure arrives on the bus, with its reason.
     pipeline.set_state(gst::State::Playing).ok();

@@ -7,7 +7,7 @@ use gstnvcodec::stitch::calibration::Calibration;
 use gstnvcodec::stitch::plan::{Plan, Settings};
 
 pub struct TestRig {
-    /// Of the UYVY cameras.
+    /// The frame size of the UYVY cameras.
     pub size: UVec2,
     pub canvas: UVec2,
     fov: f64,

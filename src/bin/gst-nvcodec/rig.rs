@@ -1,4 +1,4 @@
-//! `gst-nvcodec rig`: looks at a calibration, and turns one into a look-up table.
+//! `gst-nvcodec rig`: checks a calibration, or exports it as a look-up table.
 
 use std::fmt::{self, Display};
 use std::fs::File;
@@ -83,7 +83,7 @@ fn starts_with(path: &Path, magic: &[u8]) -> bool {
     path.is_file() && File::open(path).and_then(read).is_ok() && start == magic
 }
 
-/// Shares are of the whole sphere, and angles are degrees.
+/// What `rig check` prints. Coverage and overlap are fractions of the whole sphere, and angles are degrees.
 #[derive(Serialize)]
 struct Report {
     format: &'static str,

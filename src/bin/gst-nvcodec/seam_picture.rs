@@ -67,7 +67,8 @@ fn camera_colour(camera: usize, in_overlap: bool) -> [u8; 3] {
     [0.0, 120.0, 240.0].map(|phase| (base + 70.0 * (hue - phase).to_radians().cos()) as u8)
 }
 
-/// Whether [`draw`] made this file. Version 0.1.0 did not name itself in it, and is known by its colours.
+/// Whether [`draw`] made this file, so that it may be overwritten. Version 0.1.0 wrote no `Software` chunk,
+/// so its pictures are recognised by their colours.
 pub fn is_ours(file: &File) -> bool {
     let Ok(mut picture) = png::Decoder::new(BufReader::new(file)).read_info() else {
         return false;

@@ -1,4 +1,4 @@
-//! The output that a file asks for, as our own formats spell it.
+//! The projection, size and crop of the panorama. It is the `output` object of rig files and maps.
 
 use glam::UVec2;
 use serde::{Deserialize, Serialize};
@@ -9,7 +9,7 @@ use crate::stitch::rig::{Projection, View};
 
 pub(super) const DEFAULT_SIZE: UVec2 = UVec2::new(3840, 1920);
 
-/// Projects for stills often exceed what can be rendered, and serve well at a size that the user sets.
+/// Projects for still photos often declare more than can be rendered. They work if the user sets a size.
 const MAX_DECLARED_SIDE: u32 = 1 << 20;
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -26,7 +26,7 @@ pub(super) struct Canvas {
     pub crop: Option<[u32; 4]>,
 }
 
-/// Scripts that halve a width write `1920.0`.
+/// Accepts `1920.0` as well as `1920`, because programs that compute a width often write a float.
 fn whole<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<u32, D::Error> {
     let number = f64::deserialize(deserializer)?;
     let exact = Some(number as u32).filter(|&whole| f64::from(whole) == number);

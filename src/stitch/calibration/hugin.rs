@@ -48,7 +48,7 @@ fn canvas(line: &Line, calibration: &mut Calibration) -> Result<View> {
     if canvas.projection == Projection::Equirectangular && canvas.fov == Some(360.0) {
         canvas.width = canvas.width.saturating_add(canvas.width % 2);
     }
-    // A crop of a projection that was replaced would cut out something else.
+    // A new warning means that the projection was replaced, and the crop does not apply to the replacement.
     if calibration.warnings.len() == warnings {
         canvas.crop = line.crop("S")?.map(|sides| sides.map(|side| side as u32));
     }
@@ -104,7 +104,8 @@ fn add_masks(script: &Script, images: &[Image], cameras: &mut [Option<Camera>]) 
                 images.len()
             )));
         };
-        // Images are of one stack, or of one lens, where that parameter is linked.
+        // Types 2 and 3 apply to every image of the stack, and type 4 to every image of the lens. Hugin marks
+        // those groups by linking the parameter `j` or `v`.
         let (is_include, shared_by) = match line.number("t")?.unwrap_or(0.0) {
             0.0 => (false, None),
             1.0 => (true, None),

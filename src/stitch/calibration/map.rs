@@ -173,7 +173,8 @@ pub fn export(rig: &Rig) -> Result<Vec<u8>> {
     .concat())
 }
 
-/// Whether a file that starts like this came from [`export`]. Other programs may write maps too.
+/// Whether a file with these first bytes came from [`export`], and so may be overwritten. Other programs may
+/// write maps too.
 pub fn is_exported(start: &[u8]) -> bool {
     let UVec2 { x, y } = EXPORTED_NODES;
     let mark = format!("\"nodes\":[{x},{y}],\"mask_bytes\":");

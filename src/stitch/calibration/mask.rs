@@ -1,4 +1,4 @@
-//! Painted masks: a PNG in which red excludes and green claims.
+//! Masks painted as a PNG, as PTGui stores them: red excludes an area, and green forces it to be included.
 
 use std::io::Cursor;
 use std::sync::Arc;
@@ -19,7 +19,7 @@ enum MaskColour {
     Green,
 }
 
-/// A mask, thinned to the detail that a [`Bitmap`] keeps. It is stretched over a frame of any size.
+/// A mask, downsampled to the resolution of a [`Bitmap`]. It is stretched over a frame of any size.
 pub(super) struct MaskImage {
     size: UVec2,
     paint: Vec<MaskColour>,
@@ -68,7 +68,7 @@ impl MaskImage {
         Ok(Self { size, paint })
     }
 
-    /// A camera's crop, masks and claims in one picture.
+    /// Draws a camera's crop, exclude masks and include masks into one image.
     pub fn of(camera: &Camera) -> Self {
         let size = Bitmap::cells_for(camera.size);
         let cell = camera.size.as_dvec2() / size.as_dvec2();

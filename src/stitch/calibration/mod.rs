@@ -1,6 +1,6 @@
-//! Reads the calibration that people have: Hugin and PTGui projects, our rig file and our look-up table.
+//! Reads calibration files: Hugin and PTGui projects, our rig file and our look-up table.
 //!
-//! A format is recognised by content. Every error names the file, and the line where there are lines.
+//! A format is recognised by content. Every error names the file, and the line if the format has lines.
 
 mod canvas;
 mod file;
@@ -24,7 +24,7 @@ use crate::error::Result;
 
 /// The largest project file. Embedded masks and control points make real ones a few megabytes at most.
 const MAX_FILE_BYTES: u64 = 32 << 20;
-/// The most corners in the masks of one camera. Each is visited for every sample of the plan.
+/// The most corners in the masks of one camera. Planning visits each corner for every ray that it traces.
 const MAX_MASK_CORNERS: usize = 4096;
 
 /// A rig as a file describes it.
@@ -38,9 +38,9 @@ pub struct Calibration {
     /// How many images the file lists, counting those that are turned off.
     images: usize,
     pub control_points: Vec<ControlPoint>,
-    /// What the file asks for and does not get.
+    /// Features of the file that are ignored.
     pub warnings: Vec<String>,
-    /// The same for exposure and colour, which matter only where the project's are applied.
+    /// Ignored exposure and colour features. These are shown only with `exposure=project`.
     pub photometry_warnings: Vec<String>,
 }
 
@@ -132,12 +132,12 @@ impl Calibration {
     }
 }
 
-/// Whether a number is of a size that any real project stays within, so that no later arithmetic overflows.
+/// Rejects NaN and numbers far beyond those of any real project, so that no later arithmetic overflows.
 fn is_usable(number: &f64) -> bool {
     number.abs() < 1e9
 }
 
-/// The factor of an exposure difference.
+/// Converts an exposure difference in stops to a linear gain.
 fn gain_of(stops: f64) -> f64 {
     stops.clamp(-32.0, 32.0).exp2()
 }

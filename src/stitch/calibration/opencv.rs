@@ -116,7 +116,8 @@ fn number(yaml: &Yaml) -> Option<f64> {
     number.filter(super::is_usable)
 }
 
-/// The first of `keys` that is present, whether a matrix with `data`, a list or a list of rows.
+/// The numbers under the first of `keys` that is present. They may be a matrix with `data`, a list or a list
+/// of rows.
 fn numbers(yaml: &Yaml, keys: &[&str]) -> Result<Option<Vec<f64>>> {
     let Some(key) = keys.iter().copied().find(|&key| !yaml[key].is_badvalue()) else {
         return Ok(None);

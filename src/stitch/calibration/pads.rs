@@ -10,8 +10,8 @@ use crate::stitch::rig::Rig;
 impl Calibration {
     /// The rig with its cameras assigned to the pads that have these numbers.
     ///
-    /// Pad N is image N. With fewer pads, images that are turned off are skipped, and then images that
-    /// name the same file share a pad.
+    /// Pad N is image N. With fewer pads than images, images that are turned off get no pad. If that does not
+    /// fit either, images that name the same file share one.
     pub fn rig_for(&self, pads: &BTreeSet<usize>) -> Result<Rig> {
         let by_number = self.by_number();
         if by_number.iter().all(|pad| pads.contains(pad))
@@ -32,7 +32,7 @@ impl Calibration {
         Ok(rig)
     }
 
-    /// These pads and further ones, if there is such a set that [`Self::rig_for`] takes.
+    /// A larger set of pads that includes `pads` and that [`Self::rig_for`] accepts, if there is one.
     pub fn completed(&self, pads: &BTreeSet<usize>) -> Option<BTreeSet<usize>> {
         [self.by_number(), self.without_gaps(), self.by_file()]
             .into_iter()
@@ -44,7 +44,8 @@ impl Calibration {
         self.rig.cameras.iter().map(|camera| camera.pad).collect()
     }
 
-    /// A pad for each camera, where images that are turned off have none.
+    /// Each camera's pad if images that are turned off are not counted: images 0, 2 and 3 get pads 0, 1 and
+    /// 2.
     fn without_gaps(&self) -> Vec<usize> {
         let by_number = self.by_number();
         let in_use = BTreeSet::from_iter(by_number.iter().copied());
@@ -52,7 +53,7 @@ impl Calibration {
         by_number.into_iter().map(place).collect()
     }
 
-    /// A pad for each camera, shared by those that name the same file.
+    /// Each camera's pad if cameras that name the same image file share one.
     fn by_file(&self) -> Vec<usize> {
         let files: Vec<_> = (self.rig.cameras.iter())
             .map(|camera| (&camera.name, camera.name.is_empty().then_some(camera.pad)))

@@ -139,7 +139,8 @@ impl<'a> Group<'a> {
         part.get("params").unwrap_or(part)
     }
 
-    /// An offset that PTGui gives along the sensor's sides, in diagonals.
+    /// Converts an offset to pixels. PTGui gives it along the sensor's long and short sides, as a fraction of
+    /// the diagonal.
     fn offset(self, sides: &Value, size: UVec2) -> Result<DVec2> {
         let (long, short) = (optional(sides, "longside")?, optional(sides, "shortside")?);
         let offset = match (

@@ -60,7 +60,8 @@ enum IdealLens {
 
 pub(super) fn read(text: &str, folder: &Path) -> Result<Calibration> {
     let invalid = |cause| error!(Settings, "not a valid rig file: {cause}");
-    // Read alone first, so that a newer file is not blamed for fields that this version lacks.
+    // The version is read first, so that a newer file gets an error about its version and not about an
+    // unknown field.
     let Versioned { version } = serde_json::from_str(text).map_err(invalid)?;
     if version != VERSION {
         return Err(error!(

@@ -21,7 +21,8 @@ pub(super) struct Line<'a> {
     number: usize,
     /// Keys with their values, which may be empty.
     tokens: Vec<(&'a str, &'a str)>,
-    /// The `#-` comments since the previous panorama or image line, as name and rest.
+    /// The comments of the form `#-name value` since the previous panorama or image line. Hugin and PTGui
+    /// keep their extensions there.
     comments: Vec<(&'a str, &'a str)>,
 }
 
@@ -64,7 +65,7 @@ impl<'a> Script<'a> {
         self.lines('p').next().ok_or_else(missing)
     }
 
-    /// The point pairs, for a file that counts its images from `first`. Stitching needs none of them, so
+    /// The control points, for a file that counts its images from `first`. Stitching does not need them, so
     /// one that cannot be read is left out.
     pub fn control_points(&self, first: usize) -> Vec<ControlPoint> {
         let point = |line: &Line| {
@@ -126,7 +127,7 @@ impl<'a> Line<'a> {
             .map(|comment| comment.1)
     }
 
-    /// The numbers of a note, of which there are none if it is absent.
+    /// The numbers in the comment `#-name`. The list is empty if there is no such comment.
     pub fn comment_numbers(&self, name: &str) -> Result<Vec<f64>> {
         let numbers: Option<_> = self
             .comment(name)
@@ -153,7 +154,8 @@ impl<'a> Line<'a> {
                 .map(Some)
                 .ok_or_else(|| unreadable(&format!("{key}{text}")));
         }
-        // In `ynan` the value runs into the key. Skipping it as unknown would silently mean zero.
+        // A value that starts with a letter becomes part of the key, as in `ynan`. Skipping that as an
+        // unknown key would silently give a yaw of zero.
         let garbled = |token: &&(&str, &str)| {
             key.len() == 1 && key != key.to_uppercase() && token.0.starts_with(key)
                 || token
@@ -227,7 +229,7 @@ impl<'a> Line<'a> {
     }
 }
 
-/// One image line among its fellows, to which its values may be linked.
+/// One image line, with all the others that it may link to: `v=0` means the `v` of image 0.
 #[derive(Clone, Copy)]
 pub(super) struct Image<'a> {
     pub all: &'a [&'a Line<'a>],
@@ -239,7 +241,7 @@ impl<'a> Image<'a> {
         self.all[self.index]
     }
 
-    /// The image that holds this one's value of `key`.
+    /// Follows the links of `key` to the image that holds its value.
     pub fn owner(self, key: &str) -> Result<Self> {
         let mut image = self;
         for _ in 0..self.all.len() {
@@ -291,7 +293,8 @@ impl<'a> Image<'a> {
         frame_size(width, height).map_err(|cause| self.line().error(cause))
     }
 
-    /// The camera, with its crop. Where `crop_is_frame`, the lens is described within the crop alone.
+    /// The camera, with its crop. If `crop_is_frame`, the lens parameters refer to the cropped rectangle and
+    /// not to the whole image.
     pub fn camera(
         self,
         pad: usize,

@@ -1,12 +1,15 @@
-//! Seams and blending weights, from how deep inside each camera's picture a ray lands.
+//! Geometric seams and blending weights.
+//!
+//! A camera's *depth* at a ray is how far inside its picture the ray lands: the normalised distance to the
+//! nearest border, crop or mask. It has nothing to do with distance in the scene.
 
 use glam::DVec2;
 
 use super::{Blend, PerPixel, TILE};
 use crate::stitch::rig::{Camera, Hit, Shape};
 
-/// Rates the hits of one camera. The camera with the greatest depth owns a ray, so seams keep as far from
-/// all borders and masks as they can.
+/// Computes depths for one camera. The camera with the greatest depth owns a ray, which keeps seams as far as
+/// possible from all borders and masks.
 #[derive(Debug, Clone, Copy)]
 pub struct Depth {
     centre: DVec2,
@@ -31,22 +34,22 @@ impl Depth {
 
     /// About 1 in the middle of the picture, 0 at its border and negative beyond.
     pub fn at(&self, hit: Hit) -> f64 {
-        // Pictures that only touch must leave no gap between them to rounding.
+        // Widens each picture a little, so that rounding leaves no gap between two that only touch.
         const OVERLAP: f64 = 0.01;
-        // The middle counts for more. Level cameras would otherwise tie wherever the top or bottom
-        // is their nearest border.
+        // Depth also falls with distance from the centre. Otherwise two level cameras would tie wherever the
+        // top or bottom is their nearest border.
         let off_centre = hit.pixel.distance_squared(self.centre) / self.half_size.length_squared();
         (hit.edge + OVERLAP) * self.per_pixel() / (1.0 + 2.0 * off_centre.min(1.5))
     }
 
-    /// The most that the depth changes from one source pixel to the next, near enough.
+    /// Roughly the most that the depth changes from one source pixel to the next.
     pub(super) fn per_pixel(&self) -> f64 {
         1.0 / self.half_size.min_element()
     }
 }
 
 impl Blend {
-    /// How far a camera's depth may fall short of the greatest before its weight reaches zero.
+    /// A camera's weight reaches zero where its depth is this much less than the greatest.
     pub(super) fn fade_width(self) -> f32 {
         match self {
             Self::None => 0.0,
@@ -56,7 +59,7 @@ impl Blend {
     }
 }
 
-/// Each camera's share of each pixel. Shares add up to exactly 255 wherever any depth is positive.
+/// Each camera's weight at each pixel. The weights add up to exactly 255 wherever any depth is positive.
 pub fn weights(depths: &[PerPixel<f32>], blend: Blend) -> Vec<PerPixel<u8>> {
     let mut weights = vec![[[0; TILE]; TILE]; depths.len()];
     let mut shares = vec![[0.0; TILE]; depths.len()];
@@ -93,7 +96,7 @@ pub fn weights(depths: &[PerPixel<f32>], blend: Blend) -> Vec<PerPixel<u8>> {
     weights
 }
 
-/// One instruction, which `f32::max` is not.
+/// Compiles to one instruction. `f32::max` needs more, because of its rules for NaN.
 #[inline(always)]
 fn larger(known: f32, other: f32) -> f32 {
     if other > known { other } else { known }

@@ -1,14 +1,14 @@
-//! What one camera gives to one tile, in the form that both renderers read.
+//! One camera's contribution to one tile, in the form that both renderers read.
 
 use bytemuck::{Pod, Zeroable};
 use glam::Vec2;
 
 use super::{Patch, PerPixel};
 
-/// In place of an index: the layer has no table, or no weights.
+/// The index that means that a layer has no table, or no weights.
 pub const NONE: u32 = u32::MAX;
 
-/// The position of a pixel that a camera forms no image of.
+/// The source position of an output pixel whose ray the lens cannot project.
 pub const NO_POSITION: f32 = -1e6;
 
 /// The quantities that a layer gives for each pixel.
@@ -17,23 +17,24 @@ pub enum Field {
     /// The source position, with the centre of the first pixel at 0.5.
     X,
     Y,
-    /// What undoes the vignetting.
+    /// The gain that undoes the vignetting.
     VignettingGain,
 }
 
-/// Mirrors `Layer` in `stitch/layer.cuh`.
+/// Mirrors `Layer` in `render/cuda/kernels/layer.cuh`.
 #[repr(C)]
 #[derive(Debug, Clone, Copy, Pod, Zeroable)]
 pub struct Layer {
     /// Indexed by [`Field`].
     pub patches: [Patch; 3],
-    /// Where patches are not exact enough: the first of three tables, indexed likewise.
+    /// The index in `Mesh::tables` of three per-pixel tables, one for each [`Field`], or [`NONE`] if the
+    /// patches are exact enough.
     pub table: u32,
-    /// [`NONE`] if the camera has the whole tile to itself.
+    /// The index in `Mesh::weights`, or [`NONE`] if the camera has the whole tile to itself.
     pub weights: u32,
     pub camera: u32,
-    /// Neighbouring pixels further apart than this in the source lie across a break, such as the edge of
-    /// a cube face.
+    /// If neighbouring pixels are further apart than this in the source, there is a discontinuity between
+    /// them, such as the edge of a cube face.
     pub longest_step: f32,
     pub filter: Filter,
 }
@@ -61,8 +62,8 @@ impl Layer {
             .filter(|corner| corner.iter().all(|position| position.x != NO_POSITION))
             .map(|[here, right, below]| here.distance(right).max(here.distance(below)))
             .collect();
-        // The direction of a step may turn within such a tile, so the filter is round. The median
-        // ignores breaks.
+        // The warp may change direction within such a tile, so the filter is isotropic. The median keeps
+        // discontinuities from widening it.
         steps.sort_by(f32::total_cmp);
         let step = steps.get(steps.len() / 2).copied().unwrap_or(1.0);
         Self {
@@ -74,7 +75,8 @@ impl Layer {
     }
 }
 
-/// A tent two output pixels wide, as a grid of bilinear taps. It keeps a shrunken picture from aliasing.
+/// The anti-aliasing filter for downscaling: a tent two output pixels wide, applied as a grid of bilinear
+/// taps.
 #[repr(C)]
 #[derive(Debug, Clone, Copy, Pod, Zeroable)]
 pub struct Filter {

@@ -1,7 +1,7 @@
-//! Everything about a stitched frame that does not depend on the pixels.
+//! The plan: everything about a stitched frame that can be computed before its pixels arrive.
 //!
-//! The canvas is cut into tiles. Each has a layer for every camera that it shows, with source positions as
-//! polynomials and a weight for each pixel. A renderer only samples and sums, and knows no lens.
+//! The canvas is cut into tiles. A tile has a layer for every camera that it shows, with source positions as
+//! polynomials and a weight for each pixel. A renderer only samples and sums, and needs no lens model.
 
 mod depth;
 mod layer;
@@ -51,7 +51,7 @@ impl Plan {
         Self::of(self.scene.clone(), view)
     }
 
-    /// The same view with each texel of the survey given to these cameras.
+    /// The same view with other seams. `owners` gives the camera for each texel of the overlap map.
     pub fn with_seams(&self, owners: Vec<u8>) -> Self {
         let scene = &*self.scene;
         let scene = Scene {
@@ -120,7 +120,7 @@ pub struct Scene {
     /// The cameras that have a frame.
     pub present: Vec<usize>,
     pub overlap_map: Option<OverlapMap>,
-    /// Whether the calibration's photometry is applied, and changes anything.
+    /// Whether the calibration's exposure, white balance or vignetting is applied and is not neutral.
     pub has_photometry: bool,
     depths: Vec<Depth>,
     has_include_masks: bool,
@@ -145,7 +145,7 @@ impl Scene {
                 .iter()
                 .any(|camera| !camera.area.include_masks.is_empty()),
         };
-        // A camera without a frame must not keep its claims from those that fill in.
+        // The include masks of a camera without a frame would keep the other cameras from filling in.
         for (index, camera) in scene.rig.cameras.iter_mut().enumerate() {
             if !scene.present.contains(&index) {
                 camera.area.include_masks.clear();
@@ -175,16 +175,17 @@ impl Scene {
     }
 }
 
-/// The tiles of a view, in flat arrays that a GPU can take as they are.
+/// The tiles of a view, in flat arrays that are uploaded to the GPU unchanged.
 #[derive(Debug, Default)]
 pub struct Mesh {
-    /// Row by row: the start and end of each tile's layers.
+    /// For each tile, row by row, its range in `layers`.
     pub tiles: Vec<[u32; 2]>,
     pub layers: Vec<Layer>,
-    /// For multiband blending: where each tile lies on the survey's sphere.
+    /// For each tile, its positions on the overlap map. Empty unless blending is multiband.
     pub spheres: Vec<Layer>,
-    /// In 255ths.
+    /// Blending weights, from 0 to 255.
     pub weights: Vec<PerPixel<u8>>,
+    /// Exact values for the layers that polynomials do not fit.
     pub tables: Vec<PerPixel<f32>>,
 }
 

@@ -1,6 +1,8 @@
-//! Where to compare the cameras with each other, for exposure matching and multiband blending.
+//! The overlap map: where to sample the cameras in order to compare them, for exposure matching, multiband
+//! blending and seam finding.
 //!
-//! The survey lies on a small sphere of its own, so its results do not depend on the view.
+//! It is a small equirectangular picture of the whole sphere, so its results do not depend on the view. The
+//! *owner* of a texel is the camera on whose side of the seams it lies.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -15,19 +17,19 @@ use crate::stitch::rig::{Hit, View};
 
 const WIDTH: usize = Level::FINEST.width();
 const TEXELS: usize = Level::FINEST.texels();
-/// In place of the owner of a texel that no camera sees.
+/// The owner of a texel that no camera sees.
 pub const NO_OWNER: u8 = u8::MAX;
-/// A camera may take over a texel where it has this share of the greatest depth.
+/// A seam may move to give a camera a texel only where it has this fraction of the greatest depth.
 const ELIGIBLE_DEPTH: f64 = 0.3;
 
-/// One texel of the sphere in one camera: the mean of four taps around a position. Mirrors `SamplePoint` in
-/// `stitch_overlap.cu`.
+/// Where one camera sees one texel. Its colour there is the mean of four taps around `position`. Mirrors
+/// `SamplePoint` in `stitch_overlap.cu`.
 #[repr(C)]
 #[derive(Debug, Clone, Copy, Pod, Zeroable)]
 pub struct SamplePoint {
     /// The centre of the first pixel is at 0.5.
     pub position: [f32; 2],
-    /// The taps lie either way along each of these.
+    /// The taps are at `position` plus and minus each of these.
     pub diagonals: [[f32; 2]; 2],
     pub vignetting_gain: f32,
     pub texel: u32,
@@ -38,40 +40,42 @@ pub struct SamplePoint {
 #[derive(Debug, Clone, Copy, Pod, Zeroable)]
 pub struct Pair {
     pub cameras: [u32; 2],
-    /// The start and end of their texels in [`OverlapMap::pair_texels`].
+    /// Their range in [`Overlaps::pair_texels`].
     pub texels: [u32; 2],
 }
 
-/// The part of a survey that does not depend on where the seams run.
+/// The part of the overlap map that does not depend on where the seams run.
 #[derive(Debug)]
 pub struct Overlaps {
-    /// By camera, in the order of texels.
+    /// Each camera's sample points, sorted by texel.
     pub points: Vec<Vec<SamplePoint>>,
-    /// By texel: a bit for each camera that is probed there. The owner's is among any that are set.
+    /// For each texel, a bit for each camera that has a sample point there. If any is set, the owner's is.
     pub sampled_by: Vec<u32>,
-    /// By texel: those of the probed cameras that are far enough from their borders to own it.
+    /// For each texel, the bits of `sampled_by` whose cameras are far enough from their borders to own it.
     pub eligible: Vec<u32>,
-    /// By texel: its owner by geometry alone.
+    /// For each texel, the camera with the greatest depth.
     pub geometric_owners: Vec<u8>,
     /// Empty unless exposure is automatic.
     pub pairs: Vec<Pair>,
     pub pair_texels: Vec<u32>,
 }
 
+/// The overlaps together with the seams that are in force.
 #[derive(Debug)]
 pub struct OverlapMap {
     pub overlaps: Arc<Overlaps>,
-    /// By texel: its owner, once seams have left their geometric places.
+    /// The owner of each texel, if the seams have left their geometric places.
     moved: Option<Vec<u8>>,
-    /// By texel: the camera on whose side of the seams it lies, or the nearest such. Empty unless blending
-    /// is multiband.
+    /// The owner of each texel, with those that no camera sees given to the nearest owner. Empty unless
+    /// blending is multiband.
     pub owners: Vec<u8>,
-    /// By level, then camera, then texel: the camera's share in that band. Likewise.
+    /// A Gaussian pyramid of the area that each camera owns, which is its weight in each band. Indexed by
+    /// level, then camera, then texel. Empty unless blending is multiband.
     pub shares: Vec<Vec<f32>>,
 }
 
 impl OverlapMap {
-    /// `None` if the settings need no survey, or if no cameras overlap.
+    /// `None` if the settings need no overlap map, or if no cameras overlap.
     pub(super) fn new(scene: &Scene) -> Option<Self> {
         let overlaps = Arc::new(Overlaps::new(scene)?);
         Some(match scene.settings.blend {
@@ -90,7 +94,7 @@ impl OverlapMap {
         Self::with_pyramids(self.overlaps.clone(), has_moved.then_some(owners))
     }
 
-    /// By texel: its owner, or [`NO_OWNER`].
+    /// The owner of each texel, or [`NO_OWNER`].
     pub fn seams(&self) -> &[u8] {
         self.moved
             .as_ref()
@@ -165,8 +169,8 @@ impl Overlaps {
         Some(this)
     }
 
-    /// Moved seams are drawn by the second level's shares, which round their corners. The finest band
-    /// must change hands in the same place, or a camera would be corrected for detail that it does not show.
+    /// Makes the finest level agree with level 1. Moved seams are drawn from level 1, whose blur rounds their
+    /// corners. If the levels disagreed, a camera would be corrected for detail that it does not show.
     fn round_corners(&self, owners: &mut [u8], shares: &mut [Vec<f32>]) {
         let [finest, second, ..] = shares else { return };
         for (texel, owner) in owners.iter_mut().enumerate() {
@@ -186,7 +190,7 @@ impl Overlaps {
         }
     }
 
-    /// Picks texels from each overlap, evenly by area.
+    /// Lists the overlapping pairs for exposure matching, with texels of each overlap picked evenly by area.
     fn collect_pairs(&mut self) {
         const MOST_TEXELS: usize = 4096;
         let mut overlaps = BTreeMap::<[u32; 2], Vec<u32>>::new();
@@ -232,7 +236,7 @@ pub fn reduce_all<T: sphere::Texel + Send + Sync>(level: Level, finer: &[T], tex
     });
 }
 
-/// One row of the sphere.
+/// One row of [`Overlaps`]. Rows are computed in parallel.
 struct Row {
     points: Vec<Vec<SamplePoint>>,
     sampled_by: [u32; WIDTH],
@@ -286,8 +290,8 @@ impl Row {
     }
 }
 
-/// The probe of `ray`, if all its taps are usable. They lie on the same rays in every camera, so cameras
-/// that agree give the same mean even where the taps are too few to cover the texel.
+/// The sample point for `ray`, if all its taps lie in the usable area. The taps lie on the same rays in every
+/// camera, so cameras that agree give the same mean even though four taps do not cover the texel.
 fn sample_point(
     scene: &Scene,
     camera: usize,
@@ -310,8 +314,8 @@ fn sample_point(
     })
 }
 
-/// Gives each texel that no camera sees to the nearest one that is seen, so that the end of the picture
-/// does not act as a seam.
+/// Gives each texel that no camera sees the owner of the nearest one that is seen, so that the edge of the
+/// picture does not act as a seam.
 fn fill_unowned(owners: &mut [u8]) {
     let mut queue: std::collections::VecDeque<_> = (0..TEXELS)
         .filter(|&texel| owners[texel] != NO_OWNER)

@@ -11,7 +11,7 @@ use super::{PerPixel, TILE};
 /// error even, and neighbouring tiles share their borders, so their patches join.
 const KNOTS: [f64; 4] = [-1.0, -0.5, 0.5, 1.0];
 
-/// For each power, the share of the value at each knot.
+/// The Lagrange basis: row `n` turns the values at the knots into the coefficient of the `n`th power.
 const BASIS: [[f64; 4]; 4] = [
     [-1.0 / 6.0, 2.0 / 3.0, 2.0 / 3.0, -1.0 / 6.0],
     [1.0 / 6.0, -4.0 / 3.0, 4.0 / 3.0, -1.0 / 6.0],
@@ -24,7 +24,7 @@ pub const NODES: usize = KNOTS.len() * KNOTS.len();
 /// Where the error of a fit peaks: midway between the inner knots, in one axis or both.
 pub const CHECKS: [DVec2; 5] = [DVec2::ZERO, DVec2::X, DVec2::Y, DVec2::NEG_X, DVec2::NEG_Y];
 
-/// The place of a node, counted row by row.
+/// The position of a node, with the tile spanning -1 to 1. Nodes are counted row by row.
 pub fn node(index: usize) -> DVec2 {
     DVec2::new(KNOTS[index % 4], KNOTS[index / 4])
 }
@@ -56,12 +56,12 @@ impl Patch {
         [self.0[0][1], self.0[1][0]].map(|slope| slope * 2.0 / TILE as f32)
     }
 
-    /// The value in the middle of the tile, and roughly how far it strays from that.
+    /// The value in the middle of the tile, and roughly the largest deviation from it.
     pub fn extent(&self) -> (f32, f32) {
         (self.0[0][0], self.0[0][1].abs() + self.0[1][0].abs())
     }
 
-    /// A value that none in the tile is below, and one that none is above.
+    /// A lower and an upper bound of the values in the tile.
     pub fn bounds(&self) -> [f32; 2] {
         let strays: f32 = self.0.as_flattened()[1..].iter().map(|it| it.abs()).sum();
         [self.0[0][0] - strays, self.0[0][0] + strays]

@@ -1,25 +1,28 @@
-//! Blending weights for seams that have left their geometric places, from the survey's shares.
+//! Blending weights for seams that have been moved away from their geometric places.
+//!
+//! Depth no longer says which camera owns a pixel there. It is replaced by a *rank*, which mostly follows the
+//! camera's share in [`OverlapMap::shares`] and drops to zero at the camera's border.
 
 use glam::{FloatExt, IVec2, Vec2};
 
 use super::sphere::Level;
 use super::{OverlapMap, PerPixel, TILE};
 
-/// The level whose shares are used. It is blurred enough to hide the steps between texels.
+/// The pyramid level whose shares are used. It is blurred enough to hide the steps between texels.
 const LEVEL: Level = Level(1);
-/// The rank of a camera with the whole share. Against the blend's reach, it sets the width of a seam.
+/// The rank of a camera whose share is 1. Its ratio to `Blend::fade_width` sets the width of a seam.
 const FULL_RANK: f32 = 0.04;
-/// The rank per unit of depth near a border, where a camera must give way whatever its share.
+/// The rank is at most this times the depth, so a camera fades out at its border whatever its share.
 const BORDER_RANK: f32 = 8.0;
-/// The rank per unit of depth with no share. It only decides who fills in for an owner.
+/// This times the depth is added to the rank. It picks a camera where the owner cannot see the pixel.
 const FALLBACK_RANK: f32 = 0.001;
-/// A camera with no more than this share never comes within the blend's reach of the highest rank.
+/// A camera with at most this share is too far below the highest rank to get any weight.
 const NEGLIGIBLE_SHARE: f32 = 0.125;
 
 /// From this depth on, a camera's rank depends on its share alone.
 pub const SECURE_DEPTH: f64 = (FULL_RANK / BORDER_RANK) as f64;
 
-/// The cameras' shares, for positions on the survey's finest level.
+/// Looks up the cameras' shares. Positions are in texels of the sphere's finest level.
 #[derive(Clone, Copy)]
 pub struct SeamWeights<'a>(&'a [f32]);
 
@@ -28,13 +31,13 @@ impl<'a> SeamWeights<'a> {
         (overlap_map.has_moved()).then(|| Self(&overlap_map.shares[LEVEL.0 as usize]))
     }
 
-    /// Whether a camera has a share to speak of anywhere within `bounds`.
+    /// Whether a camera has more than a negligible share anywhere within `bounds`.
     pub fn has_share(self, camera: usize, bounds: [Vec2; 2]) -> bool {
         (self.window(camera, bounds)).any(|share| share > NEGLIGIBLE_SHARE)
     }
 
-    /// Turns a camera's depths into ranks, which are weighed as depths are. The positions lie within
-    /// `bounds`, if there are any.
+    /// Replaces a camera's depths by ranks, from which `depth::weights` then makes weights. `bounds` is the
+    /// bounding box of `positions`, if it is known.
     pub fn rank(
         self,
         camera: usize,
@@ -46,7 +49,7 @@ impl<'a> SeamWeights<'a> {
             let shares = self.of_camera(camera);
             return rank_by(positions, depths, |at| LEVEL.sample(shares, at));
         };
-        // A copy needs no wrapping, which makes this several times quicker.
+        // Indexing a copy of the window needs no wrap-around, which is several times quicker.
         let shares: Vec<f32> = self.window(camera, bounds).collect();
         let [first, last] = corners(bounds);
         let (width, furthest) = ((last.x - first.x + 1) as usize, last - first - 1);
@@ -59,7 +62,7 @@ impl<'a> SeamWeights<'a> {
         });
     }
 
-    /// Row by row, the shares from which those within `bounds` are interpolated.
+    /// The texels, row by row, that are needed to interpolate shares anywhere within `bounds`.
     fn window(self, camera: usize, bounds: [Vec2; 2]) -> impl Iterator<Item = f32> {
         let ([first, last], shares) = (corners(bounds), self.of_camera(camera));
         (first.y..last.y + 1)

@@ -1,4 +1,4 @@
-//! The choices that shape the picture.
+//! The settings that a plan depends on.
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Settings {
@@ -16,17 +16,17 @@ pub enum Blend {
     /// A cross-fade around the seam.
     #[default]
     Feather,
-    /// Detail changes hands at the seam, and coarser bands over ever wider ranges.
+    /// Fine detail is cut at the seam, and each coarser band fades over a wider range.
     Multiband,
 }
 
 /// Where multiband blending puts the seams.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum Seams {
-    /// Round what the cameras see differently.
+    /// The seams avoid places where the cameras see different things.
     #[default]
     Content,
-    /// As far from the pictures' borders as can be.
+    /// The seams stay as far as possible from the pictures' borders.
     Fixed,
 }
 
@@ -41,7 +41,7 @@ pub enum Exposure {
     Auto,
 }
 
-/// How a camera is read between its pixels.
+/// How a camera's frame is interpolated.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum Interpolation {
     #[default]

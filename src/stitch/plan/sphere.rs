@@ -1,14 +1,14 @@
 //! Small equirectangular pictures of the whole sphere, and pyramids of them.
 //!
-//! Filters continue across the wrap and over the poles, and widen with latitude so that they cover the
-//! same angle everywhere. `stitch_overlap.cu` has their twins.
+//! Filters continue across the 180-degree meridian and over the poles, and widen with latitude so that they
+//! cover the same angle everywhere. The CUDA counterparts are in `sphere.cuh` and `stitch_overlap.cu`.
 
 use std::f64::consts::{PI, TAU};
 use std::ops::{Add, Mul};
 
 use glam::{DVec2, DVec3, UVec2, Vec2};
 
-/// The finest level.
+/// The size of the finest level, in texels.
 pub const SIZE: UVec2 = UVec2::new(512, 256);
 
 /// The texel position of a ray on the finest level. Whole numbers are texel centres.
@@ -17,13 +17,15 @@ pub fn position(ray: DVec3) -> DVec2 {
     (angles / DVec2::new(TAU, PI) + 0.5) * SIZE.as_dvec2() - 0.5
 }
 
-/// As [`position`], moved by whole turns to lie nearest to `other`.
+/// As [`position`], but with a multiple of 360 degrees added to the longitude so that it lies nearest to
+/// `other`.
 pub fn position_near(ray: DVec3, other: DVec2) -> DVec2 {
     let (at, turn) = (position(ray), f64::from(SIZE.x));
     at.with_x(at.x + ((other.x - at.x) / turn).round() * turn)
 }
 
-/// The texels to the left, to the right, above and below on the finest level. At a pole, the texel itself.
+/// The neighbours to the left, to the right, above and below on the finest level. At a pole, the missing
+/// neighbour is the texel itself.
 pub fn around(texel: usize) -> [usize; 4] {
     let (width, texels) = (SIZE.x as usize, SIZE.element_product() as usize);
     let beside = |step| texel / width * width + (texel + step) % width;
@@ -36,7 +38,7 @@ pub fn around(texel: usize) -> [usize; 4] {
     others.map(|other| if other < texels { other } else { texel })
 }
 
-/// What filters work on.
+/// A value that can be filtered: a weight or a colour.
 pub trait Texel: Copy + Add<Output = Self> + Mul<f32, Output = Self> {}
 
 impl<T: Copy + Add<Output = T> + Mul<f32, Output = T>> Texel for T {}
@@ -60,12 +62,13 @@ impl Level {
         self.width() * self.height()
     }
 
-    /// The area of a texel in `row`, against one on the equator.
+    /// The area of a texel in `row`, relative to one on the equator.
     pub fn texel_area(self, row: usize) -> f32 {
         ((row as f32 + 0.5) / self.height() as f32 * std::f32::consts::PI).sin()
     }
 
-    /// How far the inner and outer taps of [`Self::reduce`] lie beyond the two finer texels that a texel covers.
+    /// The horizontal offsets of the inner and outer taps of [`Self::reduce`], counted outwards from the two
+    /// finer texels that a texel covers. They grow towards the poles.
     pub fn tap_offsets(self, row: usize) -> [i32; 2] {
         let stretch = (1.0 / self.texel_area(row)).min(self.width() as f32 / 2.0);
         [0.5, 1.5].map(|offset| (offset * stretch) as i32)
@@ -105,7 +108,8 @@ impl Level {
         row(y) * (1.0 - share.y) + row(y + 1) * share.y
     }
 
-    /// The row beyond a pole is the last one, half a turn away.
+    /// The index of a texel. `x` wraps around, and a row beyond a pole is the last row at the opposite
+    /// longitude.
     #[inline(always)]
     pub fn index(self, x: i32, y: i32) -> usize {
         let (width, row) = (self.width() as i32, y.clamp(0, self.height() as i32 - 1));

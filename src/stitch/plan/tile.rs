@@ -10,12 +10,13 @@ use super::seam_weights::{SECURE_DEPTH, SeamWeights};
 use super::{Layer, Mesh, Patch, PerPixel, Scene, TILE, depth, sphere};
 use crate::stitch::rig::{Hit, View};
 
-/// Tiles are grouped into squares of this many a side, which rule out most cameras at once.
+/// Tiles are grouped into square blocks of this many a side, so that most cameras can be ruled out for a
+/// whole block at once.
 pub const BLOCK: usize = 4;
 
-/// How far a patch may be off at its checks, in source pixels.
+/// The largest error allowed at a patch's check points, in source pixels.
 const TOLERANCE: f64 = 0.04;
-/// How far a patch may be off on the survey's sphere, in texels.
+/// The same for a patch of positions on the overlap map, in texels.
 const SPHERE_TOLERANCE: f64 = 0.1;
 
 /// A square of the canvas, and the rays at which patches over it are fitted and checked.
@@ -40,7 +41,7 @@ struct TileCoverage {
     slack: f64,
 }
 
-/// A camera's layer before it is weighed.
+/// The source positions of a tile's pixels in one camera: polynomials where they fit, and otherwise tables.
 enum Warp {
     Smooth([Patch; 3]),
     Tabulated(Box<[PerPixel<f32>; 3]>),
@@ -76,7 +77,8 @@ impl<'a> Tile<'a> {
         let panel = panel_of(origin);
         let origin = origin.as_dvec2();
         let ray = |place: DVec2| {
-            // Just short of the border, which may be a pole, where longitude means nothing.
+            // The nodes stay just inside the tile, because its border may be a pole, where longitude is
+            // undefined.
             let pixel = origin + (place * (1.0 - 1e-7) + 1.0) * (side / 2) as f64 - 0.5;
             view.ray_in(&panel, pixel.x, pixel.y)
         };
@@ -120,6 +122,7 @@ impl<'a> Tile<'a> {
         }
     }
 
+    /// Appends a layer with per-pixel weights for each camera that shows in the tile.
     fn push_blended(
         &self,
         coverages: &[TileCoverage],
@@ -150,7 +153,7 @@ impl<'a> Tile<'a> {
         }
     }
 
-    /// The cameras that may have weight somewhere in the tile.
+    /// The cameras that may have weight somewhere in the tile, with geometric seams.
     fn cameras_by_depth(&self, candidates: &[usize]) -> Vec<TileCoverage> {
         let mut coverages: Vec<_> = (candidates.iter())
             .map(|&camera| self.coverage(camera))
@@ -169,7 +172,7 @@ impl<'a> Tile<'a> {
         coverages
     }
 
-    /// The same where seams have moved.
+    /// The cameras that may have weight somewhere in the tile, with moved seams.
     fn cameras_by_share(
         &self,
         candidates: &[usize],
@@ -193,7 +196,7 @@ impl<'a> Tile<'a> {
     }
 
     fn coverage(&self, camera: usize) -> TileCoverage {
-        // These are the longest angles between neighbouring nodes.
+        // The diagonals between the four inner nodes are the longest gaps between neighbouring nodes.
         let is_coarse = self.side > TILE
             || [(5, 10), (6, 9)]
                 .iter()
@@ -228,7 +231,8 @@ impl<'a> Tile<'a> {
         }
     }
 
-    /// The patches of a camera and its hits at the checks, if patches are exact enough.
+    /// Fits a camera's patches, and also returns its hits at the check points. `None` if the error is too
+    /// large.
     fn fit(&self, coverage: &TileCoverage) -> Option<([Patch; 3], [Hit; CHECKS.len()])> {
         let hits = all(coverage.hits).filter(|_| self.smooth)?;
         let checks = all(self
@@ -240,7 +244,7 @@ impl<'a> Tile<'a> {
         (error(&patches, exact) <= TOLERANCE).then_some((patches, checks))
     }
 
-    /// A camera's layer, and its depth at each pixel.
+    /// A camera's warp, and its depth at each pixel.
     fn warp(&self, coverage: &TileCoverage) -> (Warp, PerPixel<f32>) {
         let (rig, camera) = (&self.scene.rig, coverage.camera);
         let camera_depth = &self.scene.depths[camera];
@@ -272,7 +276,8 @@ impl<'a> Tile<'a> {
         (tables, depths)
     }
 
-    /// Where the tile lies on the survey's sphere. Longitudes run on past the wrap.
+    /// The tile's positions on the overlap map. Longitudes continue past 180 degrees, so that patches can fit
+    /// them.
     fn on_sphere(&self) -> Warp {
         let middle = sphere::position(self.checks[0]);
         let position = |ray: DVec3| sphere::position_near(ray, middle);
@@ -314,7 +319,8 @@ impl<'a> Tile<'a> {
         }
     }
 
-    /// Whether the projection shows something at every pixel. What it shows is convex.
+    /// Whether every pixel lies within the projection, such as a fisheye's circle. That area is convex, so
+    /// testing the corners is enough.
     fn is_all_shown(&self) -> bool {
         let last = (self.origin + TILE as f64).min(self.view.size().as_dvec2()) - 1.0;
         [self.origin.x, last.x].into_iter().all(|x| {
@@ -326,7 +332,7 @@ impl<'a> Tile<'a> {
 }
 
 impl TileCoverage {
-    /// Whether that holds at every pixel.
+    /// Whether the camera's depth is certain to exceed `least` at every pixel of the tile.
     fn is_deeper_than(&self, least: f64) -> bool {
         self.depths.iter().all(|depth| *depth > least + self.slack)
     }
@@ -340,7 +346,7 @@ impl Warp {
         }
     }
 
-    /// The corners of a box around all positions, if they are smooth.
+    /// The bounding box of the positions. `None` for tables.
     fn bounds(&self) -> Option<[Vec2; 2]> {
         let Self::Smooth([x, y, _]) = self else {
             return None;

@@ -7,13 +7,14 @@ use crate::colour::Affine;
 use crate::convert::cuda::sample::ChromaGrid;
 use crate::stitch::rig::Camera;
 
-/// How colours are written. Renderers sum what lies above black, so where no camera sees, black is left.
+/// The output's colour encoding. Renderers add each camera's colour on top of `black`, so pixels that no
+/// camera sees stay black.
 #[derive(Debug, Clone, Copy)]
 pub struct OutputColours {
-    /// From R'G'B' to the output's components less `black`.
+    /// Converts R'G'B' to the output's components minus `black`.
     pub from_rgb: Affine,
     pub black: [f32; 3],
-    /// Where chroma lies from the first pixel of a 2x2 block, if it is subsampled.
+    /// The offset of a chroma sample from the first pixel of its 2x2 block, if chroma is subsampled.
     pub chroma_site: Option<Vec2>,
 }
 
@@ -28,8 +29,8 @@ impl OutputColours {
     }
 }
 
-/// A calibration's photometry. Decoding a value `v` to light, scaling that by `g` and encoding it again
-/// comes to `g·v / (1 + (g - 1)·knee·v)`.
+/// A camera's exposure, white balance and response curve. Linearising a value `v`, scaling it by the gain `g`
+/// and encoding it again simplifies to `g·v / (1 + (g - 1)·knee·v)`.
 #[derive(Debug, Clone, Copy)]
 pub struct PhotometryParams {
     pub gain: [f32; 3],

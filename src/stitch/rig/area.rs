@@ -8,9 +8,9 @@ use glam::{DVec2, UVec2};
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Area {
     pub crop: Option<Shape>,
-    /// Parts that are never used.
+    /// Exclude masks: parts that are never used.
     pub masks: Vec<Shape>,
-    /// Parts that no other camera may show.
+    /// Include masks: parts that only this camera may show.
     pub include_masks: Vec<Shape>,
 }
 
@@ -64,7 +64,7 @@ fn rectangle_depth(point: DVec2, min: DVec2, max: DVec2) -> f64 {
     (point - min).min(max - point).min_element()
 }
 
-/// Inside is where the outline winds round the point, as in Hugin.
+/// Uses the non-zero winding rule, as Hugin does.
 fn polygon_depth(point: DVec2, corners: &[DVec2]) -> f64 {
     let mut nearest_squared = f64::INFINITY;
     let mut winding = 0;
@@ -92,7 +92,8 @@ pub struct Bitmap {
 }
 
 impl Bitmap {
-    /// The grid for a frame of `size`. Four pixels to a cell of a 4K frame keep loading quick.
+    /// The grid size for a frame of `size`. It is limited to keep loading quick, so a cell of a 4K frame is
+    /// four pixels wide.
     pub fn cells_for(size: UVec2) -> UVec2 {
         const LONGEST_SIDE: u32 = 1024;
         let step = size.max_element().div_ceil(LONGEST_SIDE);

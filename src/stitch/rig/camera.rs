@@ -99,7 +99,8 @@ impl Camera {
         self.area.edge_distance(calibrated, self.calibrated_size) * self.scale().min_element()
     }
 
-    /// Positive inside the usable areas that this camera takes from all others.
+    /// Pixels to the border of this camera's include masks: positive inside one, where the pixel is also
+    /// usable.
     pub fn include_distance(&self, pixel: DVec2) -> f64 {
         if self.area.include_masks.is_empty() {
             return f64::NEG_INFINITY;
@@ -115,7 +116,7 @@ impl Camera {
             .vignetting_at(self.calibrated(pixel), self.calibrated_size)
     }
 
-    /// Whether the frames have another shape than was calibrated, by more than rounding their size explains.
+    /// Whether the frames' aspect ratio differs from the calibrated one by more than rounding explains.
     pub fn is_stretched(&self) -> bool {
         self.scale().max_element() > 1.02 * self.scale().min_element()
     }

@@ -1,4 +1,5 @@
-//! What a rig sees, and the ray of a pixel, both from rays spread over the sphere.
+//! How much of the sphere a rig covers, and the inverse of a camera's projection. Both try rays spread evenly
+//! over the sphere.
 
 use std::f64::consts::PI;
 

@@ -7,8 +7,8 @@ use super::{
 };
 
 impl Rig {
-    /// Level cameras at even steps to the right, the first facing forward, each overlapping its
-    /// neighbours by a sixth of its view. Fewer than four are taken for fisheyes.
+    /// Level cameras at even steps to the right, the first facing forward, each overlapping its neighbours by
+    /// a sixth of its view. With fewer than four cameras the lenses are assumed to be fisheyes.
     pub fn ring(sizes: &[UVec2]) -> Self {
         let step = 360.0 / sizes.len().max(2) as f64;
         let mapping = if sizes.len() < 4 {

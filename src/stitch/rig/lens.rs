@@ -4,11 +4,13 @@ use std::f64::consts::{FRAC_PI_2, PI};
 
 use glam::{DVec2, DVec3, Vec3Swizzles};
 
-/// How the distance from the image centre grows with a ray's angle to the axis, in an ideal lens.
+/// The mapping function of an ideal lens: how the distance from the image centre grows with a ray's angle θ
+/// to the axis.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum LensMapping {
     /// `tan(kθ)/k` for a positive factor, `θ` for zero and `sin(kθ)/k` for a negative one.
     Factor(f64),
+    /// `1.47·sin(0.713θ)`, Michel Thoby's fit to a real fisheye.
     Thoby,
     /// Not radial: a frame that is itself a cylindrical panorama.
     Cylindrical,
@@ -72,7 +74,7 @@ pub struct Panotools {
     pub centre: DVec2,
     /// The coefficients a, b and c.
     pub radial: [f64; 3],
-    /// The radius that the radial polynomial leaves in place.
+    /// The radius, in pixels, that counts as 1 in the radial polynomial. Points at that radius do not move.
     pub radial_unit: f64,
     /// Applied before the shear, unlike `centre`.
     pub shift: DVec2,
@@ -114,7 +116,8 @@ enum Model {
     Fisheye(Intrinsics, [f64; 4]),
 }
 
-/// A lens model, limited to the part of it that does not fold back and paint a false copy of the scene.
+/// A lens model. It is valid only up to the radius where its polynomial peaks, because beyond that the model
+/// folds back and would show a false copy of the scene.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Lens {
     model: Model,

@@ -45,10 +45,10 @@ pub struct Hit {
 }
 
 impl Rig {
-    /// Where `ray` lands in a camera, honouring the areas that other cameras claim for themselves.
+    /// Where `ray` lands in a camera. Areas under other cameras' include masks count as unusable.
     ///
-    /// Hits outside the usable area are returned too, with a negative `edge`, so that a mesh can
-    /// interpolate across the border.
+    /// Hits outside the usable area are returned too, with a negative `edge`, so that a mesh can interpolate
+    /// across the border.
     pub fn locate(&self, camera: usize, ray: DVec3) -> Option<Hit> {
         let own = &self.cameras[camera];
         let pixel = own.project(ray)?;

@@ -4,7 +4,7 @@ use glam::{DVec2, UVec2};
 
 use super::centre_of;
 
-/// An R'G'B' value is turned into light by `response`, scaled by `gain / vignetting`, and turned back.
+/// An R'G'B' value is linearised with `response`, scaled by `gain / vignetting`, and encoded again.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Photometry {
     /// What to multiply linear red, green and blue by, for exposure and white balance together.

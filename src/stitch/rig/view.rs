@@ -17,7 +17,8 @@ pub enum Projection {
     Stereographic,
     Equisolid,
     Mercator,
-    /// Right, left and up above down, front and back, as FFmpeg's `c3x2`. It has no field of view.
+    /// Six faces in FFmpeg's `c3x2` layout: right, left and up in the top row, and down, front and back
+    /// below. It has no field of view.
     Cubemap,
 }
 
@@ -31,7 +32,7 @@ impl Projection {
         }
     }
 
-    /// The field of view to use when nobody gives one.
+    /// The field of view to use when none is set.
     pub fn default_fov(self) -> f64 {
         match self {
             Self::Rectilinear => 90.0,
@@ -105,7 +106,7 @@ impl View {
         Self::new(Projection::Equirectangular, size, 360.0)
     }
 
-    /// The same horizontal extent on another number of pixels.
+    /// The same horizontal field of view at another size in pixels.
     pub fn resized(self, size: UVec2) -> Self {
         Self { size, ..self }
     }
@@ -117,7 +118,7 @@ impl View {
         }
     }
 
-    /// Only the `size` pixels from `origin` on.
+    /// The view cropped to the rectangle of `size` at `origin`.
     pub fn cropped(self, origin: UVec2, size: UVec2) -> Self {
         Self {
             size,
@@ -203,8 +204,8 @@ impl View {
         self.rotation * ray.normalize()
     }
 
-    /// Canvas pixels to where the projection ends: negative where the canvas shows nothing, and infinite
-    /// for projections that fill any canvas.
+    /// The distance in canvas pixels to where the projection ends, such as a fisheye's circle. It is negative
+    /// beyond that, and infinite for projections that fill any canvas.
     pub fn edge_distance(&self, x: f64, y: f64) -> f64 {
         let point = self.on_plane(DVec2::new(x, y));
         let left = match self.projection {

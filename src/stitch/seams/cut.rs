@@ -1,26 +1,30 @@
-//! The cheapest way to split a grid's nodes into two sides, by the push-relabel method for maximum flow.
+//! The minimum cut of a grid graph, by the push-relabel method for maximum flow.
+//!
+//! The first side of the cut is the source's, and the second the sink's.
 
 use std::collections::VecDeque;
 
-/// In place of a neighbour.
+/// Marks a direction in which a node has no neighbour.
 pub const NO_NODE: u32 = u32::MAX;
-/// The height of a node from which flow can go nowhere.
+/// The height of a node that has no path to the sink.
 const CUT_OFF: u32 = u32::MAX / 2;
 
 #[derive(Debug, Clone, Copy)]
 pub struct Node {
     /// Direction `d ^ 1` is the opposite of `d`.
     pub neighbours: [u32; 4],
-    /// What it costs to be on the first side while that neighbour is on the second.
+    /// The residual capacity towards each neighbour: the cost of putting this node on the first side and that
+    /// neighbour on the second.
     pub capacities: [i32; 4],
-    /// How much dearer the second side is for this node than the first.
+    /// The capacity from the source less that to the sink: how much more the second side costs for this node
+    /// than the first.
     pub excess: i32,
 }
 
-/// For each node, whether it is on the second side of the cheapest split.
+/// For each node, whether it is on the second side of the minimum cut.
 ///
-/// The nodes are left with costs that differ from the old by the same amount for every split, so that
-/// [`cost`] then gives a split's excess over the cheapest.
+/// `nodes` is left holding the residual graph, on which [`cost`] gives how much more any other cut costs than
+/// the minimum.
 pub fn min_cut(nodes: &mut [Node]) -> Vec<bool> {
     loop {
         let (mut heights, nearest_first) = distances(nodes);
@@ -30,7 +34,8 @@ pub fn min_cut(nodes: &mut [Node]) -> Vec<bool> {
         if active.is_empty() {
             return heights.iter().map(|height| *height < CUT_OFF).collect();
         }
-        // Heights go stale, and flow that is trapped would climb for ever.
+        // Heights are recomputed after this many steps (global relabelling). Otherwise nodes with trapped
+        // flow would keep raising each other.
         for _ in 0..nodes.len() {
             let Some(node) = active.pop_front() else {
                 break;
@@ -40,7 +45,7 @@ pub fn min_cut(nodes: &mut [Node]) -> Vec<bool> {
     }
 }
 
-/// The cost of a split beyond the least that the nodes' leanings allow.
+/// The cost of a cut, less a constant that is the same for all cuts of `nodes`.
 pub fn cost(nodes: &[Node], is_second: impl Fn(usize) -> bool) -> i64 {
     let of = |(index, node): (usize, &Node)| {
         if is_second(index) {
@@ -53,7 +58,7 @@ pub fn cost(nodes: &[Node], is_second: impl Fn(usize) -> bool) -> i64 {
     nodes.iter().enumerate().map(of).sum()
 }
 
-/// How many open links lie between each node and one that can take flow, and the nodes that reach one.
+/// Each node's distance to the sink in the residual graph, and the nodes that can reach it, nearest first.
 fn distances(nodes: &[Node]) -> (Vec<u32>, Vec<u32>) {
     let mut heights = vec![CUT_OFF; nodes.len()];
     let mut reached: Vec<u32> = (0..nodes.len() as u32)
@@ -75,7 +80,7 @@ fn distances(nodes: &[Node]) -> (Vec<u32>, Vec<u32>) {
     (heights, reached)
 }
 
-/// Pushes a node's excess downhill, and lifts it if some is left.
+/// Pushes a node's excess to lower neighbours, and relabels the node if some is left.
 fn discharge(nodes: &mut [Node], heights: &mut [u32], node: usize, active: &mut VecDeque<u32>) {
     let mut lowest = CUT_OFF;
     for direction in 0..4 {

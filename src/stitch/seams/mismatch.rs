@@ -1,24 +1,24 @@
-//! How visible a seam between two cameras would be at each texel of the survey.
+//! How visible a seam between two cameras would be at each texel of the overlap map.
 
 use crate::stitch::plan::SamplePoint;
 use crate::stitch::plan::sphere::Level;
 
 const SPHERE: Level = Level::FINEST;
 const UNKNOWN: u8 = u8::MAX;
-/// Noise and compression make cameras differ by up to this many 255ths.
+/// Noise and compression make cameras differ by up to this many 8-bit levels.
 const NOISE: f32 = 2.0;
-/// Differences that hold over this many texels either way are broad ones.
+/// The radius, in texels, of the local mean that is subtracted to leave only differences in detail.
 const BROAD: i32 = 4;
-/// A difference shows more in the dark. It is taken against the brightness plus this.
+/// A difference shows more in the dark, so it is divided by the brightness plus this.
 const DARK: f32 = 0.15;
 
-/// One camera's probes, and the brightness at each, from 0 to 1.
+/// One camera's sample points, and the luma at each, from 0 to 1.
 pub type CameraLuma<'a> = (&'a [SamplePoint], &'a [f32]);
 
 pub struct Mismatch {
     /// The texels that both cameras see.
     pub overlap: Vec<u32>,
-    /// By texel.
+    /// The mismatch at each texel, or `UNKNOWN`.
     levels: Vec<u8>,
 }
 
@@ -42,7 +42,8 @@ impl Mismatch {
             let brightness = pairs[at][0].max(pairs[at][1]).max(0.0);
             detail.abs() * (0.5 + DARK) / (brightness + DARK)
         });
-        // A seam has some width, and must not slip between the two images of one thing.
+        // Blurs the result, because a seam has some width, and must not pass between the two images that
+        // parallax makes of one object.
         replace(&|field, _, texel| mean_around(field, texel, 1));
         replace(&|field, _, texel| (field[texel as usize] + mean_around(field, texel, 2)) / 2.0);
         let mut levels = vec![UNKNOWN; SPHERE.texels()];
@@ -53,13 +54,14 @@ impl Mismatch {
         Self { overlap, levels }
     }
 
-    /// In 255ths, as against middle grey. `None` outside the overlap.
+    /// The mismatch in 8-bit levels, scaled to how it would look at middle grey. `None` outside the overlap.
     pub fn at(&self, texel: usize) -> Option<u8> {
         Some(self.levels[texel]).filter(|level| *level != UNKNOWN)
     }
 }
 
-/// The texels that both probe, and the brightness of each camera there. Probes are in the order of texels.
+/// The texels that both cameras sample, and the luma of each there. It relies on the points being sorted by
+/// texel.
 fn in_common(first: CameraLuma, second: CameraLuma) -> (Vec<u32>, Vec<[f32; 2]>) {
     let mut others = second.0.iter().zip(second.1).peekable();
     let shared = first.0.iter().zip(first.1).filter_map(|(point, own)| {
@@ -70,7 +72,7 @@ fn in_common(first: CameraLuma, second: CameraLuma) -> (Vec<u32>, Vec<[f32; 2]>)
     shared.unzip()
 }
 
-/// The mean of those that are numbers among 3x3 texels, `step` apart.
+/// The mean of 3x3 texels that are `step` apart, leaving out NaNs.
 fn mean_around(field: &[f32], texel: u32, step: i32) -> f32 {
     let width = SPHERE.width() as i32;
     let (x, y) = (texel as i32 % width, texel as i32 / width);

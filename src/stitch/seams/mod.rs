@@ -1,7 +1,8 @@
-//! Seams that follow the content: they go round what two cameras see differently, such as things near the rig.
+//! Seams that follow the content: they avoid places where two cameras see different things, such as objects
+//! near the rig.
 //!
-//! Now and then a renderer glances at the overlaps. From that, another thread finds the best seams and makes
-//! a plan with them, so frames never wait for it when they are live.
+//! Every 30 frames the renderer samples the luma in the overlaps. From those samples another thread finds the
+//! best seams and makes a plan with them, so live frames never wait for the search.
 
 mod cut;
 mod mismatch;
@@ -14,27 +15,28 @@ use super::plan::{Plan, Scene};
 use crate::error::Result;
 use crate::trace;
 
-/// By camera, then probe: the brightness of one set of frames, from 0 to 1.
+/// The luma of one set of frames, from 0 to 1, indexed by camera and then by sample point.
 pub type LumaSamples = Vec<Vec<f32>>;
 
 const THREAD_NAME: &str = "stitch:seams";
-/// Output frames from one glance to the next.
+/// The luma is sampled once in this many output frames.
 const INTERVAL: u32 = 30;
-/// The weight of a new glance against the earlier ones. What only passes by counts for less than what stays.
+/// The weight of new samples in the moving average, which makes passing objects count less than those that
+/// stay.
 const RATE: f32 = 0.5;
-/// Seams are sought again once `FEWEST_CHANGES` probes have changed by `LEAST_CHANGE`.
+/// The search runs again once `FEWEST_CHANGES` sample points have changed by `LEAST_CHANGE`.
 const LEAST_CHANGE: f32 = 0.04;
 const FEWEST_CHANGES: usize = 8;
 
-/// Decides when to glance and when seams move. Keep one for the whole stream.
+/// Decides when to sample the luma and when seams move. Keep one for the whole stream.
 #[derive(Default)]
 pub struct SeamUpdater {
-    /// The scene that the rest is about.
+    /// The scene of the most recent frame.
     scene: Option<Arc<Scene>>,
-    /// Away while a thread works on it.
+    /// `None` while the search thread has it.
     history: Option<LumaHistory>,
     search: Option<JoinHandle<(LumaHistory, Option<Plan>)>>,
-    /// Whether the search is about an earlier scene.
+    /// Whether the running search was started for an earlier scene, so that its result must be discarded.
     is_stale: bool,
     frames_to_sample: u32,
 }
@@ -47,8 +49,8 @@ impl Drop for SeamUpdater {
 }
 
 impl SeamUpdater {
-    /// Call before a frame is drawn. The first frame of a scene that is not live gets a plan with the seams
-    /// that suit it.
+    /// Call this before a frame is drawn. For the first frame of a scene that is not live, it searches at
+    /// once and returns a plan with better seams, if there are any.
     pub fn before_frame(
         &mut self,
         plan: &Plan,
@@ -69,9 +71,11 @@ impl SeamUpdater {
         Ok(self.adopt((history, better)))
     }
 
-    /// Call once a frame has gone, when there is most time to spare. It may give a plan for the next ones.
+    /// Call this after a frame has been sent on, when there is most time to spare. It may return a plan for
+    /// the following frames.
     ///
-    /// A search that is not live ends at a fixed frame, so the same files always give the same video.
+    /// If the stream is not live, a search is waited for at a fixed frame, so the same files always give the
+    /// same video.
     pub fn after_frame(
         &mut self,
         plan: &Arc<Plan>,
@@ -113,7 +117,8 @@ impl SeamUpdater {
     }
 }
 
-/// Work on all cores would hold up the threads that carry a live frame.
+/// Limits the rayon calls in `work` to one thread. Using all cores would delay the threads that carry live
+/// frames.
 fn on_one_core<T: Send>(work: impl FnOnce() -> T + Send) -> T {
     let builder = rayon::ThreadPoolBuilder::new().thread_name(|_| THREAD_NAME.into());
     match builder.num_threads(1).build() {
@@ -122,16 +127,17 @@ fn on_one_core<T: Send>(work: impl FnOnce() -> T + Send) -> T {
     }
 }
 
-/// What the cameras have been seeing.
+/// The moving average of the luma samples.
 #[derive(Default)]
 struct LumaHistory {
     mean: LumaSamples,
-    /// The mean for which the seams were last sought.
+    /// The value of `mean` at the last search.
     searched: LumaSamples,
 }
 
 impl LumaHistory {
-    /// A plan with better seams, if there are any. `shown` says whether viewers have seen those of `plan`.
+    /// Adds `samples` to the average, and returns a plan with better seams if there are any. `shown` says
+    /// whether frames with the seams of `plan` have been output.
     fn update(&mut self, plan: &Plan, samples: LumaSamples, shown: bool) -> Option<Plan> {
         if self.mean.is_empty() {
             self.mean = samples;

@@ -1,4 +1,5 @@
-//! Finds where the seams show least: for each pair of neighbours in turn, the cheapest cut of their overlap.
+//! Finds where the seams show least, by a minimum cut of the overlap of each pair of neighbouring cameras in
+//! turn.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -12,21 +13,22 @@ use crate::stitch::plan::{NO_OWNER, Overlaps};
 const SPHERE: Level = Level::FINEST;
 
 // Costs are in the units of `Mismatch::at`, for one texel of seam or of area at the equator.
-/// For a seam anywhere but in its geometric place. It keeps detours short.
+/// The cost of a seam anywhere but in its geometric place. It keeps moved seams short.
 const MOVED_SEAM_COST: f32 = 1.0;
-/// For a seam where one of its cameras is not probed.
+/// The cost of a moved seam where one of its cameras has no sample point, so that the mismatch is unknown.
 const UNSAMPLED_COST: f32 = 60.0;
-/// For area that a camera takes from the deepest one. It keeps seams near the middle of overlaps.
+/// The cost of area that a camera takes from the geometric owner. It keeps seams near the middle of overlaps.
 const AREA_COST: f32 = 0.02;
-/// A route must save this much to be taken at all.
+/// A seam moves only if that lowers the cost by this much.
 const LEAST_SAVING: f32 = 30.0;
-/// What a seam that viewers have seen counts for, against a new one. It keeps seams from wavering.
+/// The cost of a seam that is already on screen is multiplied by this, which keeps seams from wavering.
 const HYSTERESIS: f32 = 0.7;
-/// The cut works in whole numbers of this fraction of a unit.
+/// Costs are multiplied by this, because the minimum cut works on integers.
 const COST_SCALE: f32 = 256.0;
 
 /// The owner of each texel after moving the seams of `current`, or `None` if no move is worth making.
-/// `brightness` is by camera, then probe. Seams that were `shown` are harder to move.
+/// `brightness` is indexed by camera, then sample point. If `shown`, [`HYSTERESIS`] favours the current
+/// seams.
 pub fn reroute(
     overlaps: &Overlaps,
     brightness: &[Vec<f32>],
@@ -77,7 +79,8 @@ struct Costs<'a> {
 }
 
 impl Costs<'_> {
-    /// Divides anew between two cameras what they own of their overlap. It gives texels with their owners.
+    /// Finds the best seam through the texels that two cameras own in their overlap. Returns each texel with
+    /// its new owner, or nothing if the saving is too small.
     fn cut_overlap(&self, pair: [u8; 2], owners: &[u8]) -> Vec<(usize, u8)> {
         let (overlap, both) = (&self.mismatches[&pair].overlap, 1 << pair[0] | 1 << pair[1]);
         let texels: Vec<usize> = (overlap.iter().map(|&texel| texel as usize))

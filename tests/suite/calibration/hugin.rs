@@ -161,7 +161,7 @@ case!(photometry_is_read, [NoGpu], {
     assert_eq!(rig.cameras[0].photometry.gain, [1.0; 3]);
     assert_eq!(rig.cameras[1].photometry.gain, [1.6, 2.0, 2.5]);
     assert!((rig.cameras[1].vignetting(DVec2::splat(-0.5)) - 0.7).abs() < 1e-9);
-    // As nona decodes them with all EMoR coefficients at zero.
+    // The expected values are what Hugin's nona gives with all EMoR coefficients at zero.
     for (value, light) in [
         (0.1, 0.027),
         (0.251, 0.091),

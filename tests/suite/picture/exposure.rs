@@ -14,7 +14,7 @@ const GAINS: [DVec3; 4] = [
     DVec3::new(0.9, 1.0, 1.25),
 ];
 
-/// Against the scenery, after the one gain that fits best.
+/// The PSNR against the scenery, after applying the single gain that fits best.
 fn psnr_after_gain(stitched: &Frame) -> f64 {
     let truth = panorama(&stitched.info, scenery);
     let pairs = || stitched.values().zip(truth.values());

@@ -50,7 +50,7 @@ pub fn capture(camera: usize, info: &VideoInfo, scene: impl Fn(DVec3) -> DVec3) 
     })
 }
 
-/// All four, each with its own gain.
+/// The frames of all four fisheyes, each with its own gain.
 pub fn capture_all(format: &str, gains: [DVec3; 4], scene: impl Fn(DVec3) -> DVec3) -> Vec<Frame> {
     let info = info(format, CAMERA);
     (0..4)

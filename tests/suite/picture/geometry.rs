@@ -165,7 +165,7 @@ case!(
     {
         let rig = load(AWKWARD);
         let fixed = plan(&rig, rig.canvas, Blend::Multiband, &[true; 4]);
-        // Squares that take no notice of what each camera sees.
+        // The seams form squares, regardless of what each camera sees.
         let width = sphere::SIZE.x;
         let owner = |texel: u32| ((texel % width / 23 + texel / width / 19) % 4) as u8;
         let moved = fixed.with_seams((0..sphere::SIZE.element_product()).map(owner).collect());

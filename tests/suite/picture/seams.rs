@@ -63,7 +63,7 @@ case!(
     {
         let (inputs, output) = (passer_by(), info("RGBA", CANVAS));
         let truths = [with_disc, scenery].map(|scene| panorama(&output, scene));
-        // From the picture with the whole disc or with none of it, whichever is nearer.
+        // The largest error against the picture with the whole disc or with none of it, whichever is smaller.
         let error = |seams: &str| {
             let properties = format!("{} blend=multiband {seams}", fisheyes());
             let stitched = stitch(&properties, &inputs, &output);
@@ -137,7 +137,7 @@ case!(seams_move_once_for_a_change_and_never_for_noise, [NoGpu], {
             moves.push(frame);
         }
     }
-    // Glances follow every 30th frame, and each takes effect at the next.
+    // The luma is sampled after every 30th frame, and the result takes effect 30 frames later.
     assert_eq!(moves, [89]);
 });
 
@@ -146,7 +146,7 @@ case!(a_search_does_not_outlive_its_scene, [NoGpu], {
     let inputs = [capture_all("NV12", [DVec3::ONE; 4], scenery), passer_by()];
     let [empty, busy] = inputs.map(|inputs| sample_luma_on_cpu(&old, &inputs));
     let mut seam_updater = SeamUpdater::default();
-    // The search that begins after frame 29 finds a detour, but another scene comes first.
+    // The search that begins after frame 29 finds better seams, but the scene changes before they apply.
     for frame in 0..100 {
         let plan = if frame < 40 { &old } else { &new };
         let sample_luma = || Ok(if frame == 29 { &busy } else { &empty }.clone());

@@ -12,7 +12,7 @@ pub struct StitcherHarness {
     pub stitcher: gst::Element,
     pub cameras: Vec<Harness>,
     pub output: Harness,
-    /// Of each camera's frames.
+    /// The size of each camera's frames.
     sides: Vec<u32>,
     bus: gst::Bus,
     clock: TestClock,
@@ -142,7 +142,7 @@ impl StitcherHarness {
         )
     }
 
-    /// The next warning, that of falling back to the CPU aside.
+    /// The next warning, ignoring the one about falling back to the CPU.
     #[track_caller]
     pub fn warning(&self) -> String {
         loop {

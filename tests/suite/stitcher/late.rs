@@ -13,7 +13,7 @@ use crate::support::{launch, need_elements, run, run_pipeline, scratch, soon};
 
 const FRAMES: u64 = 12;
 const SMALL: &str = "format=RGBx,width=32,height=32,framerate=25/1";
-/// Ample for the first camera to reach the stitcher.
+/// Ample time for the first camera to reach the stitcher.
 const MOMENT: Duration = Duration::from_millis(400);
 /// More than the stitcher waits for a pipeline in which nothing is under way.
 const LONG: Duration = Duration::from_secs(7);
@@ -58,7 +58,7 @@ fn decoded(bin: &str, camera: usize) -> String {
 /// A playing pipeline in which the source of one camera has not been started.
 struct Late {
     pipeline: gst::Pipeline,
-    /// Downstream first, the order in which they start.
+    /// Its elements in the order in which they start, which is downstream first.
     held_back: Vec<gst::Element>,
 }
 

@@ -1,4 +1,4 @@
-//! One camera's frame, and the way from its samples to colours.
+//! One camera's frame, and the conversion of its samples to output colours.
 
 use glam::Vec3;
 use gst_video::prelude::*;
@@ -20,7 +20,8 @@ pub struct CameraSource<'a> {
     to_rgb: [f32; 12],
     /// Applies to R'G'B', if the calibration's photometry is in force.
     photometry: Option<PhotometryParams>,
-    /// From samples, or from R'G'B' after the tone, to the output's components less its black.
+    /// Converts to the output's components minus its black. The input is R'G'B' if there is photometry, and
+    /// otherwise raw samples.
     pub to_output: [f32; 12],
 }
 
@@ -38,7 +39,7 @@ impl<'a> CameraSource<'a> {
         })
     }
 
-    /// `from_rgb` has no offset, and `gain` applies before it.
+    /// Sets `to_output`. `from_rgb` must have no offset. The automatic exposure `gain` applies to R'G'B'.
     pub fn set_output(&mut self, from_rgb: Affine, gain: Vec3) {
         self.to_output = match self.photometry {
             Some(_) => from_rgb.rows(),
@@ -54,7 +55,7 @@ impl<'a> CameraSource<'a> {
         self.photometry.is_some()
     }
 
-    /// Turns samples into R'G'B', and applies the tone if there is one.
+    /// Converts samples to R'G'B', and applies the photometry if there is any.
     #[inline(always)]
     pub fn make_rgb<const N: usize>(&self, colours: &mut Colours<N>, vignetting_gain: &[f32; N]) {
         let samples = std::mem::replace(colours, [[0.0; N]; 3]);

@@ -1,4 +1,5 @@
-//! Finds the gains that make overlapping cameras agree. `stitch_overlap.cu` has its twin.
+//! Finds the gains that make overlapping cameras agree, by least squares on their logarithms. This is the CPU
+//! reference for `stitch_compare_pairs` and `stitch_solve_gains` in `stitch_overlap.cu`.
 
 use glam::{Vec3, Vec4, Vec4Swizzles};
 use rayon::prelude::*;
@@ -40,7 +41,8 @@ pub fn log_gains(overlaps: &Overlaps, colours: &[Vec4]) -> Vec<Vec3> {
         .collect()
 }
 
-/// How much brighter the first camera is than the second, as a logarithm, and how far to trust that.
+/// The logarithm of the ratio of the first camera's mean colour to the second's, and the pair's weight in the
+/// fit.
 fn compare(overlaps: &Overlaps, pair: &Pair, colours: &[Vec4]) -> (Vec3, f32) {
     let usable = |colour: &Vec3| (DARKEST..BRIGHTEST).contains(&colour.max_element());
     let (mut sums, mut count) = ([Vec3::ZERO; 2], 0.0);

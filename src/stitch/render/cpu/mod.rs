@@ -73,7 +73,7 @@ impl CpuRenderer {
         Ok(())
     }
 
-    /// The brightness of `inputs` at the scene's probes.
+    /// The luma of `inputs` at the scene's sample points.
     pub fn sample_luma(scene: &Scene, inputs: &[Option<Frame>]) -> Result<LumaSamples> {
         let frames =
             frames_by_camera(scene, |pad| inputs.get(pad)?.as_ref(), |frame| frame.info())?;
@@ -92,7 +92,8 @@ impl CpuRenderer {
             .collect()
     }
 
-    /// Compares the cameras as far as the settings ask, and gives each one's gain.
+    /// Runs automatic exposure and the coarse bands of multiband blending, if they are on, and returns each
+    /// camera's gain.
     fn compare_overlaps(&mut self, scene: &Scene, sources: &[Option<CameraSource>]) -> Vec<Vec3> {
         let automatic = scene.settings.exposure == Exposure::Auto;
         if !automatic || self.log_gains.len() != sources.len() {
@@ -126,7 +127,7 @@ fn draw(args: &DrawArgs, tile_rows: Vec<TileRow>) {
     let mut tile_rows: Vec<_> = (args.mesh.tiles.chunks(columns).enumerate())
         .zip(tile_rows)
         .collect();
-    // The bands with most layers go first, so that all threads finish together.
+    // The rows with most layers go first, so that all threads finish together.
     tile_rows.sort_by_key(|((_, tiles), _)| Reverse(tiles[columns - 1][1] - tiles[0][0]));
     tile_rows
         .into_iter()

@@ -1,4 +1,5 @@
-//! Compares the cameras on the survey's sphere. `stitch_overlap.cu` has its twin.
+//! Samples the cameras on the overlap map, and blends the coarse bands there. This is the CPU reference for
+//! `stitch_overlap.cu`.
 
 use std::array::from_fn;
 
@@ -12,7 +13,7 @@ use crate::stitch::plan::{OverlapMap, SamplePoint, reduce_all};
 use crate::stitch::render::sample_luma::{FULL_TAP, TAP_GRID};
 
 const TEXELS: usize = Level::FINEST.texels();
-/// Below this, a weight is only rounding.
+/// The floor of a weight that is divided by. Anything smaller is rounding error.
 const LEAST_WEIGHT: f32 = 1e-9;
 const LANES: usize = 128;
 
@@ -46,10 +47,11 @@ impl Pyramids {
         });
     }
 
-    /// Turns the colours into what each camera must add to take part in the blend of the coarse bands.
+    /// Replaces the colours by each camera's multiband correction, which the main pass adds to its pixels.
     ///
-    /// The pyramids hold each camera's difference from the picture cut hard at the seams, so cameras that
-    /// agree need no correction. Where a camera sees nothing, the nearest differences stand in.
+    /// The pyramids hold each camera's difference from the picture with hard seams, so cameras that agree
+    /// need no correction. Where a camera sees nothing, its differences are extrapolated from the coarser
+    /// levels.
     pub fn blend(&mut self, overlap_map: &OverlapMap, gains: &[Vec3]) {
         self.subtract_owners(overlap_map, gains);
         for level in 1..self.0.len() {
@@ -67,7 +69,8 @@ impl Pyramids {
         });
     }
 
-    /// Leaves differences, with a fourth component of 1 where they are known.
+    /// Replaces each colour by its difference from the owner's. The fourth component is 1 where that is
+    /// known, and else 0.
     fn subtract_owners(&mut self, overlap_map: &OverlapMap, gains: &[Vec3]) {
         let colours = &self.0[0];
         let cut: Vec<Vec3> = (overlap_map.owners.par_iter().enumerate())
@@ -87,8 +90,8 @@ impl Pyramids {
         });
     }
 
-    /// Adds one band to the blend of the coarser ones. The level is left with each camera's difference times
-    /// the share of all others, and that share as the fourth component.
+    /// Adds one band to `so_far`, the blend of the coarser ones. Afterwards each camera's texel on this level
+    /// holds its difference times the other cameras' total share, with that share as the fourth component.
     fn collapse(&mut self, level: Level, shares: &[f32], so_far: &[Vec4]) -> Vec<Vec4> {
         let (own, coarser) = self.0[level.0 as usize..].split_at_mut(1);
         let above = Level(level.0 + 1);
@@ -134,7 +137,7 @@ fn colours(source: &CameraSource, points: &[SamplePoint]) -> [Vec4; LANES] {
     from_fn(|lane| Vec4::new(means[0][lane], means[1][lane], means[2][lane], 0.0))
 }
 
-/// The sum at each probe, as [`sample_luma`](crate::stitch::render::sample_luma) describes it.
+/// The integer luma sum at each sample point, as [`crate::stitch::render::sample_luma`] defines it.
 pub fn sample_luma(source: &CameraSource, points: &[SamplePoint]) -> Vec<u16> {
     let channels = &source.channels[..if source.is_rgb { 3 } else { 1 }];
     let sums = |points: &[SamplePoint]| {
@@ -151,7 +154,7 @@ pub fn sample_luma(source: &CameraSource, points: &[SamplePoint]) -> Vec<u16> {
     points.par_chunks(LANES).flat_map_iter(sums).collect()
 }
 
-/// The four taps of up to [`LANES`] probes, with each coordinate passed through `place`.
+/// The four taps of up to [`LANES`] sample points, with each coordinate passed through `place`.
 fn taps(points: &[SamplePoint], place: impl Fn(f32) -> f32) -> impl Iterator<Item = Sites<LANES>> {
     let ways = [(0, 1.0), (0, -1.0), (1, 1.0), (1, -1.0)];
     ways.into_iter().map(move |(diagonal, sign)| {

@@ -34,12 +34,12 @@ impl<const N: usize> Default for Sites<N> {
 
 /// Working memory for sampling, kept so that it need not be cleared for each use.
 pub struct Scratch<const N: usize> {
-    /// The byte of the sample above and to the left of each site, and the last of those.
+    /// For each site, the byte offset of the sample above and to the left of it. `furthest` is the largest.
     starts: [u32; N],
     furthest: u32,
-    /// How far right and down of that sample the site lies, in subpixels, in the low and high half.
+    /// The site's distance from that sample in subpixels: x in the low 16 bits, and y in the high.
     shares: [u32; N],
-    /// That sample in byte 0 and the next in byte 2, for its row and the one below.
+    /// For that sample's row and the one below, the sample in byte 0 and its right neighbour in byte 2.
     rows: [[u32; N]; 2],
 }
 
@@ -114,7 +114,7 @@ impl<'a> Channel<'a> {
             .for_each(prefetch);
     }
 
-    /// Loads the samples that `scratch` has found.
+    /// Loads the four samples around each site, from the offsets that `Scratch::find` has computed.
     #[inline(always)]
     fn load<const N: usize>(&self, scratch: &mut Scratch<N>) {
         let (right, down) = (self.grid.pixel_stride as usize, self.grid.stride as usize);
@@ -124,7 +124,8 @@ impl<'a> Channel<'a> {
         for (skip, row) in [0, down].into_iter().zip(&mut scratch.rows) {
             let word = |start: u32| {
                 let at = self.bytes.as_ptr().wrapping_add(skip + start as usize);
-                // SAFETY: a row and eight more bytes follow even the furthest start.
+                // SAFETY: `start` is at most `furthest` and `skip` at most `down`, so by the check above all
+                // eight bytes lie within `self.bytes`.
                 u64::from_le(unsafe { at.cast::<u64>().read_unaligned() })
             };
             let lanes = row.iter_mut().zip(&scratch.starts);
@@ -142,7 +143,7 @@ impl<'a> Channel<'a> {
 
     #[cold]
     fn load_near_end<const N: usize>(&self, scratch: &mut Scratch<N>) {
-        // What lies past the last sample has no weight.
+        // A byte past the end belongs to a tap of weight zero, so any value will do.
         let byte = |index: usize| u32::from(self.bytes.get(index).copied().unwrap_or(0));
         for (skip, row) in [0, self.grid.stride].into_iter().zip(&mut scratch.rows) {
             for (pair, start) in row.iter_mut().zip(scratch.starts) {
@@ -188,7 +189,7 @@ impl<const N: usize> Scratch<N> {
         }
     }
 
-    /// Samples bilinearly. `merge` takes what a lane of `values` held, the sample and the lane's number.
+    /// Samples bilinearly, and sets each of `values` to `merge(old value, sample, index)`.
     #[inline(always)]
     pub fn tap(
         &mut self,

@@ -1,4 +1,4 @@
-//! What the renderer needs of the processor beyond plain loops. All of it only changes speed.
+//! Run-time selection of SIMD instructions, and prefetching. Neither changes the result.
 
 /// Runs `work`, and all that is inlined into it, with the widest vectors that this processor has.
 #[inline(always)]
@@ -9,7 +9,7 @@ pub fn with_widest_vectors(work: impl FnOnce()) {
         fn with_avx512(work: impl FnOnce()) {
             work()
         }
-        // SAFETY: the processor has the instructions.
+        // SAFETY: the check above found the target features that the function needs.
         return unsafe { with_avx512(work) };
     }
     #[cfg(target_arch = "x86_64")]
@@ -18,7 +18,7 @@ pub fn with_widest_vectors(work: impl FnOnce()) {
         fn with_avx2(work: impl FnOnce()) {
             work()
         }
-        // SAFETY: the processor has the instructions.
+        // SAFETY: the check above found the target features that the function needs.
         return unsafe { with_avx2(work) };
     }
     work()

@@ -1,4 +1,4 @@
-//! Draws a few rows of one tile. `cuda/kernels/draw.cuh` is its twin.
+//! Draws a strip, which is a few rows of one tile. This is the CPU reference for `cuda/kernels/draw.cuh`.
 
 use glam::{Vec2, Vec4, Vec4Swizzles};
 
@@ -8,13 +8,14 @@ use super::simd::prefetch;
 use crate::stitch::plan::sphere::Level;
 use crate::stitch::plan::{Field, Layer, Mesh, NONE, TILE};
 
-/// Enough for loops to get up to speed, and few enough for all working memory to stay in the nearest cache.
+/// The height of a strip. It is enough for the loops to vectorise well, and keeps the working memory in the
+/// L1 cache.
 pub const ROWS: usize = 8;
 pub const PIXELS: usize = ROWS * TILE;
 /// The number of 2x2 blocks in a strip.
 pub const BLOCKS: usize = PIXELS / 4;
 
-/// Output components less the output's black, row by row.
+/// A strip's output components minus the output's black, row by row.
 pub struct Strip {
     /// If chroma is subsampled, only the first component is used.
     pub pixels: Colours<PIXELS>,
@@ -27,14 +28,14 @@ pub struct DrawArgs<'a> {
     /// By camera.
     pub sources: &'a [Option<CameraSource<'a>>],
     pub bicubic: bool,
-    /// Where chroma lies from the first pixel of a block, if the output subsamples it.
+    /// The offset of a chroma sample from the first pixel of its block, if the output subsamples chroma.
     pub chroma_site: Option<Vec2>,
-    /// By camera, then texel: what multiband blending adds, in R'G'B'.
+    /// The R'G'B' correction that multiband blending adds, indexed by camera and then by texel.
     pub corrections: Option<&'a [Vec4]>,
     pub from_rgb: [f32; 12],
 }
 
-/// One layer's sites, samples and weights, at pixels or at blocks.
+/// One layer's positions, samples and weights, for each pixel or for each 2x2 block of a strip.
 struct Lanes<const N: usize> {
     sites: Sites<N>,
     samples: Colours<N>,
@@ -106,8 +107,8 @@ impl<'a> StripRenderer<'a> {
         &self.strip
     }
 
-    /// Starts fetching this strip's part of what a later tile reads. A warp crosses rows, so the processor
-    /// cannot foresee it.
+    /// Prefetches the weights and source pixels for the same rows of a later tile. A warp cuts across source
+    /// rows, so the hardware prefetcher cannot predict it.
     #[inline(always)]
     fn prefetch(&self, tile: usize) {
         let mesh = self.args.mesh;
@@ -127,7 +128,7 @@ impl<'a> StripRenderer<'a> {
         }
     }
 
-    /// Says whether the layer has any weight here.
+    /// Loads the layer's weights for this strip, and returns whether any is above zero.
     #[inline(always)]
     fn load_weights(&mut self, layer: &Layer) -> bool {
         let stored = match layer.weights {
@@ -144,8 +145,8 @@ impl<'a> StripRenderer<'a> {
         true
     }
 
-    /// If the output subsamples chroma, it is sampled once per block, and a Y'CbCr source lends that sample
-    /// to the block's pixels too.
+    /// Samples one layer. If the output subsamples chroma, chroma is sampled once per 2x2 block, and for a
+    /// Y'CbCr source the block's four pixels reuse that sample.
     #[inline(always)]
     fn sample(&mut self, layer: &Layer, source: &CameraSource) {
         let (args, filter) = (self.args, &layer.filter);
@@ -285,7 +286,7 @@ impl<'a> StripRenderer<'a> {
         );
     }
 
-    /// Finds the positions at `site` from the first pixel of each block.
+    /// Computes the source position of each block's chroma sample, which lies at `site` from its first pixel.
     #[inline(always)]
     fn locate_blocks(&mut self, layer: &Layer, site: Vec2) {
         let (pixels, blocks) = (&self.pixels.sites, &mut self.blocks.sites);

@@ -8,7 +8,7 @@ use super::strip::{PIXELS, ROWS, Strip};
 use crate::stitch::plan::{TILE, round_to_u32};
 
 pub struct TileRow<'a> {
-    /// The bytes of each plane from the band's first row on, and their stride.
+    /// The bytes of each plane from this tile row's first line on, and their stride.
     planes: Vec<(&'a mut [u8], usize)>,
     format: VideoFormat,
     black: [f32; 3],
@@ -40,7 +40,7 @@ impl<'a> TileRow<'a> {
         tile_rows
     }
 
-    /// Stores what lies within the frame of a strip whose first pixel is at `column` and `row`.
+    /// Stores a strip whose first pixel is at `column` and `row`, clipped to the frame.
     #[inline(always)]
     pub fn store(&mut self, strip: &Strip, column: usize, row: usize) {
         let (width, rows, black) = (
@@ -105,7 +105,7 @@ impl<'a> TileRow<'a> {
         let (plane, stride) = &mut self.planes[plane];
         for (row, bytes) in bytes.as_chunks::<STRIDE>().0[..rows].iter().enumerate() {
             let to = &mut plane[(top + row) * *stride + left..][..width];
-            // A copy of constant length needs no call.
+            // A copy of constant length is inlined, which avoids a call to memcpy.
             match to.first_chunk_mut() {
                 Some(whole) => *whole = *bytes,
                 None => to.copy_from_slice(&bytes[..width]),

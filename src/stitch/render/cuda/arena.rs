@@ -6,7 +6,7 @@ use crate::error::Result;
 /// One array of an arena.
 pub enum ArenaPart<'a> {
     Copy(&'a [u8]),
-    /// So many bytes that kernels write before they read them.
+    /// This many uninitialised bytes, which kernels write before they read them.
     Scratch(usize),
 }
 
@@ -25,7 +25,8 @@ impl<'a> ArenaPart<'a> {
     }
 }
 
-/// Only ever grows: freeing device memory stalls the whole GPU, and a moving view loads a mesh every frame.
+/// The allocation never shrinks, because freeing device memory stalls the whole GPU and a moving view uploads
+/// a mesh for every frame.
 #[derive(Default)]
 pub struct Arena(Option<DeviceBuffer>);
 

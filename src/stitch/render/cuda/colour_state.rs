@@ -8,7 +8,7 @@ use super::kernels::{CameraColour, MAX_CAMERAS};
 use crate::driver::cuda::{DeviceBuffer, Stream};
 use crate::error::Result;
 
-/// The part that the host sets. Automatic exposure overwrites the matrices on every frame.
+/// The values that the host uploads. Automatic exposure overwrites the matrices on every frame.
 #[repr(C)]
 #[derive(Clone, Copy, PartialEq, Pod, Zeroable)]
 pub struct ColourParams {
@@ -20,7 +20,7 @@ pub struct ColourState {
     colours: DeviceBuffer,
     log_gains: DeviceBuffer,
     loaded: Option<Box<ColourParams>>,
-    /// For how many cameras the gains hold an estimate. With none, they are all 1.
+    /// The number of cameras for which `log_gains` holds an estimate. If it is 0, all gains are 1.
     estimated: usize,
 }
 
@@ -34,7 +34,7 @@ impl ColourState {
         })
     }
 
-    /// Makes the next [`Self::set`] discard what automatic exposure made of the matrices.
+    /// Makes the next [`Self::set`] upload again, which replaces the matrices that automatic exposure wrote.
     pub fn invalidate_matrices(&mut self) {
         self.loaded = None;
     }
@@ -49,7 +49,8 @@ impl ColourState {
         Ok(())
     }
 
-    /// Notes that gains are about to be estimated for `cameras`, and says whether earlier ones fit them.
+    /// Records that gains are about to be estimated for this many cameras. Returns whether the previous
+    /// estimate was for as many, so that the new one can be smoothed with it.
     pub fn continue_estimate(&mut self, cameras: usize) -> bool {
         std::mem::replace(&mut self.estimated, cameras) == cameras
     }

@@ -1,4 +1,5 @@
-//! The renderer for NVIDIA GPUs. It only queues work, except when it has a new plan to load.
+//! The renderer for NVIDIA GPUs. It queues work without waiting, except to upload a new plan or read luma
+//! samples.
 
 mod arena;
 mod colour_state;
@@ -38,7 +39,7 @@ pub struct CudaRenderer {
     luma_arena: Arena,
     /// The plan whose mesh is loaded, with the arguments that point at it.
     mesh: Option<(Arc<Plan>, Box<DrawArgs>)>,
-    /// Likewise for the survey.
+    /// The scene whose overlap map is loaded, with the arguments that point at it if there is one.
     overlap_map: Option<(Arc<Scene>, Option<Box<OverlapArgs>>)>,
 }
 
@@ -57,8 +58,8 @@ impl CudaRenderer {
         })
     }
 
-    /// Queues one frame. `inputs` is indexed by pad, and all frames must be ordered on the stream. Hold them
-    /// until it has passed this work.
+    /// Queues one frame. `inputs` is indexed by pad. Earlier writes to all frames must be ordered before this
+    /// work on the stream, and the caller must hold the frames until the stream has finished it.
     pub fn render(
         &mut self,
         plan: &Arc<Plan>,
@@ -91,7 +92,7 @@ impl CudaRenderer {
         self.load_mesh(plan).map(drop)
     }
 
-    /// The brightness of `inputs` at the scene's probes. It waits for the stream.
+    /// The luma of `inputs` at the scene's sample points. It waits for the stream.
     pub fn sample_luma(
         &mut self,
         scene: &Arc<Scene>,
@@ -197,7 +198,8 @@ impl CudaRenderer {
         Ok(())
     }
 
-    /// Compares the cameras as far as the settings ask, and points `draw` at the results.
+    /// Queues automatic exposure and the coarse bands of multiband blending, if they are on, and points
+    /// `draw` at the results.
     fn queue_overlap_kernels(&mut self, scene: &Scene, draw: &mut DrawArgs) -> Result<()> {
         let Some((_, Some(overlap_args))) = &self.overlap_map else {
             return Ok(());
@@ -235,20 +237,20 @@ impl CudaRenderer {
     }
 
     fn queue(&self, launch: KernelLaunch) -> Result<()> {
-        // SAFETY: a step points at this renderer's arrays, which are replaced or freed only after the stream
-        // has drained, and at device frames of the planned sizes, which the caller holds.
+        // SAFETY: a launch points at this renderer's arrays, which are replaced or freed only after the
+        // stream has drained, and at device frames of the planned sizes, which the caller holds.
         unsafe { launch.queue(&self.stream) }
     }
 }
 
 impl Drop for CudaRenderer {
     fn drop(&mut self) {
-        // A failed stream runs nothing more, so the arrays can go either way.
+        // If this fails the stream runs nothing more, so freeing the arrays is safe in both cases.
         let _ = self.stream.synchronize();
     }
 }
 
-/// A camera's look, and its matrix at a gain of 1.
+/// A camera's colour parameters, and its output matrix at a gain of 1.
 fn camera_colour(
     scene: &Scene,
     camera: usize,

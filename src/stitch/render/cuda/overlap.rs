@@ -1,4 +1,4 @@
-//! A scene's survey on the GPU.
+//! Uploads a scene's overlap map to the GPU.
 
 use bytemuck::Zeroable;
 
@@ -14,17 +14,18 @@ use crate::stitch::render::exposure::{
 
 const TEXEL_BYTES: usize = size_of::<[f32; 4]>();
 
-/// The arguments of the survey's kernels, but for the frames and what the renderer keeps per camera.
+/// The arguments of the kernels in `stitch_overlap.cu`. The renderer fills in the frames and the colour state
+/// for each launch.
 pub struct OverlapArgs {
     pub sample_args: SampleArgs,
     pub gain_args: GainArgs,
     pub subtract_args: SubtractArgs,
-    /// From the finest on. Empty unless blending is multiband.
+    /// The pyramid's levels, finest first. Empty unless blending is multiband.
     pub bands: Vec<Band>,
 }
 
 impl OverlapArgs {
-    /// [`Self::set_seams`] must follow.
+    /// Uploads what does not depend on the seams. Call [`Self::set_seams`] before using the result.
     pub fn load(overlap_map: &OverlapMap, arena: &mut Arena, stream: &Stream) -> Result<Self> {
         let overlaps = &*overlap_map.overlaps;
         let (cameras, points) = (overlaps.points.len(), overlaps.points.concat());
@@ -45,7 +46,8 @@ impl OverlapArgs {
             ArenaPart::of(&overlaps.sampled_by),
             pyramid(Level::FINEST),
         ];
-        // The finest band works on the colours in place, so each band's texels come just before its other parts.
+        // Each band has three consecutive parts: texels, blend and tap offsets. The finest band's texels are
+        // the sampled colours, which are the last part above.
         for (level, tap_offsets) in levels.clone().zip(&tap_offsets) {
             parts.extend((level != Level::FINEST).then(|| pyramid(level)));
             parts.extend([

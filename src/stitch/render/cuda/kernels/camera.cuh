@@ -1,4 +1,4 @@
-// One camera's frame, and the way from its samples to colours.
+// Samples one camera's frame, and converts the samples to colours.
 #pragma once
 
 #include "convert/cuda/colour.cuh"
@@ -6,7 +6,8 @@
 
 #define MAX_CAMERAS 32
 
-// Mirrors `CameraColour` in stitch.rs.
+// Mirrors `CameraColour` in mod.rs. `gain` and `knee` are those of `PhotometryParams` in
+// stitch/render/colours.rs.
 struct __align__(16) CameraColour {
     Affine to_rgb;
     float gain[3];

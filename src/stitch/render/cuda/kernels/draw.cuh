@@ -1,4 +1,4 @@
-// Converts, warps and blends all cameras in one pass. The twin of stitch/render/cpu/strip.rs.
+// Converts, warps and blends all cameras in one pass. The CPU reference is stitch/render/cpu/strip.rs.
 #pragma once
 
 #include "camera.cuh"
@@ -7,7 +7,7 @@
 
 enum Packing { PACKING_NV12, PACKING_I420, PACKING_RGBA, PACKING_BGRA };
 
-// Mirrors `DrawArgs` in stitch.rs.
+// Mirrors `DrawArgs` in mod.rs.
 struct DrawArgs {
     Source sources[MAX_CAMERAS];
     const uint2 *tiles;
@@ -15,7 +15,8 @@ struct DrawArgs {
     const unsigned char *weights;
     const float *tables;
     const CameraColour *camera_colours;
-    // By camera: from samples, or from R'G'B' after the tone, to the output's components less its black.
+    // Three rows for each camera, which give the output's components minus its black. Their input is R'G'B'
+    // if there is photometry, and otherwise raw samples.
     const float4 *matrices;
     // Null unless blending is multiband.
     const float4 *corrections;
@@ -57,7 +58,8 @@ struct Sites {
     __device__ __forceinline__ float2 pixel(int index) const { return make_float2(x[index], y[index]); }
     __device__ __forceinline__ float2 chroma(int index) const { return SUBSAMPLED ? blocks[index % 2] : pixel(index); }
 
-    // A block is twice as large as a pixel, and so is its filter.
+    // Shifts all sites to another filter tap. A block's filter is twice as wide as a pixel's, so blocks move
+    // twice as far.
     __device__ __forceinline__ void move(float right, float down) {
 #pragma unroll
         for (int index = 0; index < PIXELS; index++) x[index] += right, y[index] += down;
@@ -66,7 +68,8 @@ struct Sites {
     }
 };
 
-// Samples all three channels at every site. `read` takes a position, a pixel, and whether the site is one.
+// Samples all three channels at every site. `read` takes a position, a pixel's index, and whether the site is
+// that pixel (true) or its block's chroma sample (false).
 template <bool SUBSAMPLED, typename Read>
 __device__ __forceinline__ void add_in_full(Sums<SUBSAMPLED> &sums, const Sites<SUBSAMPLED> &sites, const float *matrix,
                                             const float *weights, Read read) {
@@ -82,7 +85,8 @@ __device__ __forceinline__ void add_in_full(Sums<SUBSAMPLED> &sums, const Sites<
     }
 }
 
-// Samples chroma only where the output has it. All fetches come first, so that they wait together.
+// Samples chroma only where the output has it. All fetches are issued before any is used, so their latencies
+// overlap.
 template <int LAYOUT, bool SUBSAMPLED>
 __device__ __forceinline__ void fetch_planes(const Source &source, const Sites<SUBSAMPLED> &sites, float *luma,
                                              float2 *chroma) {
@@ -96,7 +100,7 @@ __device__ __forceinline__ void fetch_planes(const Source &source, const Sites<S
     }
 }
 
-// Bilinear sampling with no tone.
+// Bilinear sampling with no photometry.
 struct BilinearSampler {
     template <bool SUBSAMPLED>
     static __device__ __forceinline__ void add(const DrawArgs &, const Layer *, const Source &source,

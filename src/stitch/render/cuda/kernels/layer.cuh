@@ -81,7 +81,7 @@ __device__ __forceinline__ void read_positions(const Layer *layer, unsigned tabl
     read_table(tables, table + FIELD_Y, y);
 }
 
-// A field at `site` from the first pixel of one of the thread's two 2x2 blocks.
+// Interpolates a field at the offset `site` from the first pixel of one of the thread's two 2x2 blocks.
 __device__ __forceinline__ float at_site(const float *values, int block, float2 site, float longest_step) {
     float first = values[2 * block], right = values[2 * block + 1] - first, down = values[2 * block + 4] - first;
     return __fmaf_rn(fabsf(right) < longest_step ? right : 0.0f, site.x,
@@ -103,7 +103,7 @@ __device__ __forceinline__ void unpack_weights(uint2 rows, float scale, float *w
     scale *= 1.0f / 255.0f;
 #pragma unroll
     for (int pixel = 0; pixel < PIXELS; pixel++) {
-        // A byte in the mantissa of 2^23 is four times quicker than a conversion.
+        // Placing the byte in the mantissa of 2^23 is four times quicker than an integer-to-float conversion.
         float biased = __uint_as_float(__byte_perm(pixel < 4 ? rows.x : rows.y, 0x4b000000u, 0x7440 + pixel % 4));
         weights[pixel] = __fmaf_rn(biased, scale, -8388608.0f * scale);
     }

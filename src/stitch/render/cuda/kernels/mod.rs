@@ -85,7 +85,7 @@ pub struct SampleArgs {
 }
 
 impl SampleArgs {
-    /// The most probes of any camera.
+    /// The most sample points of any camera.
     fn most_points(&self) -> u32 {
         let counts = self.ranges.iter().map(|[start, end]| end - start);
         counts.max().unwrap_or(0)
@@ -133,15 +133,17 @@ pub struct SubtractArgs {
     pub log_gains: u64,
 }
 
-/// One launch, or two that belong together.
+/// One kernel launch, or several that belong together.
 pub enum KernelLaunch<'a> {
-    /// With the number of tiles across and down.
+    /// Draws the output frame, which has this many tiles across and down.
     Draw(&'a DrawArgs, [u32; 2]),
+    /// Writes each camera's colour at its sample points to the finest level of its pyramid.
     SampleColours(&'a SampleArgs),
-    /// With the address of a 16-bit sum for each probe.
+    /// Writes a 16-bit luma sum for each sample point to this address.
     SampleLuma(&'a SampleArgs, u64),
+    /// Updates the gains of automatic exposure, and the colour matrices that include them.
     SolveGains(&'a GainArgs),
-    /// From the colours of the finest band to corrections, for so many cameras.
+    /// Replaces the colours on the finest level by multiband corrections, for this many cameras.
     Blend(&'a SubtractArgs, &'a [Band], u32),
 }
 

@@ -1,4 +1,4 @@
-// Small equirectangular pictures of the whole sphere. The twin of stitch/plan/sphere.rs.
+// Small equirectangular pictures of the whole sphere. The CPU reference is stitch/plan/sphere.rs.
 #pragma once
 
 #include "convert/cuda/sample.cuh"
@@ -7,13 +7,13 @@
 #define SPHERE_HEIGHT 256
 #define SPHERE_TEXELS (SPHERE_WIDTH * SPHERE_HEIGHT)
 
-// The row beyond a pole is the last one, half a turn away.
+// `x` wraps around, and a row beyond a pole is the last row at the opposite longitude.
 __device__ __forceinline__ int sphere_index(int level, int x, int y) {
     int width = SPHERE_WIDTH >> level, row = min(max(y, 0), (SPHERE_HEIGHT >> level) - 1);
     return row * width + ((row == y ? x : x + width / 2) & (width - 1));
 }
 
-// The four texels around a position, and its place between them.
+// The four texels around a position, and its fractional offset from the first.
 struct Neighbours {
     int index[4];
     float right, down;

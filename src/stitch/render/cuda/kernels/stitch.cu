@@ -1,4 +1,4 @@
-// The stitcher's pass for bilinear sampling with no tone.
+// The stitcher's main pass for the usual case: bilinear sampling with no photometry.
 #include "draw.cuh"
 
 extern "C" __global__ void __launch_bounds__(THREADS, 8) stitch_yuv(DrawArgs draw) {

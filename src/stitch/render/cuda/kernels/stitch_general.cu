@@ -1,5 +1,5 @@
-// The stitcher's pass for bicubic sampling or a calibration's photometry. It has a module of its own so
-// that the driver need not compile it for those who use neither.
+// The stitcher's main pass with bicubic sampling or a calibration's photometry. It is a separate module so
+// that the driver compiles it only when one of those is used.
 #include "draw.cuh"
 
 // Catmull-Rom along one axis. The two inner weights are positive, so one bilinear tap reads both samples.
@@ -13,7 +13,7 @@ __device__ __forceinline__ void cubic_taps(float position, float *positions, flo
     positions[2] = centre + 2.0f;
 }
 
-// The channels of the first texture.
+// Samples the first three channels of a texture with Catmull-Rom.
 __device__ __forceinline__ float3 bicubic(Texture texture, float2 at) {
     float x[3], y[3], across[3], down[3];
     cubic_taps(at.x, x, across);
@@ -27,7 +27,7 @@ __device__ __forceinline__ float3 bicubic(Texture texture, float2 at) {
     return sum;
 }
 
-// `colour` is null if there is no tone.
+// `colour` is null if there is no photometry. `sharp` selects bicubic sampling.
 __device__ __noinline__ float3 general_sample(Source source, const CameraColour *colour, float2 at,
                                               float vignetting_gain, bool sharp) {
     float3 value;
@@ -53,7 +53,7 @@ struct GeneralSampler {
         if (header.table == NONE) read_patch(layer, FIELD_VIGNETTING_GAIN, vignetting_gain);
         else read_table(draw.tables, header.table + FIELD_VIGNETTING_GAIN, vignetting_gain);
         const CameraColour *colour = draw.has_photometry ? draw.camera_colours + header.camera : nullptr;
-        // A filter for shrinking leaves nothing for bicubic sampling to sharpen.
+        // Bicubic sampling gains nothing under the anti-aliasing filter.
         bool sharp = draw.bicubic && layer->taps.x * layer->taps.y == 1;
         add_in_full(sums, sites, matrix, weights, [&](float2 at, int pixel, bool is_pixel) {
             return general_sample(source, colour, at, vignetting_gain[pixel], sharp && is_pixel);

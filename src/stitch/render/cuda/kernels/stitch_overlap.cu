@@ -1,12 +1,12 @@
-// Compares the cameras on a small sphere, to match their exposure and blend their coarse bands.
-// The twin of survey.rs and exposure.rs in stitch/render/cpu, which explain the method.
+// Compares the cameras on the overlap map, to match their exposure and blend their coarse bands. The CPU
+// references, which explain the method, are overlap.rs and exposure.rs in stitch/render/cpu.
 #include "camera.cuh"
 #include "sphere.cuh"
 
 #define THREADS 256
 #define LEAST_WEIGHT 1e-9f
 
-// Mirrors `SamplePoint` and `Pair` in stitch/plan/survey.rs.
+// These mirror `SamplePoint` and `Pair` in stitch/plan/overlap.rs.
 struct __align__(16) SamplePoint {
     float2 position, diagonals[2];
     float vignetting_gain;
@@ -17,10 +17,10 @@ struct Pair {
     unsigned cameras[2], start, end;
 };
 
-// The structs that follow mirror those in stitch.rs.
+// The structs that follow mirror those in mod.rs.
 struct SampleArgs {
     Source sources[MAX_CAMERAS];
-    // By camera: the start and end of its probes.
+    // Each camera's range in `points`.
     uint2 ranges[MAX_CAMERAS];
     const SamplePoint *points;
     const CameraColour *camera_colours;
@@ -32,7 +32,7 @@ struct GainArgs {
     const Pair *pairs;
     const unsigned *texels;
     const float4 *colours;
-    // By pair: the logarithm of the ratio of red, green and blue, and how far to trust it.
+    // For each pair, the logarithms of the ratios of red, green and blue, and the pair's weight in the fit.
     float4 *ratios;
     const CameraColour *camera_colours;
     float4 *log_gains;
@@ -47,7 +47,7 @@ struct Band {
     float4 *texels;
     const float *shares;
     float4 *blended;
-    // By row: how far the inner and outer taps lie beyond the two finer texels that a texel covers.
+    // For each row, the result of `Level::tap_offsets`.
     const int2 *tap_offsets;
     int level, count;
 };
@@ -85,7 +85,7 @@ __device__ __forceinline__ float2 tap_of(const SamplePoint &point, int tap) {
     return make_float2(point.position.x + sign * diagonal.x, point.position.y + sign * diagonal.y);
 }
 
-// A row of blocks for each camera.
+// Writes the R'G'B' colour at each sample point. The grid has a row of blocks for each camera.
 extern "C" __global__ void __launch_bounds__(THREADS) stitch_sample_colours(SampleArgs args) {
     unsigned camera = blockIdx.y, index = args.ranges[camera].x + thread_index();
     if (index >= args.ranges[camera].y) return;
@@ -101,7 +101,8 @@ extern "C" __global__ void __launch_bounds__(THREADS) stitch_sample_colours(Samp
     args.colours[camera * SPHERE_TEXELS + point.texel] = with_w(rgb, 0.0f);
 }
 
-// Likewise. It leaves the sums that stitch/render/glance.rs describes, and reads no looks or colours.
+// Writes the luma sums that stitch/render/sample_luma.rs defines, with the same grid. It does not use
+// `camera_colours` or `colours`.
 extern "C" __global__ void __launch_bounds__(THREADS) stitch_sample_luma(SampleArgs args, unsigned short *sums) {
     const float TAP_GRID = 4.0f, FULL_TAP = 255.0f * TAP_GRID * TAP_GRID;
     unsigned camera = blockIdx.y, index = args.ranges[camera].x + thread_index(), sum = 0;
@@ -119,7 +120,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) stitch_sample_luma(SampleA
     sums[index] = (unsigned short)sum;
 }
 
-// A block for each pair.
+// Computes the ratio of two cameras' mean colours in their overlap, with a block for each pair.
 extern "C" __global__ void __launch_bounds__(THREADS) stitch_compare_pairs(GainArgs args) {
     // Red, green and blue of either camera, then the count.
     const int SUMS = 7;
@@ -154,7 +155,8 @@ extern "C" __global__ void __launch_bounds__(THREADS) stitch_compare_pairs(GainA
                 : make_float4(0.0f, 0.0f, 0.0f, 0.0f);
 }
 
-// One block, with a thread for each camera's row of the equations.
+// Solves for the gains by Gauss-Jordan elimination. It runs as one block, with a thread for each camera's
+// equation.
 extern "C" __global__ void __launch_bounds__(MAX_CAMERAS) stitch_solve_gains(GainArgs args) {
     __shared__ float matrix[MAX_CAMERAS][MAX_CAMERAS + 1];
     __shared__ float4 wanted[MAX_CAMERAS];
@@ -191,7 +193,8 @@ extern "C" __global__ void __launch_bounds__(MAX_CAMERAS) stitch_solve_gains(Gai
     }
 }
 
-// Leaves each camera's difference from the owner of a texel, with a fourth component of 1 where it is known.
+// Replaces each colour by its difference from the owner's. The fourth component is 1 where that is known, and
+// else 0.
 extern "C" __global__ void __launch_bounds__(THREADS) stitch_subtract(SubtractArgs args, unsigned cameras) {
     float4 *texels = args.texels;
     unsigned texel = thread_index(), owner = args.owners[texel], known = args.sampled_by[texel] & ~(1u << owner);
