@@ -13,7 +13,7 @@ use std::thread::JoinHandle;
 
 use super::plan::{Plan, Scene};
 use crate::error::Result;
-use crate::trace;
+use crate::{error, trace};
 
 /// The luma of one set of frames, from 0 to 1, indexed by camera and then by sample point.
 pub type LumaSamples = Vec<Vec<f32>>;
@@ -43,7 +43,7 @@ pub struct SeamUpdater {
 
 impl Drop for SeamUpdater {
     fn drop(&mut self) {
-        // A panic has been reported by now, and its result is not needed.
+        // The stream is over, so no frame depends on the result. The panic hook has printed any panic.
         let _ = self.search.take().map(JoinHandle::join);
     }
 }
@@ -76,26 +76,28 @@ impl SeamUpdater {
     ///
     /// If the stream is not live, a search is waited for at a fixed frame, so the same files always give the
     /// same video.
+    /// A panic on the search thread is returned as an error.
     pub fn after_frame(
         &mut self,
         plan: &Arc<Plan>,
         live: bool,
         sample_luma: impl FnOnce() -> Result<LumaSamples>,
     ) -> Result<Option<Arc<Plan>>> {
-        if !plan.scene().has_content_seams() {
-            return Ok(None);
-        }
+        // A search that an earlier scene started is collected even if this one needs none, in case it panicked.
+        let is_active = plan.scene().has_content_seams();
         self.frames_to_sample = self.frames_to_sample.saturating_sub(1);
-        let is_due = self.frames_to_sample == 0;
-        let ended = (self.search).take_if(|search| match live {
+        let is_due = is_active && self.frames_to_sample == 0;
+        let ended = (self.search).take_if(|search| match live || !is_active {
             true => search.is_finished(),
             false => is_due,
         });
-        let better = ended.and_then(|search| match search.join() {
-            Ok(_) if self.is_stale => None,
-            Ok(found) => self.adopt(found),
-            Err(panic) => std::panic::resume_unwind(panic),
-        });
+        let found = ended.map(JoinHandle::join).transpose().map_err(|_| {
+            error!(
+                Device,
+                "the search for seams panicked; report this bug, and set seams=fixed to avoid it"
+            )
+        })?;
+        let better = (found.filter(|_| !self.is_stale)).and_then(|found| self.adopt(found));
         if is_due && self.search.is_none() {
             let (plan, samples) = (better.as_ref().unwrap_or(plan).clone(), sample_luma()?);
             let mut history = self.history.take().unwrap_or_default();

@@ -1,6 +1,7 @@
 //! Seams that follow the content.
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use glam::{DVec3, UVec2};
 use gst_video::VideoFrameRef;
@@ -162,5 +163,31 @@ case!(a_search_does_not_outlive_its_scene, [NoGpu], {
                 .unwrap()
                 .is_none()
         );
+    }
+});
+
+case!(a_panic_in_the_search_becomes_an_error, [NoGpu], {
+    let plan = multiband([CAMERA; 4].into_iter());
+    let rig = &plan.scene().rig;
+    let feathered = Arc::new(Plan::new(
+        rig,
+        *plan.view(),
+        Settings::default(),
+        &[true; 4],
+    ));
+    // Samples that lack every camera make the search index out of bounds.
+    let no_samples = || Ok(LumaSamples::new());
+    for (live, later_plan) in [(false, &plan), (true, &plan), (false, &feathered)] {
+        let mut seam_updater = SeamUpdater::default();
+        seam_updater.after_frame(&plan, live, no_samples).unwrap();
+        let deadline = Instant::now() + Duration::from_secs(20);
+        let error = loop {
+            if let Err(error) = seam_updater.after_frame(later_plan, live, no_samples) {
+                break error;
+            }
+            assert!(Instant::now() < deadline, "the panic was lost");
+            std::thread::yield_now();
+        };
+        assert!(error.to_string().contains("panicked"), "{error}");
     }
 });
