@@ -50,6 +50,8 @@ impl Response {
     /// A close fit to the mean curve of the EMoR model, which Hugin assumes.
     pub const TYPICAL: Self = Self { slope: 3.2 };
 
+    /// Linearises a pixel value.
+    #[cfg(feature = "_testing")]
     pub fn light(self, value: f64) -> f64 {
         value / (self.slope - (self.slope - 1.0) * value)
     }
