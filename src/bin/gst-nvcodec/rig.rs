@@ -2,7 +2,6 @@
 
 use std::fmt::{self, Display};
 use std::fs::File;
-use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
@@ -49,7 +48,7 @@ enum Command {
 pub fn run(arguments: Arguments) -> Result<ExitCode> {
     match arguments.command {
         Command::Check { file, png, json } => {
-            let calibration = if starts_with(&file, map::MAGIC) {
+            let calibration = if is_map(&file) {
                 map::load(&file)
             } else {
                 Calibration::load(&file)
@@ -77,10 +76,9 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
     }
 }
 
-fn starts_with(path: &Path, magic: &[u8]) -> bool {
-    let mut start = vec![0; magic.len()];
-    let read = |mut file: File| file.read_exact(&mut start);
-    path.is_file() && File::open(path).and_then(read).is_ok() && start == magic
+fn is_map(path: &Path) -> bool {
+    // Opening a pipe would wait for a writer.
+    path.is_file() && File::open(path).is_ok_and(|file| start_of(&file).starts_with(map::MAGIC))
 }
 
 /// What `rig check` prints. Coverage and overlap are fractions of the whole sphere, and angles are degrees.

@@ -1,10 +1,9 @@
-//! Reading files within a size limit, and text in the encodings that editors save.
+//! Reading files within a size limit, and decoding their text.
 
-use std::borrow::Cow;
 use std::io::Read;
 use std::path::Path;
 
-use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE, WINDOWS_1252};
+use encoding_rs::UTF_8;
 
 use crate::error;
 use crate::error::Result;
@@ -35,20 +34,17 @@ pub(super) fn read(path: &Path, limit: u64) -> Result<Vec<u8>> {
     Ok(bytes)
 }
 
-/// The text, with `\n` for every kind of line end and without the marks that some tools add.
-pub(super) fn decode(bytes: &[u8]) -> String {
-    let encoding = match (Encoding::for_bom(bytes), bytes) {
-        (Some((encoding, _)), _) => encoding,
-        (None, [1..=255, 0, ..]) => UTF_16LE,
-        (None, [0, 1..=255, ..]) => UTF_16BE,
-        (None, _) if str::from_utf8(bytes).is_ok() => UTF_8,
-        (None, _) => WINDOWS_1252,
-    };
-    let text: Cow<str> = encoding.decode_without_bom_handling(bytes).0;
-    let text = text
-        .trim_start_matches('\u{feff}')
-        .trim_end_matches(['\0', '\u{1a}']);
-    text.replace("\r\r\n", "\n")
-        .replace("\r\n", "\n")
-        .replace('\r', "\n")
+/// Runs `parse` on the text of a file, which is UTF-8 unless a byte order mark says UTF-16.
+///
+/// Invalid bytes become U+FFFD, which does no harm in a comment. If parsing fails and the text has such a
+/// character, or a NUL, Ctrl-Z or second byte order mark, the error suggests the encoding as the cause.
+pub(super) fn parse_text<T>(bytes: &[u8], parse: impl FnOnce(&str) -> Result<T>) -> Result<T> {
+    let (text, ..) = UTF_8.decode(bytes);
+    parse(&text).map_err(|error| match text.contains(['\u{fffd}', '\0', '\u{1a}', '\u{feff}']) {
+        true => error!(
+            Settings,
+            "{error}; the file has bytes that are not UTF-8 text, so save it as UTF-8 and try again"
+        ),
+        false => error,
+    })
 }

@@ -58,8 +58,15 @@ impl Calibration {
 
     /// Reads the contents of the file at `path`. Lens files are looked for beside it.
     pub fn parse(bytes: &[u8], path: &Path) -> Result<Self> {
-        let calibration =
-            parse_any_format(bytes, path).map_err(|error| error.context(path.display()))?;
+        let calibration = if bytes.starts_with(map::MAGIC) {
+            Err(error!(
+                Settings,
+                "this is a look-up table; give it as `map`, not `pts`"
+            ))
+        } else {
+            file::parse_text(bytes, |text| parse_any_format(text, path))
+        };
+        let calibration = calibration.map_err(|error| error.context(path.display()))?;
         Ok(calibration.located_at(path))
     }
 
@@ -142,38 +149,34 @@ fn gain_of(stops: f64) -> f64 {
     stops.clamp(-32.0, 32.0).exp2()
 }
 
-fn parse_any_format(bytes: &[u8], path: &Path) -> Result<Calibration> {
-    if bytes.starts_with(map::MAGIC) {
-        return Err(error!(
-            Settings,
-            "this is a look-up table; give it as `map`, not `pts`"
-        ));
-    }
-    let text = file::decode(bytes);
+fn parse_any_format(text: &str, path: &Path) -> Result<Calibration> {
     let start = text.trim_start();
-    let heading = start.lines().next().unwrap_or_default().to_lowercase();
+    let heading = script::lines(start)
+        .next()
+        .unwrap_or_default()
+        .to_lowercase();
     if heading.starts_with('#') && heading.contains("ptgui trial") {
         Err(error!(
             Settings,
             "PTGui's trial version encrypts its projects; save it with a licensed copy"
         ))
-    } else if text.lines().any(|line| line.trim_start().starts_with('{')) {
-        let json: serde_json::Value = serde_json::from_str(&text)
+    } else if script::lines(text).any(|line| line.trim_start().starts_with('{')) {
+        let json: serde_json::Value = serde_json::from_str(text)
             .map_err(|cause| error!(Settings, "not valid JSON: {cause}"))?;
         if json.get("contenttype").is_some() {
             ptgui_json::read(&json)
         } else {
-            rig_file::read(&text, path.parent().unwrap_or(Path::new("")))
+            rig_file::read(text, path.parent().unwrap_or(Path::new("")))
         }
     } else if start.starts_with("%YAML")
-        || text.lines().any(|line| line.starts_with("camera_matrix"))
+        || script::lines(text).any(|line| line.starts_with("camera_matrix"))
     {
         Err(error!(
             Settings,
             "this describes one lens and no rig; name it as `lens_file` in a rig file"
         ))
     } else {
-        let script = script::Script::parse(&text)?;
+        let script = script::Script::parse(text)?;
         match (script.lines('i').count(), script.lines('o').count()) {
             (0, 0) => Err(error!(
                 Settings,

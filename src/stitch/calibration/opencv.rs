@@ -28,7 +28,11 @@ pub(super) fn load(path: &Path, model: Option<Model>) -> Result<(Lens, Option<UV
 }
 
 pub fn parse(bytes: &[u8], model: Option<Model>) -> Result<(Lens, Option<UVec2>)> {
-    let yaml = document(&file::decode(bytes))?;
+    file::parse_text(bytes, |text| read(text, model))
+}
+
+fn read(text: &str, model: Option<Model>) -> Result<(Lens, Option<UVec2>)> {
+    let yaml = document(text)?;
     let matrix = numbers(&yaml, &["camera_matrix", "cameraMatrix", "K", "k"])?;
     let Some(&[fx, skew, cx, _, fy, cy, _, _, _]) = matrix.as_deref() else {
         return Err(error!(

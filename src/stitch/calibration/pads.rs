@@ -1,11 +1,12 @@
 //! Which pad feeds which camera.
 
+use std::char::REPLACEMENT_CHARACTER;
 use std::collections::BTreeSet;
 
 use super::Calibration;
 use crate::error;
 use crate::error::Result;
-use crate::stitch::rig::Rig;
+use crate::stitch::rig::{Camera, Rig};
 
 impl Calibration {
     /// The rig with its cameras assigned to the pads that have these numbers.
@@ -55,8 +56,10 @@ impl Calibration {
 
     /// Each camera's pad if cameras that name the same image file share one.
     fn by_file(&self) -> Vec<usize> {
+        // Names that were not UTF-8 may be equal only because the bytes in which they differed were lost.
+        let is_unknown = |name: &str| name.is_empty() || name.contains(REPLACEMENT_CHARACTER);
         let files: Vec<_> = (self.rig.cameras.iter())
-            .map(|camera| (&camera.name, camera.name.is_empty().then_some(camera.pad)))
+            .map(|camera| (&camera.name, is_unknown(&camera.name).then_some(camera.pad)))
             .collect();
         numbered(&files)
     }
@@ -75,9 +78,16 @@ impl Calibration {
             String::new()
         };
         let names: Vec<_> = pads.iter().map(|pad| format!("sink_{pad}")).collect();
+        let is_lossy = |camera: &Camera| camera.name.contains(REPLACEMENT_CHARACTER);
+        let remedy = match self.rig.cameras.iter().any(is_lossy) {
+            true => {
+                ". Images whose names are not UTF-8 cannot share a pad; if they should, save the project as UTF-8"
+            }
+            false => "",
+        };
         error!(
             Settings,
-            "{} has {}{shared}, but the stitcher has {} ({}); link one camera to each of sink_0 to sink_{}",
+            "{} has {}{shared}, but the stitcher has {} ({}); link one camera to each of sink_0 to sink_{}{remedy}",
             self.path.display(),
             counted(needed, "image"),
             counted(pads.len(), "input"),

@@ -29,7 +29,7 @@ pub(super) struct Line<'a> {
 impl<'a> Script<'a> {
     pub fn parse(text: &'a str) -> Result<Self> {
         let (mut lines, mut comments) = (Vec::new(), Vec::new());
-        for (index, text) in text.lines().map(str::trim).enumerate() {
+        for (index, text) in self::lines(text).map(str::trim).enumerate() {
             let (head, rest) = text.split_once(char::is_whitespace).unwrap_or((text, ""));
             if let Some(name) = head.strip_prefix("#-") {
                 comments.push((name, rest.trim()));
@@ -81,6 +81,11 @@ impl<'a> Script<'a> {
         };
         self.lines('c').filter_map(point).collect()
     }
+}
+
+/// The lines of a text, which may end in LF, CRLF or a lone CR.
+pub(super) fn lines(text: &str) -> impl Iterator<Item = &str> {
+    (text.lines()).flat_map(|line| line.trim_end_matches('\r').split('\r'))
 }
 
 fn tokens(mut rest: &str) -> Option<Vec<(&str, &str)>> {

@@ -55,7 +55,7 @@ case!(json_control_points_meet, [NoGpu], {
     );
 });
 
-case!(painted_masks_exclude_and_claim, [NoGpu], {
+case!(painted_masks_exclude_and_include, [NoGpu], {
     for text in [PTGUI_TEXT, PTGUI_JSON] {
         let project = parse(text);
         let rig = &project.rig;

@@ -1,4 +1,4 @@
-use gstnvcodec::stitch::calibration::Calibration;
+use gstnvcodec::stitch::calibration::{Calibration, opencv};
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use proptest::test_runner::{Config, RngAlgorithm, TestRng, TestRunner};
@@ -23,22 +23,25 @@ fn for_many<S: Strategy>(cases: u32, strategy: S, check: impl Fn(S::Value)) {
     outcome.unwrap();
 }
 
+fn utf16(text: &str, order: fn(u16) -> [u8; 2]) -> Vec<u8> {
+    text.encode_utf16().flat_map(order).collect()
+}
+
+fn latin1(text: &str) -> Vec<u8> {
+    text.chars().map(|letter| letter as u8).collect()
+}
+
 case!(how_a_file_was_saved_changes_nothing, [NoGpu], {
     for text in [HUGIN, PTGUI_TEXT, PTGUI_JSON, RIG_FILE] {
         let marked = format!("\u{feff}{text}");
-        let utf16 = |text: &str, order: fn(u16) -> [u8; 2]| {
-            text.encode_utf16().flat_map(order).collect::<Vec<u8>>()
-        };
         let saved = [
             marked.clone().into_bytes(),
             utf16(&marked, u16::to_le_bytes),
             utf16(&marked, u16::to_be_bytes),
-            utf16(text, u16::to_le_bytes),
-            text.chars().map(|latin1| latin1 as u8).collect(),
             text.replace('\n', "\r\n").into_bytes(),
             text.replace('\n', "\r").into_bytes(),
             text.replace('\n', " \t\n\n  ").into_bytes(),
-            format!("\n{}\u{1a}", text.trim_end()).into_bytes(),
+            format!("\n{}", text.trim_end()).into_bytes(),
         ];
         let clean = parse(text);
         for (index, bytes) in saved.iter().enumerate() {
@@ -48,6 +51,69 @@ case!(how_a_file_was_saved_changes_nothing, [NoGpu], {
                 clean.format
             );
         }
+    }
+});
+
+case!(line_numbers_are_right_for_every_line_end, [NoGpu], {
+    for end in ["\n", "\r\n", "\r"] {
+        assert_refused(["p f2 w400 h200 v360", "", "i n\""].join(end), &["line 3:"]);
+    }
+});
+
+case!(
+    latin1_in_a_comment_or_a_name_changes_no_geometry,
+    [NoGpu],
+    {
+        let mut read = parse(latin1(&format!("# Café\n{HUGIN}")));
+        let name = &mut read.rig.cameras[0].name;
+        *name = name.replace('\u{fffd}', "é");
+        assert!(read == parse(HUGIN));
+        assert!(read.rig_for(&[0, 1].into()).is_ok());
+    }
+);
+
+case!(names_that_are_not_utf8_never_share_a_pad, [NoGpu], {
+    let project = |names: [&str; 2]| {
+        let images = names.map(|name| format!("i w200 h160 f2 v200 n\"{name}.jpg\"\n"));
+        format!("p f2 w400 h200 v360\n{}", images.concat())
+    };
+    assert!(parse(project(["ä", "ä"])).rig_for(&[0].into()).is_ok());
+    for names in [["ä", "ä"], ["ä", "ö"]] {
+        let read = parse(latin1(&project(names)));
+        assert!(read.rig_for(&[0, 1].into()).is_ok());
+        let message = read.rig_for(&[0].into()).unwrap_err().to_string();
+        assert!(message.contains("save the project as UTF-8"), "{message}");
+    }
+});
+
+case!(a_file_in_another_encoding_is_told_to_be_utf8, [NoGpu], {
+    const REMEDY: &str = "save it as UTF-8";
+    for order in [u16::to_le_bytes, u16::to_be_bytes] {
+        for text in [HUGIN, PTGUI_TEXT, PTGUI_JSON, RIG_FILE] {
+            assert_refused(utf16(text, order), &[REMEDY]);
+        }
+        let error = opencv::parse(&utf16(ROS, order), None).unwrap_err();
+        assert!(error.to_string().contains(REMEDY), "{error}");
+    }
+    assert_refused(format!("{RIG_FILE}\u{1a}"), &[REMEDY]);
+    let rig = r#"{"version": 1, "cameras": [{"lens_file": "é.yaml"}]}"#;
+    assert_refused(latin1(rig), &["cannot read", REMEDY]);
+    let error = Calibration::parse(rig.as_bytes(), &scratch("rig.json")).unwrap_err();
+    assert!(!error.to_string().contains(REMEDY), "{error}");
+});
+
+case!(how_a_lens_file_was_saved_changes_nothing, [NoGpu], {
+    let read = |bytes: &[u8]| opencv::parse(bytes, Some(opencv::Model::Pinhole)).unwrap();
+    let lens = "%YAML:1.0\n# Café\nK: [90, 0, 50, 0, 90, 40, 0, 0, 1]\nD: [0.1, 0, 0, 0]\n";
+    let marked = format!("\u{feff}{lens}");
+    for bytes in [
+        utf16(&marked, u16::to_le_bytes),
+        marked.into_bytes(),
+        latin1(lens),
+        lens.replace('\n', "\r\n").into_bytes(),
+        lens.replace('\n', "\r").into_bytes(),
+    ] {
+        assert_eq!(read(&bytes), read(lens.as_bytes()));
     }
 });
 
