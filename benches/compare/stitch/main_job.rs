@@ -24,18 +24,18 @@ pub enum Front {
 fn recording(still: &str) -> PathBuf {
     let path = cache().join(still).with_extension("mp4");
     if !path.exists() {
-        let draft = path.with_extension("part");
+        let partial = path.with_extension("part");
         let pipeline = launch(&format!(
             "filesrc location=\"{}\" ! jpegdec ! videoconvert ! video/x-raw,format=NV12,colorimetry=bt709 \
              ! imagefreeze num-buffers={FRAMES} ! video/x-raw,framerate=30/1 \
              ! nvh264enc bitrate=45000 gop-size=30 ! h264parse ! mp4mux ! filesink location=\"{}\"",
             data("rigs/gopro-fusion").join(still).display(),
-            draft.display()
+            partial.display()
         ));
         pipeline.set_state(gst::State::Playing).ok();
         wait_for(&pipeline, gst::MessageType::Eos);
         pipeline.set_state(gst::State::Null).unwrap();
-        std::fs::rename(draft, &path).unwrap();
+        std::fs::rename(partial, &path).unwrap();
     }
     path
 }
@@ -90,7 +90,7 @@ pub fn throughput(front: Front) -> Measurement {
     assert_eq!(ours.len(), 4, "two decoders, the stitcher and the encoder");
     for element in &ours {
         let stats: gst::Structure = element.property("stats");
-        // The encoder's way to the host carries only its bitstream.
+        // The encoder downloads only its bitstream.
         let is_raw = element != &encoder;
         let sent = count(element, Move::HostToDevicePinned.name())
             + count(element, Move::HostToDeviceStaged.name());

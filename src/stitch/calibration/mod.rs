@@ -1,6 +1,6 @@
-//! Reads the calibration that people have: Hugin and PTGui projects, our rig file and our look-up table.
+//! Reads calibration files: Hugin and PTGui projects, our rig file and our look-up table.
 //!
-//! A format is recognised by content. Every error names the file, and the line where there are lines.
+//! A format is recognised by content. Every error names the file, and the line if the format has lines.
 
 mod canvas;
 mod file;
@@ -24,7 +24,7 @@ use crate::error::Result;
 
 /// The largest project file. Embedded masks and control points make real ones a few megabytes at most.
 const MAX_FILE_BYTES: u64 = 32 << 20;
-/// The most corners in the masks of one camera. Each is visited for every sample of the plan.
+/// The most corners in the masks of one camera. Planning visits each corner for every ray that it traces.
 const MAX_MASK_CORNERS: usize = 4096;
 
 /// A rig as a file describes it.
@@ -38,9 +38,9 @@ pub struct Calibration {
     /// How many images the file lists, counting those that are turned off.
     images: usize,
     pub control_points: Vec<ControlPoint>,
-    /// What the file asks for and does not get.
+    /// Features of the file that are ignored.
     pub warnings: Vec<String>,
-    /// The same for exposure and colour, which matter only where the project's are applied.
+    /// Ignored exposure and colour features. These are shown only with `exposure=project`.
     pub photometry_warnings: Vec<String>,
 }
 
@@ -58,13 +58,21 @@ impl Calibration {
 
     /// Reads the contents of the file at `path`. Lens files are looked for beside it.
     pub fn parse(bytes: &[u8], path: &Path) -> Result<Self> {
-        let calibration = recognise(bytes, path).map_err(|error| error.context(path.display()))?;
+        let calibration = if bytes.starts_with(map::MAGIC) {
+            Err(error!(
+                Settings,
+                "this is a look-up table; give it as `map`, not `pts`"
+            ))
+        } else {
+            file::parse_text(bytes, |text| parse_any_format(text, path))
+        };
+        let calibration = calibration.map_err(|error| error.context(path.display()))?;
         Ok(calibration.located_at(path))
     }
 
     /// The angle, in degrees, between the two rays of a control point. `None` if an image is turned off
     /// or does not show the point.
-    pub fn disagreement(&self, point: &ControlPoint) -> Option<f64> {
+    pub fn control_point_error(&self, point: &ControlPoint) -> Option<f64> {
         let ray = |end: usize| {
             let camera = self
                 .rig
@@ -131,48 +139,44 @@ impl Calibration {
     }
 }
 
-/// Whether a number is of a size that any real project stays within, so that no later arithmetic overflows.
+/// Rejects NaN and numbers far beyond those of any real project, so that no later arithmetic overflows.
 fn is_usable(number: &f64) -> bool {
     number.abs() < 1e9
 }
 
-/// The factor of an exposure difference.
+/// Converts an exposure difference in stops to a linear gain.
 fn gain_of(stops: f64) -> f64 {
     stops.clamp(-32.0, 32.0).exp2()
 }
 
-fn recognise(bytes: &[u8], path: &Path) -> Result<Calibration> {
-    if bytes.starts_with(map::MAGIC) {
-        return Err(error!(
-            Settings,
-            "this is a look-up table; give it as `map`, not `pts`"
-        ));
-    }
-    let text = file::decode(bytes);
+fn parse_any_format(text: &str, path: &Path) -> Result<Calibration> {
     let start = text.trim_start();
-    let heading = start.lines().next().unwrap_or_default().to_lowercase();
+    let heading = script::lines(start)
+        .next()
+        .unwrap_or_default()
+        .to_lowercase();
     if heading.starts_with('#') && heading.contains("ptgui trial") {
         Err(error!(
             Settings,
             "PTGui's trial version encrypts its projects; save it with a licensed copy"
         ))
-    } else if text.lines().any(|line| line.trim_start().starts_with('{')) {
-        let json: serde_json::Value = serde_json::from_str(&text)
+    } else if script::lines(text).any(|line| line.trim_start().starts_with('{')) {
+        let json: serde_json::Value = serde_json::from_str(text)
             .map_err(|cause| error!(Settings, "not valid JSON: {cause}"))?;
         if json.get("contenttype").is_some() {
             ptgui_json::read(&json)
         } else {
-            rig_file::read(&text, path.parent().unwrap_or(Path::new("")))
+            rig_file::read(text, path.parent().unwrap_or(Path::new("")))
         }
     } else if start.starts_with("%YAML")
-        || text.lines().any(|line| line.starts_with("camera_matrix"))
+        || script::lines(text).any(|line| line.starts_with("camera_matrix"))
     {
         Err(error!(
             Settings,
             "this describes one lens and no rig; name it as `lens_file` in a rig file"
         ))
     } else {
-        let script = script::Script::parse(&text)?;
+        let script = script::Script::parse(text)?;
         match (script.lines('i').count(), script.lines('o').count()) {
             (0, 0) => Err(error!(
                 Settings,

@@ -28,7 +28,11 @@ pub(super) fn load(path: &Path, model: Option<Model>) -> Result<(Lens, Option<UV
 }
 
 pub fn parse(bytes: &[u8], model: Option<Model>) -> Result<(Lens, Option<UVec2>)> {
-    let yaml = document(&file::decode(bytes))?;
+    file::parse_text(bytes, |text| read(text, model))
+}
+
+fn read(text: &str, model: Option<Model>) -> Result<(Lens, Option<UVec2>)> {
+    let yaml = document(text)?;
     let matrix = numbers(&yaml, &["camera_matrix", "cameraMatrix", "K", "k"])?;
     let Some(&[fx, skew, cx, _, fy, cy, _, _, _]) = matrix.as_deref() else {
         return Err(error!(
@@ -116,7 +120,8 @@ fn number(yaml: &Yaml) -> Option<f64> {
     number.filter(super::is_usable)
 }
 
-/// The first of `keys` that is present, whether a matrix with `data`, a list or a list of rows.
+/// The numbers under the first of `keys` that is present. They may be a matrix with `data`, a list or a list
+/// of rows.
 fn numbers(yaml: &Yaml, keys: &[&str]) -> Result<Option<Vec<f64>>> {
     let Some(key) = keys.iter().copied().find(|&key| !yaml[key].is_badvalue()) else {
         return Ok(None);

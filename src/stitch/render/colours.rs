@@ -7,17 +7,18 @@ use crate::colour::Affine;
 use crate::convert::cuda::sample::ChromaGrid;
 use crate::stitch::rig::Camera;
 
-/// How colours are written. Renderers sum what lies above black, so where no camera sees, black is left.
+/// The output's colour encoding. Renderers add each camera's colour on top of `black`, so pixels that no
+/// camera sees stay black.
 #[derive(Debug, Clone, Copy)]
-pub struct Output {
-    /// From R'G'B' to the output's components less `black`.
+pub struct OutputColours {
+    /// Converts R'G'B' to the output's components minus `black`.
     pub from_rgb: Affine,
     pub black: [f32; 3],
-    /// Where chroma lies from the first pixel of a 2x2 block, if it is subsampled.
+    /// The offset of a chroma sample from the first pixel of its 2x2 block, if chroma is subsampled.
     pub chroma_site: Option<Vec2>,
 }
 
-impl Output {
+impl OutputColours {
     pub fn of(info: &VideoInfo) -> Self {
         let from_rgb = Affine::from_rgb(info);
         Self {
@@ -28,15 +29,15 @@ impl Output {
     }
 }
 
-/// A calibration's photometry. Decoding a value `v` to light, scaling that by `g` and encoding it again
-/// comes to `g·v / (1 + (g - 1)·knee·v)`.
+/// A camera's exposure, white balance and response curve. Linearising a value `v`, scaling it by the gain `g`
+/// and encoding it again simplifies to `g·v / (1 + (g - 1)·knee·v)`.
 #[derive(Debug, Clone, Copy)]
-pub struct Tone {
+pub struct PhotometryParams {
     pub gain: [f32; 3],
     pub knee: f32,
 }
 
-impl Tone {
+impl PhotometryParams {
     pub fn of(camera: &Camera) -> Self {
         Self {
             gain: camera.photometry.gain.map(|gain| gain as f32),

@@ -4,7 +4,7 @@ use glam::{DVec2, UVec2};
 
 use super::centre_of;
 
-/// An R'G'B' value is turned into light by `response`, scaled by `gain / vignetting`, and turned back.
+/// An R'G'B' value is linearised with `response`, scaled by `gain / vignetting`, and encoded again.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Photometry {
     /// What to multiply linear red, green and blue by, for exposure and white balance together.
@@ -50,6 +50,8 @@ impl Response {
     /// A close fit to the mean curve of the EMoR model, which Hugin assumes.
     pub const TYPICAL: Self = Self { slope: 3.2 };
 
+    /// Linearises a pixel value.
+    #[cfg(feature = "_testing")]
     pub fn light(self, value: f64) -> f64 {
         value / (self.slope - (self.slope - 1.0) * value)
     }

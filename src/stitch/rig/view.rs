@@ -4,7 +4,7 @@ use std::f64::consts::{FRAC_PI_2, PI};
 
 use glam::{DMat3, DVec2, DVec3, UVec2};
 
-use super::{Curve, centre_of, rotation};
+use super::{LensMapping, centre_of, rotation};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -17,7 +17,8 @@ pub enum Projection {
     Stereographic,
     Equisolid,
     Mercator,
-    /// Right, left and up above down, front and back, as FFmpeg's `c3x2`. It has no field of view.
+    /// Six faces in FFmpeg's `c3x2` layout: right, left and up in the top row, and down, front and back
+    /// below. It has no field of view.
     Cubemap,
 }
 
@@ -31,7 +32,7 @@ impl Projection {
         }
     }
 
-    /// The field of view to use when nobody gives one.
+    /// The field of view to use when none is set.
     pub fn default_fov(self) -> f64 {
         match self {
             Self::Rectilinear => 90.0,
@@ -41,14 +42,14 @@ impl Projection {
         }
     }
 
-    fn curve(self) -> Curve {
+    fn mapping(self) -> LensMapping {
         match self {
-            Self::Equirectangular => Curve::Equirectangular,
-            Self::Cylindrical | Self::Mercator | Self::Cubemap => Curve::Cylindrical,
-            Self::Rectilinear => Curve::RECTILINEAR,
-            Self::Fisheye => Curve::EQUIDISTANT,
-            Self::Stereographic => Curve::STEREOGRAPHIC,
-            Self::Equisolid => Curve::EQUISOLID,
+            Self::Equirectangular => LensMapping::Equirectangular,
+            Self::Cylindrical | Self::Mercator | Self::Cubemap => LensMapping::Cylindrical,
+            Self::Rectilinear => LensMapping::RECTILINEAR,
+            Self::Fisheye => LensMapping::EQUIDISTANT,
+            Self::Stereographic => LensMapping::STEREOGRAPHIC,
+            Self::Equisolid => LensMapping::EQUISOLID,
         }
     }
 }
@@ -89,7 +90,7 @@ impl View {
     /// height sets the vertical extent.
     pub fn new(projection: Projection, size: UVec2, fov: f64) -> Self {
         let fov = fov.clamp(1e-3, projection.max_fov());
-        let half_span = projection.curve().radius(fov.to_radians() / 2.0);
+        let half_span = projection.mapping().radius(fov.to_radians() / 2.0);
         Self {
             projection,
             size,
@@ -105,19 +106,19 @@ impl View {
         Self::new(Projection::Equirectangular, size, 360.0)
     }
 
-    /// The same horizontal extent on another number of pixels.
+    /// The same horizontal field of view at another size in pixels.
     pub fn resized(self, size: UVec2) -> Self {
         Self { size, ..self }
     }
 
-    pub fn looking(self, yaw: f64, pitch: f64, roll: f64) -> Self {
+    pub fn rotated(self, yaw: f64, pitch: f64, roll: f64) -> Self {
         Self {
             rotation: rotation(yaw, pitch, roll),
             ..self
         }
     }
 
-    /// Only the `size` pixels from `origin` on.
+    /// The view cropped to the rectangle of `size` at `origin`.
     pub fn cropped(self, origin: UVec2, size: UVec2) -> Self {
         Self {
             size,
@@ -145,7 +146,7 @@ impl View {
         let half_span = match self.projection {
             Projection::Cylindrical => half.tan(),
             Projection::Mercator => half.tan().asinh(),
-            other => other.curve().radius(half).unwrap_or(f64::INFINITY),
+            other => other.mapping().radius(half).unwrap_or(f64::INFINITY),
         };
         2.0 * half_span / self.pixel_pitch()
     }
@@ -203,8 +204,8 @@ impl View {
         self.rotation * ray.normalize()
     }
 
-    /// Canvas pixels to where the projection ends: negative where the canvas shows nothing, and infinite
-    /// for projections that fill any canvas.
+    /// The distance in canvas pixels to where the projection ends, such as a fisheye's circle. It is negative
+    /// beyond that, and infinite for projections that fill any canvas.
     pub fn edge_distance(&self, x: f64, y: f64) -> f64 {
         let point = self.on_plane(DVec2::new(x, y));
         let left = match self.projection {

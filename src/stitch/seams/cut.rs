@@ -1,36 +1,41 @@
-//! The cheapest way to split a grid's nodes into two sides, by the push-relabel method for maximum flow.
+//! The minimum cut of a grid graph, by the push-relabel method for maximum flow.
+//!
+//! The first side of the cut is the source's, and the second the sink's.
 
 use std::collections::VecDeque;
 
-/// In place of a neighbour.
+/// Marks a direction in which a node has no neighbour.
 pub const NO_NODE: u32 = u32::MAX;
-/// The height of a node from which flow can go nowhere.
+/// The height of a node that has no path to the sink.
 const CUT_OFF: u32 = u32::MAX / 2;
 
 #[derive(Debug, Clone, Copy)]
 pub struct Node {
     /// Direction `d ^ 1` is the opposite of `d`.
     pub neighbours: [u32; 4],
-    /// What it costs to be on the first side while that neighbour is on the second.
-    pub links: [i32; 4],
-    /// How much dearer the second side is for this node than the first.
-    pub leaning: i32,
+    /// The residual capacity towards each neighbour: the cost of putting this node on the first side and that
+    /// neighbour on the second.
+    pub capacities: [i32; 4],
+    /// The capacity from the source less that to the sink: how much more the second side costs for this node
+    /// than the first.
+    pub excess: i32,
 }
 
-/// For each node, whether it is on the second side of the cheapest split.
+/// For each node, whether it is on the second side of the minimum cut.
 ///
-/// The nodes are left with costs that differ from the old by the same amount for every split, so that
-/// [`cost`] then gives a split's excess over the cheapest.
-pub fn split(nodes: &mut [Node]) -> Vec<bool> {
+/// `nodes` is left holding the residual graph, on which [`cost`] gives how much more any other cut costs than
+/// the minimum.
+pub fn min_cut(nodes: &mut [Node]) -> Vec<bool> {
     loop {
         let (mut heights, nearest_first) = distances(nodes);
         let mut active: VecDeque<_> = (nearest_first.into_iter().rev())
-            .filter(|&node| nodes[node as usize].leaning > 0)
+            .filter(|&node| nodes[node as usize].excess > 0)
             .collect();
         if active.is_empty() {
             return heights.iter().map(|height| *height < CUT_OFF).collect();
         }
-        // Heights go stale, and flow that is trapped would climb for ever.
+        // Heights are recomputed after this many steps (global relabelling). Otherwise nodes with trapped
+        // flow would keep raising each other.
         for _ in 0..nodes.len() {
             let Some(node) = active.pop_front() else {
                 break;
@@ -40,31 +45,31 @@ pub fn split(nodes: &mut [Node]) -> Vec<bool> {
     }
 }
 
-/// The cost of a split beyond the least that the nodes' leanings allow.
+/// The cost of a cut, less a constant that is the same for all cuts of `nodes`.
 pub fn cost(nodes: &[Node], is_second: impl Fn(usize) -> bool) -> i64 {
     let of = |(index, node): (usize, &Node)| {
         if is_second(index) {
-            return i64::from(node.leaning.max(0));
+            return i64::from(node.excess.max(0));
         }
-        let cut = (node.neighbours.iter().zip(node.links))
+        let cut = (node.neighbours.iter().zip(node.capacities))
             .filter(|(other, _)| **other != NO_NODE && is_second(**other as usize));
-        i64::from(cut.map(|(_, link)| link).sum::<i32>() - node.leaning.min(0))
+        i64::from(cut.map(|(_, capacity)| capacity).sum::<i32>() - node.excess.min(0))
     };
     nodes.iter().enumerate().map(of).sum()
 }
 
-/// How many open links lie between each node and one that can take flow, and the nodes that reach one.
+/// Each node's distance to the sink in the residual graph, and the nodes that can reach it, nearest first.
 fn distances(nodes: &[Node]) -> (Vec<u32>, Vec<u32>) {
     let mut heights = vec![CUT_OFF; nodes.len()];
     let mut reached: Vec<u32> = (0..nodes.len() as u32)
-        .filter(|&node| nodes[node as usize].leaning < 0)
+        .filter(|&node| nodes[node as usize].excess < 0)
         .collect();
     reached.iter().for_each(|&node| heights[node as usize] = 0);
     let mut done = 0;
     while let Some(&node) = reached.get(done) {
         for (direction, &other) in nodes[node as usize].neighbours.iter().enumerate() {
             if heights.get(other as usize) == Some(&CUT_OFF)
-                && nodes[other as usize].links[direction ^ 1] > 0
+                && nodes[other as usize].capacities[direction ^ 1] > 0
             {
                 heights[other as usize] = heights[node as usize] + 1;
                 reached.push(other);
@@ -75,30 +80,30 @@ fn distances(nodes: &[Node]) -> (Vec<u32>, Vec<u32>) {
     (heights, reached)
 }
 
-/// Pushes a node's excess downhill, and lifts it if some is left.
+/// Pushes a node's excess to lower neighbours, and relabels the node if some is left.
 fn discharge(nodes: &mut [Node], heights: &mut [u32], node: usize, active: &mut VecDeque<u32>) {
     let mut lowest = CUT_OFF;
     for direction in 0..4 {
         let Node {
             neighbours,
-            links,
-            leaning,
+            capacities,
+            excess,
         } = &mut nodes[node];
         let other = neighbours[direction] as usize;
-        if links[direction] == 0 {
+        if capacities[direction] == 0 {
             continue;
         }
         if heights[other] >= heights[node] {
             lowest = lowest.min(heights[other]);
             continue;
         }
-        let flow = links[direction].min(*leaning);
-        links[direction] -= flow;
-        *leaning -= flow;
-        let is_spent = *leaning == 0;
-        nodes[other].links[direction ^ 1] += flow;
-        nodes[other].leaning += flow;
-        if (1..=flow).contains(&nodes[other].leaning) {
+        let flow = capacities[direction].min(*excess);
+        capacities[direction] -= flow;
+        *excess -= flow;
+        let is_spent = *excess == 0;
+        nodes[other].capacities[direction ^ 1] += flow;
+        nodes[other].excess += flow;
+        if (1..=flow).contains(&nodes[other].excess) {
             active.push_back(other as u32);
         }
         if is_spent {
@@ -128,13 +133,14 @@ mod tests {
                     .map(|other| if other < NODES { other } else { NO_NODE });
                 Node {
                     neighbours,
-                    links: neighbours.map(|other| i32::from(other != NO_NODE) * random.i32(0..9)),
-                    leaning: random.i32(-12..=12),
+                    capacities: neighbours
+                        .map(|other| i32::from(other != NO_NODE) * random.i32(0..9)),
+                    excess: random.i32(-12..=12),
                 }
             };
             let nodes: Vec<_> = (0..NODES).map(node).collect();
             let mut spent = nodes.clone();
-            let sides = split(&mut spent);
+            let sides = min_cut(&mut spent);
             let least = cost(&nodes, |node| sides[node]);
             for other in 0..1 << NODES {
                 let is_second = |node| other >> node & 1 == 1;

@@ -1,30 +1,30 @@
-//! How visible a seam between two cameras would be at each texel of the survey.
+//! How visible a seam between two cameras would be at each texel of the overlap map.
 
-use crate::stitch::plan::Probe;
+use crate::stitch::plan::SamplePoint;
 use crate::stitch::plan::sphere::Level;
 
 const SPHERE: Level = Level::FINEST;
 const UNKNOWN: u8 = u8::MAX;
-/// Noise and compression make cameras differ by up to this many 255ths.
+/// Noise and compression make cameras differ by up to this many 8-bit levels.
 const NOISE: f32 = 2.0;
-/// Differences that hold over this many texels either way are broad ones.
+/// The radius, in texels, of the local mean that is subtracted to leave only differences in detail.
 const BROAD: i32 = 4;
-/// A difference shows more in the dark. It is taken against the brightness plus this.
+/// A difference shows more in the dark, so it is divided by the brightness plus this.
 const DARK: f32 = 0.15;
 
-/// One camera's probes, and the brightness at each, from 0 to 1.
-pub type Sight<'a> = (&'a [Probe], &'a [f32]);
+/// One camera's sample points, and the luma at each, from 0 to 1.
+pub type CameraLuma<'a> = (&'a [SamplePoint], &'a [f32]);
 
 pub struct Mismatch {
     /// The texels that both cameras see.
     pub overlap: Vec<u32>,
-    /// By texel.
+    /// The mismatch at each texel, or `UNKNOWN`.
     levels: Vec<u8>,
 }
 
 impl Mismatch {
     /// Only differences in detail count, because multiband blending hides the broad ones.
-    pub fn between(first: Sight, second: Sight) -> Self {
+    pub fn between(first: CameraLuma, second: CameraLuma) -> Self {
         let (overlap, pairs) = in_common(first, second);
         let sum = |camera: usize| pairs.iter().map(|pair| pair[camera]).sum::<f32>().max(1.0);
         let gain = (sum(1) / sum(0)).sqrt();
@@ -42,7 +42,8 @@ impl Mismatch {
             let brightness = pairs[at][0].max(pairs[at][1]).max(0.0);
             detail.abs() * (0.5 + DARK) / (brightness + DARK)
         });
-        // A seam has some width, and must not slip between the two images of one thing.
+        // Blurs the result, because a seam has some width, and must not pass between the two images that
+        // parallax makes of one object.
         replace(&|field, _, texel| mean_around(field, texel, 1));
         replace(&|field, _, texel| (field[texel as usize] + mean_around(field, texel, 2)) / 2.0);
         let mut levels = vec![UNKNOWN; SPHERE.texels()];
@@ -53,24 +54,25 @@ impl Mismatch {
         Self { overlap, levels }
     }
 
-    /// In 255ths, as against middle grey. `None` outside the overlap.
+    /// The mismatch in 8-bit levels, scaled to how it would look at middle grey. `None` outside the overlap.
     pub fn at(&self, texel: usize) -> Option<u8> {
         Some(self.levels[texel]).filter(|level| *level != UNKNOWN)
     }
 }
 
-/// The texels that both probe, and the brightness of each camera there. Probes are in the order of texels.
-fn in_common(first: Sight, second: Sight) -> (Vec<u32>, Vec<[f32; 2]>) {
+/// The texels that both cameras sample, and the luma of each there. It relies on the points being sorted by
+/// texel.
+fn in_common(first: CameraLuma, second: CameraLuma) -> (Vec<u32>, Vec<[f32; 2]>) {
     let mut others = second.0.iter().zip(second.1).peekable();
-    let shared = first.0.iter().zip(first.1).filter_map(|(probe, own)| {
-        while others.next_if(|it| it.0.texel < probe.texel).is_some() {}
-        let (_, other) = others.next_if(|it| it.0.texel == probe.texel)?;
-        Some((probe.texel, [*own, *other]))
+    let shared = first.0.iter().zip(first.1).filter_map(|(point, own)| {
+        while others.next_if(|it| it.0.texel < point.texel).is_some() {}
+        let (_, other) = others.next_if(|it| it.0.texel == point.texel)?;
+        Some((point.texel, [*own, *other]))
     });
     shared.unzip()
 }
 
-/// The mean of those that are numbers among 3x3 texels, `step` apart.
+/// The mean of 3x3 texels that are `step` apart, leaving out NaNs.
 fn mean_around(field: &[f32], texel: u32, step: i32) -> f32 {
     let width = SPHERE.width() as i32;
     let (x, y) = (texel as i32 % width, texel as i32 / width);

@@ -1,7 +1,8 @@
-//! Seams that follow the content: they go round what two cameras see differently, such as things near the rig.
+//! Seams that follow the content: they avoid places where two cameras see different things, such as objects
+//! near the rig.
 //!
-//! Now and then a renderer glances at the overlaps. From that, another thread finds the best seams and makes
-//! a plan with them, so frames never wait for it when they are live.
+//! Every 30 frames the renderer samples the luma in the overlaps. From those samples another thread finds the
+//! best seams and makes a plan with them, so live frames never wait for the search.
 
 mod cut;
 mod mismatch;
@@ -12,43 +13,44 @@ use std::thread::JoinHandle;
 
 use super::plan::{Plan, Scene};
 use crate::error::Result;
-use crate::trace;
+use crate::{error, trace};
 
-/// By camera, then probe: the brightness of one set of frames, from 0 to 1.
+/// The luma of one set of frames, from 0 to 1, indexed by camera and then by sample point.
 pub type LumaSamples = Vec<Vec<f32>>;
 
 const THREAD_NAME: &str = "stitch:seams";
-/// Output frames from one glance to the next.
+/// The luma is sampled once in this many output frames.
 const INTERVAL: u32 = 30;
-/// The weight of a new glance against the earlier ones. What only passes by counts for less than what stays.
+/// The weight of new samples in the moving average, which makes passing objects count less than those that
+/// stay.
 const RATE: f32 = 0.5;
-/// Seams are sought again once `FEWEST_CHANGES` probes have changed by `LEAST_CHANGE`.
+/// The search runs again once `FEWEST_CHANGES` sample points have changed by `LEAST_CHANGE`.
 const LEAST_CHANGE: f32 = 0.04;
 const FEWEST_CHANGES: usize = 8;
 
-/// Decides when to glance and when seams move. Keep one for the whole stream.
+/// Decides when to sample the luma and when seams move. Keep one for the whole stream.
 #[derive(Default)]
 pub struct SeamUpdater {
-    /// The scene that the rest is about.
+    /// The scene of the most recent frame.
     scene: Option<Arc<Scene>>,
-    /// Away while a thread works on it.
-    memory: Option<Memory>,
-    search: Option<JoinHandle<(Memory, Option<Plan>)>>,
-    /// Whether the search is about an earlier scene.
+    /// `None` while the search thread has it.
+    history: Option<LumaHistory>,
+    search: Option<JoinHandle<(LumaHistory, Option<Plan>)>>,
+    /// Whether the running search was started for an earlier scene, so that its result must be discarded.
     is_stale: bool,
-    frames_to_glance: u32,
+    frames_to_sample: u32,
 }
 
 impl Drop for SeamUpdater {
     fn drop(&mut self) {
-        // A panic has been reported by now, and its result is not needed.
+        // The stream is over, so no frame depends on the result. The panic hook has printed any panic.
         let _ = self.search.take().map(JoinHandle::join);
     }
 }
 
 impl SeamUpdater {
-    /// Call before a frame is drawn. The first frame of a scene that is not live gets a plan with the seams
-    /// that suit it.
+    /// Call this before a frame is drawn. For the first frame of a scene that is not live, it searches at
+    /// once and returns a plan with better seams, if there are any.
     pub fn before_frame(
         &mut self,
         plan: &Plan,
@@ -59,61 +61,66 @@ impl SeamUpdater {
             return Ok(None);
         }
         self.scene = Some(plan.scene().clone());
-        (self.memory, self.is_stale, self.frames_to_glance) = (None, true, 0);
-        if live || !plan.scene().steers() {
+        (self.history, self.is_stale, self.frames_to_sample) = (None, true, 0);
+        if live || !plan.scene().has_content_seams() {
             return Ok(None);
         }
-        let mut memory = Memory::default();
-        let better = memory.consider(plan, sample_luma()?, false);
-        self.frames_to_glance = INTERVAL;
-        Ok(self.adopt((memory, better)))
+        let mut history = LumaHistory::default();
+        let better = history.update(plan, sample_luma()?, false);
+        self.frames_to_sample = INTERVAL;
+        Ok(self.adopt((history, better)))
     }
 
-    /// Call once a frame has gone, when there is most time to spare. It may give a plan for the next ones.
+    /// Call this after a frame has been sent on, when there is most time to spare. It may return a plan for
+    /// the following frames.
     ///
-    /// A search that is not live ends at a fixed frame, so the same files always give the same video.
+    /// If the stream is not live, a search is waited for at a fixed frame, so the same files always give the
+    /// same video.
+    /// A panic on the search thread is returned as an error.
     pub fn after_frame(
         &mut self,
         plan: &Arc<Plan>,
         live: bool,
         sample_luma: impl FnOnce() -> Result<LumaSamples>,
     ) -> Result<Option<Arc<Plan>>> {
-        if !plan.scene().steers() {
-            return Ok(None);
-        }
-        self.frames_to_glance = self.frames_to_glance.saturating_sub(1);
-        let is_due = self.frames_to_glance == 0;
-        let ended = (self.search).take_if(|search| match live {
+        // A search that an earlier scene started is collected even if this one needs none, in case it panicked.
+        let is_active = plan.scene().has_content_seams();
+        self.frames_to_sample = self.frames_to_sample.saturating_sub(1);
+        let is_due = is_active && self.frames_to_sample == 0;
+        let ended = (self.search).take_if(|search| match live || !is_active {
             true => search.is_finished(),
             false => is_due,
         });
-        let better = ended.and_then(|search| match search.join() {
-            Ok(_) if self.is_stale => None,
-            Ok(found) => self.adopt(found),
-            Err(panic) => std::panic::resume_unwind(panic),
-        });
+        let found = ended.map(JoinHandle::join).transpose().map_err(|_| {
+            error!(
+                Device,
+                "the search for seams panicked; report this bug, and set seams=fixed to avoid it"
+            )
+        })?;
+        let better = (found.filter(|_| !self.is_stale)).and_then(|found| self.adopt(found));
         if is_due && self.search.is_none() {
-            let (plan, sample_luma) = (better.as_ref().unwrap_or(plan).clone(), sample_luma()?);
-            let mut memory = self.memory.take().unwrap_or_default();
+            let (plan, samples) = (better.as_ref().unwrap_or(plan).clone(), sample_luma()?);
+            let mut history = self.history.take().unwrap_or_default();
             self.search = Some(trace::spawn(THREAD_NAME, move || {
-                let search = || memory.consider(&plan, sample_luma, true);
+                let search = || history.update(&plan, samples, true);
                 let better = if live { on_one_core(search) } else { search() };
-                (memory, better)
+                (history, better)
             }));
-            (self.is_stale, self.frames_to_glance) = (false, INTERVAL);
+            (self.is_stale, self.frames_to_sample) = (false, INTERVAL);
         }
         Ok(better)
     }
 
-    fn adopt(&mut self, (memory, better): (Memory, Option<Plan>)) -> Option<Arc<Plan>> {
-        self.memory = Some(memory);
+    fn adopt(&mut self, (history, better): (LumaHistory, Option<Plan>)) -> Option<Arc<Plan>> {
+        self.history = Some(history);
         let plan = Arc::new(better?);
         self.scene = Some(plan.scene().clone());
         Some(plan)
     }
 }
 
-/// Work on all cores would hold up the threads that carry a live frame.
+/// Limits the rayon calls in `work` to one thread. Using all cores would delay the threads that carry live
+/// frames.
 fn on_one_core<T: Send>(work: impl FnOnce() -> T + Send) -> T {
     let builder = rayon::ThreadPoolBuilder::new().thread_name(|_| THREAD_NAME.into());
     match builder.num_threads(1).build() {
@@ -122,26 +129,23 @@ fn on_one_core<T: Send>(work: impl FnOnce() -> T + Send) -> T {
     }
 }
 
-/// What the cameras have been seeing.
+/// The moving average of the luma samples.
 #[derive(Default)]
-struct Memory {
+struct LumaHistory {
     mean: LumaSamples,
-    /// The mean for which the seams were last sought.
+    /// The value of `mean` at the last search.
     searched: LumaSamples,
 }
 
-impl Memory {
-    /// A plan with better seams, if there are any. `shown` says whether viewers have seen those of `plan`.
-    fn consider(&mut self, plan: &Plan, sample_luma: LumaSamples, shown: bool) -> Option<Plan> {
+impl LumaHistory {
+    /// Adds `samples` to the average, and returns a plan with better seams if there are any. `shown` says
+    /// whether frames with the seams of `plan` have been output.
+    fn update(&mut self, plan: &Plan, samples: LumaSamples, shown: bool) -> Option<Plan> {
         if self.mean.is_empty() {
-            self.mean = sample_luma;
+            self.mean = samples;
         } else {
-            (self
-                .mean
-                .iter_mut()
-                .flatten()
-                .zip(sample_luma.iter().flatten()))
-            .for_each(|(mean, new)| *mean += RATE * (new - *mean));
+            (self.mean.iter_mut().flatten().zip(samples.iter().flatten()))
+                .for_each(|(mean, new)| *mean += RATE * (new - *mean));
             let changes = (self
                 .mean
                 .iter()
@@ -153,8 +157,13 @@ impl Memory {
             }
         }
         self.searched.clone_from(&self.mean);
-        let survey = plan.scene().survey.as_ref()?;
-        let owners = route::reroute(&survey.overlaps, &self.mean, survey.seams(), shown)?;
+        let overlap_map = plan.scene().overlap_map.as_ref()?;
+        let owners = route::reroute(
+            &overlap_map.overlaps,
+            &self.mean,
+            overlap_map.seams(),
+            shown,
+        )?;
         Some(plan.with_seams(owners))
     }
 }

@@ -44,7 +44,10 @@ case!(json_control_points_meet, [NoGpu], {
         Calibration::load(&data("rigs/bridge-3fisheye/Under the Bridge PTGui.pts")).unwrap();
     assert_eq!(project.control_points.len(), 29);
     for point in &project.control_points {
-        assert!(project.disagreement(point).unwrap() < 0.2, "{point:?}");
+        assert!(
+            project.control_point_error(point).unwrap() < 0.2,
+            "{point:?}"
+        );
     }
     assert!(
         project.rig.cameras[0].area.masks.is_empty()
@@ -52,7 +55,7 @@ case!(json_control_points_meet, [NoGpu], {
     );
 });
 
-case!(painted_masks_exclude_and_claim, [NoGpu], {
+case!(painted_masks_exclude_and_include, [NoGpu], {
     for text in [PTGUI_TEXT, PTGUI_JSON] {
         let project = parse(text);
         let rig = &project.rig;

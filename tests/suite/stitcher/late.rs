@@ -5,7 +5,7 @@ use std::time::Duration;
 use gst::ClockTime;
 use gst::prelude::*;
 
-use super::studio::{FRAME, Studio};
+use super::harness::{FRAME, StitcherHarness};
 use super::{BLACK, GREEN, Picture, RED, assert_colours, project, source};
 use crate::case;
 use crate::support::pipeline::prepare;
@@ -13,7 +13,7 @@ use crate::support::{launch, need_elements, run, run_pipeline, scratch, soon};
 
 const FRAMES: u64 = 12;
 const SMALL: &str = "format=RGBx,width=32,height=32,framerate=25/1";
-/// Ample for the first camera to reach the stitcher.
+/// Ample time for the first camera to reach the stitcher.
 const MOMENT: Duration = Duration::from_millis(400);
 /// More than the stitcher waits for a pipeline in which nothing is under way.
 const LONG: Duration = Duration::from_secs(7);
@@ -58,7 +58,7 @@ fn decoded(bin: &str, camera: usize) -> String {
 /// A playing pipeline in which the source of one camera has not been started.
 struct Late {
     pipeline: gst::Pipeline,
-    /// Downstream first, the order in which they start.
+    /// Its elements in the order in which they start, which is downstream first.
     held_back: Vec<gst::Element>,
 }
 
@@ -331,16 +331,16 @@ case!(
     [NoGpu, TestDriver, Gpu],
     {
         let pts = format!("pts={}", project("two.pto", &[0, 180]).display());
-        let mut studio = Studio::new(&pts, 1, true);
+        let mut harness = StitcherHarness::new(&pts, 1, true);
         let sides = |picture: Picture| [0, 180].map(|yaw| picture.towards(yaw));
-        studio.push(0, 0, RED);
-        assert_colours(sides(studio.pull(0)), [RED, BLACK]);
-        studio.plug_in();
-        studio.resize(1, 48);
-        studio.push(0, 1, RED);
-        studio.push(1, 1, GREEN);
-        assert_colours(sides(studio.pull(1)), [RED, GREEN]);
-        assert_eq!(studio.news(), "sink_1 joined at 1");
+        harness.push(0, 0, RED);
+        assert_colours(sides(harness.pull(0)), [RED, BLACK]);
+        harness.add_camera();
+        harness.resize(1, 48);
+        harness.push(0, 1, RED);
+        harness.push(1, 1, GREEN);
+        assert_colours(sides(harness.pull(1)), [RED, GREEN]);
+        assert_eq!(harness.camera_message(), "sink_1 joined at 1");
     }
 );
 

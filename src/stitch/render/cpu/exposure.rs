@@ -1,15 +1,18 @@
-//! Finds the gains that make overlapping cameras agree. `stitch_survey.cu` has its twin.
+//! Finds the gains that make overlapping cameras agree, by least squares on their logarithms. This is the CPU
+//! reference for `stitch_compare_pairs` and `stitch_solve_gains` in `stitch_overlap.cu`.
 
 use glam::{Vec3, Vec4, Vec4Swizzles};
 use rayon::prelude::*;
 
 use crate::stitch::plan::sphere::Level;
 use crate::stitch::plan::{Overlaps, Pair};
-use crate::stitch::render::exposure::{BRIGHTEST, DARKEST, FEWEST_TEXELS, LARGEST_LOG_RATIO, PULL};
+use crate::stitch::render::exposure::{
+    BRIGHTEST, DARKEST, FEWEST_TEXELS, LARGEST_LOG_RATIO, REGULARISATION,
+};
 
 /// The logarithm of each camera's gain in red, green and blue. `colours` is by camera, then texel.
 pub fn log_gains(overlaps: &Overlaps, colours: &[Vec4]) -> Vec<Vec3> {
-    let count = overlaps.probes.len();
+    let count = overlaps.points.len();
     let mut matrix = vec![vec![0.0; count]; count];
     let mut gains = vec![Vec3::ZERO; count];
     let ratios: Vec<_> = (overlaps.pairs.par_iter())
@@ -23,7 +26,7 @@ pub fn log_gains(overlaps: &Overlaps, colours: &[Vec4]) -> Vec<Vec3> {
             gains[own] += sign * weight * log_ratio;
         }
     }
-    (0..count).for_each(|camera| matrix[camera][camera] += PULL);
+    (0..count).for_each(|camera| matrix[camera][camera] += REGULARISATION);
     // The matrix is diagonally dominant, so Gauss-Jordan elimination needs no pivoting.
     for pivot in 0..count {
         let (pivot_row, pivot_gain) = (matrix[pivot].clone(), gains[pivot]);
@@ -38,7 +41,8 @@ pub fn log_gains(overlaps: &Overlaps, colours: &[Vec4]) -> Vec<Vec3> {
         .collect()
 }
 
-/// How much brighter the first camera is than the second, as a logarithm, and how far to trust that.
+/// The logarithm of the ratio of the first camera's mean colour to the second's, and the pair's weight in the
+/// fit.
 fn compare(overlaps: &Overlaps, pair: &Pair, colours: &[Vec4]) -> (Vec3, f32) {
     let usable = |colour: &Vec3| (DARKEST..BRIGHTEST).contains(&colour.max_element());
     let (mut sums, mut count) = ([Vec3::ZERO; 2], 0.0);
