@@ -2,10 +2,11 @@
 
 use gst_video::{VideoColorMatrix, VideoColorRange, VideoColorimetry, VideoInfo};
 
-use super::level::{Demand, Level};
 use super::preset::{Effort, RateMode};
-use super::profile::Profile;
 use super::settings::{QpSetting, RcMode, Settings, Tune};
+use crate::codec::syntax::Signal;
+use crate::codec::syntax::h264::levels::{Demand, Level};
+use crate::codec::syntax::h264::profile::Profile;
 use crate::error;
 use crate::error::Result;
 
@@ -51,16 +52,6 @@ pub struct Peer {
     pub levels: Vec<Level>,
     /// `stream-format=avc` rather than `byte-stream`.
     pub avc: bool,
-}
-
-/// The video usability information of the SPS, in the code points of H.264 Annex E.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Vui {
-    pub sample_aspect: (u16, u16),
-    pub full_range: bool,
-    pub primaries: u8,
-    pub transfer: u8,
-    pub matrix: u8,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -313,13 +304,18 @@ impl Config {
             }
     }
 
-    pub fn vui(&self) -> Vui {
+    /// The pixel aspect ratio, scaled down to the 16 bits that the VUI has for each part.
+    pub fn sample_aspect(&self) -> (u16, u16) {
         let (mut across, mut down) = self.pixel_aspect;
         while across.max(down) > u32::from(u16::MAX) {
             (across, down) = (across.div_ceil(2), down.div_ceil(2));
         }
-        Vui {
-            sample_aspect: (across as u16, down as u16),
+        (across as u16, down as u16)
+    }
+
+    /// The colorimetry as the VUI gives it.
+    pub fn signal(&self) -> Signal {
+        Signal {
             full_range: self.colorimetry.range() == VideoColorRange::Range0_255,
             primaries: self.colorimetry.primaries().to_iso() as u8,
             transfer: self.colorimetry.transfer().to_iso() as u8,

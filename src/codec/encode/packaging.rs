@@ -1,17 +1,14 @@
 //! Turns a backend's Annex B packets into the access units and caps that downstream asked for.
 
 use super::config::{Config, Peer};
-use super::level::Level;
-use super::parameter_sets::{PPS, ParameterSets, SPS, kind};
-use super::profile::Profile;
-use crate::codec::syntax::nal::{START_CODE, split_byte_stream};
+use crate::codec::syntax::h264::levels::Level;
+use crate::codec::syntax::h264::nal_type::{AUD, IDR, PPS, SPS};
+use crate::codec::syntax::h264::parameter_sets::ParameterSets;
+use crate::codec::syntax::h264::profile::Profile;
+use crate::codec::syntax::h264::{unit_type, write};
+use crate::codec::syntax::nal::{join_byte_stream, join_sample, split_byte_stream};
 use crate::error;
 use crate::error::Result;
-
-const IDR_SLICE: u8 = 5;
-const DELIMITER: u8 = 9;
-/// A delimiter that allows slices of every type.
-const ANY_PICTURE: [u8; 2] = [DELIMITER, 0xf0];
 
 impl Peer {
     /// Reads the caps that the source pad may have. Downstream's first stream format is taken.
@@ -117,14 +114,14 @@ impl Packager {
     pub fn package(&mut self, packet: &[u8], sei: &[Vec<u8>]) -> Result<AccessUnit> {
         let (sets, mut units): (Vec<_>, Vec<_>) = split_byte_stream(packet)
             .into_iter()
-            .partition(|unit| matches!(kind(unit), SPS | PPS));
-        let delimiter = units.iter().copied().find(|unit| kind(unit) == DELIMITER);
-        units.retain(|unit| kind(unit) != DELIMITER);
+            .partition(|unit| matches!(unit_type(unit), SPS | PPS));
+        let delimiter = units.iter().copied().find(|unit| unit_type(unit) == AUD);
+        units.retain(|unit| unit_type(unit) != AUD);
         let first_slice = units
             .iter()
-            .position(|unit| kind(unit) <= IDR_SLICE)
+            .position(|unit| unit_type(unit) <= IDR)
             .ok_or_else(|| error!(Device, "the encoder returned a packet without a picture"))?;
-        let is_idr = kind(units[first_slice]) == IDR_SLICE;
+        let is_idr = unit_type(units[first_slice]) == IDR;
         let changed = !sets.is_empty() && sets != self.received;
         let description = (changed || self.received.is_empty())
             .then(|| self.adopt(&sets))
@@ -134,7 +131,7 @@ impl Packager {
         let Config { avc, settings, .. } = &self.config;
         let mut parts = Vec::new();
         if settings.aud {
-            parts.push(delimiter.unwrap_or(&ANY_PICTURE));
+            parts.push(delimiter.unwrap_or(&write::AUD));
         }
         if (is_idr || changed) && (!avc || restarts || settings.repeat_sequence_header) {
             parts.extend(self.sent.iter().flat_map(ParameterSets::units));
@@ -149,8 +146,9 @@ impl Packager {
                 .map(Vec::as_slice),
         );
         parts.extend(&units[first_slice..]);
+        let join = if *avc { join_sample } else { join_byte_stream };
         Ok(AccessUnit {
-            data: join(&parts, *avc),
+            data: join(&parts),
             is_idr,
             description,
         })
@@ -186,13 +184,7 @@ impl Packager {
 
     /// Adds the constraint flags that the stream meets and its encoder may have left out.
     fn signal_profile(&self, sets: &mut ParameterSets) -> Profile {
-        sets.add_constraint_flags(match (sets.profile_idc(), self.config.profile()) {
-            // No backend uses slice groups, arbitrary slice order or redundant pictures.
-            (66, _) => 0x40,
-            (100, Profile::ProgressiveHigh) => 0x08,
-            (100, Profile::ConstrainedHigh) => 0x0c,
-            _ => 0,
-        });
+        sets.add_constraint_flags(self.config.profile());
         let name = gst_pbutils::codec_utils_h264_get_profile(sets.profile_and_level()).ok();
         let exact = self
             .config
@@ -213,17 +205,4 @@ impl Packager {
             .filter(|sent| sent.same_but_for_level(sets));
         sent.unwrap_or(sets).level().max(self.config.level)
     }
-}
-
-fn join(units: &[&[u8]], avc: bool) -> Vec<u8> {
-    let mut data = Vec::with_capacity(units.iter().map(|unit| unit.len() + 4).sum());
-    for unit in units {
-        data.extend(if avc {
-            (unit.len() as u32).to_be_bytes()
-        } else {
-            START_CODE
-        });
-        data.extend_from_slice(unit);
-    }
-    data
 }

@@ -1,8 +1,9 @@
 //! The headers of H.264 and H.265: as much as it takes to frame a stream, choose a backend, find
 //! the places where decoding can start, and describe the output.
 
+mod bits;
 mod framer;
-mod h264;
+pub mod h264;
 mod h265;
 pub(super) mod nal;
 mod reader;
@@ -34,7 +35,7 @@ impl Codec {
 
     fn role(self, nal: &[u8]) -> Role {
         match self {
-            Self::H264 => h264::role(nal),
+            Self::H264 => h264::read::role(nal),
             Self::H265 => h265::role(nal),
         }
     }

@@ -1,6 +1,8 @@
-//! Finding NAL units in either framing, and reading their bits.
+//! Splits and joins NAL units, as an Annex B byte stream or as MP4 samples, and escapes their payload.
 
-use h264_reader::rbsp::{BitRead, BitReader, ByteReader};
+use std::io::Write;
+
+use h264_reader::rbsp::ByteWriter;
 
 pub const START_CODE: [u8; 4] = [0, 0, 0, 1];
 
@@ -40,38 +42,33 @@ pub fn split_sample(mut data: &[u8], length_size: usize) -> (Vec<&[u8]>, bool) {
     (units, true)
 }
 
-/// Reads the syntax elements of a NAL unit. Every method gives `None` past the end.
-pub struct Bits<'a>(BitReader<ByteReader<&'a [u8]>>);
+/// Joins NAL units into an Annex B byte stream.
+pub fn join_byte_stream(units: &[&[u8]]) -> Vec<u8> {
+    join(units, |_| START_CODE)
+}
 
-impl<'a> Bits<'a> {
-    /// `payload` is the NAL unit without its header.
-    pub fn new(payload: &'a [u8]) -> Self {
-        Self(BitReader::new(ByteReader::without_skip(payload)))
+/// Joins NAL units into an MP4 sample, in which each follows its length in four bytes.
+pub fn join_sample(units: &[&[u8]]) -> Vec<u8> {
+    join(units, |unit| (unit.len() as u32).to_be_bytes())
+}
+
+fn join(units: &[&[u8]], prefix: impl Fn(&[u8]) -> [u8; 4]) -> Vec<u8> {
+    let mut data = Vec::with_capacity(units.iter().map(|unit| unit.len() + 4).sum());
+    for unit in units {
+        data.extend(prefix(unit));
+        data.extend_from_slice(unit);
     }
+    data
+}
 
-    pub fn flag(&mut self) -> Option<bool> {
-        self.0.read_bit("flag").ok()
-    }
-
-    pub fn unsigned(&mut self, bits: u32) -> Option<u32> {
-        self.0.read_var(bits, "u(n)").ok()
-    }
-
-    pub fn skip(&mut self, bits: u32) -> Option<()> {
-        self.0.skip(bits, "skipped").ok()
-    }
-
-    pub fn golomb(&mut self) -> Option<u32> {
-        self.0.read_ue("ue(v)").ok()
-    }
-
-    pub fn golomb_up_to(&mut self, limit: u32) -> Option<u32> {
-        self.golomb().filter(|&value| value <= limit)
-    }
-
-    /// Skips exponential-Golomb codes, signed or not.
-    pub fn skip_golombs(&mut self, count: u32) -> Option<()> {
-        (0..count).try_for_each(|_| self.golomb().map(drop))
+/// Appends the payload that `parts` make up, with emulation prevention: `00 00 01`, which would read
+/// as a start code, becomes `00 00 03 01`.
+pub fn append_escaped(unit: &mut Vec<u8>, parts: &[&[u8]]) {
+    let length: usize = parts.iter().map(|part| part.len()).sum();
+    unit.reserve(length + length / 64);
+    let mut writer = ByteWriter::new(unit);
+    for part in parts {
+        writer.write_all(part).expect("a Vec takes any bytes");
     }
 }
 
@@ -83,6 +80,16 @@ mod tests {
     fn byte_stream_padding_and_empty_units_are_dropped() {
         let data = [9, 0, 0, 0, 1, 7, 7, 0, 0, 0, 0, 1, 0, 0, 1, 8];
         assert_eq!(split_byte_stream(&data), [&[7, 7][..], &[8]]);
+    }
+
+    #[test]
+    fn escapes_runs_of_zeros_wherever_the_parts_meet() {
+        let payload = [0, 0, 0, 0, 0, 1, 0, 0, 4, 0, 0, 3, 0x80];
+        for at in 0..payload.len() {
+            let mut unit = Vec::new();
+            append_escaped(&mut unit, &[&payload[..at], &payload[at..]]);
+            assert_eq!(unit, [0, 0, 3, 0, 0, 3, 0, 1, 0, 0, 4, 0, 0, 3, 3, 0x80]);
+        }
     }
 
     #[test]

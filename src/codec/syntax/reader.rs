@@ -58,7 +58,7 @@ impl Reader {
         Self {
             codec,
             syntax: match codec {
-                Codec::H264 => Box::<h264::Headers>::default(),
+                Codec::H264 => Box::<h264::read::Headers>::default(),
                 Codec::H265 => Box::<h265::Headers>::default(),
             },
             length_size: None,
@@ -72,7 +72,7 @@ impl Reader {
     pub fn configure(&mut self, byte_stream: bool, codec_data: Option<&[u8]>) -> Result<()> {
         let codec = self.codec;
         let record = codec_data.and_then(|data| match codec {
-            Codec::H264 => h264::configuration_record(data),
+            Codec::H264 => h264::read::configuration_record(data),
             Codec::H265 => h265::configuration_record(data),
         });
         let (length_size, sets) = match (record, codec_data) {
@@ -107,7 +107,7 @@ impl Reader {
         header.incomplete = !whole || first_role != Role::FirstSlice;
         Some(AccessUnit {
             header,
-            data: join(units.iter().copied()),
+            data: nal::join_byte_stream(&units),
             sets: [before, Arc::clone(&self.joined_sets)],
         })
     }
@@ -128,16 +128,10 @@ impl Reader {
             }
         }
         if changed {
-            self.joined_sets = join(self.sets.values().map(Vec::as_slice)).into();
+            let sets: Vec<_> = self.sets.values().map(Vec::as_slice).collect();
+            self.joined_sets = nal::join_byte_stream(&sets).into();
         }
     }
-}
-
-fn join<'a>(units: impl Iterator<Item = &'a [u8]>) -> Vec<u8> {
-    let parts: Vec<_> = units
-        .flat_map(|unit| [&nal::START_CODE[..], unit])
-        .collect();
-    parts.concat()
 }
 
 /// Takes `count` NAL units, each after a 16-bit length, off the front of a configuration record.
@@ -153,6 +147,7 @@ pub(super) fn take_listed<'a>(data: &mut &'a [u8], count: usize) -> Option<Vec<&
 mod tests {
     use proptest::prelude::*;
 
+    use super::nal::join_byte_stream as join;
     use super::*;
 
     const SPS: &[u8] = &[0x67, 0x42, 0xc0, 0x0a, 0xda, 0x10, 0x99];
@@ -162,13 +157,13 @@ mod tests {
     #[test]
     fn a_decoder_gets_the_parameter_sets_it_missed_once() {
         let mut reader = Reader::new(Codec::H264);
-        assert!(reader.read(&join([IDR].into_iter()), false).is_none());
-        assert!(reader.read(&join([SPS, PPS].into_iter()), false).is_none());
-        let unit = reader.read(&join([IDR].into_iter()), false).unwrap();
+        assert!(reader.read(&join(&[IDR]), false).is_none());
+        assert!(reader.read(&join(&[SPS, PPS]), false).is_none());
+        let unit = reader.read(&join(&[IDR]), false).unwrap();
         assert_eq!(unit.header.sequence.coding.width, 64);
         let mut feed = HeaderFeed::default();
-        assert_eq!(feed.packet(&unit), join([SPS, PPS, IDR].into_iter()));
-        assert_eq!(feed.packet(&unit), join([IDR].into_iter()));
+        assert_eq!(feed.packet(&unit), join(&[SPS, PPS, IDR]));
+        assert_eq!(feed.packet(&unit), join(&[IDR]));
     }
 
     #[test]
@@ -189,8 +184,8 @@ mod tests {
         ) {
             let h264_sps = [&SPS[..kept], &noise].concat();
             let h265_sps = [&[0x42, 1, 1][..], &[0x55; 12], &[0xa0], &noise].concat();
-            let h264 = join([&h264_sps, PPS, IDR].into_iter());
-            let h265 = join([&h265_sps[..], &[0x44, 1, 0xc1], &[0x26, 1, 0xaf]].into_iter());
+            let h264 = join(&[&h264_sps, PPS, IDR]);
+            let h265 = join(&[&h265_sps[..], &[0x44, 1, 0xc1], &[0x26, 1, 0xaf]]);
             for (codec, data) in [(Codec::H264, h264), (Codec::H265, h265)] {
                 if let Some(unit) = Reader::new(codec).read(&data, false) {
                     let (crop, coding) = (unit.header.sequence.crop, unit.header.sequence.coding);

@@ -6,7 +6,7 @@ use gst_video::VideoFormat::{
     *, {self},
 };
 
-use crate::codec::encode::profile::Profile;
+use crate::codec::syntax::h264::profile::Profile;
 use crate::memory::{MemoryKind, template_caps};
 
 /// Those of both eras of upstream's element, and what capture cards give.

@@ -5,8 +5,8 @@ use std::collections::VecDeque;
 use gstnvcodec::codec::encode::backend::{Encoder, PendingPacket, Picture};
 use gstnvcodec::codec::encode::config::{Config, Peer};
 use gstnvcodec::codec::encode::h264_cuda::CudaEncoder;
-use gstnvcodec::codec::encode::profile::Profile;
 use gstnvcodec::codec::encode::settings::{Preset, QpSetting, RcMode, Settings};
+use gstnvcodec::codec::syntax::h264::profile::Profile;
 use gstnvcodec::driver::cuda::{DeviceBuffer, Plane, Stream};
 use gstnvcodec::trace::Metrics;
 
@@ -78,7 +78,7 @@ impl Reel {
             gst_video::VideoInfo::builder(gst_video::VideoFormat::Nv12, self.size.0, self.size.1);
         let peer = Peer {
             profiles: Profile::ALL.to_vec(),
-            levels: gstnvcodec::codec::encode::level::Level::all().collect(),
+            levels: gstnvcodec::codec::syntax::h264::levels::Level::all().collect(),
             avc: false,
         };
         let config = Config::new(settings, &info.fps((30, 1)).build().unwrap(), &peer).unwrap();

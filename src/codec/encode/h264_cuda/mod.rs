@@ -1,6 +1,5 @@
 //! The `cuda` backend: an H.264 encoder in CUDA kernels, for GPUs without a free NVENC.
 
-mod headers;
 mod kernels;
 mod queue;
 mod rate;

@@ -5,13 +5,11 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::headers::{
-    SliceHeader, {self},
-};
 use super::kernels::{Coder, Coding, Geometry, Prediction, SLOTS, Search};
 use super::rate::{Attempt, RateControl, Verdict};
 use crate::codec::encode::backend::{Packet, Picture};
 use crate::codec::encode::config::Config;
+use crate::codec::syntax::h264::write::{self, SliceHeader, Sps};
 use crate::driver::cuda::{Event, Plane, Stream};
 use crate::error;
 use crate::error::Result;
@@ -129,18 +127,18 @@ impl Queue {
         }
         let gop = self.config.gop.map_or(u64::MAX, u64::from);
         let header = match self.previous {
-            Some(before) if !picture.force_idr && before.position + 1 < gop => SliceHeader {
-                position: before.position + 1,
+            Some(before) if !picture.force_idr && before.gop_index + 1 < gop => SliceHeader {
+                gop_index: before.gop_index + 1,
                 ..before
             },
             before => SliceHeader {
-                position: 0,
-                idr_id: before.is_some_and(|header| !header.idr_id),
+                gop_index: 0,
+                idr_pic_id: before.is_some_and(|header| !header.idr_pic_id),
                 qp: 0,
             },
         };
         // SAFETY: the caller's promise.
-        let imported = Arc::new(unsafe { self.coder.import(index, planes, header.position > 0) }?);
+        let imported = Arc::new(unsafe { self.coder.import(index, planes, !header.is_idr()) }?);
         let job = Job {
             number: picture.number,
             caption_bytes: picture.caption_bytes,
@@ -154,7 +152,7 @@ impl Queue {
     }
 
     pub fn parameter_sets(&self) -> Vec<u8> {
-        headers::parameter_sets(&self.config)
+        parameter_sets(&self.config)
     }
 
     pub fn start(&mut self, index: u64) -> Result<()> {
@@ -167,7 +165,7 @@ impl Queue {
         } else {
             &self.rate
         };
-        let attempt = rate.plan(self.jobs[&index].header.position == 0);
+        let attempt = rate.plan(self.jobs[&index].header.is_idr());
         self.attempt(index, attempt)
     }
 
@@ -227,7 +225,7 @@ impl Queue {
         };
         let span = self.metrics.span(Stage::Readback, job.number);
         let mut data = if attempt.idr {
-            headers::parameter_sets(&self.config)
+            parameter_sets(&self.config)
         } else {
             Vec::new()
         };
@@ -245,7 +243,7 @@ impl Queue {
             Verdict::Keep { filler_bytes } => {
                 self.earlier_rate = before;
                 if filler_bytes > 0 {
-                    headers::append_filler(&mut data, filler_bytes);
+                    write::append_filler(&mut data, filler_bytes);
                 }
                 job.progress = Progress::Done(Packet {
                     number: job.number,
@@ -268,6 +266,20 @@ impl Queue {
         self.coder
             .reconstruction(self.latest().ok_or_else(unknown_picture)?)
     }
+}
+
+/// The stream is marked as Constrained Baseline if downstream takes that, since every decoder can play it.
+fn parameter_sets(config: &Config) -> Vec<u8> {
+    let baseline = config.profiles.iter().find(|it| !it.allows_cabac());
+    write::parameter_sets(&Sps {
+        profile: baseline.copied().unwrap_or(config.profile()),
+        level: config.level,
+        width: config.width,
+        height: config.height,
+        sample_aspect: config.sample_aspect(),
+        signal: config.signal(),
+        frame_rate: config.frame_rate,
+    })
 }
 
 fn unknown_picture() -> error::Error {

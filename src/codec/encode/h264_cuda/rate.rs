@@ -5,6 +5,7 @@
 
 use crate::codec::encode::config::Config;
 use crate::codec::encode::preset::RateMode;
+use crate::codec::syntax::h264::write::MIN_FILLER_BYTES;
 
 const MAX_QP: f64 = 51.0;
 /// How far the price of a bit goes on rising after the quantiser has reached its end.
@@ -312,7 +313,7 @@ impl RateControl {
         }
         // Filler comes in units of at least six bytes, which must not themselves overdraw the buffer.
         let filler_bytes = Some((padding / 8.0) as usize)
-            .filter(|&bytes| bytes >= 6)
+            .filter(|&bytes| bytes >= MIN_FILLER_BYTES)
             .unwrap_or(0);
         self.learn(attempt, bits);
         self.book(buffer, attempt.idr, bits + 8.0 * filler_bytes as f64);

@@ -2,8 +2,8 @@
 
 use crate::codec::encode::config::{Config, Qp, named_if_set};
 use crate::codec::encode::preset::RateMode;
-use crate::codec::encode::profile::Profile;
 use crate::codec::encode::settings::{MultiPass, Tune};
+use crate::codec::syntax::h264::profile::Profile;
 use crate::driver::nvenc::sdk::NV_ENC_H264_ENTROPY_CODING_MODE::*;
 use crate::driver::nvenc::sdk::NV_ENC_MULTI_PASS::*;
 use crate::driver::nvenc::sdk::NV_ENC_PARAMS_RC_MODE::*;
@@ -58,9 +58,9 @@ pub fn plan(config: &Config, limits: &Limits) -> Result<Plan> {
     let settings = &config.settings;
     let profile = config.profile();
     let bframes = config.bframes.min(limits.max_bframes);
-    let vui = config.vui();
+    let (signal, (sar_width, sar_height)) = (config.signal(), config.sample_aspect());
     let aspect = gst::Fraction::new(config.width as i32, config.height as i32)
-        * gst::Fraction::new(vui.sample_aspect.0.into(), vui.sample_aspect.1.into());
+        * gst::Fraction::new(sar_width.into(), sar_height.into());
     Ok(Plan {
         preset: PRESETS[usize::from(config.effort.level) - 1],
         tuning: match config.effort.tune {
@@ -98,10 +98,10 @@ pub fn plan(config: &Config, limits: &Limits) -> Result<Plan> {
         delimiters: settings.aud,
         in_band_headers: !config.avc || settings.repeat_sequence_header,
         signal: Signal {
-            full_range: vui.full_range,
-            primaries: vui.primaries.into(),
-            transfer: vui.transfer.into(),
-            matrix: vui.matrix.into(),
+            full_range: signal.full_range,
+            primaries: signal.primaries.into(),
+            transfer: signal.transfer.into(),
+            matrix: signal.matrix.into(),
         },
         rate: rate_control(config, limits, bframes),
     })

@@ -13,9 +13,9 @@ use crate::codec::encode::choice::{
 use crate::codec::encode::config::{Config, Peer, Rate, coded_colorimetry};
 use crate::codec::encode::input::Route;
 use crate::codec::encode::packaging::Packager;
-use crate::codec::encode::parameter_sets::ParameterSets;
 use crate::codec::encode::sei;
 use crate::codec::encode::settings::{BackendChoice, Change, Settings};
+use crate::codec::syntax::h264::parameter_sets::ParameterSets;
 use crate::codec::syntax::nal::split_byte_stream;
 use crate::error;
 use crate::error::{Error, Result};

@@ -9,8 +9,8 @@ use gst_video::{VideoBufferFlags, VideoFormat, VideoInfo};
 
 use super::backend::{Capabilities, Encoder, Packet, PendingPacket, PendingPackets, Picture};
 use super::config::Config;
-use super::profile::Profile;
 use crate::codec::hosted::{Candidate, Hosted, Output};
+use crate::codec::syntax::h264::profile::Profile;
 use crate::error;
 use crate::error::Result;
 

@@ -1,234 +1,41 @@
-//! H.264 headers. Clause numbers are those of ITU-T H.264.
+//! The syntax of H.264, for the decoders and the encoders. Clause and table numbers are those of
+//! ITU-T H.264.
 
-mod sps;
+pub mod levels;
+pub mod parameter_sets;
+pub mod profile;
+pub(super) mod read;
+pub mod sei;
+pub mod write;
 
-use std::collections::HashMap;
-use std::sync::Arc;
+/// The values of `nal_unit_type` (Table 7-1).
+pub mod nal_type {
+    pub const SLICE: u8 = 1;
+    pub const PARTITION_A: u8 = 2;
+    pub const IDR: u8 = 5;
+    pub const SEI: u8 = 6;
+    pub const SPS: u8 = 7;
+    pub const PPS: u8 = 8;
+    pub const AUD: u8 = 9;
+    pub const FILLER: u8 = 12;
+    pub const SUBSET_SPS: u8 = 15;
+}
 
-use h264_reader::nal::pps::PicParameterSet;
-use h264_reader::nal::sei::{HeaderType, SeiReader};
-use h264_reader::nal::slice::{DecRefPicMarking, MemoryManagementControlOperation, SliceHeader};
-use h264_reader::nal::sps::SeqParameterSet;
-use h264_reader::nal::{Nal, RefNal};
-use h264_reader::rbsp::{BitRead, BitReader, ByteReader};
+/// The values of `slice_type` (Table 7-6).
+mod slice_type {
+    pub const P: u32 = 0;
+    pub const B: u32 = 1;
+    pub const I: u32 = 2;
+    /// Added to a type, this says that every slice of the picture has that type.
+    pub const WHOLE_PICTURE: u32 = 5;
+}
 
-use super::nal::Bits;
-use super::reader::take_listed;
-use super::{Access, LeadingPicture, PictureHeader, Role, Sequence, SetKey, Structure, Syntax};
+/// The bits of `nal_ref_idc` in a NAL unit's header. They are zero in a picture that is no reference.
+const NAL_REF_IDC: u8 = 0x60;
+/// The last byte of a payload that is made of whole bytes (`rbsp_trailing_bits`).
+const TRAILING_BITS: u8 = 0x80;
 
-const SLICE: u8 = 1;
-const PARTITION_A: u8 = 2;
-const IDR: u8 = 5;
-const SEI: u8 = 6;
-const SPS: u8 = 7;
-const PPS: u8 = 8;
-const DELIMITER: u8 = 9;
-
-const B_SLICE: u32 = 1;
-const I_SLICE: u32 = 2;
-
-/// Enough of a slice to hold its header.
-const HEADER_BYTES: usize = 512;
-
-fn unit_type(nal: &[u8]) -> u8 {
+/// The [`nal_type`] of a NAL unit, or 0 if it is empty.
+pub fn unit_type(nal: &[u8]) -> u8 {
     nal.first().map_or(0, |header| header & 0x1f)
-}
-
-/// Clause 7.4.1.2.3, for streams whose slices are in order.
-pub(super) fn role(nal: &[u8]) -> Role {
-    match (unit_type(nal), nal.get(1)) {
-        (SLICE | PARTITION_A | IDR, Some(0x80..)) => Role::FirstSlice,
-        (SLICE | PARTITION_A | IDR, _) => Role::LaterSlice,
-        (SEI..=DELIMITER | 15, _) => Role::Prefix,
-        _ => Role::Other,
-    }
-}
-
-/// The NAL length size and the parameter sets of an `avcC` box.
-pub(super) fn configuration_record(mut data: &[u8]) -> Option<(usize, Vec<&[u8]>)> {
-    let &[1, _, _, _, length_size, sps_count] = data.split_off(..6)? else {
-        return None;
-    };
-    let mut sets = take_listed(&mut data, usize::from(sps_count & 0x1f))?;
-    let pps_count = data.split_off_first().copied().unwrap_or(0);
-    sets.extend(take_listed(&mut data, pps_count.into())?);
-    Some((usize::from(length_size & 3) + 1, sets))
-}
-
-struct Sps {
-    syntax: SeqParameterSet,
-    sequence: Arc<Sequence>,
-}
-
-struct Pps {
-    sps_id: u32,
-    nal: Vec<u8>,
-}
-
-/// The start of a slice header.
-#[derive(Clone, Copy)]
-struct Slice {
-    kind: u32,
-    pps_id: u32,
-    frame_num: u32,
-    /// For a field, whether it is the bottom one.
-    bottom: Option<bool>,
-}
-
-#[derive(Default)]
-pub(super) struct Headers {
-    sps: HashMap<u32, Sps>,
-    pps: HashMap<u32, Pps>,
-    /// From a recovery point message that waits for its picture.
-    recovery_frames: Option<u32>,
-    /// The last reference picture, and its first slice's header.
-    last_reference: Option<(Slice, Vec<u8>)>,
-    unpaired_field: Option<Slice>,
-}
-
-impl Syntax for Headers {
-    fn note(&mut self, nal: &[u8]) -> Option<SetKey> {
-        match unit_type(nal) {
-            SPS => {
-                let (syntax, sequence) = sps::read(nal)?;
-                let id = syntax.id().id().into();
-                let sequence = Arc::new(sequence);
-                self.sps.insert(id, Sps { syntax, sequence });
-                Some((SPS, id))
-            }
-            PPS => {
-                let mut bits = Bits::new(&nal[1..]);
-                let (id, sps_id) = (bits.golomb_up_to(255)?, bits.golomb()?);
-                let nal = nal.to_vec();
-                self.pps.insert(id, Pps { sps_id, nal });
-                Some((PPS, id))
-            }
-            SEI => {
-                self.recovery_frames = recovery_frames(nal).or(self.recovery_frames);
-                None
-            }
-            _ => None,
-        }
-    }
-
-    fn picture(&mut self, slices: &[&[u8]], _discont: bool) -> Option<PictureHeader> {
-        let recovery_frames = self.recovery_frames.take();
-        let nal = slices[0];
-        let slice = self.slice(nal)?;
-        let structure = self.structure(slice, slices);
-        let all_intra = || {
-            let mut parsed = slices.iter().filter_map(|nal| self.slice(nal));
-            parsed.all(|other| other.kind == I_SLICE || other.bottom != slice.bottom)
-        };
-        let access = match recovery_frames {
-            _ if structure == Structure::SecondField => Access::None,
-            _ if unit_type(nal) == IDR => Access::Idr,
-            _ if slice.kind == I_SLICE && all_intra() => Access::Intra,
-            Some(frames) => Access::Refresh(frames),
-            None => Access::None,
-        };
-        let reference = nal[0] & 0x60 != 0;
-        let follows_loss = access != Access::Idr && self.skips_a_number(slice);
-        if reference {
-            self.last_reference = Some((slice, nal[..nal.len().min(HEADER_BYTES)].to_vec()));
-        }
-        Some(PictureHeader {
-            sequence: Arc::clone(&self.sps_of(slice.pps_id)?.sequence),
-            access,
-            structure,
-            reference,
-            lead: if slice.kind == B_SLICE {
-                LeadingPicture::Open
-            } else {
-                LeadingPicture::Never
-            },
-            follows_loss,
-            incomplete: false,
-        })
-    }
-}
-
-impl Headers {
-    fn sps_of(&self, pps_id: u32) -> Option<&Sps> {
-        self.sps.get(&self.pps.get(&pps_id)?.sps_id)
-    }
-
-    fn slice(&self, nal: &[u8]) -> Option<Slice> {
-        let mut bits = Bits::new(&nal[1..]);
-        bits.skip_golombs(1)?;
-        let kind = bits.golomb_up_to(9)? % 5;
-        let pps_id = bits.golomb()?;
-        let sps = self.sps_of(pps_id)?;
-        if sps.syntax.chroma_info.separate_colour_plane_flag {
-            bits.skip(2)?;
-        }
-        let frame_num = bits.unsigned(sps.syntax.log2_max_frame_num().into())?;
-        let is_field = sps.sequence.interlaced && bits.flag()?;
-        let bottom = if is_field { Some(bits.flag()?) } else { None };
-        Some(Slice {
-            kind,
-            pps_id,
-            frame_num,
-            bottom,
-        })
-    }
-
-    /// A buffer holds one field after a parser, and both after an MP4 demuxer.
-    fn structure(&mut self, first: Slice, slices: &[&[u8]]) -> Structure {
-        let unpaired = self.unpaired_field.take();
-        let pairs_with = |other: Slice| other.bottom == first.bottom.map(|bottom| !bottom);
-        if first.bottom.is_none() || self.slice(slices[slices.len() - 1]).is_some_and(pairs_with) {
-            Structure::Frame
-        } else if unpaired.is_some_and(|f| pairs_with(f) && f.frame_num == first.frame_num) {
-            Structure::SecondField
-        } else {
-            self.unpaired_field = Some(first);
-            Structure::FirstField
-        }
-    }
-
-    /// Clause 7.4.3: `frame_num` goes up by one after each reference frame.
-    fn skips_a_number(&self, slice: Slice) -> bool {
-        let (Some((last, last_nal)), Some(sps)) = (&self.last_reference, self.sps_of(slice.pps_id))
-        else {
-            return false;
-        };
-        let mask = (1 << sps.syntax.log2_max_frame_num()) - 1;
-        let step = slice.frame_num.wrapping_sub(last.frame_num) & mask;
-        let restarted =
-            || slice.frame_num <= 1 && self.resets_numbers(last, last_nal) != Some(false);
-        step > 1 && !sps.syntax.gaps_in_frame_num_value_allowed_flag && !restarted()
-    }
-
-    /// Whether a slice has memory management operation 5, which is at the far end of its header.
-    fn resets_numbers(&self, slice: &Slice, nal: &[u8]) -> Option<bool> {
-        let mut context = h264_reader::Context::new();
-        context.put_seq_param_set(self.sps_of(slice.pps_id)?.syntax.clone());
-        let pps = RefNal::new(&self.pps.get(&slice.pps_id)?.nal, &[], true);
-        context.put_pic_param_set(PicParameterSet::from_bits(&context, pps.rbsp_bits()).ok()?);
-        let nal = RefNal::new(nal, &[], true);
-        let parsed =
-            SliceHeader::from_bits(&context, &mut nal.rbsp_bits(), nal.header().ok()?, None);
-        let Some(DecRefPicMarking::Adaptive(operations)) = parsed.ok()?.0.dec_ref_pic_marking
-        else {
-            return Some(false);
-        };
-        let resets = |op| matches!(op, &MemoryManagementControlOperation::AllRefPicturesUnused);
-        Some(operations.iter().any(resets))
-    }
-}
-
-/// Clause D.1.8.
-fn recovery_frames(sei: &[u8]) -> Option<u32> {
-    let mut scratch = Vec::new();
-    let payload = ByteReader::skipping_h264_header(sei);
-    let mut messages = SeiReader::from_rbsp_bytes(payload, &mut scratch);
-    loop {
-        let message = messages.next().ok()??;
-        if message.payload_type == HeaderType::RecoveryPoint {
-            return BitReader::new(message.payload)
-                .read_ue("recovery_frame_cnt")
-                .ok();
-        }
-    }
 }

@@ -5,7 +5,7 @@ mod sps;
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::nal::Bits;
+use super::bits::BitReader;
 use super::reader::take_listed;
 use super::{Access, LeadingPicture, PictureHeader, Role, SetKey, Structure, Syntax};
 
@@ -68,9 +68,9 @@ pub(super) struct Headers {
 impl Syntax for Headers {
     fn note(&mut self, nal: &[u8]) -> Option<SetKey> {
         let unit_type = unit_type(nal)?;
-        let mut bits = Bits::new(&nal[2..]);
+        let mut bits = BitReader::new(&nal[2..]);
         let id = match unit_type {
-            VPS => bits.unsigned(4)?,
+            VPS => bits.u(4)?,
             SPS => {
                 let sps = sps::read(&mut bits)?;
                 let id = sps.id;
@@ -78,8 +78,8 @@ impl Syntax for Headers {
                 id
             }
             PPS => {
-                let id = bits.golomb_up_to(63)?;
-                self.sps_of_pps.insert(id, bits.golomb()?);
+                let id = bits.ue_up_to(63)?;
+                self.sps_of_pps.insert(id, bits.ue()?);
                 id
             }
             PREFIX_SEI => {
@@ -95,9 +95,9 @@ impl Syntax for Headers {
         let recovery_frames = self.recovery_frames.take();
         let nal = slices[0];
         let unit_type = unit_type(nal)?;
-        let mut bits = Bits::new(&nal[2..]);
+        let mut bits = BitReader::new(&nal[2..]);
         bits.skip(1 + u32::from(unit_type >= FIRST_IRAP))?;
-        let sps = self.sps.get(self.sps_of_pps.get(&bits.golomb()?)?)?;
+        let sps = self.sps.get(self.sps_of_pps.get(&bits.ue()?)?)?;
         let disposable = unit_type <= LAST_SUB_LAYER_NON_REFERENCE
             && unit_type % 2 == 0
             && u32::from(nal[1] & 7) == sps.sub_layers;
@@ -122,11 +122,11 @@ impl Syntax for Headers {
 }
 
 /// Clauses 7.3.5 and D.2.8.
-fn recovery_frames(bits: &mut Bits) -> Option<u32> {
-    let number = |bits: &mut Bits| {
+fn recovery_frames(bits: &mut BitReader) -> Option<u32> {
+    let number = |bits: &mut BitReader| {
         let mut sum = 0u32;
         loop {
-            let byte = bits.unsigned(8)?;
+            let byte = bits.u(8)?;
             sum = sum.checked_add(byte)?;
             if byte != 0xff {
                 return Some(sum);
@@ -137,7 +137,7 @@ fn recovery_frames(bits: &mut Bits) -> Option<u32> {
         let (kind, size) = (number(bits)?, number(bits)?);
         if kind == RECOVERY_POINT {
             // The magnitude of a signed code.
-            return Some(bits.golomb()?.div_ceil(2));
+            return Some(bits.ue()?.div_ceil(2));
         }
         bits.skip(size.checked_mul(8)?)?;
     }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::codec::syntax::nal::Bits;
+use crate::codec::syntax::bits::BitReader;
 use crate::codec::syntax::{Chroma, Codec, Coding, Crop, MAX_SIDE, Sequence, Signal, Vui, ratio};
 
 const PROFILE_BITS: u32 = 88;
@@ -20,44 +20,39 @@ pub struct Sps {
     pub sequence: Arc<Sequence>,
 }
 
-pub fn read(bits: &mut Bits) -> Option<Sps> {
+pub fn read(bits: &mut BitReader) -> Option<Sps> {
     bits.skip(4)?;
-    let sub_layers = bits.unsigned(3)? + 1;
+    let sub_layers = bits.u(3)? + 1;
     bits.skip(1)?;
     skip_profiles(bits, sub_layers)?;
-    let id = bits.golomb_up_to(15)?;
-    let chroma = Chroma::from_idc(bits.golomb()?)?;
+    let id = bits.ue_up_to(15)?;
+    let chroma = Chroma::from_idc(bits.ue()?)?;
     bits.skip(u32::from(chroma == Chroma::Yuv444))?;
-    let mut side = || bits.golomb_up_to(MAX_SIDE).filter(|&side| side > 0);
+    let mut side = || bits.ue_up_to(MAX_SIDE).filter(|&side| side > 0);
     let (width, height) = (side()?, side()?);
     let mut margins = [0; 4];
     if bits.flag()? {
-        margins = [
-            bits.golomb()?,
-            bits.golomb()?,
-            bits.golomb()?,
-            bits.golomb()?,
-        ];
+        margins = [bits.ue()?, bits.ue()?, bits.ue()?, bits.ue()?];
     }
     let coding = Coding {
         codec: Codec::H265,
         width,
         height,
         chroma,
-        luma_depth: bits.golomb_up_to(8)? + 8,
-        chroma_depth: bits.golomb_up_to(8)? + 8,
+        luma_depth: bits.ue_up_to(8)? + 8,
+        chroma_depth: bits.ue_up_to(8)? + 8,
     };
-    let order_count_bits = bits.golomb_up_to(12)? + 4;
+    let order_count_bits = bits.ue_up_to(12)? + 4;
     let lower_layers = if bits.flag()? { sub_layers - 1 } else { 0 };
     bits.skip_golombs(3 * lower_layers)?;
-    let references = bits.golomb_up_to(16)?;
-    let reorder = bits.golomb_up_to(16)?;
+    let references = bits.ue_up_to(16)?;
+    let reorder = bits.ue_up_to(16)?;
     bits.skip_golombs(1)?;
 
     // What cannot be read of the VUI is left out: the pictures decode without it.
     let mut vui = Vui::default();
     if skip_coding_tools(bits, order_count_bits).and_then(|()| bits.flag()) == Some(true) {
-        read_usability(bits, &mut vui);
+        read_vui(bits, &mut vui);
     }
     let sequence = Arc::new(Sequence {
         coding,
@@ -76,7 +71,7 @@ pub fn read(bits: &mut Bits) -> Option<Sps> {
 }
 
 /// Clause 7.3.3.
-fn skip_profiles(bits: &mut Bits, sub_layers: u32) -> Option<()> {
+fn skip_profiles(bits: &mut BitReader, sub_layers: u32) -> Option<()> {
     bits.skip(PROFILE_BITS + 8)?;
     let mut length = if sub_layers > 1 {
         2 * (9 - sub_layers)
@@ -84,13 +79,13 @@ fn skip_profiles(bits: &mut Bits, sub_layers: u32) -> Option<()> {
         0
     };
     for _ in 1..sub_layers {
-        length += PROFILE_BITS * bits.unsigned(1)? + 8 * bits.unsigned(1)?;
+        length += PROFILE_BITS * bits.u(1)? + 8 * bits.u(1)?;
     }
     bits.skip(length)
 }
 
 /// Everything from the block sizes to the flag that announces the VUI.
-fn skip_coding_tools(bits: &mut Bits, order_count_bits: u32) -> Option<()> {
+fn skip_coding_tools(bits: &mut BitReader, order_count_bits: u32) -> Option<()> {
     bits.skip_golombs(6)?;
     let scaling_lists_enabled = bits.flag()?;
     if scaling_lists_enabled && bits.flag()? {
@@ -106,14 +101,14 @@ fn skip_coding_tools(bits: &mut Bits, order_count_bits: u32) -> Option<()> {
     skip_reference_sets(bits)?;
     let has_long_term_references = bits.flag()?;
     if has_long_term_references {
-        let count = bits.golomb_up_to(32)?;
+        let count = bits.ue_up_to(32)?;
         bits.skip(count * (order_count_bits + 1))?;
     }
     bits.skip(2)
 }
 
 /// Clause 7.3.4.
-fn skip_scaling_lists(bits: &mut Bits) -> Option<()> {
+fn skip_scaling_lists(bits: &mut BitReader) -> Option<()> {
     for (lists, values) in [(6, 16), (6, 64), (6, 65), (2, 65)] {
         for _ in 0..lists {
             let explicit = bits.flag()?;
@@ -124,9 +119,9 @@ fn skip_scaling_lists(bits: &mut Bits) -> Option<()> {
 }
 
 /// Clause 7.3.7.
-fn skip_reference_sets(bits: &mut Bits) -> Option<()> {
+fn skip_reference_sets(bits: &mut BitReader) -> Option<()> {
     let mut pictures = 0;
-    for index in 0..bits.golomb_up_to(64)? {
+    for index in 0..bits.ue_up_to(64)? {
         let predicted = index > 0 && bits.flag()?;
         if predicted {
             bits.skip(1)?;
@@ -136,7 +131,7 @@ fn skip_reference_sets(bits: &mut Bits) -> Option<()> {
                 pictures += u32::from(used || bits.flag()?);
             }
         } else {
-            pictures = bits.golomb_up_to(16)? + bits.golomb_up_to(16)?;
+            pictures = bits.ue_up_to(16)? + bits.ue_up_to(16)?;
             for _ in 0..pictures {
                 bits.skip_golombs(1)?;
                 bits.skip(1)?;
@@ -147,35 +142,35 @@ fn skip_reference_sets(bits: &mut Bits) -> Option<()> {
 }
 
 /// Clause E.2.1.
-fn read_usability(bits: &mut Bits, vui: &mut Vui) -> Option<()> {
+fn read_vui(bits: &mut BitReader, vui: &mut Vui) -> Option<()> {
     if bits.flag()? {
-        vui.pixel_aspect = match bits.unsigned(8)? {
-            EXTENDED_ASPECT => ratio(bits.unsigned(16)?, bits.unsigned(16)?),
+        vui.pixel_aspect = match bits.u(8)? {
+            EXTENDED_ASPECT => ratio(bits.u(16)?, bits.u(16)?),
             index => PIXEL_ASPECTS.get((index as usize).wrapping_sub(1)).copied(),
         };
     }
-    let overscan_bits = bits.unsigned(1)?;
+    let overscan_bits = bits.u(1)?;
     bits.skip(overscan_bits)?;
     if bits.flag()? {
         bits.skip(3)?;
         let full_range = bits.flag()?;
         let mut description = None;
         if bits.flag()? {
-            let [_, codes @ ..] = bits.unsigned(24)?.to_be_bytes();
+            let [_, codes @ ..] = bits.u(24)?.to_be_bytes();
             description = Some(codes);
         }
         vui.signal = Some(Signal::new(full_range, description));
     }
     if bits.flag()? {
-        vui.chroma_location = Some(bits.golomb()?);
+        vui.chroma_location = Some(bits.ue()?);
         bits.skip_golombs(1)?;
     }
     bits.skip(3)?;
     let has_display_window = bits.flag()?;
     bits.skip_golombs(if has_display_window { 4 } else { 0 })?;
     if bits.flag()? {
-        let ticks = bits.unsigned(32)?;
-        vui.frame_rate = ratio(bits.unsigned(32)?, ticks);
+        let ticks = bits.u(32)?;
+        vui.frame_rate = ratio(bits.u(32)?, ticks);
     }
     Some(())
 }

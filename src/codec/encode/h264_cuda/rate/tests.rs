@@ -2,8 +2,8 @@
 
 use super::*;
 use crate::codec::encode::config::Peer;
-use crate::codec::encode::profile::Profile;
 use crate::codec::encode::settings::{QpSetting, RcMode, Settings};
+use crate::codec::syntax::h264::profile::Profile;
 
 const KILOBITS: u32 = 3000;
 const PER_PICTURE: f64 = KILOBITS as f64 * 1024.0 / 30.0;
@@ -13,7 +13,7 @@ fn config(settings: &Settings) -> Config {
     let info = gst_video::VideoInfo::builder(gst_video::VideoFormat::Nv12, 1280, 720);
     let peer = Peer {
         profiles: Profile::ALL.to_vec(),
-        levels: crate::codec::encode::level::Level::all().collect(),
+        levels: crate::codec::syntax::h264::levels::Level::all().collect(),
         avc: false,
     };
     Config::new(settings, &info.fps((30, 1)).build().unwrap(), &peer).unwrap()

@@ -2,29 +2,21 @@
 
 use h264_reader::nal::sps::SeqParameterSet;
 use h264_reader::nal::{NalHeader, WritableNal};
-use h264_reader::rbsp::{
-    BitReader, {self},
-};
+use h264_reader::rbsp::{self, BitReader};
 
-use super::level::Level;
+use super::levels::Level;
+use super::nal_type::{PPS, SPS};
+use super::profile::{Profile, constraint_set, profile_idc};
+use super::unit_type;
 use crate::error;
 use crate::error::Result;
-
-pub const SPS: u8 = 7;
-pub const PPS: u8 = 8;
 
 /// Where an SPS NAL unit has `profile_idc`, the constraint flags and `level_idc`.
 const PROFILE_IDC: usize = 1;
 const CONSTRAINTS: usize = 2;
 const LEVEL_IDC: usize = 3;
 /// Below High profile, `constraint_set3_flag` turns level 1.1 into level 1b.
-const LEVEL_1B_FLAG: u8 = 0x10;
-const HIGH: u8 = 100;
-
-/// The type of a NAL unit.
-pub fn kind(unit: &[u8]) -> u8 {
-    unit[0] & 0x1f
-}
+const LEVEL_1B_FLAG: u8 = constraint_set(3);
 
 #[derive(Clone, PartialEq, Eq)]
 pub struct ParameterSets {
@@ -35,13 +27,13 @@ pub struct ParameterSets {
 impl ParameterSets {
     /// Takes them from among a backend's NAL units.
     pub fn new(units: &[&[u8]]) -> Result<Self> {
-        let of_kind = |wanted| units.iter().filter(move |unit| kind(unit) == wanted);
-        let sps = of_kind(SPS)
+        let of_type = |wanted| units.iter().filter(move |unit| unit_type(unit) == wanted);
+        let sps = of_type(SPS)
             .find(|unit| unit.len() > LEVEL_IDC)
             .ok_or_else(|| error!(Device, "the encoder returned no sequence parameter set"))?;
         Ok(Self {
             sps: without_hrd(sps).unwrap_or_else(|| sps.to_vec()),
-            all_pps: of_kind(PPS).map(|pps| pps.to_vec()).collect(),
+            all_pps: of_type(PPS).map(|pps| pps.to_vec()).collect(),
         })
     }
 
@@ -57,12 +49,20 @@ impl ParameterSets {
         &self.sps[PROFILE_IDC..=LEVEL_IDC]
     }
 
-    pub fn profile_idc(&self) -> u8 {
+    fn profile_idc(&self) -> u8 {
         self.sps[PROFILE_IDC]
     }
 
-    pub fn add_constraint_flags(&mut self, flags: u8) {
-        self.sps[CONSTRAINTS] |= flags;
+    /// Sets the constraint flags that a stream coded for `profile` meets, which encoders may leave out.
+    /// A Baseline stream is marked as Constrained Baseline, so it must not use slice groups, arbitrary
+    /// slice order or redundant pictures. None of our backends does.
+    pub fn add_constraint_flags(&mut self, profile: Profile) {
+        self.sps[CONSTRAINTS] |= match (self.profile_idc(), profile) {
+            (profile_idc::BASELINE, _) => constraint_set(1),
+            (profile_idc::HIGH, Profile::ProgressiveHigh) => constraint_set(4),
+            (profile_idc::HIGH, Profile::ConstrainedHigh) => constraint_set(4) | constraint_set(5),
+            _ => 0,
+        };
     }
 
     pub fn level(&self) -> Level {
@@ -71,7 +71,7 @@ impl ParameterSets {
 
     pub fn with_level(mut self, level: Level) -> Self {
         self.sps[LEVEL_IDC] = level.idc();
-        if self.profile_idc() < HIGH {
+        if self.profile_idc() < profile_idc::HIGH {
             self.sps[CONSTRAINTS] &= !LEVEL_1B_FLAG;
         }
         self
@@ -90,7 +90,7 @@ impl ParameterSets {
         record.extend(sized(&self.sps));
         record.push(self.all_pps.len() as u8);
         record.extend(self.all_pps.iter().flat_map(sized));
-        if self.profile_idc() >= HIGH {
+        if self.profile_idc() >= profile_idc::HIGH {
             // Chroma format, eight bits of luma and chroma, and no SPS extension.
             record.extend([if full_chroma { 0xff } else { 0xfd }, 0xf8, 0xf8, 0]);
         }

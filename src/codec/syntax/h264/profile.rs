@@ -1,5 +1,18 @@
 //! H.264 profiles, and the coding tools that each allows.
 
+/// The values of `profile_idc` (Annex A).
+pub mod profile_idc {
+    pub const BASELINE: u8 = 66;
+    pub const MAIN: u8 = 77;
+    pub const HIGH: u8 = 100;
+    pub const HIGH_444: u8 = 244;
+}
+
+/// The bit of `constraint_set<number>_flag` in the byte that follows `profile_idc`.
+pub(super) const fn constraint_set(number: u8) -> u8 {
+    0x80 >> number
+}
+
 /// In order of preference.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Profile {

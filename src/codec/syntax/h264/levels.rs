@@ -1,8 +1,14 @@
 //! The levels of H.264 (Table A-1), and the choice of one for a stream.
 
-use h264_reader::nal::sps::{
-    LevelLimit, {self},
-};
+use h264_reader::nal::sps::{self, LevelLimit};
+
+/// No level lets the decoded picture buffer (DPB) hold more frames than this.
+pub(super) const MAX_DPB_FRAMES: u32 = 16;
+
+/// How many frames of this size fit a level's MaxDpbMbs. It is `None` for an unknown level.
+pub(super) fn dpb_capacity(level: sps::Level, macroblocks: u32) -> Option<u32> {
+    Some(level.limits()?.max_dpb_mbs / macroblocks.max(1))
+}
 
 /// A level, by its `level_idc`. Level 1b is not used.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -83,7 +89,7 @@ impl Level {
 
     /// MaxDpbFrames: how many pictures of this many macroblocks a decoder can keep.
     pub fn max_references(self, macroblocks: u32) -> u32 {
-        (self.limits().max_dpb_mbs / macroblocks.max(1)).clamp(1, 16)
+        dpb_capacity(self.parsed(), macroblocks).map_or(1, |frames| frames.clamp(1, MAX_DPB_FRAMES))
     }
 
     /// MaxVmvR in quarter samples, up to that of level 5.2.
@@ -91,9 +97,14 @@ impl Level {
         4 * self.limits().max_vmv_r.min(512) as i32
     }
 
+    fn parsed(self) -> sps::Level {
+        sps::Level::from_constraint_flags_and_level_idc(0.into(), self.0)
+    }
+
     fn limits(self) -> LevelLimit {
-        let level = sps::Level::from_constraint_flags_and_level_idc(0.into(), self.0);
-        level.limits().expect("each of IDCS is in Table A-1")
+        self.parsed()
+            .limits()
+            .expect("each of IDCS is in Table A-1")
     }
 }
 

@@ -3,16 +3,14 @@
 use h264_reader::nal::sps::{
     FrameMbsFlags, Level, PicOrderCntType, SeqParameterSet, VuiParameters,
 };
-use h264_reader::rbsp::{
-    BitRead, BitReader, BitReaderError, Integer, Primitive, {self},
-};
+use h264_reader::rbsp::{self, BitRead, BitReader, BitReaderError, Integer, Primitive};
 
+use crate::codec::syntax::h264::levels::{MAX_DPB_FRAMES, dpb_capacity};
+use crate::codec::syntax::h264::profile::profile_idc;
 use crate::codec::syntax::{Chroma, Codec, Coding, Crop, MAX_SIDE, Sequence, Signal, Vui, ratio};
 
-const BASELINE: u8 = 66;
 /// With `constraint_set3_flag`, these profiles have intra pictures only.
 const INTRA_PROFILES: [u8; 6] = [44, 86, 100, 110, 122, 244];
-const MAX_DPB_FRAMES: u32 = 16;
 
 pub fn read(nal: &[u8]) -> Option<(SeqParameterSet, Sequence)> {
     let mut payload = rbsp::decode_nal(nal).ok()?.into_owned();
@@ -82,16 +80,13 @@ fn stated_reorder(sps: &SeqParameterSet) -> Option<u32> {
 
 fn has_no_b_frames(sps: &SeqParameterSet) -> bool {
     let flags = sps.constraint_flags;
-    u8::from(sps.profile_idc) == BASELINE || flags.flag0() || flags.flag5()
+    u8::from(sps.profile_idc) == profile_idc::BASELINE || flags.flag0() || flags.flag5()
 }
 
 /// `MaxDpbFrames` of clause A.3.1. A picture too large for its level gets the most.
 fn dpb_frames(level: Level, coding: &Coding) -> u32 {
     let macroblocks = (coding.width / 16) * (coding.height / 16);
-    let frames = level
-        .limits()
-        .map(|limits| limits.max_dpb_mbs / macroblocks);
-    frames
+    dpb_capacity(level, macroblocks)
         .filter(|frames| (1..MAX_DPB_FRAMES).contains(frames))
         .unwrap_or(MAX_DPB_FRAMES)
 }

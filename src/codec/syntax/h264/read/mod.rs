@@ -1,0 +1,208 @@
+//! Reads as much of H.264's headers as a decoder element needs.
+
+mod sps;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use h264_reader::nal::pps::PicParameterSet;
+use h264_reader::nal::slice::{DecRefPicMarking, MemoryManagementControlOperation, SliceHeader};
+use h264_reader::nal::sps::SeqParameterSet;
+use h264_reader::nal::{Nal, RefNal};
+
+use super::nal_type::{AUD, IDR, PARTITION_A, PPS, SEI, SLICE, SPS, SUBSET_SPS};
+use super::{NAL_REF_IDC, sei, slice_type, unit_type};
+use crate::codec::syntax::bits::BitReader;
+use crate::codec::syntax::reader::take_listed;
+use crate::codec::syntax::{
+    Access, LeadingPicture, PictureHeader, Role, Sequence, SetKey, Structure, Syntax,
+};
+
+/// Enough of a slice to hold its header.
+const HEADER_BYTES: usize = 512;
+
+/// Clause 7.4.1.2.3, for streams whose slices are in order.
+pub(in crate::codec::syntax) fn role(nal: &[u8]) -> Role {
+    match (unit_type(nal), nal.get(1)) {
+        (SLICE | PARTITION_A | IDR, Some(0x80..)) => Role::FirstSlice,
+        (SLICE | PARTITION_A | IDR, _) => Role::LaterSlice,
+        (SEI..=AUD | SUBSET_SPS, _) => Role::Prefix,
+        _ => Role::Other,
+    }
+}
+
+/// The NAL length size and the parameter sets of an `avcC` box.
+pub(in crate::codec::syntax) fn configuration_record(
+    mut data: &[u8],
+) -> Option<(usize, Vec<&[u8]>)> {
+    let &[1, _, _, _, length_size, sps_count] = data.split_off(..6)? else {
+        return None;
+    };
+    let mut sets = take_listed(&mut data, usize::from(sps_count & 0x1f))?;
+    let pps_count = data.split_off_first().copied().unwrap_or(0);
+    sets.extend(take_listed(&mut data, pps_count.into())?);
+    Some((usize::from(length_size & 3) + 1, sets))
+}
+
+struct Sps {
+    syntax: SeqParameterSet,
+    sequence: Arc<Sequence>,
+}
+
+struct Pps {
+    sps_id: u32,
+    nal: Vec<u8>,
+}
+
+/// The start of a slice header.
+#[derive(Clone, Copy)]
+struct Slice {
+    kind: u32,
+    pps_id: u32,
+    frame_num: u32,
+    /// For a field, whether it is the bottom one.
+    bottom: Option<bool>,
+}
+
+#[derive(Default)]
+pub(in crate::codec::syntax) struct Headers {
+    sps: HashMap<u32, Sps>,
+    pps: HashMap<u32, Pps>,
+    /// From a recovery point message that waits for its picture.
+    recovery_frames: Option<u32>,
+    /// The last reference picture, and its first slice's header.
+    last_reference: Option<(Slice, Vec<u8>)>,
+    unpaired_field: Option<Slice>,
+}
+
+impl Syntax for Headers {
+    fn note(&mut self, nal: &[u8]) -> Option<SetKey> {
+        match unit_type(nal) {
+            SPS => {
+                let (syntax, sequence) = sps::read(nal)?;
+                let id = syntax.id().id().into();
+                let sequence = Arc::new(sequence);
+                self.sps.insert(id, Sps { syntax, sequence });
+                Some((SPS, id))
+            }
+            PPS => {
+                let mut bits = BitReader::new(&nal[1..]);
+                let (id, sps_id) = (bits.ue_up_to(255)?, bits.ue()?);
+                let nal = nal.to_vec();
+                self.pps.insert(id, Pps { sps_id, nal });
+                Some((PPS, id))
+            }
+            SEI => {
+                self.recovery_frames = sei::recovery_frame_count(nal).or(self.recovery_frames);
+                None
+            }
+            _ => None,
+        }
+    }
+
+    fn picture(&mut self, slices: &[&[u8]], _discont: bool) -> Option<PictureHeader> {
+        let recovery_frames = self.recovery_frames.take();
+        let nal = slices[0];
+        let slice = self.slice(nal)?;
+        let structure = self.structure(slice, slices);
+        let all_intra = || {
+            let mut parsed = slices.iter().filter_map(|nal| self.slice(nal));
+            parsed.all(|other| other.kind == slice_type::I || other.bottom != slice.bottom)
+        };
+        let access = match recovery_frames {
+            _ if structure == Structure::SecondField => Access::None,
+            _ if unit_type(nal) == IDR => Access::Idr,
+            _ if slice.kind == slice_type::I && all_intra() => Access::Intra,
+            Some(frames) => Access::Refresh(frames),
+            None => Access::None,
+        };
+        let reference = nal[0] & NAL_REF_IDC != 0;
+        let follows_loss = access != Access::Idr && self.skips_a_number(slice);
+        if reference {
+            self.last_reference = Some((slice, nal[..nal.len().min(HEADER_BYTES)].to_vec()));
+        }
+        Some(PictureHeader {
+            sequence: Arc::clone(&self.sps_of(slice.pps_id)?.sequence),
+            access,
+            structure,
+            reference,
+            lead: if slice.kind == slice_type::B {
+                LeadingPicture::Open
+            } else {
+                LeadingPicture::Never
+            },
+            follows_loss,
+            incomplete: false,
+        })
+    }
+}
+
+impl Headers {
+    fn sps_of(&self, pps_id: u32) -> Option<&Sps> {
+        self.sps.get(&self.pps.get(&pps_id)?.sps_id)
+    }
+
+    fn slice(&self, nal: &[u8]) -> Option<Slice> {
+        let mut bits = BitReader::new(&nal[1..]);
+        bits.skip_golombs(1)?;
+        let kind = bits.ue_up_to(9)? % slice_type::WHOLE_PICTURE;
+        let pps_id = bits.ue()?;
+        let sps = self.sps_of(pps_id)?;
+        if sps.syntax.chroma_info.separate_colour_plane_flag {
+            bits.skip(2)?;
+        }
+        let frame_num = bits.u(sps.syntax.log2_max_frame_num().into())?;
+        let is_field = sps.sequence.interlaced && bits.flag()?;
+        let bottom = if is_field { Some(bits.flag()?) } else { None };
+        Some(Slice {
+            kind,
+            pps_id,
+            frame_num,
+            bottom,
+        })
+    }
+
+    /// A buffer holds one field after a parser, and both after an MP4 demuxer.
+    fn structure(&mut self, first: Slice, slices: &[&[u8]]) -> Structure {
+        let unpaired = self.unpaired_field.take();
+        let pairs_with = |other: Slice| other.bottom == first.bottom.map(|bottom| !bottom);
+        if first.bottom.is_none() || self.slice(slices[slices.len() - 1]).is_some_and(pairs_with) {
+            Structure::Frame
+        } else if unpaired.is_some_and(|f| pairs_with(f) && f.frame_num == first.frame_num) {
+            Structure::SecondField
+        } else {
+            self.unpaired_field = Some(first);
+            Structure::FirstField
+        }
+    }
+
+    /// Clause 7.4.3: `frame_num` goes up by one after each reference frame.
+    fn skips_a_number(&self, slice: Slice) -> bool {
+        let (Some((last, last_nal)), Some(sps)) = (&self.last_reference, self.sps_of(slice.pps_id))
+        else {
+            return false;
+        };
+        let mask = (1 << sps.syntax.log2_max_frame_num()) - 1;
+        let step = slice.frame_num.wrapping_sub(last.frame_num) & mask;
+        let restarted =
+            || slice.frame_num <= 1 && self.resets_numbers(last, last_nal) != Some(false);
+        step > 1 && !sps.syntax.gaps_in_frame_num_value_allowed_flag && !restarted()
+    }
+
+    /// Whether a slice has memory management operation 5, which is at the far end of its header.
+    fn resets_numbers(&self, slice: &Slice, nal: &[u8]) -> Option<bool> {
+        let mut context = h264_reader::Context::new();
+        context.put_seq_param_set(self.sps_of(slice.pps_id)?.syntax.clone());
+        let pps = RefNal::new(&self.pps.get(&slice.pps_id)?.nal, &[], true);
+        context.put_pic_param_set(PicParameterSet::from_bits(&context, pps.rbsp_bits()).ok()?);
+        let nal = RefNal::new(nal, &[], true);
+        let parsed =
+            SliceHeader::from_bits(&context, &mut nal.rbsp_bits(), nal.header().ok()?, None);
+        let Some(DecRefPicMarking::Adaptive(operations)) = parsed.ok()?.0.dec_ref_pic_marking
+        else {
+            return Some(false);
+        };
+        let resets = |op| matches!(op, &MemoryManagementControlOperation::AllRefPicturesUnused);
+        Some(operations.iter().any(resets))
+    }
+}
