@@ -5,7 +5,7 @@ mod quality;
 
 use std::time::{Duration, Instant};
 
-use footage::{Footage, Move};
+use footage::{CameraMove, Footage};
 use gst::prelude::*;
 
 use crate::harness::{
@@ -122,7 +122,7 @@ fn cases() -> Vec<Case> {
 }
 
 fn photo_pan() -> Footage {
-    Footage::over_photo(footage::GOPRO, Move::Pan)
+    Footage::over_photo(footage::GOPRO, CameraMove::Pan)
 }
 
 /// A photograph's detail, already in the memory that each encoder reads.
@@ -178,22 +178,25 @@ fn latency() -> Measurement {
 }
 
 /// The error of the rate over ten seconds. It fails if a picture overdraws the buffer.
-fn constant_rate(frames_held: usize) -> Measurement {
+fn constant_rate(vbv_frames: usize) -> Measurement {
     const KILOBITS: usize = 6000;
     let options = format!(
         "rc-mode=cbr bitrate={KILOBITS} vbv-buffer-size={}",
-        KILOBITS / 30 * frames_held
+        KILOBITS / 30 * vbv_frames
     );
     let coded = Footage::collect(&photo_pan().feeding(
         &format!("{} ! appsink name=sink", encoder(Side::Ours, 75, &options)),
         300,
     ));
     let inflow = KILOBITS * 128 / 30;
-    let (mut fill, mut total, mut filler) = (inflow * frames_held, 0, 0);
+    let (mut fullness, mut total, mut filler) = (inflow * vbv_frames, 0, 0);
     for (frame, buffer) in coded.buffers.iter().enumerate() {
         let bytes = buffer.map_readable().unwrap();
-        assert!(bytes.len() <= fill, "frame {frame} overdraws the buffer");
-        fill = (fill - bytes.len() + inflow).min(inflow * frames_held);
+        assert!(
+            bytes.len() <= fullness,
+            "frame {frame} overdraws the buffer"
+        );
+        fullness = (fullness - bytes.len() + inflow).min(inflow * vbv_frames);
         total += bytes.len();
         filler += memchr::memmem::find(&bytes, &[0, 0, 1, 12]).map_or(0, |at| bytes.len() - at);
     }

@@ -27,7 +27,7 @@ pub struct Output {
 }
 
 #[derive(Default)]
-struct Inbox {
+struct Collected {
     outputs: VecDeque<Output>,
     error: Option<Error>,
 }
@@ -35,18 +35,22 @@ struct Inbox {
 pub struct Hosted {
     name: &'static str,
     element: gst::Element,
-    feed: gst::Pad,
-    collector: gst::Pad,
-    inbox: Arc<Mutex<Inbox>>,
+    src_pad: gst::Pad,
+    sink_pad: gst::Pad,
+    collected: Arc<Mutex<Collected>>,
     needs_segment: bool,
 }
 
 impl Hosted {
-    /// Makes the first candidate that is installed. `job` names it in the error if none is, as in
+    /// Makes the first candidate that is installed. `description` names it in the error if none is, as in
     /// "H.264 encoder". The element may produce any of `output_caps`.
     ///
     /// It starts at the first [`Self::set_caps`], so set its properties before that.
-    pub fn new(job: &str, candidates: &[Candidate], output_caps: gst::Caps) -> Result<Self> {
+    pub fn new(
+        description: &str,
+        candidates: &[Candidate],
+        output_caps: gst::Caps,
+    ) -> Result<Self> {
         let (name, element) = candidates
             .iter()
             .find_map(|c| {
@@ -55,15 +59,15 @@ impl Hosted {
                     gst::ElementFactory::make(c.factory).build().ok()?,
                 ))
             })
-            .ok_or_else(|| missing(job, candidates))?;
-        let inbox = Arc::default();
-        element.set_bus(Some(&error_bus(name, &inbox)));
+            .ok_or_else(|| missing(description, candidates))?;
+        let collected = Arc::default();
+        element.set_bus(Some(&error_bus(name, &collected)));
         let hosted = Self {
             name,
             element,
-            feed: feed_pad(),
-            collector: collector_pad(output_caps, &inbox),
-            inbox,
+            src_pad: new_src_pad(),
+            sink_pad: new_sink_pad(output_caps, &collected),
+            collected,
             needs_segment: true,
         };
         hosted
@@ -73,10 +77,10 @@ impl Hosted {
     }
 
     fn link(&self) -> Option<()> {
-        self.feed.link(&self.element.static_pad("sink")?).ok()?;
-        self.element.static_pad("src")?.link(&self.collector).ok()?;
-        self.collector.set_active(true).ok()?;
-        self.feed.set_active(true).ok()
+        self.src_pad.link(&self.element.static_pad("sink")?).ok()?;
+        self.element.static_pad("src")?.link(&self.sink_pad).ok()?;
+        self.sink_pad.set_active(true).ok()?;
+        self.src_pad.set_active(true).ok()
     }
 
     /// The name of the factory that was chosen.
@@ -95,14 +99,14 @@ impl Hosted {
         if self.element.current_state() != gst::State::Playing {
             self.element
                 .set_state(gst::State::Playing)
-                .map_err(|_| self.posted_or(error!(Device, "{name} did not start")))?;
-            self.feed.push_event(gst::event::StreamStart::new(name));
+                .map_err(|_| self.posted_error_or(error!(Device, "{name} did not start")))?;
+            self.src_pad.push_event(gst::event::StreamStart::new(name));
         }
         // Pushing a sticky event succeeds even if the peer refuses it.
-        self.feed.push_event(gst::event::Caps::new(caps));
-        let accepted = self.feed.peer().and_then(|pad| pad.current_caps());
+        self.src_pad.push_event(gst::event::Caps::new(caps));
+        let accepted = self.src_pad.peer().and_then(|pad| pad.current_caps());
         if accepted.as_ref() != Some(caps) {
-            return Err(self.posted_or(error!(Unsupported, "{name} does not accept {caps}")));
+            return Err(self.posted_error_or(error!(Unsupported, "{name} does not accept {caps}")));
         }
         Ok(())
     }
@@ -111,8 +115,8 @@ impl Hosted {
     pub fn push(&mut self, buffer: gst::Buffer) -> Result<()> {
         self.open_segment();
         let name = self.name;
-        self.feed.push(buffer).map(drop).map_err(|flow| {
-            self.posted_or(match flow {
+        self.src_pad.push(buffer).map(drop).map_err(|flow| {
+            self.posted_error_or(match flow {
                 gst::FlowError::NotNegotiated => {
                     error!(Unsupported, "{name} does not support this format")
                 }
@@ -124,12 +128,12 @@ impl Hosted {
     /// Sends an event in line with the buffers.
     pub fn send(&mut self, event: gst::Event) {
         self.open_segment();
-        self.feed.push_event(event);
+        self.src_pad.push_event(event);
     }
 
     /// The oldest output that has not been taken.
     pub fn pull(&mut self) -> Option<Output> {
-        self.inbox.lock().outputs.pop_front()
+        self.collected.lock().outputs.pop_front()
     }
 
     /// Makes the element give up all that it holds, and leaves it ready for a new key frame.
@@ -137,9 +141,9 @@ impl Hosted {
         if self.needs_segment {
             return Ok(());
         }
-        self.feed.push_event(gst::event::Eos::new());
+        self.src_pad.push_event(gst::event::Eos::new());
         self.restart();
-        self.inbox.lock().error.take().map_or(Ok(()), Err)
+        self.collected.lock().error.take().map_or(Ok(()), Err)
     }
 
     /// Discards all that the element holds, and all output that has not been taken.
@@ -147,13 +151,13 @@ impl Hosted {
         if !self.needs_segment {
             self.restart();
         }
-        *self.inbox.lock() = Inbox::default();
+        *self.collected.lock() = Collected::default();
     }
 
     /// The delay that the element reports between a frame going in and coming out.
     pub fn latency(&self) -> gst::ClockTime {
         let mut query = gst::query::Latency::new();
-        if self.collector.peer_query(&mut query) {
+        if self.sink_pad.peer_query(&mut query) {
             query.result().1
         } else {
             gst::ClockTime::ZERO
@@ -161,21 +165,21 @@ impl Hosted {
     }
 
     fn restart(&mut self) {
-        self.feed.push_event(gst::event::FlushStart::new());
-        self.feed.push_event(gst::event::FlushStop::new(true));
+        self.src_pad.push_event(gst::event::FlushStart::new());
+        self.src_pad.push_event(gst::event::FlushStop::new(true));
         self.needs_segment = true;
     }
 
     fn open_segment(&mut self) {
         if std::mem::take(&mut self.needs_segment) {
             let segment = gst::FormattedSegment::<gst::ClockTime>::new();
-            self.feed.push_event(gst::event::Segment::new(&segment));
+            self.src_pad.push_event(gst::event::Segment::new(&segment));
         }
     }
 
     /// The element's own account of a failure, if it gave one.
-    fn posted_or(&self, fallback: Error) -> Error {
-        self.inbox.lock().error.take().unwrap_or(fallback)
+    fn posted_error_or(&self, fallback: Error) -> Error {
+        self.collected.lock().error.take().unwrap_or(fallback)
     }
 }
 
@@ -183,11 +187,11 @@ impl Drop for Hosted {
     fn drop(&mut self) {
         // Neither can fail on the way down, and there is nobody left to tell.
         let _ = self.element.set_state(gst::State::Null);
-        let _ = self.collector.set_active(false);
+        let _ = self.sink_pad.set_active(false);
     }
 }
 
-fn missing(job: &str, candidates: &[Candidate]) -> Error {
+fn missing(description: &str, candidates: &[Candidate]) -> Error {
     let choices: Vec<_> = candidates
         .iter()
         .map(|c| format!("{} (package {})", c.factory, c.package))
@@ -195,11 +199,11 @@ fn missing(job: &str, candidates: &[Candidate]) -> Error {
     let choices = choices.join(" or ");
     error!(
         MissingPlugin,
-        "No software {job} is installed. Install {choices}"
+        "No software {description} is installed. Install {choices}"
     )
 }
 
-fn feed_pad() -> gst::Pad {
+fn new_src_pad() -> gst::Pad {
     gst::Pad::builder(gst::PadDirection::Src)
         .name("feed")
         .query_function(|pad, parent, query| match query.view_mut() {
@@ -213,13 +217,13 @@ fn feed_pad() -> gst::Pad {
         .build()
 }
 
-fn collector_pad(caps: gst::Caps, inbox: &Arc<Mutex<Inbox>>) -> gst::Pad {
-    let inbox = Arc::clone(inbox);
+fn new_sink_pad(caps: gst::Caps, collected: &Arc<Mutex<Collected>>) -> gst::Pad {
+    let collected = Arc::clone(collected);
     gst::Pad::builder(gst::PadDirection::Sink)
         .name("collector")
         .chain_function(move |pad, _, buffer| {
             let caps = pad.current_caps().ok_or(gst::FlowError::NotNegotiated)?;
-            inbox.lock().outputs.push_back(Output { buffer, caps });
+            collected.lock().outputs.push_back(Output { buffer, caps });
             Ok(gst::FlowSuccess::Ok)
         })
         .event_function(|_, _, _| true)
@@ -247,12 +251,15 @@ fn collector_pad(caps: gst::Caps, inbox: &Arc<Mutex<Inbox>>) -> gst::Pad {
 }
 
 /// A bus that keeps the first error and drops everything else.
-fn error_bus(name: &'static str, inbox: &Arc<Mutex<Inbox>>) -> gst::Bus {
-    let inbox = Arc::clone(inbox);
+fn error_bus(name: &'static str, collected: &Arc<Mutex<Collected>>) -> gst::Bus {
+    let collected = Arc::clone(collected);
     let bus = gst::Bus::new();
     bus.set_sync_handler(move |_, message| {
         if let gst::MessageView::Error(posted) = message.view() {
-            inbox.lock().error.get_or_insert(translate(name, posted));
+            collected
+                .lock()
+                .error
+                .get_or_insert(translate(name, posted));
         }
         gst::BusSyncReply::Drop
     });

@@ -16,7 +16,7 @@ pub const BRIDGE: &str = "rigs/bridge-3fisheye/Media/CameraB.0001.jpg";
 const PHOTO_FRAMES: usize = 60;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub enum Move {
+pub enum CameraMove {
     Pan,
     Zoom,
 }
@@ -100,8 +100,8 @@ impl Footage {
     }
 
     /// A 1080p camera move over the middle of a photograph.
-    pub fn over_photo(path: &'static str, movement: Move) -> Self {
-        type Made = HashMap<(&'static str, Move), Footage>;
+    pub fn over_photo(path: &'static str, movement: CameraMove) -> Self {
+        type Made = HashMap<(&'static str, CameraMove), Footage>;
         static MADE: LazyLock<Mutex<Made>> = LazyLock::new(Mutex::default);
         let make = || {
             let source = data(path);
@@ -193,12 +193,12 @@ impl Footage {
 }
 
 /// One 1080p frame of a camera move, sampled bilinearly.
-fn view(photo: &VideoInfo, planes: &[Vec<u8>; 2], movement: Move, time: usize) -> Vec<u8> {
+fn view(photo: &VideoInfo, planes: &[Vec<u8>; 2], movement: CameraMove, time: usize) -> Vec<u8> {
     let (width, height) = (photo.width() as f32, photo.height() as f32);
     let progress = time as f32 / PHOTO_FRAMES as f32 - 0.5;
     let (share, shift) = match movement {
-        Move::Pan => (0.65, [0.13 * width * progress, 0.04 * height * progress]),
-        Move::Zoom => (0.65 - 0.2 * progress, [0.0; 2]),
+        CameraMove::Pan => (0.65, [0.13 * width * progress, 0.04 * height * progress]),
+        CameraMove::Zoom => (0.65 - 0.2 * progress, [0.0; 2]),
     };
     let scale = share * width / 1920.0;
     let mut frame = Vec::with_capacity(1920 * 1080 * 3 / 2);

@@ -4,7 +4,7 @@ use glam::{DMat4, DVec4};
 use rayon::prelude::*;
 
 use super::at_qp;
-use super::footage::{BRIDGE, Footage, GOPRO, Move};
+use super::footage::{BRIDGE, CameraMove, Footage, GOPRO};
 use crate::harness::{Case, Measurement, Side, Target, Unit};
 
 /// The natural CIF clips of 50 frames or more, but for the monochrome one, which not every GPU decodes.
@@ -34,10 +34,10 @@ pub fn cases() -> Vec<Case> {
         cases.push(Case::new(name, move |_| compare(&Footage::from_clip(clip))));
     }
     for (name, photo, movement) in [
-        ("gopro-pan", GOPRO, Move::Pan),
-        ("gopro-zoom", GOPRO, Move::Zoom),
-        ("bridge-pan", BRIDGE, Move::Pan),
-        ("bridge-zoom", BRIDGE, Move::Zoom),
+        ("gopro-pan", GOPRO, CameraMove::Pan),
+        ("gopro-zoom", GOPRO, CameraMove::Zoom),
+        ("bridge-pan", BRIDGE, CameraMove::Pan),
+        ("bridge-zoom", BRIDGE, CameraMove::Zoom),
     ] {
         cases.push(Case::new(format!("encode/bd-rate-{name}"), move |_| {
             compare(&Footage::over_photo(photo, movement))
@@ -51,7 +51,7 @@ pub fn cases() -> Vec<Case> {
 
 fn compare(source: &Footage) -> Measurement {
     // Nothing here is timed, so all points are measured at once.
-    let [ours, peer] = std::thread::scope(|scope| {
+    let [ours, x264] = std::thread::scope(|scope| {
         let start = |side| QPS.map(|qp| scope.spawn(move || measure(source, side, qp)));
         let threads = [Side::Ours, Side::Peer].map(start);
         threads.map(|curve| curve.map(|thread| thread.join().unwrap()))
@@ -61,8 +61,8 @@ fn compare(source: &Footage) -> Measurement {
             .map(|point| format!("{:.0} {:.2}", point.kilobits_per_second, point.psnr))
             .join(", ")
     };
-    let note = format!("kbit/s and dB: {}; x264: {}", list(&ours), list(&peer));
-    Measurement::new(delta_rate(&ours, &peer), Unit::Percent).with_note(note)
+    let note = format!("kbit/s and dB: {}; x264: {}", list(&ours), list(&x264));
+    Measurement::new(delta_rate(&ours, &x264), Unit::Percent).with_note(note)
 }
 
 fn measure(source: &Footage, side: Side, qp: u32) -> Point {
@@ -87,10 +87,10 @@ fn measure(source: &Footage, side: Side, qp: u32) -> Point {
 }
 
 /// The mean distance between cubics through the log rates, over the PSNRs that both curves reach.
-fn delta_rate(ours: &Curve, peer: &Curve) -> f64 {
+fn delta_rate(ours: &Curve, x264: &Curve) -> f64 {
     let (low, high) = (
-        ours[3].psnr.max(peer[3].psnr),
-        ours[0].psnr.min(peer[0].psnr),
+        ours[3].psnr.max(x264[3].psnr),
+        ours[0].psnr.min(x264[0].psnr),
     );
     assert!(low < high, "the curves do not overlap");
     let mean_log_rate = |curve: &Curve| {
@@ -100,5 +100,5 @@ fn delta_rate(ours: &Curve, peer: &Curve) -> f64 {
         let cubic = DMat4::from_cols_array_2d(&powers).transpose().inverse() * log_rates;
         cubic.dot(DVec4::new(1.0, 2.0, 3.0, 4.0).recip())
     };
-    100.0 * (mean_log_rate(ours) - mean_log_rate(peer)).exp_m1()
+    100.0 * (mean_log_rate(ours) - mean_log_rate(x264)).exp_m1()
 }

@@ -2,10 +2,10 @@
 
 use gst_video::{VideoColorMatrix, VideoColorRange, VideoColorimetry, VideoInfo};
 
-use super::preset::{Effort, RateMode};
+use super::preset::{RateMode, ResolvedPreset};
 use super::settings::{QpSetting, RcMode, Settings, Tune};
 use crate::codec::syntax::Signal;
-use crate::codec::syntax::h264::levels::{Demand, Level};
+use crate::codec::syntax::h264::levels::{Level, Requirements};
 use crate::codec::syntax::h264::profile::Profile;
 use crate::error;
 use crate::error::Result;
@@ -69,7 +69,7 @@ pub struct Config {
     /// The profiles that downstream takes and that can carry this stream, best first. Never empty.
     pub profiles: Vec<Profile>,
     pub avc: bool,
-    pub effort: Effort,
+    pub preset: ResolvedPreset,
     pub level: Level,
     /// Whether the backend may not go higher: the level has been sent, or downstream sets a limit.
     pub level_is_fixed: bool,
@@ -96,19 +96,19 @@ impl Config {
         self.qp_const.p.or(self.qp_const.i).unwrap_or(DEFAULT)
     }
 
-    pub fn new(wanted: &Settings, input: &VideoInfo, peer: &Peer) -> Result<Self> {
+    pub fn new(wanted: &Settings, input: &VideoInfo, downstream: &Peer) -> Result<Self> {
         let pixels = u64::from(input.width()) * u64::from(input.height());
-        let lossless = Effort::new(wanted, pixels).tune == Tune::Lossless;
+        let lossless = ResolvedPreset::new(wanted, pixels).tune == Tune::Lossless;
         let (settings, mut overruled) = match lossless {
             true => for_lossless(wanted),
             false => (wanted.clone(), Vec::new()),
         };
-        let effort = Effort::new(&settings, pixels);
+        let preset = ResolvedPreset::new(&settings, pixels);
         let full_chroma = match input.format() {
-            gst_video::VideoFormat::Y444 => peer.profiles.contains(&Profile::High444),
-            _ => peer.profiles == [Profile::High444] && !lossless,
+            gst_video::VideoFormat::Y444 => downstream.profiles.contains(&Profile::High444),
+            _ => downstream.profiles == [Profile::High444] && !lossless,
         };
-        let profiles = usable_profiles(peer, full_chroma || lossless)?;
+        let profiles = usable_profiles(downstream, full_chroma || lossless)?;
         let gop = u32::try_from(settings.gop_size)
             .ok()
             .map(|frames| frames.max(1));
@@ -129,8 +129,8 @@ impl Config {
             full_chroma,
             colorimetry: coded_colorimetry(input),
             profiles,
-            avc: peer.avc,
-            effort,
+            avc: downstream.avc,
+            preset,
             level: Level::HIGHEST,
             level_is_fixed: false,
             rate: Rate::new(&settings),
@@ -147,31 +147,31 @@ impl Config {
                 ..settings
             },
         };
-        Ok(config.at_level_among(&peer.levels))
+        Ok(config.at_level_among(&downstream.levels))
     }
 
     fn at_level_among(self, accepted: &[Level]) -> Self {
-        let mut demand = self.demand();
-        if self.effort.mode == RateMode::Variable && self.rate.peak.is_none() {
+        let mut requirements = self.requirements();
+        if self.preset.rate_mode == RateMode::Variable && self.rate.peak.is_none() {
             // The backend chooses the peak, which needs room above the average.
-            demand.bits_per_second = demand
+            requirements.bits_per_second = requirements
                 .bits_per_second
-                .saturating_add(demand.bits_per_second / 2);
+                .saturating_add(requirements.bits_per_second / 2);
         }
         Self {
             level_is_fixed: !accepted.contains(&Level::HIGHEST),
-            ..self.at_level(Level::choose(&demand, accepted))
+            ..self.at_level(Level::choose(&requirements, accepted))
         }
     }
 
     /// The same stream fixed at this level, with its rates lowered to the level's limits.
     pub fn at_level(mut self, level: Level) -> Self {
         let lower = |value: &mut Option<u32>, limit: u32| *value = value.map(|it| it.min(limit));
-        if self.effort.mode != RateMode::ConstantQp {
+        if self.preset.rate_mode != RateMode::ConstantQp {
             lower(&mut self.rate.average, level.max_bitrate());
             lower(&mut self.rate.vbv_size, level.max_buffer_bits());
         }
-        if self.effort.mode == RateMode::Variable {
+        if self.preset.rate_mode == RateMode::Variable {
             lower(&mut self.rate.peak, level.max_bitrate());
         }
         Self {
@@ -182,29 +182,29 @@ impl Config {
     }
 
     pub fn fits(&self, level: Level) -> bool {
-        level.meets(&self.demand())
+        level.meets(&self.requirements())
     }
 
     /// The pictures, and those rates that were set and that the rate mode uses.
-    fn demand(&self) -> Demand {
+    fn requirements(&self) -> Requirements {
         let Rate {
             average,
             peak,
             vbv_size,
         } = self.rate;
-        let (bits_per_second, buffer_bits) = match self.effort.mode {
+        let (bits_per_second, cpb_bits) = match self.preset.rate_mode {
             RateMode::ConstantQp => (None, None),
             RateMode::Constant => (average, vbv_size),
             RateMode::Variable => (average.max(peak), vbv_size),
         };
         let (frames, seconds) = self.nominal_frame_rate();
         let (columns, rows) = self.macroblocks();
-        Demand {
+        Requirements {
             columns,
             rows,
             frames_per_second: f64::from(frames) / f64::from(seconds),
             bits_per_second: bits_per_second.unwrap_or(0),
-            buffer_bits: buffer_bits.unwrap_or(0),
+            cpb_bits: cpb_bits.unwrap_or(0),
         }
     }
 
@@ -223,7 +223,7 @@ impl Config {
     }
 
     pub fn lossless(&self) -> bool {
-        self.effort.tune == Tune::Lossless
+        self.preset.tune == Tune::Lossless
     }
 
     /// Whether to code fields where the backend can. Such a stream is cropped in steps of four rows.
@@ -243,7 +243,7 @@ impl Config {
 
     pub fn wants_low_latency(&self) -> bool {
         self.settings.zerolatency
-            || matches!(self.effort.tune, Tune::LowLatency | Tune::UltraLowLatency)
+            || matches!(self.preset.tune, Tune::LowLatency | Tune::UltraLowLatency)
     }
 
     /// The frames that the backend is given, if they have this format.
@@ -253,7 +253,9 @@ impl Config {
         site: gst_video::VideoChromaSite,
     ) -> Result<VideoInfo> {
         use gst_video::VideoInterlaceMode::{Interleaved, Progressive};
-        let fraction = |(above, below): (u32, u32)| gst::Fraction::new(above as i32, below as i32);
+        let fraction = |(numerator, denominator): (u32, u32)| {
+            gst::Fraction::new(numerator as i32, denominator as i32)
+        };
         VideoInfo::builder(format, self.width, self.height)
             .fps(fraction(self.frame_rate.unwrap_or((0, 1))))
             .par(fraction(self.pixel_aspect))
@@ -306,11 +308,11 @@ impl Config {
 
     /// The pixel aspect ratio, scaled down to the 16 bits that the VUI has for each part.
     pub fn sample_aspect(&self) -> (u16, u16) {
-        let (mut across, mut down) = self.pixel_aspect;
-        while across.max(down) > u32::from(u16::MAX) {
-            (across, down) = (across.div_ceil(2), down.div_ceil(2));
+        let (mut sar_width, mut sar_height) = self.pixel_aspect;
+        while sar_width.max(sar_height) > u32::from(u16::MAX) {
+            (sar_width, sar_height) = (sar_width.div_ceil(2), sar_height.div_ceil(2));
         }
-        (across as u16, down as u16)
+        (sar_width as u16, sar_height as u16)
     }
 
     /// The colorimetry as the VUI gives it.
@@ -363,10 +365,10 @@ fn positive(fraction: gst::Fraction) -> Option<(u32, u32)> {
 }
 
 /// Transform bypass, which lossless coding needs, exists only in High 4:4:4 Predictive.
-fn usable_profiles(peer: &Peer, needs_444: bool) -> Result<Vec<Profile>> {
+fn usable_profiles(downstream: &Peer, needs_444: bool) -> Result<Vec<Profile>> {
     let usable = |profile: &Profile| !needs_444 || *profile == Profile::High444;
-    let profiles: Vec<_> = peer.profiles.iter().copied().filter(usable).collect();
-    if peer.profiles.is_empty() {
+    let profiles: Vec<_> = downstream.profiles.iter().copied().filter(usable).collect();
+    if downstream.profiles.is_empty() {
         let names = Profile::ALL.map(Profile::name).join(", ");
         Err(error!(
             Unsupported,

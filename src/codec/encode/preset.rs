@@ -9,23 +9,23 @@ pub enum RateMode {
     Variable,
 }
 
-/// What `preset`, `tune`, `multi-pass` and `rc-mode` come to together.
+/// What `preset`, `tune`, `multi-pass` and `rc-rate_mode` come to together.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Effort {
+pub struct ResolvedPreset {
     /// 1 (fastest) to 7 (best), as in P1 to P7.
-    pub level: u8,
+    pub number: u8,
     /// Never `Tune::Default`.
     pub tune: Tune,
     /// Never `MultiPass::Default`.
-    pub passes: MultiPass,
-    pub mode: RateMode,
+    pub multi_pass: MultiPass,
+    pub rate_mode: RateMode,
 }
 
 /// A row of NVIDIA's preset migration guide. The arrays are for below 1080p, below 2160p and above.
 struct Migration {
-    levels: [u8; 3],
+    numbers: [u8; 3],
     tune: Tune,
-    mode: RateMode,
+    rate_mode: RateMode,
     /// The passes that stand for the row's old high-quality rate-control modes.
     hq_passes: [MultiPass; 3],
 }
@@ -35,7 +35,7 @@ fn migration(preset: Preset) -> Migration {
     let quality = (Tune::HighQuality, RateMode::Variable);
     let latency = (Tune::LowLatency, RateMode::Constant);
     let lossless = (Tune::Lossless, RateMode::ConstantQp);
-    let (levels, (tune, mode), hq_passes) = match preset {
+    let (numbers, (tune, rate_mode), hq_passes) = match preset {
         Preset::Default => ([3; 3], quality, [FULL, FULL, QUARTER]),
         Preset::Hp => ([2; 3], quality, [QUARTER; 3]),
         Preset::Hq => ([4; 3], quality, [FULL, QUARTER, QUARTER]),
@@ -51,25 +51,25 @@ fn migration(preset: Preset) -> Migration {
         ),
     };
     Migration {
-        levels,
+        numbers,
         tune,
-        mode,
+        rate_mode,
         hq_passes,
     }
 }
 
-impl Effort {
+impl ResolvedPreset {
     pub fn new(settings: &Settings, pixels: u64) -> Self {
         let Settings {
             preset, rc_mode, ..
         } = *settings;
-        let class = usize::from(pixels >= 1920 * 1080) + usize::from(pixels >= 3840 * 2160);
+        let size_class = usize::from(pixels >= 1920 * 1080) + usize::from(pixels >= 3840 * 2160);
         let row = migration(preset);
         let numbered = preset as u8 >= Preset::P1 as u8;
 
-        let mode = match rc_mode {
+        let rate_mode = match rc_mode {
             RcMode::Default if settings.qp_const != QpSetting::UNSET => RateMode::ConstantQp,
-            RcMode::Default => row.mode,
+            RcMode::Default => row.rate_mode,
             RcMode::ConstQp => RateMode::ConstantQp,
             RcMode::Cbr | RcMode::CbrHq | RcMode::CbrLowDelayHq => RateMode::Constant,
             RcMode::Vbr | RcMode::VbrMinQp | RcMode::VbrHq => RateMode::Variable,
@@ -84,20 +84,20 @@ impl Effort {
             rc_mode,
             RcMode::CbrHq | RcMode::CbrLowDelayHq | RcMode::VbrHq
         );
-        let passes = match settings.multi_pass {
-            MultiPass::Default if hq => row.hq_passes[class],
+        let multi_pass = match settings.multi_pass {
+            MultiPass::Default if hq => row.hq_passes[size_class],
             MultiPass::Default => MultiPass::Disabled,
             explicit => explicit,
         };
-        let level = match (preset, rc_mode, class) {
+        let number = match (preset, rc_mode, size_class) {
             (Preset::Hq, RcMode::VbrHq, 2) => 5,
-            _ => row.levels[class],
+            _ => row.numbers[size_class],
         };
         Self {
-            level,
+            number,
             tune,
-            passes,
-            mode,
+            multi_pass,
+            rate_mode,
         }
     }
 }

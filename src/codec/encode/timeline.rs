@@ -11,7 +11,7 @@ use gst::ClockTime;
 pub struct Timeline {
     upcoming: VecDeque<Option<ClockTime>>,
     /// How many packets of this run come before the one that takes the first input's PTS.
-    lead_in: u64,
+    early_packets: u64,
     frame_duration: ClockTime,
     last: Option<ClockTime>,
 }
@@ -20,7 +20,7 @@ impl Timeline {
     /// Begins a run of pictures after all earlier ones have come out.
     pub fn start(&mut self, reorder: u32, frame_duration: ClockTime) {
         self.upcoming.clear();
-        self.lead_in = reorder.into();
+        self.early_packets = reorder.into();
         self.frame_duration = frame_duration;
     }
 
@@ -31,12 +31,12 @@ impl Timeline {
 
     /// The DTS of the next packet in decoding order, whose PTS is given.
     pub fn next_dts(&mut self, pts: Option<ClockTime>) -> Option<ClockTime> {
-        let dts = if self.lead_in == 0 {
+        let dts = if self.early_packets == 0 {
             self.upcoming.pop_front().flatten()
         } else {
             let first = self.upcoming.front().copied().flatten();
             let dts = first.map(|first| self.before(first));
-            self.lead_in -= 1;
+            self.early_packets -= 1;
             dts
         };
         // Input whose timestamps go backwards must not make a packet late for itself.
@@ -49,8 +49,8 @@ impl Timeline {
         let floor = self.last.filter(|&last| last < first).unwrap_or_default();
         let step = self
             .frame_duration
-            .min((first - floor) / (self.lead_in + 1));
-        first - step * self.lead_in
+            .min((first - floor) / (self.early_packets + 1));
+        first - step * self.early_packets
     }
 }
 

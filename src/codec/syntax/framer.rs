@@ -1,6 +1,6 @@
 //! Cuts an unparsed byte stream into access units.
 
-use super::{Codec, Role, nal};
+use super::{Codec, NalRole, nal};
 
 /// A start code and the bytes after it that tell a NAL unit's role.
 const LOOKAHEAD: usize = 6;
@@ -35,9 +35,9 @@ impl Framer {
         let decidable = (data.len() + 1).saturating_sub(LOOKAHEAD);
         for start in nal::start_codes(data).take_while(|&start| start < decidable) {
             match self.codec.role(&data[start + 3..]) {
-                Role::Prefix | Role::FirstSlice if self.has_slice => return self.end(start),
-                Role::FirstSlice | Role::LaterSlice => self.has_slice = true,
-                Role::Prefix | Role::Other => {}
+                NalRole::Prefix | NalRole::FirstSlice if self.has_slice => return self.end(start),
+                NalRole::FirstSlice | NalRole::LaterSlice => self.has_slice = true,
+                NalRole::Prefix | NalRole::Other => {}
             }
         }
         self.length += decidable;
@@ -77,9 +77,9 @@ mod tests {
         let stream = units.concat();
         for chunk in 1..=stream.len() {
             let mut framer = Framer::new(Codec::H264);
-            let (mut found, mut start, mut taken, mut offered) = (Vec::new(), 0, 0, 0);
+            let (mut found, mut start, mut taken, mut available) = (Vec::new(), 0, 0, 0);
             while taken < stream.len() {
-                match framer.cut(&stream[taken..offered], offered == stream.len()) {
+                match framer.cut(&stream[taken..available], available == stream.len()) {
                     Cut::End(length) => {
                         taken += length;
                         found.push(&stream[start..taken]);
@@ -87,7 +87,7 @@ mod tests {
                     }
                     Cut::More(length) => {
                         taken += length;
-                        offered = stream.len().min(offered + chunk);
+                        available = stream.len().min(available + chunk);
                     }
                 }
             }

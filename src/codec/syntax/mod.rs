@@ -33,7 +33,7 @@ impl Codec {
         }
     }
 
-    fn role(self, nal: &[u8]) -> Role {
+    fn role(self, nal: &[u8]) -> NalRole {
         match self {
             Self::H264 => h264::read::role(nal),
             Self::H265 => h265::role(nal),
@@ -241,7 +241,7 @@ pub struct PictureHeader {
 
 /// What a NAL unit means for the boundaries of access units.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-enum Role {
+enum NalRole {
     /// Belongs before the slices of a picture.
     Prefix,
     FirstSlice,
@@ -250,12 +250,12 @@ enum Role {
 }
 
 /// A parameter set's NAL unit type and id. Sets sort in the order that a decoder needs them.
-type SetKey = (u8, u32);
+type ParameterSetKey = (u8, u32);
 
 /// One codec's header syntax.
-trait Syntax: Send {
+trait HeaderParser: Send {
     /// Takes note of a NAL unit that is not a slice, and gives its key if it is a parameter set.
-    fn note(&mut self, nal: &[u8]) -> Option<SetKey>;
+    fn read_non_slice(&mut self, nal: &[u8]) -> Option<ParameterSetKey>;
 
     /// Reads the slices of an access unit. `discont` says that upstream saw a break before them.
     fn picture(&mut self, slices: &[&[u8]], discont: bool) -> Option<PictureHeader>;

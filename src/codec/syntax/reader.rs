@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::{Codec, PictureHeader, Role, SetKey, Syntax, h264, h265, nal};
+use super::{Codec, HeaderParser, NalRole, ParameterSetKey, PictureHeader, h264, h265, nal};
 use crate::error;
 use crate::error::Result;
 
@@ -46,24 +46,24 @@ impl HeaderFeed {
 
 pub struct Reader {
     codec: Codec,
-    syntax: Box<dyn Syntax>,
+    parser: Box<dyn HeaderParser>,
     /// The size of the length before each NAL unit. A byte stream has none.
     length_size: Option<usize>,
-    sets: BTreeMap<SetKey, Vec<u8>>,
-    joined_sets: Arc<[u8]>,
+    sets: BTreeMap<ParameterSetKey, Vec<u8>>,
+    annex_b_sets: Arc<[u8]>,
 }
 
 impl Reader {
     pub fn new(codec: Codec) -> Self {
         Self {
             codec,
-            syntax: match codec {
+            parser: match codec {
                 Codec::H264 => Box::<h264::read::Headers>::default(),
                 Codec::H265 => Box::<h265::Headers>::default(),
             },
             length_size: None,
             sets: BTreeMap::new(),
-            joined_sets: Arc::default(),
+            annex_b_sets: Arc::default(),
         }
     }
 
@@ -87,7 +87,7 @@ impl Reader {
             }
         };
         self.length_size = (!byte_stream).then_some(length_size);
-        self.note(&sets);
+        self.read_non_slices(&sets);
         Ok(())
     }
 
@@ -97,18 +97,23 @@ impl Reader {
             Some(length_size) => nal::split_sample(buffer, length_size),
             None => (nal::split_byte_stream(buffer), true),
         };
-        let is_slice = |nal| matches!(self.codec.role(nal), Role::FirstSlice | Role::LaterSlice);
+        let is_slice = |nal| {
+            matches!(
+                self.codec.role(nal),
+                NalRole::FirstSlice | NalRole::LaterSlice
+            )
+        };
         let (slices, others): (Vec<&[u8]>, Vec<&[u8]>) =
             units.iter().partition(|nal| is_slice(nal));
-        let before = Arc::clone(&self.joined_sets);
-        self.note(&others);
+        let before = Arc::clone(&self.annex_b_sets);
+        self.read_non_slices(&others);
         let first_role = self.codec.role(slices.first()?);
-        let mut header = self.syntax.picture(&slices, discont)?;
-        header.incomplete = !whole || first_role != Role::FirstSlice;
+        let mut header = self.parser.picture(&slices, discont)?;
+        header.incomplete = !whole || first_role != NalRole::FirstSlice;
         Some(AccessUnit {
             header,
             data: nal::join_byte_stream(&units),
-            sets: [before, Arc::clone(&self.joined_sets)],
+            sets: [before, Arc::clone(&self.annex_b_sets)],
         })
     }
 
@@ -120,22 +125,22 @@ impl Reader {
         !self.sets.is_empty()
     }
 
-    fn note(&mut self, units: &[&[u8]]) {
+    fn read_non_slices(&mut self, units: &[&[u8]]) {
         let mut changed = false;
         for &unit in units {
-            if let Some(key) = self.syntax.note(unit) {
+            if let Some(key) = self.parser.read_non_slice(unit) {
                 changed |= self.sets.insert(key, unit.to_vec()).as_deref() != Some(unit);
             }
         }
         if changed {
             let sets: Vec<_> = self.sets.values().map(Vec::as_slice).collect();
-            self.joined_sets = nal::join_byte_stream(&sets).into();
+            self.annex_b_sets = nal::join_byte_stream(&sets).into();
         }
     }
 }
 
 /// Takes `count` NAL units, each after a 16-bit length, off the front of a configuration record.
-pub(super) fn take_listed<'a>(data: &mut &'a [u8], count: usize) -> Option<Vec<&'a [u8]>> {
+pub(super) fn take_sized_units<'a>(data: &mut &'a [u8], count: usize) -> Option<Vec<&'a [u8]>> {
     let mut take = || {
         let length = data.split_off(..2)?;
         data.split_off(..usize::from(u16::from_be_bytes([length[0], length[1]])))

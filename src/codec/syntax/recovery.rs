@@ -4,7 +4,7 @@ use super::{Access, PictureHeader, Structure};
 
 /// Some intra-refresh encoders mark no recovery point. After this many pictures without one,
 /// decoding starts anyway, and the pictures count as right after as many again.
-const PATIENCE: u32 = 300;
+const MAX_WAIT_PICTURES: u32 = 300;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Admission {
@@ -33,7 +33,9 @@ impl SyncPointGate {
     pub fn admit(&mut self, header: &PictureHeader) -> Admission {
         let (entry, access) = match (&self.damage, header.access) {
             (Some(_), access) => (false, access),
-            (None, Access::None) if self.refused >= PATIENCE => (true, Access::Refresh(PATIENCE)),
+            (None, Access::None) if self.refused >= MAX_WAIT_PICTURES => {
+                (true, Access::Refresh(MAX_WAIT_PICTURES))
+            }
             (None, access)
                 if access == Access::None || header.structure == Structure::SecondField =>
             {

@@ -5,7 +5,7 @@ use std::ffi::{c_char, c_void};
 use nvidia_video_codec_sdk::sys::nvEncodeAPI::*;
 use once_cell::sync::Lazy;
 
-use super::record::{Record, get};
+use super::raw_struct::{RawStruct, get};
 use crate::driver::library;
 use crate::error;
 use crate::error::{Error, Kind, Result};
@@ -69,7 +69,7 @@ macro_rules! functions {
         }
 
         impl Api {
-            fn from_list(list: &Record<NV_ENCODE_API_FUNCTION_LIST>) -> Result<Self> {
+            fn from_list(list: &RawStruct<NV_ENCODE_API_FUNCTION_LIST>) -> Result<Self> {
                 Ok(Self {
                     $($name: {
                         let entry: Option<_> = get!(list, $entry);
@@ -116,7 +116,7 @@ static API: Lazy<Result<Api>> = Lazy::new(|| {
              is needed. Update the driver to {FIRST_DRIVER} or newer"
         ));
     }
-    let mut list = Record::new(NV_ENCODE_API_FUNCTION_LIST_VER);
+    let mut list = RawStruct::new(NV_ENCODE_API_FUNCTION_LIST_VER);
     fill("NvEncodeAPICreateInstance", list.as_mut_ptr())?;
     Api::from_list(&list)
 });

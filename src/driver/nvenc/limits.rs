@@ -1,9 +1,7 @@
 //! What one GPU's H.264 encoder can do.
 
 use nvidia_video_codec_sdk::sys::nvEncodeAPI::GUID;
-use nvidia_video_codec_sdk::sys::nvEncodeAPI::NV_ENC_CAPS::{
-    *, {self},
-};
+use nvidia_video_codec_sdk::sys::nvEncodeAPI::NV_ENC_CAPS::{self, *};
 
 use crate::error::Result;
 

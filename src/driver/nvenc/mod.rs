@@ -4,13 +4,13 @@ mod api;
 mod chip;
 mod limits;
 mod params;
-mod record;
+mod raw_struct;
 mod resources;
 mod session;
 
 pub use api::{available, driver_is_too_old};
 pub use chip::{expected_sizes, has_engine};
 pub use limits::Limits;
-pub use params::{Fields, Params, Plan, Quantisers, RateControl, Signal, sdk};
-pub use resources::{Bitstream, Layout, Mapped, Registration, Retrieved};
-pub use session::{Accepted, Frame, Session};
+pub use params::{EncoderParams, FieldOrder, QpPerType, RateControl, RawParams, VideoSignal, sdk};
+pub use resources::{Bitstream, CodedPicture, InputLayout, MappedInput, Registration};
+pub use session::{PictureParams, Session, SubmitStatus};

@@ -3,7 +3,7 @@
 pub use nvidia_video_codec_sdk::sys::nvEncodeAPI as sdk;
 use sdk::*;
 
-use super::record::{Record, get, put, put_bits};
+use super::raw_struct::{RawStruct, get, put, put_bits};
 
 // Bit fields, as first bit and width. Of NV_ENC_INITIALIZE_PARAMS:
 const WEIGHTED_PREDICTION: (u32, u32) = (4, 1);
@@ -34,11 +34,11 @@ const MAX_HELD: u16 = 31;
 const SLICES_PER_PICTURE: u32 = 3;
 
 /// For I, P and B pictures.
-pub type Quantisers<T = u32> = [T; 3];
+pub type QpPerType<T = u32> = [T; 3];
 
 /// The order of an interlaced frame's fields.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Fields {
+pub enum FieldOrder {
     TopFirst,
     BottomFirst,
 }
@@ -53,9 +53,9 @@ pub struct RateControl {
     pub vbv_size: Option<u32>,
     /// In 8.8 fixed point.
     pub quality: Option<u16>,
-    pub constant: Quantisers<Option<u32>>,
-    pub min: Option<Quantisers>,
-    pub max: Option<Quantisers>,
+    pub constant: QpPerType<Option<u32>>,
+    pub min: Option<QpPerType>,
+    pub max: Option<QpPerType>,
     /// The strength, where 0 is automatic.
     pub spatial_aq: Option<u32>,
     pub temporal_aq: bool,
@@ -71,7 +71,7 @@ pub struct RateControl {
 
 /// The video signal type, in the code points of H.264 Annex E.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub struct Signal {
+pub struct VideoSignal {
     pub full_range: bool,
     pub primaries: u32,
     pub transfer: u32,
@@ -80,7 +80,7 @@ pub struct Signal {
 
 /// A configuration in NVENC's own terms.
 #[derive(Debug, Clone, PartialEq)]
-pub struct Plan {
+pub struct EncoderParams {
     pub preset: GUID,
     pub tuning: NV_ENC_TUNING_INFO,
     pub profile: GUID,
@@ -99,36 +99,36 @@ pub struct Plan {
     pub delimiters: bool,
     /// SPS and PPS at every IDR, rather than only on request.
     pub in_band_headers: bool,
-    pub signal: Signal,
+    pub signal: VideoSignal,
     pub rate: RateControl,
 }
 
-impl Plan {
+impl EncoderParams {
     pub fn bframes(&self) -> u16 {
         (self.p_interval - 1).max(0) as u16
     }
 }
 
-pub struct Params {
+pub struct RawParams {
     /// Holds the initialisation parameters, so that one struct serves both calls.
-    outer: Record<NV_ENC_RECONFIGURE_PARAMS>,
-    preset: Record<NV_ENC_PRESET_CONFIG>,
+    outer: RawStruct<NV_ENC_RECONFIGURE_PARAMS>,
+    preset: RawStruct<NV_ENC_PRESET_CONFIG>,
 }
 
-impl Params {
-    pub(super) fn new(preset: Record<NV_ENC_PRESET_CONFIG>, plan: &Plan) -> Self {
-        let mut params = Self {
-            outer: Record::new(NV_ENC_RECONFIGURE_PARAMS_VER),
+impl RawParams {
+    pub(super) fn new(preset: RawStruct<NV_ENC_PRESET_CONFIG>, params: &EncoderParams) -> Self {
+        let mut raw = Self {
+            outer: RawStruct::new(NV_ENC_RECONFIGURE_PARAMS_VER),
             preset,
         };
-        params.set_session(plan);
-        params.set_structure(plan);
-        params.set_signal(plan.signal);
-        params.set_rate(&plan.rate);
-        params.set_quantisers(&plan.rate);
-        params.set_tools(&plan.rate);
-        params.set_lookahead(plan);
-        params
+        raw.set_session(params);
+        raw.set_structure(params);
+        raw.set_signal(params.signal);
+        raw.set_rate(&params.rate);
+        raw.set_quantisers(&params.rate);
+        raw.set_tools(&params.rate);
+        raw.set_lookahead(params);
+        raw
     }
 
     /// How many frames the encoder looks ahead, by the plan or by the preset.
@@ -166,70 +166,66 @@ impl Params {
         self.outer.as_mut_ptr()
     }
 
-    fn set_session(&mut self, plan: &Plan) {
+    fn set_session(&mut self, params: &EncoderParams) {
         put!(
             self.outer,
             reInitEncodeParams.version = NV_ENC_INITIALIZE_PARAMS_VER,
             reInitEncodeParams.encodeGUID = NV_ENC_CODEC_H264_GUID,
-            reInitEncodeParams.presetGUID = plan.preset,
-            reInitEncodeParams.tuningInfo = plan.tuning,
-            reInitEncodeParams.encodeWidth = plan.size.0,
-            reInitEncodeParams.encodeHeight = plan.size.1,
-            reInitEncodeParams.maxEncodeWidth = plan.max_size.0,
-            reInitEncodeParams.maxEncodeHeight = plan.max_size.1,
-            reInitEncodeParams.darWidth = plan.display_aspect.0,
-            reInitEncodeParams.darHeight = plan.display_aspect.1,
-            reInitEncodeParams.frameRateNum = plan.frame_rate.0,
-            reInitEncodeParams.frameRateDen = plan.frame_rate.1,
+            reInitEncodeParams.presetGUID = params.preset,
+            reInitEncodeParams.tuningInfo = params.tuning,
+            reInitEncodeParams.encodeWidth = params.size.0,
+            reInitEncodeParams.encodeHeight = params.size.1,
+            reInitEncodeParams.maxEncodeWidth = params.max_size.0,
+            reInitEncodeParams.maxEncodeHeight = params.max_size.1,
+            reInitEncodeParams.darWidth = params.display_aspect.0,
+            reInitEncodeParams.darHeight = params.display_aspect.1,
+            reInitEncodeParams.frameRateNum = params.frame_rate.0,
+            reInitEncodeParams.frameRateDen = params.frame_rate.1,
             reInitEncodeParams.enablePTD = 1u32,
         );
         put_bits!(
             self.outer,
             reInitEncodeParams._bitfield_1,
-            [(WEIGHTED_PREDICTION, plan.weighted_prediction)]
+            [(WEIGHTED_PREDICTION, params.weighted_prediction)]
         );
     }
 
-    fn set_structure(&mut self, plan: &Plan) {
+    fn set_structure(&mut self, params: &EncoderParams) {
         put!(
             self.preset,
             presetCfg.version = NV_ENC_CONFIG_VER,
-            presetCfg.profileGUID = plan.profile,
-            presetCfg.gopLength = plan.gop,
-            presetCfg.frameIntervalP = plan.p_interval,
-            presetCfg.encodeCodecConfig.h264Config.idrPeriod = plan.gop,
+            presetCfg.profileGUID = params.profile,
+            presetCfg.gopLength = params.gop,
+            presetCfg.frameIntervalP = params.p_interval,
+            presetCfg.encodeCodecConfig.h264Config.idrPeriod = params.gop,
             presetCfg.encodeCodecConfig.h264Config.level = NV_ENC_LEVEL::NV_ENC_LEVEL_AUTOSELECT,
             presetCfg.encodeCodecConfig.h264Config.chromaFormatIDC =
-                if plan.full_chroma { 3u32 } else { 1 },
-            presetCfg.encodeCodecConfig.h264Config.entropyCodingMode = plan.entropy,
+                if params.full_chroma { 3u32 } else { 1 },
+            presetCfg.encodeCodecConfig.h264Config.entropyCodingMode = params.entropy,
         );
-        let lossless = plan.tuning == NV_ENC_TUNING_INFO::NV_ENC_TUNING_INFO_LOSSLESS;
+        let lossless = params.tuning == NV_ENC_TUNING_INFO::NV_ENC_TUNING_INFO_LOSSLESS;
         put_bits!(
             self.preset,
             presetCfg.encodeCodecConfig.h264Config._bitfield_1,
             [
-                (OUTPUT_AUD, plan.delimiters),
-                (DISABLE_SPS_PPS, !plan.in_band_headers),
-                (REPEAT_SPS_PPS, plan.in_band_headers),
+                (OUTPUT_AUD, params.delimiters),
+                (DISABLE_SPS_PPS, !params.in_band_headers),
+                (REPEAT_SPS_PPS, params.in_band_headers),
                 (TRANSFORM_BYPASS, lossless),
             ]
         );
-        if plan.bframes() == 0 {
+        if params.bframes() == 0 {
             // Unless the SPS says that nothing is reordered, decoders may hold up to 16 frames back.
-            put!(
+            put! {
                 self.preset,
-                presetCfg
-                    .encodeCodecConfig
-                    .h264Config
-                    .h264VUIParameters
-                    .bitstreamRestrictionFlag = 1u32
-            );
+                presetCfg.encodeCodecConfig.h264Config.h264VUIParameters.bitstreamRestrictionFlag = 1u32
+            }
         }
-        if plan.fields {
+        if params.fields {
             let mode = NV_ENC_PARAMS_FRAME_FIELD_MODE::NV_ENC_PARAMS_FRAME_FIELD_MODE_FIELD;
             put!(self.preset, presetCfg.frameFieldMode = mode);
         }
-        if let Some(slices) = plan.slices {
+        if let Some(slices) = params.slices {
             put!(
                 self.preset,
                 presetCfg.encodeCodecConfig.h264Config.sliceMode = SLICES_PER_PICTURE,
@@ -238,47 +234,19 @@ impl Params {
         }
     }
 
-    fn set_signal(&mut self, signal: Signal) {
+    fn set_signal(&mut self, signal: VideoSignal) {
         let format = NV_ENC_VUI_VIDEO_FORMAT::NV_ENC_VUI_VIDEO_FORMAT_UNSPECIFIED;
         let full_range = u32::from(signal.full_range);
-        put!(
+        put! {
             self.preset,
-            presetCfg
-                .encodeCodecConfig
-                .h264Config
-                .h264VUIParameters
-                .videoSignalTypePresentFlag = 1u32,
-            presetCfg
-                .encodeCodecConfig
-                .h264Config
-                .h264VUIParameters
-                .videoFormat = format,
-            presetCfg
-                .encodeCodecConfig
-                .h264Config
-                .h264VUIParameters
-                .videoFullRangeFlag = full_range,
-            presetCfg
-                .encodeCodecConfig
-                .h264Config
-                .h264VUIParameters
-                .colourDescriptionPresentFlag = 1u32,
-            presetCfg
-                .encodeCodecConfig
-                .h264Config
-                .h264VUIParameters
-                .colourPrimaries = signal.primaries,
-            presetCfg
-                .encodeCodecConfig
-                .h264Config
-                .h264VUIParameters
-                .transferCharacteristics = signal.transfer,
-            presetCfg
-                .encodeCodecConfig
-                .h264Config
-                .h264VUIParameters
-                .colourMatrix = signal.matrix,
-        );
+            presetCfg.encodeCodecConfig.h264Config.h264VUIParameters.videoSignalTypePresentFlag = 1u32,
+            presetCfg.encodeCodecConfig.h264Config.h264VUIParameters.videoFormat = format,
+            presetCfg.encodeCodecConfig.h264Config.h264VUIParameters.videoFullRangeFlag = full_range,
+            presetCfg.encodeCodecConfig.h264Config.h264VUIParameters.colourDescriptionPresentFlag = 1u32,
+            presetCfg.encodeCodecConfig.h264Config.h264VUIParameters.colourPrimaries = signal.primaries,
+            presetCfg.encodeCodecConfig.h264Config.h264VUIParameters.transferCharacteristics = signal.transfer,
+            presetCfg.encodeCodecConfig.h264Config.h264VUIParameters.colourMatrix = signal.matrix,
+        }
     }
 
     fn set_rate(&mut self, rate: &RateControl) {
@@ -308,7 +276,7 @@ impl Params {
 
     fn set_quantisers(&mut self, rate: &RateControl) {
         let preset = &mut self.preset;
-        let native = |[i, p, b]: Quantisers| NV_ENC_QP {
+        let native = |[i, p, b]: QpPerType| NV_ENC_QP {
             qpIntra: i,
             qpInterP: p,
             qpInterB: b,
@@ -349,10 +317,10 @@ impl Params {
         }
     }
 
-    fn set_lookahead(&mut self, plan: &Plan) {
-        let rate = &plan.rate;
+    fn set_lookahead(&mut self, params: &EncoderParams) {
+        let rate = &params.rate;
         let wanted = rate.lookahead.unwrap_or(self.lookahead());
-        let depth = wanted.min(MAX_HELD.saturating_sub(plan.bframes()));
+        let depth = wanted.min(MAX_HELD.saturating_sub(params.bframes()));
         put!(self.preset, presetCfg.rcParams.lookaheadDepth = depth);
         let switches = [
             (LOOKAHEAD, depth > 0),

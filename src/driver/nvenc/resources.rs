@@ -4,15 +4,15 @@ use std::sync::Arc;
 
 use nvidia_video_codec_sdk::sys::nvEncodeAPI::*;
 
-use super::record::{Record, get, put};
-use super::session::{Core, Session};
+use super::raw_struct::{RawStruct, get, put};
+use super::session::{Session, SessionCore};
 use crate::error;
 use crate::error::Result;
 use crate::trace::{Metrics, Move, Stage};
 
 /// A frame in device memory whose planes share one pitch and follow each other without a gap.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub struct Layout {
+pub struct InputLayout {
     pub address: u64,
     pub width: u32,
     pub height: u32,
@@ -21,7 +21,7 @@ pub struct Layout {
     pub full_chroma: bool,
 }
 
-impl Layout {
+impl InputLayout {
     pub(super) fn format(self) -> NV_ENC_BUFFER_FORMAT {
         if self.full_chroma {
             NV_ENC_BUFFER_FORMAT::NV_ENC_BUFFER_FORMAT_YUV444
@@ -31,7 +31,7 @@ impl Layout {
     }
 }
 
-pub(super) struct Entry {
+pub(super) struct RegisteredInput {
     pub handle: usize,
     /// The mapping and how many pictures use it: one buffer may be pushed again and again.
     mapping: Option<(usize, usize)>,
@@ -40,9 +40,9 @@ pub(super) struct Entry {
 /// Device memory that a session knows. Drop it before the memory is freed.
 /// It does not keep the session open, so it can be cached on the memory.
 pub struct Registration {
-    core: Arc<Core>,
+    core: Arc<SessionCore>,
     id: u64,
-    layout: Layout,
+    layout: InputLayout,
 }
 
 impl Drop for Registration {
@@ -55,14 +55,14 @@ impl Drop for Registration {
 }
 
 /// An input that the encoder may read.
-pub struct Mapped {
+pub struct MappedInput {
     pub(super) handle: usize,
-    pub(super) layout: Layout,
+    pub(super) layout: InputLayout,
     registration: Arc<Registration>,
     session: Arc<Session>,
 }
 
-impl Drop for Mapped {
+impl Drop for MappedInput {
     fn drop(&mut self) {
         let core = &self.session.core;
         let mut resources = core.resources.lock();
@@ -84,7 +84,7 @@ pub struct Bitstream {
     session: Arc<Session>,
 }
 
-pub struct Retrieved {
+pub struct CodedPicture {
     /// The number that the picture was submitted with, which with B-frames may be another buffer's.
     pub number: u64,
     pub data: Vec<u8>,
@@ -94,9 +94,9 @@ pub struct Retrieved {
 
 impl Bitstream {
     /// Sleeps until the engine has filled the buffer. Retrieve in the order of submission.
-    pub fn retrieve(&self, metrics: &Metrics) -> Result<Retrieved> {
+    pub fn retrieve(&self, metrics: &Metrics) -> Result<CodedPicture> {
         let core = &self.session.core;
-        let mut lock = Record::<NV_ENC_LOCK_BITSTREAM>::new(NV_ENC_LOCK_BITSTREAM_VER);
+        let mut lock = RawStruct::<NV_ENC_LOCK_BITSTREAM>::new(NV_ENC_LOCK_BITSTREAM_VER);
         put!(lock, outputBitstream = self.handle);
         // SAFETY: the buffer is live. The API lets a second thread lock while the first encodes.
         core.call("nvEncLockBitstream", |session| unsafe {
@@ -113,7 +113,7 @@ impl Bitstream {
         let data = (!bytes.is_null())
             .then(|| unsafe { std::slice::from_raw_parts(bytes, size as usize) }.to_vec());
         core.release(core.api.unlock, self.handle);
-        Ok(Retrieved {
+        Ok(CodedPicture {
             number,
             data: data.unwrap_or_default(),
             is_idr: picture_type == NV_ENC_PIC_TYPE::NV_ENC_PIC_TYPE_IDR as u32,
@@ -135,9 +135,9 @@ impl Drop for Bitstream {
 
 impl Session {
     /// The layout must describe memory of the session's context, which the driver verifies.
-    pub fn register(&self, layout: Layout) -> Result<Registration> {
+    pub fn register(&self, layout: InputLayout) -> Result<Registration> {
         let core = &self.core;
-        let mut resource = Record::<NV_ENC_REGISTER_RESOURCE>::new(NV_ENC_REGISTER_RESOURCE_VER);
+        let mut resource = RawStruct::<NV_ENC_REGISTER_RESOURCE>::new(NV_ENC_REGISTER_RESOURCE_VER);
         put!(
             resource,
             resourceType = NV_ENC_INPUT_RESOURCE_TYPE::NV_ENC_INPUT_RESOURCE_TYPE_CUDADEVICEPTR,
@@ -157,7 +157,7 @@ impl Session {
         resources.next_id += 1;
         resources.registered.insert(
             id,
-            Entry {
+            RegisteredInput {
                 handle: get!(resource, registeredResource),
                 mapping: None,
             },
@@ -169,7 +169,7 @@ impl Session {
         })
     }
 
-    pub fn map(self: &Arc<Self>, registration: Arc<Registration>) -> Result<Mapped> {
+    pub fn map(self: &Arc<Self>, registration: Arc<Registration>) -> Result<MappedInput> {
         let core = &self.core;
         let mut resources = core.resources.lock();
         let entry = (resources.registered.get_mut(&registration.id))
@@ -179,7 +179,7 @@ impl Session {
             Some(mapping) => mapping,
             None => {
                 let mut map =
-                    Record::<NV_ENC_MAP_INPUT_RESOURCE>::new(NV_ENC_MAP_INPUT_RESOURCE_VER);
+                    RawStruct::<NV_ENC_MAP_INPUT_RESOURCE>::new(NV_ENC_MAP_INPUT_RESOURCE_VER);
                 put!(map, registeredResource = entry.handle);
                 // SAFETY: the resource is registered with this session and not mapped.
                 core.call("nvEncMapInputResource", |session| unsafe {
@@ -189,7 +189,7 @@ impl Session {
             }
         };
         entry.mapping = Some((handle, users + 1));
-        Ok(Mapped {
+        Ok(MappedInput {
             handle,
             layout: registration.layout,
             registration,
@@ -204,7 +204,7 @@ impl Session {
         let handle = match resources.idle_bitstreams.pop() {
             Some(handle) => handle,
             None => {
-                let mut create = Record::<NV_ENC_CREATE_BITSTREAM_BUFFER>::new(
+                let mut create = RawStruct::<NV_ENC_CREATE_BITSTREAM_BUFFER>::new(
                     NV_ENC_CREATE_BITSTREAM_BUFFER_VER,
                 );
                 // SAFETY: the struct needs only its version.

@@ -12,9 +12,9 @@ use parking_lot::Mutex;
 use super::api::{Api, Handle, Status, api};
 use super::chip::has_engine;
 use super::limits::Limits;
-use super::params::{Fields, Params, Plan};
-use super::record::{Record, put};
-use super::resources::{Bitstream, Entry, Mapped};
+use super::params::{EncoderParams, FieldOrder, RawParams};
+use super::raw_struct::{RawStruct, put};
+use super::resources::{Bitstream, MappedInput, RegisteredInput};
 use crate::driver::cuda::{Context, Stream};
 use crate::error;
 use crate::error::{Error, Result};
@@ -25,22 +25,22 @@ const BUSY_RETRIES: u32 = 1000;
 
 /// What must be released before the session is destroyed. Handles are kept as addresses.
 #[derive(Default)]
-pub(super) struct Resources {
-    pub registered: HashMap<u64, Entry>,
+pub(super) struct Handles {
+    pub registered: HashMap<u64, RegisteredInput>,
     pub next_id: u64,
     pub idle_bitstreams: Vec<usize>,
 }
 
 /// The part of a session that a registration, which lives on a memory, may outlive it with.
-pub(super) struct Core {
+pub(super) struct SessionCore {
     pub api: &'static Api,
     context: Context,
     handle: usize,
     /// Held around every call but the two that wait for and release a bitstream.
-    pub resources: Mutex<Resources>,
+    pub resources: Mutex<Handles>,
 }
 
-impl Core {
+impl SessionCore {
     /// Makes one call with the context current.
     pub fn status_of(&self, call: impl FnOnce(Handle) -> Status) -> Result<Status> {
         let _current = self.context.enter()?;
@@ -71,25 +71,25 @@ impl Core {
 }
 
 /// One picture for [`Session::encode`].
-pub struct Frame<'a> {
-    pub input: &'a Mapped,
+pub struct PictureParams<'a> {
+    pub input: &'a MappedInput,
     pub output: &'a Bitstream,
     /// Comes back with the picture's bitstream.
     pub number: u64,
     pub force_idr: bool,
-    pub fields: Option<Fields>,
+    pub fields: Option<FieldOrder>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Accepted {
+pub enum SubmitStatus {
     /// Work has gone to the engine, for this picture or for earlier ones.
     Started,
     /// The picture waits for later ones, and its bitstream must not be locked yet.
-    Held,
+    NeedMoreInput,
 }
 
 pub struct Session {
-    pub(super) core: Arc<Core>,
+    pub(super) core: Arc<SessionCore>,
     id: u64,
     /// The driver is given the address of the stream's handle, and may keep it.
     stream_handle: Box<Mutex<usize>>,
@@ -97,7 +97,7 @@ pub struct Session {
 }
 
 fn open_handle(api: &Api, context: &Context) -> Result<Result<Handle, Status>> {
-    let mut params = Record::<NV_ENC_OPEN_ENCODE_SESSION_EX_PARAMS>::new(
+    let mut params = RawStruct::<NV_ENC_OPEN_ENCODE_SESSION_EX_PARAMS>::new(
         NV_ENC_OPEN_ENCODE_SESSION_EX_PARAMS_VER,
     );
     put!(
@@ -147,7 +147,7 @@ impl Session {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
         let api = api()?;
         let handle = open_handle(api, context)?.map_err(|status| refusal(status, context))?;
-        let core = Core {
+        let core = SessionCore {
             api,
             context: context.clone(),
             handle: handle as usize,
@@ -190,7 +190,7 @@ impl Session {
 
     pub fn limits(&self) -> Result<Limits> {
         Limits::query(self.profiles()?, |capability| {
-            let mut query = Record::<NV_ENC_CAPS_PARAM>::new(NV_ENC_CAPS_PARAM_VER);
+            let mut query = RawStruct::<NV_ENC_CAPS_PARAM>::new(NV_ENC_CAPS_PARAM_VER);
             put!(query, capsToQuery = capability);
             let mut value = 0;
             // SAFETY: the query is complete and the value writable.
@@ -206,26 +206,26 @@ impl Session {
         })
     }
 
-    pub fn params(&self, plan: &Plan) -> Result<Params> {
-        let mut preset = Record::<NV_ENC_PRESET_CONFIG>::new(NV_ENC_PRESET_CONFIG_VER);
+    pub fn raw_params(&self, params: &EncoderParams) -> Result<RawParams> {
+        let mut preset = RawStruct::<NV_ENC_PRESET_CONFIG>::new(NV_ENC_PRESET_CONFIG_VER);
         put!(preset, presetCfg.version = NV_ENC_CONFIG_VER);
         // SAFETY: the struct has both of its versions.
         self.call("nvEncGetEncodePresetConfigEx", |api, session| unsafe {
             (api.preset)(
                 session,
                 NV_ENC_CODEC_H264_GUID,
-                plan.preset,
-                plan.tuning,
+                params.preset,
+                params.tuning,
                 preset.as_mut_ptr(),
             )
         })?;
-        Ok(Params::new(preset, plan))
+        Ok(RawParams::new(preset, params))
     }
 
-    pub fn initialize(&self, params: &mut Params) -> Result<()> {
+    pub fn initialize(&self, raw: &mut RawParams) -> Result<()> {
         // SAFETY: the parameters are complete and outlive the call.
         self.call("nvEncInitializeEncoder", |api, session| unsafe {
-            (api.initialize)(session, params.for_initialize())
+            (api.initialize)(session, raw.for_initialize())
         })?;
         let stream = self.stream_handle.data_ptr();
         // SAFETY: the stream, and the box that holds its handle, outlive the session.
@@ -235,10 +235,10 @@ impl Session {
     }
 
     /// With `restart`, the next picture is an IDR and rate control begins anew.
-    pub fn reconfigure(&self, params: &mut Params, restart: bool) -> Result<()> {
+    pub fn reconfigure(&self, raw: &mut RawParams, restart: bool) -> Result<()> {
         // SAFETY: the parameters are complete and outlive the call.
         self.call("nvEncReconfigureEncoder", |api, session| unsafe {
-            (api.reconfigure)(session, params.for_reconfigure(restart))
+            (api.reconfigure)(session, raw.for_reconfigure(restart))
         })
     }
 
@@ -246,7 +246,7 @@ impl Session {
     pub fn parameter_sets(&self) -> Result<Vec<u8>> {
         let (mut bytes, mut size) = (vec![0u8; 1024], 0u32);
         let mut payload =
-            Record::<NV_ENC_SEQUENCE_PARAM_PAYLOAD>::new(NV_ENC_SEQUENCE_PARAM_PAYLOAD_VER);
+            RawStruct::<NV_ENC_SEQUENCE_PARAM_PAYLOAD>::new(NV_ENC_SEQUENCE_PARAM_PAYLOAD_VER);
         put!(
             payload,
             inBufferSize = bytes.len() as u32,
@@ -262,15 +262,15 @@ impl Session {
     }
 
     /// The caller keeps the input and the output until the picture has been retrieved.
-    pub fn encode(&self, frame: &Frame) -> Result<Accepted> {
+    pub fn encode(&self, frame: &PictureParams) -> Result<SubmitStatus> {
         use NV_ENC_PIC_FLAGS::NV_ENC_PIC_FLAG_FORCEIDR;
         let structure = match frame.fields {
             None => NV_ENC_PIC_STRUCT::NV_ENC_PIC_STRUCT_FRAME,
-            Some(Fields::TopFirst) => NV_ENC_PIC_STRUCT::NV_ENC_PIC_STRUCT_FIELD_TOP_BOTTOM,
-            Some(Fields::BottomFirst) => NV_ENC_PIC_STRUCT::NV_ENC_PIC_STRUCT_FIELD_BOTTOM_TOP,
+            Some(FieldOrder::TopFirst) => NV_ENC_PIC_STRUCT::NV_ENC_PIC_STRUCT_FIELD_TOP_BOTTOM,
+            Some(FieldOrder::BottomFirst) => NV_ENC_PIC_STRUCT::NV_ENC_PIC_STRUCT_FIELD_BOTTOM_TOP,
         };
         let layout = frame.input.layout;
-        let mut picture = Record::<NV_ENC_PIC_PARAMS>::new(NV_ENC_PIC_PARAMS_VER);
+        let mut picture = RawStruct::<NV_ENC_PIC_PARAMS>::new(NV_ENC_PIC_PARAMS_VER);
         put!(
             picture,
             inputWidth = layout.width,
@@ -293,7 +293,7 @@ impl Session {
 
     /// Sends every held picture to the engine.
     pub fn end_stream(&self) -> Result<()> {
-        let mut picture = Record::<NV_ENC_PIC_PARAMS>::new(NV_ENC_PIC_PARAMS_VER);
+        let mut picture = RawStruct::<NV_ENC_PIC_PARAMS>::new(NV_ENC_PIC_PARAMS_VER);
         put!(
             picture,
             encodePicFlags = NV_ENC_PIC_FLAGS::NV_ENC_PIC_FLAG_EOS
@@ -301,15 +301,15 @@ impl Session {
         self.submit(picture).map(drop)
     }
 
-    fn submit(&self, mut picture: Record<NV_ENC_PIC_PARAMS>) -> Result<Accepted> {
+    fn submit(&self, mut picture: RawStruct<NV_ENC_PIC_PARAMS>) -> Result<SubmitStatus> {
         let core = &self.core;
         for _ in 0..BUSY_RETRIES {
             let exclusive = core.resources.lock();
             // SAFETY: the parameters are complete, and their handles are live ones of this session.
             let encode = |session| unsafe { (core.api.encode)(session, picture.as_mut_ptr()) };
             match core.status_of(encode)? {
-                Status::SUCCESS => return Ok(Accepted::Started),
-                Status::NEED_MORE_INPUT => return Ok(Accepted::Held),
+                Status::SUCCESS => return Ok(SubmitStatus::Started),
+                Status::NEED_MORE_INPUT => return Ok(SubmitStatus::NeedMoreInput),
                 Status::ENCODER_BUSY => drop(exclusive),
                 status => return Err(core.failure("nvEncEncodePicture", status)),
             }

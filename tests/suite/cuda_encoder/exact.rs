@@ -11,9 +11,7 @@ use gstnvcodec::driver::cuda::{DeviceBuffer, Plane, Stream};
 use gstnvcodec::trace::Metrics;
 
 use super::decode::{decode, intra_maps, psnr};
-use super::scenes::{
-    Scene, {self},
-};
+use super::scenes::{self, Scene};
 use crate::case;
 use crate::support::{Level, level, primary_context};
 
@@ -47,7 +45,7 @@ fn by_level<T>(small: T, large: T) -> T {
 }
 
 /// Streams of one size, end to end, and what they must decode to.
-struct Reel {
+struct TestStream {
     stream: Stream,
     size: Size,
     bytes: Vec<u8>,
@@ -55,12 +53,12 @@ struct Reel {
     labels: Vec<String>,
 }
 
-struct Take {
+struct Encoded {
     sizes: Vec<usize>,
     psnr: f64,
 }
 
-impl Reel {
+impl TestStream {
     fn new(size: Size) -> Self {
         let context = primary_context(0);
         let stream = Stream::new(&context, "test").unwrap();
@@ -76,12 +74,13 @@ impl Reel {
     fn open(&self, settings: &Settings) -> CudaEncoder {
         let info =
             gst_video::VideoInfo::builder(gst_video::VideoFormat::Nv12, self.size.0, self.size.1);
-        let peer = Peer {
+        let downstream = Peer {
             profiles: Profile::ALL.to_vec(),
             levels: gstnvcodec::codec::syntax::h264::levels::Level::all().collect(),
             avc: false,
         };
-        let config = Config::new(settings, &info.fps((30, 1)).build().unwrap(), &peer).unwrap();
+        let config =
+            Config::new(settings, &info.fps((30, 1)).build().unwrap(), &downstream).unwrap();
         CudaEncoder::new(&config, &self.stream, &Metrics::default()).unwrap()
     }
 
@@ -120,7 +119,7 @@ impl Reel {
         unsafe { encoder.encode(&[luma, chroma], picture) }.unwrap()
     }
 
-    fn shoot(&mut self, settings: &Settings, scene: Scene, frames: usize) -> Take {
+    fn encode(&mut self, settings: &Settings, scene: Scene, frames: usize) -> Encoded {
         let mut encoder = self.open(settings);
         let (start, mut source, mut sizes) = (self.expected.len(), Vec::new(), Vec::new());
         for time in 0..frames {
@@ -135,7 +134,7 @@ impl Reel {
             self.expected.extend(encoder.reconstruction().unwrap());
             source.extend(samples);
         }
-        Take {
+        Encoded {
             sizes,
             psnr: psnr(&source, &self.expected[start..]),
         }
@@ -170,17 +169,21 @@ case!(
     decodes_to_its_reconstruction_at_every_qp,
     [TestDriver, Gpu],
     {
-        let mut reel = Reel::new(by_level((64, 48), (176, 144)));
+        let mut test = TestStream::new(by_level((64, 48), (176, 144)));
         for qp in 0..=51 {
             for scene in scenes::ALL {
                 let frames = if matches!(scene, Scene::Cuts) { 10 } else { 3 };
-                let take = reel.shoot(&at_qp(qp), scene, frames);
+                let encoded = test.encode(&at_qp(qp), scene, frames);
                 // An error of one whole quantiser step in every sample would give this.
                 let floor = 52.0 - f64::from(qp);
-                assert!(take.psnr > floor, "{scene:?} at QP {qp}: {} dB", take.psnr);
+                assert!(
+                    encoded.psnr > floor,
+                    "{scene:?} at QP {qp}: {} dB",
+                    encoded.psnr
+                );
             }
         }
-        reel.check();
+        test.check();
     }
 );
 
@@ -195,13 +198,13 @@ case!(takes_any_even_size_and_slice_count, [TestDriver, Gpu], {
     ];
     let large = [((1920, 1080), 1), ((1918, 1082), 7), ((4096, 4096), 1)];
     for &(size, num_slices) in small.iter().chain(by_level(&[][..], &large)) {
-        let mut reel = Reel::new(size);
+        let mut test = TestStream::new(size);
         let settings = Settings {
             num_slices,
             ..at_qp(27)
         };
-        assert!(reel.shoot(&settings, Scene::Pan(13, -7), 2).psnr > 36.0);
-        reel.check();
+        assert!(test.encode(&settings, Scene::Pan(13, -7), 2).psnr > 36.0);
+        test.check();
     }
 });
 
@@ -210,9 +213,9 @@ case!(
     [TestDriver, Gpu],
     {
         use Preset::{P1, P2, P3, P4, P5, P6, P7};
-        let mut reel = Reel::new((144, 96));
+        let mut test = TestStream::new((144, 96));
         let bytes = [P1, P2, P3, P4, P5, P6, P7].map(|preset| {
-            let take = reel.shoot(
+            let encoded = test.encode(
                 &Settings {
                     preset,
                     ..at_qp(24)
@@ -220,23 +223,23 @@ case!(
                 Scene::Pan(9, 6),
                 6,
             );
-            take.sizes[1..].iter().sum::<usize>()
+            encoded.sizes[1..].iter().sum::<usize>()
         });
         assert!(bytes[6] < bytes[0], "{bytes:?}");
-        reel.check();
+        test.check();
     }
 );
 
 case!(does_not_drift_without_an_idr, [TestDriver, Gpu], {
-    let mut reel = Reel::new(by_level((48, 48), (176, 144)));
-    assert!(reel.shoot(&at_qp(30), Scene::Pan(3, 1), 1100).psnr > 33.0);
-    reel.check();
+    let mut test = TestStream::new(by_level((48, 48), (176, 144)));
+    assert!(test.encode(&at_qp(30), Scene::Pan(3, 1), 1100).psnr > 33.0);
+    test.check();
 });
 
 case!(intra_runs_in_p_pictures_are_cut, [TestDriver], {
-    let mut reel = Reel::new((320, 192));
-    reel.shoot(&at_qp(34), Scene::Noise, 2);
-    let intra = &intra_maps(&reel.bytes, reel.size)[1];
+    let mut test = TestStream::new((320, 192));
+    test.encode(&at_qp(34), Scene::Noise, 2);
+    let intra = &intra_maps(&test.bytes, test.size)[1];
     assert!(
         intra.concat().iter().filter(|&&is| is).count() > 120,
         "{intra:?}"
@@ -249,33 +252,38 @@ case!(intra_runs_in_p_pictures_are_cut, [TestDriver], {
             assert!(waits[column + 1] < 16, "{intra:?}");
         }
     }
-    reel.check();
+    test.check();
 });
 
 case!(follows_a_fast_pan, [TestDriver, Gpu], {
-    let mut reel = Reel::new(by_level((512, 192), (1280, 720)));
-    let take = reel.shoot(&at_qp(26), Scene::Pan(4 * 70 + 1, -4 * 9 - 2), 2);
-    assert!(take.sizes[1] * 5 < take.sizes[0] * 2, "{:?}", take.sizes);
-    reel.check();
+    let mut test = TestStream::new(by_level((512, 192), (1280, 720)));
+    let encoded = test.encode(&at_qp(26), Scene::Pan(4 * 70 + 1, -4 * 9 - 2), 2);
+    assert!(
+        encoded.sizes[1] * 5 < encoded.sizes[0] * 2,
+        "{:?}",
+        encoded.sizes
+    );
+    test.check();
 });
 
 case!(
     noise_never_takes_more_than_raw_samples,
     [TestDriver, Gpu],
     {
-        let mut reel = Reel::new(by_level((96, 64), (1280, 720)));
-        let macroblocks = (reel.size.0 * reel.size.1 / 256) as usize;
+        let mut test = TestStream::new(by_level((96, 64), (1280, 720)));
+        let macroblocks = (test.size.0 * test.size.1 / 256) as usize;
         for qp in [0, 12, 18] {
-            let take = reel.shoot(&at_qp(qp), Scene::Noise, 2);
+            let encoded = test.encode(&at_qp(qp), Scene::Noise, 2);
             assert!(
-                take.sizes
+                encoded
+                    .sizes
                     .iter()
                     .all(|&bytes| bytes < 400 * macroblocks + 64),
                 "{:?}",
-                take.sizes
+                encoded.sizes
             );
         }
-        reel.check();
+        test.check();
     }
 );
 
@@ -290,23 +298,23 @@ case!(
             at_rate(RcMode::Cbr, kilobits, kilobits / 2),
             at_rate(RcMode::Vbr, kilobits, 0),
         ] {
-            let mut reel = Reel::new(size);
-            reel.shoot(&settings, Scene::Cuts, 32);
-            let mut encoder = reel.open(&settings);
-            let (mut tickets, mut bytes) = (VecDeque::<Box<dyn PendingPacket>>::new(), Vec::new());
+            let mut test = TestStream::new(size);
+            test.encode(&settings, Scene::Cuts, 32);
+            let mut encoder = test.open(&settings);
+            let (mut pending, mut bytes) = (VecDeque::<Box<dyn PendingPacket>>::new(), Vec::new());
             for time in 0..32 {
-                if tickets.len() == encoder.capabilities().depth {
-                    bytes.extend(tickets.pop_front().unwrap().wait().unwrap().data);
+                if pending.len() == encoder.capabilities().depth {
+                    bytes.extend(pending.pop_front().unwrap().wait().unwrap().data);
                 }
-                tickets.push_back(reel.submit(&mut encoder, time, &Scene::Cuts.frame(size, time)));
+                pending.push_back(test.submit(&mut encoder, time, &Scene::Cuts.frame(size, time)));
             }
             drop(encoder);
             bytes.extend(
-                tickets
+                pending
                     .into_iter()
-                    .flat_map(|ticket| ticket.wait().unwrap().data),
+                    .flat_map(|packet| packet.wait().unwrap().data),
             );
-            assert!(bytes == reel.bytes, "{:?}", settings.rc_mode);
+            assert!(bytes == test.bytes, "{:?}", settings.rc_mode);
         }
     }
 );
@@ -316,35 +324,35 @@ case!(
     [TestDriver, Gpu],
     {
         let (size, kilobits) = by_level(((48, 48), 60), ((320, 240), 600));
-        let mut reel = Reel::new(size);
-        for (scene, pictures_held) in [
+        let mut test = TestStream::new(size);
+        for (scene, vbv_pictures) in [
             (Scene::Pan(7, 2), 30),
             (Scene::Pan(7, 2), 1),
             (Scene::Cuts, 1),
             (Scene::Cuts, 30),
         ] {
-            let take = reel.shoot(
-                &at_rate(RcMode::Cbr, kilobits, kilobits / 30 * pictures_held),
+            let encoded = test.encode(
+                &at_rate(RcMode::Cbr, kilobits, kilobits / 30 * vbv_pictures),
                 scene,
                 300,
             );
             let inflow = kilobits as usize * 128 / 30;
-            let capacity = inflow * pictures_held as usize;
-            let mut fill = capacity;
-            for (frame, &bytes) in take.sizes.iter().enumerate() {
+            let capacity = inflow * vbv_pictures as usize;
+            let mut fullness = capacity;
+            for (frame, &bytes) in encoded.sizes.iter().enumerate() {
                 assert!(
-                    bytes <= fill,
-                    "{scene:?}: frame {frame} has {bytes} bytes, the buffer {fill}"
+                    bytes <= fullness,
+                    "{scene:?}: frame {frame} has {bytes} bytes, the buffer {fullness}"
                 );
-                fill = capacity.min(fill - bytes + inflow);
+                fullness = capacity.min(fullness - bytes + inflow);
             }
-            let share = take.sizes.iter().sum::<usize>() as f64 / (300 * inflow) as f64;
+            let share = encoded.sizes.iter().sum::<usize>() as f64 / (300 * inflow) as f64;
             assert!(
                 (share - 1.0).abs() < 0.03,
-                "{scene:?} with {pictures_held} held: {share} of the rate"
+                "{scene:?} with {vbv_pictures} held: {share} of the rate"
             );
         }
-        reel.check();
+        test.check();
     }
 );
 
@@ -352,17 +360,17 @@ case!(
     repeats_the_picture_when_nothing_else_fits,
     [TestDriver, Gpu],
     {
-        let mut reel = Reel::new((176, 144));
+        let mut test = TestStream::new((176, 144));
         let settings = Settings {
             gop_size: -1,
             ..at_rate(RcMode::Cbr, 3, 1)
         };
-        let take = reel.shoot(&settings, Scene::Speckle, 4);
+        let encoded = test.encode(&settings, Scene::Speckle, 4);
         assert!(
-            take.sizes[1..].iter().all(|&bytes| bytes <= 13),
+            encoded.sizes[1..].iter().all(|&bytes| bytes <= 13),
             "{:?}",
-            take.sizes
+            encoded.sizes
         );
-        reel.check();
+        test.check();
     }
 );

@@ -56,11 +56,11 @@ on_every_backend!(follows_a_webrtc_sender, |backend| {
     } else {
         [(320, 180), (240, 136), (160, 90)]
     };
-    let peer = "video/x-h264,stream-format=avc,profile=constrained-baseline";
-    let mut rig = Rig::with_peer(
+    let downstream = "video/x-h264,stream-format=avc,profile=constrained-baseline";
+    let mut rig = Rig::with_downstream(
         backend,
         "rc-mode=cbr-ld-hq zerolatency=true gop-size=2560 qp-max=20",
-        peer,
+        downstream,
     );
     for size in [sizes[0], sizes[1], sizes[2], sizes[0]] {
         rig.set_size(size);

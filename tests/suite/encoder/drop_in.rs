@@ -147,16 +147,16 @@ impl Upstream {
     }
 
     /// Asserts that both elements configure the driver alike, but for the deliberate differences.
-    fn compare(&self, input: &str, properties: &str, peer: &str) {
+    fn compare(&self, input: &str, properties: &str, downstream: &str) {
         let description = format!(
-            "videotestsrc num-buffers=1 pattern=black ! video/x-raw,{input} ! nvh264enc {properties} ! {peer} ! fakesink"
+            "videotestsrc num-buffers=1 pattern=black ! video/x-raw,{input} ! nvh264enc {properties} ! {downstream} ! fakesink"
         );
         let log = scratch("upstream.log");
         self.run("gst-launch-1.0", &description, &log);
         run(&description);
         let ours = events("initialize").pop().unwrap();
         let mut expected = events_in(&log, "initialize").pop().unwrap();
-        apply_differences(&mut expected, properties, peer);
+        apply_differences(&mut expected, properties, downstream);
         let differing: Vec<_> = ours
             .iter()
             .filter(|(name, value)| expected[*name] != **value)
@@ -180,7 +180,7 @@ fn printed(command: &mut Command) -> String {
 }
 
 /// Turns upstream's configuration into the one that `docs/encoding.md` promises.
-fn apply_differences(config: &mut Fields, properties: &str, peer: &str) {
+fn apply_differences(config: &mut Fields, properties: &str, downstream: &str) {
     let value = |name: &str| {
         properties
             .split(' ')
@@ -221,7 +221,7 @@ fn apply_differences(config: &mut Fields, properties: &str, peer: &str) {
             },
         );
     }
-    if !peer.contains("stream-format=avc") {
+    if !downstream.contains("stream-format=avc") {
         set("repeatSPSPPS", "1");
     }
     if before["frameIntervalP"].parse::<u32>().unwrap() <= 1 {
@@ -240,7 +240,7 @@ fn apply_differences(config: &mut Fields, properties: &str, peer: &str) {
     }
     let is_lossless = before["tuningInfo"] == "4";
     if before["chromaFormatIDC"] == "1"
-        && (!peer.contains("profile=") || peer.contains("profile=high"))
+        && (!downstream.contains("profile=") || downstream.contains("profile=high"))
     {
         set("profileGUID", if is_lossless { "high444" } else { "high" });
         set("entropyCodingMode", "1");
@@ -254,8 +254,8 @@ case!(
     {
         let upstream = Upstream::find();
         stand_in::set("");
-        for (properties, peer) in SETTINGS {
-            upstream.compare(SMALL, properties, peer);
+        for (properties, downstream) in SETTINGS {
+            upstream.compare(SMALL, properties, downstream);
         }
         for (input, properties) in INPUTS {
             upstream.compare(input, properties, "video/x-h264,stream-format=avc");
@@ -271,8 +271,8 @@ case!(
         let upstream = Upstream::find();
         stand_in::set("");
         let table = std::fs::read_to_string(data("encoder-settings.tsv")).unwrap();
-        for (properties, peer) in table.lines().map(|line| line.split_once('\t').unwrap()) {
-            upstream.compare(SMALL, properties, peer);
+        for (properties, downstream) in table.lines().map(|line| line.split_once('\t').unwrap()) {
+            upstream.compare(SMALL, properties, downstream);
         }
     }
 );

@@ -271,7 +271,7 @@ case!(software_warns_once_about_what_it_cannot_do, [NoGpu], {
 });
 
 case!(lossless_needs_its_profile, [NoGpu], {
-    let rig = Rig::with_peer("auto", "preset=lossless", "video/x-h264,profile=main");
+    let rig = Rig::with_downstream("auto", "preset=lossless", "video/x-h264,profile=main");
     assert!(refusal(rig).contains("high-4:4:4"));
 });
 

@@ -44,11 +44,11 @@ fn feed_noise(rig: &mut Rig, count: u64) {
 }
 
 fn recorder(backend: &str, properties: &str, level: &str) -> Rig {
-    let peer = format!("video/x-h264,stream-format=avc,profile=constrained-baseline{level}");
-    Rig::with_peer(
+    let downstream = format!("video/x-h264,stream-format=avc,profile=constrained-baseline{level}");
+    Rig::with_downstream(
         backend,
         &format!("preset=p1 zerolatency=true {properties}"),
-        &peer,
+        &downstream,
     )
 }
 
@@ -141,7 +141,7 @@ on_every_backend!(a_refused_change_waits_for_the_next_size, |backend| {
 });
 
 case!(x264_s_references_fit_the_level, [NoGpu], {
-    let mut rig = Rig::with_peer("software", "preset=p7", "video/x-h264,level=(string)4");
+    let mut rig = Rig::with_downstream("software", "preset=p7", "video/x-h264,level=(string)4");
     rig.set_size((1920, 1080));
     rig.feed(1);
     let file = super::ffmpeg::save(&rig.finish());

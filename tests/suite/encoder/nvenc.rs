@@ -180,7 +180,8 @@ case!(
 case!(the_subsets_of_high_need_no_support, [TestDriver], {
     stand_in::set("profiles=5");
     for (profile, constraints) in [("progressive-high", 0x08), ("constrained-high", 0x0c)] {
-        let mut rig = Rig::with_peer("nvenc", FINE, &format!("video/x-h264,profile={profile}"));
+        let mut rig =
+            Rig::with_downstream("nvenc", FINE, &format!("video/x-h264,profile={profile}"));
         rig.feed(2);
         let samples = rig.finish();
         assert_eq!(field(&samples[0], "profile").unwrap(), profile);
@@ -299,7 +300,7 @@ case!(every_failure_is_reported_and_leaks_nothing, [TestDriver], {
     for call in calls {
         let name = format!("nvEnc{}", call.split('=').next().unwrap());
         stand_in::set(&format!("nvEnc{call}"));
-        let mut rig = Rig::with_peer("nvenc", "bframes=2", "video/x-h264,stream-format=avc");
+        let mut rig = Rig::with_downstream("nvenc", "bframes=2", "video/x-h264,stream-format=avc");
         assert!(
             (0..20).any(|_| rig.try_push(rig.next_frame()).is_err()),
             "{call}"

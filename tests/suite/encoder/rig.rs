@@ -29,27 +29,27 @@ pub struct Rig {
 impl Rig {
     /// `nvh264enc` with these properties, taking small NV12 frames, before a peer that takes anything.
     pub fn new(backend: &str, properties: &str) -> Self {
-        Self::with_peer(backend, properties, "video/x-h264")
+        Self::with_downstream(backend, properties, "video/x-h264")
     }
 
-    pub fn with_peer(backend: &str, properties: &str, peer: &str) -> Self {
+    pub fn with_downstream(backend: &str, properties: &str, downstream: &str) -> Self {
         let mut rig = Self::parse(
             &format!("nvh264enc name=encoder backend={backend} {properties}"),
-            peer,
+            downstream,
         );
         rig.set_size(SMALL);
         rig
     }
 
     /// Any chain that ends in an element named `encoder`. It has no input format yet.
-    pub fn parse(description: &str, peer: &str) -> Self {
+    pub fn parse(description: &str, downstream: &str) -> Self {
         let bin = gst::parse::bin_from_description(description, true).unwrap();
         let (encoder, bus) = (bin.by_name("encoder").unwrap(), gst::Bus::new());
         bin.set_bus(Some(&bus));
         let samples = Arc::new(Mutex::new(Vec::new()));
         let collected = Arc::clone(&samples);
         let mut harness = gst_check::Harness::with_element(&bin, Some("sink"), Some("src"));
-        harness.set_sink_caps_str(peer);
+        harness.set_sink_caps_str(downstream);
         harness.set_drop_buffers(true);
         harness
             .sinkpad()

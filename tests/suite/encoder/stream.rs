@@ -153,7 +153,7 @@ on_every_backend!(byte_stream_repeats_headers_at_each_idr, |backend| {
 on_every_backend!(avc_keeps_headers_in_the_caps, |backend| {
     for repeat in [false, true] {
         let properties = format!("{FINE} gop-size=3 aud=false repeat-sequence-header={repeat}");
-        let mut rig = Rig::with_peer(backend, &properties, "video/x-h264,stream-format=avc");
+        let mut rig = Rig::with_downstream(backend, &properties, "video/x-h264,stream-format=avc");
         rig.feed(5);
         let samples = rig.finish();
         assert!(
@@ -178,7 +178,7 @@ on_every_backend!(gop_size_has_two_special_values, |backend| {
 });
 
 on_every_backend!(
-    gives_the_profile_and_level_that_the_peer_asks_for,
+    gives_the_profile_and_level_that_downstream_asks_for,
     |backend| {
         let profiles = [
             ("high", 100),
@@ -188,8 +188,8 @@ on_every_backend!(
             ("constrained-baseline", 66),
         ];
         for (profile, idc) in profiles {
-            let peer = format!("video/x-h264,profile={profile},level=(string)3.1");
-            let mut rig = Rig::with_peer(backend, &format!("{FINE} bframes=1"), &peer);
+            let downstream = format!("video/x-h264,profile={profile},level=(string)3.1");
+            let mut rig = Rig::with_downstream(backend, &format!("{FINE} bframes=1"), &downstream);
             rig.feed(4);
             let samples = rig.finish();
             assert_eq!(field(&samples[0], "profile").unwrap(), profile);
@@ -355,7 +355,8 @@ on_every_backend!(hdr_caps_become_sei, |backend| {
 on_every_backend!(interlaced_input_is_coded, |backend| {
     // Baseline has no fields, and they cannot be cropped to a height of 66.
     for (profile, height) in [("high", 64), ("constrained-baseline", 64), ("high", 66)] {
-        let mut rig = Rig::with_peer(backend, FINE, &format!("video/x-h264,profile={profile}"));
+        let mut rig =
+            Rig::with_downstream(backend, FINE, &format!("video/x-h264,profile={profile}"));
         let info = VideoInfo::builder(VideoFormat::Nv12, SMALL.0, height).fps(30);
         rig.set_info(
             info.interlace_mode(gst_video::VideoInterlaceMode::Interleaved)

@@ -70,7 +70,7 @@ impl CudaEncoder {
     ) -> Result<Box<dyn PendingPacket>> {
         // SAFETY: the ticket keeps the frame until the event has completed.
         let (index, imported) = unsafe { self.queue.lock().import(planes, &picture) }?;
-        let ticket = CudaPacket {
+        let packet = CudaPacket {
             queue: self.queue.clone(),
             index,
             imported,
@@ -81,7 +81,7 @@ impl CudaEncoder {
             queue::finish(&self.queue, earlier)?;
         }
         self.queue.lock().start(index)?;
-        Ok(Box::new(ticket))
+        Ok(Box::new(packet))
     }
 
     /// The last picture whose ticket was given, once redeemed, as every decoder must show it: NV12

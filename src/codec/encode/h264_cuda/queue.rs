@@ -6,7 +6,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::kernels::{Coder, Coding, Geometry, Prediction, SLOTS, Search};
-use super::rate::{Attempt, RateControl, Verdict};
+use super::rate::{Attempt, Decision, RateControl};
 use crate::codec::encode::backend::{Packet, Picture};
 use crate::codec::encode::config::Config;
 use crate::codec::syntax::h264::write::{self, SliceHeader, Sps};
@@ -16,7 +16,7 @@ use crate::error::Result;
 use crate::trace::{Metrics, Move, Stage};
 
 /// Passes, moves and partitions of the motion search, for presets P1 to P7.
-const EFFORTS: [(u32, u32, bool); 7] = [
+const SEARCH_BY_PRESET: [(u32, u32, bool); 7] = [
     (2, 1, false),
     (3, 1, true),
     (6, 2, true),
@@ -26,17 +26,17 @@ const EFFORTS: [(u32, u32, bool); 7] = [
     (24, 8, true),
 ];
 
-enum Progress {
+enum PictureState {
     Imported(Arc<Event>),
     Coding(Attempt, Arc<Event>),
     Done(Packet),
 }
 
-struct Job {
+struct QueuedPicture {
     number: u64,
     caption_bytes: usize,
     header: SliceHeader,
-    progress: Progress,
+    state: PictureState,
 }
 
 pub struct Queue {
@@ -44,10 +44,10 @@ pub struct Queue {
     config: Config,
     rate: RateControl,
     /// As it was before the last picture that was kept.
-    earlier_rate: RateControl,
+    previous_rate: RateControl,
     metrics: Metrics,
     /// By the coder's picture index.
-    jobs: BTreeMap<u64, Job>,
+    pictures: BTreeMap<u64, QueuedPicture>,
     next_index: u64,
     /// The header of the picture before the next.
     previous: Option<SliceHeader>,
@@ -57,16 +57,16 @@ pub struct Queue {
 /// thread may get there first, and neither holds the lock while it sleeps.
 pub fn finish(queue: &Mutex<Queue>, last: u64) -> Result<()> {
     loop {
-        let Some((index, written)) = queue.lock().awaited(last) else {
+        let Some((index, written)) = queue.lock().first_in_progress(last) else {
             return Ok(());
         };
         written.wait()?;
         let mut queue = queue.lock();
         if queue
-            .awaited(last)
+            .first_in_progress(last)
             .is_some_and(|(_, now)| Arc::ptr_eq(&now, &written))
         {
-            queue.review(index)?;
+            queue.evaluate(index)?;
         }
     }
 }
@@ -78,9 +78,9 @@ impl Queue {
             coder: Coder::new(stream, geometry, metrics)?,
             config: config.clone(),
             rate: RateControl::new(config),
-            earlier_rate: RateControl::new(config),
+            previous_rate: RateControl::new(config),
             metrics: metrics.clone(),
-            jobs: BTreeMap::new(),
+            pictures: BTreeMap::new(),
             next_index: 0,
             previous: None,
         })
@@ -100,7 +100,7 @@ impl Queue {
     /// Only once every picture is final.
     pub fn set_rate(&mut self, config: &Config) {
         self.rate.retarget(config);
-        self.earlier_rate = self.rate;
+        self.previous_rate = self.rate;
         self.config = config.clone();
     }
 
@@ -115,7 +115,7 @@ impl Queue {
     ) -> Result<(u64, Arc<Event>)> {
         let index = self.next_index;
         if self
-            .jobs
+            .pictures
             .keys()
             .next()
             .is_some_and(|oldest| index - oldest >= SLOTS as u64)
@@ -139,13 +139,13 @@ impl Queue {
         };
         // SAFETY: the caller's promise.
         let imported = Arc::new(unsafe { self.coder.import(index, planes, !header.is_idr()) }?);
-        let job = Job {
+        let queued = QueuedPicture {
             number: picture.number,
             caption_bytes: picture.caption_bytes,
             header,
-            progress: Progress::Imported(imported.clone()),
+            state: PictureState::Imported(imported.clone()),
         };
-        self.jobs.insert(index, job);
+        self.pictures.insert(index, queued);
         self.previous = Some(header);
         self.next_index += 1;
         Ok((index, imported))
@@ -159,71 +159,71 @@ impl Queue {
         // A review that came early is ignored, or the bytes would depend on timing.
         let early = self
             .prerequisite(index)
-            .is_some_and(|needed| needed + 1 < index && self.awaited(index).is_none());
+            .is_some_and(|needed| needed + 1 < index && self.first_in_progress(index).is_none());
         let rate = if early {
-            &self.earlier_rate
+            &self.previous_rate
         } else {
             &self.rate
         };
-        let attempt = rate.plan(self.jobs[&index].header.is_idr());
+        let attempt = rate.plan(self.pictures[&index].header.is_idr());
         self.attempt(index, attempt)
     }
 
     fn attempt(&mut self, index: u64, attempt: Attempt) -> Result<()> {
-        let job = self.jobs.get_mut(&index).ok_or_else(unknown_picture)?;
-        job.header.qp = attempt.qp();
+        let queued = self.pictures.get_mut(&index).ok_or_else(unknown_picture)?;
+        queued.header.qp = attempt.slice_qp();
         let (passes, moves, partitions) =
-            EFFORTS[usize::from(self.config.effort.level.clamp(1, 7)) - 1];
+            SEARCH_BY_PRESET[usize::from(self.config.preset.number.clamp(1, 7)) - 1];
         let prediction = match attempt {
             Attempt { idr: true, .. } => Prediction::Intra,
-            Attempt { frozen: true, .. } => Prediction::Repeat,
+            Attempt { skip_all: true, .. } => Prediction::Repeat,
             _ => Prediction::Inter(Search {
                 passes,
                 moves,
                 partitions,
-                vertical_range: self.config.level.vertical_range(),
+                max_vertical_mv: self.config.level.max_vertical_mv(),
             }),
         };
         let coding = Coding {
             prediction,
-            qp: attempt.qp(),
-            thrift: attempt.thrift(),
-            header_bits: job.header.common_bits(),
+            qp: attempt.slice_qp(),
+            lambda_scale: attempt.lambda_scale(),
+            header_bits: queued.header.common_bits(),
         };
-        let (Progress::Imported(ready) | Progress::Coding(_, ready)) = &job.progress else {
+        let (PictureState::Imported(ready) | PictureState::Coding(_, ready)) = &queued.state else {
             return Err(unknown_picture());
         };
         let written = self.coder.code(index, ready, &coding)?;
-        job.progress = Progress::Coding(attempt, Arc::new(written));
+        queued.state = PictureState::Coding(attempt, Arc::new(written));
         // The next picture may already have been predicted from the attempt that this one replaces.
-        match self.jobs.get(&(index + 1)).map(|next| &next.progress) {
-            Some(&Progress::Coding(planned, _)) => self.attempt(index + 1, planned),
+        match self.pictures.get(&(index + 1)).map(|next| &next.state) {
+            Some(&PictureState::Coding(planned, _)) => self.attempt(index + 1, planned),
             _ => Ok(()),
         }
     }
 
     /// The first picture up to `last` that is being coded.
-    fn awaited(&self, last: u64) -> Option<(u64, Arc<Event>)> {
-        self.jobs
+    fn first_in_progress(&self, last: u64) -> Option<(u64, Arc<Event>)> {
+        self.pictures
             .range(..=last)
-            .find_map(|(&index, job)| match &job.progress {
-                Progress::Coding(_, written) => Some((index, written.clone())),
+            .find_map(|(&index, queued)| match &queued.state {
+                PictureState::Coding(_, written) => Some((index, written.clone())),
                 _ => None,
             })
     }
 
     /// Only for a picture whose event has completed.
-    fn review(&mut self, index: u64) -> Result<()> {
+    fn evaluate(&mut self, index: u64) -> Result<()> {
         let Some(
-            job @ &mut Job {
-                progress: Progress::Coding(attempt, _),
+            queued @ &mut QueuedPicture {
+                state: PictureState::Coding(attempt, _),
                 ..
             },
-        ) = self.jobs.get_mut(&index)
+        ) = self.pictures.get_mut(&index)
         else {
             return Ok(());
         };
-        let span = self.metrics.span(Stage::Readback, job.number);
+        let span = self.metrics.span(Stage::Readback, queued.number);
         let mut data = if attempt.idr {
             parameter_sets(&self.config)
         } else {
@@ -232,23 +232,28 @@ impl Queue {
         let mut moved = 0;
         // SAFETY: `finish` has waited for this attempt, and no other starts while the queue is locked.
         for (first_macroblock, slice) in unsafe { self.coder.slices(index) } {
-            job.header.append_slice(&mut data, first_macroblock, slice);
+            queued
+                .header
+                .append_slice(&mut data, first_macroblock, slice);
             moved += slice.len();
         }
         self.metrics.moved(Move::DeviceToHostPinned, moved);
         drop(span.bytes(moved));
         let before = self.rate;
-        match self.rate.review(attempt, data.len() + job.caption_bytes) {
-            Verdict::Redo(next) => self.attempt(index, next),
-            Verdict::Keep { filler_bytes } => {
-                self.earlier_rate = before;
+        match self
+            .rate
+            .evaluate(attempt, data.len() + queued.caption_bytes)
+        {
+            Decision::Reencode(next) => self.attempt(index, next),
+            Decision::Accept { filler_bytes } => {
+                self.previous_rate = before;
                 if filler_bytes > 0 {
                     write::append_filler(&mut data, filler_bytes);
                 }
-                job.progress = Progress::Done(Packet {
-                    number: job.number,
+                queued.state = PictureState::Done(Packet {
+                    number: queued.number,
                     data,
-                    average_qp: Some(attempt.qp().into()),
+                    average_qp: Some(attempt.slice_qp().into()),
                 });
                 Ok(())
             }
@@ -256,8 +261,8 @@ impl Queue {
     }
 
     pub fn take(&mut self, index: u64) -> Result<Packet> {
-        match self.jobs.remove(&index).map(|job| job.progress) {
-            Some(Progress::Done(packet)) => Ok(packet),
+        match self.pictures.remove(&index).map(|queued| queued.state) {
+            Some(PictureState::Done(packet)) => Ok(packet),
             _ => Err(unknown_picture()),
         }
     }

@@ -1,6 +1,6 @@
 //! The `nvenc` backend: the GPU's encoder chip, which reads frames where they lie.
 
-mod plan;
+mod params;
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
@@ -13,7 +13,8 @@ use super::backend::{
 };
 use super::config::Config;
 use crate::driver::nvenc::{
-    Accepted, Bitstream, Fields, Frame, Layout, Limits, Mapped, Plan, Registration, Session,
+    Bitstream, EncoderParams, FieldOrder, InputLayout, Limits, MappedInput, PictureParams,
+    Registration, Session, SubmitStatus,
 };
 use crate::error::Result;
 use crate::trace::{Metrics, Stage};
@@ -22,29 +23,29 @@ use crate::trace::{Metrics, Stage};
 const DEPTH: usize = 4;
 
 /// A frame that the engine may still read. The mapping goes before the frame.
-struct Source {
-    mapped: Mapped,
+struct MappedFrame {
+    mapped: MappedInput,
     _frame: DeviceInput,
 }
 
 /// The sources of pictures that have not come out, by number.
-type Unread = Arc<Mutex<HashMap<u64, Arc<Source>>>>;
+type InputsInUse = Arc<Mutex<HashMap<u64, Arc<MappedFrame>>>>;
 
 /// With B-frames a bitstream buffer receives another picture than the one it was submitted with.
 /// A source is released when its own picture and its buffer have both been retrieved.
-struct Slot {
+struct NvencPacket {
     bitstream: Bitstream,
-    _source: Arc<Source>,
-    unread: Unread,
+    _source: Arc<MappedFrame>,
+    inputs_in_use: InputsInUse,
     /// For an IDR, where the driver does not write them itself.
     parameter_sets: Arc<[u8]>,
     metrics: Metrics,
 }
 
-impl PendingPacket for Slot {
+impl PendingPacket for NvencPacket {
     fn wait(self: Box<Self>) -> Result<Packet> {
         let mut picture = self.bitstream.retrieve(&self.metrics)?;
-        let source = self.unread.lock().remove(&picture.number);
+        let source = self.inputs_in_use.lock().remove(&picture.number);
         drop(source);
         if picture.is_idr {
             picture
@@ -62,16 +63,16 @@ impl PendingPacket for Slot {
 struct Nvenc {
     session: Arc<Session>,
     limits: Limits,
-    plan: Plan,
+    params: EncoderParams,
     lookahead: u16,
     ignored: Vec<&'static str>,
     /// Fetched with the next picture, because only the thread that encodes may ask for them.
     parameter_sets: Option<Arc<[u8]>>,
     /// Submitted, and not yet safe to lock.
-    waiting: VecDeque<Slot>,
+    waiting: VecDeque<NvencPacket>,
     /// How many of `waiting` precede the last success.
     started: usize,
-    unread: Unread,
+    inputs_in_use: InputsInUse,
     metrics: Metrics,
 }
 
@@ -82,19 +83,19 @@ pub fn open(
 ) -> Result<Box<dyn Encoder<Frame = DeviceInput>>> {
     let session = Session::open(&gpu.context, &gpu.stream)?;
     let limits = session.limits()?;
-    let plan = plan::plan(config, &limits)?;
-    let mut params = session.params(&plan)?;
-    session.initialize(&mut params)?;
+    let params = params::from_config(config, &limits)?;
+    let mut raw = session.raw_params(&params)?;
+    session.initialize(&mut raw)?;
     Ok(Box::new(Nvenc {
         parameter_sets: None,
-        ignored: plan::ignored(config, &plan),
-        lookahead: params.lookahead(),
+        ignored: params::ignored(config, &params),
+        lookahead: raw.lookahead(),
         session,
         limits,
-        plan,
+        params,
         waiting: VecDeque::new(),
         started: 0,
-        unread: Unread::default(),
+        inputs_in_use: InputsInUse::default(),
         metrics: metrics.clone(),
     }))
 }
@@ -102,27 +103,27 @@ pub fn open(
 impl Nvenc {
     /// The most pictures that the driver holds back.
     fn delay(&self) -> u16 {
-        self.plan.bframes() + self.lookahead
+        self.params.bframes() + self.lookahead
     }
 
     /// Empty where the driver writes them itself.
     fn sets_to_insert(&mut self) -> Result<Arc<[u8]>> {
         let sets = match self.parameter_sets.take() {
             Some(known) => known,
-            None if self.plan.in_band_headers => Arc::default(),
+            None if self.params.in_band_headers => Arc::default(),
             None => self.session.parameter_sets()?.into(),
         };
         Ok(Arc::clone(self.parameter_sets.insert(sets)))
     }
 
     fn register(&self, frame: &DeviceInput, number: u64) -> Result<Arc<Registration>> {
-        let (luma, (width, height)) = (frame.planes()[0], self.plan.size);
-        let layout = Layout {
+        let (luma, (width, height)) = (frame.planes()[0], self.params.size);
+        let layout = InputLayout {
             address: luma.ptr,
             width,
             height,
             pitch: luma.pitch as u32,
-            full_chroma: self.plan.full_chroma,
+            full_chroma: self.params.full_chroma,
         };
         frame.cached(self.session.id(), || {
             let _span = self.metrics.span(Stage::Registration, number);
@@ -134,29 +135,29 @@ impl Nvenc {
         self.started = self.started.saturating_sub(count);
         self.waiting
             .drain(..count)
-            .map(|slot| Box::new(slot) as Box<dyn PendingPacket>)
+            .map(|packet| Box::new(packet) as Box<dyn PendingPacket>)
             .collect()
     }
 
     /// Changes the running session, or tells that it cannot. A new session will name any real fault.
     fn change(&mut self, config: &Config, restart: bool) -> Result<bool> {
-        let Ok(plan) = plan::plan(config, &self.limits) else {
+        let Ok(params) = params::from_config(config, &self.limits) else {
             return Ok(false);
         };
-        if !plan::can_change(&self.plan, &plan, &self.limits) {
+        if !params::can_change(&self.params, &params, &self.limits) {
             return Ok(false);
         }
-        let plan = Plan {
-            max_size: self.plan.max_size,
-            ..plan
+        let params = EncoderParams {
+            max_size: self.params.max_size,
+            ..params
         };
-        let mut params = self.session.params(&plan)?;
-        if self.session.reconfigure(&mut params, restart).is_err() {
+        let mut raw = self.session.raw_params(&params)?;
+        if self.session.reconfigure(&mut raw, restart).is_err() {
             return Ok(false);
         }
         self.parameter_sets = None;
-        self.ignored = plan::ignored(config, &plan);
-        self.plan = plan;
+        self.ignored = params::ignored(config, &params);
+        self.params = params;
         Ok(true)
     }
 }
@@ -167,12 +168,12 @@ impl Encoder for Nvenc {
     /// NVENC also takes RGB, but does not document the matrix that it applies, which the VUI must name.
     fn capabilities(&self) -> Capabilities {
         Capabilities {
-            formats: vec![if self.plan.full_chroma {
+            formats: vec![if self.params.full_chroma {
                 VideoFormat::Y444
             } else {
                 VideoFormat::Nv12
             }],
-            reorder: self.plan.bframes().into(),
+            reorder: self.params.bframes().into(),
             delay: self.delay().into(),
             depth: DEPTH,
             ignored: self.ignored.clone(),
@@ -199,7 +200,7 @@ impl Encoder for Nvenc {
         } = picture;
         let parameter_sets = self.sets_to_insert()?;
         let registration = self.register(&frame, number)?;
-        let source = Arc::new(Source {
+        let source = Arc::new(MappedFrame {
             mapped: self.session.map(registration)?,
             _frame: frame,
         });
@@ -207,12 +208,12 @@ impl Encoder for Nvenc {
         // A stream of mixed interlacing has progressive frames too, which are coded as frames.
         let fields =
             top_field_first
-                .filter(|_| self.plan.fields)
+                .filter(|_| self.params.fields)
                 .map(|top_first| match top_first {
-                    true => Fields::TopFirst,
-                    false => Fields::BottomFirst,
+                    true => FieldOrder::TopFirst,
+                    false => FieldOrder::BottomFirst,
                 });
-        let accepted = self.session.encode(&Frame {
+        let accepted = self.session.encode(&PictureParams {
             input: &source.mapped,
             output: &bitstream,
             number,
@@ -220,15 +221,17 @@ impl Encoder for Nvenc {
             fields,
         })?;
 
-        self.unread.lock().insert(number, Arc::clone(&source));
-        self.waiting.push_back(Slot {
+        self.inputs_in_use
+            .lock()
+            .insert(number, Arc::clone(&source));
+        self.waiting.push_back(NvencPacket {
             bitstream,
             _source: source,
-            unread: Arc::clone(&self.unread),
+            inputs_in_use: Arc::clone(&self.inputs_in_use),
             parameter_sets,
             metrics: self.metrics.clone(),
         });
-        if accepted == Accepted::Started {
+        if accepted == SubmitStatus::Started {
             self.started = self.waiting.len();
         }
         // With lookahead the driver reports success while it still holds pictures, and refuses to

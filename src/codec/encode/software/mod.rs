@@ -113,11 +113,11 @@ impl Software {
     }
 
     fn collect(&mut self) -> Result<PendingPackets> {
-        let mut tickets = PendingPackets::new();
+        let mut packets = PendingPackets::new();
         while let Some(output) = self.hosted.pull() {
-            tickets.push(Box::new(self.packet(&output)?) as Box<dyn PendingPacket>);
+            packets.push(Box::new(self.packet(&output)?) as Box<dyn PendingPacket>);
         }
-        Ok(tickets)
+        Ok(packets)
     }
 
     /// Timestamps carry the picture numbers.
@@ -202,18 +202,18 @@ impl Encoder for Software {
     /// The elements tell them only with a picture, so a second one codes a blank frame.
     fn parameter_sets(&mut self) -> Result<Vec<u8>> {
         let mut second = Self::open(&self.config, self.info.format())?;
-        let mut tickets = second.submit(Picture {
+        let mut packets = second.submit(Picture {
             number: 0,
             frame: gst::Buffer::from_mut_slice(vec![128; second.info.size()]),
             force_idr: false,
             top_field_first: None,
             caption_bytes: 0,
         })?;
-        tickets.extend(second.finish()?);
-        let ticket = tickets
+        packets.extend(second.finish()?);
+        let packet = packets
             .pop()
             .ok_or_else(|| error!(Device, "the software encoder returned no picture"))?;
-        Ok(ticket.wait()?.data)
+        Ok(packet.wait()?.data)
     }
 
     fn set_rate(&mut self, config: &Config) -> Result<bool> {

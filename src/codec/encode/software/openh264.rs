@@ -17,7 +17,7 @@ pub fn configure(element: &gst::Element, config: &Config) -> Result<Vec<&'static
             super::X264.package
         ));
     }
-    let complexity = match config.effort.level {
+    let complexity = match config.preset.number {
         ..=2 => "low",
         3..=5 => "medium",
         _ => "high",
@@ -28,7 +28,7 @@ pub fn configure(element: &gst::Element, config: &Config) -> Result<Vec<&'static
     element.set_property("num-slices", settings.num_slices.max(1));
     element.set_property("scene-change-detection", settings.i_adapt);
     element.set_property("adaptive-quantization", settings.spatial_aq);
-    let (lowest, highest) = if config.effort.mode == RateMode::ConstantQp {
+    let (lowest, highest) = if config.preset.rate_mode == RateMode::ConstantQp {
         let qp = config.constant_p_qp();
         (qp, qp)
     } else {

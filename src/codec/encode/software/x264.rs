@@ -24,13 +24,16 @@ const MAX_VBV_MS: u64 = 10_000;
 /// Sets the element up, and names the properties that x264 has no use for.
 pub fn configure(element: &gst::Element, config: &Config) -> Vec<&'static str> {
     let settings = &config.settings;
-    element.set_property_from_str("speed-preset", SPEEDS[usize::from(config.effort.level) - 1]);
+    element.set_property_from_str(
+        "speed-preset",
+        SPEEDS[usize::from(config.preset.number) - 1],
+    );
     if config.wants_low_latency() {
         element.set_property_from_str("tune", "zerolatency");
     }
     let mut options = structure_options(config);
     options.extend(header_options(config));
-    if config.effort.mode == RateMode::ConstantQp {
+    if config.preset.rate_mode == RateMode::ConstantQp {
         options.extend(constant_qp(element, config));
     } else if has_quality_target(config) {
         element.set_property_from_str("pass", "qual");
@@ -62,7 +65,7 @@ fn header_options(config: &Config) -> Vec<String> {
         "stitchable=1".into(),
         format!("level={}", config.level.idc()),
     ];
-    if SPEEDS[usize::from(config.effort.level) - 1] == "slow" {
+    if SPEEDS[usize::from(config.preset.number) - 1] == "slow" {
         let (columns, rows) = config.macroblocks();
         let room = config.level.max_references(columns * rows);
         options.push(format!("ref={}", room.min(SLOW_REFERENCES)));
@@ -76,7 +79,7 @@ pub fn can_change_rate(from: &Config, to: &Config) -> bool {
 }
 
 fn has_quality_target(config: &Config) -> bool {
-    config.effort.mode == RateMode::Variable && config.settings.const_quality > 0.0
+    config.preset.rate_mode == RateMode::Variable && config.settings.const_quality > 0.0
 }
 
 fn structure_options(config: &Config) -> Vec<String> {
@@ -130,7 +133,7 @@ pub fn set_rate(element: &gst::Element, config: &Config) {
         element.set_property("vbv-buf-capacity", 0u32);
         return;
     };
-    let default_ms = if config.effort.mode == RateMode::Variable {
+    let default_ms = if config.preset.rate_mode == RateMode::Variable {
         2000
     } else {
         600

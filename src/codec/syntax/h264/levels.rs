@@ -16,13 +16,13 @@ pub struct Level(u8);
 
 /// What a stream asks of a decoder. The last two are zero where nothing bounds them.
 #[derive(Debug, Clone, Copy)]
-pub struct Demand {
+pub struct Requirements {
     /// In macroblocks.
     pub columns: u32,
     pub rows: u32,
     pub frames_per_second: f64,
     pub bits_per_second: u32,
-    pub buffer_bits: u32,
+    pub cpb_bits: u32,
 }
 
 impl Level {
@@ -52,29 +52,33 @@ impl Level {
     /// That is at least 3.1, the level of WebRTC's default offer, and 4.1 in place of 4, which has the
     /// same picture sizes. It is one of `accepted` unless the pictures fit none of those, and may then
     /// be too low for the bitrate.
-    pub fn choose(demand: &Demand, accepted: &[Self]) -> Self {
-        let needed = Self::all().find(|level| level.meets(demand));
+    pub fn choose(requirements: &Requirements, accepted: &[Self]) -> Self {
+        let needed = Self::all().find(|level| level.meets(requirements));
         let wanted = match needed.unwrap_or(Self::HIGHEST) {
             Self(..31) => Self(31),
             Self(40) => Self(41),
             other => other,
         };
-        let usable = || accepted.iter().filter(|level| level.holds_pictures(demand));
+        let usable = || {
+            accepted
+                .iter()
+                .filter(|level| level.holds_pictures(requirements))
+        };
         let chosen = usable().filter(|&&level| level >= wanted).min();
         *chosen.or(usable().max()).unwrap_or(&wanted)
     }
 
-    pub fn meets(self, demand: &Demand) -> bool {
-        self.holds_pictures(demand)
-            && demand.bits_per_second <= self.max_bitrate()
-            && demand.buffer_bits <= self.max_buffer_bits()
+    pub fn meets(self, requirements: &Requirements) -> bool {
+        self.holds_pictures(requirements)
+            && requirements.bits_per_second <= self.max_bitrate()
+            && requirements.cpb_bits <= self.max_buffer_bits()
     }
 
-    fn holds_pictures(self, demand: &Demand) -> bool {
-        let (size, limits) = (demand.columns * demand.rows, self.limits());
+    fn holds_pictures(self, requirements: &Requirements) -> bool {
+        let (size, limits) = (requirements.columns * requirements.rows, self.limits());
         size <= limits.max_fs
-            && demand.columns.max(demand.rows).pow(2) <= 8 * limits.max_fs
-            && f64::from(size) * demand.frames_per_second <= f64::from(limits.max_mbps)
+            && requirements.columns.max(requirements.rows).pow(2) <= 8 * limits.max_fs
+            && f64::from(size) * requirements.frames_per_second <= f64::from(limits.max_mbps)
     }
 
     /// MaxBR in bits per second, with the factor of Baseline and Main. Other profiles allow more.
@@ -93,7 +97,7 @@ impl Level {
     }
 
     /// MaxVmvR in quarter samples, up to that of level 5.2.
-    pub fn vertical_range(self) -> i32 {
+    pub fn max_vertical_mv(self) -> i32 {
         4 * self.limits().max_vmv_r.min(512) as i32
     }
 
@@ -122,56 +126,65 @@ impl std::fmt::Display for Level {
 mod tests {
     use super::*;
 
-    fn demand(columns: u32, rows: u32, frames_per_second: f64, kilobits: u32) -> Demand {
-        Demand {
+    fn requirements(
+        columns: u32,
+        rows: u32,
+        frames_per_second: f64,
+        kilobits: u32,
+    ) -> Requirements {
+        Requirements {
             columns,
             rows,
             frames_per_second,
             bits_per_second: 1000 * kilobits,
-            buffer_bits: 0,
+            cpb_bits: 0,
         }
     }
 
     #[test]
     fn follows_size_shape_speed_and_rate() {
-        for (demand, lowest, chosen) in [
-            (demand(11, 9, 15.0, 64), Some(10), 31),
-            (demand(22, 18, 30.0, 0), Some(13), 31),
-            (demand(22, 18, 30.0, 1000), Some(20), 31),
-            (demand(80, 45, 30.0, 0), Some(31), 31),
-            (demand(80, 45, 60.0, 0), Some(32), 32),
-            (demand(120, 68, 30.0, 8000), Some(40), 41),
-            (demand(120, 68, 30.0, 30_000), Some(41), 41),
-            (demand(120, 68, 60.0, 8000), Some(42), 42),
-            (demand(240, 135, 30.0, 0), Some(51), 51),
-            (demand(256, 3, 1.0, 0), Some(40), 41),
-            (demand(256, 256, 30.0, 0), Some(60), 60),
-            (demand(256, 256, 1000.0, 0), None, 62),
+        for (requirements, lowest, chosen) in [
+            (requirements(11, 9, 15.0, 64), Some(10), 31),
+            (requirements(22, 18, 30.0, 0), Some(13), 31),
+            (requirements(22, 18, 30.0, 1000), Some(20), 31),
+            (requirements(80, 45, 30.0, 0), Some(31), 31),
+            (requirements(80, 45, 60.0, 0), Some(32), 32),
+            (requirements(120, 68, 30.0, 8000), Some(40), 41),
+            (requirements(120, 68, 30.0, 30_000), Some(41), 41),
+            (requirements(120, 68, 60.0, 8000), Some(42), 42),
+            (requirements(240, 135, 30.0, 0), Some(51), 51),
+            (requirements(256, 3, 1.0, 0), Some(40), 41),
+            (requirements(256, 256, 30.0, 0), Some(60), 60),
+            (requirements(256, 256, 1000.0, 0), None, 62),
         ] {
             let all: Vec<_> = Level::all().collect();
-            let found = Level::all().find(|level| level.meets(&demand));
-            assert_eq!(found, lowest.map(Level), "{demand:?}");
-            assert_eq!(Level::choose(&demand, &all), Level(chosen), "{demand:?}");
+            let found = Level::all().find(|level| level.meets(&requirements));
+            assert_eq!(found, lowest.map(Level), "{requirements:?}");
+            assert_eq!(
+                Level::choose(&requirements, &all),
+                Level(chosen),
+                "{requirements:?}"
+            );
         }
     }
 
     #[test]
     fn keeps_to_downstream_s_levels_where_the_pictures_fit() {
-        for (demand, accepted, chosen) in [
-            (demand(22, 18, 30.0, 100), &[12, 13, 20][..], 20),
-            (demand(22, 18, 30.0, 9000), &[13], 13),
-            (demand(22, 18, 30.0, 100), &[13, 42, 51], 42),
-            (demand(120, 68, 30.0, 100), &[31, 40], 40),
-            (demand(120, 68, 30.0, 100), &[31], 41),
+        for (requirements, accepted, chosen) in [
+            (requirements(22, 18, 30.0, 100), &[12, 13, 20][..], 20),
+            (requirements(22, 18, 30.0, 9000), &[13], 13),
+            (requirements(22, 18, 30.0, 100), &[13, 42, 51], 42),
+            (requirements(120, 68, 30.0, 100), &[31, 40], 40),
+            (requirements(120, 68, 30.0, 100), &[31], 41),
         ] {
             let accepted: Vec<_> = accepted.iter().copied().map(Level).collect();
-            assert_eq!(Level::choose(&demand, &accepted), Level(chosen));
+            assert_eq!(Level::choose(&requirements, &accepted), Level(chosen));
         }
     }
 
     #[test]
     fn limits_vertical_motion() {
-        let ranges = [10, 11, 20, 21, 30, 31, 62].map(|idc| Level(idc).vertical_range());
+        let ranges = [10, 11, 20, 21, 30, 31, 62].map(|idc| Level(idc).max_vertical_mv());
         assert_eq!(ranges, [256, 512, 512, 1024, 1024, 2048, 2048]);
     }
 }

@@ -6,8 +6,10 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::bits::BitReader;
-use super::reader::take_listed;
-use super::{Access, LeadingPicture, PictureHeader, Role, SetKey, Structure, Syntax};
+use super::reader::take_sized_units;
+use super::{
+    Access, HeaderParser, LeadingPicture, NalRole, ParameterSetKey, PictureHeader, Structure,
+};
 
 const RADL_N: u8 = 6;
 const RADL_R: u8 = 7;
@@ -34,12 +36,12 @@ fn unit_type(nal: &[u8]) -> Option<u8> {
 }
 
 /// Clause 7.4.2.4.4.
-pub(super) fn role(nal: &[u8]) -> Role {
+pub(super) fn role(nal: &[u8]) -> NalRole {
     match unit_type(nal) {
-        Some(..=CRA) if nal[2] >= 0x80 => Role::FirstSlice,
-        Some(..=CRA) => Role::LaterSlice,
-        Some(VPS..=DELIMITER | PREFIX_SEI) => Role::Prefix,
-        _ => Role::Other,
+        Some(..=CRA) if nal[2] >= 0x80 => NalRole::FirstSlice,
+        Some(..=CRA) => NalRole::LaterSlice,
+        Some(VPS..=DELIMITER | PREFIX_SEI) => NalRole::Prefix,
+        _ => NalRole::Other,
     }
 }
 
@@ -52,7 +54,7 @@ pub(super) fn configuration_record(mut data: &[u8]) -> Option<(usize, Vec<&[u8]>
     for _ in 0..arrays {
         let header = data.split_off(..3)?;
         let count = u16::from_be_bytes([header[1], header[2]]);
-        sets.extend(take_listed(&mut data, count.into())?);
+        sets.extend(take_sized_units(&mut data, count.into())?);
     }
     Some((usize::from(length_size & 3) + 1, sets))
 }
@@ -65,8 +67,8 @@ pub(super) struct Headers {
     recovery_frames: Option<u32>,
 }
 
-impl Syntax for Headers {
-    fn note(&mut self, nal: &[u8]) -> Option<SetKey> {
+impl HeaderParser for Headers {
+    fn read_non_slice(&mut self, nal: &[u8]) -> Option<ParameterSetKey> {
         let unit_type = unit_type(nal)?;
         let mut bits = BitReader::new(&nal[2..]);
         let id = match unit_type {

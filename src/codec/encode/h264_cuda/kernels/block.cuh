@@ -22,15 +22,15 @@ DEVICE void store_block(u8 *corner, int pitch, const Block &block) {
     UNROLL for (int y = 0; y < 4; y++) *(u32 *)(corner + y * pitch) = block.row[y];
 }
 
-DEVICE Block source_luma(const Frame &frame, const Place &place, int x, int y) {
-    return load_block(frame.source + (place.row * 16 + y * 4) * frame.width() + place.column * 16 + x * 4,
+DEVICE Block source_luma(const Frame &frame, const MbPos &pos, int x, int y) {
+    return load_block(frame.source + (pos.row * 16 + y * 4) * frame.width() + pos.column * 16 + x * 4,
                       frame.width());
 }
 
 // Chroma blocks 0 to 3 are Cb and 4 to 7 are Cr, each in raster order.
-DEVICE Block source_chroma(const Frame &frame, const Place &place, int index) {
-    const u8 *corner = frame.source + frame.luma_size() + (place.row * 8 + (index & 2) * 2) * frame.width() +
-                       place.column * 16 + (index & 1) * 8;
+DEVICE Block source_chroma(const Frame &frame, const MbPos &pos, int index) {
+    const u8 *corner = frame.source + frame.luma_size() + (pos.row * 8 + (index & 2) * 2) * frame.width() +
+                       pos.column * 16 + (index & 1) * 8;
     Block block;
     UNROLL for (int y = 0; y < 4; y++) {
         uint2 pairs = *(const uint2 *)(corner + y * frame.width());
@@ -97,15 +97,15 @@ TABLE u8 LEVEL_SCALE[6][3] = {{10, 13, 16}, {11, 14, 18}, {13, 16, 20},
 
 // Costs are squared errors in quantiser steps, plus `lambda` for each bit.
 struct Quantiser {
-    float to_steps[3];
+    float inverse_step[3];
     int level_scale[3];
     float lambda;
     // How far past a half a coefficient must be to round up.
-    float reluctance;
+    float deadzone;
 };
 
 // The cost of what is not an option.
-const float NEVER = 1e30f;
+const float INFINITE_COST = 1e30f;
 
 // A linear model of CAVLC, in bits above those of an empty block.
 const float BITS_PER_LEVEL = 3.2f;
@@ -117,36 +117,36 @@ DEVICE Quantiser quantiser_for(int qp, float lambda) {
     Quantiser quantiser;
     UNROLL for (int i = 0; i < 3; i++) {
         quantiser.level_scale[i] = LEVEL_SCALE[qp % 6][i] << qp / 6;
-        quantiser.to_steps[i] = gain[i] / quantiser.level_scale[i];
+        quantiser.inverse_step[i] = gain[i] / quantiser.level_scale[i];
     }
     quantiser.lambda = lambda;
     // Rounding up pays where it saves more error than its bits cost.
-    quantiser.reluctance = fminf(0.5f * (BITS_PER_LEVEL - BITS_PER_ZERO) * lambda, 0.45f);
+    quantiser.deadzone = fminf(0.5f * (BITS_PER_LEVEL - BITS_PER_ZERO) * lambda, 0.45f);
     return quantiser;
 }
 
-struct Worth {
+struct RdCost {
     // The cost of sending nothing.
     float energy;
     // How much less it costs to send the levels.
     float saving;
 };
 
-// The magnitude that a coefficient of `steps` gets, and what sending it saves.
-DEVICE int choose_level(const Quantiser &quantiser, float steps, float &saving) {
+// The magnitude that a coefficient of `scaled` gets, and what sending it saves.
+DEVICE int choose_level(const Quantiser &quantiser, float scaled, float &saving) {
     // Adding this leaves the nearest integer in the low bits, without the GPU's slow conversions.
     const float SHIFT = 12582912.0f;
-    float shifted = steps - quantiser.reluctance + SHIFT, level = shifted - SHIFT;
+    float shifted = scaled - quantiser.deadzone + SHIFT, level = shifted - SHIFT;
     // Three lines follow the logarithm by which a level's code grows.
     float bits = fminf(fmaf(level, BITS_PER_LEVEL - BITS_PER_ZERO, BITS_PER_ZERO),
                        fminf(fmaf(level, 0.6f, 5.0f), fmaf(level, 0.1f, 10.0f)));
-    saving = fmaf(level, fmaf(2.0f, steps, -level), -quantiser.lambda * bits);
+    saving = fmaf(level, fmaf(2.0f, scaled, -level), -quantiser.lambda * bits);
     return __float_as_int(shifted) - __float_as_int(SHIFT);
 }
 
 // Turns coefficients into levels, and ends the block where the rest would cost more than it saves.
-DEVICE Worth quantise(const Quantiser &quantiser, Coefficients &block, bool with_dc) {
-    Worth worth = {0.0f, 0.0f};
+DEVICE RdCost quantise(const Quantiser &quantiser, Coefficients &block, bool with_dc) {
+    RdCost rd = {0.0f, 0.0f};
     float running = 0.0f;
     int last = -1;
     if (!with_dc) {
@@ -155,17 +155,17 @@ DEVICE Worth quantise(const Quantiser &quantiser, Coefficients &block, bool with
     }
     UNROLL for (int step = 0; step < 16; step++) {
         int &value = block.at[zigzag(step)];
-        float steps = fabsf(float(value)) * quantiser.to_steps[scale_class(zigzag(step))], saving;
-        int level = choose_level(quantiser, steps, saving);
+        float scaled = fabsf(float(value)) * quantiser.inverse_step[scale_class(zigzag(step))], saving;
+        int level = choose_level(quantiser, scaled, saving);
         value = value < 0 ? -level : level;
-        worth.energy = fmaf(steps, steps, worth.energy);
+        rd.energy = fmaf(scaled, scaled, rd.energy);
         running += saving;
-        if (level && running > worth.saving) worth.saving = running, last = step;
+        if (level && running > rd.saving) rd.saving = running, last = step;
     }
     UNROLL for (int step = 0; step < 16; step++) {
         if (step > last) block.at[zigzag(step)] = 0;
     }
-    return worth;
+    return rd;
 }
 
 DEVICE void drop_unless(bool keep, Coefficients &levels) {
@@ -207,7 +207,7 @@ DEVICE Block reconstruct(const Quantiser &quantiser, const Coefficients &levels,
 // The Hadamard transform of one value from each of COUNT neighbouring lanes. It is its own inverse.
 template <int COUNT> DEVICE int hadamard_lanes(int value) {
     UNROLL for (int bit = 1; bit < COUNT; bit *= 2) {
-        int other = across(value, bit);
+        int other = shuffle_xor(value, bit);
         value = lane_index() & bit ? other - value : other + value;
     }
     return value;
@@ -215,7 +215,7 @@ template <int COUNT> DEVICE int hadamard_lanes(int value) {
 
 // What a quadrant's levels save after its four tokens and its part of the pattern. Not above zero
 // where it is better dropped.
-DEVICE float quadrant_saving(const Quantiser &quantiser, const Worth &block) {
+DEVICE float quadrant_saving(const Quantiser &quantiser, const RdCost &block) {
     return sum_lanes<1, 4>(block.saving) - 5.5f * quantiser.lambda;
 }
 

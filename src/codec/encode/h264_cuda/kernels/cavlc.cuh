@@ -51,7 +51,7 @@ template <class Sink> DEVICE void put_level(Sink &sink, int code, int suffix_len
 }
 
 // One bit for each level that is not zero.
-DEVICE u32 occupied(const Levels &levels) {
+DEVICE u32 nonzero_mask(const Levels &levels) {
     u32 mask = 0;
     UNROLL for (int step = 0; step < 16; step += 2) {
         u32 pair = *(const u32 *)&levels.at[step];
@@ -102,6 +102,6 @@ DEVICE int first_step(int block, int type) {
 }
 
 // Where a block other than a DC block is in `Macroblock::total`.
-DEVICE int total_slot(int block) {
+DEVICE int total_coeff_index(int block) {
     return block >= CHROMA_AC ? 16 + block - CHROMA_AC : 4 * block_y(block - LUMA) + block_x(block - LUMA);
 }

@@ -40,10 +40,10 @@ struct __align__(16) Motion {
 struct __align__(16) Macroblock {
     Motion motion;
     // TotalCoeff of the luma blocks in raster order, then of the four Cb and four Cr blocks.
-    u8 total[24];
+    u8 total_coeff[24];
     // One bit for each residual block with levels. The others are not stored.
     u32 blocks;
-    u8 pattern;
+    u8 cbp;
     u8 luma_mode;
     u8 chroma_mode;
     u8 block_modes[16];
@@ -68,15 +68,15 @@ struct Frame {
     u8 *unfiltered;
     u8 *picture;
     // Luma of `picture` with margins, at whole, half-right, half-down and half-diagonal positions.
-    u8 *subsamples;
+    u8 *half_pel;
     const u8 *reference_picture;
-    const u8 *reference_subsamples;
+    const u8 *reference_half_pel;
     Macroblock *macroblocks;
     Levels *levels;
-    // A macroblock is reconstructed once its entry equals `stamp`.
+    // A macroblock is reconstructed once its entry equals `generation`.
     u32 *finished;
-    u32 *ticket;
-    u32 stamp;
+    u32 *work_counter;
+    u32 generation;
     int columns;
     int rows;
     int slices;
@@ -85,7 +85,7 @@ struct Frame {
     // The price of a bit, in squared quantiser steps.
     float lambda;
     // The price of a bit, in sixteenths of a unit of SATD.
-    int bit_price;
+    int satd_lambda;
 
     __device__ int width() const { return columns * 16; }
     __device__ int height() const { return rows * 16; }
@@ -101,7 +101,7 @@ struct Frame {
 const int GAP_SPACING = 8;
 
 // A macroblock's position. Slices are whole rows, so the top left neighbour exists where left and top do.
-struct Place {
+struct MbPos {
     int column;
     int row;
     int index;
@@ -111,13 +111,13 @@ struct Place {
     bool corner;
 };
 
-DEVICE Place place_of(const Frame &frame, int column, int row) {
+DEVICE MbPos mb_pos(const Frame &frame, int column, int row) {
     bool left = column > 0, top = row != frame.first_row(frame.slice_of(row));
     bool after_gap = frame.predicted && (column + row) % GAP_SPACING == 0;
     return {column, row, row * frame.columns + column, left, top, left && top && !after_gap};
 }
 
-DEVICE bool in_gap(const Place &place) { return (place.column + place.row + 1) % GAP_SPACING == 0; }
+DEVICE bool in_gap(const MbPos &pos) { return (pos.column + pos.row + 1) % GAP_SPACING == 0; }
 
 const u32 WARP = 0xffffffffu;
 
@@ -128,16 +128,16 @@ DEVICE int block_x(int index) { return (index & 1) | (index >> 1 & 2); }
 DEVICE int block_y(int index) { return (index >> 1 & 1) | (index >> 2 & 2); }
 DEVICE int block_at(int x, int y) { return (x & 1) | (y & 1) << 1 | (x & 2) << 1 | (y & 2) << 2; }
 
-template <class T> DEVICE T across(T value, int lanes) { return __shfl_xor_sync(WARP, value, lanes); }
+template <class T> DEVICE T shuffle_xor(T value, int lanes) { return __shfl_xor_sync(WARP, value, lanes); }
 
 // Sums over the lanes whose indices differ only in the bits from FIRST up to, not including, END.
 template <int FIRST, int END, class T> DEVICE T sum_lanes(T value) {
-    UNROLL for (int bit = FIRST; bit < END; bit *= 2) value += across(value, bit);
+    UNROLL for (int bit = FIRST; bit < END; bit *= 2) value += shuffle_xor(value, bit);
     return value;
 }
 
 template <int FIRST, int END> DEVICE u32 min_lanes(u32 value) {
-    UNROLL for (int bit = FIRST; bit < END; bit *= 2) value = min(value, across(value, bit));
+    UNROLL for (int bit = FIRST; bit < END; bit *= 2) value = min(value, shuffle_xor(value, bit));
     return value;
 }
 

@@ -13,7 +13,7 @@ TABLE u8 BETA[52] = {0,  0,  0,  0,  0,  0,  0,  0,  0,  0,  0,  0,  0,  0,  0, 
                      2,  3,  3,  3,  3,  4,  4,  4,  6,  6,  7,  7,  8,  8,  9,  9, 10, 10,
                      11, 11, 12, 12, 13, 13, 14, 14, 15, 15, 16, 16, 17, 17, 18, 18};
 // Table 8-17, by strength less one.
-TABLE u8 CLIP[3][52] = {
+TABLE u8 TC0[3][52] = {
     {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1,  1,  1,
      1, 1, 1, 1, 1, 1, 1, 2, 2, 2, 2, 3, 3, 3, 4, 4, 4, 5, 6, 6, 7, 8, 9, 10, 11, 13},
     {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0,  1,  1,  1,  1,  1,
@@ -56,12 +56,12 @@ template <bool IS_LUMA> DEVICE void filter_edge(int *q, int strength, int qp) {
         filter_strongly<1>(q, p0, p1, q_flat && gentle);
         return;
     }
-    int clip = CLIP[strength - 1][qp], reach = clip + (IS_LUMA ? p_flat + q_flat : 1), mean = p0 + q0 + 1 >> 1;
-    int delta = clamp_to(4 * (q0 - p0) + p1 - q1 + 4 >> 3, -reach, reach);
+    int tc0 = TC0[strength - 1][qp], tc = tc0 + (IS_LUMA ? p_flat + q_flat : 1), mean = p0 + q0 + 1 >> 1;
+    int delta = clamp_to(4 * (q0 - p0) + p1 - q1 + 4 >> 3, -tc, tc);
     q[-1] = clip_sample(p0 + delta);
     q[0] = clip_sample(q0 - delta);
-    if (p_flat) q[-2] += clamp_to(q[-3] + mean - 2 * p1 >> 1, -clip, clip);
-    if (q_flat) q[1] += clamp_to(q[2] + mean - 2 * q1 >> 1, -clip, clip);
+    if (p_flat) q[-2] += clamp_to(q[-3] + mean - 2 * p1 >> 1, -tc0, tc0);
+    if (q_flat) q[1] += clamp_to(q[2] + mean - 2 * q1 >> 1, -tc0, tc0);
 }
 
 // A row or column through one component of a macroblock, after the tail of the macroblock before it.
@@ -120,8 +120,9 @@ template <int SIZE> DEVICE int row_offset(const Frame &frame, int column, int ro
 }
 
 // Sixteen threads for each macroblock, and for one more column and row: luma lines, or Cb and Cr lines.
-// It finishes the tail columns of the macroblock on the left, and filters its own rows into `halfway`.
-template <int SIZE> DEVICE void filter_rows(const Frame &frame, u8 *halfway, u8 *shared, int column, int row) {
+// It finishes the tail columns of the macroblock on the left, and filters its own rows into `row_filtered`.
+template <int SIZE>
+DEVICE void filter_rows(const Frame &frame, u8 *row_filtered, u8 *shared, int column, int row) {
     const int TAIL = Line<SIZE>::TAIL, HEAD = Line<SIZE>::HEAD, STRIDE = Line<SIZE>::STRIDE;
     int line = threadIdx.x % SIZE, component = threadIdx.x % 16 / SIZE;
     bool left = column > 0 && column <= frame.columns, above = row > 0, level = row < frame.rows,
@@ -169,7 +170,7 @@ template <int SIZE> DEVICE void filter_rows(const Frame &frame, u8 *halfway, u8 
     if (own) {
         samples.load_row(frame.unfiltered + offset, component);
         samples.template filter<0, 4>(frame, column, row, ALONG_ROW, line);
-        samples.template store<0, HEAD>(halfway + offset + component, STRIDE);
+        samples.template store<0, HEAD>(row_filtered + offset + component, STRIDE);
     }
     if (left && line < HEAD) samples.template store<-TAIL, 0>(frame.picture + offset + component, STRIDE);
 }
@@ -177,27 +178,27 @@ template <int SIZE> DEVICE void filter_rows(const Frame &frame, u8 *halfway, u8 
 const int FILTER_THREADS = 64;
 
 // The grid's third axis is luma, then chroma.
-extern "C" __global__ void __launch_bounds__(FILTER_THREADS) h264_deblock_rows(Frame frame, u8 *halfway) {
+extern "C" __global__ void __launch_bounds__(FILTER_THREADS) h264_deblock_rows(Frame frame, u8 *row_filtered) {
     __shared__ u8 tails[FILTER_THREADS / 16][2 * 16 * 4];
     int column = (blockIdx.x * FILTER_THREADS + threadIdx.x) / 16;
-    if (blockIdx.z == 0) filter_rows<16>(frame, halfway, tails[threadIdx.x / 16], column, blockIdx.y);
-    else filter_rows<8>(frame, halfway, tails[threadIdx.x / 16], column, blockIdx.y);
+    if (blockIdx.z == 0) filter_rows<16>(frame, row_filtered, tails[threadIdx.x / 16], column, blockIdx.y);
+    else filter_rows<8>(frame, row_filtered, tails[threadIdx.x / 16], column, blockIdx.y);
 }
 
 // Finishes one column outside the tails, from the tail of the macroblock above to this one's head.
 template <int SIZE>
-DEVICE void filter_column(const Frame &frame, const u8 *halfway, int column, int row, int byte) {
+DEVICE void filter_column(const Frame &frame, const u8 *row_filtered, int column, int row, int byte) {
     const int TAIL = Line<SIZE>::TAIL, HEAD = Line<SIZE>::HEAD;
     int pitch = frame.width(), offset = row_offset<SIZE>(frame, column, row, 0) + byte,
         line = byte / Line<SIZE>::STRIDE;
     Line<SIZE> samples = {};
     if (row > 0) {
-        samples.template load<TAIL, SIZE>(halfway + offset - SIZE * pitch, pitch);
+        samples.template load<TAIL, SIZE>(row_filtered + offset - SIZE * pitch, pitch);
         samples.filter_tail(frame, column, row - 1, ALONG_COLUMN, line);
         UNROLL for (int i = 0; i < TAIL; i++) samples[i - TAIL] = samples[HEAD + i];
     }
     if (row < frame.rows) {
-        samples.template load<0, SIZE>(halfway + offset, pitch);
+        samples.template load<0, SIZE>(row_filtered + offset, pitch);
         samples.template filter<0, 4>(frame, column, row, ALONG_COLUMN, line);
         samples.template store<0, HEAD>(frame.picture + offset, pitch);
     }
@@ -206,11 +207,11 @@ DEVICE void filter_column(const Frame &frame, const u8 *halfway, int column, int
 
 // Twelve threads for each macroblock, and for one more row.
 extern "C" __global__ void __launch_bounds__(FILTER_THREADS)
-    h264_deblock_columns(Frame frame, const u8 *halfway) {
+    h264_deblock_columns(Frame frame, const u8 *row_filtered) {
     int thread = blockIdx.x * FILTER_THREADS + threadIdx.x, column = thread / 12;
     if (column >= frame.columns) return;
-    if (blockIdx.z == 0) filter_column<16>(frame, halfway, column, blockIdx.y, thread % 12);
-    else filter_column<8>(frame, halfway, column, blockIdx.y, thread % 12);
+    if (blockIdx.z == 0) filter_column<16>(frame, row_filtered, column, blockIdx.y, thread % 12);
+    else filter_column<8>(frame, row_filtered, column, blockIdx.y, thread % 12);
 }
 
 template <class T> DEVICE int six_taps(const T *first, int step) {
@@ -226,7 +227,7 @@ extern "C" __global__ void __launch_bounds__(256) h264_interpolate(Frame frame) 
     __shared__ __align__(4) u8 whole[HEIGHT + 5][SPAN];
     __shared__ short between_rows[HEIGHT][SPAN];
     int left = blockIdx.x * WIDTH, top = blockIdx.y * HEIGHT;
-    if (left + top + threadIdx.x == 0) *frame.ticket = 0;
+    if (left + top + threadIdx.x == 0) *frame.work_counter = 0;
     for (int i = threadIdx.x; i < (HEIGHT + 5) * SPAN / 4; i += 256) {
         int x = left - MARGIN - 4 + i % (SPAN / 4) * 4,
             y = clamp_to(top - MARGIN - 2 + i / (SPAN / 4), 0, frame.height() - 1);
@@ -250,7 +251,7 @@ extern "C" __global__ void __launch_bounds__(256) h264_interpolate(Frame frame) 
         planes[3] |= u32(clip_sample(six_taps(&between_rows[y][x + i + 2], 1) + 512 >> 10)) << 8 * i;
     }
     UNROLL for (int plane = 0; plane < 4; plane++) {
-        *(u32 *)(frame.subsamples + (plane * frame.margined_height() + top + y) * pitch + left + x) =
+        *(u32 *)(frame.half_pel + (plane * frame.margined_height() + top + y) * pitch + left + x) =
             planes[plane];
     }
 }

@@ -11,30 +11,30 @@
 const int SHAPES = 4;
 const int ALL_SHAPES = 15;
 
-struct IntraGuess {
+struct IntraEstimate {
     float cost;
     int type;
 };
 
 // What a macroblock keeps between passes.
-struct Findings {
+struct SearchResults {
     Vector vectors[SHAPES][4];
     u16 distortions[SHAPES][4];
-    IntraGuess intra;
+    IntraEstimate intra;
 };
 
-static_assert(sizeof(Findings) == 104, "arguments.rs states these sizes");
+static_assert(sizeof(SearchResults) == 104, "arguments.rs states these sizes");
 
-// Mirrors `Pass` in arguments.rs.
-struct Pass {
+// Mirrors `SearchPass` in arguments.rs.
+struct SearchPass {
     // From `h264_coarse`, at a quarter of the size.
     const Vector *coarse;
     // The field of the pass before. For the first pass, that of the frame before.
     const Motion *before;
     Motion *after;
-    Findings *findings;
+    SearchResults *results;
     // The level's limit on vertical vectors, in quarter samples.
-    int vertical_range;
+    int max_vertical_mv;
     // How many times a search may move at one step size.
     int moves;
     int partitions;
@@ -54,24 +54,24 @@ template <class T> DEVICE T pick(const T (&values)[SHAPES], int shape) {
     return shape & 2 ? (shape & 1 ? values[3] : values[2]) : (shape & 1 ? values[1] : values[0]);
 }
 
-DEVICE int vector_price(const Frame &frame, Vector v, Vector predicted) {
-    return frame.bit_price * vector_bits(v, predicted) >> 4;
+DEVICE int mv_cost(const Frame &frame, Vector v, Vector predicted) {
+    return frame.satd_lambda * vector_bits(v, predicted) >> 4;
 }
 
 // Tries `v` for the `shapes` whose partitions have the same `v` in all their lanes.
-DEVICE void metrics(Search &search, const Frame &frame, const Pass &pass, const Place &place, Vector v,
-                  int shapes) {
+DEVICE void try_vector(Search &search, const Frame &frame, const SearchPass &pass, const MbPos &pos, Vector v,
+                       int shapes) {
     const int HORIZONTAL_RANGE = 2048;
     v = vector(clamp_to(x_of(v), -HORIZONTAL_RANGE, HORIZONTAL_RANGE - 1),
-               clamp_to(y_of(v), -pass.vertical_range, pass.vertical_range - 1));
+               clamp_to(y_of(v), -pass.max_vertical_mv, pass.max_vertical_mv - 1));
     int distortion[SHAPES];
-    distortion[P_8X8] = sum_lanes<1, 4>(satd(search.source, predict_luma(frame, place, lane_index() & 15, v)));
+    distortion[P_8X8] = sum_lanes<1, 4>(satd(search.source, predict_luma(frame, pos, lane_index() & 15, v)));
     distortion[P_16X8] = sum_lanes<4, 8>(distortion[P_8X8]);
     distortion[P_8X16] = sum_lanes<8, 16>(distortion[P_8X8]);
     distortion[P_16X16] = sum_lanes<8, 16>(distortion[P_16X8]);
     UNROLL for (int shape = 0; shape < SHAPES; shape++) {
         if (!(shapes >> shape & 1)) continue;
-        int cost = distortion[shape] + vector_price(frame, v, search.predicted[shape]);
+        int cost = distortion[shape] + mv_cost(frame, v, search.predicted[shape]);
         if (cost < search.cost[shape]) search.cost[shape] = cost, search.best[shape] = v;
     }
 }
@@ -79,8 +79,8 @@ DEVICE void metrics(Search &search, const Frame &frame, const Pass &pass, const 
 DEVICE void merge_halves(Search &search, int shapes) {
     UNROLL for (int shape = 0; shape < SHAPES; shape++) {
         if (!(shapes >> shape & 1)) continue;
-        int cost = across(search.cost[shape], 16);
-        Vector v = across(search.best[shape], 16);
+        int cost = shuffle_xor(search.cost[shape], 16);
+        Vector v = shuffle_xor(search.best[shape], 16);
         if (cost < search.cost[shape] || (cost == search.cost[shape] && v < search.best[shape])) {
             search.cost[shape] = cost, search.best[shape] = v;
         }
@@ -88,29 +88,29 @@ DEVICE void merge_halves(Search &search, int shapes) {
 }
 
 // Tries the vectors that the lanes bring on the whole macroblock, each distinct one once.
-DEVICE void probe_offers(Search &search, const Frame &frame, const Pass &pass, const Place &place,
-                         Vector offer) {
-    u32 open = __ballot_sync(WARP, is_inter(offer));
+DEVICE void try_candidates(Search &search, const Frame &frame, const SearchPass &pass, const MbPos &pos,
+                           Vector candidate) {
+    u32 open = __ballot_sync(WARP, is_inter(candidate));
     while (open) {
-        Vector first = __shfl_sync(WARP, offer, __ffs(open) - 1);
-        open &= ~__ballot_sync(WARP, offer == first);
-        Vector second = open ? __shfl_sync(WARP, offer, __ffs(open) - 1) : first;
-        open &= ~__ballot_sync(WARP, offer == second);
-        metrics(search, frame, pass, place, lane_index() < 16 ? first : second, ALL_SHAPES);
+        Vector first = __shfl_sync(WARP, candidate, __ffs(open) - 1);
+        open &= ~__ballot_sync(WARP, candidate == first);
+        Vector second = open ? __shfl_sync(WARP, candidate, __ffs(open) - 1) : first;
+        open &= ~__ballot_sync(WARP, candidate == second);
+        try_vector(search, frame, pass, pos, lane_index() < 16 ? first : second, ALL_SHAPES);
     }
     merge_halves(search, ALL_SHAPES);
 }
 
 // Moves each partition of `shape` to the best of its four neighbours, in steps from `step` down to one.
-DEVICE void descend(Search &search, const Frame &frame, const Pass &pass, const Place &place, int shape,
+DEVICE void diamond(Search &search, const Frame &frame, const SearchPass &pass, const MbPos &pos, int shape,
                     int step) {
     int shapes = shape == P_16X16 ? ALL_SHAPES : 1 << shape | 1 << P_8X8;
     for (int moves = 0; step;) {
         Vector centre = pick(search.best, shape);
         int offset = lane_index() < 16 ? step : -step;
         ROLLED for (int down = 0; down < 2; down++) {
-            metrics(search, frame, pass, place,
-                  vector(x_of(centre) + (down ? 0 : offset), y_of(centre) + (down ? offset : 0)), shapes);
+            try_vector(search, frame, pass, pos,
+                       vector(x_of(centre) + (down ? 0 : offset), y_of(centre) + (down ? offset : 0)), shapes);
         }
         merge_halves(search, shapes);
         if (!__any_sync(WARP, pick(search.best, shape) != centre) || ++moves == pass.moves)
@@ -119,7 +119,7 @@ DEVICE void descend(Search &search, const Frame &frame, const Pass &pass, const 
 }
 
 // Prices the best vectors against the predictions that they and `around` give.
-DEVICE void reprice(Search &search, const Frame &frame, const Neighbours &around) {
+DEVICE void update_costs(Search &search, const Frame &frame, const Neighbours &around) {
     UNROLL for (int shape = 0; shape < SHAPES; shape++) {
         Vector v = search.best[shape], own[3] = {};
         UNROLL for (int quadrant = 0; quadrant < (shape == P_8X8 ? 3 : shape ? 1 : 0); quadrant++) {
@@ -127,7 +127,7 @@ DEVICE void reprice(Search &search, const Frame &frame, const Neighbours &around
         }
         Vector predicted = predict_vector(around, shape, lane_quadrant(), own[0], own[1], own[2]);
         search.cost[shape] +=
-            vector_price(frame, v, predicted) - vector_price(frame, v, search.predicted[shape]);
+            mv_cost(frame, v, predicted) - mv_cost(frame, v, search.predicted[shape]);
         search.predicted[shape] = predicted;
     }
 }
@@ -140,24 +140,24 @@ DEVICE int sum_partitions(int value, int shape) {
 DEVICE int type_bits(int shape) { return shape == P_16X16 ? 1 : shape == P_8X8 ? 9 : 3; }
 
 DEVICE int shape_cost(const Search &search, const Frame &frame, int shape) {
-    return sum_partitions(pick(search.cost, shape), shape) + (frame.bit_price * type_bits(shape) >> 4);
+    return sum_partitions(pick(search.cost, shape), shape) + (frame.satd_lambda * type_bits(shape) >> 4);
 }
 
 // The cost of the residual that `prediction` leaves in this half's macroblock. The header grows by
 // `header_bits` if any of it is sent.
 DEVICE float residual_cost(const Quantiser &quantiser, Coefficients residual, float header_bits) {
-    Worth worth = quantise(quantiser, residual, true);
+    RdCost rd = quantise(quantiser, residual, true);
     float saving =
-        sum_lanes<4, 16>(fmaxf(quadrant_saving(quantiser, worth), 0.0f)) - header_bits * quantiser.lambda;
-    return sum_lanes<1, 16>(worth.energy) - fmaxf(saving, 0.0f);
+        sum_lanes<4, 16>(fmaxf(quadrant_saving(quantiser, rd), 0.0f)) - header_bits * quantiser.lambda;
+    return sum_lanes<1, 16>(rd.energy) - fmaxf(saving, 0.0f);
 }
 
 // The best of the three plain Intra_4x4 modes, predicted from the source.
-DEVICE Block guess_block_prediction(const Frame &frame, const Place &place, const Block &source) {
+DEVICE Block estimate_4x4_prediction(const Frame &frame, const MbPos &pos, const Block &source) {
     int index = lane_index() & 15, pitch = frame.width();
-    bool left = block_x(index) || place.left, top = block_y(index) || place.top;
+    bool left = block_x(index) || pos.left, top = block_y(index) || pos.top;
     const u8 *corner =
-        frame.source + (place.row * 16 + 4 * block_y(index)) * pitch + place.column * 16 + 4 * block_x(index);
+        frame.source + (pos.row * 16 + 4 * block_y(index)) * pitch + pos.column * 16 + 4 * block_x(index);
     u32 above = top ? *(const u32 *)(corner - pitch) : 0, beside = 0;
     if (left) beside = pack_samples(corner[-1], corner[pitch - 1], corner[2 * pitch - 1], corner[3 * pitch - 1]);
     int mean = border_mean(__vsadu4(beside, 0), left, __vsadu4(above, 0), top, 2), least = 1 << 30;
@@ -173,17 +173,17 @@ DEVICE Block guess_block_prediction(const Frame &frame, const Place &place, cons
 }
 
 // Estimates the cost of intra coding from the source's own borders, as no neighbour is coded yet.
-DEVICE IntraGuess guess_intra(const Frame &frame, const Place &place, const Block &source) {
+DEVICE IntraEstimate estimate_intra(const Frame &frame, const MbPos &pos, const Block &source) {
     // The two headers, with a share for the vector prediction that an intra macroblock interrupts.
     const float WHOLE_BITS = 28.0f, BLOCKS_BITS = 55.0f;
     __shared__ Border border;
-    load_border(border, frame.source, frame, place, 0);
+    load_border(border, frame.source, frame, pos, 0);
     __syncwarp();
-    int index = lane_index() & 15, mode = choose_luma_mode(frame, place, border, source);
+    int index = lane_index() & 15, mode = choose_luma_mode(frame, pos, border, source);
     bool whole = lane_index() < 16;
     Coefficients residual =
-        transform(source, whole ? predict_square<16>(border, place, mode, 4 * block_x(index), 4 * block_y(index))
-                                : guess_block_prediction(frame, place, source));
+        transform(source, whole ? predict_square<16>(border, pos, mode, 4 * block_x(index), 4 * block_y(index))
+                                : estimate_4x4_prediction(frame, pos, source));
     int dc = hadamard_lanes<16>(residual.at[0]) / 4;
     if (whole) residual.at[0] = dc;
     float cost = residual_cost(quantiser_for(frame.qp, frame.lambda), residual, 0.0f) +
@@ -194,43 +194,43 @@ DEVICE IntraGuess guess_intra(const Frame &frame, const Place &place, const Bloc
 }
 
 // The vectors to the right and below, which are predicted from this macroblock's.
-struct Followers {
+struct Successors {
     Vector right;
     Vector below;
 };
 
-DEVICE Followers followers_in(const Motion *field, const Frame &frame, const Place &place) {
-    return {place.column + 1 < frame.columns ? field[place.index + 1].quadrant[0] : ABSENT,
-            place.row + 1 < frame.rows ? field[place.index + frame.columns].quadrant[0] : ABSENT};
+DEVICE Successors successors_in(const Motion *mv_field, const Frame &frame, const MbPos &pos) {
+    return {pos.column + 1 < frame.columns ? mv_field[pos.index + 1].quadrant[0] : ABSENT,
+            pos.row + 1 < frame.rows ? mv_field[pos.index + frame.columns].quadrant[0] : ABSENT};
 }
 
 // What a follower saves by having the same vector.
 const float SHARED_VECTOR_BITS = 2.5f;
 
-struct Choice {
+struct Decision {
     float cost;
     int type;
     Vector vector;
 };
 
-// Weighs what each half proposes by coding its luma, and keeps the best in `choice`.
-DEVICE void weigh(Choice &choice, const Search &search, const Frame &frame, const Place &place, int shape,
-                  Vector v, Vector skip, const Followers &followers) {
+// Weighs what each half proposes by coding its luma, and keeps the best in `decision`.
+DEVICE void try_modes(Decision &decision, const Search &search, const Frame &frame, const MbPos &pos, int shape,
+                      Vector v, Vector skip, const Successors &successors) {
     int bits = sum_partitions(vector_bits(v, pick(search.predicted, shape)), shape) + type_bits(shape) + 2;
     bool skips = shape == P_16X16 && v == skip;
-    Coefficients residual = transform(search.source, predict_luma(frame, place, lane_index() & 15, v));
+    Coefficients residual = transform(search.source, predict_luma(frame, pos, lane_index() & 15, v));
     float cost = residual_cost(quantiser_for(frame.qp, frame.lambda), residual,
                                RESIDUAL_HEADER_BITS + (skips ? bits : 0));
-    int shared = sum_lanes<4, 16>((lane_quadrant() == 1 && v == followers.right) +
-                                  (lane_quadrant() == 2 && v == followers.below));
-    Choice own = {cost + ((skips ? 0 : bits) - SHARED_VECTOR_BITS * shared) * frame.lambda, shape, v};
-    Choice other = {across(own.cost, 16), across(shape, 16), across(v, 16)};
+    int shared = sum_lanes<4, 16>((lane_quadrant() == 1 && v == successors.right) +
+                                  (lane_quadrant() == 2 && v == successors.below));
+    Decision own = {cost + ((skips ? 0 : bits) - SHARED_VECTOR_BITS * shared) * frame.lambda, shape, v};
+    Decision other = {shuffle_xor(own.cost, 16), shuffle_xor(shape, 16), shuffle_xor(v, 16)};
     if (other.cost < own.cost || (other.cost == own.cost && lane_index() >= 16)) own = other;
-    if (own.cost < choice.cost) choice = own;
+    if (own.cost < decision.cost) decision = own;
 }
 
-DEVICE Choice choose(const Search &search, const Frame &frame, const Pass &pass, const Place &place,
-                     Vector skip) {
+DEVICE Decision choose(const Search &search, const Frame &frame, const SearchPass &pass, const MbPos &pos,
+                       Vector skip) {
     // The two best of the split shapes, as cost and shape in one number.
     int first = 1 << 30, second = first;
     UNROLL for (int shape = P_16X8; shape < SHAPES; shape++) {
@@ -239,50 +239,50 @@ DEVICE Choice choose(const Search &search, const Frame &frame, const Pass &pass,
         first = min(first, key);
     }
     int whole = shape_cost(search, frame, P_16X16);
-    int rounds = pass.partitions && first >> 2 < whole + (frame.bit_price >> 4) ? 2 : 1;
+    int rounds = pass.partitions && first >> 2 < whole + (frame.satd_lambda >> 4) ? 2 : 1;
     bool lower = lane_index() < 16;
-    Followers followers = followers_in(pass.before, frame, place);
-    Choice choice = {NEVER, P_16X16, skip};
+    Successors successors = successors_in(pass.before, frame, pos);
+    Decision decision = {INFINITE_COST, P_16X16, skip};
     ROLLED for (int round = 0; round < rounds; round++) {
         int shape = round ? (lower ? first : second) & 3 : P_16X16;
-        weigh(choice, search, frame, place, shape, !round && lower ? skip : pick(search.best, shape), skip,
-              followers);
+        try_modes(decision, search, frame, pos, shape, !round && lower ? skip : pick(search.best, shape), skip,
+                  successors);
     }
-    return choice;
+    return decision;
 }
 
 // How much more inter coding may cost, where it keeps a gap between intra macroblocks open.
 const float GAP_TOLERANCE = 1.25f;
 
 // Chooses the type and vectors, and leaves them for the next pass.
-DEVICE void decide(Search &search, const Frame &frame, const Pass &pass, const Place &place,
-                   const Neighbours &around, IntraGuess intra) {
-    reprice(search, frame, around);
-    Choice choice = choose(search, frame, pass, place, skip_vector(around));
-    bool bridges = in_gap(place) && (around.left[0] == INTRA || around.top[0] == INTRA);
-    if (intra.cost * (bridges ? GAP_TOLERANCE : 1.0f) < choice.cost) choice = {intra.cost, intra.type, INTRA};
+DEVICE void decide(Search &search, const Frame &frame, const SearchPass &pass, const MbPos &pos,
+                   const Neighbours &around, IntraEstimate intra) {
+    update_costs(search, frame, around);
+    Decision decision = choose(search, frame, pass, pos, skip_vector(around));
+    bool bridges = in_gap(pos) && (around.left[0] == INTRA || around.top[0] == INTRA);
+    if (intra.cost * (bridges ? GAP_TOLERANCE : 1.0f) < decision.cost) decision = {intra.cost, intra.type, INTRA};
     int lane = lane_index(), quadrant = lane_quadrant();
     // Partitions that agree are one partition, which may then be skipped.
-    if (choice.type <= P_8X8 && !__any_sync(WARP, choice.vector != __shfl_sync(WARP, choice.vector, 0)))
-        choice.type = P_16X16;
-    bool changed = __any_sync(WARP, choice.vector != pass.before[place.index].quadrant[quadrant]);
+    if (decision.type <= P_8X8 && !__any_sync(WARP, decision.vector != __shfl_sync(WARP, decision.vector, 0)))
+        decision.type = P_16X16;
+    bool changed = __any_sync(WARP, decision.vector != pass.before[pos.index].quadrant[quadrant]);
     if (lane >= 16 || lane & 3) return;
-    Findings &findings = pass.findings[place.index];
+    SearchResults &results = pass.results[pos.index];
     UNROLL for (int shape = 0; shape < SHAPES; shape++) {
-        findings.vectors[shape][quadrant] = search.best[shape];
-        findings.distortions[shape][quadrant] =
-            min(search.cost[shape] - vector_price(frame, search.best[shape], search.predicted[shape]), 0xffff);
+        results.vectors[shape][quadrant] = search.best[shape];
+        results.distortions[shape][quadrant] =
+            min(search.cost[shape] - mv_cost(frame, search.best[shape], search.predicted[shape]), 0xffff);
     }
-    Motion &motion = pass.after[place.index];
-    motion.quadrant[quadrant] = choice.vector;
-    if (lane == 0) motion.type = choice.type, motion.changed = changed, findings.intra = intra;
+    Motion &motion = pass.after[pos.index];
+    motion.quadrant[quadrant] = decision.vector;
+    if (lane == 0) motion.type = decision.type, motion.changed = changed, results.intra = intra;
 }
 
 // Lanes offer no motion, then the coarse vectors and the last frame's of this macroblock and four around it.
-DEVICE Vector first_offer(const Frame &frame, const Pass &pass, const Place &place) {
+DEVICE Vector first_candidate(const Frame &frame, const SearchPass &pass, const MbPos &pos) {
     int lane = lane_index(), spot = lane % 5;
-    int column = clamp_to(place.column + (spot == 1) - (spot == 2), 0, frame.columns - 1);
-    int row = clamp_to(place.row + (spot == 3) - (spot == 4), 0, frame.rows - 1),
+    int column = clamp_to(pos.column + (spot == 1) - (spot == 2), 0, frame.columns - 1);
+    int row = clamp_to(pos.row + (spot == 3) - (spot == 4), 0, frame.rows - 1),
         index = row * frame.columns + column;
     if (lane < 5) return vector(16 * x_of(pass.coarse[index]), 16 * y_of(pass.coarse[index]));
     return lane < 10 ? pass.before[index].quadrant[0] : 0;
@@ -290,76 +290,76 @@ DEVICE Vector first_offer(const Frame &frame, const Pass &pass, const Place &pla
 
 // A macroblock that is matched this well has nothing to gain from more bits.
 DEVICE bool good_enough(const Search &search, const Frame &frame) {
-    return search.cost[P_16X16] < 2 * frame.bit_price;
+    return search.cost[P_16X16] < 2 * frame.satd_lambda;
 }
 
 // The first pass.
-extern "C" __global__ void __launch_bounds__(32) h264_search(Frame frame, Pass pass) {
-    Place place = place_of(frame, blockIdx.x, blockIdx.y);
+extern "C" __global__ void __launch_bounds__(32) h264_search(Frame frame, SearchPass pass) {
+    MbPos pos = mb_pos(frame, blockIdx.x, blockIdx.y);
     int index = lane_index() & 15;
-    Neighbours around = neighbours_in(pass.before, frame, place);
+    Neighbours around = neighbours_in(pass.before, frame, pos);
     Search search;
-    search.source = source_luma(frame, place, block_x(index), block_y(index));
+    search.source = source_luma(frame, pos, block_x(index), block_y(index));
     UNROLL for (int shape = 0; shape < SHAPES; shape++) {
         search.best[shape] = 0;
         search.predicted[shape] = predict_vector(around, P_16X16, 0, 0, 0, 0);
         search.cost[shape] = 1 << 28;
     }
-    probe_offers(search, frame, pass, place, first_offer(frame, pass, place));
+    try_candidates(search, frame, pass, pos, first_candidate(frame, pass, pos));
 
     ROLLED for (int stage = 0; stage < (pass.partitions ? SHAPES : 1); stage++) {
         int shape = -stage & 3;
         if (stage && good_enough(search, frame)) break;
         if (stage == 1) {
             UNROLL for (int split = P_16X8; split < SHAPES; split++) {
-                search.cost[split] += vector_price(frame, search.best[split], search.best[P_16X16]) -
-                                      vector_price(frame, search.best[split], search.predicted[split]);
+                search.cost[split] += mv_cost(frame, search.best[split], search.best[P_16X16]) -
+                                      mv_cost(frame, search.best[split], search.predicted[split]);
                 search.predicted[split] = search.best[P_16X16];
             }
         }
         if (stage >= 2) {
             // Halves are worth a search where quadrants nearly pay. They start from their quadrants' vectors.
-            if (shape_cost(search, frame, P_8X8) > shape_cost(search, frame, P_16X16) + frame.bit_price) break;
+            if (shape_cost(search, frame, P_8X8) > shape_cost(search, frame, P_16X16) + frame.satd_lambda) break;
             int lanes = shape == P_16X8 ? 4 : 8, from = lane_index() & ~lanes | (lane_index() < 16 ? 0 : lanes);
-            metrics(search, frame, pass, place, __shfl_sync(WARP, search.best[P_8X8], from), 1 << shape);
+            try_vector(search, frame, pass, pos, __shfl_sync(WARP, search.best[P_8X8], from), 1 << shape);
             merge_halves(search, 1 << shape);
         }
-        descend(search, frame, pass, place, shape, stage == 0 ? 8 : stage == 1 ? 4 : 1);
+        diamond(search, frame, pass, pos, shape, stage == 0 ? 8 : stage == 1 ? 4 : 1);
     }
 
-    IntraGuess intra =
-        good_enough(search, frame) ? IntraGuess{NEVER, I_16X16} : guess_intra(frame, place, search.source);
-    decide(search, frame, pass, place, around, intra);
+    IntraEstimate intra = good_enough(search, frame) ? IntraEstimate{INFINITE_COST, I_16X16}
+                                                     : estimate_intra(frame, pos, search.source);
+    decide(search, frame, pass, pos, around, intra);
 }
 
 // Every later pass.
-extern "C" __global__ void __launch_bounds__(32) h264_settle(Frame frame, Pass pass) {
-    Place place = place_of(frame, blockIdx.x, blockIdx.y);
+extern "C" __global__ void __launch_bounds__(32) h264_refine(Frame frame, SearchPass pass) {
+    MbPos pos = mb_pos(frame, blockIdx.x, blockIdx.y);
     int lane = lane_index(), index = lane & 15;
-    Neighbours around = neighbours_in(pass.before, frame, place);
+    Neighbours around = neighbours_in(pass.before, frame, pos);
     if (!around.changed) {
-        Motion motion = pass.before[place.index];
+        Motion motion = pass.before[pos.index];
         motion.changed = false;
-        if (lane == 0) pass.after[place.index] = motion;
+        if (lane == 0) pass.after[pos.index] = motion;
         return;
     }
-    const Findings &findings = pass.findings[place.index];
-    IntraGuess intra = findings.intra;
+    const SearchResults &results = pass.results[pos.index];
+    IntraEstimate intra = results.intra;
     Search search;
-    search.source = source_luma(frame, place, block_x(index), block_y(index));
+    search.source = source_luma(frame, pos, block_x(index), block_y(index));
     UNROLL for (int shape = 0; shape < SHAPES; shape++) {
-        search.best[shape] = search.predicted[shape] = findings.vectors[shape][lane_quadrant()];
-        search.cost[shape] = findings.distortions[shape][lane_quadrant()] + vector_price(frame, 0, 0);
+        search.best[shape] = search.predicted[shape] = results.vectors[shape][lane_quadrant()];
+        search.cost[shape] = results.distortions[shape][lane_quadrant()] + mv_cost(frame, 0, 0);
     }
-    reprice(search, frame, around);
+    update_costs(search, frame, around);
 
     Vector known = search.best[P_16X16];
-    Vector offer = lane == 0   ? search.predicted[P_16X16]
-                   : lane == 1 ? around.left[0]
-                   : lane == 2 ? around.top[0]
-                               : around.top_right;
-    probe_offers(search, frame, pass, place, offer == known ? ABSENT : offer);
+    Vector candidate = lane == 0   ? search.predicted[P_16X16]
+                       : lane == 1 ? around.left[0]
+                       : lane == 2 ? around.top[0]
+                                   : around.top_right;
+    try_candidates(search, frame, pass, pos, candidate == known ? ABSENT : candidate);
     if (search.best[P_16X16] != known && !good_enough(search, frame))
-        descend(search, frame, pass, place, P_16X16, 1);
-    decide(search, frame, pass, place, around, intra);
+        diamond(search, frame, pass, pos, P_16X16, 1);
+    decide(search, frame, pass, pos, around, intra);
 }

@@ -13,14 +13,14 @@ struct Border {
 };
 
 // Reads the border of one component of a macroblock: 0 is luma. Other blocks may have just written it.
-DEVICE void load_border(Border &border, const volatile u8 *picture, const Frame &frame, const Place &place,
+DEVICE void load_border(Border &border, const volatile u8 *picture, const Frame &frame, const MbPos &pos,
                         int component) {
     int size = component ? 8 : 16, stride = component ? 2 : 1, pitch = frame.width(), lane = lane_index();
     const volatile u8 *corner = picture + (component ? frame.luma_size() + component - 1 : 0) +
-                                (place.row * size - 1) * pitch + place.column * 16 - stride;
+                                (pos.row * size - 1) * pitch + pos.column * 16 - stride;
     if (lane > size) return;
-    int above = (lane ? place.top : place.corner) ? corner[lane * stride] : 0;
-    int beside = (lane ? place.left : place.corner) ? corner[lane * pitch] : 0;
+    int above = (lane ? pos.top : pos.corner) ? corner[lane * stride] : 0;
+    int beside = (lane ? pos.left : pos.corner) ? corner[lane * pitch] : 0;
     border.top[lane] = above;
     border.left[lane] = beside;
 }
@@ -50,7 +50,7 @@ template <int SIZE> DEVICE int plane_slope(const u8 *side) {
 
 // The block at `x`, `y` samples in a luma (SIZE 16) or chroma (SIZE 8) macroblock.
 template <int SIZE>
-DEVICE Block predict_square(const Border &border, const Place &place, int mode, int x, int y) {
+DEVICE Block predict_square(const Border &border, const MbPos &pos, int mode, int x, int y) {
     const u8 *top = border.top + 1 + x, *left = border.left + 1 + y;
     Block block;
     if (mode == PLANE) {
@@ -65,9 +65,9 @@ DEVICE Block predict_square(const Border &border, const Place &place, int mode, 
     }
     // The two chroma blocks off the diagonal use only the side that they touch, if it exists.
     int mean = SIZE == 16
-                   ? border_mean(sum_samples<16>(left - y), place.left, sum_samples<16>(top - x), place.top, 4)
-                   : border_mean(sum_samples<4>(left), place.left && !(x > y && place.top), sum_samples<4>(top),
-                                 place.top && !(y > x && place.left), 2);
+                   ? border_mean(sum_samples<16>(left - y), pos.left, sum_samples<16>(top - x), pos.top, 4)
+                   : border_mean(sum_samples<4>(left), pos.left && !(x > y && pos.top), sum_samples<4>(top),
+                                 pos.top && !(y > x && pos.left), 2);
     u32 above = pack_samples(top[0], top[1], top[2], top[3]);
     UNROLL for (int line = 0; line < 4; line++) {
         block.row[line] = mode == VERTICAL ? above : repeat_sample(mode == DC ? mean : left[line]);
@@ -76,25 +76,25 @@ DEVICE Block predict_square(const Border &border, const Place &place, int mode, 
 }
 
 // The Intra_16x16 mode with the least SATD. Each lane brings luma block `lane % 16`.
-DEVICE int choose_luma_mode(const Frame &frame, const Place &place, const Border &border, const Block &source) {
+DEVICE int choose_luma_mode(const Frame &frame, const MbPos &pos, const Border &border, const Block &source) {
     int index = lane_index() & 15;
     u32 best = ~0u;
     ROLLED for (int mode = lane_index() >> 4; mode < 4; mode += 2) {
-        Block prediction = predict_square<16>(border, place, mode, 4 * block_x(index), 4 * block_y(index));
-        u32 cost = sum_lanes<1, 16>(satd(source, prediction)) + (frame.bit_price * unsigned_bits(mode + 1) >> 4);
-        if (mode_allowed(mode, place.left, place.top, place.corner)) best = min(best, cost << 2 | mode);
+        Block prediction = predict_square<16>(border, pos, mode, 4 * block_x(index), 4 * block_y(index));
+        u32 cost = sum_lanes<1, 16>(satd(source, prediction)) + (frame.satd_lambda * unsigned_bits(mode + 1) >> 4);
+        if (mode_allowed(mode, pos.left, pos.top, pos.corner)) best = min(best, cost << 2 | mode);
     }
     return min_lanes<16, 32>(best) & 3;
 }
 
 // Every Intra_4x4 mode copies its samples from this list. It holds the 13 border samples from bottom
 // left to top right, their mean, then the same border smoothed with two taps and with three.
-enum { BORDER_SAMPLES = 13, MEAN = 13, TWO_TAPS = 16, THREE_TAPS = 32, PALETTE_SIZE = 48 };
+enum { BORDER_SAMPLES = 13, MEAN = 13, TWO_TAPS = 16, THREE_TAPS = 32, PREDICTOR_COUNT = 48 };
 
 enum { DOWN_LEFT = 3, DOWN_RIGHT, VERTICAL_RIGHT, HORIZONTAL_DOWN, VERTICAL_LEFT, HORIZONTAL_UP, BLOCK_MODES };
 
 // 8.3.1.2.1 to 8.3.1.2.9.
-DEVICE int palette_entry(int mode, int x, int y) {
+DEVICE int predictor_index(int mode, int x, int y) {
     int taps_by_row = y & 1 ? THREE_TAPS : TWO_TAPS, taps_by_column = x & 1 ? THREE_TAPS : TWO_TAPS;
     switch (mode) {
     case VERTICAL: return 5 + x;
@@ -118,4 +118,4 @@ DEVICE bool block_mode_allowed(int mode, bool left, bool top, bool corner) {
 }
 
 // 8.3.1.1. A macroblock of another type counts as DC, and a missing one is negative.
-DEVICE int likely_mode(int left, int top) { return min(left, top) < 0 ? DC : min(left, top); }
+DEVICE int most_probable_mode(int left, int top) { return min(left, top) < 0 ? DC : min(left, top); }

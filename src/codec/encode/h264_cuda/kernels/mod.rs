@@ -6,7 +6,7 @@
 mod arguments;
 mod storage;
 
-use arguments::{Bitstream, CODED_BYTES, Frame, Input, Level, Pass};
+use arguments::{CODED_BYTES, EntropyBuffers, Frame, PyramidLevel, SearchPass, SourcePlanes};
 pub use storage::{Geometry, SLOTS};
 use storage::{SIZES_BYTES, Storage};
 
@@ -25,14 +25,14 @@ struct Kernels {
     import: Function,
     coarse: Function,
     search: Function,
-    settle: Function,
+    refine: Function,
     inter: Function,
     intra: Function,
     deblock_rows: Function,
     deblock_columns: Function,
     interpolate: Function,
     cavlc: Function,
-    place: Function,
+    offsets: Function,
     pack: Function,
     export: Function,
 }
@@ -43,14 +43,14 @@ impl Kernels {
             import: context.function(&SOURCE, c"h264_import")?,
             coarse: context.function(&SOURCE, c"h264_coarse")?,
             search: context.function(&MOTION, c"h264_search")?,
-            settle: context.function(&MOTION, c"h264_settle")?,
+            refine: context.function(&MOTION, c"h264_refine")?,
             inter: context.function(&RESIDUAL, c"h264_inter")?,
             intra: context.function(&RESIDUAL, c"h264_intra")?,
             deblock_rows: context.function(&FILTER, c"h264_deblock_rows")?,
             deblock_columns: context.function(&FILTER, c"h264_deblock_columns")?,
             interpolate: context.function(&FILTER, c"h264_interpolate")?,
             cavlc: context.function(&ENTROPY, c"h264_cavlc")?,
-            place: context.function(&ENTROPY, c"h264_place")?,
+            offsets: context.function(&ENTROPY, c"h264_offsets")?,
             pack: context.function(&ENTROPY, c"h264_pack")?,
             export: context.function(&ENTROPY, c"h264_export")?,
         })
@@ -67,7 +67,7 @@ pub struct Search {
     /// Whether macroblocks may be split.
     pub partitions: bool,
     /// The limit on vertical vectors, in quarter samples.
-    pub vertical_range: i32,
+    pub max_vertical_mv: i32,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -84,7 +84,7 @@ pub struct Coding {
     pub prediction: Prediction,
     pub qp: u8,
     /// Multiplies the price of a bit in every decision.
-    pub thrift: f64,
+    pub lambda_scale: f64,
     /// The length of a slice header without `first_mb_in_slice`.
     pub header_bits: u32,
 }
@@ -106,7 +106,7 @@ pub struct Coder {
     geometry: Geometry,
     storage: Storage,
     metrics: Metrics,
-    stamp: u32,
+    generation: u32,
 }
 
 impl Coder {
@@ -121,7 +121,7 @@ impl Coder {
             storage: Storage::new(stream, &geometry)?,
             geometry,
             metrics: metrics.clone(),
-            stamp: 0,
+            generation: 0,
         })
     }
 
@@ -151,7 +151,7 @@ impl Coder {
                 ));
             }
         };
-        let input = Input {
+        let input = SourcePlanes {
             luma: luma.ptr,
             chroma: chroma.ptr,
             luma_pitch: luma.pitch as u32,
@@ -165,7 +165,7 @@ impl Coder {
         );
         let (source, quarter, sixteenth) =
             (slot.source.ptr(), slot.quarter.ptr(), slot.sixteenth.ptr());
-        let small = Level {
+        let small = PyramidLevel {
             current: sixteenth,
             previous: before.sixteenth.ptr(),
             parents: 0,
@@ -173,7 +173,7 @@ impl Coder {
             width: columns,
             height: rows,
         };
-        let large = Level {
+        let large = PyramidLevel {
             current: quarter,
             previous: before.quarter.ptr(),
             parents: small.vectors,
@@ -206,49 +206,49 @@ impl Coder {
     /// Either of the last two pictures may be coded again. `ready` is the event of the import the first
     /// time, and then that of the previous coding.
     pub fn code(&mut self, picture: u64, ready: &Event, coding: &Coding) -> Result<Event> {
-        self.stamp = self.stamp.wrapping_add(1);
-        let frame = self.describe(picture, coding);
+        self.generation = self.generation.wrapping_add(1);
+        let frame = self.frame_arguments(picture, coding);
         let stream = self.picture_stream.clone();
         stream.wait(ready)?;
         let _timed = stream.timed(&self.metrics, Stage::EncodeSubmit, picture);
-        let field = match coding.prediction {
+        let mv_field = match coding.prediction {
             Prediction::Intra => None,
             Prediction::Inter(search) => Some(self.search(picture, &frame, &search)?),
             Prediction::Repeat => Some(0),
         };
-        self.reconstruct(&frame, field)?;
+        self.reconstruct(&frame, mv_field)?;
         self.entropy_stream.wait(&stream.record()?)?;
         let written = self.write_bits(picture, &frame, coding.header_bits)?;
         self.filter(&frame)?;
         Ok(written)
     }
 
-    fn describe(&self, picture: u64, coding: &Coding) -> Frame {
+    fn frame_arguments(&self, picture: u64, coding: &Coding) -> Frame {
         let storage = &self.storage;
         let (slot, before) = (storage.slot(picture), storage.slot_before(picture));
         let predicted = !matches!(coding.prediction, Prediction::Intra);
         // Bits are cheaper in an IDR, whose quality the following pictures inherit.
-        let lambda = coding.thrift * if predicted { 0.115 } else { 0.1 };
+        let lambda = coding.lambda_scale * if predicted { 0.115 } else { 0.1 };
         let step = ((f64::from(coding.qp) - 4.0) / 6.0).exp2();
         Frame {
             source: slot.source.ptr(),
             unfiltered: storage.unfiltered.ptr(),
             picture: slot.picture.ptr(),
-            subsamples: slot.subsamples.ptr(),
+            half_pel: slot.half_pel.ptr(),
             reference_picture: before.picture.ptr(),
-            reference_subsamples: before.subsamples.ptr(),
+            reference_half_pel: before.half_pel.ptr(),
             macroblocks: slot.macroblocks.ptr(),
             levels: slot.levels.ptr(),
             finished: storage.finished.ptr(),
-            ticket: storage.ticket.ptr(),
-            stamp: self.stamp,
+            packet: storage.packet.ptr(),
+            generation: self.generation,
             columns: self.geometry.columns,
             rows: self.geometry.rows,
             slices: self.geometry.slices,
             predicted: predicted.into(),
             qp: coding.qp.min(51).into(),
             lambda: lambda as f32,
-            bit_price: (16.0 * 0.3 * step * coding.thrift.sqrt()).round() as u32,
+            satd_lambda: (16.0 * 0.3 * step * coding.lambda_scale.sqrt()).round() as u32,
         }
     }
 
@@ -259,27 +259,27 @@ impl Coder {
     /// Returns the address of the final motion field.
     fn search(&self, picture: u64, frame: &Frame, search: &Search) -> Result<u64> {
         let slot = self.storage.slot(picture);
-        let mut before = self.storage.slot_before(picture).field.ptr();
+        let mut before = self.storage.slot_before(picture).mv_field.ptr();
         for number in 0..=search.passes {
             let ends_here = (search.passes - number).is_multiple_of(2);
             let after = if ends_here {
-                &slot.field
+                &slot.mv_field
             } else {
-                &self.storage.spare_field
+                &self.storage.spare_mv_field
             };
-            let pass = Pass {
+            let pass = SearchPass {
                 coarse: slot.coarse.ptr(),
                 before,
                 after: after.ptr(),
-                findings: self.storage.findings.ptr(),
-                vertical_range: search.vertical_range,
+                results: self.storage.results.ptr(),
+                max_vertical_mv: search.max_vertical_mv,
                 moves: search.moves.max(1),
                 partitions: search.partitions.into(),
             };
             let kernel = if number == 0 {
                 &self.kernels.search
             } else {
-                &self.kernels.settle
+                &self.kernels.refine
             };
             // SAFETY: every buffer is sized for the geometry, and the kernels clamp what vectors reach.
             unsafe {
@@ -291,11 +291,11 @@ impl Coder {
         Ok(before)
     }
 
-    /// `field` is absent for an intra picture, and null for a repeated one.
-    fn reconstruct(&self, frame: &Frame, field: Option<u64>) -> Result<()> {
+    /// `mv_field` is absent for an intra picture, and null for a repeated one.
+    fn reconstruct(&self, frame: &Frame, mv_field: Option<u64>) -> Result<()> {
         let stream = &self.picture_stream;
         // An intra picture keeps only its wavefront busy, and further blocks would just wait.
-        let width = if field.is_some() {
+        let width = if mv_field.is_some() {
             1024
         } else {
             3 * self.geometry.rows
@@ -303,11 +303,11 @@ impl Coder {
         let workers = shape([width.min(self.geometry.macroblocks()), 1, 1], 64);
         // SAFETY: every buffer is sized for the geometry.
         unsafe {
-            if let Some(field) = field {
+            if let Some(mv_field) = mv_field {
                 stream.launch(
                     &self.kernels.inter,
                     self.warp_per_macroblock(),
-                    &[frame, &field],
+                    &[frame, &mv_field],
                 )?;
             }
             stream.launch(
@@ -321,19 +321,19 @@ impl Coder {
     fn filter(&self, frame: &Frame) -> Result<()> {
         let (stream, kernels) = (&self.picture_stream, &self.kernels);
         let Geometry { columns, rows, .. } = self.geometry;
-        let halfway = self.storage.halfway.ptr();
+        let row_filtered = self.storage.row_filtered.ptr();
         let lines = |threads: u32| shape([threads.div_ceil(64), rows + 1, 2], 64);
         // SAFETY: every buffer is sized for the geometry.
         unsafe {
             stream.launch(
                 &kernels.deblock_rows,
                 lines(16 * (columns + 1)),
-                &[frame, &halfway],
+                &[frame, &row_filtered],
             )?;
             stream.launch(
                 &kernels.deblock_columns,
                 lines(12 * columns),
-                &[frame, &halfway],
+                &[frame, &row_filtered],
             )?;
             stream.launch(
                 &kernels.interpolate,
@@ -345,10 +345,10 @@ impl Coder {
 
     fn write_bits(&self, picture: u64, frame: &Frame, header_bits: u32) -> Result<Event> {
         let (stream, kernels, storage) = (&self.entropy_stream, &self.kernels, &self.storage);
-        let bitstream = Bitstream {
-            pieces: storage.pieces.ptr(),
+        let buffers = EntropyBuffers {
+            mb_bits: storage.mb_bits.ptr(),
             lengths: storage.lengths.ptr(),
-            placements: storage.placements.ptr(),
+            offsets: storage.offsets.ptr(),
             packed: storage.packed.ptr(),
             slice_bytes: storage.slice_bytes.ptr(),
             output: storage.slot(picture).output_address,
@@ -359,7 +359,7 @@ impl Coder {
         for (kernel, launch) in [
             (&kernels.cavlc, self.warp_per_macroblock()),
             (
-                &kernels.place,
+                &kernels.offsets,
                 shape([slices, 1, 1], (per_slice / 2).clamp(32, 512)),
             ),
             (&kernels.pack, shape([(8 * count).div_ceil(128), 1, 1], 128)),
@@ -369,7 +369,7 @@ impl Coder {
             ),
         ] {
             // SAFETY: every buffer is sized for the longest macroblocks that the kernels make.
-            unsafe { stream.launch(kernel, launch, &[frame, &bitstream]) }?;
+            unsafe { stream.launch(kernel, launch, &[frame, &buffers]) }?;
         }
         stream.record()
     }

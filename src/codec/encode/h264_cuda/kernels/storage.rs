@@ -1,7 +1,7 @@
 //! The encoder's geometry and memory.
 
 use super::arguments::{
-    CODED_BYTES, FINDINGS_BYTES, LEVELS_BYTES, MACROBLOCK_BYTES, MOTION_BYTES, SAMPLE_BYTES,
+    CODED_BYTES, LEVELS_BYTES, MACROBLOCK_BYTES, MOTION_BYTES, SAMPLE_BYTES, SEARCH_RESULTS_BYTES,
 };
 use crate::driver::cuda::{DeviceBuffer, PinnedBuffer, Stream};
 use crate::error::Result;
@@ -67,9 +67,9 @@ pub(super) struct Slot {
     pub coarse: DeviceBuffer,
     pub macroblocks: DeviceBuffer,
     pub levels: DeviceBuffer,
-    pub field: DeviceBuffer,
+    pub mv_field: DeviceBuffer,
     pub picture: DeviceBuffer,
-    pub subsamples: DeviceBuffer,
+    pub half_pel: DeviceBuffer,
     pub output: PinnedBuffer,
     pub output_address: u64,
 }
@@ -78,16 +78,16 @@ pub(super) struct Slot {
 pub(super) struct Storage {
     pub slots: Vec<Slot>,
     pub coarsest: DeviceBuffer,
-    pub spare_field: DeviceBuffer,
-    pub findings: DeviceBuffer,
+    pub spare_mv_field: DeviceBuffer,
+    pub results: DeviceBuffer,
     pub unfiltered: DeviceBuffer,
-    pub halfway: DeviceBuffer,
+    pub row_filtered: DeviceBuffer,
     pub finished: DeviceBuffer,
-    pub ticket: DeviceBuffer,
+    pub packet: DeviceBuffer,
     pub order: DeviceBuffer,
-    pub pieces: DeviceBuffer,
+    pub mb_bits: DeviceBuffer,
     pub lengths: DeviceBuffer,
-    pub placements: DeviceBuffer,
+    pub offsets: DeviceBuffer,
     pub packed: DeviceBuffer,
     pub slice_bytes: DeviceBuffer,
 }
@@ -112,9 +112,9 @@ impl Storage {
                 coarse: each(4)?,
                 macroblocks: each(MACROBLOCK_BYTES)?,
                 levels: each(LEVELS_BYTES)?,
-                field: each(MOTION_BYTES)?,
+                mv_field: each(MOTION_BYTES)?,
                 picture: each(SAMPLE_BYTES)?,
-                subsamples: zeroed(4 * 256 * with_margin)?,
+                half_pel: zeroed(4 * 256 * with_margin)?,
                 output_address: output.device_ptr()?,
                 output,
             })
@@ -122,16 +122,16 @@ impl Storage {
         let storage = Self {
             slots: (0..SLOTS).map(slot).collect::<Result<_>>()?,
             coarsest: each(4)?,
-            spare_field: each(MOTION_BYTES)?,
-            findings: each(FINDINGS_BYTES)?,
+            spare_mv_field: each(MOTION_BYTES)?,
+            results: each(SEARCH_RESULTS_BYTES)?,
             unfiltered: each(SAMPLE_BYTES)?,
-            halfway: each(SAMPLE_BYTES)?,
+            row_filtered: each(SAMPLE_BYTES)?,
             finished: each(4)?,
-            ticket: zeroed(4)?,
+            packet: zeroed(4)?,
             order: DeviceBuffer::from_slice(stream, &geometry.wavefront())?,
-            pieces: each(CODED_BYTES)?,
+            mb_bits: each(CODED_BYTES)?,
             lengths: each(4)?,
-            placements: each(8)?,
+            offsets: each(8)?,
             packed: each(CODED_BYTES)?,
             slice_bytes: zeroed(SIZES_BYTES)?,
         };

@@ -15,17 +15,17 @@ struct Neighbours {
 DEVICE const Motion &motion_of(const Motion &motion) { return motion; }
 DEVICE const Motion &motion_of(const Macroblock &macroblock) { return macroblock.motion; }
 
-template <class T> DEVICE Neighbours neighbours_in(const T *field, const Frame &frame, const Place &place) {
+template <class T> DEVICE Neighbours neighbours_in(const T *mv_field, const Frame &frame, const MbPos &pos) {
     Neighbours around = {{ABSENT, ABSENT}, {ABSENT, ABSENT}, ABSENT, ABSENT, false};
     auto take = [&](int offset, int quadrant) {
-        const Motion &motion = motion_of(field[place.index + offset]);
+        const Motion &motion = motion_of(mv_field[pos.index + offset]);
         around.changed |= motion.changed;
         return motion.quadrant[quadrant];
     };
-    if (place.left) around.left[0] = take(-1, 1), around.left[1] = take(-1, 3);
-    if (place.top) around.top[0] = take(-frame.columns, 2), around.top[1] = take(-frame.columns, 3);
-    if (place.top && place.left) around.top_left = take(-frame.columns - 1, 3);
-    if (place.top && place.column + 1 < frame.columns) around.top_right = take(1 - frame.columns, 2);
+    if (pos.left) around.left[0] = take(-1, 1), around.left[1] = take(-1, 3);
+    if (pos.top) around.top[0] = take(-frame.columns, 2), around.top[1] = take(-frame.columns, 3);
+    if (pos.top && pos.left) around.top_left = take(-frame.columns - 1, 3);
+    if (pos.top && pos.column + 1 < frame.columns) around.top_right = take(1 - frame.columns, 2);
     return around;
 }
 
@@ -79,7 +79,7 @@ DEVICE Block half_sample_block(const Frame &frame, int x, int y) {
     int pitch = frame.margined_width(), height = frame.margined_height();
     int column = clamp_to((x >> 1) + MARGIN, 0, pitch - 8), row = clamp_to((y >> 1) + MARGIN, 0, height - 4);
     int plane = (x & 1) + 2 * (y & 1);
-    const u32 *words = (const u32 *)frame.reference_subsamples + ((plane * height + row) * pitch + column >> 2);
+    const u32 *words = (const u32 *)frame.reference_half_pel + ((plane * height + row) * pitch + column >> 2);
     Block block;
     UNROLL for (int line = 0; line < 4; line++, words += pitch >> 2) {
         block.row[line] = __funnelshift_r(__ldg(words), __ldg(words + 1), 8 * column);
@@ -88,9 +88,9 @@ DEVICE Block half_sample_block(const Frame &frame, int x, int y) {
 }
 
 // Every quarter-sample position is the mean of two half-sample positions (8.4.2.2.1).
-DEVICE Block predict_luma(const Frame &frame, const Place &place, int index, Vector v) {
-    int x = place.column * 64 + block_x(index) * 16 + x_of(v),
-        y = place.row * 64 + block_y(index) * 16 + y_of(v);
+DEVICE Block predict_luma(const Frame &frame, const MbPos &pos, int index, Vector v) {
+    int x = pos.column * 64 + block_x(index) * 16 + x_of(v),
+        y = pos.row * 64 + block_y(index) * 16 + y_of(v);
     bool diagonal = x & y & 1;
     Block block = half_sample_block(frame, x >> 1 | diagonal, diagonal ? y + 1 >> 2 << 1 : y >> 1);
     if ((x | y) & 1) {
@@ -105,10 +105,10 @@ DEVICE Block predict_luma(const Frame &frame, const Place &place, int index, Vec
 }
 
 // 8.4.2.2.2, for a block numbered as in `source_chroma`.
-DEVICE Block predict_chroma(const Frame &frame, const Place &place, int index, Vector v) {
+DEVICE Block predict_chroma(const Frame &frame, const MbPos &pos, int index, Vector v) {
     const u8 *plane = frame.reference_picture + frame.luma_size() + (index >> 2);
-    int left = place.column * 8 + (index & 1) * 4 + (x_of(v) >> 3),
-        top = place.row * 8 + (index & 2) * 2 + (y_of(v) >> 3);
+    int left = pos.column * 8 + (index & 1) * 4 + (x_of(v) >> 3),
+        top = pos.row * 8 + (index & 2) * 2 + (y_of(v) >> 3);
     int right_weight = x_of(v) & 7, lower_weight = y_of(v) & 7;
     Block block = {};
     int above[4] = {};

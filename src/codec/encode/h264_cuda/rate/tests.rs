@@ -6,17 +6,17 @@ use crate::codec::encode::settings::{QpSetting, RcMode, Settings};
 use crate::codec::syntax::h264::profile::Profile;
 
 const KILOBITS: u32 = 3000;
-const PER_PICTURE: f64 = KILOBITS as f64 * 1024.0 / 30.0;
+const AVERAGE_BITS: f64 = KILOBITS as f64 * 1024.0 / 30.0;
 
 fn config(settings: &Settings) -> Config {
     gst::init().unwrap();
     let info = gst_video::VideoInfo::builder(gst_video::VideoFormat::Nv12, 1280, 720);
-    let peer = Peer {
+    let downstream = Peer {
         profiles: Profile::ALL.to_vec(),
         levels: crate::codec::syntax::h264::levels::Level::all().collect(),
         avc: false,
     };
-    Config::new(settings, &info.fps((30, 1)).build().unwrap(), &peer).unwrap()
+    Config::new(settings, &info.fps((30, 1)).build().unwrap(), &downstream).unwrap()
 }
 
 fn at_rate(rc_mode: RcMode, vbv_buffer_size: u32) -> Settings {
@@ -30,7 +30,7 @@ fn at_rate(rc_mode: RcMode, vbv_buffer_size: u32) -> Settings {
 }
 
 #[derive(Default)]
-struct Run {
+struct Simulation {
     bits: Vec<f64>,
     filler_bits: f64,
     attempts: usize,
@@ -38,8 +38,8 @@ struct Run {
 }
 
 /// Ten seconds of scenes that differ threefold, each starting with a cut.
-fn simulate(rate: &mut RateControl, gop: usize) -> Run {
-    let (mut random, mut run) = (fastrand::Rng::with_seed(1), Run::default());
+fn simulate(rate: &mut RateControl, gop: usize) -> Simulation {
+    let (mut random, mut run) = (fastrand::Rng::with_seed(1), Simulation::default());
     let mut earlier = *rate;
     for picture in 0..300 {
         let idr = picture % gop == 0;
@@ -50,17 +50,17 @@ fn simulate(rate: &mut RateControl, gop: usize) -> Run {
         earlier = *rate;
         loop {
             run.attempts += 1;
-            let bytes = if attempt.frozen {
+            let bytes = if attempt.skip_all {
                 10
             } else {
-                (size * (-attempt.steps / 5.0).exp2()) as usize + 10
+                (size * (-attempt.qp / 5.0).exp2()) as usize + 10
             };
-            match rate.review(attempt, bytes) {
-                Verdict::Redo(next) => attempt = next,
-                Verdict::Keep { filler_bytes } => {
+            match rate.evaluate(attempt, bytes) {
+                Decision::Reencode(next) => attempt = next,
+                Decision::Accept { filler_bytes } => {
                     run.bits.push(8.0 * (bytes + filler_bytes) as f64);
                     run.filler_bits += 8.0 * filler_bytes as f64;
-                    run.qps.push(attempt.qp());
+                    run.qps.push(attempt.slice_qp());
                     break;
                 }
             }
@@ -69,39 +69,40 @@ fn simulate(rate: &mut RateControl, gop: usize) -> Run {
     run
 }
 
-impl Run {
-    fn rate_error(&self, per_picture: f64) -> f64 {
-        (self.bits.iter().sum::<f64>() / (300.0 * per_picture) - 1.0).abs()
+impl Simulation {
+    fn rate_error(&self, average_bits: f64) -> f64 {
+        (self.bits.iter().sum::<f64>() / (300.0 * average_bits) - 1.0).abs()
     }
 
     fn underflows(&self, size: f64, inflow: f64) -> bool {
-        let step =
-            |fill: f64, &bits: &f64| (bits <= fill).then(|| (fill - bits + inflow).min(size));
+        let step = |fullness: f64, &bits: &f64| {
+            (bits <= fullness).then(|| (fullness - bits + inflow).min(size))
+        };
         self.bits.iter().try_fold(size, step).is_none()
     }
 }
 
 #[test]
 fn constant_rate_is_met_with_any_buffer_and_gop() {
-    for pictures_held in [1, 2, 8, 30, 60] {
+    for vbv_pictures in [1, 2, 8, 30, 60] {
         for gop in [1, 3, 30, 75, 299] {
-            let kilobits = pictures_held * KILOBITS / 30;
+            let kilobits = vbv_pictures * KILOBITS / 30;
             let settings = Settings {
                 gop_size: gop as i32,
                 ..at_rate(RcMode::Cbr, kilobits)
             };
             let run = simulate(&mut RateControl::new(&config(&settings)), gop);
             let (error, filler) = (
-                run.rate_error(PER_PICTURE),
-                run.filler_bits / (300.0 * PER_PICTURE),
+                run.rate_error(AVERAGE_BITS),
+                run.filler_bits / (300.0 * AVERAGE_BITS),
             );
             let case = format!(
-                "{pictures_held} held, GOP {gop}: off by {error}, filler {filler}, {} attempts",
+                "{vbv_pictures} held, GOP {gop}: off by {error}, filler {filler}, {} attempts",
                 run.attempts
             );
             assert!(error < 0.03 && filler < 0.1 && run.attempts < 450, "{case}");
             assert!(
-                !run.underflows(f64::from(kilobits) * 1024.0, PER_PICTURE),
+                !run.underflows(f64::from(kilobits) * 1024.0, AVERAGE_BITS),
                 "{case}"
             );
         }
@@ -119,14 +120,14 @@ fn a_buffer_of_one_picture_settles_on_a_steep_curve() {
         let mut attempt = rate.plan(picture == 0);
         loop {
             attempts += 1;
-            let share = 0.25 + 2.5 / (1.0 + (1.6 * (attempt.steps - edge)).exp2());
-            match rate.review(attempt, (PER_PICTURE / 8.0 * share) as usize) {
-                Verdict::Redo(next) => attempt = next,
-                Verdict::Keep { filler_bytes } => break filler += filler_bytes,
+            let share = 0.25 + 2.5 / (1.0 + (1.6 * (attempt.qp - edge)).exp2());
+            match rate.evaluate(attempt, (AVERAGE_BITS / 8.0 * share) as usize) {
+                Decision::Reencode(next) => attempt = next,
+                Decision::Accept { filler_bytes } => break filler += filler_bytes,
             }
         }
     }
-    let share = 8.0 * filler as f64 / (200.0 * PER_PICTURE);
+    let share = 8.0 * filler as f64 / (200.0 * AVERAGE_BITS);
     assert!(
         attempts < 260 && share < 0.08,
         "{attempts} attempts, {share} filler"
@@ -141,9 +142,9 @@ fn variable_rate_keeps_its_average_and_peak_without_filler() {
     };
     let run = simulate(&mut RateControl::new(&config(&settings)), 75);
     assert!(
-        run.rate_error(PER_PICTURE) < 0.05,
+        run.rate_error(AVERAGE_BITS) < 0.05,
         "{}",
-        run.rate_error(PER_PICTURE)
+        run.rate_error(AVERAGE_BITS)
     );
     assert!(!run.underflows(1000.0 * 1024.0, 4000.0 * 1024.0 / 30.0));
     assert_eq!(run.filler_bits, 0.0);
@@ -158,7 +159,7 @@ fn follows_a_new_rate() {
         bitrate: KILOBITS / 4,
         ..settings
     }));
-    assert!(simulate(&mut rate, 75).rate_error(PER_PICTURE / 4.0) < 0.03);
+    assert!(simulate(&mut rate, 75).rate_error(AVERAGE_BITS / 4.0) < 0.03);
 }
 
 #[test]

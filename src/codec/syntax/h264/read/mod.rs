@@ -13,21 +13,22 @@ use h264_reader::nal::{Nal, RefNal};
 use super::nal_type::{AUD, IDR, PARTITION_A, PPS, SEI, SLICE, SPS, SUBSET_SPS};
 use super::{NAL_REF_IDC, sei, slice_type, unit_type};
 use crate::codec::syntax::bits::BitReader;
-use crate::codec::syntax::reader::take_listed;
+use crate::codec::syntax::reader::take_sized_units;
 use crate::codec::syntax::{
-    Access, LeadingPicture, PictureHeader, Role, Sequence, SetKey, Structure, Syntax,
+    Access, HeaderParser, LeadingPicture, NalRole, ParameterSetKey, PictureHeader, Sequence,
+    Structure,
 };
 
 /// Enough of a slice to hold its header.
 const HEADER_BYTES: usize = 512;
 
 /// Clause 7.4.1.2.3, for streams whose slices are in order.
-pub(in crate::codec::syntax) fn role(nal: &[u8]) -> Role {
+pub(in crate::codec::syntax) fn role(nal: &[u8]) -> NalRole {
     match (unit_type(nal), nal.get(1)) {
-        (SLICE | PARTITION_A | IDR, Some(0x80..)) => Role::FirstSlice,
-        (SLICE | PARTITION_A | IDR, _) => Role::LaterSlice,
-        (SEI..=AUD | SUBSET_SPS, _) => Role::Prefix,
-        _ => Role::Other,
+        (SLICE | PARTITION_A | IDR, Some(0x80..)) => NalRole::FirstSlice,
+        (SLICE | PARTITION_A | IDR, _) => NalRole::LaterSlice,
+        (SEI..=AUD | SUBSET_SPS, _) => NalRole::Prefix,
+        _ => NalRole::Other,
     }
 }
 
@@ -38,9 +39,9 @@ pub(in crate::codec::syntax) fn configuration_record(
     let &[1, _, _, _, length_size, sps_count] = data.split_off(..6)? else {
         return None;
     };
-    let mut sets = take_listed(&mut data, usize::from(sps_count & 0x1f))?;
+    let mut sets = take_sized_units(&mut data, usize::from(sps_count & 0x1f))?;
     let pps_count = data.split_off_first().copied().unwrap_or(0);
-    sets.extend(take_listed(&mut data, pps_count.into())?);
+    sets.extend(take_sized_units(&mut data, pps_count.into())?);
     Some((usize::from(length_size & 3) + 1, sets))
 }
 
@@ -56,7 +57,7 @@ struct Pps {
 
 /// The start of a slice header.
 #[derive(Clone, Copy)]
-struct Slice {
+struct SliceStart {
     kind: u32,
     pps_id: u32,
     frame_num: u32,
@@ -71,12 +72,12 @@ pub(in crate::codec::syntax) struct Headers {
     /// From a recovery point message that waits for its picture.
     recovery_frames: Option<u32>,
     /// The last reference picture, and its first slice's header.
-    last_reference: Option<(Slice, Vec<u8>)>,
-    unpaired_field: Option<Slice>,
+    last_reference: Option<(SliceStart, Vec<u8>)>,
+    unpaired_field: Option<SliceStart>,
 }
 
-impl Syntax for Headers {
-    fn note(&mut self, nal: &[u8]) -> Option<SetKey> {
+impl HeaderParser for Headers {
+    fn read_non_slice(&mut self, nal: &[u8]) -> Option<ParameterSetKey> {
         match unit_type(nal) {
             SPS => {
                 let (syntax, sequence) = sps::read(nal)?;
@@ -117,7 +118,7 @@ impl Syntax for Headers {
             None => Access::None,
         };
         let reference = nal[0] & NAL_REF_IDC != 0;
-        let follows_loss = access != Access::Idr && self.skips_a_number(slice);
+        let follows_loss = access != Access::Idr && self.has_frame_num_gap(slice);
         if reference {
             self.last_reference = Some((slice, nal[..nal.len().min(HEADER_BYTES)].to_vec()));
         }
@@ -142,7 +143,7 @@ impl Headers {
         self.sps.get(&self.pps.get(&pps_id)?.sps_id)
     }
 
-    fn slice(&self, nal: &[u8]) -> Option<Slice> {
+    fn slice(&self, nal: &[u8]) -> Option<SliceStart> {
         let mut bits = BitReader::new(&nal[1..]);
         bits.skip_golombs(1)?;
         let kind = bits.ue_up_to(9)? % slice_type::WHOLE_PICTURE;
@@ -154,7 +155,7 @@ impl Headers {
         let frame_num = bits.u(sps.syntax.log2_max_frame_num().into())?;
         let is_field = sps.sequence.interlaced && bits.flag()?;
         let bottom = if is_field { Some(bits.flag()?) } else { None };
-        Some(Slice {
+        Some(SliceStart {
             kind,
             pps_id,
             frame_num,
@@ -163,9 +164,9 @@ impl Headers {
     }
 
     /// A buffer holds one field after a parser, and both after an MP4 demuxer.
-    fn structure(&mut self, first: Slice, slices: &[&[u8]]) -> Structure {
+    fn structure(&mut self, first: SliceStart, slices: &[&[u8]]) -> Structure {
         let unpaired = self.unpaired_field.take();
-        let pairs_with = |other: Slice| other.bottom == first.bottom.map(|bottom| !bottom);
+        let pairs_with = |other: SliceStart| other.bottom == first.bottom.map(|bottom| !bottom);
         if first.bottom.is_none() || self.slice(slices[slices.len() - 1]).is_some_and(pairs_with) {
             Structure::Frame
         } else if unpaired.is_some_and(|f| pairs_with(f) && f.frame_num == first.frame_num) {
@@ -177,20 +178,19 @@ impl Headers {
     }
 
     /// Clause 7.4.3: `frame_num` goes up by one after each reference frame.
-    fn skips_a_number(&self, slice: Slice) -> bool {
+    fn has_frame_num_gap(&self, slice: SliceStart) -> bool {
         let (Some((last, last_nal)), Some(sps)) = (&self.last_reference, self.sps_of(slice.pps_id))
         else {
             return false;
         };
         let mask = (1 << sps.syntax.log2_max_frame_num()) - 1;
         let step = slice.frame_num.wrapping_sub(last.frame_num) & mask;
-        let restarted =
-            || slice.frame_num <= 1 && self.resets_numbers(last, last_nal) != Some(false);
+        let restarted = || slice.frame_num <= 1 && self.has_mmco5(last, last_nal) != Some(false);
         step > 1 && !sps.syntax.gaps_in_frame_num_value_allowed_flag && !restarted()
     }
 
     /// Whether a slice has memory management operation 5, which is at the far end of its header.
-    fn resets_numbers(&self, slice: &Slice, nal: &[u8]) -> Option<bool> {
+    fn has_mmco5(&self, slice: &SliceStart, nal: &[u8]) -> Option<bool> {
         let mut context = h264_reader::Context::new();
         context.put_seq_param_set(self.sps_of(slice.pps_id)?.syntax.clone());
         let pps = RefNal::new(&self.pps.get(&slice.pps_id)?.nal, &[], true);

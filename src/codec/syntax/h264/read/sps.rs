@@ -17,14 +17,14 @@ pub fn read(nal: &[u8]) -> Option<(SeqParameterSet, Sequence)> {
     // Cameras often state too low a level, which the parser refuses. It checks no unknown level.
     let level_idc = std::mem::replace(payload.get_mut(2)?, u8::MAX);
     // They also cut the VUI short or get its last part wrong.
-    let doubted = [
+    let flags_to_clear = [
         "",
         "bitstream_restriction_flag",
         "vui_parameters_present_flag",
     ];
-    let mut sps = doubted.into_iter().find_map(|cleared| {
+    let mut sps = flags_to_clear.into_iter().find_map(|cleared| {
         let bits = BitReader::new(&payload[..]);
-        SeqParameterSet::from_bits(Forgiving { bits, cleared }).ok()
+        SeqParameterSet::from_bits(LenientReader { bits, cleared }).ok()
     })?;
     sps.level_idc = level_idc;
     let sequence = describe(&sps)?;
@@ -53,19 +53,19 @@ fn describe(sps: &SeqParameterSet) -> Option<Sequence> {
             crop.bottom_offset,
         ]
     });
-    let stated = stated_reorder(sps);
+    let signalled = signalled_reorder(sps);
     Some(Sequence {
         coding,
         crop: Crop::from_margins(&coding, margins, fields),
         interlaced,
         references: sps.max_num_ref_frames.min(MAX_DPB_FRAMES),
-        reorder: stated.unwrap_or_else(|| dpb_frames(sps.level(), &coding)),
-        presumed_in_order: stated.is_none() && has_no_b_frames(sps),
+        reorder: signalled.unwrap_or_else(|| dpb_frames(sps.level(), &coding)),
+        presumed_in_order: signalled.is_none() && has_no_b_frames(sps),
         vui: sps.vui_parameters.as_ref().map(vui).unwrap_or_default(),
     })
 }
 
-fn stated_reorder(sps: &SeqParameterSet) -> Option<u32> {
+fn signalled_reorder(sps: &SeqParameterSet) -> Option<u32> {
     let intra = sps.constraint_flags.flag3() && INTRA_PROFILES.contains(&sps.profile_idc.into());
     if intra || sps.pic_order_cnt == PicOrderCntType::TypeTwo {
         return Some(0);
@@ -115,14 +115,14 @@ fn vui(vui: &VuiParameters) -> Vui {
 }
 
 /// Reads one named flag as zero, and ignores whatever follows the last syntax element.
-struct Forgiving<'a> {
+struct LenientReader<'a> {
     bits: BitReader<&'a [u8]>,
     cleared: &'static str,
 }
 
 type Read<T> = Result<T, BitReaderError>;
 
-impl BitRead for Forgiving<'_> {
+impl BitRead for LenientReader<'_> {
     fn read_bit(&mut self, name: &'static str) -> Read<bool> {
         if name == self.cleared {
             Ok(false)

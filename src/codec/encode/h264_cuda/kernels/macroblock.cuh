@@ -4,7 +4,7 @@
 #include "block.cuh"
 #include "cavlc.cuh"
 
-struct __align__(16) Draft {
+struct __align__(16) WorkingMb {
     Macroblock macroblock;
     Levels levels[RESIDUAL_BLOCKS];
     u8 luma[16][16];
@@ -13,14 +13,14 @@ struct __align__(16) Draft {
     bool overflow;
 };
 
-DEVICE void begin_draft(Draft &draft, const Motion &motion) {
+DEVICE void begin_macroblock(WorkingMb &work, const Motion &motion) {
     int lane = lane_index();
-    if (lane < RESIDUAL_BLOCKS) draft.levels[lane] = Levels{};
-    if (lane < 16) draft.macroblock.block_modes[lane] = 2;
+    if (lane < RESIDUAL_BLOCKS) work.levels[lane] = Levels{};
+    if (lane < 16) work.macroblock.block_modes[lane] = 2;
     if (lane == 0) {
-        draft.macroblock.motion = motion;
-        draft.macroblock.luma_mode = draft.macroblock.chroma_mode = 0;
-        draft.overflow = false;
+        work.macroblock.motion = motion;
+        work.macroblock.luma_mode = work.macroblock.chroma_mode = 0;
+        work.overflow = false;
     }
     __syncwarp();
 }
@@ -28,11 +28,11 @@ DEVICE void begin_draft(Draft &draft, const Motion &motion) {
 DEVICE Motion intra_motion(int type) { return {{INTRA, INTRA, INTRA, INTRA}, u8(type), false}; }
 
 // Quantises one coefficient of a DC transform that has `gain` over a block's own DC.
-DEVICE int quantise_dc(const Quantiser &quantiser, int value, float gain, Worth &worth) {
-    float steps = fabsf(float(value)) * quantiser.to_steps[0] / gain;
-    int level = choose_level(quantiser, steps, worth.saving);
-    worth.energy = steps * steps;
-    if (!level) worth.saving = 0.0f;
+DEVICE int quantise_dc(const Quantiser &quantiser, int value, float gain, RdCost &rd) {
+    float scaled = fabsf(float(value)) * quantiser.inverse_step[0] / gain;
+    int level = choose_level(quantiser, scaled, rd.saving);
+    rd.energy = scaled * scaled;
+    if (!level) rd.saving = 0.0f;
     return value < 0 ? -level : level;
 }
 
@@ -47,7 +47,7 @@ struct ChromaLevels {
 DEVICE ChromaLevels quantise_chroma(const Quantiser &quantiser, const Block &source, const Block &prediction) {
     ChromaLevels levels;
     levels.ac = transform(source, prediction);
-    Worth dc;
+    RdCost dc;
     levels.dc = quantise_dc(quantiser, hadamard_lanes<4>(levels.ac.at[0]), 2.0f, dc);
     // Each part must also pay for its tokens and for a longer pattern.
     float ac_saving = sum_lanes<1, 8>(quantise(quantiser, levels.ac, false).saving) - 10.0f * quantiser.lambda;
@@ -56,8 +56,8 @@ DEVICE ChromaLevels quantise_chroma(const Quantiser &quantiser, const Block &sou
     return levels;
 }
 
-DEVICE void draft_chroma(Draft &draft, const Quantiser &quantiser, ChromaLevels &levels, const Block &prediction,
-                         bool keep) {
+DEVICE void reconstruct_chroma(WorkingMb &work, const Quantiser &quantiser, ChromaLevels &levels,
+                               const Block &prediction, bool keep) {
     int index = lane_index();
     keep = keep && levels.saving > 0.0f;
     drop_unless(keep, levels.ac);
@@ -66,19 +66,19 @@ DEVICE void draft_chroma(Draft &draft, const Quantiser &quantiser, ChromaLevels 
     Block block = reconstruct(quantiser, levels.ac, hadamard_lanes<4>(dc) * quantiser.level_scale[0] >> 1,
                               prediction, overflow);
     if (index >= 8) return;
-    if (overflow) draft.overflow = true;
-    draft.levels[CHROMA_DC + (index >> 2)].at[index & 3] = dc;
-    store_levels(draft.levels[CHROMA_AC + index], levels.ac);
+    if (overflow) work.overflow = true;
+    work.levels[CHROMA_DC + (index >> 2)].at[index & 3] = dc;
+    store_levels(work.levels[CHROMA_AC + index], levels.ac);
     UNROLL for (int i = 0; i < 16; i++) {
-        draft.chroma[(index & 2) * 2 + (i >> 2)][(index & 1) * 8 + (i & 3) * 2 + (index >> 2)] =
+        work.chroma[(index & 2) * 2 + (i >> 2)][(index & 1) * 8 + (i & 3) * 2 + (index >> 2)] =
             block.at(i & 3, i >> 2);
     }
 }
 
-DEVICE void draft_luma(Draft &draft, int index, const Coefficients &levels, const Block &block, bool overflow) {
-    if (overflow) draft.overflow = true;
-    store_levels(draft.levels[LUMA + index], levels);
-    store_block(&draft.luma[4 * block_y(index)][4 * block_x(index)], 16, block);
+DEVICE void store_luma(WorkingMb &work, int index, const Coefficients &levels, const Block &block, bool overflow) {
+    if (overflow) work.overflow = true;
+    store_levels(work.levels[LUMA + index], levels);
+    store_block(&work.luma[4 * block_y(index)][4 * block_x(index)], 16, block);
 }
 
 // A.3.1 allows a macroblock 3200 bits, and no header takes more than 300 of them.
@@ -86,14 +86,14 @@ const int MAX_RESIDUAL_BITS = 2900;
 
 // A quick upper limit. A level takes at most twice its magnitude plus three bits, and its run three.
 // The token, total_zeros and one long run take 33.
-DEVICE int most_bits(const Levels &levels, u32 mask) {
+DEVICE int max_bits(const Levels &levels, u32 mask) {
     int magnitudes = 0;
     UNROLL for (int step = 0; step < 16; step++) magnitudes += abs(levels.at[step]);
     return mask ? 33 + 6 * __popc(mask) + 2 * magnitudes : 6;
 }
 
 DEVICE bool too_long(const Levels &levels, u32 mask, int type) {
-    if (sum_lanes<1, 32>(most_bits(levels, mask)) <= MAX_RESIDUAL_BITS) return false;
+    if (sum_lanes<1, 32>(max_bits(levels, mask)) <= MAX_RESIDUAL_BITS) return false;
     int block = lane_index();
     BitCounter counter = {0};
     // The neighbours' counts, which choose the token's table, may not be known yet.
@@ -105,7 +105,7 @@ DEVICE bool too_long(const Levels &levels, u32 mask, int type) {
 }
 
 // `blocks` has a bit for each residual block with levels.
-DEVICE int block_pattern(u32 blocks, int type) {
+DEVICE int coded_block_pattern(u32 blocks, int type) {
     int luma = 0;
     UNROLL for (int quadrant = 0; quadrant < 4; quadrant++)
         luma |= (blocks >> LUMA + 4 * quadrant & 15 ? 1 : 0) << quadrant;
@@ -113,38 +113,38 @@ DEVICE int block_pattern(u32 blocks, int type) {
     return luma | (blocks >> CHROMA_AC ? 32 : blocks >> CHROMA_DC ? 16 : 0);
 }
 
-// Publishes the luma and header of `draft` with the chroma of `chroma`, or raw samples if they cannot be sent.
-DEVICE void commit(const Frame &frame, const Place &place, Draft &draft, const Draft &chroma) {
+// Publishes the luma and header of `work` with the chroma of `chroma`, or raw samples if they cannot be sent.
+DEVICE void write_macroblock(const Frame &frame, const MbPos &pos, WorkingMb &work, const WorkingMb &chroma) {
     __syncwarp();
     int lane = lane_index();
-    Macroblock &macroblock = draft.macroblock;
+    Macroblock &macroblock = work.macroblock;
     int type = macroblock.motion.type;
-    const Levels &levels = (lane < CHROMA_DC ? draft : chroma).levels[min(lane, RESIDUAL_BLOCKS - 1)];
-    u32 mask = lane < RESIDUAL_BLOCKS ? occupied(levels) : 0;
+    const Levels &levels = (lane < CHROMA_DC ? work : chroma).levels[min(lane, RESIDUAL_BLOCKS - 1)];
+    u32 mask = lane < RESIDUAL_BLOCKS ? nonzero_mask(levels) : 0;
     u32 blocks = __ballot_sync(WARP, mask != 0);
-    bool raw = too_long(levels, mask, type) || draft.overflow || chroma.overflow;
+    bool pcm = too_long(levels, mask, type) || work.overflow || chroma.overflow;
 
-    if (mask) frame.levels[place.index * RESIDUAL_BLOCKS + lane] = levels;
+    if (mask) frame.levels[pos.index * RESIDUAL_BLOCKS + lane] = levels;
     __syncwarp();
     if (lane >= LUMA && lane < RESIDUAL_BLOCKS && !is_chroma_dc(lane))
-        macroblock.total[total_slot(lane)] = raw ? 16 : __popc(mask);
-    if (raw && lane < 16) macroblock.block_modes[lane] = 2;
+        macroblock.total_coeff[total_coeff_index(lane)] = pcm ? 16 : __popc(mask);
+    if (pcm && lane < 16) macroblock.block_modes[lane] = 2;
     if (lane == 0) {
         macroblock.blocks = blocks;
-        macroblock.pattern = block_pattern(blocks, type);
+        macroblock.cbp = coded_block_pattern(blocks, type);
         macroblock.chroma_mode = chroma.macroblock.chroma_mode;
-        if (raw) macroblock.motion = intra_motion(I_PCM);
+        if (pcm) macroblock.motion = intra_motion(I_PCM);
     }
     __syncwarp();
 
     if (lane < 24) {
-        int row = lane < 16 ? place.row * 16 + lane : frame.height() + place.row * 8 + lane - 16;
-        int offset = row * frame.width() + place.column * 16;
-        const u8 *samples = raw         ? frame.source + offset
-                            : lane < 16 ? draft.luma[lane]
+        int row = lane < 16 ? pos.row * 16 + lane : frame.height() + pos.row * 8 + lane - 16;
+        int offset = row * frame.width() + pos.column * 16;
+        const u8 *samples = pcm         ? frame.source + offset
+                            : lane < 16 ? work.luma[lane]
                                         : chroma.chroma[lane - 16];
         *(uint4 *)(frame.unfiltered + offset) = *(const uint4 *)samples;
     } else if (lane - 24 < int(sizeof(Macroblock) / sizeof(uint4))) {
-        ((uint4 *)&frame.macroblocks[place.index])[lane - 24] = ((const uint4 *)&macroblock)[lane - 24];
+        ((uint4 *)&frame.macroblocks[pos.index])[lane - 24] = ((const uint4 *)&macroblock)[lane - 24];
     }
 }

@@ -9,7 +9,7 @@ use crate::driver::nvenc::sdk::NV_ENC_MULTI_PASS::*;
 use crate::driver::nvenc::sdk::NV_ENC_PARAMS_RC_MODE::*;
 use crate::driver::nvenc::sdk::NV_ENC_TUNING_INFO::*;
 use crate::driver::nvenc::sdk::*;
-use crate::driver::nvenc::{Limits, Plan, RateControl, Signal};
+use crate::driver::nvenc::{EncoderParams, Limits, RateControl, VideoSignal};
 use crate::error;
 use crate::error::Result;
 
@@ -53,7 +53,7 @@ fn check(config: &Config, limits: &Limits) -> Result<()> {
     Ok(())
 }
 
-pub fn plan(config: &Config, limits: &Limits) -> Result<Plan> {
+pub fn from_config(config: &Config, limits: &Limits) -> Result<EncoderParams> {
     check(config, limits)?;
     let settings = &config.settings;
     let profile = config.profile();
@@ -61,9 +61,9 @@ pub fn plan(config: &Config, limits: &Limits) -> Result<Plan> {
     let (signal, (sar_width, sar_height)) = (config.signal(), config.sample_aspect());
     let aspect = gst::Fraction::new(config.width as i32, config.height as i32)
         * gst::Fraction::new(sar_width.into(), sar_height.into());
-    Ok(Plan {
-        preset: PRESETS[usize::from(config.effort.level) - 1],
-        tuning: match config.effort.tune {
+    Ok(EncoderParams {
+        preset: PRESETS[usize::from(config.preset.number) - 1],
+        tuning: match config.preset.tune {
             Tune::Default | Tune::HighQuality => NV_ENC_TUNING_INFO_HIGH_QUALITY,
             Tune::LowLatency => NV_ENC_TUNING_INFO_LOW_LATENCY,
             Tune::UltraLowLatency => NV_ENC_TUNING_INFO_ULTRA_LOW_LATENCY,
@@ -97,7 +97,7 @@ pub fn plan(config: &Config, limits: &Limits) -> Result<Plan> {
             .then(|| settings.num_slices.min(config.height.div_ceil(16))),
         delimiters: settings.aud,
         in_band_headers: !config.avc || settings.repeat_sequence_header,
-        signal: Signal {
+        signal: VideoSignal {
             full_range: signal.full_range,
             primaries: signal.primaries.into(),
             transfer: signal.transfer.into(),
@@ -126,7 +126,8 @@ fn profile_guid(profile: Profile, limits: &Limits) -> GUID {
 /// The driver chooses a peak that is not set, unless the average leaves it little room within a fixed level.
 fn peak(config: &Config) -> Option<u32> {
     let limit = config.level.max_bitrate();
-    let is_near = config.effort.mode == RateMode::Variable && config.rate.average > Some(limit / 2);
+    let is_near =
+        config.preset.rate_mode == RateMode::Variable && config.rate.average > Some(limit / 2);
     let fallback = (is_near && config.level_is_fixed).then_some(limit);
     config.rate.peak.or(fallback)
 }
@@ -136,12 +137,12 @@ fn rate_control(config: &Config, limits: &Limits, bframes: u32) -> RateControl {
     let bound = |qp: Qp| [qp.i, qp.p, qp.b];
     let Qp { i, p, b } = config.qp_const;
     RateControl {
-        mode: match config.effort.mode {
+        mode: match config.preset.rate_mode {
             RateMode::ConstantQp => NV_ENC_PARAMS_RC_CONSTQP,
             RateMode::Constant => NV_ENC_PARAMS_RC_CBR,
             RateMode::Variable => NV_ENC_PARAMS_RC_VBR,
         },
-        passes: match config.effort.passes {
+        passes: match config.preset.multi_pass {
             MultiPass::Default | MultiPass::Disabled => NV_ENC_MULTI_PASS_DISABLED,
             MultiPass::TwoPassQuarter => NV_ENC_TWO_PASS_QUARTER_RESOLUTION,
             MultiPass::TwoPass => NV_ENC_TWO_PASS_FULL_RESOLUTION,
@@ -150,7 +151,8 @@ fn rate_control(config: &Config, limits: &Limits, bframes: u32) -> RateControl {
         peak: peak(config),
         vbv_size: config.rate.vbv_size.filter(|_| limits.custom_vbv),
         quality: (settings.const_quality > 0.0).then_some((settings.const_quality * 256.0) as u16),
-        constant: [i, p, b].map(|qp| qp.filter(|_| config.effort.mode == RateMode::ConstantQp)),
+        constant: [i, p, b]
+            .map(|qp| qp.filter(|_| config.preset.rate_mode == RateMode::ConstantQp)),
         min: config.qp_min.map(bound),
         max: config.qp_max.map(bound),
         spatial_aq: settings.spatial_aq.then_some(settings.aq_strength),
@@ -169,25 +171,25 @@ fn rate_control(config: &Config, limits: &Limits, bframes: u32) -> RateControl {
 }
 
 /// The properties that the plan had to leave out.
-pub fn ignored(config: &Config, plan: &Plan) -> Vec<&'static str> {
+pub fn ignored(config: &Config, params: &EncoderParams) -> Vec<&'static str> {
     let settings = &config.settings;
     named_if_set(&[
-        ("bframes", config.bframes > 0 && plan.bframes() == 0),
+        ("bframes", config.bframes > 0 && params.bframes() == 0),
         (
             "rc-lookahead",
-            settings.rc_lookahead > 0 && plan.rate.lookahead == Some(0),
+            settings.rc_lookahead > 0 && params.rate.lookahead == Some(0),
         ),
         (
             "temporal-aq",
-            settings.temporal_aq && !plan.rate.temporal_aq,
+            settings.temporal_aq && !params.rate.temporal_aq,
         ),
         (
             "weighted-pred",
-            settings.weighted_pred && !plan.weighted_prediction,
+            settings.weighted_pred && !params.weighted_prediction,
         ),
         (
             "vbv-buffer-size",
-            config.rate.vbv_size != plan.rate.vbv_size,
+            config.rate.vbv_size != params.rate.vbv_size,
         ),
     ])
 }
@@ -196,8 +198,8 @@ pub fn ignored(config: &Config, plan: &Plan) -> Vec<&'static str> {
 ///
 /// It is trusted only with what the guide names, or a capability covers: a coding tool may need
 /// memory that the driver allocates when the session starts.
-pub fn can_change(from: &Plan, to: &Plan, limits: &Limits) -> bool {
-    let changed = Plan {
+pub fn can_change(from: &EncoderParams, to: &EncoderParams, limits: &Limits) -> bool {
+    let changed = EncoderParams {
         size: to.size,
         max_size: to.max_size,
         display_aspect: to.display_aspect,
@@ -216,7 +218,8 @@ pub fn can_change(from: &Plan, to: &Plan, limits: &Limits) -> bool {
         },
         ..from.clone()
     };
-    let rates = |plan: &Plan| (plan.rate.average, plan.rate.peak, plan.rate.vbv_size);
+    let rates =
+        |params: &EncoderParams| (params.rate.average, params.rate.peak, params.rate.vbv_size);
     let fits = to.size.0 <= from.max_size.0 && to.size.1 <= from.max_size.1;
     changed == *to
         && (to.size == from.size || (limits.changes_size && fits))

@@ -5,14 +5,14 @@
 
 use std::mem::MaybeUninit;
 
-pub struct Record<T>(Box<MaybeUninit<T>>);
+pub struct RawStruct<T>(Box<MaybeUninit<T>>);
 
-impl<T> Record<T> {
+impl<T> RawStruct<T> {
     /// All zero but for the version, with which every one of these structs begins.
     pub fn new(version: u32) -> Self {
-        let mut record = Self(Box::new_zeroed());
-        record.write(|start| start.cast::<u32>(), version);
-        record
+        let mut raw_struct = Self(Box::new_zeroed());
+        raw_struct.write(|start| start.cast::<u32>(), version);
+        raw_struct
     }
 
     pub fn as_mut_ptr(&mut self) -> *mut T {
@@ -53,33 +53,30 @@ impl<T> Record<T> {
 /// The function from a struct's address to that of one of its fields.
 macro_rules! field {
     ($($name:ident).+) => {
-        // SAFETY: `Record` passes the address of a whole struct, and nothing is read.
-        |record| unsafe { &raw mut (*record).$($name).+ }
+        // SAFETY: `RawStruct` passes the address of a whole struct, and nothing is read.
+        |raw_struct| unsafe { &raw mut (*raw_struct).$($name).+ }
     };
 }
 
 macro_rules! put {
-    ($record:expr, $($($name:ident).+ = $value:expr),+ $(,)?) => {{
-        $($record.write($crate::driver::nvenc::record::field!($($name).+), $value);)+
+    ($raw_struct:expr, $($($name:ident).+ = $value:expr),+ $(,)?) => {{
+        $($raw_struct.write($crate::driver::nvenc::raw_struct::field!($($name).+), $value);)+
     }};
 }
 
 macro_rules! get {
-    ($record:expr, $($name:ident).+) => {
-        $record.read($crate::driver::nvenc::record::field!($($name).+))
+    ($raw_struct:expr, $($name:ident).+) => {
+        $raw_struct.read($crate::driver::nvenc::raw_struct::field!($($name).+))
     };
 }
 
 /// Writes bit fields, each given as its first bit and its width.
 macro_rules! put_bits {
-    ($record:expr, $($name:ident).+, $values:expr) => {
+    ($raw_struct:expr, $($name:ident).+, $values:expr) => {
         for (bits, value) in $values {
-            $record.write_bits($crate::driver::nvenc::record::field!($($name).+), bits, u32::from(value));
+            $raw_struct.write_bits($crate::driver::nvenc::raw_struct::field!($($name).+), bits, u32::from(value));
         }
     };
 }
 
-pub(super) use field;
-pub(super) use get;
-pub(super) use put;
-pub(super) use put_bits;
+pub(super) use {field, get, put, put_bits};
