@@ -35,7 +35,7 @@ fn at_bitrate(side: Side, kilobits: u32) -> String {
     encoder(side, 75, &format!("bitrate={kilobits}"))
 }
 
-/// x264 makes its I pictures three steps finer, and so is ours told to.
+/// x264 lowers the QP of I pictures by three, so ours is set to do the same.
 fn at_qp(side: Side, gop: u32, qp: u32) -> String {
     let options = match side {
         Side::Ours => format!("rc-mode=constqp qp-const-p={qp} qp-const-i={}", qp - 3),
@@ -125,7 +125,7 @@ fn photo_pan() -> Footage {
     Footage::over_photo(footage::GOPRO, CameraMove::Pan)
 }
 
-/// A photograph's detail, already in the memory that each encoder reads.
+/// The encoder's speed alone, on a pan over a photograph that is already in the memory that it reads.
 fn alone(side: Side, encoder: &str) -> Measurement {
     const FRAMES: usize = 600;
     let footage = match side {
@@ -177,7 +177,7 @@ fn latency() -> Measurement {
     Measurement::new(percentile(&mut times, 99.0), Unit::Milliseconds).with_note(note)
 }
 
-/// The error of the rate over ten seconds. It fails if a picture overdraws the buffer.
+/// The bitrate's error over ten seconds. It fails if a picture underflows the VBV.
 fn constant_rate(vbv_frames: usize) -> Measurement {
     const KILOBITS: usize = 6000;
     let options = format!(

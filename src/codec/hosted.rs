@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use crate::error;
 use crate::error::{Error, Kind, Result};
 
-/// An element that can do the job, and the Debian package that has it.
+/// A software codec element, and the Debian package that has it.
 #[derive(Debug, Clone, Copy)]
 pub struct Candidate {
     pub factory: &'static str,
@@ -42,8 +42,8 @@ pub struct Hosted {
 }
 
 impl Hosted {
-    /// Makes the first candidate that is installed. `description` names it in the error if none is, as in
-    /// "H.264 encoder". The element may produce any of `output_caps`.
+    /// Makes the first candidate that is installed. If none is, the error asks for a `description` such
+    /// as "H.264 encoder". The element may produce any of `output_caps`.
     ///
     /// It starts at the first [`Self::set_caps`], so set its properties before that.
     pub fn new(
@@ -136,7 +136,7 @@ impl Hosted {
         self.collected.lock().outputs.pop_front()
     }
 
-    /// Makes the element give up all that it holds, and leaves it ready for a new key frame.
+    /// Makes the element output every frame that it holds, and leaves it ready for a new key frame.
     pub fn drain(&mut self) -> Result<()> {
         if self.needs_segment {
             return Ok(());
@@ -177,7 +177,7 @@ impl Hosted {
         }
     }
 
-    /// The element's own account of a failure, if it gave one.
+    /// The error that the element posted on its bus, or `fallback` if it posted none.
     fn posted_error_or(&self, fallback: Error) -> Error {
         self.collected.lock().error.take().unwrap_or(fallback)
     }

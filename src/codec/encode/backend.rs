@@ -1,4 +1,5 @@
-//! What a backend implements. Timestamps, packaging, threads and input conversion are above it.
+//! The interface of an encoder backend. Timestamps, packaging, threads and input conversion are common
+//! to all backends, and are not part of it.
 
 use gst_video::VideoFormat;
 
@@ -12,7 +13,7 @@ use crate::trace::Metrics;
 #[derive(Clone)]
 pub struct Gpu {
     pub context: Context,
-    /// Each picture is ready in the order of this stream.
+    /// Work that is queued on this stream sees each input frame complete.
     pub stream: Stream,
 }
 
@@ -31,7 +32,7 @@ pub struct Picture<Frame> {
     pub force_idr: bool,
     /// Which field comes first, where the frame is interlaced.
     pub top_field_first: Option<bool>,
-    /// What its captions will add to the packet.
+    /// The size of the caption SEI that is added later, for rate control to count.
     pub caption_bytes: usize,
 }
 
@@ -44,7 +45,8 @@ pub struct Packet {
     pub average_qp: Option<u32>,
 }
 
-/// A packet on its way. Tickets are redeemed in order on the output thread, on a flush too.
+/// A packet that is still being encoded. The output thread waits for each in order, even during a
+/// flush.
 pub trait PendingPacket: Send {
     /// Sleeps until the packet is there. It must not depend on further calls to the encoder.
     fn wait(self: Box<Self>) -> Result<Packet>;
@@ -56,7 +58,7 @@ impl PendingPacket for Packet {
     }
 }
 
-/// The packets that a call has set going, in decoding order.
+/// The packets whose encoding a call has started, in decoding order.
 pub type PendingPackets = Vec<Box<dyn PendingPacket>>;
 
 /// What an open encoder takes, and how it holds frames back.
@@ -64,42 +66,45 @@ pub type PendingPackets = Vec<Box<dyn PendingPacket>>;
 pub struct Capabilities {
     /// The formats that it reads. Any other input is converted to the first.
     pub formats: Vec<VideoFormat>,
-    /// The most places by which a picture is decoded later than it is shown: 0 without B-frames.
+    /// The reorder depth: the most frames by which display order lags decoding order. It is 0 without
+    /// B-frames.
     pub reorder: u32,
-    /// How many later pictures it may need before it gives a picture's ticket.
+    /// How many later pictures it may need before it returns a picture's [`PendingPacket`].
     pub delay: u32,
-    /// `submit` is called only while fewer tickets than this are unredeemed.
+    /// `submit` is called only while fewer packets than this are pending.
     pub depth: usize,
     /// The properties that the user set and that have no effect here. They are named in one warning.
     pub ignored: Vec<&'static str>,
 }
 
-/// An open encoder. Its first picture is an IDR. It may be dropped before or after its tickets.
+/// An open encoder. Its first picture is an IDR. It may be dropped before or after its pending packets.
 pub trait Encoder: Send {
     type Frame;
 
     fn capabilities(&self) -> Capabilities;
 
-    /// Whether it can read this frame where it lies. If not, it is given a copy with packed planes.
+    /// Whether it can read this frame without a copy. If not, it is given a copy with contiguous
+    /// planes.
     fn can_read(&self, _frame: &Self::Frame, _number: u64) -> bool {
         true
     }
 
     fn submit(&mut self, picture: Picture<Self::Frame>) -> Result<PendingPackets>;
 
-    /// Gives the tickets of every picture still held. Only `restart` or the drop follows.
+    /// Returns the packets of all pictures that it still holds. After this it is only restarted or
+    /// dropped.
     fn finish(&mut self) -> Result<PendingPackets>;
 
     /// Annex B that holds the SPS and PPS of its IDRs. Call it on the thread that submits.
     fn parameter_sets(&mut self) -> Result<Vec<u8>>;
 
-    /// Applies a config that differs only in `rate`, from the next picture and with no IDR. Of the
-    /// parameter sets, only the level and the HRD parameters may change with it.
-    /// `false` asks for a new encoder.
+    /// Applies a config that differs only in `rate`, from the next picture and with no IDR. In the
+    /// parameter sets, only the level and the HRD parameters may change. Returns `false` if that takes
+    /// a new encoder.
     fn set_rate(&mut self, config: &Config) -> Result<bool>;
 
-    /// Starts a new stream with any config, after `finish` and with every ticket redeemed.
-    /// `false` asks for a new encoder.
+    /// Starts a new stream with any config. It is called after `finish`, when no packet is pending.
+    /// Returns `false` if that takes a new encoder.
     fn restart(&mut self, _config: &Config) -> Result<bool> {
         Ok(false)
     }

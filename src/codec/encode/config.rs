@@ -1,4 +1,4 @@
-//! What a backend is asked to produce: the properties, the input and downstream's wishes, resolved.
+//! The stream that a backend must produce, worked out from the properties and the caps on both sides.
 
 use gst_video::{VideoColorMatrix, VideoColorRange, VideoColorimetry, VideoInfo};
 
@@ -43,12 +43,12 @@ impl Rate {
     }
 }
 
-/// What downstream takes.
+/// The streams that downstream's caps allow.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Peer {
     /// Best first.
     pub profiles: Vec<Profile>,
-    /// With the first of those profiles.
+    /// The levels that are allowed together with the first profile.
     pub levels: Vec<Level>,
     /// `stream-format=avc` rather than `byte-stream`.
     pub avc: bool,
@@ -64,7 +64,7 @@ pub struct Config {
     pub interlaced: bool,
     /// 4:4:4 rather than 4:2:0.
     pub full_chroma: bool,
-    /// Of the pictures as they are coded, so always with a YUV matrix.
+    /// The colorimetry of the coded pictures, which has a YUV matrix even for RGB input.
     pub colorimetry: VideoColorimetry,
     /// The profiles that downstream takes and that can carry this stream, best first. Never empty.
     pub profiles: Vec<Profile>,
@@ -73,7 +73,7 @@ pub struct Config {
     pub level: Level,
     /// Whether the backend may not go higher: the level has been sent, or downstream sets a limit.
     pub level_is_fixed: bool,
-    /// Within the level's limits, as far as the rate mode uses it.
+    /// The values that the rate control mode uses have been lowered to the level's limits.
     pub rate: Rate,
     /// The quantisers of constant-QP mode, where the user gave them.
     pub qp_const: Qp<Option<u32>>,
@@ -83,9 +83,10 @@ pub struct Config {
     pub gop: Option<u32>,
     /// Zero where the profile, the GOP or `zerolatency` rules them out.
     pub bframes: u32,
-    /// The properties that were set and that the rest of the request rules out, on any backend.
+    /// The properties that were set but that other settings rule out, such as `bframes` in Baseline.
     pub overruled: Vec<&'static str>,
-    /// The properties, for those that need no resolving. Its three rate properties are zero: see `rate`.
+    /// The properties that have no field above. The bitrates and the VBV size are zero here: use
+    /// `rate`.
     pub settings: Settings,
 }
 
@@ -185,7 +186,8 @@ impl Config {
         level.meets(&self.requirements())
     }
 
-    /// The pictures, and those rates that were set and that the rate mode uses.
+    /// What the level must allow: the size, the frame rate, and the rates that the rate control mode
+    /// uses.
     fn requirements(&self) -> Requirements {
         let Rate {
             average,
@@ -208,7 +210,7 @@ impl Config {
         }
     }
 
-    /// Across and down. A stream with fields has whole macroblocks in each field.
+    /// The width and height in macroblocks. A stream with fields has whole macroblocks in each field.
     pub fn macroblocks(&self) -> (u32, u32) {
         let fields = 1 + u32::from(self.allows_fields());
         (
@@ -246,7 +248,7 @@ impl Config {
             || matches!(self.preset.tune, Tune::LowLatency | Tune::UltraLowLatency)
     }
 
-    /// The frames that the backend is given, if they have this format.
+    /// Describes the backend's input frames in this format.
     pub fn coded_info(
         &self,
         format: gst_video::VideoFormat,
@@ -334,7 +336,7 @@ pub fn named_if_set(properties: &[(&'static str, bool)]) -> Vec<&'static str> {
         .collect()
 }
 
-/// Lossless coding is quantiser 0 throughout. Also names the properties that asked for another.
+/// The settings for lossless coding, which is QP 0 throughout, and the properties that this overrules.
 fn for_lossless(wanted: &Settings) -> (Settings, Vec<&'static str>) {
     let is_set = |qp: QpSetting| qp.all.max(qp.i).max(qp.p).max(qp.b) > 0;
     let constant = matches!(wanted.rc_mode, RcMode::Default | RcMode::ConstQp);
@@ -411,7 +413,8 @@ fn constant_qp(setting: QpSetting) -> Qp<Option<u32>> {
     }
 }
 
-/// A bound needs its I value; P inherits from I, and B from P.
+/// `qp-min` or `qp-max` for each picture type. It is unset unless I pictures have a value. P pictures
+/// default to that value, and B pictures to that of P.
 fn qp_bound(setting: QpSetting) -> Option<Qp> {
     let given = constant_qp(setting);
     let i = given.i?;

@@ -1,4 +1,5 @@
-//! Turns a backend's Annex B packets into the access units and caps that downstream asked for.
+//! Turns a backend's Annex B packets into the access units and caps that downstream asked for. This
+//! adds delimiters, parameter sets and SEI messages, and converts to `avc` where needed.
 
 use super::config::{Config, Peer};
 use crate::codec::syntax::h264::levels::Level;
@@ -60,7 +61,7 @@ pub struct AccessUnit {
 
 pub struct Description {
     pub caps: gst::Caps,
-    /// These two can differ from the input's.
+    /// The coded size and colorimetry, which can differ from the input's.
     pub size: (u32, u32),
     pub colorimetry: gst_video::VideoColorimetry,
 }
@@ -72,9 +73,9 @@ pub struct Packager {
     static_sei: Vec<Vec<u8>>,
     /// The parameter sets as the backend last wrote them.
     received: Vec<Vec<u8>>,
-    /// The same as they are sent.
+    /// The parameter sets as they go downstream, with our level and constraint flags.
     sent: Option<ParameterSets>,
-    /// Whether the pictures go on from those of the previous packager, in the same format.
+    /// Whether this continues the previous packager's stream, with the same picture format.
     continues: bool,
     /// The next IDR restarts the stream, as after a seek, and brings the parameter sets even in `avc`.
     /// `rtph264depay` forgets them at a flush, and the caps, being the same, are not sent again.
@@ -182,7 +183,7 @@ impl Packager {
         })
     }
 
-    /// Adds the constraint flags that the stream meets and its encoder may have left out.
+    /// Completes the constraint flags of the SPS, and returns the profile to name in the caps.
     fn signal_profile(&self, sets: &mut ParameterSets) -> Profile {
         sets.add_constraint_flags(self.config.profile());
         let name = gst_pbutils::codec_utils_h264_get_profile(sets.profile_and_level()).ok();
@@ -195,9 +196,10 @@ impl Packager {
         exact.copied().unwrap_or(self.config.profile())
     }
 
-    /// A backend may know of a need that the configuration does not, such as more reference pictures,
-    /// so its own level counts at first. Later, a level that moves with nothing else in the parameter
-    /// sets only follows the rates, and the configuration keeps those within the level already sent.
+    /// The lowest level that the SPS may state. At first the backend's own level counts, because it may
+    /// know of a need that the config does not, such as more reference pictures. If a later SPS differs
+    /// only in its level, the backend has merely followed a change of bitrate. The level already sent
+    /// then stays, since the config keeps the rates within it.
     fn least_level(&self, sets: &ParameterSets) -> Level {
         let sent = self
             .sent

@@ -1,4 +1,5 @@
-//! Translates the presets and rate-control modes of every era to the ones that today's drivers take.
+//! Translates the `preset` and `rc-mode` values, deprecated ones included, to those of today's NVENC
+//! API.
 
 use super::settings::{MultiPass, Preset, QpSetting, RcMode, Settings, Tune};
 
@@ -9,7 +10,7 @@ pub enum RateMode {
     Variable,
 }
 
-/// What `preset`, `tune`, `multi-pass` and `rc-rate_mode` come to together.
+/// The combined effect of `preset`, `tune`, `multi-pass` and `rc-mode`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct ResolvedPreset {
     /// 1 (fastest) to 7 (best), as in P1 to P7.
@@ -26,7 +27,7 @@ struct Migration {
     numbers: [u8; 3],
     tune: Tune,
     rate_mode: RateMode,
-    /// The passes that stand for the row's old high-quality rate-control modes.
+    /// The multi-pass mode that replaces the deprecated `cbr-hq`, `cbr-ld-hq` and `vbr-hq`.
     hq_passes: [MultiPass; 3],
 }
 

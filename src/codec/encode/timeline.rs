@@ -1,7 +1,9 @@
 //! Decoding timestamps, from the presentation timestamps of the input.
 //!
-//! The packet at place `k` gets the PTS of input `k - reorder`. That rises and never exceeds the
-//! packet's own PTS at any frame rate, which subtracting nominal durations does not guarantee.
+//! Packet `k` in decoding order gets the PTS of input frame `k - reorder` as its DTS. With a reorder
+//! depth of 1, frames shown at 0, 40 and 80 ms and coded as I, P, B get a DTS just before 0, then 0 and
+//! 40. Such a DTS rises and never exceeds the packet's own PTS, even at a variable frame rate.
+//! Subtracting a nominal duration would not guarantee that.
 
 use std::collections::VecDeque;
 
@@ -10,14 +12,14 @@ use gst::ClockTime;
 #[derive(Debug, Default)]
 pub struct Timeline {
     upcoming: VecDeque<Option<ClockTime>>,
-    /// How many packets of this run come before the one that takes the first input's PTS.
+    /// How many of the first `reorder` packets, which have no earlier PTS to take, are still to come.
     early_packets: u64,
     frame_duration: ClockTime,
     last: Option<ClockTime>,
 }
 
 impl Timeline {
-    /// Begins a run of pictures after all earlier ones have come out.
+    /// Starts over for a new encoder, after all packets of the previous one have come out.
     pub fn start(&mut self, reorder: u32, frame_duration: ClockTime) {
         self.upcoming.clear();
         self.early_packets = reorder.into();
@@ -39,12 +41,12 @@ impl Timeline {
             self.early_packets -= 1;
             dts
         };
-        // Input whose timestamps go backwards must not make a packet late for itself.
+        // The DTS must not exceed the PTS even if the input's timestamps go backwards.
         self.last = dts.zip(pts).map(|(dts, pts)| dts.min(pts));
         self.last
     }
 
-    /// Spreads the lead-in over the room between the previous packet and `first`.
+    /// The DTS of an early packet. These are spaced evenly between the last DTS and the `first` PTS.
     fn before(&self, first: ClockTime) -> ClockTime {
         let floor = self.last.filter(|&last| last < first).unwrap_or_default();
         let step = self

@@ -4,15 +4,16 @@ use super::{Codec, NalRole, nal};
 
 /// A start code and the bytes after it that tell a NAL unit's role.
 const LOOKAHEAD: usize = 6;
-/// No real access unit is this long. Cutting here bounds the memory that other data can take.
+/// No real access unit is this long. Ending one here limits the memory that input without any picture
+/// boundary can take.
 const MAX_UNIT_BYTES: usize = 64 << 20;
 
-/// How many of the bytes on offer belong to the current access unit.
+/// How many of the bytes given to [`Framer::cut`] belong to the current access unit.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Cut {
-    /// These end it.
+    /// The access unit ends after this many bytes.
     End(usize),
-    /// These belong to it, and the rest must be offered again with more.
+    /// This many bytes belong to it. Pass the rest again when more data has arrived.
     More(usize),
 }
 

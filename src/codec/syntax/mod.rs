@@ -1,5 +1,6 @@
-//! The headers of H.264 and H.265: as much as it takes to frame a stream, choose a backend, find
-//! the places where decoding can start, and describe the output.
+//! The bitstream syntax of H.264 and H.265. The decoders read enough of it to split a stream into
+//! pictures, choose a backend, find where decoding can start and describe the output. The encoders also
+//! write H.264 headers.
 
 mod bits;
 mod framer;
@@ -110,7 +111,8 @@ pub struct Crop {
 }
 
 impl Crop {
-    /// From the left, right, top and bottom margins. Margins that leave nothing are ignored.
+    /// `margins` are the SPS's left, right, top and bottom offsets. A crop that would leave no picture
+    /// is ignored. `rows_per_unit` is 2 in a stream that may have fields, and otherwise 1.
     fn from_margins(coding: &Coding, margins: [u32; 4], rows_per_unit: u32) -> Self {
         let (x, y) = coding.chroma.subsampling();
         let span = |size: u32, before: u32, after: u32, unit: u32| {
@@ -131,7 +133,7 @@ impl Crop {
     }
 }
 
-/// Code points of ITU-T H.273, where 2 means unspecified.
+/// The VUI's colour description, in the code points of ITU-T H.273, where 2 means unspecified.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Signal {
     pub full_range: bool,
@@ -170,7 +172,8 @@ pub struct Sequence {
     pub interlaced: bool,
     /// The most frames that are kept for prediction.
     pub references: u32,
-    /// The most frames that may come before a frame in the stream and after it on the screen.
+    /// `max_num_reorder_frames`: the most frames that precede a frame in decoding order and follow it
+    /// in display order.
     pub reorder: u32,
     /// The stream has no B-frames, and gives no reordering limit. Such streams are in display
     /// order in practice, though the standard does not promise it.
@@ -179,7 +182,8 @@ pub struct Sequence {
 }
 
 impl Sequence {
-    /// The frames that a decoder holds back. Only a live stream is worth a presumption.
+    /// How many frames a decoder holds back for reordering. `presumed_in_order` is trusted only for a
+    /// live stream, where the lower latency is worth the risk.
     pub fn reorder_delay(&self, live: bool) -> u32 {
         if live && self.presumed_in_order {
             0
@@ -189,7 +193,7 @@ impl Sequence {
     }
 }
 
-/// Whether decoding can start at a picture.
+/// Whether a picture is a random access point, at which decoding can start.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Access {
     /// Nothing after it depends on anything before it.
@@ -220,7 +224,8 @@ pub enum LeadingPicture {
     Never,
     /// It needs nothing from before that key frame.
     Closed,
-    /// It may then need earlier pictures, and is wrong if decoding began at that key frame.
+    /// It may refer to pictures before that key frame, as in an open GOP. It is then wrong if decoding
+    /// began at the key frame.
     Open,
 }
 
@@ -254,7 +259,7 @@ type ParameterSetKey = (u8, u32);
 
 /// One codec's header syntax.
 trait HeaderParser: Send {
-    /// Takes note of a NAL unit that is not a slice, and gives its key if it is a parameter set.
+    /// Reads a NAL unit that is not a slice, and returns its key if it is a parameter set.
     fn read_non_slice(&mut self, nal: &[u8]) -> Option<ParameterSetKey>;
 
     /// Reads the slices of an access unit. `discont` says that upstream saw a break before them.

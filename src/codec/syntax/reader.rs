@@ -28,7 +28,8 @@ impl AccessUnit {
     }
 }
 
-/// Gives a decoder the parameter sets that were not in the units it was fed.
+/// Puts the parameter sets in front of an access unit if this decoder has not seen them. That happens
+/// when they came from `codec_data`, or in access units that were skipped or went to another decoder.
 #[derive(Default)]
 pub struct HeaderFeed {
     known: Option<Arc<[u8]>>,

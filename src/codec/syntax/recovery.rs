@@ -21,7 +21,8 @@ pub enum Admission {
     },
 }
 
-/// Follows the pictures in decoding order.
+/// Refuses the pictures before the first one at which decoding can start, and then tracks which are
+/// corrupt. It must see every picture, in decoding order.
 #[derive(Debug, Default)]
 pub struct SyncPointGate {
     refused: u32,
@@ -59,7 +60,8 @@ impl SyncPointGate {
     }
 }
 
-/// The state of the reference pictures.
+/// Whether the reference pictures are corrupt. `Spread` means that they stay so until a key frame or a
+/// gradual refresh.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum Damage {
     #[default]

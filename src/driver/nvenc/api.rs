@@ -30,7 +30,7 @@ impl Status {
     pub const ENCODER_BUSY: Self = Self(18);
     pub const INCOMPATIBLE_CLIENT_KEY: Self = Self(21);
 
-    /// `detail` is the session's own account, or empty.
+    /// `detail` is the text of `nvEncGetLastErrorString`, or empty.
     pub fn to_error(self, call: &str, detail: &str) -> Error {
         let kind = match self {
             Self::OUT_OF_MEMORY => Kind::OutOfMemory,

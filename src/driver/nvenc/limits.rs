@@ -1,4 +1,4 @@
-//! What one GPU's H.264 encoder can do.
+//! The capabilities of one GPU's H.264 encoder, from `nvEncGetEncodeCaps`.
 
 use nvidia_video_codec_sdk::sys::nvEncodeAPI::GUID;
 use nvidia_video_codec_sdk::sys::nvEncodeAPI::NV_ENC_CAPS::{self, *};

@@ -1,4 +1,4 @@
-//! An encoder's parameters: the driver's preset, overwritten with what the plan sets.
+//! Fills in NVENC's parameter structs: first the driver's preset, then our [`EncoderParams`] over it.
 
 pub use nvidia_video_codec_sdk::sys::nvEncodeAPI as sdk;
 use sdk::*;
@@ -43,7 +43,7 @@ pub enum FieldOrder {
     BottomFirst,
 }
 
-/// In a plan, `None` keeps the preset's value.
+/// Rate control. `None` keeps the preset's value.
 #[derive(Debug, Clone, PartialEq)]
 pub struct RateControl {
     pub mode: NV_ENC_PARAMS_RC_MODE,
@@ -51,7 +51,7 @@ pub struct RateControl {
     pub average: Option<u32>,
     pub peak: Option<u32>,
     pub vbv_size: Option<u32>,
-    /// In 8.8 fixed point.
+    /// The target quality, in 8.8 fixed point.
     pub quality: Option<u16>,
     pub constant: QpPerType<Option<u32>>,
     pub min: Option<QpPerType>,
@@ -59,7 +59,7 @@ pub struct RateControl {
     /// The strength, where 0 is automatic.
     pub spatial_aq: Option<u32>,
     pub temporal_aq: bool,
-    /// In frames, of which 0 turns it off. P6 and P7 have it on when tuned for quality.
+    /// The depth in frames, where 0 turns it off. Presets P6 and P7 have it on when tuned for quality.
     pub lookahead: Option<u16>,
     pub i_adapt: bool,
     pub b_adapt: bool,
@@ -89,7 +89,7 @@ pub struct EncoderParams {
     pub display_aspect: (u32, u32),
     pub frame_rate: (u32, u32),
     pub gop: u32,
-    /// 0 is all intra, 1 has no B-frames, and so on.
+    /// `frameIntervalP`: 0 is all intra, 1 is IPPP, 2 is IBPBP, and so on.
     pub p_interval: i32,
     pub fields: bool,
     pub full_chroma: bool,
@@ -110,7 +110,7 @@ impl EncoderParams {
 }
 
 pub struct RawParams {
-    /// Holds the initialisation parameters, so that one struct serves both calls.
+    /// This contains `NV_ENC_INITIALIZE_PARAMS`, so it serves for initialising and for reconfiguring.
     outer: RawStruct<NV_ENC_RECONFIGURE_PARAMS>,
     preset: RawStruct<NV_ENC_PRESET_CONFIG>,
 }
@@ -131,7 +131,7 @@ impl RawParams {
         raw
     }
 
-    /// How many frames the encoder looks ahead, by the plan or by the preset.
+    /// How many frames the encoder looks ahead, whether we set that or the preset did.
     pub fn lookahead(&self) -> u16 {
         let switches: u32 = get!(self.preset, presetCfg.rcParams._bitfield_1);
         // A preset may name a depth and leave lookahead off.

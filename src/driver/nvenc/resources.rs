@@ -33,12 +33,12 @@ impl InputLayout {
 
 pub(super) struct RegisteredInput {
     pub handle: usize,
-    /// The mapping and how many pictures use it: one buffer may be pushed again and again.
+    /// The mapping's handle and how many pictures use it. Upstream may push one buffer several times.
     mapping: Option<(usize, usize)>,
 }
 
-/// Device memory that a session knows. Drop it before the memory is freed.
-/// It does not keep the session open, so it can be cached on the memory.
+/// Device memory that is registered with a session. Drop it before the memory is freed. It does not
+/// keep the session open, so it can be cached on the memory.
 pub struct Registration {
     core: Arc<SessionCore>,
     id: u64,
@@ -85,7 +85,8 @@ pub struct Bitstream {
 }
 
 pub struct CodedPicture {
-    /// The number that the picture was submitted with, which with B-frames may be another buffer's.
+    /// The number that the picture was submitted with. With B-frames, it may have been submitted with
+    /// another bitstream buffer.
     pub number: u64,
     pub data: Vec<u8>,
     pub is_idr: bool,

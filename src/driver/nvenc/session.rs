@@ -31,12 +31,14 @@ pub(super) struct Handles {
     pub idle_bitstreams: Vec<usize>,
 }
 
-/// The part of a session that a registration, which lives on a memory, may outlive it with.
+/// The part of a session that registrations share. They are cached on memories, so this can outlive the
+/// session. Its `resources` are then empty, and its handle is no longer used.
 pub(super) struct SessionCore {
     pub api: &'static Api,
     context: Context,
     handle: usize,
-    /// Held around every call but the two that wait for and release a bitstream.
+    /// This lock also serialises all calls to the driver, except those that lock and unlock a
+    /// bitstream.
     pub resources: Mutex<Handles>,
 }
 
@@ -142,7 +144,7 @@ fn refusal(status: Status, context: &Context) -> Error {
 }
 
 impl Session {
-    /// Opens a session whose input is ready in the order of `stream`.
+    /// Opens a session that reads each input after the work already queued on `stream`.
     pub fn open(context: &Context, stream: &Stream) -> Result<Arc<Self>> {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
         let api = api()?;
@@ -166,7 +168,7 @@ impl Session {
         self.id
     }
 
-    /// Makes a call that no other thread's overlaps.
+    /// Makes a call under the session's lock.
     fn call(&self, name: &str, call: impl FnOnce(&Api, Handle) -> Status) -> Result<()> {
         let _exclusive = self.core.resources.lock();
         self.core.call(name, |session| call(self.core.api, session))

@@ -39,7 +39,7 @@ fn at_rate(rc_mode: RcMode, bitrate: u32, vbv_buffer_size: u32) -> Settings {
     }
 }
 
-/// The emulated GPU gets the first value.
+/// The test driver, which is slow, gets `small`, and a real GPU gets `large`.
 fn by_level<T>(small: T, large: T) -> T {
     if level() == Level::Gpu { large } else { small }
 }

@@ -11,7 +11,7 @@ pub enum Scene {
     Text,
     /// A landscape that moves by this many quarter pixels a frame, behind a square that goes the other way.
     Pan(i32, i32),
-    /// Another of the others every third frame.
+    /// A cut to another scene at every third frame.
     Cuts,
 }
 

@@ -77,7 +77,7 @@ case!(a_refused_memory_is_offered_only_once, [TestDriver], {
          ! video/x-raw(memory:CUDAMemory) ! imagefreeze num-buffers=12 ! nvh264enc name=encoder ! appsink name=sink",
     );
     assert_eq!(outcome.samples.len(), 12);
-    // A second offer would be accepted, and the frames after it would be read in place.
+    // The driver would accept a second registration, and the frames after it would be read in place.
     let stats = outcome
         .element("encoder")
         .property::<gst::Structure>("stats");
@@ -104,7 +104,7 @@ case!(rate_and_smaller_sizes_keep_the_session, [TestDriver], {
         ["716800", "102400", "0", "0"]
     );
 
-    // A window that is being dragged.
+    // The size changes with every frame, as when a captured window is being resized.
     for step in 0..30 {
         rig.set_size((160 + step * 4, 64 + step * 2));
         rig.feed(1);

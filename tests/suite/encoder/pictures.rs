@@ -5,7 +5,8 @@ use gst_video::{VideoConverter, VideoFormat, VideoFrameRef, VideoInfo};
 
 use crate::support::{launch, psnr, run_pipeline};
 
-/// Far above what a neighbouring frame, a wrong matrix or swapped planes give.
+/// The least PSNR of a correct picture. A neighbouring frame, a wrong matrix or swapped planes give far
+/// less.
 const MIN_PSNR: f64 = 33.0;
 
 pub fn info(format: VideoFormat, width: u32, height: u32) -> VideoInfo {

@@ -250,7 +250,7 @@ on_every_backend!(a_recording_takes_the_changes_that_fit, |backend| {
     );
 });
 
-/// Ways to a receiver that takes parameter sets as they come, each with the file that it receives.
+/// Pipelines to a receiver that accepts new parameter sets, each with the file that it receives.
 fn live_tails() -> [(PathBuf, String); 3] {
     let received = "rtph264pay ! rtph264depay ! video/x-h264,stream-format=byte-stream";
     let raw = "video/x-h264,stream-format=byte-stream ! tee name=tee ! queue ! avdec_h264 ! fakesink tee. ! queue";

@@ -27,7 +27,7 @@ pub struct Rig {
 }
 
 impl Rig {
-    /// `nvh264enc` with these properties, taking small NV12 frames, before a peer that takes anything.
+    /// `nvh264enc` with these properties. It is fed small NV12 frames, and downstream takes any H.264.
     pub fn new(backend: &str, properties: &str) -> Self {
         Self::with_downstream(backend, properties, "video/x-h264")
     }

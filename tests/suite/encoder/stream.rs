@@ -10,7 +10,7 @@ use super::rig::*;
 use crate::case;
 use crate::support::{run, scratch, tool};
 
-/// Fine enough that the pictures' check measures the path, not the compression.
+/// The QP is low enough that a wrong picture comes from a fault, and not from compression.
 pub const FINE: &str = "qp-const=14";
 
 on_every_backend!(codes_every_format_from_every_memory, |backend| {
@@ -48,7 +48,7 @@ on_every_backend!(queued_gl_frames_keep_their_order, |backend| {
     );
     // In avc, NVENC is asked for its parameter sets, which must happen on the thread that encodes.
     let mut rig = Rig::parse(&chain, "video/x-h264,stream-format=avc");
-    // The harness calls itself live.
+    // `GstHarness` answers the latency query as a live source.
     let pad = rig.encoder.static_pad("sink").unwrap();
     pad.peer()
         .unwrap()

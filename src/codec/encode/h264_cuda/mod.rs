@@ -37,7 +37,7 @@ pub struct CudaEncoder {
 }
 
 impl CudaEncoder {
-    /// Frames must be ready in the order of `stream`.
+    /// Each frame is read after the work already queued on `stream`.
     pub fn new(config: &Config, stream: &Stream, metrics: &Metrics) -> Result<Self> {
         let Config { width, height, .. } = config;
         if config.full_chroma || config.lossless() {
@@ -59,7 +59,7 @@ impl CudaEncoder {
         })
     }
 
-    /// Starts coding an NV12 frame. At most [`Capabilities::depth`] tickets may be unredeemed.
+    /// Starts coding an NV12 frame. At most [`Capabilities::depth`] packets may be pending.
     ///
     /// # Safety
     /// The planes must be valid for as long as `picture.frame` lives.
@@ -68,7 +68,7 @@ impl CudaEncoder {
         planes: &[Plane],
         picture: Picture<impl Send + 'static>,
     ) -> Result<Box<dyn PendingPacket>> {
-        // SAFETY: the ticket keeps the frame until the event has completed.
+        // SAFETY: the packet holds the frame, and its drop waits until the GPU has read the planes.
         let (index, imported) = unsafe { self.queue.lock().import(planes, &picture) }?;
         let packet = CudaPacket {
             queue: self.queue.clone(),
@@ -84,8 +84,8 @@ impl CudaEncoder {
         Ok(Box::new(packet))
     }
 
-    /// The last picture whose ticket was given, once redeemed, as every decoder must show it: NV12
-    /// without padding.
+    /// The encoder's reconstruction of the last picture, as NV12 without padding. Every decoder must
+    /// output exactly this. Wait for the picture's packet first.
     pub fn reconstruction(&self) -> Result<Vec<u8>> {
         self.queue.lock().reconstruction()
     }
@@ -137,7 +137,7 @@ impl Encoder for CudaEncoder {
     }
 
     fn set_rate(&mut self, config: &Config) -> Result<bool> {
-        // The old rate judges what was planned for it, so the bytes do not depend on timing.
+        // Finish the pictures that were planned at the old rate, or the output would depend on timing.
         let latest = self.queue.lock().latest();
         if let Some(index) = latest {
             queue::finish(&self.queue, index)?;

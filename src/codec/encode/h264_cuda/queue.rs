@@ -15,7 +15,7 @@ use crate::error;
 use crate::error::Result;
 use crate::trace::{Metrics, Move, Stage};
 
-/// Passes, moves and partitions of the motion search, for presets P1 to P7.
+/// The `passes`, `moves` and `partitions` of the motion [`Search`], for presets P1 to P7.
 const SEARCH_BY_PRESET: [(u32, u32, bool); 7] = [
     (2, 1, false),
     (3, 1, true),
@@ -43,18 +43,19 @@ pub struct Queue {
     coder: Coder,
     config: Config,
     rate: RateControl,
-    /// As it was before the last picture that was kept.
+    /// The state of `rate` before it accepted the latest picture.
     previous_rate: RateControl,
     metrics: Metrics,
     /// By the coder's picture index.
     pictures: BTreeMap<u64, QueuedPicture>,
     next_index: u64,
-    /// The header of the picture before the next.
+    /// The header of the latest picture that was imported.
     previous: Option<SliceHeader>,
 }
 
-/// Sleeps until all pictures up to `last` are final, coding them again where rate control asks. Either
-/// thread may get there first, and neither holds the lock while it sleeps.
+/// Sleeps until rate control has accepted all pictures up to `last`, and codes again those that it
+/// rejects. Both the streaming thread and the output thread call this. Neither holds the lock while it
+/// sleeps, so the other may have evaluated the picture in the meantime.
 pub fn finish(queue: &Mutex<Queue>, last: u64) -> Result<()> {
     loop {
         let Some((index, written)) = queue.lock().first_in_progress(last) else {
@@ -86,8 +87,8 @@ impl Queue {
         })
     }
 
-    /// The picture that must be final before `index` is started. The first ones teach rate control the
-    /// most, so it never runs ahead of those.
+    /// The picture that must be accepted before `index` is started. The first three go one at a time,
+    /// because rate control knows nothing of the content yet.
     pub fn prerequisite(&self, index: u64) -> Option<u64> {
         let distance = self.rate.feedback_distance()?;
         index.checked_sub(if index < 3 { 1 } else { distance })
@@ -97,7 +98,7 @@ impl Queue {
         self.next_index.checked_sub(1)
     }
 
-    /// Only once every picture is final.
+    /// Call this only when every picture has been accepted.
     pub fn set_rate(&mut self, config: &Config) {
         self.rate.retarget(config);
         self.previous_rate = self.rate;
@@ -137,7 +138,7 @@ impl Queue {
                 qp: 0,
             },
         };
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller keeps the planes valid until the event has completed.
         let imported = Arc::new(unsafe { self.coder.import(index, planes, !header.is_idr()) }?);
         let queued = QueuedPicture {
             number: picture.number,
@@ -156,7 +157,8 @@ impl Queue {
     }
 
     pub fn start(&mut self, index: u64) -> Result<()> {
-        // A review that came early is ignored, or the bytes would depend on timing.
+        // The previous picture may happen to be accepted already, though we need not wait for it. Plan
+        // without its result then, or the output would depend on timing.
         let early = self
             .prerequisite(index)
             .is_some_and(|needed| needed + 1 < index && self.first_in_progress(index).is_none());
@@ -212,7 +214,8 @@ impl Queue {
             })
     }
 
-    /// Only for a picture whose event has completed.
+    /// Assembles a picture whose event has completed, and lets rate control accept it or have it coded
+    /// again.
     fn evaluate(&mut self, index: u64) -> Result<()> {
         let Some(
             queued @ &mut QueuedPicture {

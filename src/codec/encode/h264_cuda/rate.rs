@@ -1,29 +1,30 @@
-//! Rate control: one quantiser for each picture, and a model of the decoder's buffer (the VBV).
+//! Rate control: one QP for each picture, and a model of the decoder's input buffer (the VBV).
 //!
-//! Each picture is reviewed before it is sent, and one that does not fit the buffer is coded
-//! again. Sizes are in bits, and a picture is taken to halve with every six steps of QP.
+//! [`RateControl::plan`] chooses a QP, and [`RateControl::evaluate`] checks the size that came out. A
+//! picture that would underflow the VBV is coded again. Sizes are in bits, and the model is that a
+//! picture's size halves when the QP rises by six.
 
 use crate::codec::encode::config::Config;
 use crate::codec::encode::preset::RateMode;
 use crate::codec::syntax::h264::write::MIN_FILLER_BYTES;
 
 const MAX_QP: f64 = 51.0;
-/// How far the price of a bit goes on rising after the quantiser has reached its end.
+/// How far `Attempt::qp` may exceed 51. Only lambda rises there, so more coefficients are dropped.
 const QP_PAST_MAX: f64 = 12.0;
-/// An IDR is finer by this much, since the pictures after it inherit its quality.
+/// An IDR's QP is lower by this much, since the pictures after it inherit its quality.
 const IDR_QP_OFFSET: f64 = 3.0;
-/// The delimiter that is added to each picture later.
+/// The size of the access unit delimiter that is added to each picture later.
 const DELIMITER_BITS: f64 = 48.0;
 /// After this many attempts, a picture is coded again only to make it fit.
 const TUNING_ATTEMPTS: u32 = 4;
 
-/// How coarsely to code a picture.
+/// The settings for coding a picture once.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Attempt {
     pub idr: bool,
-    /// A QP with a fraction, which changes the price of a bit and not the quantiser.
+    /// The slice gets the nearest valid QP. The remainder, such as 0.3 of 26.3, scales lambda.
     pub qp: f64,
-    /// Repeat the reference: the last resort.
+    /// Skip every macroblock, which repeats the previous picture. This is the last resort.
     pub skip_all: bool,
     number: u32,
     /// The latest earlier attempts that were too large, and that fitted.
@@ -38,7 +39,7 @@ struct Measured {
 }
 
 impl Measured {
-    /// The setting that gives `bits` on the line through both outcomes.
+    /// The QP that gives `bits`, interpolated between the two measurements.
     fn interpolate_qp(self, other: Self, bits: f64) -> f64 {
         let share = qp_delta(self.bits, bits) / qp_delta(self.bits, other.bits);
         self.qp + (other.qp - self.qp) * share.clamp(0.0, 1.0)
@@ -50,7 +51,7 @@ impl Attempt {
         self.qp.round().min(MAX_QP) as u8
     }
 
-    /// What the price of a bit is multiplied by.
+    /// The factor for lambda that stands in for the part of `qp` that the slice QP cannot express.
     pub fn lambda_scale(&self) -> f64 {
         (0.8 * (self.qp - f64::from(self.slice_qp()))).exp2()
     }
@@ -58,31 +59,32 @@ impl Attempt {
 
 #[derive(Debug, PartialEq)]
 pub enum Decision {
-    /// Send it, with this much filler so that the buffer does not overflow.
+    /// Send the picture, with this much filler data so that the VBV does not overflow.
     Accept {
         filler_bytes: usize,
     },
     Reencode(Attempt),
 }
 
-/// The promise made to the decoder.
+/// The decoder's input buffer. It gains `inflow` bits in each frame period, and loses each picture's
+/// size.
 #[derive(Debug, Clone, Copy)]
 struct Vbv {
     size: f64,
     inflow: f64,
 }
 
-/// The settings, resolved. Pairs are for P pictures, then IDRs.
+/// The settings in the units that rate control uses. Each pair is for P pictures, then IDRs.
 #[derive(Debug, Clone, Copy)]
 struct RateParams {
-    /// Set where quality is constant as far as the buffer allows.
+    /// The QP of constant-QP and constant-quality modes. It is raised only to avoid a VBV underflow.
     fixed_qp: Option<[f64; 2]>,
     min_qp: [f64; 2],
     max_qp: [f64; 2],
     average_bits: f64,
     vbv: Option<Vbv>,
     uses_filler: bool,
-    /// Over how many pictures a deviation is made up.
+    /// The number of pictures over which a deviation from the average bitrate is corrected.
     horizon: f64,
     gop: f64,
     overhead_bits: f64,
@@ -129,7 +131,7 @@ impl RateParams {
             }
         });
         let vbv_pictures = vbv.map_or(f64::MAX, |vbv| vbv.size / vbv.inflow);
-        // Only the end of the scale may be passed: a bound that the user set is kept.
+        // Without a `qp-max` below 51, lambda may go on rising past QP 51.
         let max_qp = |qp: u32| {
             if qp < 51 {
                 f64::from(qp)
@@ -157,14 +159,15 @@ impl RateParams {
         }
     }
 
-    /// At a constant rate, the buffer needs room for pictures that come out small.
+    /// The fullness to steer towards. CBR leaves room, so that a small picture needs no filler at once.
     fn target_fullness(&self, vbv: Vbv) -> f64 {
         let room = if self.uses_filler { 0.25 } else { 0.0 };
         vbv.size - room * (vbv.size - vbv.inflow)
     }
 
-    /// Whether a picture has to hit its size by refining its reference. It then doubles within two or
-    /// three steps, and moves of the model's length would overshoot, each at the price of an attempt.
+    /// Whether each P picture must hit its size alone, because the VBV holds at most two pictures. It
+    /// does so by improving on its reference, and its size then doubles within two or three QP, not
+    /// six. Corrections are damped, since each overshoot costs another attempt.
     fn is_qp_sensitive(&self, idr: bool) -> bool {
         !idr && self.horizon <= 1.0
     }
@@ -178,20 +181,21 @@ impl RateParams {
 #[derive(Clone, Copy)]
 pub struct RateControl {
     params: RateParams,
-    /// What the buffer holds when the next picture is due.
+    /// The bits in the VBV when the next picture is due.
     fullness: f64,
-    /// What has been sent beyond the average rate.
+    /// The bits that have been sent beyond the average bitrate. It is negative if fewer were sent.
     debt: f64,
-    /// The part of the debt that the last IDR ran up, and how much of it each picture pays off.
+    /// The part of `debt` that the last IDR caused, and how much of it each following picture saves.
     idr_debt: f64,
     idr_repayment: f64,
     /// The size that recent P pictures and IDRs would have had at QP 0.
     complexity: [Option<f64>; 2],
-    /// The recent setting of P pictures.
+    /// A running average of the QP of P pictures.
     recent_qp: Option<f64>,
     pixels: f64,
 }
 
+/// The rise in QP that shrinks a picture from `larger` to `smaller` bits.
 fn qp_delta(larger: f64, smaller: f64) -> f64 {
     6.0 * (larger / smaller.max(1.0)).log2()
 }
@@ -226,15 +230,17 @@ impl RateControl {
         *self = next;
     }
 
-    /// How many pictures back the latest review must be when a picture is planned, if it matters at all.
-    /// With two, the GPU has work while the host reviews, but a small buffer or GOP cannot absorb the delay.
+    /// Picture `n` may be planned once picture `n - distance` has been accepted. Without a VBV it need
+    /// not wait. A distance of 2 keeps the GPU busy while the host evaluates a picture, but a small VBV
+    /// or a short GOP cannot absorb the late feedback.
     pub fn feedback_distance(&self) -> Option<u64> {
         let vbv = self.params.vbv?;
         let tight = vbv.size < 12.0 * vbv.inflow || (2.0..12.0).contains(&self.params.gop);
         Some(if tight { 1 } else { 2 })
     }
 
-    /// The most that a picture should aim for. A buffer of one picture is aimed at closely.
+    /// The largest size to aim for: 95% of one frame period's bits, and 60% of what the VBV holds
+    /// beyond.
     fn max_bits(&self) -> f64 {
         let inflow = self.params.vbv.map_or(0.0, |vbv| vbv.inflow);
         (0.95 * inflow + 0.6 * (self.fullness - inflow)).min(0.95 * self.fullness)
@@ -263,7 +269,7 @@ impl RateControl {
         let wanted = match (self.params.fixed_qp, self.recent_qp) {
             (Some(fixed_qp), _) => fixed_qp[usize::from(idr)],
             (None, Some(recent)) if idr && self.params.gop > 4.0 => recent - IDR_QP_OFFSET,
-            // Refining a reference costs far more than the model says, so quality rises slowly.
+            // Improving on the reference costs far more than the model says, so the QP falls slowly.
             (None, Some(recent)) if !idr => {
                 let share = if self.params.is_qp_sensitive(idr) {
                     0.2
@@ -312,7 +318,7 @@ impl RateControl {
                 ..next
             });
         }
-        // Filler comes in units of at least six bytes, which must not themselves overdraw the buffer.
+        // A filler NAL unit has a minimum size. Rounding up to it could underflow the VBV.
         let filler_bytes = Some((filler_bits / 8.0) as usize)
             .filter(|&bytes| bytes >= MIN_FILLER_BYTES)
             .unwrap_or(0);
@@ -321,7 +327,7 @@ impl RateControl {
         Decision::Accept { filler_bytes }
     }
 
-    /// The next try for a picture that does not fit, if anything is left to try.
+    /// The next attempt for a picture that would underflow the VBV, if anything is left to try.
     fn retry_smaller(&self, attempt: Attempt, bits: f64) -> Option<Attempt> {
         let current = Measured {
             qp: attempt.qp,
@@ -347,7 +353,8 @@ impl RateControl {
         })
     }
 
-    /// A better try for a picture that fits: one that was planned blind, or that leaves much to filler.
+    /// Another attempt for a picture that fits but is far from its target: the first IDR, whose QP was
+    /// a guess, or a picture that would need more than 15% of filler.
     fn retry_closer(&self, attempt: Attempt, bits: f64, filler_bits: f64) -> Option<Attempt> {
         if self.params.fixed_qp.is_some()
             || attempt.skip_all
@@ -416,7 +423,8 @@ impl RateControl {
         self.debt = if self.params.uses_filler {
             self.params.target_fullness(vbv) - self.fullness
         } else {
-            // Neither a long still scene nor one that could not be made to fit is made up for without end.
+            // Limit the debt, so that a long still scene or a long overshoot does not affect the rate
+            // for ever.
             let limit = 2.0 * vbv.size.max(average_bits * horizon);
             (before + bits - average_bits).clamp(-limit, limit)
         };

@@ -1,4 +1,4 @@
-//! The `nvenc` backend: the GPU's encoder chip, which reads frames where they lie.
+//! The `nvenc` backend: the GPU's hardware encoder, which reads CUDA frames without a copy.
 
 mod params;
 
@@ -22,22 +22,23 @@ use crate::trace::{Metrics, Stage};
 /// How many pictures may be with the engine, or waiting to be collected, at once.
 const DEPTH: usize = 4;
 
-/// A frame that the engine may still read. The mapping goes before the frame.
+/// A frame that NVENC may still read. The order of the fields unmaps it before the frame is released.
 struct MappedFrame {
     mapped: MappedInput,
     _frame: DeviceInput,
 }
 
-/// The sources of pictures that have not come out, by number.
+/// The input frames whose packets have not been retrieved, by picture number.
 type InputsInUse = Arc<Mutex<HashMap<u64, Arc<MappedFrame>>>>;
 
-/// With B-frames a bitstream buffer receives another picture than the one it was submitted with.
-/// A source is released when its own picture and its buffer have both been retrieved.
+/// With B-frames, a bitstream buffer may receive another picture than the one it was submitted with. An
+/// input frame is therefore held twice: here until its buffer is retrieved, and in `inputs_in_use`
+/// until its own picture is.
 struct NvencPacket {
     bitstream: Bitstream,
     _source: Arc<MappedFrame>,
     inputs_in_use: InputsInUse,
-    /// For an IDR, where the driver does not write them itself.
+    /// The SPS and PPS to put before an IDR. They are empty if the driver writes them itself.
     parameter_sets: Arc<[u8]>,
     metrics: Metrics,
 }
@@ -70,7 +71,7 @@ struct Nvenc {
     parameter_sets: Option<Arc<[u8]>>,
     /// Submitted, and not yet safe to lock.
     waiting: VecDeque<NvencPacket>,
-    /// How many of `waiting` precede the last success.
+    /// How many of `waiting` had been submitted when `nvEncEncodePicture` last returned success.
     started: usize,
     inputs_in_use: InputsInUse,
     metrics: Metrics,
@@ -106,7 +107,7 @@ impl Nvenc {
         self.params.bframes() + self.lookahead
     }
 
-    /// Empty where the driver writes them itself.
+    /// The SPS and PPS to put before an IDR, or nothing if the driver writes them itself.
     fn sets_to_insert(&mut self) -> Result<Arc<[u8]>> {
         let sets = match self.parameter_sets.take() {
             Some(known) => known,
@@ -139,7 +140,8 @@ impl Nvenc {
             .collect()
     }
 
-    /// Changes the running session, or tells that it cannot. A new session will name any real fault.
+    /// Reconfigures the running session, or returns `false`. Errors are not reported here: the caller
+    /// then opens a new session, which fails with the same error if the config is at fault.
     fn change(&mut self, config: &Config, restart: bool) -> Result<bool> {
         let Ok(params) = params::from_config(config, &self.limits) else {
             return Ok(false);
@@ -180,7 +182,8 @@ impl Encoder for Nvenc {
         }
     }
 
-    /// NVENC is told one address and one pitch, and refuses some memory, such as the stream-ordered kind.
+    /// NVENC takes one address and one pitch for all planes. It also refuses to register some memory,
+    /// such as that from `cuMemAllocAsync`.
     fn can_read(&self, frame: &DeviceInput, number: u64) -> bool {
         let packed = frame.planes().is_sorted_by(|plane, next| {
             next.pitch == plane.pitch && next.ptr == plane.ptr + (plane.pitch * plane.rows) as u64
@@ -234,8 +237,9 @@ impl Encoder for Nvenc {
         if accepted == SubmitStatus::Started {
             self.started = self.waiting.len();
         }
-        // With lookahead the driver reports success while it still holds pictures, and refuses to
-        // lock theirs. NVIDIA's samples then stay behind by the lookahead and the B-frames.
+        // With lookahead, the driver reports success while it still holds pictures, and refuses to lock
+        // their bitstream buffers. Like NVIDIA's samples, we stay behind by the lookahead plus the
+        // B-frames.
         let held = if self.lookahead > 0 { self.delay() } else { 0 };
         Ok(self.release(
             self.started

@@ -1,4 +1,4 @@
-//! A config in NVENC's terms, within what the GPU at hand can do.
+//! Translates a [`Config`] to NVENC's parameters, within the capabilities of the GPU.
 
 use crate::codec::encode::config::{Config, Qp, named_if_set};
 use crate::codec::encode::preset::RateMode;
@@ -107,7 +107,8 @@ pub fn from_config(config: &Config, limits: &Limits) -> Result<EncoderParams> {
     })
 }
 
-/// Not every driver lists the two subsets of High. The rest of the plan keeps within them anyway.
+/// Not every driver lists Progressive High and Constrained High. High then serves, because the other
+/// parameters turn off the tools that these two forbid.
 fn profile_guid(profile: Profile, limits: &Limits) -> GUID {
     let if_listed = |subset| match limits.profiles.contains(&subset) {
         true => subset,
@@ -123,7 +124,9 @@ fn profile_guid(profile: Profile, limits: &Limits) -> GUID {
     }
 }
 
-/// The driver chooses a peak that is not set, unless the average leaves it little room within a fixed level.
+/// The peak bitrate. If `max-bitrate` is unset, the driver normally chooses it. With a fixed level and
+/// an average above half of its limit, the driver's choice could exceed the level, so the limit is
+/// given.
 fn peak(config: &Config) -> Option<u32> {
     let limit = config.level.max_bitrate();
     let is_near =
@@ -170,7 +173,7 @@ fn rate_control(config: &Config, limits: &Limits, bframes: u32) -> RateControl {
     }
 }
 
-/// The properties that the plan had to leave out.
+/// The properties that were set but that the GPU or the other parameters rule out.
 pub fn ignored(config: &Config, params: &EncoderParams) -> Vec<&'static str> {
     let settings = &config.settings;
     named_if_set(&[
@@ -194,10 +197,10 @@ pub fn ignored(config: &Config, params: &EncoderParams) -> Vec<&'static str> {
     ])
 }
 
-/// Whether `nvEncReconfigureEncoder` may be asked to go from one plan to the other.
+/// Whether `nvEncReconfigureEncoder` can make this change.
 ///
-/// It is trusted only with what the guide names, or a capability covers: a coding tool may need
-/// memory that the driver allocates when the session starts.
+/// Only changes that NVIDIA's programming guide or a capability flag allows are tried. Others, such as
+/// a new coding tool, may need memory that the driver allocates only when the session starts.
 pub fn can_change(from: &EncoderParams, to: &EncoderParams, limits: &Limits) -> bool {
     let changed = EncoderParams {
         size: to.size,

@@ -23,8 +23,9 @@ const OPENH264: Candidate = Candidate {
     package: "gstreamer1.0-plugins-bad",
 };
 
-/// The timestamp of the first picture. x264enc shifts earlier ones up to this, and in GStreamer 1.22
-/// a key-frame request that precedes its first output then makes it ignore those of the next 1000 hours.
+/// The timestamp of the first picture. x264enc shifts earlier timestamps up to 1000 hours. In GStreamer
+/// 1.22, a key frame request before its first output then makes it ignore all requests for 1000 hours.
+/// Starting here avoids the shift.
 const FIRST_PTS: ClockTime = ClockTime::from_seconds(1000 * 3600);
 
 fn host(output_caps: gst::Caps) -> Result<Hosted> {
@@ -51,7 +52,7 @@ pub struct Software {
 }
 
 impl Software {
-    /// `input` is the format that arrives, which is fed as it is if the element takes it.
+    /// If the element takes the `input` format, frames are not converted.
     pub fn open(config: &Config, input: VideoFormat) -> Result<Self> {
         Self::with_field_order(config, input, true)
     }
@@ -120,7 +121,7 @@ impl Software {
         Ok(packets)
     }
 
-    /// Timestamps carry the picture numbers.
+    /// The picture's number is recovered from the timestamp that `submit` gave it.
     fn packet(&self, output: &Output) -> Result<Packet> {
         let unusable = || error!(Device, "the software encoder returned an unusable buffer");
         let pts = output.buffer.pts().ok_or_else(unusable)?;
@@ -138,7 +139,8 @@ impl Software {
     }
 }
 
-/// Both elements know these profiles. The narrower ones follow from the tools that are turned off.
+/// The caps that the element must produce. They name only profiles that both elements know. A subset
+/// such as Constrained High comes about by turning its forbidden tools off.
 fn output_caps(config: &Config) -> gst::Caps {
     let profile = match config.profile() {
         Profile::ProgressiveHigh | Profile::ConstrainedHigh => Profile::High,
@@ -167,7 +169,8 @@ impl Encoder for Software {
     }
 
     fn submit(&mut self, picture: Picture<gst::Buffer>) -> Result<PendingPackets> {
-        // Often only the buffers tell the field order, so it is not known at the opening.
+        // The field order is often only in the buffers' flags, so the first frame may need a new
+        // element.
         if let (None, Some(top_first)) = (self.first_number, picture.top_field_first)
             && top_first != self.top_field_first
         {
@@ -199,7 +202,8 @@ impl Encoder for Software {
         self.collect()
     }
 
-    /// The elements tell them only with a picture, so a second one codes a blank frame.
+    /// The elements output parameter sets only with a picture, so a second instance encodes a blank
+    /// frame.
     fn parameter_sets(&mut self) -> Result<Vec<u8>> {
         let mut second = Self::open(&self.config, self.info.format())?;
         let mut packets = second.submit(Picture {

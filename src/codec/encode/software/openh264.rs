@@ -1,4 +1,4 @@
-//! The properties in openh264enc's terms.
+//! Translates a [`Config`] to the properties of `openh264enc`.
 
 use gst::prelude::*;
 
@@ -40,8 +40,8 @@ pub fn configure(element: &gst::Element, config: &Config) -> Result<Vec<&'static
     // OpenH264 drops both bounds if one is zero.
     element.set_property("qp-min", lowest.max(1));
     element.set_property("qp-max", highest.max(1));
-    // OpenH264 restarts with an IDR at its first change of rate and at no later one. Starting a little
-    // off makes that change happen before the first frame.
+    // OpenH264 restarts with an IDR at its first change of bitrate, but not at later ones. Starting 1
+    // bit/s too low makes that first change happen before the first frame.
     element.set_property("bitrate", config.average_bitrate() - 1);
     Ok(named_if_set(&[
         ("bframes", settings.bframes > 0),

@@ -1,4 +1,4 @@
-//! The properties in x264enc's terms.
+//! Translates a [`Config`] to the properties of `x264enc`.
 
 use gst::prelude::*;
 
@@ -15,7 +15,7 @@ const SPEEDS: [&str; 7] = [
     "medium",
     "slow",
 ];
-/// The most reference pictures of those speeds, which `slow` has. The others have at most three.
+/// The reference pictures of `slow`. The other speeds use at most three, which every level allows.
 const SLOW_REFERENCES: u32 = 5;
 const MAX_KBIT: u32 = 2_048_000;
 const MAX_QUANTIZER: u32 = 50;

@@ -14,7 +14,8 @@ pub(super) fn dpb_capacity(level: sps::Level, macroblocks: u32) -> Option<u32> {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Level(u8);
 
-/// What a stream asks of a decoder. The last two are zero where nothing bounds them.
+/// The properties of a stream that a level limits. The bitrate and the size of the coded picture buffer
+/// are zero if they are not known.
 #[derive(Debug, Clone, Copy)]
 pub struct Requirements {
     /// In macroblocks.
@@ -49,9 +50,10 @@ impl Level {
 
     /// The level for a new stream, which leaves its bitrate room to rise.
     ///
-    /// That is at least 3.1, the level of WebRTC's default offer, and 4.1 in place of 4, which has the
-    /// same picture sizes. It is one of `accepted` unless the pictures fit none of those, and may then
-    /// be too low for the bitrate.
+    /// It is at least 3.1, the level of WebRTC's default offer. Level 4.1 replaces 4, since it has the
+    /// same picture sizes and a higher bitrate. The result is one of `accepted`, even if that is too
+    /// low for the bitrate. Only if none of them allows the size and frame rate is another level
+    /// chosen.
     pub fn choose(requirements: &Requirements, accepted: &[Self]) -> Self {
         let needed = Self::all().find(|level| level.meets(requirements));
         let wanted = match needed.unwrap_or(Self::HIGHEST) {
@@ -96,7 +98,8 @@ impl Level {
         dpb_capacity(self.parsed(), macroblocks).map_or(1, |frames| frames.clamp(1, MAX_DPB_FRAMES))
     }
 
-    /// MaxVmvR in quarter samples, up to that of level 5.2.
+    /// MaxVmvR, the limit on vertical motion vectors, in quarter samples. It stops at that of level
+    /// 5.2.
     pub fn max_vertical_mv(self) -> i32 {
         4 * self.limits().max_vmv_r.min(512) as i32
     }

@@ -25,7 +25,7 @@ pub struct ParameterSets {
 }
 
 impl ParameterSets {
-    /// Takes them from among a backend's NAL units.
+    /// Picks the SPS and each PPS out of an encoder's NAL units, and removes the HRD parameters.
     pub fn new(units: &[&[u8]]) -> Result<Self> {
         let of_type = |wanted| units.iter().filter(move |unit| unit_type(unit) == wanted);
         let sps = of_type(SPS)
@@ -77,7 +77,7 @@ impl ParameterSets {
         self
     }
 
-    /// Whether a picture that was coded for one decodes alike with the other.
+    /// Whether the two differ in their level at most, so that either decodes the same pictures.
     pub fn same_but_for_level(&self, other: &Self) -> bool {
         self.clone().with_level(self.level()) == other.clone().with_level(self.level())
     }
@@ -98,10 +98,11 @@ impl ParameterSets {
     }
 }
 
-/// The SPS without its HRD parameters (E.1.2), if it has any. They name the bitrate, which may change.
+/// The SPS without its HRD parameters (E.1.2), or `None` to keep it as it is. They state the bitrate,
+/// so with them every change of bitrate would need a new SPS.
 ///
-/// No backend is asked for the buffering and timing SEI messages that depend on them. Where
-/// `pic_struct_present_flag` brings timing messages anyway, they have to stay.
+/// Buffering period and picture timing SEI messages depend on them. No backend is asked for those, but
+/// `pic_struct_present_flag` brings timing messages anyway, and then the parameters must stay.
 fn without_hrd(unit: &[u8]) -> Option<Vec<u8>> {
     let payload = rbsp::decode_nal(unit).ok()?;
     let mut sps = SeqParameterSet::from_bits(BitReader::new(&payload[..])).ok()?;

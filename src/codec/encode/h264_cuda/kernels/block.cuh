@@ -95,16 +95,16 @@ DEVICE int scale_class(int position) { return (position & 1) + (position >> 2 & 
 TABLE u8 LEVEL_SCALE[6][3] = {{10, 13, 16}, {11, 14, 18}, {13, 16, 20},
                               {14, 18, 23}, {16, 20, 25}, {18, 23, 29}};
 
-// Costs are squared errors in quantiser steps, plus `lambda` for each bit.
+// Rate-distortion costs are the squared error, measured in quantiser steps, plus `lambda` for each bit.
 struct Quantiser {
     float inverse_step[3];
     int level_scale[3];
     float lambda;
-    // How far past a half a coefficient must be to round up.
+    // How far beyond one half the fraction of a level must be to round up.
     float deadzone;
 };
 
-// The cost of what is not an option.
+// The cost of a mode that must not be chosen.
 const float INFINITE_COST = 1e30f;
 
 // A linear model of CAVLC, in bits above those of an empty block.
@@ -126,18 +126,19 @@ DEVICE Quantiser quantiser_for(int qp, float lambda) {
 }
 
 struct RdCost {
-    // The cost of sending nothing.
+    // The cost of sending no levels, which is the squared error of the prediction.
     float energy;
     // How much less it costs to send the levels.
     float saving;
 };
 
-// The magnitude that a coefficient of `scaled` gets, and what sending it saves.
+// Quantises a magnitude that has been divided by the step size. `saving` is how much less the level costs than
+// a zero.
 DEVICE int choose_level(const Quantiser &quantiser, float scaled, float &saving) {
     // Adding this leaves the nearest integer in the low bits, without the GPU's slow conversions.
     const float SHIFT = 12582912.0f;
     float shifted = scaled - quantiser.deadzone + SHIFT, level = shifted - SHIFT;
-    // Three lines follow the logarithm by which a level's code grows.
+    // A level's code grows with its logarithm, which three straight lines approximate.
     float bits = fminf(fmaf(level, BITS_PER_LEVEL - BITS_PER_ZERO, BITS_PER_ZERO),
                        fminf(fmaf(level, 0.6f, 5.0f), fmaf(level, 0.1f, 10.0f)));
     saving = fmaf(level, fmaf(2.0f, scaled, -level), -quantiser.lambda * bits);
@@ -213,12 +214,13 @@ template <int COUNT> DEVICE int hadamard_lanes(int value) {
     return value;
 }
 
-// What a quadrant's levels save after its four tokens and its part of the pattern. Not above zero
-// where it is better dropped.
+// What the levels of an 8x8 quadrant save, less the cost of its four coeff_tokens and its bit of
+// coded_block_pattern. If that is not positive, the quadrant is better left empty.
 DEVICE float quadrant_saving(const Quantiser &quantiser, const RdCost &block) {
     return sum_lanes<1, 4>(block.saving) - 5.5f * quantiser.lambda;
 }
 
-// What any residual adds to an inter macroblock's header, and what a skip saves over an empty one.
+// The bits that a residual adds to an inter macroblock's header, and the bits that P_Skip saves over a
+// macroblock that is coded without a residual.
 const float RESIDUAL_HEADER_BITS = 2.0f;
 const float SKIP_SAVES_BITS = 5.0f;

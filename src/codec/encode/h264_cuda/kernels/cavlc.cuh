@@ -40,7 +40,7 @@ template <class Sink> DEVICE void put_token(Sink &sink, int context, int total, 
     else put_code(sink, COEFF_TOKEN[min(context >> 1, 2)][total][ones]);
 }
 
-// 9.2.2.1, backwards.
+// The inverse of the parsing in 9.2.2.1.
 template <class Sink> DEVICE void put_level(Sink &sink, int code, int suffix_length) {
     int escape = suffix_length ? 15 << suffix_length : 30;
     if (code >= escape) sink.put(1 << 12 | code - escape, 28);
@@ -62,7 +62,7 @@ DEVICE u32 nonzero_mask(const Levels &levels) {
 
 DEVICE int highest_bit(u32 mask) { return 31 - __clz(mask); }
 
-// Writes the levels that `mask` selects, of a block that starts at step `first`.
+// Writes the levels that `mask` selects, of a block that starts at zig-zag position `first`.
 template <class Sink> DEVICE void put_block(Sink &sink, const Levels &levels, u32 mask, int first, int context) {
     int total = __popc(mask), ones = 0;
     u32 rest = mask, signs = 0;
@@ -96,12 +96,12 @@ template <class Sink> DEVICE void put_block(Sink &sink, const Levels &levels, u3
 
 DEVICE bool is_chroma_dc(int block) { return block >= CHROMA_DC && block < CHROMA_AC; }
 
-// The first step that a residual block sends.
+// The first zig-zag position that a residual block sends: 1 if its DC is sent apart, and otherwise 0.
 DEVICE int first_step(int block, int type) {
     return block >= CHROMA_AC || (type == I_16X16 && block >= LUMA && block < CHROMA_DC);
 }
 
-// Where a block other than a DC block is in `Macroblock::total`.
+// The index in `Macroblock::total_coeff` of a block that is not a DC block.
 DEVICE int total_coeff_index(int block) {
     return block >= CHROMA_AC ? 16 + block - CHROMA_AC : 4 * block_y(block - LUMA) + block_x(block - LUMA);
 }

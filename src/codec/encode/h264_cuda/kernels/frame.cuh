@@ -18,7 +18,7 @@ typedef unsigned int u32;
 
 // A motion vector in quarter samples: x in the low half, y in the high half.
 typedef u32 Vector;
-// No search reaches these two.
+// Markers for an intra macroblock and for a neighbour that does not exist. No real vector is this long.
 const Vector INTRA = 0x80008000u;
 const Vector ABSENT = 0x80008001u;
 
@@ -59,7 +59,7 @@ struct __align__(16) Levels {
     short at[16];
 };
 
-// Samples around the reference planes. Past that they repeat, so reads are clamped to it.
+// The padding around the half-sample planes. Beyond it the samples only repeat, so reads are clamped to it.
 const int MARGIN = 16;
 
 // Mirrors `Frame` in arguments.rs. Pictures are NV12 in whole macroblocks, with no padding between rows.
@@ -73,8 +73,10 @@ struct Frame {
     const u8 *reference_half_pel;
     Macroblock *macroblocks;
     Levels *levels;
-    // A macroblock is reconstructed once its entry equals `generation`.
+    // A macroblock is reconstructed once its entry equals `generation`. That rises each time a picture is
+    // coded, so the entries never need clearing.
     u32 *finished;
+    // How many macroblocks the blocks of `h264_intra` have claimed.
     u32 *work_counter;
     u32 generation;
     int columns;
@@ -82,9 +84,9 @@ struct Frame {
     int slices;
     int predicted;
     int qp;
-    // The price of a bit, in squared quantiser steps.
+    // Lambda for costs that are squared errors: the cost of one bit, in squared quantiser steps.
     float lambda;
-    // The price of a bit, in sixteenths of a unit of SATD.
+    // Lambda for costs that are SATD: the cost of one bit, times 16.
     int satd_lambda;
 
     __device__ int width() const { return columns * 16; }
@@ -96,8 +98,9 @@ struct Frame {
     __device__ int slice_of(int row) const { return ((row + 1) * slices - 1) / rows; }
 };
 
-// Intra macroblocks that touch are coded one after another. In a P picture, one diagonal in this many
-// is a gap: it avoids intra coding, and the diagonal after it does not predict from across it.
+// An intra macroblock must wait for its intra neighbours, so a large intra area is coded almost serially. To
+// split such areas in a P picture, every eighth diagonal is a "gap": its macroblocks prefer inter coding, and
+// those on the next diagonal do not predict from their top left neighbour, which lies across the gap.
 const int GAP_SPACING = 8;
 
 // A macroblock's position. Slices are whole rows, so the top left neighbour exists where left and top do.

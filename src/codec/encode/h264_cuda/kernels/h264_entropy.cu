@@ -1,4 +1,6 @@
-// Slice data (7.3.4): every macroblock is written on its own, then a scan places the pieces.
+// Writes the slice data (7.3.4) in four kernels. `h264_cavlc` codes each macroblock into a buffer of its own,
+// `h264_offsets` finds their bit positions with a prefix sum, `h264_pack` moves them there, and `h264_export`
+// copies the slices to the host.
 #include "cavlc.cuh"
 #include "intra.cuh"
 #include "vectors.cuh"
@@ -6,7 +8,7 @@
 // The room for one macroblock: its 3200 bits, a skip run, and a share of what ends the slice.
 const int MACROBLOCK_WORDS = 104;
 const int PCM_BITS = 384 * 8;
-// Marks the length of a macroblock whose raw samples follow at the next byte.
+// Set in the length of an I_PCM macroblock, whose samples follow at the next byte boundary.
 const u32 PCM_FLAG = 1 << 16;
 
 // Mirrors `EntropyBuffers` in arguments.rs.
@@ -16,7 +18,8 @@ struct EntropyBuffers {
     u32 *lengths;
     // For each coded macroblock, its bit position in the slice and the skip run before it.
     uint2 *offsets;
-    // Zero between frames. A slice starts at the room of its first macroblock.
+    // The slices, each starting at MACROBLOCK_WORDS times its first macroblock. It is all zero between
+    // pictures.
     u32 *packed;
     u32 *slice_bytes;
     // In host memory: 32 sizes of slices, then the slices as in `packed`.
@@ -146,9 +149,10 @@ extern "C" __global__ void __launch_bounds__(32) h264_cavlc(Frame frame, Entropy
     if (lane == 0) buffers.lengths[pos.index] = length | (own->motion.type == I_PCM ? PCM_FLAG : 0);
 }
 
-// What a run of macroblocks does to the bit position: it adds `bits`, and if `aligned_bits` is not
-// negative, goes to the next byte and adds those. The skip run before its first coded macroblock is
-// left out, as that depends on what comes before.
+// The element of the prefix sum: how consecutive macroblocks advance the bit position. They add `bits`. If one
+// is I_PCM, the position is then rounded up to a byte and `aligned_bits` are added; otherwise that is negative.
+// `first` and `last` are the first and last macroblocks that are not skipped. The mb_skip_run before `first`
+// depends on earlier macroblocks, so `join` adds it.
 struct BitSpan {
     bool empty;
     int first;
@@ -173,7 +177,7 @@ DEVICE BitSpan join(const Frame &frame, const BitSpan &a, const BitSpan &b) {
 
 const int OFFSETS_THREADS = 512;
 
-// One block for each slice. It also ends the slice.
+// One block for each slice. It also writes the slice's last mb_skip_run and its trailing bits.
 extern "C" __global__ void __launch_bounds__(OFFSETS_THREADS) h264_offsets(Frame frame, EntropyBuffers buffers) {
     __shared__ BitSpan spans[2][OFFSETS_THREADS];
     int start = frame.first_row(blockIdx.x) * frame.columns,

@@ -1,8 +1,9 @@
 // Turns the reconstruction into the next reference: deblocking (8.7), then half-sample planes.
 //
-// The standard filters macroblocks one after another, but their dependence is short. Along a line,
-// the last quarter of a macroblock (its "tail") comes out the same whatever the first two edges did.
-// So a macroblock recomputes the few tails that it needs from its neighbours, and none waits.
+// The standard filters macroblocks one after another, but here none waits for another. Along a row or column,
+// the last quarter of a macroblock (its "tail": four luma samples) does not depend on how the first two edges
+// were filtered. The next macroblock needs only that tail, so it computes it again for itself. The first three
+// quarters are called the "head".
 #include "block.cuh"
 
 // Table 8-16.
@@ -91,7 +92,7 @@ template <int SIZE> struct Line {
         }
     }
 
-    // Makes the tail right, and nothing else. No edge inside a macroblock reaches the tail of chroma.
+    // Filters just enough for the tail to be correct. No edge inside a macroblock changes the tail of chroma.
     __device__ __forceinline__ void filter_tail(const Frame &frame, int column, int row, Direction direction,
                                                 int line) {
         if (SIZE == 16) filter<2, 4>(frame, column, row, direction, line);
@@ -144,7 +145,7 @@ DEVICE void filter_rows(const Frame &frame, u8 *row_filtered, u8 *shared, int co
         samples.template store<HEAD, SIZE>(tails - SIZE * TAIL + line, TAIL);
     }
     __syncwarp();
-    // The macroblock above reached into that corner before the left one did.
+    // In the standard's order, the macroblock above filters this corner before the one on the left does.
     u8 *corner = tails + (line - SIZE + 1) * TAIL;
     if (left && above && own && line >= HEAD) {
         samples.load_row(frame.unfiltered + row_offset<SIZE>(frame, column, row - 1, line), component);
@@ -219,8 +220,8 @@ template <class T> DEVICE int six_taps(const T *first, int step) {
            20 * (first[2 * step] + first[3 * step]);
 }
 
-// 8.4.2.2.1. A block fills 64x16 samples of each plane, four to a thread. As the last kernel of a
-// picture, it also rewinds the tickets of `h264_intra`.
+// 8.4.2.2.1. A block fills 64x16 samples of each plane, four to a thread. As the last kernel of a picture, it
+// also resets the work counter of `h264_intra`.
 extern "C" __global__ void __launch_bounds__(256) h264_interpolate(Frame frame) {
     const int WIDTH = 64, HEIGHT = 16, SPAN = WIDTH + 8;
     // Columns start four samples before the tile, and the rows of `whole` two.

@@ -1,10 +1,12 @@
 // Motion search and the choice of each macroblock's type.
 //
-// What a vector costs depends on the neighbours' vectors, which would order all macroblocks in one
-// chain. Instead all are decided at once, in several passes, each against the neighbours of the pass
-// before. Only the bits at stake are approximate: the entropy coder predicts from the final vectors.
+// A vector is coded as its difference from a prediction out of the neighbours' vectors, so an exact search
+// would be serial. Instead all macroblocks are searched at once, in several passes, and each pass predicts from
+// the vectors of the pass before. This only makes the estimated costs inexact: the entropy coder predicts from
+// the final vectors.
 //
-// A warp takes one macroblock. A lane takes one 4x4 block, and the two halves try different vectors.
+// A warp takes one macroblock. A lane takes one 4x4 block, and the two halves of the warp try different
+// vectors. A "shape" is one of the four partitionings, P_16X16 to P_8X8.
 #include "intra.cuh"
 #include "vectors.cuh"
 
@@ -29,7 +31,7 @@ static_assert(sizeof(SearchResults) == 104, "arguments.rs states these sizes");
 struct SearchPass {
     // From `h264_coarse`, at a quarter of the size.
     const Vector *coarse;
-    // The field of the pass before. For the first pass, that of the frame before.
+    // The motion field of the previous pass. For the first pass, it is that of the previous picture.
     const Motion *before;
     Motion *after;
     SearchResults *results;
@@ -87,7 +89,7 @@ DEVICE void merge_halves(Search &search, int shapes) {
     }
 }
 
-// Tries the vectors that the lanes bring on the whole macroblock, each distinct one once.
+// Tries each lane's candidate vector on the whole macroblock. Duplicates are tried once.
 DEVICE void try_candidates(Search &search, const Frame &frame, const SearchPass &pass, const MbPos &pos,
                            Vector candidate) {
     u32 open = __ballot_sync(WARP, is_inter(candidate));
@@ -101,7 +103,8 @@ DEVICE void try_candidates(Search &search, const Frame &frame, const SearchPass 
     merge_halves(search, ALL_SHAPES);
 }
 
-// Moves each partition of `shape` to the best of its four neighbours, in steps from `step` down to one.
+// Diamond search: moves each partition of `shape` to the best of the four vectors around its own, halving
+// `step` down to one quarter sample.
 DEVICE void diamond(Search &search, const Frame &frame, const SearchPass &pass, const MbPos &pos, int shape,
                     int step) {
     int shapes = shape == P_16X16 ? ALL_SHAPES : 1 << shape | 1 << P_8X8;
@@ -118,7 +121,7 @@ DEVICE void diamond(Search &search, const Frame &frame, const SearchPass &pass, 
     }
 }
 
-// Prices the best vectors against the predictions that they and `around` give.
+// Predicts the best vectors again, from `around` and from each other, and updates their costs.
 DEVICE void update_costs(Search &search, const Frame &frame, const Neighbours &around) {
     UNROLL for (int shape = 0; shape < SHAPES; shape++) {
         Vector v = search.best[shape], own[3] = {};
@@ -189,7 +192,7 @@ DEVICE IntraEstimate estimate_intra(const Frame &frame, const MbPos &pos, const 
     float cost = residual_cost(quantiser_for(frame.qp, frame.lambda), residual, 0.0f) +
                  (whole ? WHOLE_BITS : BLOCKS_BITS) * frame.lambda;
     float as_whole = __shfl_sync(WARP, cost, 0), as_blocks = __shfl_sync(WARP, cost, 16);
-    // Intra_4x4 holds up every macroblock that follows in the wavefront, so it has to promise a clear gain.
+    // Intra_4x4 is slow and delays the macroblocks that wait for this one, so it must be clearly better.
     return {fminf(as_whole, as_blocks), as_blocks < 0.95f * as_whole ? I_4X4 : I_16X16};
 }
 
@@ -204,7 +207,7 @@ DEVICE Successors successors_in(const Motion *mv_field, const Frame &frame, cons
             pos.row + 1 < frame.rows ? mv_field[pos.index + frame.columns].quadrant[0] : ABSENT};
 }
 
-// What a follower saves by having the same vector.
+// The bits that a successor saves if it has the same vector as this macroblock.
 const float SHARED_VECTOR_BITS = 2.5f;
 
 struct Decision {
@@ -213,7 +216,8 @@ struct Decision {
     Vector vector;
 };
 
-// Weighs what each half proposes by coding its luma, and keeps the best in `decision`.
+// Each half of the warp passes a shape and its vectors. This finds their rate-distortion costs by quantising
+// the luma residual, and keeps the best in `decision`.
 DEVICE void try_modes(Decision &decision, const Search &search, const Frame &frame, const MbPos &pos, int shape,
                       Vector v, Vector skip, const Successors &successors) {
     int bits = sum_partitions(vector_bits(v, pick(search.predicted, shape)), shape) + type_bits(shape) + 2;
@@ -251,7 +255,7 @@ DEVICE Decision choose(const Search &search, const Frame &frame, const SearchPas
     return decision;
 }
 
-// How much more inter coding may cost, where it keeps a gap between intra macroblocks open.
+// On a gap diagonal (see GAP_SPACING), inter coding is chosen even if it costs this much more than intra.
 const float GAP_TOLERANCE = 1.25f;
 
 // Chooses the type and vectors, and leaves them for the next pass.
@@ -278,7 +282,8 @@ DEVICE void decide(Search &search, const Frame &frame, const SearchPass &pass, c
     if (lane == 0) motion.type = decision.type, motion.changed = changed, results.intra = intra;
 }
 
-// Lanes offer no motion, then the coarse vectors and the last frame's of this macroblock and four around it.
+// The first pass's candidate for this lane. Lanes 0 to 4 have the coarse vectors of this macroblock and its
+// four neighbours, lanes 5 to 9 the previous picture's vectors there, and the others the zero vector.
 DEVICE Vector first_candidate(const Frame &frame, const SearchPass &pass, const MbPos &pos) {
     int lane = lane_index(), spot = lane % 5;
     int column = clamp_to(pos.column + (spot == 1) - (spot == 2), 0, frame.columns - 1);
@@ -318,7 +323,7 @@ extern "C" __global__ void __launch_bounds__(32) h264_search(Frame frame, Search
             }
         }
         if (stage >= 2) {
-            // Halves are worth a search where quadrants nearly pay. They start from their quadrants' vectors.
+            // Search 16x8 and 8x16 only if 8x8 is nearly as good as 16x16, and start from the 8x8 vectors.
             if (shape_cost(search, frame, P_8X8) > shape_cost(search, frame, P_16X16) + frame.satd_lambda) break;
             int lanes = shape == P_16X8 ? 4 : 8, from = lane_index() & ~lanes | (lane_index() < 16 ? 0 : lanes);
             try_vector(search, frame, pass, pos, __shfl_sync(WARP, search.best[P_8X8], from), 1 << shape);
@@ -332,7 +337,7 @@ extern "C" __global__ void __launch_bounds__(32) h264_search(Frame frame, Search
     decide(search, frame, pass, pos, around, intra);
 }
 
-// Every later pass.
+// Every later pass. It revisits only the macroblocks whose neighbours' vectors changed in the previous pass.
 extern "C" __global__ void __launch_bounds__(32) h264_refine(Frame frame, SearchPass pass) {
     MbPos pos = mb_pos(frame, blockIdx.x, blockIdx.y);
     int lane = lane_index(), index = lane & 15;

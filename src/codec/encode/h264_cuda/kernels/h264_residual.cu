@@ -3,8 +3,8 @@
 #include "intra.cuh"
 #include "vectors.cuh"
 
-// One warp for each macroblock. It leaves those that `mv_field` marks as intra to `h264_intra`. With no
-// field, every macroblock repeats the reference.
+// One warp for each macroblock. It leaves those that `mv_field` marks as intra to `h264_intra`. If `mv_field`
+// is null, every macroblock is skipped.
 extern "C" __global__ void __launch_bounds__(32) h264_inter(Frame frame, const Motion *mv_field) {
     __shared__ WorkingMb work;
     MbPos pos = mb_pos(frame, blockIdx.x, blockIdx.y);
@@ -108,7 +108,7 @@ DEVICE void begin_intra_4x4(Intra4x4State &state, const Frame &frame, const MbPo
     __syncwarp();
 }
 
-// Half a warp lists the samples that the modes of the block at `x`, `y` choose from.
+// Half a warp computes the list of predictors (see intra.cuh) for the block at `x`, `y`.
 DEVICE void fill_predictors(u8 *samples, Intra4x4State &state, int x, int y, bool left, bool top) {
     // Blocks whose top right neighbour comes later, or lies in the next macroblock.
     const u32 NO_TOP_RIGHT = 1 << 3 | 1 << 5 | 1 << 7 | 1 << 11 | 1 << 13 | 1 << 15;
@@ -146,7 +146,7 @@ DEVICE float code_intra_4x4(WorkingMb &work, Intra4x4State &state, const Frame &
         Coefficients levels = transform(load_block(&state.source[4 * y][4 * x], 16), prediction);
         RdCost rd = quantise(quantiser, levels, true);
         float cost = fmaxf(rd.energy - rd.saving, 0.0f) + (mode == probable ? 2.0f : 5.0f) * frame.lambda;
-        // Never reading the macroblock at the top right shortens the wavefront.
+        // Modes that read the macroblock at the top right are not used, so that nothing has to wait for it.
         bool reads_next = x == 3 && y == 0 && (mode == DOWN_LEFT || mode == VERTICAL_LEFT);
         bool allowed = block_mode_allowed(mode, left, top, x || y ? left && top : pos.corner) && !reads_next;
         // Positive floats sort as their bits do.
@@ -213,9 +213,10 @@ DEVICE void code_intra(const Frame &frame, const MbPos &pos, const Block &entrie
     if (lane == 0) *(volatile u32 *)&frame.finished[pos.index] = frame.generation;
 }
 
-// Codes every macroblock that is not finished. Blocks draw them from `order` (column in the low half,
-// row in the high half), where each comes after its neighbours. So whatever a block waits for is in
-// the hands of a block that is running, however few the GPU runs at once.
+// Codes every macroblock that `h264_inter` has left. Thread blocks claim them one at a time from `order`,
+// through an atomic counter. Each macroblock comes after its neighbours there, so a neighbour that a block
+// waits for has already been claimed by a running block. This cannot deadlock, however few blocks the GPU runs
+// at once. An entry has the column in its low half and the row in its high half.
 extern "C" __global__ void __launch_bounds__(64) h264_intra(Frame frame, const u32 *order) {
     __shared__ u32 claimed;
     const u32 NONE = ~0u;

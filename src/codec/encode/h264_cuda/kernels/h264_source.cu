@@ -1,4 +1,4 @@
-// Work on the source alone, which overlaps with the coding of earlier frames.
+// The kernels that need only source frames, and so can run while earlier pictures are still being coded.
 #include "block.cuh"
 
 // An NV12 frame. Rows start at multiples of four bytes.
@@ -42,7 +42,7 @@ extern "C" __global__ void __launch_bounds__(32)
     if (column < columns && lane % 16 == 0) sixteenth[blockIdx.y * columns + column] = sum + 128 >> 8;
 }
 
-// One level of the pyramid. Its vectors are in whole samples of that level, one for each 4x4 cell.
+// One level of the coarse search's image pyramid. It has a vector for each 4x4 cell, in its own whole samples.
 struct PyramidLevel {
     const u8 *current;
     const u8 *previous;
@@ -66,7 +66,7 @@ DEVICE void load_square(u32 *square, const u8 *plane, const PyramidLevel &level,
     }
 }
 
-// Tries every offset within reach of `centre`. Returns the least cost, with its offset in the low byte.
+// Tries every offset within RANGE of `centre`. Returns the least cost, with its offset in the low byte.
 DEVICE u32 scan_window(const u32 *patch, const u32 *window, Vector centre) {
     int x = lane_index() & 15;
     u32 best = ~0u;

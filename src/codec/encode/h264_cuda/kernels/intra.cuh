@@ -12,7 +12,8 @@ struct Border {
     u8 left[17];
 };
 
-// Reads the border of one component of a macroblock: 0 is luma. Other blocks may have just written it.
+// Reads the border of one component of a macroblock, where 0 is luma. The picture is volatile because another
+// thread block may have just written those samples.
 DEVICE void load_border(Border &border, const volatile u8 *picture, const Frame &frame, const MbPos &pos,
                         int component) {
     int size = component ? 8 : 16, stride = component ? 2 : 1, pitch = frame.width(), lane = lane_index();
@@ -75,7 +76,7 @@ DEVICE Block predict_square(const Border &border, const MbPos &pos, int mode, in
     return block;
 }
 
-// The Intra_16x16 mode with the least SATD. Each lane brings luma block `lane % 16`.
+// The Intra_16x16 mode with the least SATD. Each lane passes luma block `lane % 16` as `source`.
 DEVICE int choose_luma_mode(const Frame &frame, const MbPos &pos, const Border &border, const Block &source) {
     int index = lane_index() & 15;
     u32 best = ~0u;
@@ -87,13 +88,13 @@ DEVICE int choose_luma_mode(const Frame &frame, const MbPos &pos, const Border &
     return min_lanes<16, 32>(best) & 3;
 }
 
-// Every Intra_4x4 mode copies its samples from this list. It holds the 13 border samples from bottom
-// left to top right, their mean, then the same border smoothed with two taps and with three.
+// Every sample that an Intra_4x4 mode predicts is one entry of a list of predictors. The list holds the 13
+// border samples from bottom left to top right, their mean, and the border filtered with two and three taps.
 enum { BORDER_SAMPLES = 13, MEAN = 13, TWO_TAPS = 16, THREE_TAPS = 32, PREDICTOR_COUNT = 48 };
 
 enum { DOWN_LEFT = 3, DOWN_RIGHT, VERTICAL_RIGHT, HORIZONTAL_DOWN, VERTICAL_LEFT, HORIZONTAL_UP, BLOCK_MODES };
 
-// 8.3.1.2.1 to 8.3.1.2.9.
+// The predictor that `mode` uses for the sample at `x`, `y` (8.3.1.2.1 to 8.3.1.2.9).
 DEVICE int predictor_index(int mode, int x, int y) {
     int taps_by_row = y & 1 ? THREE_TAPS : TWO_TAPS, taps_by_column = x & 1 ? THREE_TAPS : TWO_TAPS;
     switch (mode) {

@@ -1,4 +1,4 @@
-// A macroblock being coded by one warp: its residual in shared memory, and the step that makes it final.
+// A macroblock while one warp codes it in shared memory, and the step that writes it to global memory.
 #pragma once
 
 #include "block.cuh"
@@ -9,7 +9,7 @@ struct __align__(16) WorkingMb {
     Levels levels[RESIDUAL_BLOCKS];
     u8 luma[16][16];
     u8 chroma[8][16];
-    // The standard has no way to send these levels.
+    // A level or the inverse transform is out of range, so the macroblock must be sent as I_PCM.
     bool overflow;
 };
 
@@ -40,7 +40,7 @@ DEVICE int quantise_dc(const Quantiser &quantiser, int value, float gain, RdCost
 struct ChromaLevels {
     Coefficients ac;
     int dc;
-    // Of all eight blocks together.
+    // What the levels of all eight blocks save together.
     float saving;
 };
 
@@ -49,7 +49,7 @@ DEVICE ChromaLevels quantise_chroma(const Quantiser &quantiser, const Block &sou
     levels.ac = transform(source, prediction);
     RdCost dc;
     levels.dc = quantise_dc(quantiser, hadamard_lanes<4>(levels.ac.at[0]), 2.0f, dc);
-    // Each part must also pay for its tokens and for a longer pattern.
+    // The DC and AC levels must each outweigh their coeff_tokens and a longer coded_block_pattern.
     float ac_saving = sum_lanes<1, 8>(quantise(quantiser, levels.ac, false).saving) - 10.0f * quantiser.lambda;
     levels.saving = sum_lanes<1, 8>(dc.saving) - 4.0f * quantiser.lambda + fmaxf(ac_saving, 0.0f);
     drop_unless(ac_saving > 0.0f, levels.ac);
@@ -113,7 +113,8 @@ DEVICE int coded_block_pattern(u32 blocks, int type) {
     return luma | (blocks >> CHROMA_AC ? 32 : blocks >> CHROMA_DC ? 16 : 0);
 }
 
-// Publishes the luma and header of `work` with the chroma of `chroma`, or raw samples if they cannot be sent.
+// Writes the macroblock to global memory: the luma and header of `work`, and the chroma of `chroma`. It becomes
+// I_PCM if its levels are out of range or could take too many bits.
 DEVICE void write_macroblock(const Frame &frame, const MbPos &pos, WorkingMb &work, const WorkingMb &chroma) {
     __syncwarp();
     int lane = lane_index();

@@ -1,7 +1,8 @@
 //! Launches the kernels of the H.264 encoder, from NV12 planes to slice data in host memory.
 //!
-//! Three streams let neighbouring pictures overlap. The caller's imports the source and finds coarse
-//! motion, the second makes each reference from the one before, and the third writes the bits.
+//! Three CUDA streams let consecutive pictures overlap. The caller's stream imports the source and
+//! searches coarse motion. The picture stream reconstructs each picture from the one before. The
+//! entropy stream writes the slice data.
 
 mod arguments;
 mod storage;
@@ -83,7 +84,7 @@ pub enum Prediction {
 pub struct Coding {
     pub prediction: Prediction,
     pub qp: u8,
-    /// Multiplies the price of a bit in every decision.
+    /// Multiplies lambda, the weight of bits against distortion in every decision.
     pub lambda_scale: f64,
     /// The length of a slice header without `first_mb_in_slice`.
     pub header_bits: u32,
@@ -98,7 +99,8 @@ fn shape(grid: [u32; 3], threads: u32) -> Launch {
 
 /// Pictures are numbered from zero without gaps, and picture `n` reuses the memory of `n - SLOTS`.
 pub struct Coder {
-    // The streams come first: dropping our own waits for their work. Freeing the storage waits for the caller's.
+    // Fields drop in this order. Dropping our two streams waits for their work, and freeing the storage
+    // waits for that of the caller's stream.
     source_stream: Stream,
     picture_stream: Stream,
     entropy_stream: Stream,
@@ -110,7 +112,7 @@ pub struct Coder {
 }
 
 impl Coder {
-    /// Input must be ready in the order of `stream`.
+    /// Each frame is read after the work already queued on `stream`.
     pub fn new(stream: &Stream, geometry: Geometry, metrics: &Metrics) -> Result<Self> {
         let context = stream.context();
         Ok(Self {
@@ -227,7 +229,7 @@ impl Coder {
         let storage = &self.storage;
         let (slot, before) = (storage.slot(picture), storage.slot_before(picture));
         let predicted = !matches!(coding.prediction, Prediction::Intra);
-        // Bits are cheaper in an IDR, whose quality the following pictures inherit.
+        // Lambda is lower in an IDR, because the following pictures inherit its quality.
         let lambda = coding.lambda_scale * if predicted { 0.115 } else { 0.1 };
         let step = ((f64::from(coding.qp) - 4.0) / 6.0).exp2();
         Frame {
@@ -291,10 +293,12 @@ impl Coder {
         Ok(before)
     }
 
-    /// `mv_field` is absent for an intra picture, and null for a repeated one.
+    /// `mv_field` is the address of the motion field: `None` for an IDR, and 0 to skip every
+    /// macroblock.
     fn reconstruct(&self, frame: &Frame, mv_field: Option<u64>) -> Result<()> {
         let stream = &self.picture_stream;
-        // An intra picture keeps only its wavefront busy, and further blocks would just wait.
+        // In an IDR only about one diagonal of macroblocks can run at once, so more blocks would just
+        // wait.
         let width = if mv_field.is_some() {
             1024
         } else {
@@ -374,7 +378,8 @@ impl Coder {
         stream.record()
     }
 
-    /// The first macroblock and the data of each slice. The data leaves room for the header's last bits.
+    /// The first macroblock and the data of each slice. The data starts with zeros where the last bits
+    /// of the slice header go.
     ///
     /// # Safety
     /// The event of the picture's latest [`code`](Self::code) must have completed.
@@ -391,7 +396,7 @@ impl Coder {
             })
     }
 
-    /// What a decoder makes of a picture that still has its slot: NV12 without padding.
+    /// The reconstruction of one of the last [`SLOTS`] pictures, as NV12 without padding.
     pub fn reconstruction(&self, picture: u64) -> Result<Vec<u8>> {
         let Geometry {
             width,

@@ -6,7 +6,7 @@ use super::arguments::{
 use crate::driver::cuda::{DeviceBuffer, PinnedBuffer, Stream};
 use crate::error::Result;
 
-/// How many pictures may be on their way at once.
+/// How many pictures may be in flight at once.
 pub const SLOTS: usize = 4;
 pub const MAX_SLICES: u32 = 32;
 /// The output starts with the size of each slice.
@@ -43,7 +43,8 @@ impl Geometry {
         slice * self.rows / self.slices
     }
 
-    /// All macroblocks by diagonals, with the slices side by side.
+    /// The order in which `h264_intra` takes macroblocks: diagonal by diagonal, in all slices at once.
+    /// Each entry is `row << 16 | column`.
     fn wavefront(&self) -> Vec<u32> {
         let mut order = Vec::new();
         for diagonal in 0..self.columns + self.rows {
@@ -62,6 +63,7 @@ impl Geometry {
 /// What belongs to one picture from its import until its bytes have been read.
 pub(super) struct Slot {
     pub source: DeviceBuffer,
+    /// The luma at a quarter and a sixteenth of its width and height, and the vectors found on them.
     pub quarter: DeviceBuffer,
     pub sixteenth: DeviceBuffer,
     pub coarse: DeviceBuffer,
@@ -93,7 +95,7 @@ pub(super) struct Storage {
 }
 
 impl Storage {
-    /// Everything is zero, and ready for any stream.
+    /// The buffers are zeroed, and any stream may use them when this returns.
     pub fn new(stream: &Stream, geometry: &Geometry) -> Result<Self> {
         let count = geometry.macroblocks() as usize;
         let zeroed = |bytes: usize| -> Result<_> {

@@ -1,4 +1,5 @@
-//! Rate control against a made-up coder whose sizes follow another law than the model's.
+//! Tests rate control with a simulated encoder, whose sizes halve every five QP and not the model's
+//! six.
 
 use super::*;
 use crate::codec::encode::config::Peer;

@@ -22,7 +22,8 @@ use crate::codec::syntax::{
 /// Enough of a slice to hold its header.
 const HEADER_BYTES: usize = 512;
 
-/// Clause 7.4.1.2.3, for streams whose slices are in order.
+/// Clause 7.4.1.2.3, for streams whose slices are in order. The top bit of a slice's second byte is set
+/// if `first_mb_in_slice` is zero.
 pub(in crate::codec::syntax) fn role(nal: &[u8]) -> NalRole {
     match (unit_type(nal), nal.get(1)) {
         (SLICE | PARTITION_A | IDR, Some(0x80..)) => NalRole::FirstSlice,
@@ -163,7 +164,8 @@ impl Headers {
         })
     }
 
-    /// A buffer holds one field after a parser, and both after an MP4 demuxer.
+    /// Finds out whether the slices make a frame or one field. `h264parse` puts each field in a buffer
+    /// of its own, and an MP4 demuxer puts both in one.
     fn structure(&mut self, first: SliceStart, slices: &[&[u8]]) -> Structure {
         let unpaired = self.unpaired_field.take();
         let pairs_with = |other: SliceStart| other.bottom == first.bottom.map(|bottom| !bottom);
@@ -177,7 +179,7 @@ impl Headers {
         }
     }
 
-    /// Clause 7.4.3: `frame_num` goes up by one after each reference frame.
+    /// Whether a reference frame was lost. By clause 7.4.3, `frame_num` goes up by one after each.
     fn has_frame_num_gap(&self, slice: SliceStart) -> bool {
         let (Some((last, last_nal)), Some(sps)) = (&self.last_reference, self.sps_of(slice.pps_id))
         else {
@@ -189,7 +191,8 @@ impl Headers {
         step > 1 && !sps.syntax.gaps_in_frame_num_value_allowed_flag && !restarted()
     }
 
-    /// Whether a slice has memory management operation 5, which is at the far end of its header.
+    /// Whether a slice has memory management control operation 5, which resets `frame_num`. That takes
+    /// parsing the whole header, so it is done only when a gap is suspected.
     fn has_mmco5(&self, slice: &SliceStart, nal: &[u8]) -> Option<bool> {
         let mut context = h264_reader::Context::new();
         context.put_seq_param_set(self.sps_of(slice.pps_id)?.syntax.clone());

@@ -1,4 +1,4 @@
-//! The H.264 sequence parameter set, read as forgivingly as decoders do.
+//! Reads the H.264 sequence parameter set, and tolerates the faults that decoders tolerate.
 
 use h264_reader::nal::sps::{
     FrameMbsFlags, Level, PicOrderCntType, SeqParameterSet, VuiParameters,
@@ -14,9 +14,11 @@ const INTRA_PROFILES: [u8; 6] = [44, 86, 100, 110, 122, 244];
 
 pub fn read(nal: &[u8]) -> Option<(SeqParameterSet, Sequence)> {
     let mut payload = rbsp::decode_nal(nal).ok()?.into_owned();
-    // Cameras often state too low a level, which the parser refuses. It checks no unknown level.
+    // Cameras often state too low a level, which h264-reader refuses. It skips that check for an
+    // unknown level, so it is shown one.
     let level_idc = std::mem::replace(payload.get_mut(2)?, u8::MAX);
-    // They also cut the VUI short or get its last part wrong.
+    // They also cut the VUI short or get its last part wrong. Try the whole SPS, then without the
+    // bitstream restrictions, then without the VUI.
     let flags_to_clear = [
         "",
         "bitstream_restriction_flag",
@@ -65,6 +67,7 @@ fn describe(sps: &SeqParameterSet) -> Option<Sequence> {
     })
 }
 
+/// `max_num_reorder_frames`, if the SPS states or implies it.
 fn signalled_reorder(sps: &SeqParameterSet) -> Option<u32> {
     let intra = sps.constraint_flags.flag3() && INTRA_PROFILES.contains(&sps.profile_idc.into());
     if intra || sps.pic_order_cnt == PicOrderCntType::TypeTwo {
