@@ -86,6 +86,7 @@ impl CudaEncoder {
 
     /// The encoder's reconstruction of the last picture, as NV12 without padding. Every decoder must
     /// output exactly this. Wait for the picture's packet first.
+    #[cfg(feature = "_testing")]
     pub fn reconstruction(&self) -> Result<Vec<u8>> {
         self.queue.lock().reconstruction()
     }

@@ -270,6 +270,7 @@ impl Queue {
         }
     }
 
+    #[cfg(feature = "_testing")]
     pub fn reconstruction(&self) -> Result<Vec<u8>> {
         self.coder
             .reconstruction(self.latest().ok_or_else(unknown_picture)?)

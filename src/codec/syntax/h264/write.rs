@@ -203,3 +203,40 @@ impl SliceHeader {
         append_unit(stream, nal_type, &[&header, data]);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn hex(bytes: &[u8]) -> String {
+        bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+    }
+
+    #[test]
+    fn writes_a_cropped_sps_with_its_vui() {
+        let sets = parameter_sets(&Sps {
+            profile: Profile::Main,
+            level: Level::from_idc(31),
+            width: 130,
+            height: 98,
+            sample_aspect: (4, 3),
+            signal: Signal::new(false, Some([1, 1, 1])),
+            frame_rate: Some((30000, 1001)),
+        });
+        let sps = "674d401f95a093f8888ffc0010000da808080a000007d20001d4c11e306540";
+        assert_eq!(hex(&sets), format!("00000001{sps}0000000168ce3880"));
+    }
+
+    #[test]
+    fn slice_data_starts_inside_the_last_byte_of_the_header() {
+        let header = SliceHeader {
+            gop_index: 0,
+            idr_pic_id: false,
+            qp: 30,
+        };
+        let mut stream = Vec::new();
+        header.append_slice(&mut stream, 0, &[0x1f, 0xff]);
+        assert_eq!(header.common_bits(), 26);
+        assert_eq!(hex(&stream), "00000001658880411fff");
+    }
+}

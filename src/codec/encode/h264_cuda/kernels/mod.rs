@@ -397,6 +397,7 @@ impl Coder {
     }
 
     /// The reconstruction of one of the last [`SLOTS`] pictures, as NV12 without padding.
+    #[cfg(feature = "_testing")]
     pub fn reconstruction(&self, picture: u64) -> Result<Vec<u8>> {
         let Geometry {
             width,
