@@ -93,6 +93,20 @@ impl Hosted {
         &self.element
     }
 
+    /// The properties that differ from their defaults, as they would be given to `gst-launch-1.0`.
+    pub fn changed_properties(&self) -> String {
+        let describe = |spec: &glib::ParamSpec| {
+            let value = self.element.property_value(spec.name()).serialize().ok()?;
+            let is_default = spec.default_value().serialize().is_ok_and(|it| it == value);
+            (!is_default).then(|| format!("{}={value}", spec.name()))
+        };
+        let specs = self.element.list_properties();
+        let settable = specs
+            .iter()
+            .filter(|spec| spec.flags().contains(glib::ParamFlags::READWRITE));
+        settable.filter_map(describe).collect::<Vec<_>>().join(" ")
+    }
+
     /// Describes the buffers that follow.
     pub fn set_caps(&mut self, caps: &gst::Caps) -> Result<()> {
         let name = self.name;

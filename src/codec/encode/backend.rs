@@ -2,12 +2,18 @@
 //! to all backends, and are not part of it.
 
 use gst_video::VideoFormat;
+use once_cell::sync::Lazy;
 
 use super::config::Config;
 use crate::driver::cuda::{Context, Stream};
 use crate::error::Result;
 use crate::memory::DeviceFrame;
 use crate::trace::Metrics;
+
+pub(super) static CAT: Lazy<gst::DebugCategory> = Lazy::new(|| {
+    let description = Some("How each H.264 encoder backend is configured");
+    gst::DebugCategory::new("rsencbackend", gst::DebugColorFlags::empty(), description)
+});
 
 /// The GPU that a backend runs on.
 #[derive(Clone)]

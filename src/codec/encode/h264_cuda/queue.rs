@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 
 use super::kernels::{Coder, Coding, Geometry, Prediction, SLOTS, Search};
 use super::rate::{Attempt, Decision, RateControl};
-use crate::codec::encode::backend::{Packet, Picture};
+use crate::codec::encode::backend::{CAT, Packet, Picture};
 use crate::codec::encode::config::Config;
 use crate::codec::syntax::h264::write::{self, SliceHeader, Sps};
 use crate::driver::cuda::{Event, Plane, Stream};
@@ -75,11 +75,19 @@ pub fn finish(queue: &Mutex<Queue>, last: u64) -> Result<()> {
 impl Queue {
     pub fn new(config: &Config, stream: &Stream, metrics: &Metrics) -> Result<Self> {
         let geometry = Geometry::new(config.width, config.height, config.settings.num_slices);
+        let rate = RateControl::new(config);
+        gst::debug!(
+            CAT,
+            "{}: CUDA encoder opened: {geometry:?}, preset P{}, level {}, {rate}",
+            metrics.name(),
+            config.preset.number,
+            config.level
+        );
         Ok(Self {
             coder: Coder::new(stream, geometry, metrics)?,
             config: config.clone(),
-            rate: RateControl::new(config),
-            previous_rate: RateControl::new(config),
+            rate,
+            previous_rate: rate,
             metrics: metrics.clone(),
             pictures: BTreeMap::new(),
             next_index: 0,
@@ -101,6 +109,12 @@ impl Queue {
     /// Call this only when every picture has been accepted.
     pub fn set_rate(&mut self, config: &Config) {
         self.rate.retarget(config);
+        gst::debug!(
+            CAT,
+            "{}: CUDA encoder reconfigured: {}",
+            self.metrics.name(),
+            self.rate
+        );
         self.previous_rate = self.rate;
         self.config = config.clone();
     }

@@ -150,7 +150,7 @@ impl RateParams {
             uses_filler,
             horizon: (vbv_pictures / 2.0).min(frame_rate).max(1.0)
                 * if uses_filler { 1.0 } else { 2.0 },
-            gop: config.gop.map_or(f64::MAX, f64::from),
+            gop: config.gop.map_or(f64::INFINITY, f64::from),
             overhead_bits: if config.settings.aud {
                 DELIMITER_BITS
             } else {
@@ -193,6 +193,13 @@ pub struct RateControl {
     /// A running average of the QP of P pictures.
     recent_qp: Option<f64>,
     pixels: f64,
+}
+
+/// The settings in force, for the log.
+impl std::fmt::Display for RateControl {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(out, "{:?}", self.params)
+    }
 }
 
 /// The rise in QP that shrinks a picture from `larger` to `smaller` bits.

@@ -9,7 +9,7 @@ use gst_video::VideoFormat;
 use parking_lot::Mutex;
 
 use super::backend::{
-    Capabilities, DeviceInput, Encoder, Gpu, Packet, PendingPacket, PendingPackets, Picture,
+    CAT, Capabilities, DeviceInput, Encoder, Gpu, Packet, PendingPacket, PendingPackets, Picture,
 };
 use super::config::Config;
 use crate::driver::nvenc::{
@@ -87,7 +87,7 @@ pub fn open(
     let params = params::from_config(config, &limits)?;
     let mut raw = session.raw_params(&params)?;
     session.initialize(&mut raw)?;
-    Ok(Box::new(Nvenc {
+    let encoder = Nvenc {
         parameter_sets: None,
         ignored: params::ignored(config, &params),
         lookahead: raw.lookahead(),
@@ -98,10 +98,30 @@ pub fn open(
         started: 0,
         inputs_in_use: InputsInUse::default(),
         metrics: metrics.clone(),
-    }))
+    };
+    encoder.log("opened", config);
+    Ok(Box::new(encoder))
 }
 
 impl Nvenc {
+    fn log(&self, action: &str, config: &Config) {
+        let params = &self.params;
+        gst::debug!(
+            CAT,
+            "{}: NVENC {action}: {}x{}, preset P{}, {:?}, profile {}, GOP {}, {} B-frames, lookahead {}, {:?}",
+            self.metrics.name(),
+            config.width,
+            config.height,
+            config.preset.number,
+            params.tuning,
+            config.profile().name(),
+            params.gop,
+            params.bframes(),
+            self.lookahead,
+            params.rate
+        );
+    }
+
     /// The most pictures that the driver holds back.
     fn delay(&self) -> u16 {
         self.params.bframes() + self.lookahead
@@ -154,12 +174,14 @@ impl Nvenc {
             ..params
         };
         let mut raw = self.session.raw_params(&params)?;
-        if self.session.reconfigure(&mut raw, restart).is_err() {
+        if let Err(error) = self.session.reconfigure(&mut raw, restart) {
+            gst::debug!(CAT, "{}: {error}", self.metrics.name());
             return Ok(false);
         }
         self.parameter_sets = None;
         self.ignored = params::ignored(config, &params);
         self.params = params;
+        self.log(if restart { "reset" } else { "reconfigured" }, config);
         Ok(true)
     }
 }

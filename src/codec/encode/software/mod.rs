@@ -7,7 +7,7 @@ use gst::ClockTime;
 use gst_video::prelude::*;
 use gst_video::{VideoBufferFlags, VideoFormat, VideoInfo};
 
-use super::backend::{Capabilities, Encoder, Packet, PendingPacket, PendingPackets, Picture};
+use super::backend::{CAT, Capabilities, Encoder, Packet, PendingPacket, PendingPackets, Picture};
 use super::config::Config;
 use crate::codec::hosted::{Candidate, Hosted, Output};
 use crate::codec::syntax::h264::profile::Profile;
@@ -107,10 +107,21 @@ impl Software {
             ignored,
             first_number: None,
         };
+        encoder.log("opened");
         if !is_x264 {
             encoder.set_rate(config)?;
         }
         Ok(encoder)
+    }
+
+    fn log(&self, action: &str) {
+        gst::debug!(
+            CAT,
+            "{} {action} for {}: {}",
+            self.hosted.name(),
+            self.info.format(),
+            self.hosted.changed_properties()
+        );
     }
 
     fn collect(&mut self) -> Result<PendingPackets> {
@@ -230,6 +241,7 @@ impl Encoder for Software {
             openh264::set_rate(self.hosted.element(), config);
         }
         self.config = config.clone();
+        self.log("reconfigured");
         Ok(true)
     }
 }
