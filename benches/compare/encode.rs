@@ -5,7 +5,7 @@ mod quality;
 
 use std::time::{Duration, Instant};
 
-use footage::{Footage, Move};
+use footage::{CameraMove, Footage};
 use gst::prelude::*;
 
 use crate::harness::{
@@ -35,7 +35,7 @@ fn at_bitrate(side: Side, kilobits: u32) -> String {
     encoder(side, 75, &format!("bitrate={kilobits}"))
 }
 
-/// x264 makes its I pictures three steps finer, and so is ours told to.
+/// x264 lowers the QP of I pictures by three, so ours is set to do the same.
 fn at_qp(side: Side, gop: u32, qp: u32) -> String {
     let options = match side {
         Side::Ours => format!("rc-mode=constqp qp-const-p={qp} qp-const-i={}", qp - 3),
@@ -122,10 +122,10 @@ fn cases() -> Vec<Case> {
 }
 
 fn photo_pan() -> Footage {
-    Footage::over_photo(footage::GOPRO, Move::Pan)
+    Footage::over_photo(footage::GOPRO, CameraMove::Pan)
 }
 
-/// A photograph's detail, already in the memory that each encoder reads.
+/// The encoder's speed alone, on a pan over a photograph that is already in the memory that it reads.
 fn alone(side: Side, encoder: &str) -> Measurement {
     const FRAMES: usize = 600;
     let footage = match side {
@@ -177,23 +177,26 @@ fn latency() -> Measurement {
     Measurement::new(percentile(&mut times, 99.0), Unit::Milliseconds).with_note(note)
 }
 
-/// The error of the rate over ten seconds. It fails if a picture overdraws the buffer.
-fn constant_rate(frames_held: usize) -> Measurement {
+/// The bitrate's error over ten seconds. It fails if a picture underflows the VBV.
+fn constant_rate(vbv_frames: usize) -> Measurement {
     const KILOBITS: usize = 6000;
     let options = format!(
         "rc-mode=cbr bitrate={KILOBITS} vbv-buffer-size={}",
-        KILOBITS / 30 * frames_held
+        KILOBITS / 30 * vbv_frames
     );
     let coded = Footage::collect(&photo_pan().feeding(
         &format!("{} ! appsink name=sink", encoder(Side::Ours, 75, &options)),
         300,
     ));
     let inflow = KILOBITS * 128 / 30;
-    let (mut fill, mut total, mut filler) = (inflow * frames_held, 0, 0);
+    let (mut fullness, mut total, mut filler) = (inflow * vbv_frames, 0, 0);
     for (frame, buffer) in coded.buffers.iter().enumerate() {
         let bytes = buffer.map_readable().unwrap();
-        assert!(bytes.len() <= fill, "frame {frame} overdraws the buffer");
-        fill = (fill - bytes.len() + inflow).min(inflow * frames_held);
+        assert!(
+            bytes.len() <= fullness,
+            "frame {frame} overdraws the buffer"
+        );
+        fullness = (fullness - bytes.len() + inflow).min(inflow * vbv_frames);
         total += bytes.len();
         filler += memchr::memmem::find(&bytes, &[0, 0, 1, 12]).map_or(0, |at| bytes.len() - at);
     }

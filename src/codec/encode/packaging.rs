@@ -1,17 +1,15 @@
-//! Turns a backend's Annex B packets into the access units and caps that downstream asked for.
+//! Turns a backend's Annex B packets into the access units and caps that downstream asked for. This
+//! adds delimiters, parameter sets and SEI messages, and converts to `avc` where needed.
 
 use super::config::{Config, Peer};
-use super::level::Level;
-use super::parameter_sets::{PPS, ParameterSets, SPS, kind};
-use super::profile::Profile;
-use crate::codec::syntax::nal::{START_CODE, split_byte_stream};
+use crate::codec::syntax::h264::levels::Level;
+use crate::codec::syntax::h264::nal_type::{AUD, IDR, PPS, SPS};
+use crate::codec::syntax::h264::parameter_sets::ParameterSets;
+use crate::codec::syntax::h264::profile::Profile;
+use crate::codec::syntax::h264::{unit_type, write};
+use crate::codec::syntax::nal::{join_byte_stream, join_sample, split_byte_stream};
 use crate::error;
 use crate::error::Result;
-
-const IDR_SLICE: u8 = 5;
-const DELIMITER: u8 = 9;
-/// A delimiter that allows slices of every type.
-const ANY_PICTURE: [u8; 2] = [DELIMITER, 0xf0];
 
 impl Peer {
     /// Reads the caps that the source pad may have. Downstream's first stream format is taken.
@@ -63,7 +61,7 @@ pub struct AccessUnit {
 
 pub struct Description {
     pub caps: gst::Caps,
-    /// These two can differ from the input's.
+    /// The coded size and colorimetry, which can differ from the input's.
     pub size: (u32, u32),
     pub colorimetry: gst_video::VideoColorimetry,
 }
@@ -75,9 +73,9 @@ pub struct Packager {
     static_sei: Vec<Vec<u8>>,
     /// The parameter sets as the backend last wrote them.
     received: Vec<Vec<u8>>,
-    /// The same as they are sent.
+    /// The parameter sets as they go downstream, with our level and constraint flags.
     sent: Option<ParameterSets>,
-    /// Whether the pictures go on from those of the previous packager, in the same format.
+    /// Whether this continues the previous packager's stream, with the same picture format.
     continues: bool,
     /// The next IDR restarts the stream, as after a seek, and brings the parameter sets even in `avc`.
     /// `rtph264depay` forgets them at a flush, and the caps, being the same, are not sent again.
@@ -117,14 +115,14 @@ impl Packager {
     pub fn package(&mut self, packet: &[u8], sei: &[Vec<u8>]) -> Result<AccessUnit> {
         let (sets, mut units): (Vec<_>, Vec<_>) = split_byte_stream(packet)
             .into_iter()
-            .partition(|unit| matches!(kind(unit), SPS | PPS));
-        let delimiter = units.iter().copied().find(|unit| kind(unit) == DELIMITER);
-        units.retain(|unit| kind(unit) != DELIMITER);
+            .partition(|unit| matches!(unit_type(unit), SPS | PPS));
+        let delimiter = units.iter().copied().find(|unit| unit_type(unit) == AUD);
+        units.retain(|unit| unit_type(unit) != AUD);
         let first_slice = units
             .iter()
-            .position(|unit| kind(unit) <= IDR_SLICE)
+            .position(|unit| unit_type(unit) <= IDR)
             .ok_or_else(|| error!(Device, "the encoder returned a packet without a picture"))?;
-        let is_idr = kind(units[first_slice]) == IDR_SLICE;
+        let is_idr = unit_type(units[first_slice]) == IDR;
         let changed = !sets.is_empty() && sets != self.received;
         let description = (changed || self.received.is_empty())
             .then(|| self.adopt(&sets))
@@ -134,7 +132,7 @@ impl Packager {
         let Config { avc, settings, .. } = &self.config;
         let mut parts = Vec::new();
         if settings.aud {
-            parts.push(delimiter.unwrap_or(&ANY_PICTURE));
+            parts.push(delimiter.unwrap_or(&write::AUD));
         }
         if (is_idr || changed) && (!avc || restarts || settings.repeat_sequence_header) {
             parts.extend(self.sent.iter().flat_map(ParameterSets::units));
@@ -149,8 +147,9 @@ impl Packager {
                 .map(Vec::as_slice),
         );
         parts.extend(&units[first_slice..]);
+        let join = if *avc { join_sample } else { join_byte_stream };
         Ok(AccessUnit {
-            data: join(&parts, *avc),
+            data: join(&parts),
             is_idr,
             description,
         })
@@ -184,15 +183,9 @@ impl Packager {
         })
     }
 
-    /// Adds the constraint flags that the stream meets and its encoder may have left out.
+    /// Completes the constraint flags of the SPS, and returns the profile to name in the caps.
     fn signal_profile(&self, sets: &mut ParameterSets) -> Profile {
-        sets.add_constraint_flags(match (sets.profile_idc(), self.config.profile()) {
-            // No backend uses slice groups, arbitrary slice order or redundant pictures.
-            (66, _) => 0x40,
-            (100, Profile::ProgressiveHigh) => 0x08,
-            (100, Profile::ConstrainedHigh) => 0x0c,
-            _ => 0,
-        });
+        sets.add_constraint_flags(self.config.profile());
         let name = gst_pbutils::codec_utils_h264_get_profile(sets.profile_and_level()).ok();
         let exact = self
             .config
@@ -203,9 +196,10 @@ impl Packager {
         exact.copied().unwrap_or(self.config.profile())
     }
 
-    /// A backend may know of a need that the configuration does not, such as more reference pictures,
-    /// so its own level counts at first. Later, a level that moves with nothing else in the parameter
-    /// sets only follows the rates, and the configuration keeps those within the level already sent.
+    /// The lowest level that the SPS may state. At first the backend's own level counts, because it may
+    /// know of a need that the config does not, such as more reference pictures. If a later SPS differs
+    /// only in its level, the backend has merely followed a change of bitrate. The level already sent
+    /// then stays, since the config keeps the rates within it.
     fn least_level(&self, sets: &ParameterSets) -> Level {
         let sent = self
             .sent
@@ -213,17 +207,4 @@ impl Packager {
             .filter(|sent| sent.same_but_for_level(sets));
         sent.unwrap_or(sets).level().max(self.config.level)
     }
-}
-
-fn join(units: &[&[u8]], avc: bool) -> Vec<u8> {
-    let mut data = Vec::with_capacity(units.iter().map(|unit| unit.len() + 4).sum());
-    for unit in units {
-        data.extend(if avc {
-            (unit.len() as u32).to_be_bytes()
-        } else {
-            START_CODE
-        });
-        data.extend_from_slice(unit);
-    }
-    data
 }

@@ -10,7 +10,7 @@ use super::backend::{Capabilities, PendingPackets, Picture};
 use super::choice::{Resources, Running};
 use super::config::{Config, Peer};
 use super::input::Route;
-use super::level::Level;
+use crate::codec::syntax::h264::levels::Level;
 use super::output::{PacketOutput, Sink, Submitted};
 use super::sei;
 use super::settings::{BackendChoice, CaptionMode, Settings};

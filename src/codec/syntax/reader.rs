@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::{Codec, PictureHeader, Role, SetKey, Syntax, h264, h265, nal};
+use super::{Codec, HeaderParser, NalRole, ParameterSetKey, PictureHeader, h264, h265, nal};
 use crate::error;
 use crate::error::Result;
 
@@ -28,7 +28,8 @@ impl AccessUnit {
     }
 }
 
-/// Gives a decoder the parameter sets that were not in the units it was fed.
+/// Puts the parameter sets in front of an access unit if this decoder has not seen them. That happens
+/// when they came from `codec_data`, or in access units that were skipped or went to another decoder.
 #[derive(Default)]
 pub struct HeaderFeed {
     known: Option<Arc<[u8]>>,
@@ -46,24 +47,24 @@ impl HeaderFeed {
 
 pub struct Reader {
     codec: Codec,
-    syntax: Box<dyn Syntax>,
+    parser: Box<dyn HeaderParser>,
     /// The size of the length before each NAL unit. A byte stream has none.
     length_size: Option<usize>,
-    sets: BTreeMap<SetKey, Vec<u8>>,
-    joined_sets: Arc<[u8]>,
+    sets: BTreeMap<ParameterSetKey, Vec<u8>>,
+    annex_b_sets: Arc<[u8]>,
 }
 
 impl Reader {
     pub fn new(codec: Codec) -> Self {
         Self {
             codec,
-            syntax: match codec {
-                Codec::H264 => Box::<h264::Headers>::default(),
+            parser: match codec {
+                Codec::H264 => Box::<h264::read::Headers>::default(),
                 Codec::H265 => Box::<h265::Headers>::default(),
             },
             length_size: None,
             sets: BTreeMap::new(),
-            joined_sets: Arc::default(),
+            annex_b_sets: Arc::default(),
         }
     }
 
@@ -72,7 +73,7 @@ impl Reader {
     pub fn configure(&mut self, byte_stream: bool, codec_data: Option<&[u8]>) -> Result<()> {
         let codec = self.codec;
         let record = codec_data.and_then(|data| match codec {
-            Codec::H264 => h264::configuration_record(data),
+            Codec::H264 => h264::read::configuration_record(data),
             Codec::H265 => h265::configuration_record(data),
         });
         let (length_size, sets) = match (record, codec_data) {
@@ -87,7 +88,7 @@ impl Reader {
             }
         };
         self.length_size = (!byte_stream).then_some(length_size);
-        self.note(&sets);
+        self.read_non_slices(&sets);
         Ok(())
     }
 
@@ -97,18 +98,23 @@ impl Reader {
             Some(length_size) => nal::split_sample(buffer, length_size),
             None => (nal::split_byte_stream(buffer), true),
         };
-        let is_slice = |nal| matches!(self.codec.role(nal), Role::FirstSlice | Role::LaterSlice);
+        let is_slice = |nal| {
+            matches!(
+                self.codec.role(nal),
+                NalRole::FirstSlice | NalRole::LaterSlice
+            )
+        };
         let (slices, others): (Vec<&[u8]>, Vec<&[u8]>) =
             units.iter().partition(|nal| is_slice(nal));
-        let before = Arc::clone(&self.joined_sets);
-        self.note(&others);
+        let before = Arc::clone(&self.annex_b_sets);
+        self.read_non_slices(&others);
         let first_role = self.codec.role(slices.first()?);
-        let mut header = self.syntax.picture(&slices, discont)?;
-        header.incomplete = !whole || first_role != Role::FirstSlice;
+        let mut header = self.parser.picture(&slices, discont)?;
+        header.incomplete = !whole || first_role != NalRole::FirstSlice;
         Some(AccessUnit {
             header,
-            data: join(units.iter().copied()),
-            sets: [before, Arc::clone(&self.joined_sets)],
+            data: nal::join_byte_stream(&units),
+            sets: [before, Arc::clone(&self.annex_b_sets)],
         })
     }
 
@@ -120,28 +126,22 @@ impl Reader {
         !self.sets.is_empty()
     }
 
-    fn note(&mut self, units: &[&[u8]]) {
+    fn read_non_slices(&mut self, units: &[&[u8]]) {
         let mut changed = false;
         for &unit in units {
-            if let Some(key) = self.syntax.note(unit) {
+            if let Some(key) = self.parser.read_non_slice(unit) {
                 changed |= self.sets.insert(key, unit.to_vec()).as_deref() != Some(unit);
             }
         }
         if changed {
-            self.joined_sets = join(self.sets.values().map(Vec::as_slice)).into();
+            let sets: Vec<_> = self.sets.values().map(Vec::as_slice).collect();
+            self.annex_b_sets = nal::join_byte_stream(&sets).into();
         }
     }
 }
 
-fn join<'a>(units: impl Iterator<Item = &'a [u8]>) -> Vec<u8> {
-    let parts: Vec<_> = units
-        .flat_map(|unit| [&nal::START_CODE[..], unit])
-        .collect();
-    parts.concat()
-}
-
 /// Takes `count` NAL units, each after a 16-bit length, off the front of a configuration record.
-pub(super) fn take_listed<'a>(data: &mut &'a [u8], count: usize) -> Option<Vec<&'a [u8]>> {
+pub(super) fn take_sized_units<'a>(data: &mut &'a [u8], count: usize) -> Option<Vec<&'a [u8]>> {
     let mut take = || {
         let length = data.split_off(..2)?;
         data.split_off(..usize::from(u16::from_be_bytes([length[0], length[1]])))
@@ -153,6 +153,7 @@ pub(super) fn take_listed<'a>(data: &mut &'a [u8], count: usize) -> Option<Vec<&
 mod tests {
     use proptest::prelude::*;
 
+    use super::nal::join_byte_stream as join;
     use super::*;
 
     const SPS: &[u8] = &[0x67, 0x42, 0xc0, 0x0a, 0xda, 0x10, 0x99];
@@ -162,13 +163,13 @@ mod tests {
     #[test]
     fn a_decoder_gets_the_parameter_sets_it_missed_once() {
         let mut reader = Reader::new(Codec::H264);
-        assert!(reader.read(&join([IDR].into_iter()), false).is_none());
-        assert!(reader.read(&join([SPS, PPS].into_iter()), false).is_none());
-        let unit = reader.read(&join([IDR].into_iter()), false).unwrap();
+        assert!(reader.read(&join(&[IDR]), false).is_none());
+        assert!(reader.read(&join(&[SPS, PPS]), false).is_none());
+        let unit = reader.read(&join(&[IDR]), false).unwrap();
         assert_eq!(unit.header.sequence.coding.width, 64);
         let mut feed = HeaderFeed::default();
-        assert_eq!(feed.packet(&unit), join([SPS, PPS, IDR].into_iter()));
-        assert_eq!(feed.packet(&unit), join([IDR].into_iter()));
+        assert_eq!(feed.packet(&unit), join(&[SPS, PPS, IDR]));
+        assert_eq!(feed.packet(&unit), join(&[IDR]));
     }
 
     #[test]
@@ -189,8 +190,8 @@ mod tests {
         ) {
             let h264_sps = [&SPS[..kept], &noise].concat();
             let h265_sps = [&[0x42, 1, 1][..], &[0x55; 12], &[0xa0], &noise].concat();
-            let h264 = join([&h264_sps, PPS, IDR].into_iter());
-            let h265 = join([&h265_sps[..], &[0x44, 1, 0xc1], &[0x26, 1, 0xaf]].into_iter());
+            let h264 = join(&[&h264_sps, PPS, IDR]);
+            let h265 = join(&[&h265_sps[..], &[0x44, 1, 0xc1], &[0x26, 1, 0xaf]]);
             for (codec, data) in [(Codec::H264, h264), (Codec::H265, h265)] {
                 if let Some(unit) = Reader::new(codec).read(&data, false) {
                     let (crop, coding) = (unit.header.sequence.crop, unit.header.sequence.coding);

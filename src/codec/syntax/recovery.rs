@@ -4,7 +4,7 @@ use super::{Access, PictureHeader, Structure};
 
 /// Some intra-refresh encoders mark no recovery point. After this many pictures without one,
 /// decoding starts anyway, and the pictures count as right after as many again.
-const PATIENCE: u32 = 300;
+const MAX_WAIT_PICTURES: u32 = 300;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Admission {
@@ -21,7 +21,8 @@ pub enum Admission {
     },
 }
 
-/// Follows the pictures in decoding order.
+/// Refuses the pictures before the first one at which decoding can start, and then tracks which are
+/// corrupt. It must see every picture, in decoding order.
 #[derive(Debug, Default)]
 pub struct SyncPointGate {
     refused: u32,
@@ -33,7 +34,9 @@ impl SyncPointGate {
     pub fn admit(&mut self, header: &PictureHeader) -> Admission {
         let (entry, access) = match (&self.damage, header.access) {
             (Some(_), access) => (false, access),
-            (None, Access::None) if self.refused >= PATIENCE => (true, Access::Refresh(PATIENCE)),
+            (None, Access::None) if self.refused >= MAX_WAIT_PICTURES => {
+                (true, Access::Refresh(MAX_WAIT_PICTURES))
+            }
             (None, access)
                 if access == Access::None || header.structure == Structure::SecondField =>
             {
@@ -57,7 +60,8 @@ impl SyncPointGate {
     }
 }
 
-/// The state of the reference pictures.
+/// Whether the reference pictures are corrupt. `Spread` means that they stay so until a key frame or a
+/// gradual refresh.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum Damage {
     #[default]

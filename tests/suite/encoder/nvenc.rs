@@ -77,7 +77,7 @@ case!(a_refused_memory_is_offered_only_once, [TestDriver], {
          ! video/x-raw(memory:CUDAMemory) ! imagefreeze num-buffers=12 ! nvh264enc name=encoder ! appsink name=sink",
     );
     assert_eq!(outcome.samples.len(), 12);
-    // A second offer would be accepted, and the frames after it would be read in place.
+    // The driver would accept a second registration, and the frames after it would be read in place.
     let stats = outcome
         .element("encoder")
         .property::<gst::Structure>("stats");
@@ -104,7 +104,7 @@ case!(rate_and_smaller_sizes_keep_the_session, [TestDriver], {
         ["716800", "102400", "0", "0"]
     );
 
-    // A window that is being dragged.
+    // The size changes with every frame, as when a captured window is being resized.
     for step in 0..30 {
         rig.set_size((160 + step * 4, 64 + step * 2));
         rig.feed(1);
@@ -180,7 +180,8 @@ case!(
 case!(the_subsets_of_high_need_no_support, [TestDriver], {
     stand_in::set("profiles=5");
     for (profile, constraints) in [("progressive-high", 0x08), ("constrained-high", 0x0c)] {
-        let mut rig = Rig::with_peer("nvenc", FINE, &format!("video/x-h264,profile={profile}"));
+        let mut rig =
+            Rig::with_downstream("nvenc", FINE, &format!("video/x-h264,profile={profile}"));
         rig.feed(2);
         let samples = rig.finish();
         assert_eq!(field(&samples[0], "profile").unwrap(), profile);
@@ -299,7 +300,7 @@ case!(every_failure_is_reported_and_leaks_nothing, [TestDriver], {
     for call in calls {
         let name = format!("nvEnc{}", call.split('=').next().unwrap());
         stand_in::set(&format!("nvEnc{call}"));
-        let mut rig = Rig::with_peer("nvenc", "bframes=2", "video/x-h264,stream-format=avc");
+        let mut rig = Rig::with_downstream("nvenc", "bframes=2", "video/x-h264,stream-format=avc");
         assert!(
             (0..20).any(|_| rig.try_push(rig.next_frame()).is_err()),
             "{call}"

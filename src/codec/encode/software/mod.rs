@@ -7,10 +7,10 @@ use gst::ClockTime;
 use gst_video::prelude::*;
 use gst_video::{VideoBufferFlags, VideoFormat, VideoInfo};
 
-use super::backend::{Capabilities, Encoder, Packet, PendingPacket, PendingPackets, Picture};
+use super::backend::{CAT, Capabilities, Encoder, Packet, PendingPacket, PendingPackets, Picture};
 use super::config::Config;
-use super::profile::Profile;
 use crate::codec::hosted::{Candidate, Hosted, Output};
+use crate::codec::syntax::h264::profile::Profile;
 use crate::error;
 use crate::error::Result;
 
@@ -23,8 +23,9 @@ const OPENH264: Candidate = Candidate {
     package: "gstreamer1.0-plugins-bad",
 };
 
-/// The timestamp of the first picture. x264enc shifts earlier ones up to this, and in GStreamer 1.22
-/// a key-frame request that precedes its first output then makes it ignore those of the next 1000 hours.
+/// The timestamp of the first picture. x264enc shifts earlier timestamps up to 1000 hours. In GStreamer
+/// 1.22, a key frame request before its first output then makes it ignore all requests for 1000 hours.
+/// Starting here avoids the shift.
 const FIRST_PTS: ClockTime = ClockTime::from_seconds(1000 * 3600);
 
 fn host(output_caps: gst::Caps) -> Result<Hosted> {
@@ -51,7 +52,7 @@ pub struct Software {
 }
 
 impl Software {
-    /// `input` is the format that arrives, which is fed as it is if the element takes it.
+    /// If the element takes the `input` format, frames are not converted.
     pub fn open(config: &Config, input: VideoFormat) -> Result<Self> {
         Self::with_field_order(config, input, true)
     }
@@ -106,21 +107,32 @@ impl Software {
             ignored,
             first_number: None,
         };
+        encoder.log("opened");
         if !is_x264 {
             encoder.set_rate(config)?;
         }
         Ok(encoder)
     }
 
-    fn collect(&mut self) -> Result<PendingPackets> {
-        let mut tickets = PendingPackets::new();
-        while let Some(output) = self.hosted.pull() {
-            tickets.push(Box::new(self.packet(&output)?) as Box<dyn PendingPacket>);
-        }
-        Ok(tickets)
+    fn log(&self, action: &str) {
+        gst::debug!(
+            CAT,
+            "{} {action} for {}: {}",
+            self.hosted.name(),
+            self.info.format(),
+            self.hosted.changed_properties()
+        );
     }
 
-    /// Timestamps carry the picture numbers.
+    fn collect(&mut self) -> Result<PendingPackets> {
+        let mut packets = PendingPackets::new();
+        while let Some(output) = self.hosted.pull() {
+            packets.push(Box::new(self.packet(&output)?) as Box<dyn PendingPacket>);
+        }
+        Ok(packets)
+    }
+
+    /// The picture's number is recovered from the timestamp that `submit` gave it.
     fn packet(&self, output: &Output) -> Result<Packet> {
         let unusable = || error!(Device, "the software encoder returned an unusable buffer");
         let pts = output.buffer.pts().ok_or_else(unusable)?;
@@ -138,7 +150,8 @@ impl Software {
     }
 }
 
-/// Both elements know these profiles. The narrower ones follow from the tools that are turned off.
+/// The caps that the element must produce. They name only profiles that both elements know. A subset
+/// such as Constrained High comes about by turning its forbidden tools off.
 fn output_caps(config: &Config) -> gst::Caps {
     let profile = match config.profile() {
         Profile::ProgressiveHigh | Profile::ConstrainedHigh => Profile::High,
@@ -167,7 +180,8 @@ impl Encoder for Software {
     }
 
     fn submit(&mut self, picture: Picture<gst::Buffer>) -> Result<PendingPackets> {
-        // Often only the buffers tell the field order, so it is not known at the opening.
+        // The field order is often only in the buffers' flags, so the first frame may need a new
+        // element.
         if let (None, Some(top_first)) = (self.first_number, picture.top_field_first)
             && top_first != self.top_field_first
         {
@@ -199,21 +213,22 @@ impl Encoder for Software {
         self.collect()
     }
 
-    /// The elements tell them only with a picture, so a second one codes a blank frame.
+    /// The elements output parameter sets only with a picture, so a second instance encodes a blank
+    /// frame.
     fn parameter_sets(&mut self) -> Result<Vec<u8>> {
         let mut second = Self::open(&self.config, self.info.format())?;
-        let mut tickets = second.submit(Picture {
+        let mut packets = second.submit(Picture {
             number: 0,
             frame: gst::Buffer::from_mut_slice(vec![128; second.info.size()]),
             force_idr: false,
             top_field_first: None,
             caption_bytes: 0,
         })?;
-        tickets.extend(second.finish()?);
-        let ticket = tickets
+        packets.extend(second.finish()?);
+        let packet = packets
             .pop()
             .ok_or_else(|| error!(Device, "the software encoder returned no picture"))?;
-        Ok(ticket.wait()?.data)
+        Ok(packet.wait()?.data)
     }
 
     fn set_rate(&mut self, config: &Config) -> Result<bool> {
@@ -226,6 +241,7 @@ impl Encoder for Software {
             openh264::set_rate(self.hosted.element(), config);
         }
         self.config = config.clone();
+        self.log("reconfigured");
         Ok(true)
     }
 }

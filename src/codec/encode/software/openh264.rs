@@ -1,4 +1,4 @@
-//! The properties in openh264enc's terms.
+//! Translates a [`Config`] to the properties of `openh264enc`.
 
 use gst::prelude::*;
 
@@ -17,7 +17,7 @@ pub fn configure(element: &gst::Element, config: &Config) -> Result<Vec<&'static
             super::X264.package
         ));
     }
-    let complexity = match config.effort.level {
+    let complexity = match config.preset.number {
         ..=2 => "low",
         3..=5 => "medium",
         _ => "high",
@@ -28,7 +28,7 @@ pub fn configure(element: &gst::Element, config: &Config) -> Result<Vec<&'static
     element.set_property("num-slices", settings.num_slices.max(1));
     element.set_property("scene-change-detection", settings.i_adapt);
     element.set_property("adaptive-quantization", settings.spatial_aq);
-    let (lowest, highest) = if config.effort.mode == RateMode::ConstantQp {
+    let (lowest, highest) = if config.preset.rate_mode == RateMode::ConstantQp {
         let qp = config.constant_p_qp();
         (qp, qp)
     } else {
@@ -40,8 +40,8 @@ pub fn configure(element: &gst::Element, config: &Config) -> Result<Vec<&'static
     // OpenH264 drops both bounds if one is zero.
     element.set_property("qp-min", lowest.max(1));
     element.set_property("qp-max", highest.max(1));
-    // OpenH264 restarts with an IDR at its first change of rate and at no later one. Starting a little
-    // off makes that change happen before the first frame.
+    // OpenH264 restarts with an IDR at its first change of bitrate, but not at later ones. Starting 1
+    // bit/s too low makes that first change happen before the first frame.
     element.set_property("bitrate", config.average_bitrate() - 1);
     Ok(named_if_set(&[
         ("bframes", settings.bframes > 0),

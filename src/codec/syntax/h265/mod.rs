@@ -5,9 +5,11 @@ mod sps;
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::nal::Bits;
-use super::reader::take_listed;
-use super::{Access, LeadingPicture, PictureHeader, Role, SetKey, Structure, Syntax};
+use super::bits::BitReader;
+use super::reader::take_sized_units;
+use super::{
+    Access, HeaderParser, LeadingPicture, NalRole, ParameterSetKey, PictureHeader, Structure,
+};
 
 const RADL_N: u8 = 6;
 const RADL_R: u8 = 7;
@@ -34,12 +36,12 @@ fn unit_type(nal: &[u8]) -> Option<u8> {
 }
 
 /// Clause 7.4.2.4.4.
-pub(super) fn role(nal: &[u8]) -> Role {
+pub(super) fn role(nal: &[u8]) -> NalRole {
     match unit_type(nal) {
-        Some(..=CRA) if nal[2] >= 0x80 => Role::FirstSlice,
-        Some(..=CRA) => Role::LaterSlice,
-        Some(VPS..=DELIMITER | PREFIX_SEI) => Role::Prefix,
-        _ => Role::Other,
+        Some(..=CRA) if nal[2] >= 0x80 => NalRole::FirstSlice,
+        Some(..=CRA) => NalRole::LaterSlice,
+        Some(VPS..=DELIMITER | PREFIX_SEI) => NalRole::Prefix,
+        _ => NalRole::Other,
     }
 }
 
@@ -52,7 +54,7 @@ pub(super) fn configuration_record(mut data: &[u8]) -> Option<(usize, Vec<&[u8]>
     for _ in 0..arrays {
         let header = data.split_off(..3)?;
         let count = u16::from_be_bytes([header[1], header[2]]);
-        sets.extend(take_listed(&mut data, count.into())?);
+        sets.extend(take_sized_units(&mut data, count.into())?);
     }
     Some((usize::from(length_size & 3) + 1, sets))
 }
@@ -65,12 +67,12 @@ pub(super) struct Headers {
     recovery_frames: Option<u32>,
 }
 
-impl Syntax for Headers {
-    fn note(&mut self, nal: &[u8]) -> Option<SetKey> {
+impl HeaderParser for Headers {
+    fn read_non_slice(&mut self, nal: &[u8]) -> Option<ParameterSetKey> {
         let unit_type = unit_type(nal)?;
-        let mut bits = Bits::new(&nal[2..]);
+        let mut bits = BitReader::new(&nal[2..]);
         let id = match unit_type {
-            VPS => bits.unsigned(4)?,
+            VPS => bits.u(4)?,
             SPS => {
                 let sps = sps::read(&mut bits)?;
                 let id = sps.id;
@@ -78,8 +80,8 @@ impl Syntax for Headers {
                 id
             }
             PPS => {
-                let id = bits.golomb_up_to(63)?;
-                self.sps_of_pps.insert(id, bits.golomb()?);
+                let id = bits.ue_up_to(63)?;
+                self.sps_of_pps.insert(id, bits.ue()?);
                 id
             }
             PREFIX_SEI => {
@@ -95,9 +97,9 @@ impl Syntax for Headers {
         let recovery_frames = self.recovery_frames.take();
         let nal = slices[0];
         let unit_type = unit_type(nal)?;
-        let mut bits = Bits::new(&nal[2..]);
+        let mut bits = BitReader::new(&nal[2..]);
         bits.skip(1 + u32::from(unit_type >= FIRST_IRAP))?;
-        let sps = self.sps.get(self.sps_of_pps.get(&bits.golomb()?)?)?;
+        let sps = self.sps.get(self.sps_of_pps.get(&bits.ue()?)?)?;
         let disposable = unit_type <= LAST_SUB_LAYER_NON_REFERENCE
             && unit_type % 2 == 0
             && u32::from(nal[1] & 7) == sps.sub_layers;
@@ -122,11 +124,11 @@ impl Syntax for Headers {
 }
 
 /// Clauses 7.3.5 and D.2.8.
-fn recovery_frames(bits: &mut Bits) -> Option<u32> {
-    let number = |bits: &mut Bits| {
+fn recovery_frames(bits: &mut BitReader) -> Option<u32> {
+    let number = |bits: &mut BitReader| {
         let mut sum = 0u32;
         loop {
-            let byte = bits.unsigned(8)?;
+            let byte = bits.u(8)?;
             sum = sum.checked_add(byte)?;
             if byte != 0xff {
                 return Some(sum);
@@ -137,7 +139,7 @@ fn recovery_frames(bits: &mut Bits) -> Option<u32> {
         let (kind, size) = (number(bits)?, number(bits)?);
         if kind == RECOVERY_POINT {
             // The magnitude of a signed code.
-            return Some(bits.golomb()?.div_ceil(2));
+            return Some(bits.ue()?.div_ceil(2));
         }
         bits.skip(size.checked_mul(8)?)?;
     }

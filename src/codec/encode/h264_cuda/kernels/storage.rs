@@ -1,12 +1,12 @@
 //! The encoder's geometry and memory.
 
 use super::arguments::{
-    CODED_BYTES, FINDINGS_BYTES, LEVELS_BYTES, MACROBLOCK_BYTES, MOTION_BYTES, SAMPLE_BYTES,
+    CODED_BYTES, LEVELS_BYTES, MACROBLOCK_BYTES, MOTION_BYTES, SAMPLE_BYTES, SEARCH_RESULTS_BYTES,
 };
 use crate::driver::cuda::{DeviceBuffer, PinnedBuffer, Stream};
 use crate::error::Result;
 
-/// How many pictures may be on their way at once.
+/// How many pictures may be in flight at once.
 pub const SLOTS: usize = 4;
 pub const MAX_SLICES: u32 = 32;
 /// The output starts with the size of each slice.
@@ -43,7 +43,8 @@ impl Geometry {
         slice * self.rows / self.slices
     }
 
-    /// All macroblocks by diagonals, with the slices side by side.
+    /// The order in which `h264_intra` takes macroblocks: diagonal by diagonal, in all slices at once.
+    /// Each entry is `row << 16 | column`.
     fn wavefront(&self) -> Vec<u32> {
         let mut order = Vec::new();
         for diagonal in 0..self.columns + self.rows {
@@ -62,14 +63,15 @@ impl Geometry {
 /// What belongs to one picture from its import until its bytes have been read.
 pub(super) struct Slot {
     pub source: DeviceBuffer,
+    /// The luma at a quarter and a sixteenth of its width and height, and the vectors found on them.
     pub quarter: DeviceBuffer,
     pub sixteenth: DeviceBuffer,
     pub coarse: DeviceBuffer,
     pub macroblocks: DeviceBuffer,
     pub levels: DeviceBuffer,
-    pub field: DeviceBuffer,
+    pub mv_field: DeviceBuffer,
     pub picture: DeviceBuffer,
-    pub subsamples: DeviceBuffer,
+    pub half_pel: DeviceBuffer,
     pub output: PinnedBuffer,
     pub output_address: u64,
 }
@@ -78,22 +80,22 @@ pub(super) struct Slot {
 pub(super) struct Storage {
     pub slots: Vec<Slot>,
     pub coarsest: DeviceBuffer,
-    pub spare_field: DeviceBuffer,
-    pub findings: DeviceBuffer,
+    pub spare_mv_field: DeviceBuffer,
+    pub results: DeviceBuffer,
     pub unfiltered: DeviceBuffer,
-    pub halfway: DeviceBuffer,
+    pub row_filtered: DeviceBuffer,
     pub finished: DeviceBuffer,
-    pub ticket: DeviceBuffer,
+    pub packet: DeviceBuffer,
     pub order: DeviceBuffer,
-    pub pieces: DeviceBuffer,
+    pub mb_bits: DeviceBuffer,
     pub lengths: DeviceBuffer,
-    pub placements: DeviceBuffer,
+    pub offsets: DeviceBuffer,
     pub packed: DeviceBuffer,
     pub slice_bytes: DeviceBuffer,
 }
 
 impl Storage {
-    /// Everything is zero, and ready for any stream.
+    /// The buffers are zeroed, and any stream may use them when this returns.
     pub fn new(stream: &Stream, geometry: &Geometry) -> Result<Self> {
         let count = geometry.macroblocks() as usize;
         let zeroed = |bytes: usize| -> Result<_> {
@@ -112,9 +114,9 @@ impl Storage {
                 coarse: each(4)?,
                 macroblocks: each(MACROBLOCK_BYTES)?,
                 levels: each(LEVELS_BYTES)?,
-                field: each(MOTION_BYTES)?,
+                mv_field: each(MOTION_BYTES)?,
                 picture: each(SAMPLE_BYTES)?,
-                subsamples: zeroed(4 * 256 * with_margin)?,
+                half_pel: zeroed(4 * 256 * with_margin)?,
                 output_address: output.device_ptr()?,
                 output,
             })
@@ -122,16 +124,16 @@ impl Storage {
         let storage = Self {
             slots: (0..SLOTS).map(slot).collect::<Result<_>>()?,
             coarsest: each(4)?,
-            spare_field: each(MOTION_BYTES)?,
-            findings: each(FINDINGS_BYTES)?,
+            spare_mv_field: each(MOTION_BYTES)?,
+            results: each(SEARCH_RESULTS_BYTES)?,
             unfiltered: each(SAMPLE_BYTES)?,
-            halfway: each(SAMPLE_BYTES)?,
+            row_filtered: each(SAMPLE_BYTES)?,
             finished: each(4)?,
-            ticket: zeroed(4)?,
+            packet: zeroed(4)?,
             order: DeviceBuffer::from_slice(stream, &geometry.wavefront())?,
-            pieces: each(CODED_BYTES)?,
+            mb_bits: each(CODED_BYTES)?,
             lengths: each(4)?,
-            placements: each(8)?,
+            offsets: each(8)?,
             packed: each(CODED_BYTES)?,
             slice_bytes: zeroed(SIZES_BYTES)?,
         };

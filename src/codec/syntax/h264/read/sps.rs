@@ -1,32 +1,32 @@
-//! The H.264 sequence parameter set, read as forgivingly as decoders do.
+//! Reads the H.264 sequence parameter set, and tolerates the faults that decoders tolerate.
 
 use h264_reader::nal::sps::{
     FrameMbsFlags, Level, PicOrderCntType, SeqParameterSet, VuiParameters,
 };
-use h264_reader::rbsp::{
-    BitRead, BitReader, BitReaderError, Integer, Primitive, {self},
-};
+use h264_reader::rbsp::{self, BitRead, BitReader, BitReaderError, Integer, Primitive};
 
+use crate::codec::syntax::h264::levels::{MAX_DPB_FRAMES, dpb_capacity};
+use crate::codec::syntax::h264::profile::profile_idc;
 use crate::codec::syntax::{Chroma, Codec, Coding, Crop, MAX_SIDE, Sequence, Signal, Vui, ratio};
 
-const BASELINE: u8 = 66;
 /// With `constraint_set3_flag`, these profiles have intra pictures only.
 const INTRA_PROFILES: [u8; 6] = [44, 86, 100, 110, 122, 244];
-const MAX_DPB_FRAMES: u32 = 16;
 
 pub fn read(nal: &[u8]) -> Option<(SeqParameterSet, Sequence)> {
     let mut payload = rbsp::decode_nal(nal).ok()?.into_owned();
-    // Cameras often state too low a level, which the parser refuses. It checks no unknown level.
+    // Cameras often state too low a level, which h264-reader refuses. It skips that check for an
+    // unknown level, so it is shown one.
     let level_idc = std::mem::replace(payload.get_mut(2)?, u8::MAX);
-    // They also cut the VUI short or get its last part wrong.
-    let doubted = [
+    // They also cut the VUI short or get its last part wrong. Try the whole SPS, then without the
+    // bitstream restrictions, then without the VUI.
+    let flags_to_clear = [
         "",
         "bitstream_restriction_flag",
         "vui_parameters_present_flag",
     ];
-    let mut sps = doubted.into_iter().find_map(|cleared| {
+    let mut sps = flags_to_clear.into_iter().find_map(|cleared| {
         let bits = BitReader::new(&payload[..]);
-        SeqParameterSet::from_bits(Forgiving { bits, cleared }).ok()
+        SeqParameterSet::from_bits(LenientReader { bits, cleared }).ok()
     })?;
     sps.level_idc = level_idc;
     let sequence = describe(&sps)?;
@@ -55,19 +55,20 @@ fn describe(sps: &SeqParameterSet) -> Option<Sequence> {
             crop.bottom_offset,
         ]
     });
-    let stated = stated_reorder(sps);
+    let signalled = signalled_reorder(sps);
     Some(Sequence {
         coding,
         crop: Crop::from_margins(&coding, margins, fields),
         interlaced,
         references: sps.max_num_ref_frames.min(MAX_DPB_FRAMES),
-        reorder: stated.unwrap_or_else(|| dpb_frames(sps.level(), &coding)),
-        presumed_in_order: stated.is_none() && has_no_b_frames(sps),
+        reorder: signalled.unwrap_or_else(|| dpb_frames(sps.level(), &coding)),
+        presumed_in_order: signalled.is_none() && has_no_b_frames(sps),
         vui: sps.vui_parameters.as_ref().map(vui).unwrap_or_default(),
     })
 }
 
-fn stated_reorder(sps: &SeqParameterSet) -> Option<u32> {
+/// `max_num_reorder_frames`, if the SPS states or implies it.
+fn signalled_reorder(sps: &SeqParameterSet) -> Option<u32> {
     let intra = sps.constraint_flags.flag3() && INTRA_PROFILES.contains(&sps.profile_idc.into());
     if intra || sps.pic_order_cnt == PicOrderCntType::TypeTwo {
         return Some(0);
@@ -82,16 +83,13 @@ fn stated_reorder(sps: &SeqParameterSet) -> Option<u32> {
 
 fn has_no_b_frames(sps: &SeqParameterSet) -> bool {
     let flags = sps.constraint_flags;
-    u8::from(sps.profile_idc) == BASELINE || flags.flag0() || flags.flag5()
+    u8::from(sps.profile_idc) == profile_idc::BASELINE || flags.flag0() || flags.flag5()
 }
 
 /// `MaxDpbFrames` of clause A.3.1. A picture too large for its level gets the most.
 fn dpb_frames(level: Level, coding: &Coding) -> u32 {
     let macroblocks = (coding.width / 16) * (coding.height / 16);
-    let frames = level
-        .limits()
-        .map(|limits| limits.max_dpb_mbs / macroblocks);
-    frames
+    dpb_capacity(level, macroblocks)
         .filter(|frames| (1..MAX_DPB_FRAMES).contains(frames))
         .unwrap_or(MAX_DPB_FRAMES)
 }
@@ -120,14 +118,14 @@ fn vui(vui: &VuiParameters) -> Vui {
 }
 
 /// Reads one named flag as zero, and ignores whatever follows the last syntax element.
-struct Forgiving<'a> {
+struct LenientReader<'a> {
     bits: BitReader<&'a [u8]>,
     cleared: &'static str,
 }
 
 type Read<T> = Result<T, BitReaderError>;
 
-impl BitRead for Forgiving<'_> {
+impl BitRead for LenientReader<'_> {
     fn read_bit(&mut self, name: &'static str) -> Read<bool> {
         if name == self.cleared {
             Ok(false)
