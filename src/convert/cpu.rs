@@ -16,24 +16,24 @@ const DIRECT_SHRINK_LIMIT: u32 = 8;
 const SCRATCH_PIXEL_BYTES: usize = 8;
 
 pub struct Converter {
-    detour: Option<Detour>,
+    two_pass: Option<TwoPass>,
     finish: VideoConverter,
 }
 
 /// A way through 16-bit frames, for what GStreamer's converter does wrongly or not at all in one step.
-struct Detour {
+struct TwoPass {
     unpack: VideoConverter,
-    unpacked: Scratch,
+    unpacked: ScratchFrame,
     orientation: Orientation,
-    turned: Scratch,
+    oriented: ScratchFrame,
 }
 
-struct Scratch {
+struct ScratchFrame {
     info: VideoInfo,
     buffer: gst::Buffer,
 }
 
-impl Scratch {
+impl ScratchFrame {
     fn new(info: Result<VideoInfo, glib::BoolError>) -> Result<Self> {
         let allocated = info.and_then(|info| {
             Ok(Self {
@@ -77,7 +77,7 @@ impl Converter {
             && matches!(input.format(), VideoFormat::Yuy2 | VideoFormat::Uyvy);
         if orientation == Orientation::default() && !(only_range || shrinks_far || scales_packed) {
             return Ok(Self {
-                detour: None,
+                two_pass: None,
                 finish: converter((input, crop), (output, picture))?,
             });
         }
@@ -87,20 +87,20 @@ impl Converter {
             } else {
                 VideoFormat::Argb64
             };
-            Scratch::new(match only_range {
+            ScratchFrame::new(match only_range {
                 true => VideoInfo::builder(format, width, height).build(),
                 false => resized(input, format, [width, height]),
             })
         };
-        let (unpacked, turned) = (scratch(crop.size)?, scratch(orientation.turn(crop.size))?);
+        let (unpacked, oriented) = (scratch(crop.size)?, scratch(orientation.turn(crop.size))?);
         let unpack = converter((input, crop), unpacked.whole())?;
-        let finish = converter(turned.whole(), (output, picture))?;
+        let finish = converter(oriented.whole(), (output, picture))?;
         Ok(Self {
-            detour: Some(Detour {
+            two_pass: Some(TwoPass {
                 unpack,
                 unpacked,
                 orientation,
-                turned,
+                oriented,
             }),
             finish,
         })
@@ -111,13 +111,13 @@ impl Converter {
         input: &VideoFrameRef<&BufferRef>,
         output: &mut VideoFrameRef<&mut BufferRef>,
     ) {
-        let Some(detour) = &mut self.detour else {
+        let Some(two_pass) = &mut self.two_pass else {
             return self.finish.frame_ref(input, output);
         };
-        let (mut unpacked, mut turned) = (detour.unpacked.frame(), detour.turned.frame());
-        detour.unpack.frame_ref(input, &mut unpacked);
-        turn(&unpacked, &mut turned, detour.orientation);
-        self.finish.frame_ref(&turned, output);
+        let (mut unpacked, mut oriented) = (two_pass.unpacked.frame(), two_pass.oriented.frame());
+        two_pass.unpack.frame_ref(input, &mut unpacked);
+        orient(&unpacked, &mut oriented, two_pass.orientation);
+        self.finish.frame_ref(&oriented, output);
     }
 }
 
@@ -172,22 +172,22 @@ fn converter(
         })
 }
 
-fn turn(
+fn orient(
     from: &VideoFrameRef<&mut BufferRef>,
     to: &mut VideoFrameRef<&mut BufferRef>,
     orientation: Orientation,
 ) {
     let size = [from.width() as usize, from.height() as usize];
-    let turned_width = to.width() as usize;
+    let oriented_width = to.width() as usize;
     let (pixels, _) = from
         .plane_data(0)
         .expect("a frame has a plane")
         .as_chunks::<SCRATCH_PIXEL_BYTES>();
-    let (turned, _) = to
+    let (oriented, _) = to
         .plane_data_mut(0)
         .expect("a frame has a plane")
         .as_chunks_mut();
-    for (y, row) in turned.chunks_exact_mut(turned_width).enumerate() {
+    for (y, row) in oriented.chunks_exact_mut(oriented_width).enumerate() {
         for (x, pixel) in row.iter_mut().enumerate() {
             let at = orientation.turn([x, y]);
             let [x, y] = [0, 1].map(|axis| {

@@ -13,16 +13,16 @@ use super::host::registration::Pinning;
 use crate::error::Result;
 
 /// Enough for every user of one memory, and a bound on what outdated keys can leave behind.
-const MOST_CACHED: usize = 32;
+const MAX_CACHED: usize = 32;
 
 static QUARK: Lazy<glib::Quark> = Lazy::new(|| glib::Quark::from_str("GstRsNvcodecAttachments"));
 static CREATION: Mutex<()> = Mutex::new(());
 
-type Shared = Arc<dyn Any + Send + Sync>;
+type CacheEntry = Arc<dyn Any + Send + Sync>;
 
 #[derive(Default)]
 pub(super) struct Attachments {
-    cache: Mutex<Vec<Shared>>,
+    cache: Mutex<Vec<CacheEntry>>,
     pub pinning: Mutex<Pinning>,
     pub unfilled: Mutex<Option<Unfilled>>,
 }
@@ -64,7 +64,7 @@ impl Attachments {
         let value = Arc::new(make()?);
         let mut cache = self.cache.lock();
         cache.push(Arc::new((key, value.clone())));
-        let oldest = (cache.len() > MOST_CACHED).then(|| cache.remove(0));
+        let oldest = (cache.len() > MAX_CACHED).then(|| cache.remove(0));
         // Dropping an entry can wait for the GL thread, so not under the lock.
         drop(cache);
         drop(oldest);

@@ -10,14 +10,14 @@ use parking_lot::Mutex;
 
 use super::element_handle::ElementHandle;
 use super::gl::copy_queue::{
-    GlCopy, GlCopyQueue, Job, Textures, {self},
+    GlCopy, GlCopyQueue, GlCopyRequest, RegisteredTextures, {self},
 };
 use super::gl::lazy;
 use super::host::frame::HostFrame;
-use super::host::registration::Visit;
+use super::host::registration::PinRequest;
 use super::host::staging::Staging;
 use super::layout::picture_bytes;
-use super::pool::config::Scratch;
+use super::pool::config::ScratchPool;
 use super::pool::pinned;
 use super::{DeviceFrame, Gpu, MemoryKind};
 use crate::driver::cuda::{Context, DeviceBuffer, Event, Plane, Stream};
@@ -30,7 +30,7 @@ static FORCE_INTEGRATED: Lazy<bool> =
     Lazy::new(|| std::env::var_os("GST_NVCODEC_INTEGRATED").is_some_and(|value| value == "on"));
 
 /// Queued work, and what must live until it ends. Dropping it waits.
-pub(super) enum Work {
+pub(super) enum QueuedWork {
     Stream {
         done: Arc<Event>,
         _held: Vec<Box<dyn Any + Send + Sync>>,
@@ -38,7 +38,7 @@ pub(super) enum Work {
     Gl(GlCopy),
 }
 
-impl Work {
+impl QueuedWork {
     /// Everything queued on `stream` so far.
     pub fn on(stream: &Stream, held: Vec<Box<dyn Any + Send + Sync>>) -> Result<Self> {
         let done = stream.record()?;
@@ -48,15 +48,15 @@ impl Work {
         })
     }
 
-    pub fn event(&self, site: &ElementHandle) -> Result<Arc<Event>> {
+    pub fn event(&self, element: &ElementHandle) -> Result<Arc<Event>> {
         match self {
             Self::Stream { done, .. } => Ok(done.clone()),
-            Self::Gl(ticket) => ticket.issue(&site.metrics),
+            Self::Gl(copy) => copy.issue(&element.metrics),
         }
     }
 }
 
-impl Drop for Work {
+impl Drop for QueuedWork {
     fn drop(&mut self) {
         if let Self::Stream { done, .. } = self {
             let _ = done.wait();
@@ -64,46 +64,46 @@ impl Drop for Work {
     }
 }
 
-/// A download under way. Where the destination is pageable it lands in `landing` first.
+/// A download under way. Where the destination is pageable it lands in `staging` first.
 pub(super) struct Download {
-    pub work: Work,
-    pub landing: Option<HostFrame>,
+    pub work: QueuedWork,
+    pub staging: Option<HostFrame>,
     pub destination: HostFrame,
 }
 
 pub(super) struct CopyEngine {
     pub gpu: Gpu,
-    site: ElementHandle,
+    element: ElementHandle,
     stream: Stream,
-    visitor: u64,
+    engine_id: u64,
     gl_copy_queue: Arc<GlCopyQueue>,
     staging: Mutex<Staging>,
-    device_scratch: Scratch,
-    host_scratch: Scratch,
-    peer_landing: Mutex<Option<DeviceBuffer>>,
+    device_scratch: ScratchPool,
+    host_scratch: ScratchPool,
+    peer_staging: Mutex<Option<DeviceBuffer>>,
 }
 
 impl CopyEngine {
     pub fn new(
         gpu: Gpu,
         gl_copy_queue: Arc<GlCopyQueue>,
-        site: &ElementHandle,
+        element: &ElementHandle,
         direction: &str,
     ) -> Result<Self> {
-        static VISITORS: AtomicU64 = AtomicU64::new(0);
+        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
         Ok(Self {
             stream: Stream::new(
                 gpu.context(),
-                &format!("{} {direction}", site.metrics.name()),
+                &format!("{} {direction}", element.metrics.name()),
             )?,
             gpu,
-            site: site.clone(),
-            visitor: VISITORS.fetch_add(1, Ordering::Relaxed),
+            element: element.clone(),
+            engine_id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
             gl_copy_queue,
             staging: Mutex::default(),
-            device_scratch: Scratch::default(),
-            host_scratch: Scratch::default(),
-            peer_landing: Mutex::default(),
+            device_scratch: ScratchPool::default(),
+            host_scratch: ScratchPool::default(),
+            peer_staging: Mutex::default(),
         })
     }
 
@@ -116,11 +116,11 @@ impl CopyEngine {
         self.frame_from(&self.device_scratch, info)
     }
 
-    pub fn frame_from(&self, pool: &Scratch, info: &VideoInfo) -> Result<DeviceFrame> {
-        let stand_in = super::layout::allocatable(info)?;
-        let buffer = pool.acquire(&stand_in, || self.gpu.new_pool())?;
+    pub fn frame_from(&self, pool: &ScratchPool, info: &VideoInfo) -> Result<DeviceFrame> {
+        let allocated = super::layout::allocatable(info)?;
+        let buffer = pool.acquire(&allocated, || self.gpu.new_pool())?;
         let (frame, _) =
-            DeviceFrame::inside_for(&buffer, &stand_in, Access::Write, self.context(), None)?;
+            DeviceFrame::from_buffer_on(&buffer, &allocated, Access::Write, self.context(), None)?;
         let memory = super::device_frame::first_memory(&buffer);
         let planes = frame
             .planes()
@@ -145,7 +145,7 @@ impl CopyEngine {
         let found = match MemoryKind::of_buffer(buffer) {
             MemoryKind::Cuda => {
                 let (frame, pending) =
-                    DeviceFrame::inside_for(buffer, info, Access::Read, self.context(), None)?;
+                    DeviceFrame::from_buffer_on(buffer, info, Access::Read, self.context(), None)?;
                 Some((frame.holding(Arc::new(buffer.clone())), pending))
             }
             MemoryKind::Gl => lazy::frame_in(buffer, info).map(|frame| (frame, PendingWork::None)),
@@ -161,7 +161,7 @@ impl CopyEngine {
         let memories = host.memories();
         if !memories
             .iter()
-            .all(|(memory, _)| super::host::registration::is_locked_already(memory))
+            .all(|(memory, _)| super::host::registration::is_pinned(memory))
         {
             return None;
         }
@@ -190,10 +190,10 @@ impl CopyEngine {
         source: &gst::Buffer,
         info: &VideoInfo,
         frame: u64,
-    ) -> Result<Work> {
+    ) -> Result<QueuedWork> {
         let kind = MemoryKind::of_buffer(source);
         let on_device = match kind {
-            MemoryKind::Cuda => Some(DeviceFrame::inside(
+            MemoryKind::Cuda => Some(DeviceFrame::from_buffer(
                 source,
                 info,
                 Access::Read,
@@ -206,7 +206,7 @@ impl CopyEngine {
             && on_device.is_none()
             && let Some(textures) = self.textures(source, info, frame)
         {
-            let job = Job {
+            let request = GlCopyRequest {
                 buffer: source.clone(),
                 textures,
                 access: Access::Read,
@@ -214,7 +214,7 @@ impl CopyEngine {
                 after,
                 frame,
             };
-            return self.queue_gl(job);
+            return self.queue_gl(request);
         }
         after.iter().try_for_each(|event| self.stream.wait(event))?;
         if let Some((from, busy)) = on_device {
@@ -223,10 +223,10 @@ impl CopyEngine {
                 true => self.copy(from.planes(), planes, &self.stream, frame),
                 false => self.copy_from_peer(&from, planes, frame),
             };
-            let work = Work::on(&self.stream, vec![Box::new((from, source.clone()))]);
+            let work = QueuedWork::on(&self.stream, vec![Box::new((from, source.clone()))]);
             return queued.and(work);
         }
-        copy_queue::await_drawing(source);
+        copy_queue::wait_for_gl(source);
         self.upload(
             HostFrame::map(source.clone(), info, Access::Read)?,
             planes,
@@ -234,11 +234,11 @@ impl CopyEngine {
         )
     }
 
-    fn upload(&self, source: HostFrame, planes: &[Plane], frame: u64) -> Result<Work> {
-        let (metrics, bytes) = (&self.site.metrics, picture_bytes(planes));
-        let locked = source.is_locked(&self.visit(frame));
+    fn upload(&self, source: HostFrame, planes: &[Plane], frame: u64) -> Result<QueuedWork> {
+        let (metrics, bytes) = (&self.element.metrics, picture_bytes(planes));
+        let pinned = source.pin_if_reused(&self.pin_request(frame));
         metrics.moved(
-            if locked {
+            if pinned {
                 Move::HostToDevicePinned
             } else {
                 Move::HostToDeviceStaged
@@ -247,14 +247,14 @@ impl CopyEngine {
         );
         let _span = metrics.span(Stage::Upload, frame).bytes(bytes);
         let _timed = self.stream.timed(metrics, Stage::Upload, frame);
-        if !locked {
+        if !pinned {
             let _span = metrics.span(Stage::Staging, frame).bytes(bytes);
             if self
                 .staging
                 .lock()
-                .upload(&source, planes, &self.stream, &self.site)?
+                .upload(&source, planes, &self.stream, &self.element)?
             {
-                return Work::on(&self.stream, Vec::new());
+                return QueuedWork::on(&self.stream, Vec::new());
             }
         }
         // SAFETY: the work holds the source until the copies end, and the caller holds the planes.
@@ -262,15 +262,15 @@ impl CopyEngine {
             .copies(planes)
             .into_iter()
             .try_for_each(|(from, to)| unsafe { self.stream.upload(from, to) });
-        let work = Work::on(&self.stream, vec![Box::new(source)]);
+        let work = QueuedWork::on(&self.stream, vec![Box::new(source)]);
         queued.and(work)
     }
 
     /// Queues a copy within this context on `stream`. The caller holds both ends.
     pub fn copy(&self, from: &[Plane], to: &[Plane], stream: &Stream, frame: u64) -> Result<()> {
-        let _span = self.site.metrics.span(Stage::DeviceCopy, frame);
-        let _timed = stream.timed(&self.site.metrics, Stage::DeviceCopy, frame);
-        self.site
+        let _span = self.element.metrics.span(Stage::DeviceCopy, frame);
+        let _timed = stream.timed(&self.element.metrics, Stage::DeviceCopy, frame);
+        self.element
             .metrics
             .moved(Move::DeviceToDevice, picture_bytes(to));
         // SAFETY: both are planes of the same picture, and the caller holds them.
@@ -281,20 +281,20 @@ impl CopyEngine {
 
     /// Between contexts the driver copies only unbroken ranges, so a plane of another pitch takes two steps.
     fn copy_from_peer(&self, source: &DeviceFrame, planes: &[Plane], frame: u64) -> Result<()> {
-        let _span = self.site.metrics.span(Stage::DeviceCopy, frame);
+        let _span = self.element.metrics.span(Stage::DeviceCopy, frame);
         let _timed = self
             .stream
-            .timed(&self.site.metrics, Stage::DeviceCopy, frame);
-        let mut landing = self.peer_landing.lock();
+            .timed(&self.element.metrics, Stage::DeviceCopy, frame);
+        let mut staging = self.peer_staging.lock();
         for (from, &to) in source.planes().iter().zip(planes) {
-            let mut first_stop = to.ptr;
+            let mut first_target = to.ptr;
             if from.pitch != to.pitch {
-                let roomy = landing
+                let large_enough = staging
                     .take()
                     .filter(|buffer| buffer.len() >= from.extent());
-                first_stop = landing
+                first_target = staging
                     .insert(
-                        roomy
+                        large_enough
                             .map_or_else(|| DeviceBuffer::new(self.context(), from.extent()), Ok)?,
                     )
                     .ptr();
@@ -305,13 +305,13 @@ impl CopyEngine {
                 self.stream.copy_bytes_from(
                     source.context(),
                     from.ptr,
-                    first_stop,
+                    first_target,
                     from.extent(),
                 )?;
-                if first_stop != to.ptr {
+                if first_target != to.ptr {
                     self.stream.copy(
                         Plane {
-                            ptr: first_stop,
+                            ptr: first_target,
                             ..*from
                         },
                         to,
@@ -319,7 +319,7 @@ impl CopyEngine {
                 }
             }
         }
-        self.site
+        self.element
             .metrics
             .moved(Move::DeviceToDevice, picture_bytes(planes));
         Ok(())
@@ -334,19 +334,19 @@ impl CopyEngine {
         info: &VideoInfo,
         frame: u64,
     ) -> Result<Download> {
-        let locked = destination.is_locked(&self.visit(frame));
-        let landing = match locked {
+        let pinned = destination.pin_if_reused(&self.pin_request(frame));
+        let staging = match pinned {
             true => None,
             false => {
                 let buffer = self
                     .host_scratch
-                    .acquire(info, || pinned::new_pool(self.context(), &self.site))?;
+                    .acquire(info, || pinned::new_pool(self.context(), &self.element))?;
                 Some(HostFrame::map(buffer, info, Access::Write)?)
             }
         };
-        let metrics = &self.site.metrics;
+        let metrics = &self.element.metrics;
         metrics.moved(
-            if locked {
+            if pinned {
                 Move::DeviceToHostPinned
             } else {
                 Move::DeviceToHostStaged
@@ -357,16 +357,16 @@ impl CopyEngine {
         let queued = {
             let _span = metrics.span(Stage::Download, frame);
             let _timed = self.stream.timed(metrics, Stage::Download, frame);
-            let first_stop = landing.as_ref().unwrap_or(&destination);
-            let mut copies = first_stop.copies(planes).into_iter();
+            let first_target = staging.as_ref().unwrap_or(&destination);
+            let mut copies = first_target.copies(planes).into_iter();
             // SAFETY: no more is copied than the mapped frame holds, and `Download` drops its work,
             // which waits, before its frames.
             copies.try_for_each(|(to, from)| unsafe { self.stream.download(from, to) })
         };
-        let work = Work::on(&self.stream, Vec::new())?;
+        let work = QueuedWork::on(&self.stream, Vec::new())?;
         queued.map(|()| Download {
             work,
-            landing,
+            staging,
             destination,
         })
     }
@@ -376,23 +376,25 @@ impl CopyEngine {
         buffer: &gst::BufferRef,
         info: &VideoInfo,
         frame: u64,
-    ) -> Option<Textures> {
-        Textures::of(buffer, info, self.context(), &self.site.metrics, frame)
+    ) -> Option<RegisteredTextures> {
+        RegisteredTextures::of(buffer, info, self.context(), &self.element.metrics, frame)
     }
 
-    pub fn queue_gl(&self, job: Job) -> Result<Work> {
-        self.gl_copy_queue.queue(job, self.context()).map(Work::Gl)
+    pub fn queue_gl(&self, request: GlCopyRequest) -> Result<QueuedWork> {
+        self.gl_copy_queue
+            .queue(request, self.context())
+            .map(QueuedWork::Gl)
     }
 
     pub fn stream(&self) -> &Stream {
         &self.stream
     }
 
-    fn visit(&self, frame: u64) -> Visit<'_> {
-        Visit {
-            visitor: self.visitor,
+    fn pin_request(&self, frame: u64) -> PinRequest<'_> {
+        PinRequest {
+            engine_id: self.engine_id,
             context: self.context(),
-            metrics: &self.site.metrics,
+            metrics: &self.element.metrics,
             frame,
         }
     }

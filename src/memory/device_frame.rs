@@ -40,19 +40,19 @@ impl DeviceFrame {
     }
 
     /// The frame in a buffer of CUDA memory, which it does not hold, and the event after which it may be used.
-    pub(super) fn inside(
+    pub(super) fn from_buffer(
         buffer: &gst::BufferRef,
         info: &VideoInfo,
         access: Access,
         likely: &Context,
     ) -> Result<(Self, Option<Event>)> {
-        let (frame, pending) = Self::inside_for(buffer, info, access, likely, None)?;
+        let (frame, pending) = Self::from_buffer_on(buffer, info, access, likely, None)?;
         let busy = pending.into_event(&frame.context)?;
         Ok((frame, busy))
     }
 
     /// The same, with the work to wait for. `user` need not wait for its own.
-    pub(super) fn inside_for(
+    pub(super) fn from_buffer_on(
         buffer: &gst::BufferRef,
         info: &VideoInfo,
         access: Access,

@@ -9,12 +9,12 @@ use crate::trace::Metrics;
 
 /// Troubles that cost speed and not correctness. Each is reported once for an element.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Trouble {
+pub(super) enum SpeedWarning {
     NoPinnedMemory,
     SlowSource,
 }
 
-pub(super) type Reported = Arc<Mutex<Vec<Trouble>>>;
+pub(super) type Reported = Arc<Mutex<Vec<SpeedWarning>>>;
 
 #[derive(Clone)]
 pub(super) struct ElementHandle {
@@ -33,19 +33,19 @@ impl ElementHandle {
         }
     }
 
-    pub fn element(&self) -> Option<gst::Element> {
+    pub fn upgrade(&self) -> Option<gst::Element> {
         self.element.upgrade()
     }
 
-    pub fn warn_once(&self, trouble: Trouble, text: impl std::fmt::Display) {
+    pub fn warn_once(&self, warning: SpeedWarning, text: impl std::fmt::Display) {
         {
             let mut reported = self.reported.lock();
-            if reported.contains(&trouble) {
+            if reported.contains(&warning) {
                 return;
             }
-            reported.push(trouble);
+            reported.push(warning);
         }
-        if let Some(element) = self.element() {
+        if let Some(element) = self.upgrade() {
             gst::element_warning!(element, gst::ResourceError::Failed, ("{text}"));
         }
     }

@@ -6,16 +6,16 @@ use std::sync::Arc;
 use gst::prelude::*;
 use gst_video::{VideoInfo, VideoMeta};
 
-use super::copy_engine::{CopyEngine, Work};
+use super::copy_engine::{CopyEngine, QueuedWork};
 use super::deferred_release::DeferredRelease;
 use super::element_handle::ElementHandle;
 use super::gl::copy_queue::{
-    Job, {self},
+    GlCopyRequest, {self},
 };
 use super::gl::lazy;
 use super::host::frame::HostFrame;
-use super::pool::config::{ActivePool, Scratch, video_of};
-use super::pool::output::Output;
+use super::pool::config::{ActivePool, ScratchPool, caps_and_info};
+use super::pool::output::PoolChooser;
 use super::pool::pinned;
 use super::{CAT, Contexts, DeviceFrame, MemoryKind, Pending};
 use crate::driver::cuda::{Event, Plane, Stream};
@@ -26,7 +26,7 @@ use crate::trace::Metrics;
 
 /// The output side of a source pad, for one set of caps. It may be shared between threads.
 pub struct Exporter {
-    site: ElementHandle,
+    element: ElementHandle,
     info: VideoInfo,
     kind: MemoryKind,
     takes_video_meta: bool,
@@ -34,7 +34,7 @@ pub struct Exporter {
     deferred_release: Option<DeferredRelease>,
     pool: ActivePool,
     copy_engine: Option<CopyEngine>,
-    host_scratch: Scratch,
+    host_scratch: ScratchPool,
 }
 
 impl Exporter {
@@ -67,8 +67,8 @@ impl Exporter {
         query: &mut gst::query::Allocation,
         ordered: bool,
     ) -> Result<Self> {
-        let (caps, info) = video_of(query)?;
-        let (kind, site) = (MemoryKind::behind(&caps), contexts.site(element, metrics));
+        let (caps, info) = caps_and_info(query)?;
+        let (kind, handle) = (MemoryKind::behind(&caps), contexts.site(element, metrics));
         let gpu = match kind {
             MemoryKind::Cuda => Some(contexts.gpu(element)?),
             _ => contexts.held_gpu(),
@@ -79,14 +79,14 @@ impl Exporter {
             .filter(|_| ordered && kind == MemoryKind::Cuda)
             .and_then(|gpu| PoolStream::for_work(gpu, offered.as_ref(), &metrics.name()))
             .unzip();
-        let output = Output {
+        let chooser = PoolChooser {
             caps: &caps,
             info: &info,
             gpu: gpu.as_ref(),
             stream: pool_stream.as_ref(),
-            site: &site,
+            element: &handle,
         };
-        let pool = output.choose_pool(query, || contexts.gl(element))?;
+        let pool = chooser.choose_pool(query, || contexts.gl(element))?;
         gst::debug!(
             CAT,
             obj = element.upcast_ref(),
@@ -96,17 +96,17 @@ impl Exporter {
         );
         metrics.set_memory_out(kind.name());
         let copy_engine = gpu
-            .map(|gpu| CopyEngine::new(gpu, contexts.gl_copy_queue(), &site, "out"))
+            .map(|gpu| CopyEngine::new(gpu, contexts.gl_copy_queue(), &handle, "out"))
             .transpose()?;
         Ok(Self {
-            site,
+            element: handle,
             info,
             kind,
             takes_video_meta,
             deferred_release: stream.map(|stream| DeferredRelease::new(&stream, &metrics.name())),
             pool,
             copy_engine,
-            host_scratch: Scratch::default(),
+            host_scratch: ScratchPool::default(),
         })
     }
 
@@ -157,14 +157,14 @@ impl Exporter {
                 strides,
                 target.clone(),
                 self.copy_engine()?.stream(),
-                &self.site,
+                &self.element,
             );
         }
         let mut pending = match in_place {
             true => Pending::new(
-                Some(Work::on(stream, Vec::new())?),
+                Some(QueuedWork::on(stream, Vec::new())?),
                 buffer,
-                &self.site,
+                &self.element,
                 frame,
             ),
             false => self.deliver(target.planes(), buffer, stream, frame)?,
@@ -196,7 +196,7 @@ impl Exporter {
             && CudaMemory::of(&buffer).is_some_and(|memory| memory.is_ordered_on(stream))
         {
             deferred_release.keep(inputs, bytes.max(self.info.size()))?;
-            return Ok(Pending::new(None, buffer, &self.site, frame));
+            return Ok(Pending::new(None, buffer, &self.element, frame));
         }
         let finished = self.finish(target.clone(), buffer, stream, frame);
         let mut pending = finished.inspect_err(|_| _ = stream.synchronize())?;
@@ -237,7 +237,7 @@ impl Exporter {
         match (self.kind, &self.copy_engine) {
             (MemoryKind::System, _) => self.acquire(),
             (MemoryKind::Cuda, Some(copy_engine)) => self.host_scratch.acquire(&self.info, || {
-                pinned::new_pool(copy_engine.context(), &self.site)
+                pinned::new_pool(copy_engine.context(), &self.element)
             }),
             _ => self
                 .host_scratch
@@ -267,19 +267,23 @@ impl Exporter {
     /// timestamps, flags or metas.
     pub fn transfer(&self, source: gst::Buffer, frame: u64) -> Result<Pending> {
         if self.passes(&source) {
-            return Ok(Pending::new(None, source, &self.site, frame));
+            return Ok(Pending::new(None, source, &self.element, frame));
         }
         let buffer = self.acquire()?;
         if CudaMemory::of(&buffer).is_some() {
             let copy_engine = self.copy_engine()?;
-            let (target, busy) =
-                DeviceFrame::inside(&buffer, &self.info, Access::Write, copy_engine.context())?;
+            let (target, busy) = DeviceFrame::from_buffer(
+                &buffer,
+                &self.info,
+                Access::Write,
+                copy_engine.context(),
+            )?;
             let work = copy_engine.fill(target.planes(), busy, &source, &self.info, frame)?;
-            return Ok(Pending::new(Some(work), buffer, &self.site, frame));
+            return Ok(Pending::new(Some(work), buffer, &self.element, frame));
         }
         if let (Some(_), Some(copy_engine)) = (CudaMemory::of(&source), &self.copy_engine) {
             let (mut from, mut after) =
-                DeviceFrame::inside(&source, &self.info, Access::Read, copy_engine.context())?;
+                DeviceFrame::from_buffer(&source, &self.info, Access::Read, copy_engine.context())?;
             if from.context() != copy_engine.context() {
                 let near = copy_engine.scratch(&self.info)?;
                 let work = copy_engine.fill(near.planes(), None, &source, &self.info, frame)?;
@@ -292,13 +296,13 @@ impl Exporter {
             pending.hold((from, source));
             return Ok(pending);
         }
-        copy_queue::await_drawing(&source);
+        copy_queue::wait_for_gl(&source);
         let mut destination = HostFrame::map(buffer, &self.info, Access::Write)?;
         destination.copy_from(&HostFrame::map(source, &self.info, Access::Read)?);
         Ok(Pending::new(
             None,
             destination.into_buffer(),
-            &self.site,
+            &self.element,
             frame,
         ))
     }
@@ -315,7 +319,7 @@ impl Exporter {
         if self.kind == MemoryKind::Gl
             && let Some(textures) = copy_engine.textures(&buffer, &self.info, frame)
         {
-            let job = Job {
+            let request = GlCopyRequest {
                 buffer: buffer.clone(),
                 textures,
                 access: Access::Write,
@@ -324,20 +328,20 @@ impl Exporter {
                 frame,
             };
             return Ok(Pending::new(
-                Some(copy_engine.queue_gl(job)?),
+                Some(copy_engine.queue_gl(request)?),
                 buffer,
-                &self.site,
+                &self.element,
                 frame,
             ));
         }
         let destination = HostFrame::map(buffer, &self.info, Access::Write)?;
         let download =
             copy_engine.download(planes, after.as_ref(), destination, &self.info, frame)?;
-        Ok(Pending::downloading(download, &self.site, frame))
+        Ok(Pending::downloading(download, &self.element, frame))
     }
 
     fn writable(&self, buffer: &gst::BufferRef, stream: &Stream) -> Result<DeviceFrame> {
-        let (target, pending) = DeviceFrame::inside_for(
+        let (target, pending) = DeviceFrame::from_buffer_on(
             buffer,
             &self.info,
             Access::Write,

@@ -7,12 +7,12 @@ use gst_video::video_frame::Readable;
 use gst_video::{VideoFrame, VideoInfo};
 use parking_lot::Mutex;
 
-use super::copy_engine::{CopyEngine, Work};
+use super::copy_engine::{CopyEngine, QueuedWork};
 use super::element_handle::ElementHandle;
 use super::gl::{copy_queue, lazy};
 use super::host::frame::unmappable;
 use super::layout::{picture_bytes, planes_of};
-use super::pool::config::{Demand, GL_SYNC_META, Scratch, VIDEO_META, video_of};
+use super::pool::config::{GL_SYNC_META, PoolRequest, ScratchPool, VIDEO_META, caps_and_info};
 use super::pool::pinned;
 use super::{Contexts, DeviceFrame, MemoryKind};
 use crate::driver::cuda::{Plane, Stream};
@@ -25,14 +25,14 @@ use crate::trace::{Metrics, Move, Stage};
 const HELD_FOR_COPIES: u32 = 2;
 
 /// The copy that fills a frame. It holds the source buffer until it is taken out.
-type Arrival = Mutex<Option<Work>>;
+type InputCopy = Mutex<Option<QueuedWork>>;
 
 /// The input side of one sink pad.
 pub struct Importer {
-    site: ElementHandle,
+    element: ElementHandle,
     copy_engine: Option<CopyEngine>,
-    previous: Mutex<Weak<Arrival>>,
-    work_frames: Scratch,
+    previous: Mutex<Weak<InputCopy>>,
+    work_frames: ScratchPool,
 }
 
 impl Importer {
@@ -42,15 +42,15 @@ impl Importer {
         element: &impl IsA<gst::Element>,
         metrics: &Metrics,
     ) -> Result<Self> {
-        let site = contexts.site(element, metrics);
+        let element = contexts.site(element, metrics);
         let copy_engine = contexts
             .held_gpu()
-            .map(|gpu| CopyEngine::new(gpu, contexts.gl_copy_queue(), &site, "in"));
+            .map(|gpu| CopyEngine::new(gpu, contexts.gl_copy_queue(), &element, "in"));
         Ok(Self {
             copy_engine: copy_engine.transpose()?,
-            site,
+            element,
             previous: Mutex::default(),
-            work_frames: Scratch::default(),
+            work_frames: ScratchPool::default(),
         })
     }
 
@@ -62,18 +62,19 @@ impl Importer {
         query: &mut gst::query::Allocation,
         held: u32,
     ) -> Result<()> {
-        let ((caps, info), need_pool) = (video_of(query)?, query.get_owned().1);
+        let ((caps, info), need_pool) = (caps_and_info(query)?, query.get_owned().1);
         let kind = MemoryKind::of_caps(&caps);
         query.add_allocation_meta::<gst_video::VideoMeta>(None);
         if kind == MemoryKind::Gl {
             query.add_allocation_meta::<gst_gl::GLSyncMeta>(None);
         }
         let mut allocator = None;
-        let pool = match (kind, &self.copy_engine, self.site.element()) {
+        let pool = match (kind, &self.copy_engine, self.element.upgrade()) {
             _ if !need_pool => None,
-            (MemoryKind::System, Some(copy_engine), _) => {
-                Some((pinned::new_pool(copy_engine.context(), &self.site), &[][..]))
-            }
+            (MemoryKind::System, Some(copy_engine), _) => Some((
+                pinned::new_pool(copy_engine.context(), &self.element),
+                &[][..],
+            )),
             (MemoryKind::Cuda, Some(copy_engine), _) => {
                 Some((copy_engine.gpu.new_pool(), &[VIDEO_META][..]))
             }
@@ -88,7 +89,7 @@ impl Importer {
             _ => None,
         };
         let size = match &pool {
-            Some((pool, options)) => Demand {
+            Some((pool, options)) => PoolRequest {
                 extras: &|config| {
                     if kind == MemoryKind::Cuda {
                         // An application can make this the default, and NVENC cannot register such memory.
@@ -98,7 +99,7 @@ impl Importer {
                         .iter()
                         .for_each(|allocator| config.set_allocator(Some(allocator), None))
                 },
-                ..Demand::unlimited(&caps, &info, options)
+                ..PoolRequest::unlimited(&caps, &info, options)
             }
             .apply(pool)?,
             None => info.size() as u32,
@@ -127,34 +128,34 @@ impl Importer {
     /// made ready, on any pads of the element, share one hop to the GL thread.
     pub fn fetch(&self, buffer: &gst::Buffer, info: &VideoInfo, frame: u64) -> Result<Incoming> {
         let copy_engine = self.copy_engine()?;
-        self.site
+        self.element
             .metrics
             .set_memory_in(MemoryKind::of_buffer(buffer).name());
-        let site = self.site.clone();
+        let element = self.element.clone();
         if let Some((frame, pending)) = copy_engine.in_place(buffer, info)? {
             return Ok(Incoming {
-                arrival: None,
+                copy: None,
                 awaits_gl: false,
                 frame,
                 pending,
-                site,
+                element,
             });
         }
         let target = copy_engine.scratch(info)?;
         let work = copy_engine.fill(target.planes(), None, buffer, info, frame)?;
-        let awaits_gl = matches!(work, Work::Gl(_));
-        let arrival = Arc::new(Mutex::new(Some(work)));
+        let awaits_gl = matches!(work, QueuedWork::Gl(_));
+        let copy = Arc::new(Mutex::new(Some(work)));
         // The frame before may be kept for long, but its capture buffer has to go back to its pool.
-        let previous = std::mem::replace(&mut *self.previous.lock(), Arc::downgrade(&arrival));
+        let previous = std::mem::replace(&mut *self.previous.lock(), Arc::downgrade(&copy));
         if let Some(previous) = previous.upgrade() {
             release_source(&previous);
         }
         Ok(Incoming {
-            arrival: Some(arrival),
+            copy: Some(copy),
             awaits_gl,
             frame: target,
             pending: PendingWork::None,
-            site,
+            element,
         })
     }
 
@@ -172,13 +173,13 @@ impl Importer {
         let copy_engine = self.copy_engine()?;
         let target = copy_engine.scratch(info)?;
         let queued = copy_engine.copy(planes, target.planes(), stream, frame);
-        let work = Work::on(stream, Vec::new())?;
+        let work = QueuedWork::on(stream, Vec::new())?;
         queued.map(|()| Incoming {
-            arrival: Some(Arc::new(Mutex::new(Some(work)))),
+            copy: Some(Arc::new(Mutex::new(Some(work)))),
             awaits_gl: false,
             frame: target,
             pending: PendingWork::None,
-            site: self.site.clone(),
+            element: self.element.clone(),
         })
     }
 
@@ -204,7 +205,7 @@ impl Importer {
         info: &VideoInfo,
         frame: u64,
     ) -> Result<VideoFrame<Readable>> {
-        let metrics = &self.site.metrics;
+        let metrics = &self.element.metrics;
         metrics.set_memory_in(MemoryKind::of_buffer(buffer).name());
         let bytes = picture_bytes(&planes_of(buffer, info, (info.offset(), info.stride()))?);
         // Mapping CUDA memory downloads it into pinned memory of its own.
@@ -212,27 +213,27 @@ impl Importer {
             metrics.moved(Move::DeviceToHostPinned, bytes);
             metrics.span(Stage::Download, frame).bytes(bytes)
         });
-        copy_queue::await_drawing(buffer);
+        copy_queue::wait_for_gl(buffer);
         VideoFrame::from_buffer_readable(buffer.clone(), info).map_err(|buffer| unmappable(&buffer))
     }
 }
 
 /// Waits for the copy and lets go of its source. A GL copy is never waited for, because the frames
 /// behind it have to gather for the next hop.
-fn release_source(arrival: &Arrival) {
-    if let Some(mut work) = arrival.try_lock() {
-        work.take_if(|work| !matches!(work, Work::Gl(ticket) if !ticket.is_done()));
+fn release_source(copy: &InputCopy) {
+    if let Some(mut work) = copy.try_lock() {
+        work.take_if(|work| !matches!(work, QueuedWork::Gl(copy) if !copy.is_done()));
     }
 }
 
 /// A frame whose copy to the GPU, if it needs one, has been queued.
 pub struct Incoming {
     // First, so that the copy ends before its frame is dropped.
-    arrival: Option<Arc<Arrival>>,
+    copy: Option<Arc<InputCopy>>,
     awaits_gl: bool,
     frame: DeviceFrame,
     pending: PendingWork,
-    site: ElementHandle,
+    element: ElementHandle,
 }
 
 impl Incoming {
@@ -244,17 +245,17 @@ impl Incoming {
     /// Orders later work on `stream` after the frame's arrival. It sleeps until a GL frame has arrived.
     pub fn ready_on(&self, stream: &Stream) -> Result<DeviceFrame> {
         self.pending.order_before(stream)?;
-        let Some(arrival) = &self.arrival else {
+        let Some(copy) = &self.copy else {
             return Ok(self.frame.clone());
         };
-        if let Some(work) = &*arrival.lock() {
-            let done = work.event(&self.site)?;
+        if let Some(work) = &*copy.lock() {
+            let done = work.event(&self.element)?;
             match work {
                 // A stream that waits for GL keeps the GPU from GL until its time slice of 2 ms ends.
-                Work::Gl(_) => done.wait(),
+                QueuedWork::Gl(_) => done.wait(),
                 _ => stream.wait(&done),
             }?;
         }
-        Ok(self.frame.clone().holding(arrival.clone()))
+        Ok(self.frame.clone().holding(copy.clone()))
     }
 }

@@ -2,7 +2,7 @@
 
 use std::any::Any;
 
-use super::copy_engine::{Download, Work};
+use super::copy_engine::{Download, QueuedWork};
 use super::element_handle::ElementHandle;
 use super::host::frame::HostFrame;
 use super::layout::picture_bytes;
@@ -12,51 +12,51 @@ use crate::trace::Stage;
 /// Dropping it gives up the buffer, after waiting for whatever is already queued on it.
 pub struct Pending {
     // First, so that it ends before anything that it uses is dropped.
-    work: Option<Work>,
-    output: Output,
+    work: Option<QueuedWork>,
+    output: Destination,
     held: Vec<Box<dyn Any + Send>>,
-    site: ElementHandle,
+    element: ElementHandle,
     frame: u64,
 }
 
-enum Output {
+enum Destination {
     Buffer(gst::Buffer),
     Mapped {
-        landing: Option<HostFrame>,
+        staging: Option<HostFrame>,
         destination: HostFrame,
     },
 }
 
 impl Pending {
     pub(super) fn new(
-        work: Option<Work>,
+        work: Option<QueuedWork>,
         buffer: gst::Buffer,
-        site: &ElementHandle,
+        element: &ElementHandle,
         frame: u64,
     ) -> Self {
         Self {
             work,
-            output: Output::Buffer(buffer),
+            output: Destination::Buffer(buffer),
             held: Vec::new(),
-            site: site.clone(),
+            element: element.clone(),
             frame,
         }
     }
 
-    pub(super) fn downloading(download: Download, site: &ElementHandle, frame: u64) -> Self {
+    pub(super) fn downloading(download: Download, element: &ElementHandle, frame: u64) -> Self {
         let Download {
             work,
-            landing,
+            staging,
             destination,
         } = download;
         Self {
             work: Some(work),
-            output: Output::Mapped {
-                landing,
+            output: Destination::Mapped {
+                staging,
                 destination,
             },
             held: Vec::new(),
-            site: site.clone(),
+            element: element.clone(),
             frame,
         }
     }
@@ -69,8 +69,8 @@ impl Pending {
     /// Whether [`Pending::wait`] would return without waiting for the GPU or the GL thread.
     pub fn is_ready(&self) -> bool {
         match &self.work {
-            Some(Work::Stream { done, .. }) => done.is_done().unwrap_or(true),
-            Some(Work::Gl(_)) => false,
+            Some(QueuedWork::Stream { done, .. }) => done.is_done().unwrap_or(true),
+            Some(QueuedWork::Gl(_)) => false,
             None => true,
         }
     }
@@ -78,23 +78,23 @@ impl Pending {
     /// Sleeps until the buffer may go downstream. It comes back writable, unless it was passed through.
     pub fn wait(mut self) -> Result<gst::Buffer> {
         if let Some(work) = self.work.take() {
-            let done = work.event(&self.site)?;
-            let _span = self.site.metrics.span(Stage::Wait, self.frame);
+            let done = work.event(&self.element)?;
+            let _span = self.element.metrics.span(Stage::Wait, self.frame);
             done.wait()?;
         }
         Ok(match self.output {
-            Output::Buffer(buffer) => buffer,
-            Output::Mapped {
-                landing,
+            Destination::Buffer(buffer) => buffer,
+            Destination::Mapped {
+                staging,
                 mut destination,
             } => {
-                if let Some(landing) = landing {
+                if let Some(staging) = staging {
                     let _span = self
-                        .site
+                        .element
                         .metrics
                         .span(Stage::Staging, self.frame)
-                        .bytes(picture_bytes(landing.sizes()));
-                    destination.copy_from(&landing);
+                        .bytes(picture_bytes(staging.sizes()));
+                    destination.copy_from(&staging);
                 }
                 destination.into_buffer()
             }

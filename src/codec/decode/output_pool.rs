@@ -29,7 +29,7 @@ impl OutputPool {
         planar: Option<Planar>,
         query: &gst::query::Allocation,
     ) -> Self {
-        let (pool, _, _, most) = query.allocation_pools().next().unwrap_or_default();
+        let (pool, _, _, max_buffers) = query.allocation_pools().next().unwrap_or_default();
         let wrapper = gpu
             .zip(pool)
             .and_then(|(gpu, pool)| SurfaceWrapper::new(gpu, &exporter, &pool));
@@ -37,7 +37,7 @@ impl OutputPool {
             exporter,
             wrapper: wrapper.map(Arc::new),
             planar,
-            unlimited: most == 0,
+            unlimited: max_buffers == 0,
         }
     }
 

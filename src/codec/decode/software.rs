@@ -51,8 +51,8 @@ fn candidates(codec: Codec) -> &'static [Candidate] {
 
 /// Fails, with the packages to install, if there is no software decoder for `codec`.
 pub fn available(codec: Codec) -> Result<()> {
-    let job = format!("decoder for {codec}");
-    Hosted::new(&job, candidates(codec), gst::Caps::new_any()).map(drop)
+    let role = format!("decoder for {codec}");
+    Hosted::new(&role, candidates(codec), gst::Caps::new_any()).map(drop)
 }
 
 /// A hosted decoder does not say which frames it gave up on. One that this many later frames have
@@ -74,7 +74,7 @@ pub struct Software {
     hosted: Hosted,
     feed: HeaderFeed,
     /// Marks the meta that carries a frame's number. Timestamps cannot, since decoders sort them.
-    label: gst::Caps,
+    meta_reference: gst::Caps,
     pending: VecDeque<Submitted>,
     /// Only pictures that may be shown before the latest key frame have followed it.
     leading: bool,
@@ -96,8 +96,12 @@ impl Software {
             // Only libav decodes these. OpenH264 takes B-frames, and gets them wrong.
             candidates = &candidates[..1];
         }
-        let job = format!("decoder for {}", sequence.coding);
-        let mut hosted = Hosted::new(&job, candidates, gst::Caps::new_empty_simple("video/x-raw"))?;
+        let role = format!("decoder for {}", sequence.coding);
+        let mut hosted = Hosted::new(
+            &role,
+            candidates,
+            gst::Caps::new_empty_simple("video/x-raw"),
+        )?;
         if live && hosted.element().has_property("thread-type") {
             // Frame threads hold back one frame each.
             hosted
@@ -120,7 +124,7 @@ impl Software {
         Ok(Self {
             hosted,
             feed: HeaderFeed::default(),
-            label: gst::Caps::new_empty_simple("timestamp/x-nvcodec-frame"),
+            meta_reference: gst::Caps::new_empty_simple("timestamp/x-nvcodec-frame"),
             pending: VecDeque::new(),
             leading: false,
             repack: None,
@@ -128,7 +132,7 @@ impl Software {
         })
     }
 
-    fn expect(&mut self, frame: u32, header: PictureHeader) {
+    fn note_submitted(&mut self, frame: u32, header: PictureHeader) {
         self.leading =
             header.access.is_key() || (self.leading && header.lead != LeadingPicture::Never);
         self.pending.push_back(Submitted {
@@ -144,7 +148,7 @@ impl Software {
 
     fn collect(&mut self, emit: Emit) -> Result<()> {
         while let Some(output) = self.hosted.pull() {
-            let Some(Submitted { tag, is_idr, .. }) = self.redeem(&output.buffer) else {
+            let Some(Submitted { tag, is_idr, .. }) = self.take_submitted(&output.buffer) else {
                 continue;
             };
             let horizon = (tag.frame).wrapping_sub(if is_idr { 0 } else { MAX_OVERTAKEN });
@@ -161,10 +165,10 @@ impl Software {
         Ok(())
     }
 
-    fn redeem(&mut self, buffer: &gst::Buffer) -> Option<Submitted> {
+    fn take_submitted(&mut self, buffer: &gst::Buffer) -> Option<Submitted> {
         let mut metas = buffer.iter_meta::<gst::ReferenceTimestampMeta>();
         let frame = metas
-            .find(|meta| meta.reference() == &self.label)?
+            .find(|meta| meta.reference() == &self.meta_reference)?
             .timestamp()
             .nseconds();
         let index = self
@@ -216,7 +220,7 @@ impl Decoder for Software {
         };
         let mut buffer = gst::Buffer::from_mut_slice(self.feed.packet(&coded).into_owned());
         let number = gst::ClockTime::from_nseconds(frame.into());
-        gst::ReferenceTimestampMeta::add(buffer.make_mut(), &self.label, number, None);
+        gst::ReferenceTimestampMeta::add(buffer.make_mut(), &self.meta_reference, number, None);
         let span = self.metrics.span(Stage::Decode, frame.into());
         let pushed = self.hosted.push(buffer);
         drop(span);
@@ -235,7 +239,7 @@ impl Decoder for Software {
                     outcome: Outcome::Nothing,
                 })?;
             }
-            Ok(()) => self.expect(frame, coded.header),
+            Ok(()) => self.note_submitted(frame, coded.header),
         }
         self.collect(emit)?;
         if self.pending.len() >= MAX_PENDING {

@@ -57,11 +57,11 @@ impl Route {
             capabilities.formats[0]
         };
         // Chroma that is 4:2:0 already is not resampled. Other chroma goes where H.264 expects it.
-        let site = match from.format() {
+        let chroma_site = match from.format() {
             VideoFormat::Nv12 | VideoFormat::I420 | VideoFormat::Yv12 => from.chroma_site(),
             _ => VideoChromaSite::MPEG2,
         };
-        let to = config.coded_info(format, site)?;
+        let to = config.coded_info(format, chroma_site)?;
         let direct =
             (format, to.width(), to.height()) == (from.format(), from.width(), from.height());
         Ok(Self {
@@ -75,12 +75,12 @@ impl Route {
     }
 
     /// The frame on the GPU, ready in the order of `stream`. If it must be converted, that goes into
-    /// a frame of `lent_pool` where one is free and suits the backend.
+    /// a frame of `application_pool` where one is free and suits the backend.
     pub fn on_device(
         &mut self,
         importer: &Importer,
         incoming: Incoming,
-        lent_pool: Option<&gst::BufferPool>,
+        application_pool: Option<&gst::BufferPool>,
         stream: &Stream,
         number: u64,
         can_read: impl Fn(&DeviceInput) -> bool,
@@ -110,14 +110,14 @@ impl Route {
                 .sampling()
                 .textures(stream.context(), source.planes())
         })?;
-        let lent = lent_pool.and_then(|pool| {
+        let pooled = application_pool.and_then(|pool| {
             let at_once = gst::BufferPoolAcquireFlags::DONTWAIT;
             let buffer =
                 pool.acquire_buffer(Some(&gst::BufferPoolAcquireParams::with_flags(at_once)));
             let frame = importer.to_device(&buffer.ok()?, &self.to, stream, number);
             frame.ok().map(DeviceFrame::packed).filter(can_read)
         });
-        let target = lent.map_or_else(|| importer.work_frame(&self.to), Ok)?;
+        let target = pooled.map_or_else(|| importer.work_frame(&self.to), Ok)?;
         let timed = stream.timed(&self.metrics, Stage::Convert, number);
         // SAFETY: the target has the output's format, and holds the sources until the kernel has run.
         unsafe { converter.run(stream, &textures, target.planes()) }?;

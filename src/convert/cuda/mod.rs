@@ -1,12 +1,12 @@
 //! Crops, scales, turns and converts a frame between any two formats, in one kernel launch.
 
 mod export;
-mod job;
+mod params;
 pub mod sample;
 
 pub use export::OutputConverter;
 use gst_video::VideoInfo;
-use job::{Kernel, Template};
+use params::{Kernel, ParamsTemplate};
 
 use super::Framing;
 use super::cuda::sample::{Sampling, Textures};
@@ -18,7 +18,7 @@ static PTX: Ptx = ptx!("convert");
 
 pub struct Converter {
     sampling: Sampling,
-    template: Template,
+    template: ParamsTemplate,
     samples: Function,
     shrinking: Function,
     tiles: Function,
@@ -37,7 +37,7 @@ impl Converter {
         }
         let sampling = Sampling::new(input)?;
         Ok(Self {
-            template: Template::new(&sampling, output, framing)?,
+            template: ParamsTemplate::new(&sampling, output, framing)?,
             sampling,
             samples: context.function(&PTX, c"convert_samples")?,
             shrinking: context.function(&PTX, c"convert_shrinking")?,
@@ -56,7 +56,7 @@ impl Converter {
     /// `target` must be the planes of an output frame. They, the textures and the memory under the
     /// textures must stay alive until the stream has passed the kernel.
     pub unsafe fn run(&self, stream: &Stream, source: &Textures, target: &[Plane]) -> Result<()> {
-        let (job, kernel, shape) = self.template.job(
+        let (params, kernel, shape) = self.template.params(
             self.sampling.source(source.handles()),
             source.planes(),
             target,
@@ -66,7 +66,7 @@ impl Converter {
             Kernel::Shrinking => &self.shrinking,
             Kernel::Tiles => &self.tiles,
         };
-        // SAFETY: `Job` mirrors the kernels' parameter, and the caller vouches for what it points to.
-        unsafe { stream.launch(function, shape, &[&job]) }
+        // SAFETY: `ConvertParams` mirrors the kernels' parameter, and the caller vouches for what it points to.
+        unsafe { stream.launch(function, shape, &[&params]) }
     }
 }

@@ -2,7 +2,7 @@
 // square of the ratio. A block filters its part of the source downwards into shared memory, 16 bytes
 // at a time, and from there across.
 #pragma once
-#include "job.cuh"
+#include "params.cuh"
 
 // A block has PATCH_WIDTH x 4 threads, each of which makes a column of four samples.
 const int PATCH_WIDTH = 32, COLUMN_HEIGHT = 4, PATCH_HEIGHT = 16;
@@ -118,10 +118,10 @@ struct Bands {
 };
 
 // The whole block makes the patch whose first sample is x, y.
-__device__ __forceinline__ void shrink_patch(const Job &job, const Grid &grid, Bands &bands, int x, int y) {
+__device__ __forceinline__ void shrink_patch(const ConvertParams &params, const Grid &grid, Bands &bands, int x, int y) {
     if (x >= grid.width) return;
-    if (grid.reads_luma) filter_down(bands.luma, job.plane[0], grid.luma, x, y);
-    if (grid.reads_chroma) filter_down(bands.chroma, job.plane[1], grid.chroma, x, y);
+    if (grid.reads_luma) filter_down(bands.luma, params.plane[0], grid.luma, x, y);
+    if (grid.reads_chroma) filter_down(bands.chroma, params.plane[1], grid.chroma, x, y);
     __syncthreads();
     if (x + threadIdx.x >= grid.width) return;
     float4 column[COLUMN_HEIGHT] = {};
@@ -133,5 +133,5 @@ __device__ __forceinline__ void shrink_patch(const Job &job, const Grid &grid, B
             (channel == 0 ? column[row].y : column[row].z) = value;
         });
     }
-    store_column<COLUMN_HEIGHT>(job, grid, x + threadIdx.x, y + COLUMN_HEIGHT * threadIdx.y, column);
+    store_column<COLUMN_HEIGHT>(params, grid, x + threadIdx.x, y + COLUMN_HEIGHT * threadIdx.y, column);
 }

@@ -44,13 +44,13 @@ pub struct HostPlane {
 
 /// One end of a two-dimensional copy.
 #[derive(Clone, Copy)]
-pub(super) enum End {
+pub(super) enum Endpoint {
     Host(HostPlane),
     Device(Plane),
     Array(CUarray),
 }
 
-impl End {
+impl Endpoint {
     fn fields(self) -> (CUmemorytype, *mut u8, u64, CUarray, usize) {
         use std::ptr::null_mut;
 
@@ -81,18 +81,18 @@ impl End {
 impl Stream {
     pub unsafe fn upload(&self, from: HostPlane, to: Plane) -> Result<()> {
         // SAFETY: the caller's promise.
-        unsafe { self.copy_2d(End::Host(from), End::Device(to), &to) }
+        unsafe { self.copy_2d(Endpoint::Host(from), Endpoint::Device(to), &to) }
     }
 
     pub unsafe fn download(&self, from: Plane, to: HostPlane) -> Result<()> {
         // SAFETY: the caller's promise.
-        unsafe { self.copy_2d(End::Device(from), End::Host(to), &from) }
+        unsafe { self.copy_2d(Endpoint::Device(from), Endpoint::Host(to), &from) }
     }
 
     /// Copies as many rows and bytes as `to` has.
     pub unsafe fn copy(&self, from: Plane, to: Plane) -> Result<()> {
         // SAFETY: the caller's promise.
-        unsafe { self.copy_2d(End::Device(from), End::Device(to), &to) }
+        unsafe { self.copy_2d(Endpoint::Device(from), Endpoint::Device(to), &to) }
     }
 
     pub unsafe fn upload_bytes(&self, from: *const u8, to: u64, len: usize) -> Result<()> {
@@ -130,7 +130,7 @@ impl Stream {
         }
     }
 
-    pub(super) unsafe fn copy_2d(&self, from: End, to: End, size: &Plane) -> Result<()> {
+    pub(super) unsafe fn copy_2d(&self, from: Endpoint, to: Endpoint, size: &Plane) -> Result<()> {
         let (from, to) = (from.fields(), to.fields());
         let copy = CUDA_MEMCPY2D {
             srcXInBytes: 0,

@@ -30,13 +30,13 @@ pub struct Device {
 }
 
 /// The oldest compute capability that loads our PTX: Maxwell.
-const OLDEST_FOR_KERNELS: (u32, u32) = (5, 0);
+const MIN_COMPUTE_CAPABILITY: (u32, u32) = (5, 0);
 
 impl Device {
     /// Fails if the GPU is too old for our kernels. It can still copy and decode.
     pub fn check_kernels(&self) -> Result<()> {
-        let ((major, minor), (least, _)) = (self.capability, OLDEST_FOR_KERNELS);
-        if self.capability < OLDEST_FOR_KERNELS {
+        let ((major, minor), (least, _)) = (self.capability, MIN_COMPUTE_CAPABILITY);
+        if self.capability < MIN_COMPUTE_CAPABILITY {
             return Err(error!(
                 Unavailable,
                 "the {} has compute capability {major}.{minor}, and the kernels need {least}.0. Use a newer GPU",

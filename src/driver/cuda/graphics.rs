@@ -4,7 +4,7 @@
 use cudarc::driver::sys::CUgraphicsResource;
 
 use super::api::call;
-use super::copy::End;
+use super::copy::Endpoint;
 use super::{Context, Device, Plane, Stream};
 use crate::error::Result;
 
@@ -105,7 +105,10 @@ impl<'a> MappedTextures<'a> {
     /// As for [`Stream::copy`].
     pub unsafe fn read(&self, from: &GlTexture, to: Plane) -> Result<()> {
         // SAFETY: the caller's promise; the driver checks the array's bounds.
-        unsafe { self.stream.copy_2d(self.array(from)?, End::Device(to), &to) }
+        unsafe {
+            self.stream
+                .copy_2d(self.array(from)?, Endpoint::Device(to), &to)
+        }
     }
 
     /// Queues a copy of `from` into a mapped texture.
@@ -116,16 +119,16 @@ impl<'a> MappedTextures<'a> {
         // SAFETY: the caller's promise; the driver checks the array's bounds.
         unsafe {
             self.stream
-                .copy_2d(End::Device(from), self.array(to)?, &from)
+                .copy_2d(Endpoint::Device(from), self.array(to)?, &from)
         }
     }
 
     /// Gives the textures back to GL.
     pub fn unmap(mut self) -> Result<()> {
-        self.give_back()
+        self.unmap_resources()
     }
 
-    fn array(&self, texture: &GlTexture) -> Result<End> {
+    fn array(&self, texture: &GlTexture) -> Result<Endpoint> {
         let _current = self.stream.context().enter()?;
         let mut array = std::ptr::null_mut();
         // SAFETY: the resource is alive; the driver refuses one that is not mapped.
@@ -137,10 +140,10 @@ impl<'a> MappedTextures<'a> {
                 0
             ))
         }?;
-        Ok(End::Array(array))
+        Ok(Endpoint::Array(array))
     }
 
-    fn give_back(&mut self) -> Result<()> {
+    fn unmap_resources(&mut self) -> Result<()> {
         let mut resources = std::mem::take(&mut self.resources);
         if resources.is_empty() {
             return Ok(());
@@ -159,6 +162,6 @@ impl<'a> MappedTextures<'a> {
 
 impl Drop for MappedTextures<'_> {
     fn drop(&mut self) {
-        let _ = self.give_back();
+        let _ = self.unmap_resources();
     }
 }

@@ -42,7 +42,7 @@ impl Stream {
         let mut raw = std::ptr::null_mut();
         // SAFETY: the context is current, and `raw` is a valid place for the result.
         unsafe { call!(cuStreamCreate(&mut raw, STREAM_NON_BLOCKING)) }?;
-        Ok(Self::around(raw, context, name, None))
+        Ok(Self::from_raw(raw, context, name, None))
     }
 
     /// Uses a stream that libgstcuda made. Those are blocking: they serialise with the NULL stream.
@@ -55,10 +55,10 @@ impl Stream {
         name: &str,
         owner: impl Any + Send + Sync,
     ) -> Self {
-        Self::around(raw, context, name, Some(Box::new(owner)))
+        Self::from_raw(raw, context, name, Some(Box::new(owner)))
     }
 
-    fn around(
+    fn from_raw(
         raw: CUstream,
         context: &Context,
         name: &str,

@@ -18,21 +18,21 @@ impl Stream {
     #[must_use = "the timed work ends when the guard is dropped"]
     pub fn timed(&self, metrics: &Metrics, stage: Stage, frame: u64) -> Timed {
         let begin = |calls| {
-            let begun = Begun {
+            let timed = TimedWork {
                 subject: metrics.subject().clone(),
                 calls,
                 work: Work::starting(stage, frame),
                 start: self.record_timed().ok()?,
             };
-            Some((self.clone(), begun))
+            Some((self.clone(), timed))
         };
         Timed(metrics.sample_on_gpu(stage).and_then(begin))
     }
 }
 
-pub struct Timed(Option<(Stream, Begun)>);
+pub struct Timed(Option<(Stream, TimedWork)>);
 
-struct Begun {
+struct TimedWork {
     subject: Subject,
     /// The calls that this one stands for.
     calls: u64,
@@ -44,12 +44,12 @@ struct Begun {
 impl Drop for Timed {
     fn drop(&mut self) {
         // A failing GPU fails the element's own next call too, which reports it.
-        if let Some((stream, begun)) = self.0.take()
+        if let Some((stream, timed)) = self.0.take()
             && let Ok(end) = stream.record_timed()
         {
             let timeline = stream.timeline();
             timeline.collect();
-            timeline.state.lock().queued.push_back((begun, end));
+            timeline.state.lock().queued.push_back((timed, end));
         }
     }
 }
@@ -57,13 +57,13 @@ impl Drop for Timed {
 /// A stream's timed work that has not reached the trace yet.
 pub(super) struct Timeline {
     track: GpuTrack,
-    state: Mutex<State>,
+    state: Mutex<TimelineState>,
 }
 
 #[derive(Default)]
-struct State {
+struct TimelineState {
     /// The work, and the event after it.
-    queued: VecDeque<(Begun, Event)>,
+    queued: VecDeque<(TimedWork, Event)>,
     /// The first event of the last collected work, and when it happened on the host's clock.
     anchor: Option<(Event, Nanos)>,
 }
@@ -84,15 +84,15 @@ impl Timeline {
             .front()
             .is_some_and(|(.., end)| end.is_done().unwrap_or(true))
         {
-            let (begun, end) = state.queued.pop_front().expect("it has a front");
-            if let Ok(work) = state.place(begun.work, begun.start, &end) {
-                self.track.record(&begun.subject, work, begun.calls);
+            let (timed, end) = state.queued.pop_front().expect("it has a front");
+            if let Ok(work) = state.place(timed.work, timed.start, &end) {
+                self.track.record(&timed.subject, work, timed.calls);
             }
         }
     }
 }
 
-impl State {
+impl TimelineState {
     /// Puts finished work on the host's clock. Events only give intervals, but work cannot begin
     /// before it is queued nor end after now. Each time the stream is idle, the first bound is tight.
     fn place(&mut self, mut work: Work, start: Event, end: &Event) -> Result<Work> {

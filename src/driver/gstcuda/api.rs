@@ -14,7 +14,7 @@ use crate::{error, function_table};
 const REMEDY: &str = library::GSTCUDA.remedy;
 
 function_table! {
-    pub(super) struct Core {
+    pub(super) struct CoreApi {
         fn gst_cuda_load_library() -> gboolean;
         fn gst_cuda_memory_init_once();
         fn gst_cuda_context_get_type() -> GType;
@@ -29,7 +29,7 @@ function_table! {
 
 function_table! {
     /// Memory has had a stream since 1.24.
-    pub(super) struct Streams {
+    pub(super) struct StreamApi {
         fn gst_cuda_memory_get_stream(*mut GstMemory) -> *mut GstMiniObject;
         fn gst_cuda_stream_get_handle(*mut GstMiniObject) -> CUstream;
         fn gst_cuda_stream_new(*mut GstObject) -> *mut GstMiniObject;
@@ -40,7 +40,7 @@ function_table! {
 
 function_table! {
     /// Since 1.24.
-    pub(super) struct Wrapping {
+    pub(super) struct WrapApi {
         fn gst_cuda_allocator_alloc_wrapped(
             *mut c_void,
             *mut GstObject,
@@ -54,15 +54,15 @@ function_table! {
 }
 
 pub(super) struct Api {
-    pub core: Core,
-    pub streams: Option<Streams>,
-    pub wrapping: Option<Wrapping>,
+    pub core: CoreApi,
+    pub streams: Option<StreamApi>,
+    pub wrapping: Option<WrapApi>,
 }
 
 static API: Lazy<Result<Api>> = Lazy::new(|| {
     cuda::devices()?;
     let library = library::open(library::GSTCUDA)?;
-    let core = Core::load(library)
+    let core = CoreApi::load(library)
         .map_err(|symbol| error!(Unavailable, "libgstcuda lacks {symbol}. {REMEDY}"))?;
     // SAFETY: takes no arguments. It must succeed before any other call, which would abort otherwise.
     if unsafe { (core.gst_cuda_load_library)() } == glib::ffi::GFALSE {
@@ -73,8 +73,8 @@ static API: Lazy<Result<Api>> = Lazy::new(|| {
     }
     // SAFETY: takes no arguments, and may be called more than once.
     unsafe { (core.gst_cuda_memory_init_once)() };
-    let streams = Streams::load(library).ok();
-    let wrapping = Wrapping::load(library).ok();
+    let streams = StreamApi::load(library).ok();
+    let wrapping = WrapApi::load(library).ok();
     Ok(Api {
         core,
         streams,

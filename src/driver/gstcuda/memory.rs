@@ -6,7 +6,7 @@ use cudarc::driver::sys::CUstream;
 use glib::translate::from_glib_none;
 
 use super::Gpu;
-use super::api::{Api, Streams, api};
+use super::api::{Api, StreamApi, api};
 use crate::driver::cuda::{Context, Event, Stream};
 use crate::error;
 use crate::error::Result;
@@ -15,7 +15,7 @@ const MAP_CUDA: u32 = 1 << 17;
 
 /// The public head of the structure, which is the same in every version.
 #[repr(C)]
-struct Raw {
+struct RawCudaMemory {
     memory: gst::ffi::GstMemory,
     context: *mut gst::ffi::GstObject,
     info: gst_video::ffi::GstVideoInfo,
@@ -81,7 +81,7 @@ impl<'a> CudaMemory<'a> {
         (genuine != glib::ffi::GFALSE).then_some(Self { api, memory })
     }
 
-    fn raw(&self) -> *const Raw {
+    fn raw(&self) -> *const RawCudaMemory {
         self.memory.as_ptr().cast()
     }
 
@@ -105,7 +105,7 @@ impl<'a> CudaMemory<'a> {
 
     /// The stream that work on the memory is ordered on, or null.
     fn stream(&self) -> CUstream {
-        let handle = |api: &Streams| {
+        let handle = |api: &StreamApi| {
             // SAFETY: the memory is alive and of the right type, and keeps its stream alive.
             unsafe {
                 let stream = (api.gst_cuda_memory_get_stream)(self.memory.as_mut_ptr());

@@ -4,11 +4,11 @@ use glib::translate::from_glib_full;
 use gst::prelude::*;
 
 use super::Gpu;
-use super::api::{Streams, api};
+use super::api::{StreamApi, api};
 use crate::driver::cuda::Stream;
 
 pub struct PoolStream {
-    api: &'static Streams,
+    api: &'static StreamApi,
     object: gst::MiniObject,
 }
 

@@ -12,8 +12,8 @@ pub use nvidia_video_codec_sdk::sys::cuviddec::{
 };
 use once_cell::sync::Lazy;
 use parking_lot::Mutex;
-pub use parser::{CodedPicture, Display, Listener, Parser};
-pub use session::{Mapped, Session, Shape};
+pub use parser::{CodedPicture, DisplayInfo, Parser, ParserCallbacks};
+pub use session::{MappedSurface, Session, SessionConfig};
 
 use super::cuda::Context;
 use crate::error;
@@ -59,11 +59,11 @@ pub fn limits(context: &Context, profile: Profile) -> Result<Option<Limits>> {
     static KNOWN: Lazy<Mutex<Answers>> = Lazy::new(Mutex::default);
     Ok(match KNOWN.lock().entry((context.device().id, profile)) {
         Entry::Occupied(known) => *known.get(),
-        Entry::Vacant(unknown) => *unknown.insert(ask_for_limits(context, profile)?),
+        Entry::Vacant(unknown) => *unknown.insert(query_limits(context, profile)?),
     })
 }
 
-fn ask_for_limits(context: &Context, profile: Profile) -> Result<Option<Limits>> {
+fn query_limits(context: &Context, profile: Profile) -> Result<Option<Limits>> {
     let api = api::get()?;
     let _current = context.enter()?;
     let mut caps = CUVIDDECODECAPS {

@@ -20,11 +20,11 @@ use crate::error;
 use crate::error::{Error, Result};
 
 /// Hears what the parser finds, during [`Parser::parse`] and [`Parser::finish`].
-pub trait Listener {
+pub trait ParserCallbacks {
     /// A sequence of this coded size begins, and needs at least `surfaces`. Gives how many it has.
     fn sequence(&mut self, size: (u32, u32), surfaces: u32) -> Result<u32>;
     fn decode(&mut self, picture: CodedPicture) -> Result<()>;
-    fn display(&mut self, display: Display) -> Result<()>;
+    fn display(&mut self, display: DisplayInfo) -> Result<()>;
 }
 
 /// A frame or field that is ready for the engine.
@@ -42,7 +42,7 @@ impl CodedPicture<'_> {
 
 /// A surface whose turn to be shown has come.
 #[derive(Debug, Clone, Copy)]
-pub struct Display {
+pub struct DisplayInfo {
     pub surface: i32,
     pub progressive: bool,
     pub top_field_first: bool,
@@ -50,7 +50,7 @@ pub struct Display {
     pub repeated_fields: i32,
 }
 
-impl Display {
+impl DisplayInfo {
     pub fn progressive(surface: i32) -> Self {
         Self {
             surface,
@@ -63,7 +63,7 @@ impl Display {
 
 /// The state of one call into the parser.
 struct Call<'a> {
-    listener: &'a mut dyn Listener,
+    callbacks: &'a mut dyn ParserCallbacks,
     error: Option<Error>,
 }
 
@@ -102,20 +102,24 @@ impl Parser {
 
     /// Parses one whole access unit, and gives the parser's refusal if there is one.
     /// The error is the listener's.
-    pub fn parse(&mut self, data: &[u8], listener: &mut dyn Listener) -> Result<Option<Error>> {
-        self.send(data, CUvideopacketflags::CUVID_PKT_ENDOFPICTURE, listener)
+    pub fn parse(
+        &mut self,
+        data: &[u8],
+        callbacks: &mut dyn ParserCallbacks,
+    ) -> Result<Option<Error>> {
+        self.send(data, CUvideopacketflags::CUVID_PKT_ENDOFPICTURE, callbacks)
     }
 
     /// Displays the pictures that wait for reordering. The result is as for [`Parser::parse`].
-    pub fn finish(mut self, listener: &mut dyn Listener) -> Result<Option<Error>> {
-        self.send(&[], CUvideopacketflags::CUVID_PKT_ENDOFSTREAM, listener)
+    pub fn finish(mut self, callbacks: &mut dyn ParserCallbacks) -> Result<Option<Error>> {
+        self.send(&[], CUvideopacketflags::CUVID_PKT_ENDOFSTREAM, callbacks)
     }
 
     fn send(
         &mut self,
         data: &[u8],
         flag: CUvideopacketflags,
-        listener: &mut dyn Listener,
+        callbacks: &mut dyn ParserCallbacks,
     ) -> Result<Option<Error>> {
         let mut packet = CUVIDSOURCEDATAPACKET {
             flags: flag as c_ulong,
@@ -128,7 +132,7 @@ impl Parser {
             timestamp: 0,
         };
         let mut call = Call {
-            listener,
+            callbacks,
             error: None,
         };
         self.call.set((&raw mut call).cast());
@@ -152,13 +156,16 @@ impl Drop for Parser {
 ///
 /// # Safety
 /// `user` is a [`Parser`]'s user data.
-unsafe fn relay(user: *mut c_void, method: impl FnOnce(&mut dyn Listener) -> Result<u32>) -> c_int {
+unsafe fn run_callback(
+    user: *mut c_void,
+    method: impl FnOnce(&mut dyn ParserCallbacks) -> Result<u32>,
+) -> c_int {
     // SAFETY: it holds null, or a `Call` that nothing else uses until the parser returns.
     let call = unsafe { user.cast::<*mut Call>().read().as_mut() };
     let Some(call) = call.filter(|call| call.error.is_none()) else {
         return 0;
     };
-    let outcome = catch_unwind(AssertUnwindSafe(|| method(call.listener)));
+    let outcome = catch_unwind(AssertUnwindSafe(|| method(call.callbacks)));
     match outcome.unwrap_or_else(|_| Err(error!(Device, "The decoder panicked"))) {
         Ok(value) => value as c_int,
         Err(error) => {
@@ -173,15 +180,15 @@ unsafe extern "C" fn on_sequence(user: *mut c_void, format: *mut CUVIDEOFORMAT) 
     unsafe {
         let size = ((*format).coded_width, (*format).coded_height);
         let surfaces = (*format).min_num_decode_surfaces.into();
-        relay(user, |listener| listener.sequence(size, surfaces))
+        run_callback(user, |callbacks| callbacks.sequence(size, surfaces))
     }
 }
 
 unsafe extern "C" fn on_decode(user: *mut c_void, picture: *mut CUVIDPICPARAMS) -> c_int {
     // SAFETY: as above.
     unsafe {
-        relay(user, |listener| {
-            listener.decode(CodedPicture(&mut *picture)).map(|()| 1)
+        run_callback(user, |callbacks| {
+            callbacks.decode(CodedPicture(&mut *picture)).map(|()| 1)
         })
     }
 }
@@ -191,12 +198,12 @@ unsafe extern "C" fn on_display(user: *mut c_void, info: *mut CUVIDPARSERDISPINF
     let Some(info) = (unsafe { info.as_ref() }) else {
         return 1;
     };
-    let display = Display {
+    let display = DisplayInfo {
         surface: info.picture_index,
         progressive: info.progressive_frame != 0,
         top_field_first: info.top_field_first != 0,
         repeated_fields: info.repeat_first_field,
     };
     // SAFETY: the parser passes our user data.
-    unsafe { relay(user, |listener| listener.display(display).map(|()| 1)) }
+    unsafe { run_callback(user, |callbacks| callbacks.display(display).map(|()| 1)) }
 }

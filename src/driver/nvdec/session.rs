@@ -14,13 +14,13 @@ use nvidia_video_codec_sdk::sys::cuviddec::{
 use super::api::{
     Api, call, {self},
 };
-use super::{ChromaFormat, CodedPicture, Display, Profile};
+use super::{ChromaFormat, CodedPicture, DisplayInfo, Profile};
 use crate::driver::cuda::{Context, Stream};
 use crate::error::Result;
 
 /// What a session is opened with. Sizes are coded widths and heights.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Shape {
+pub struct SessionConfig {
     pub profile: Profile,
     pub size: (u32, u32),
     /// The size up to which it can be reconfigured in place.
@@ -31,9 +31,9 @@ pub struct Shape {
     pub output_surfaces: u32,
 }
 
-impl Shape {
+impl SessionConfig {
     /// Whether a session of this shape takes `wanted` as it is.
-    pub fn serves(&self, wanted: &Self) -> bool {
+    pub fn satisfies(&self, wanted: &Self) -> bool {
         self.has_room_for(wanted) && (self.size, self.rows) == (wanted.size, wanted.rows)
     }
 
@@ -66,27 +66,27 @@ impl Drop for Handle {
 
 pub struct Session {
     handle: Arc<Handle>,
-    shape: Shape,
+    config: SessionConfig,
 }
 
 impl Session {
-    pub fn open(context: &Context, shape: Shape) -> Result<Self> {
+    pub fn open(context: &Context, config: SessionConfig) -> Result<Self> {
         use cudaVideoSurfaceFormat::*;
         let Profile {
             codec,
             chroma,
             depth,
-        } = shape.profile;
-        let (width, height) = shape.size;
+        } = config.profile;
+        let (width, height) = config.size;
         let mut info = CUVIDDECODECREATEINFO {
             ulWidth: width.into(),
             ulHeight: height.into(),
-            ulMaxWidth: shape.max_size.0.into(),
-            ulMaxHeight: shape.max_size.1.into(),
+            ulMaxWidth: config.max_size.0.into(),
+            ulMaxHeight: config.max_size.1.into(),
             ulTargetWidth: width.into(),
-            ulTargetHeight: shape.rows.into(),
-            ulNumDecodeSurfaces: shape.decode_surfaces.into(),
-            ulNumOutputSurfaces: shape.output_surfaces.into(),
+            ulTargetHeight: config.rows.into(),
+            ulNumDecodeSurfaces: config.decode_surfaces.into(),
+            ulNumOutputSurfaces: config.output_surfaces.into(),
             CodecType: codec,
             ChromaFormat: chroma,
             bitDepthMinus8: (depth - 8).into(),
@@ -100,7 +100,7 @@ impl Session {
             ulCreationFlags: cudaVideoCreateFlags::cudaVideoCreate_PreferCUVID as c_ulong,
             ..Default::default()
         };
-        (info.display_area.right, info.display_area.bottom) = (width as i16, shape.rows as i16);
+        (info.display_area.right, info.display_area.bottom) = (width as i16, config.rows as i16);
         let api = api::get()?;
         let _current = context.enter()?;
         let mut raw = ptr::null_mut();
@@ -111,28 +111,28 @@ impl Session {
             raw,
             context: context.clone(),
         });
-        Ok(Self { handle, shape })
+        Ok(Self { handle, config })
     }
 
-    pub fn shape(&self) -> Shape {
-        self.shape
+    pub fn config(&self) -> SessionConfig {
+        self.config
     }
 
     /// Takes on a new size in place, if what it was opened with allows that and no surface is
     /// mapped. Call it from the parser's sequence callback.
-    pub fn adapt(&mut self, wanted: &Shape) -> bool {
+    pub fn reconfigure(&mut self, wanted: &SessionConfig) -> bool {
         let is_unmapped = Arc::strong_count(&self.handle) == 1;
-        is_unmapped && self.shape.has_room_for(wanted) && self.resize(wanted).is_ok()
+        is_unmapped && self.config.has_room_for(wanted) && self.resize(wanted).is_ok()
     }
 
-    fn resize(&mut self, wanted: &Shape) -> Result<()> {
+    fn resize(&mut self, wanted: &SessionConfig) -> Result<()> {
         let ((width, height), rows) = (wanted.size, wanted.rows);
         let mut info = CUVIDRECONFIGUREDECODERINFO {
             ulWidth: width,
             ulHeight: height,
             ulTargetWidth: width,
             ulTargetHeight: rows,
-            ulNumDecodeSurfaces: self.shape.decode_surfaces,
+            ulNumDecodeSurfaces: self.config.decode_surfaces,
             ..Default::default()
         };
         (info.display_area.right, info.display_area.bottom) = (width as i16, rows as i16);
@@ -140,7 +140,7 @@ impl Session {
         let _current = context.enter()?;
         // SAFETY: the session is live and the size is within its maximum.
         unsafe { call!(api, cuvidReconfigureDecoder(*raw, &mut info)) }?;
-        (self.shape.size, self.shape.rows) = (wanted.size, rows);
+        (self.config.size, self.config.rows) = (wanted.size, rows);
         Ok(())
     }
 
@@ -153,7 +153,7 @@ impl Session {
     }
 
     /// Waits for a surface to be decoded, and queues its conversion to linear memory on `stream`.
-    pub fn map(&mut self, display: Display, stream: &Stream) -> Result<Mapped> {
+    pub fn map(&mut self, display: DisplayInfo, stream: &Stream) -> Result<MappedSurface> {
         let mut params = CUVIDPROCPARAMS {
             progressive_frame: display.progressive.into(),
             top_field_first: display.top_field_first.into(),
@@ -171,11 +171,11 @@ impl Session {
                 cuvidMapVideoFrame64(*raw, display.surface, &mut address, &mut pitch, &mut params)
             )
         }?;
-        Ok(Mapped {
+        Ok(MappedSurface {
             handle: Arc::clone(&self.handle),
             address,
             pitch: pitch as usize,
-            size: (self.shape.size.0, self.shape.rows),
+            size: (self.config.size.0, self.config.rows),
         })
     }
 
@@ -197,14 +197,14 @@ impl Session {
 /// A decoded picture in device memory. Its planes follow one another without a gap.
 ///
 /// It may be dropped as soon as its readers are queued on the stream that mapped it.
-pub struct Mapped {
+pub struct MappedSurface {
     handle: Arc<Handle>,
     pub address: u64,
     pub pitch: usize,
     pub size: (u32, u32),
 }
 
-impl Drop for Mapped {
+impl Drop for MappedSurface {
     fn drop(&mut self) {
         let Handle { api, raw, context } = &*self.handle;
         let _current = context.enter();

@@ -39,9 +39,9 @@ impl Drop for Registration {
 }
 
 /// The registered texture of each plane of a buffer.
-pub struct Textures(Vec<Arc<Registration>>);
+pub struct RegisteredTextures(Vec<Arc<Registration>>);
 
-impl Textures {
+impl RegisteredTextures {
     /// None where the frame has to go through the host: a GL context on another GPU or on Mesa, or
     /// a texture format that CUDA does not take.
     pub fn of(
@@ -114,9 +114,9 @@ fn register(memory: &GLMemoryRef, context: &Context) -> Registration {
 }
 
 /// One frame to copy.
-pub struct Job {
+pub struct GlCopyRequest {
     pub buffer: gst::Buffer,
-    pub textures: Textures,
+    pub textures: RegisteredTextures,
     /// What is done to the textures.
     pub access: Access,
     pub planes: Vec<Plane>,
@@ -125,9 +125,9 @@ pub struct Job {
     pub frame: u64,
 }
 
-impl Job {
+impl GlCopyRequest {
     /// Mapping for GL flushes what the CPU wrote, and marks the CPU's copy as stale after a write.
-    fn touch(&self) -> Result<()> {
+    fn sync_cpu_copy(&self) -> Result<()> {
         for memory in self.buffer.iter_memories() {
             let mut map = MaybeUninit::uninit();
             let flags = self.access.map_flags() | gst_gl::ffi::GST_MAP_GL as u32;
@@ -151,11 +151,11 @@ impl Job {
 /// A queued job. Dropping it withdraws the job, or waits for it if it has been issued.
 pub struct GlCopy {
     gl_copy_queue: Arc<GlCopyQueue>,
-    entry: Arc<Entry>,
+    entry: Arc<QueueEntry>,
 }
 
-struct Entry {
-    job: Job,
+struct QueueEntry {
+    request: GlCopyRequest,
     outcome: OnceCell<Result<Arc<Event>>>,
 }
 
@@ -167,10 +167,13 @@ impl GlCopy {
 
     /// Has the copy issued, and returns the event that ends it.
     pub fn issue(&self, metrics: &Metrics) -> Result<Arc<Event>> {
-        let _hop = self.gl_copy_queue.hop.lock();
+        let _dispatch = self.gl_copy_queue.dispatch.lock();
         if self.entry.outcome.get().is_none() {
-            self.gl_copy_queue
-                .run(self.entry.job.textures.gl(), metrics, self.entry.job.frame);
+            self.gl_copy_queue.dispatch_all(
+                self.entry.request.textures.gl(),
+                metrics,
+                self.entry.request.frame,
+            );
         }
         self.entry
             .outcome
@@ -184,8 +187,8 @@ impl Drop for GlCopy {
     fn drop(&mut self) {
         // The lock keeps a hop from taking the job, and lets one that has it drop an output buffer,
         // which must be writable next. A read that has been issued need not wait for other jobs' hops.
-        if self.entry.job.access == Access::Write || self.entry.outcome.get().is_none() {
-            let _hop = self.gl_copy_queue.hop.lock();
+        if self.entry.request.access == Access::Write || self.entry.outcome.get().is_none() {
+            let _dispatch = self.gl_copy_queue.dispatch.lock();
             self.gl_copy_queue
                 .queue
                 .lock()
@@ -201,17 +204,17 @@ impl Drop for GlCopy {
 #[derive(Default)]
 pub struct GlCopyQueue {
     stream: OnceCell<Stream>,
-    queue: Mutex<Vec<Weak<Entry>>>,
+    queue: Mutex<Vec<Weak<QueueEntry>>>,
     /// Held during a hop, so that new jobs can be queued meanwhile.
-    hop: Mutex<()>,
+    dispatch: Mutex<()>,
 }
 
 impl GlCopyQueue {
-    pub fn queue(self: &Arc<Self>, job: Job, context: &Context) -> Result<GlCopy> {
+    pub fn queue(self: &Arc<Self>, request: GlCopyRequest, context: &Context) -> Result<GlCopy> {
         self.stream
             .get_or_try_init(|| Stream::new(context, "GL copies"))?;
-        let entry = Arc::new(Entry {
-            job,
+        let entry = Arc::new(QueueEntry {
+            request,
             outcome: OnceCell::new(),
         });
         self.queue.lock().push(Arc::downgrade(&entry));
@@ -222,22 +225,22 @@ impl GlCopyQueue {
     }
 
     /// Issues every queued job of one GL context in a single hop.
-    fn run(&self, gl: &GLContext, metrics: &Metrics, frame: u64) {
+    fn dispatch_all(&self, gl: &GLContext, metrics: &Metrics, frame: u64) {
         let Some(stream) = self.stream.get() else {
             return;
         };
         let mut batch = Vec::new();
         self.queue.lock().retain(|entry| match entry.upgrade() {
-            Some(entry) if entry.job.textures.gl() == gl => {
+            Some(entry) if entry.request.textures.gl() == gl => {
                 batch.push(entry);
                 false
             }
             other => other.is_some(),
         });
-        let jobs: Vec<_> = batch.iter().map(|entry| &entry.job).collect();
+        let requests: Vec<_> = batch.iter().map(|entry| &entry.request).collect();
         let mut outcome = Err(error!(Device, "the GL thread has ended"));
         let _span = metrics.span(Stage::GlHop, frame);
-        gl.thread_add(|gl| outcome = copy_all(&jobs, gl, stream, metrics, frame).map(Arc::new));
+        gl.thread_add(|gl| outcome = copy_all(&requests, gl, stream, metrics, frame).map(Arc::new));
         if outcome.is_err() {
             let _ = stream.synchronize();
         }
@@ -249,37 +252,46 @@ impl GlCopyQueue {
 
 /// Runs on the GL thread, and does not wait for the GPU.
 fn copy_all(
-    jobs: &[&Job],
+    requests: &[&GlCopyRequest],
     gl: &GLContext,
     stream: &Stream,
     metrics: &Metrics,
     frame: u64,
 ) -> Result<Event> {
-    for job in jobs {
-        if let Some(sync) = job.buffer.meta::<GLSyncMeta>() {
+    for request in requests {
+        if let Some(sync) = request.buffer.meta::<GLSyncMeta>() {
             sync.wait(gl);
         }
-        job.touch()?;
-        job.after.iter().try_for_each(|event| stream.wait(event))?;
+        request.sync_cpu_copy()?;
+        request
+            .after
+            .iter()
+            .try_for_each(|event| stream.wait(event))?;
     }
     let _span = metrics.span(Stage::GlMap, frame);
-    let mapped = MappedTextures::new(jobs.iter().flat_map(|job| job.textures.iter()), stream)?;
-    for job in jobs {
-        let _timed = stream.timed(metrics, Stage::DeviceCopy, job.frame);
-        for (texture, &plane) in job.textures.iter().zip(&job.planes) {
+    let mapped = MappedTextures::new(
+        requests.iter().flat_map(|request| request.textures.iter()),
+        stream,
+    )?;
+    for request in requests {
+        let _timed = stream.timed(metrics, Stage::DeviceCopy, request.frame);
+        for (texture, &plane) in request.textures.iter().zip(&request.planes) {
             // SAFETY: the holder of the job's ticket keeps the planes, and the ticket waits on drop.
             unsafe {
-                match job.access {
+                match request.access {
                     Access::Read => mapped.read(texture, plane),
                     Access::Write => mapped.write(plane, texture),
                 }
             }?;
         }
-        metrics.moved(Move::DeviceToDevice, picture_bytes(&job.planes));
+        metrics.moved(Move::DeviceToDevice, picture_bytes(&request.planes));
     }
     mapped.unmap()?;
-    for job in jobs.iter().filter(|job| job.access == Access::Write) {
-        if let Some(sync) = job.buffer.meta::<GLSyncMeta>() {
+    for request in requests
+        .iter()
+        .filter(|request| request.access == Access::Write)
+    {
+        if let Some(sync) = request.buffer.meta::<GLSyncMeta>() {
             sync.set_sync_point(gl);
         }
     }
@@ -287,7 +299,7 @@ fn copy_all(
 }
 
 /// Lets GL finish drawing a buffer that is about to be mapped for the CPU.
-pub fn await_drawing(buffer: &gst::BufferRef) {
+pub fn wait_for_gl(buffer: &gst::BufferRef) {
     let texture = buffer
         .iter_memories()
         .next()

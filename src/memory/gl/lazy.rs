@@ -25,20 +25,20 @@ use crate::memory::element_handle::ElementHandle;
 use crate::memory::layout::planes_of;
 use crate::trace::Move;
 
-static WATCH: Lazy<glib::Quark> = Lazy::new(|| glib::Quark::from_str("GstRsLazyGlWatch"));
+static HOOKS: Lazy<glib::Quark> = Lazy::new(|| glib::Quark::from_str("GstRsLazyGlHooks"));
 
 /// What an allocator of ours carries: the methods that it had, and whether its textures are in demand.
-struct Watch {
+struct AllocatorHooks {
     map: unsafe extern "C" fn(*mut GstMemory, *mut GstMapInfo, usize) -> glib::ffi::gpointer,
     unmap: unsafe extern "C" fn(*mut GstMemory, *mut GstMapInfo),
     copy: unsafe extern "C" fn(*mut GstMemory, isize, isize) -> *mut GstMemory,
-    wanted: AtomicBool,
+    textures_used: AtomicBool,
 }
 
-impl Watch {
+impl AllocatorHooks {
     fn of(memory: &gst::MemoryRef) -> Option<&Self> {
-        // SAFETY: the quark holds a `Watch` that is never replaced, and the memory keeps its allocator.
-        unsafe { Some(memory.allocator()?.qdata::<Self>(*WATCH)?.as_ref()) }
+        // SAFETY: the quark holds a `AllocatorHooks` that is never replaced, and the memory keeps its allocator.
+        unsafe { Some(memory.allocator()?.qdata::<Self>(*HOOKS)?.as_ref()) }
     }
 
     /// Runs `work` on the memory's data, below the lock that our caller may hold on it already.
@@ -68,16 +68,16 @@ impl Watch {
 }
 
 /// The picture that belongs in a buffer's textures.
-struct Picture {
+struct DeferredPicture {
     frame: DeviceFrame,
     stream: Stream,
-    site: ElementHandle,
+    element: ElementHandle,
 }
 
 /// One memory's part of it.
 #[derive(Clone)]
 pub struct Unfilled {
-    picture: Arc<Picture>,
+    picture: Arc<DeferredPicture>,
     plane: usize,
     stride: usize,
 }
@@ -89,13 +89,13 @@ pub fn new_allocator(gl: &GLContext) -> Option<gst::Allocator> {
     // SAFETY: nobody else has the allocator yet, and these methods are set for each instance.
     unsafe {
         let methods: *mut GstAllocator = allocator.as_ptr();
-        let watch = Watch {
+        let hooks = AllocatorHooks {
             map: (*methods).mem_map_full.replace(on_map)?,
             unmap: (*methods).mem_unmap_full?,
             copy: (*methods).mem_copy.replace(on_copy)?,
-            wanted: AtomicBool::new(false),
+            textures_used: AtomicBool::new(false),
         };
-        allocator.set_qdata(*WATCH, watch);
+        allocator.set_qdata(*HOOKS, hooks);
     }
     Some(allocator)
 }
@@ -107,8 +107,8 @@ unsafe extern "C" fn on_map(
 ) -> glib::ffi::gpointer {
     // SAFETY: GStreamer passes a live memory, and the arguments go on to the method that they were meant for.
     unsafe {
-        filled(gst::MemoryRef::from_ptr(memory)).map_or(std::ptr::null_mut(), |watch| {
-            (watch.map)(memory, info, size)
+        ensure_filled(gst::MemoryRef::from_ptr(memory)).map_or(std::ptr::null_mut(), |hooks| {
+            (hooks.map)(memory, info, size)
         })
     }
 }
@@ -116,42 +116,45 @@ unsafe extern "C" fn on_map(
 unsafe extern "C" fn on_copy(memory: *mut GstMemory, offset: isize, size: isize) -> *mut GstMemory {
     // SAFETY: as in `on_map`.
     unsafe {
-        filled(gst::MemoryRef::from_ptr(memory)).map_or(std::ptr::null_mut(), |watch| {
-            (watch.copy)(memory, offset, size)
+        ensure_filled(gst::MemoryRef::from_ptr(memory)).map_or(std::ptr::null_mut(), |hooks| {
+            (hooks.copy)(memory, offset, size)
         })
     }
 }
 
 /// Makes an ordinary GL memory of `memory`. None if that fails.
-fn filled(memory: &gst::MemoryRef) -> Option<&Watch> {
-    let (watch, slot) = (Watch::of(memory)?, &Attachments::of(memory).unfilled);
+fn ensure_filled(memory: &gst::MemoryRef) -> Option<&AllocatorHooks> {
+    let (hooks, slot) = (
+        AllocatorHooks::of(memory)?,
+        &Attachments::of(memory).unfilled,
+    );
     let Some(unfilled) = slot.lock().clone() else {
-        return Some(watch);
+        return Some(hooks);
     };
-    watch.wanted.store(true, Ordering::Relaxed);
+    hooks.textures_used.store(true, Ordering::Relaxed);
     let mut outcome = Ok(());
     // The GL thread takes users in turn, so only the first fills, and no lock is held while it is awaited.
     let gl = memory.downcast_memory_ref::<GLMemory>()?.context();
     gl.thread_add(|gl| {
         if slot.lock().is_some() {
             outcome = unfilled
-                .fill(memory, watch, gl)
+                .fill(memory, hooks, gl)
                 .map(|()| *slot.lock() = None);
         }
     });
-    if let (Err(error), Some(element)) = (&outcome, unfilled.picture.site.element()) {
+    if let (Err(error), Some(element)) = (&outcome, unfilled.picture.element.upgrade()) {
         let _ = error.post(&element);
     }
-    outcome.ok().map(|()| watch)
+    outcome.ok().map(|()| hooks)
 }
 
 impl Unfilled {
     /// Goes through the host, which is slow, but works with any GL and is needed only for the frames in flight.
-    fn fill(&self, memory: &gst::MemoryRef, watch: &Watch, gl: &GLContext) -> Result<()> {
-        let Picture {
+    fn fill(&self, memory: &gst::MemoryRef, hooks: &AllocatorHooks, gl: &GLContext) -> Result<()> {
+        let DeferredPicture {
             frame,
             stream,
-            site,
+            element,
         } = &*self.picture;
         let plane = frame.planes()[self.plane];
         let mut rows = vec![
@@ -162,20 +165,22 @@ impl Unfilled {
             }
             .extent()
         ];
-        let landing = HostPlane {
+        let host = HostPlane {
             ptr: rows.as_mut_ptr(),
             pitch: self.stride,
         };
         // SAFETY: the vector has room for the plane, and both outlive the wait.
-        unsafe { stream.download(plane, landing) }.and(stream.synchronize())?;
-        site.metrics.moved(Move::DeviceToHostStaged, plane.bytes());
+        unsafe { stream.download(plane, host) }.and(stream.synchronize())?;
+        element
+            .metrics
+            .moved(Move::DeviceToHostStaged, plane.bytes());
         // SAFETY: `attach` checked that the plane fits in the memory's visible bytes.
-        watch.mapped(memory, gst::ffi::GST_MAP_WRITE, |data| unsafe {
+        hooks.mapped(memory, gst::ffi::GST_MAP_WRITE, |data| unsafe {
             data.add(memory.offset())
                 .copy_from_nonoverlapping(rows.as_ptr(), rows.len());
         })?;
         // Uploads now, for a user that draws over the picture, or that works in another context.
-        watch.mapped(
+        hooks.mapped(
             memory,
             gst::ffi::GST_MAP_READ | gst_gl::ffi::GST_MAP_GL as u32,
             |_| {},
@@ -190,9 +195,10 @@ impl Unfilled {
 
 /// The stride of each texture's memory, if the textures of `buffer` may be left unfilled.
 pub fn strides(buffer: &gst::BufferRef, info: &VideoInfo) -> Option<Vec<usize>> {
-    let unwanted =
-        |memory| Watch::of(memory).is_some_and(|watch| !watch.wanted.load(Ordering::Relaxed));
-    if buffer.n_memory() != info.n_planes() as usize || !buffer.iter_memories().all(unwanted) {
+    let unused = |memory| {
+        AllocatorHooks::of(memory).is_some_and(|hooks| !hooks.textures_used.load(Ordering::Relaxed))
+    };
+    if buffer.n_memory() != info.n_planes() as usize || !buffer.iter_memories().all(unused) {
         return None;
     }
     let planes = planes_of(buffer, info, (info.offset(), info.stride())).ok()?;
@@ -211,12 +217,12 @@ pub fn attach(
     strides: Vec<usize>,
     frame: DeviceFrame,
     stream: &Stream,
-    site: &ElementHandle,
+    element: &ElementHandle,
 ) {
-    let picture = Arc::new(Picture {
+    let picture = Arc::new(DeferredPicture {
         frame,
         stream: stream.clone(),
-        site: site.clone(),
+        element: element.clone(),
     });
     for (plane, (memory, stride)) in buffer.iter_memories().zip(strides).enumerate() {
         let picture = picture.clone();
@@ -228,21 +234,21 @@ pub fn attach(
     }
 }
 
-fn watched(buffer: &gst::BufferRef) -> impl Iterator<Item = &Attachments> {
+fn hooked_attachments(buffer: &gst::BufferRef) -> impl Iterator<Item = &Attachments> {
     buffer
         .iter_memories()
-        .filter(|memory| Watch::of(memory).is_some())
+        .filter(|memory| AllocatorHooks::of(memory).is_some())
         .map(Attachments::of)
 }
 
 /// Drops the last picture of a buffer that comes from its pool again.
 pub fn forget(buffer: &gst::BufferRef) {
-    watched(buffer).for_each(|attachments| *attachments.unfilled.lock() = None);
+    hooked_attachments(buffer).for_each(|attachments| *attachments.unfilled.lock() = None);
 }
 
 /// The picture of `buffer` in CUDA memory, if nobody has touched any of its textures.
 pub fn frame_in(buffer: &gst::BufferRef, info: &VideoInfo) -> Option<DeviceFrame> {
-    let parts: Vec<_> = watched(buffer)
+    let parts: Vec<_> = hooked_attachments(buffer)
         .map(|attachments| attachments.unfilled.lock().clone())
         .collect::<Option<_>>()?;
     let picture = &parts.first()?.picture;

@@ -32,9 +32,9 @@ static LIMIT: Lazy<usize> = Lazy::new(|| {
 });
 
 /// A part of the allowance, returned on drop.
-pub struct Share(usize);
+pub struct Reservation(usize);
 
-impl Share {
+impl Reservation {
     pub fn take(bytes: usize) -> Result<Self> {
         let grow = |used: usize| used.checked_add(bytes).filter(|total| *total <= *LIMIT);
         match USED.fetch_update(Ordering::Relaxed, Ordering::Relaxed, grow) {
@@ -48,7 +48,7 @@ impl Share {
     }
 }
 
-impl Drop for Share {
+impl Drop for Reservation {
     fn drop(&mut self) {
         USED.fetch_sub(self.0, Ordering::Relaxed);
     }

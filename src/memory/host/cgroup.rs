@@ -16,9 +16,9 @@ pub fn memory_limit(process: &Path) -> Option<usize> {
     let limit_in = |mount: MountInfo| {
         let group = groups.iter().find(|group| limits_memory(&mount, group))?;
         // A container often sees its own group as the top of the mount.
-        let inside = Path::new(&group.pathname).strip_prefix(unescape(&mount.root));
+        let from_buffer = Path::new(&group.pathname).strip_prefix(unescape(&mount.root));
         let top = unescape(mount.mount_point.to_str()?);
-        let folders = inside.ok()?.ancestors().map(|group| top.join(group));
+        let folders = from_buffer.ok()?.ancestors().map(|group| top.join(group));
         folders.filter_map(|folder| limit_of(&folder)).min()
     };
     mounts.filter_map(limit_in).min()

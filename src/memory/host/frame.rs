@@ -5,7 +5,7 @@ use std::mem::MaybeUninit;
 use glib::translate::ToGlibPtr;
 use gst_video::{VideoInfo, ffi};
 
-use super::registration::Visit;
+use super::registration::PinRequest;
 use crate::driver::cuda::{HostPlane, Plane};
 use crate::driver::gstcuda::Access;
 use crate::error;
@@ -117,14 +117,14 @@ impl HostFrame {
     }
 
     /// Whether the GPU can reach every plane directly.
-    pub fn is_locked(&self, visit: &Visit<'_>) -> bool {
+    pub fn pin_if_reused(&self, pin_request: &PinRequest<'_>) -> bool {
         let memories = self.memories();
         // Every memory is visited, so that all are registered in the same round.
-        let locked = memories
+        let pinned = memories
             .iter()
-            .filter(|(memory, data)| visit.is_locked(memory, *data))
+            .filter(|(memory, data)| pin_request.pin_if_reused(memory, *data))
             .count();
-        locked > 0 && locked == memories.len()
+        pinned > 0 && pinned == memories.len()
     }
 
     /// Copies the picture of a frame with the same format and size. This one must be mapped for writing.

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::budget::Share;
+use super::budget::Reservation;
 use crate::driver::cuda::{Context, HostRegistration};
 use crate::memory::CAT;
 use crate::memory::attachments::{Attachments, root};
@@ -13,7 +13,7 @@ use crate::trace::{Metrics, Stage};
 const STABLE_TYPES: [&str; 3] = ["SystemMemory", "RustGlobalAllocatorMemory", "V4l2Memory"];
 
 /// Branches of a tee each see a fresh buffer once, so visitors are told apart, up to this many.
-const MOST_VISITORS: usize = 16;
+const MAX_ENGINE_IDS: usize = 16;
 
 pub enum Pinning {
     /// Pageable, and seen by these visitors.
@@ -23,13 +23,13 @@ pub enum Pinning {
     Registered {
         start: usize,
         _handle: HostRegistration,
-        _share: Share,
+        _reservation: Reservation,
     },
     Refused,
 }
 
 impl Pinning {
-    fn is_locked(&self) -> bool {
+    fn is_pinned(&self) -> bool {
         matches!(self, Self::Pinned | Self::Registered { .. })
     }
 }
@@ -41,16 +41,16 @@ impl Default for Pinning {
 }
 
 /// One pad's use of host memory for one frame.
-pub struct Visit<'a> {
-    pub visitor: u64,
+pub struct PinRequest<'a> {
+    pub engine_id: u64,
     pub context: &'a Context,
     pub metrics: &'a Metrics,
     pub frame: u64,
 }
 
-impl Visit<'_> {
+impl PinRequest<'_> {
     /// Whether `memory`, whose visible bytes are now mapped at `data`, is page-locked. A second visit registers it.
-    pub fn is_locked(&self, memory: &gst::MemoryRef, data: *const u8) -> bool {
+    pub fn pin_if_reused(&self, memory: &gst::MemoryRef, data: *const u8) -> bool {
         let whole = root(memory);
         if !STABLE_TYPES.iter().any(|name| whole.is_type(*name)) {
             return false;
@@ -61,16 +61,16 @@ impl Visit<'_> {
             Pinning::Registered { start: known, .. } if *known != start => {
                 *pinning = Pinning::Refused
             }
-            Pinning::Seen(visitors) if visitors.contains(&self.visitor) => {
+            Pinning::Seen(engine_ids) if engine_ids.contains(&self.engine_id) => {
                 *pinning = self.register(start..start + whole.maxsize());
             }
-            Pinning::Seen(visitors) => {
-                visitors.truncate(MOST_VISITORS - 1);
-                visitors.insert(0, self.visitor);
+            Pinning::Seen(engine_ids) => {
+                engine_ids.truncate(MAX_ENGINE_IDS - 1);
+                engine_ids.insert(0, self.engine_id);
             }
             _ => {}
         }
-        pinning.is_locked()
+        pinning.is_pinned()
     }
 
     fn register(&self, range: Range<usize>) -> Pinning {
@@ -78,14 +78,14 @@ impl Visit<'_> {
             .metrics
             .span(Stage::Registration, self.frame)
             .bytes(range.len());
-        let registered = Share::take(range.len()).and_then(|share| {
+        let registered = Reservation::take(range.len()).and_then(|reservation| {
             let start = std::ptr::with_exposed_provenance(range.start);
             // SAFETY: the memory is of a stable type, and its attachments are dropped before it is freed.
             let handle = unsafe { HostRegistration::new(self.context, start, range.len()) }?;
             Ok(Pinning::Registered {
                 start: range.start,
                 _handle: handle,
-                _share: share,
+                _reservation: reservation,
             })
         });
         registered.unwrap_or_else(|error| {
@@ -99,6 +99,6 @@ impl Visit<'_> {
 }
 
 /// Whether `memory` is page-locked now. This is not a visit.
-pub fn is_locked_already(memory: &gst::MemoryRef) -> bool {
-    Attachments::of(memory).pinning.lock().is_locked()
+pub fn is_pinned(memory: &gst::MemoryRef) -> bool {
+    Attachments::of(memory).pinning.lock().is_pinned()
 }

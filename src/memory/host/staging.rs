@@ -10,18 +10,18 @@ use std::time::Instant;
 use super::copy_threads::CopyThreads;
 use super::frame::HostFrame;
 use super::streaming_copy::{
-    LINE, {self},
+    CACHE_LINE, {self},
 };
 use crate::driver::cuda::{Event, HostPlane, Plane, Stream};
 use crate::error::Result;
-use crate::memory::element_handle::{ElementHandle, Trouble};
-use crate::memory::pool::pinned::Block;
+use crate::memory::element_handle::{ElementHandle, SpeedWarning};
+use crate::memory::pool::pinned::PinnedBlock;
 
 const SLOTS: usize = 3;
 /// The streaming thread is one of them. More are faster still, but cost more CPU time for each frame.
-const MOST_THREADS: usize = 3;
+const MAX_THREADS: usize = 3;
 /// Less than this is not worth waking a thread for.
-const SMALLEST_BAND: usize = 384 * 1024;
+const MIN_BAND_BYTES: usize = 384 * 1024;
 /// Bytes a second for one thread. Cached memory gives several times as much on any supported CPU.
 const SLOW_RATE: f64 = 1e9;
 /// Frames in a row that must be slow. The best band counts, so a busy machine does not look like slow memory.
@@ -30,13 +30,13 @@ const SLOW_FRAMES: u32 = 30;
 fn thread_count() -> usize {
     static COUNT: once_cell::sync::Lazy<usize> = once_cell::sync::Lazy::new(|| {
         std::thread::available_parallelism()
-            .map_or(1, |cores| (cores.get() / 2 + 1).min(MOST_THREADS))
+            .map_or(1, |cores| (cores.get() / 2 + 1).min(MAX_THREADS))
     });
     *COUNT
 }
 
 struct Slot {
-    block: Block,
+    block: PinnedBlock,
     sent: Event,
 }
 
@@ -76,7 +76,7 @@ impl Band {
     unsafe fn send(&self, slot: usize, stream: &Stream) -> Result<f64> {
         let started = Instant::now();
         let ptr = std::ptr::with_exposed_provenance_mut(slot + self.offset);
-        // SAFETY: the caller's promise, and `cut` gave each band a range of its own.
+        // SAFETY: the caller's promise, and `split_into_bands` gave each band a range of its own.
         unsafe {
             streaming_copy::copy(self.from.ptr, ptr, self.len());
             let rate = self.len() as f64 / started.elapsed().as_secs_f64();
@@ -88,18 +88,19 @@ impl Band {
 }
 
 /// The bands of a frame, and the bytes that they need in a slot.
-fn cut(source: &HostFrame, planes: &[Plane]) -> (Vec<Band>, usize) {
-    let share = (crate::memory::layout::picture_bytes(planes) / thread_count()).max(SMALLEST_BAND);
+fn split_into_bands(source: &HostFrame, planes: &[Plane]) -> (Vec<Band>, usize) {
+    let band_bytes =
+        (crate::memory::layout::picture_bytes(planes) / thread_count()).max(MIN_BAND_BYTES);
     let (mut bands, mut end) = (Vec::new(), 0usize);
     for (from, plane) in source.planes().zip(planes) {
         let rows = plane
             .rows
-            .div_ceil(((plane.bytes() + share / 2) / share).max(1));
+            .div_ceil(((plane.bytes() + band_bytes / 2) / band_bytes).max(1));
         for first in (0..plane.rows).step_by(rows) {
             let ptr = from.ptr.wrapping_add(first * from.pitch);
             let band = Band {
                 from: HostPlane { ptr, ..from },
-                offset: end.next_multiple_of(LINE) + ptr.addr() % LINE,
+                offset: end.next_multiple_of(CACHE_LINE) + ptr.addr() % CACHE_LINE,
                 to: plane.band(first, rows.min(plane.rows - first)),
             };
             end = band.offset + band.len();
@@ -124,10 +125,10 @@ impl Staging {
         source: &HostFrame,
         planes: &[Plane],
         stream: &Stream,
-        site: &ElementHandle,
+        element: &ElementHandle,
     ) -> Result<bool> {
-        let (bands, len) = cut(source, planes);
-        let Some(mut slot) = self.take_slot(len, stream, site)? else {
+        let (bands, len) = split_into_bands(source, planes);
+        let Some(mut slot) = self.take_slot(len, stream, element)? else {
             return Ok(false);
         };
         let (address, queue) = (
@@ -137,11 +138,11 @@ impl Staging {
         // SAFETY: all bands are sent before this returns. The slot's last transfer has ended, and
         // its event guards it from here on.
         let send = move |band: &Band| unsafe { band.send(address, &queue) };
-        let rates: Vec<_> = if thread_count() > 1 && len >= 2 * SMALLEST_BAND {
+        let rates: Vec<_> = if thread_count() > 1 && len >= 2 * MIN_BAND_BYTES {
             let copy_threads = self
                 .copy_threads
                 .get_or_insert_with(|| CopyThreads::shared(thread_count() - 1));
-            copy_threads.share_out(bands, send)
+            copy_threads.map(bands, send)
         } else {
             bands.iter().map(send).collect()
         };
@@ -150,8 +151,8 @@ impl Staging {
         let best = rates
             .into_iter()
             .try_fold(0.0, |best, rate| rate.map(|rate| rate.max(best)))?;
-        if len >= SMALLEST_BAND {
-            self.judge(best, site);
+        if len >= MIN_BAND_BYTES {
+            self.check_read_rate(best, element);
         }
         Ok(true)
     }
@@ -160,7 +161,7 @@ impl Staging {
         &mut self,
         len: usize,
         stream: &Stream,
-        site: &ElementHandle,
+        element: &ElementHandle,
     ) -> Result<Option<Slot>> {
         self.ring.retain(|slot| slot.block.buffer.len() >= len);
         let oldest_is_free = self
@@ -168,10 +169,10 @@ impl Staging {
             .front()
             .map_or(Ok(false), |slot| slot.sent.is_done())?;
         // Room for the same frame at any other alignment.
-        let roomy = len + 2 * LINE * (MOST_THREADS + 4);
+        let padded_len = len + 2 * CACHE_LINE * (MAX_THREADS + 4);
         if !oldest_is_free
             && self.ring.len() < SLOTS
-            && let Some(block) = Block::new(stream.context(), roomy, site)
+            && let Some(block) = PinnedBlock::new(stream.context(), padded_len, element)
         {
             return Ok(Some(Slot {
                 block,
@@ -184,15 +185,15 @@ impl Staging {
             .transpose()
     }
 
-    fn judge(&mut self, rate: f64, site: &ElementHandle) {
+    fn check_read_rate(&mut self, rate: f64, element: &ElementHandle) {
         self.slow_frames = if rate < SLOW_RATE {
             self.slow_frames.saturating_add(1)
         } else {
             0
         };
         if self.slow_frames == SLOW_FRAMES {
-            site.warn_once(
-                Trouble::SlowSource,
+            element.warn_once(
+                SpeedWarning::SlowSource,
                 format_args!(
                     "The source's buffers read at only {:.2} GB/s a thread, as uncached capture memory does. \
                      Let it capture into this element's pinned pool: v4l2src io-mode=userptr",
@@ -213,14 +214,14 @@ mod tests {
     fn only_a_source_that_stays_slow_is_reported_and_only_once() {
         gst::init().unwrap();
         let pipeline = gst::Pipeline::new();
-        let site = ElementHandle::new(
+        let element = ElementHandle::new(
             pipeline.upcast_ref(),
             &Default::default(),
             Default::default(),
         );
         let mut staging = Staging::default();
         let mut warnings_after = |rate, frames| {
-            (0..frames).for_each(|_| staging.judge(rate, &site));
+            (0..frames).for_each(|_| staging.check_read_rate(rate, &element));
             let bus = pipeline.bus().unwrap();
             bus.iter()
                 .map(|message| match message.view() {

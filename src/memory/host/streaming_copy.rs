@@ -4,28 +4,28 @@
 //! whole line. Streaming stores keep a frame that only the GPU will read out of the cache.
 
 /// The fast path needs source and destination to be equally far from a multiple of this.
-pub const LINE: usize = 64;
+pub const CACHE_LINE: usize = 64;
 
 /// Parts of the range that are copied in turn. A CPU prefetches within a page only, so one part
 /// alone stalls at each page of a frame that is not in the cache.
 #[cfg(target_arch = "x86_64")]
-const LANES: usize = 4;
+const SEGMENTS: usize = 4;
 
 /// # Safety
 /// As for [`std::ptr::copy_nonoverlapping`].
 pub unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
     #[cfg(target_arch = "x86_64")]
-    if from.addr() % LINE == to.addr() % LINE
-        && len >= (LANES + 1) * LINE
+    if from.addr() % CACHE_LINE == to.addr() % CACHE_LINE
+        && len >= (SEGMENTS + 1) * CACHE_LINE
         && is_x86_feature_detected!("avx2")
     {
-        let head = from.align_offset(LINE);
-        let lane = (len - head) / (LANES * LINE) * LINE;
-        let body = LANES * lane;
+        let head = from.align_offset(CACHE_LINE);
+        let segment = (len - head) / (SEGMENTS * CACHE_LINE) * CACHE_LINE;
+        let body = SEGMENTS * segment;
         // SAFETY: the three parts tile the caller's ranges, and the middle one is whole, aligned lines.
         return unsafe {
             std::ptr::copy_nonoverlapping(from, to, head);
-            copy_lines(from.add(head), to.add(head), lane);
+            copy_lines(from.add(head), to.add(head), segment);
             std::ptr::copy_nonoverlapping(
                 from.add(head + body),
                 to.add(head + body),
@@ -38,10 +38,10 @@ pub unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
 }
 
 /// # Safety
-/// As for [`copy`] of [`LANES`] times `lane` bytes, on a CPU with AVX2. Both addresses and `lane` are
-/// non-zero multiples of [`LINE`].
+/// As for [`copy`] of [`SEGMENTS`] times `segment` bytes, on a CPU with AVX2. Both addresses and `segment` are
+/// non-zero multiples of [`CACHE_LINE`].
 #[cfg(target_arch = "x86_64")]
-unsafe fn copy_lines(from: *const u8, to: *mut u8, lane: usize) {
+unsafe fn copy_lines(from: *const u8, to: *mut u8, segment: usize) {
     // Assembly, because the compiler may turn the streaming-load intrinsic into an ordinary load.
     // SAFETY: it touches only the caller's ranges, a prefetch never faults, and the fence publishes the stores.
     unsafe {
@@ -49,7 +49,7 @@ unsafe fn copy_lines(from: *const u8, to: *mut u8, lane: usize) {
             "mov rcx, rdx",
             "2:",
             "xor eax, eax",
-            ".rept {lanes}",
+            ".rept {segments}",
             "prefetcht1 [rsi + rax + 1024]",
             "vmovntdqa ymm0, [rsi + rax]",
             "vmovntdqa ymm1, [rsi + rax + 32]",
@@ -63,10 +63,10 @@ unsafe fn copy_lines(from: *const u8, to: *mut u8, lane: usize) {
             "jnz 2b",
             "sfence",
             "vzeroupper",
-            lanes = const LANES,
+            segments = const SEGMENTS,
             inout("rsi") from => _,
             inout("rdi") to => _,
-            inout("rdx") lane => _,
+            inout("rdx") segment => _,
             clobber_abi("C"),
             options(nostack),
         );

@@ -12,7 +12,7 @@ pub const VIDEO_META: &str = "GstBufferPoolOptionVideoMeta";
 pub const GL_SYNC_META: &str = "GstBufferPoolOptionGLSyncMeta";
 
 /// The caps of an allocation query, and the frames that they describe.
-pub fn video_of(query: &gst::query::Allocation) -> Result<(gst::Caps, VideoInfo)> {
+pub fn caps_and_info(query: &gst::query::Allocation) -> Result<(gst::Caps, VideoInfo)> {
     let caps = (query.get_owned().0)
         .ok_or_else(|| error!(Unsupported, "an allocation query has no caps"))?;
     let info =
@@ -21,21 +21,21 @@ pub fn video_of(query: &gst::query::Allocation) -> Result<(gst::Caps, VideoInfo)
 }
 
 /// Sets what only one class of pool understands.
-pub type Extras<'a> = &'a dyn Fn(&mut gst::BufferPoolConfigRef);
+pub type ConfigHook<'a> = &'a dyn Fn(&mut gst::BufferPoolConfigRef);
 
 /// What a pool is asked for.
 #[derive(Clone, Copy)]
-pub struct Demand<'a> {
+pub struct PoolRequest<'a> {
     pub caps: &'a gst::Caps,
     pub size: usize,
     pub min: u32,
     /// 0 for no limit.
     pub max: u32,
     pub options: &'a [&'a str],
-    pub extras: Extras<'a>,
+    pub extras: ConfigHook<'a>,
 }
 
-impl<'a> Demand<'a> {
+impl<'a> PoolRequest<'a> {
     pub fn unlimited(caps: &'a gst::Caps, info: &VideoInfo, options: &'a [&'a str]) -> Self {
         Self {
             caps,
@@ -93,17 +93,17 @@ pub struct ActivePool {
 
 impl ActivePool {
     /// A pool of CUDA memory, which gets a spare row where libgstcuda would misallocate `info`.
-    pub fn cuda(pool: gst::BufferPool, demand: Demand<'_>, info: &VideoInfo) -> Result<Self> {
+    pub fn cuda(pool: gst::BufferPool, request: PoolRequest<'_>, info: &VideoInfo) -> Result<Self> {
         if !crate::memory::layout::is_misallocated(info) {
-            return Self::new(pool, demand);
+            return Self::new(pool, request);
         }
-        let mut caps = demand.caps.clone();
+        let mut caps = request.caps.clone();
         caps.make_mut().set("height", info.height() as i32 + 1);
         let mut pool = Self::new(
             pool,
-            Demand {
+            PoolRequest {
                 caps: &caps,
-                ..demand
+                ..request
             },
         )?;
         pool.height = Some(info.height());
@@ -120,14 +120,14 @@ impl ActivePool {
         buffer
     }
 
-    pub fn new(pool: gst::BufferPool, demand: Demand<'_>) -> Result<Self> {
-        let size = demand.apply(&pool)?;
+    pub fn new(pool: gst::BufferPool, request: PoolRequest<'_>) -> Result<Self> {
+        let size = request.apply(&pool)?;
         pool.set_active(true)
-            .map_err(|_| no_memory(&pool, demand.caps))?;
+            .map_err(|_| no_memory(&pool, request.caps))?;
         Ok(Self {
             pool,
             size,
-            caps: demand.caps.clone(),
+            caps: request.caps.clone(),
             height: None,
         })
     }
@@ -167,9 +167,9 @@ impl Drop for ActivePool {
 
 /// A pool that is made on first use, and again whenever the format or size changes.
 #[derive(Default)]
-pub struct Scratch(Mutex<Option<(Shape, ActivePool)>>);
+pub struct ScratchPool(Mutex<Option<(Shape, ActivePool)>>);
 
-impl Scratch {
+impl ScratchPool {
     pub fn acquire(
         &self,
         info: &VideoInfo,
@@ -186,7 +186,10 @@ impl Scratch {
                     .map_err(|cause| {
                         error!(Unsupported, "cannot describe frames of {shape:?}: {cause}")
                     })?;
-                ActivePool::new(new_pool(), Demand::unlimited(&caps, &plain, &[VIDEO_META]))?
+                ActivePool::new(
+                    new_pool(),
+                    PoolRequest::unlimited(&caps, &plain, &[VIDEO_META]),
+                )?
             }
         };
         slot.insert((shape, pool)).1.acquire()

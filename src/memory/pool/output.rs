@@ -3,7 +3,7 @@
 use gst::prelude::*;
 use gst_video::{VideoInfo, VideoMeta};
 
-use super::config::{ActivePool, Demand, GL_SYNC_META, VIDEO_META};
+use super::config::{ActivePool, GL_SYNC_META, PoolRequest, VIDEO_META};
 use super::pinned;
 use crate::driver::gstcuda::PoolStream;
 use crate::error::Result;
@@ -12,16 +12,16 @@ use crate::memory::layout::is_misallocated;
 use crate::memory::{Gpu, MemoryKind};
 
 /// What a pool is needed for.
-pub struct Output<'a> {
+pub struct PoolChooser<'a> {
     pub caps: &'a gst::Caps,
     pub info: &'a VideoInfo,
     pub gpu: Option<&'a Gpu>,
     /// The stream that CUDA memory is to be ordered on.
     pub stream: Option<&'a PoolStream>,
-    pub site: &'a ElementHandle,
+    pub element: &'a ElementHandle,
 }
 
-impl Output<'_> {
+impl PoolChooser<'_> {
     /// Picks the pool, activates it and puts it first in the query.
     pub fn choose_pool(
         &self,
@@ -36,7 +36,7 @@ impl Output<'_> {
         };
         let offer = query.allocation_pools().next();
         let (offered, size, min, max) = offer.clone().unwrap_or_default();
-        let ours = Demand {
+        let ours = PoolRequest {
             extras: &|config| {
                 self.stream
                     .iter()
@@ -44,23 +44,23 @@ impl Output<'_> {
             },
             // CUDA buffers are made on demand: a pool whose start fails half way never frees those it has made.
             min: if kind == MemoryKind::Cuda { 0 } else { min },
-            ..Demand::unlimited(self.caps, self.info, options)
+            ..PoolRequest::unlimited(self.caps, self.info, options)
         };
         let theirs = match kind {
-            MemoryKind::System => insisted_on(offered, query),
+            MemoryKind::System => special_pool(offered, query),
             MemoryKind::Gl => offered.filter(|pool| pool.is::<gst_gl::GLBufferPool>()),
             // Their pool carries the stream on which they read, which our writes must wait for.
             MemoryKind::Cuda => offered.filter(|pool| {
                 self.gpu.is_some_and(|gpu| gpu.owns_pool(pool)) && !is_misallocated(self.info)
             }),
         };
-        let demand = Demand {
+        let request = PoolRequest {
             size: self.info.size().max(size as usize),
             max,
             ..ours
         };
         let theirs = (theirs.filter(|pool| !pool.is_active()))
-            .and_then(|pool| ActivePool::new(pool, demand).ok());
+            .and_then(|pool| ActivePool::new(pool, request).ok());
         let max = if theirs.is_some() { max } else { 0 };
         let pool = match (theirs, kind, self.gpu) {
             (Some(pool), ..) => pool,
@@ -68,7 +68,9 @@ impl Output<'_> {
                 ActivePool::new(gst_gl::GLBufferPool::new(&gl()?).upcast(), ours)?
             }
             (_, MemoryKind::Cuda, Some(gpu)) => ActivePool::cuda(gpu.new_pool(), ours, self.info)?,
-            (_, _, Some(gpu)) => ActivePool::new(pinned::new_pool(gpu.context(), self.site), ours)?,
+            (_, _, Some(gpu)) => {
+                ActivePool::new(pinned::new_pool(gpu.context(), self.element), ours)?
+            }
             (_, _, None) => ActivePool::new(gst_video::VideoBufferPool::new().upcast(), ours)?,
         };
         match offer {
@@ -81,7 +83,7 @@ impl Output<'_> {
 
 /// Downstream's pool, if its system memory is special: a pool class or an allocator of its own, as
 /// display and shared-memory sinks have. A plain pool is no better than our pinned one.
-fn insisted_on(
+fn special_pool(
     offered: Option<gst::BufferPool>,
     query: &gst::query::Allocation,
 ) -> Option<gst::BufferPool> {

@@ -7,27 +7,27 @@ use once_cell::sync::OnceCell;
 
 use crate::driver::cuda::{Context, PinnedBuffer};
 use crate::memory::attachments::Attachments;
-use crate::memory::element_handle::{ElementHandle, Trouble};
-use crate::memory::host::budget::Share;
+use crate::memory::element_handle::{ElementHandle, SpeedWarning};
+use crate::memory::host::budget::Reservation;
 use crate::memory::host::registration::Pinning;
 
 /// V4L2 captures only into whole pages, which are up to this large.
 const PAGE: usize = 64 * 1024;
 
 /// Pinned memory that is counted against the allowance.
-pub struct Block {
+pub struct PinnedBlock {
     pub buffer: PinnedBuffer,
-    _share: Share,
+    _reservation: Reservation,
 }
 
-impl Block {
+impl PinnedBlock {
     /// Without pinned memory everything still works, so failure is a warning.
-    pub fn new(context: &Context, len: usize, site: &ElementHandle) -> Option<Self> {
+    pub fn new(context: &Context, len: usize, element: &ElementHandle) -> Option<Self> {
         let len = len.next_multiple_of(PAGE);
-        let block = Share::take(len).and_then(|share| {
+        let block = Reservation::take(len).and_then(|reservation| {
             Ok(Self {
                 buffer: PinnedBuffer::new(context, len)?,
-                _share: share,
+                _reservation: reservation,
             })
         });
         block
@@ -35,19 +35,19 @@ impl Block {
                 let text = format_args!(
                     "Copies to and from the GPU will be slower, for want of pinned memory: {error}"
                 );
-                site.warn_once(Trouble::NoPinnedMemory, text);
+                element.warn_once(SpeedWarning::NoPinnedMemory, text);
             })
             .ok()
     }
 }
 
 /// An unconfigured pool. Its buffers start on a page.
-pub fn new_pool(context: &Context, site: &ElementHandle) -> gst::BufferPool {
+pub fn new_pool(context: &Context, element: &ElementHandle) -> gst::BufferPool {
     let allocator = glib::Object::new::<Allocator>();
     allocator
         .imp()
         .0
-        .get_or_init(|| (context.clone(), site.clone()));
+        .get_or_init(|| (context.clone(), element.clone()));
     let pool = glib::Object::new::<Pool>();
     pool.imp().0.get_or_init(|| allocator.upcast());
     pool.upcast()
@@ -87,11 +87,11 @@ impl AllocatorImp {
     fn pinned(&self, size: usize, params: &gst::AllocationParams) -> Option<gst::Memory> {
         unsafe extern "C" fn free(block: glib::ffi::gpointer) {
             // SAFETY: `block` is the box made below, and GStreamer calls this once.
-            drop(unsafe { Box::from_raw(block.cast::<Block>()) });
+            drop(unsafe { Box::from_raw(block.cast::<PinnedBlock>()) });
         }
-        let (context, site) = self.0.get()?;
+        let (context, element) = self.0.get()?;
         let total = params.prefix() + size + params.padding();
-        let block = Box::new(Block::new(context, total, site)?);
+        let block = Box::new(PinnedBlock::new(context, total, element)?);
         let data = block.buffer.as_ptr().cast();
         // SAFETY: the block holds `total` bytes, and the memory owns it from here on.
         let memory: gst::Memory = unsafe {

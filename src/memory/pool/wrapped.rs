@@ -69,12 +69,12 @@ struct WrappedSurface {
     layout: VideoInfo,
     wrapper: Arc<SurfaceWrapper>,
     /// Present while the frame is lent. The memory shares it, and so can outlive the backend.
-    pledge: Arc<Mutex<Option<SurfaceGuard>>>,
+    guard: Arc<Mutex<Option<SurfaceGuard>>>,
 }
 
 impl WrappedSurface {
-    fn is_lent(&self) -> bool {
-        self.pledge.lock().is_some()
+    fn is_downstream(&self) -> bool {
+        self.guard.lock().is_some()
     }
 
     fn is_shared(&self) -> bool {
@@ -103,75 +103,89 @@ impl WrappedSurface {
     /// Outdates the memory's copy on the host, and gives the event that its readers are done by.
     fn invalidate(&self) -> Result<Option<Event>> {
         let (buffer, context) = (self.buffer()?, self.wrapper.gpu.context());
-        DeviceFrame::inside(&buffer, &self.layout, Access::Write, context).map(|(_, busy)| busy)
+        DeviceFrame::from_buffer(&buffer, &self.layout, Access::Write, context)
+            .map(|(_, busy)| busy)
     }
 }
 
 /// The frames of one backend that are, or have been, downstream. Drop it before the frames are freed.
 pub struct WrappedSurfaces {
-    most: usize,
-    loans: Vec<WrappedSurface>,
+    max_downstream: usize,
+    surfaces: Vec<WrappedSurface>,
 }
 
 impl WrappedSurfaces {
-    pub fn new(most: usize) -> Self {
+    pub fn new(max_downstream: usize) -> Self {
         Self {
-            most,
-            loans: Vec::new(),
+            max_downstream,
+            surfaces: Vec::new(),
         }
     }
 
     /// Gives `None` if too many frames are lent, or if this one is not laid out as a pool's would be.
     ///
     /// # Safety
-    /// The planes, with the padding of their last rows, must be valid while `pledge` lives.
-    pub unsafe fn lend(
+    /// The planes, with the padding of their last rows, must be valid while `guard` lives.
+    pub unsafe fn wrap(
         &mut self,
         wrapper: &Arc<SurfaceWrapper>,
         planes: &[Plane],
-        pledge: SurfaceGuard,
+        guard: SurfaceGuard,
     ) -> Result<Option<gst::Buffer>> {
-        let lent = self.loans.iter().filter(|loan| loan.is_lent()).count();
-        let Some(layout) = (lent < self.most).then(|| wrapper.layout(planes)).flatten() else {
+        let downstream = self
+            .surfaces
+            .iter()
+            .filter(|surface| surface.is_downstream())
+            .count();
+        let Some(layout) = (downstream < self.max_downstream)
+            .then(|| wrapper.layout(planes))
+            .flatten()
+        else {
             return Ok(None);
         };
         let address = planes[0].ptr;
-        let current =
-            |loan: &WrappedSurface| Arc::ptr_eq(&loan.wrapper, wrapper) && loan.layout == layout;
-        self.loans.retain(|loan| loan.is_lent() || current(loan));
-        let known = self.loans.iter().position(|loan| loan.address == address);
+        let current = |surface: &WrappedSurface| {
+            Arc::ptr_eq(&surface.wrapper, wrapper) && surface.layout == layout
+        };
+        self.surfaces
+            .retain(|surface| surface.is_downstream() || current(surface));
+        let known = self
+            .surfaces
+            .iter()
+            .position(|surface| surface.address == address);
         if known.is_none() {
             let slot = Arc::default();
             let (stream, owner) = (wrapper.stream.as_ref(), Box::new(Arc::clone(&slot)));
-            let loan = WrappedSurface {
+            let surface = WrappedSurface {
                 // SAFETY: the memory leaves only with a pledge in its slot, which is taken out
                 // when nobody else has the memory.
                 memory: unsafe { wrapper.gpu.wrap(address, &layout, stream, owner) }?,
                 address,
                 layout,
                 wrapper: Arc::clone(wrapper),
-                pledge: slot,
+                guard: slot,
             };
-            loan.invalidate()?;
-            self.loans.push(loan);
+            surface.invalidate()?;
+            self.surfaces.push(surface);
         }
-        let loan = &self.loans[known.unwrap_or(self.loans.len() - 1)];
-        *loan.pledge.lock() = Some(pledge);
-        loan.buffer().map(Some)
+        let surface = &self.surfaces[known.unwrap_or(self.surfaces.len() - 1)];
+        *surface.guard.lock() = Some(guard);
+        surface.buffer().map(Some)
     }
 
     /// Drops the pledges of the frames that downstream has let go of. Later work on `stream` may
     /// write them.
     pub fn reclaim(&mut self, stream: &Stream) -> Result<()> {
-        for loan in self
-            .loans
+        for surface in self
+            .surfaces
             .iter()
-            .filter(|loan| loan.is_lent() && !loan.is_shared())
+            .filter(|surface| surface.is_downstream() && !surface.is_shared())
         {
-            loan.invalidate()?
+            surface
+                .invalidate()?
                 .iter()
                 .try_for_each(|busy| stream.wait(busy))?;
-            loan.pledge.lock().take();
+            surface.guard.lock().take();
         }
         Ok(())
     }

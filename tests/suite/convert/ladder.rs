@@ -10,7 +10,7 @@ use crate::support::{Level, launch, level, run, run_pipeline, scratch};
 
 const FRAMES: usize = 12;
 const GOP: usize = 5;
-const RUNGS: [[u32; 2]; 3] = [[256, 144], [192, 108], [160, 90]];
+const RENDITIONS: [[u32; 2]; 3] = [[256, 144], [192, 108], [160, 90]];
 
 fn last_frame(path: &str) -> Frame {
     let outcome = run(&format!(
@@ -25,7 +25,7 @@ fn last_frame(path: &str) -> Frame {
 }
 
 /// Whether each buffer that the element pushes is a key frame, with its running time.
-fn watch_keys(element: &gst::Element) -> Arc<Mutex<Vec<(gst::ClockTime, bool)>>> {
+fn record_key_frames(element: &gst::Element) -> Arc<Mutex<Vec<(gst::ClockTime, bool)>>> {
     let seen = Arc::<Mutex<Vec<_>>>::default();
     let record = Arc::clone(&seen);
     element
@@ -57,7 +57,7 @@ case!(
             "filesrc location={} ! qtdemux ! h264parse ! nvh264dec name=decoder ! tee name=t",
             path("source.mp4")
         );
-        for (rung, [width, height]) in RUNGS.iter().enumerate() {
+        for (rung, [width, height]) in RENDITIONS.iter().enumerate() {
             description += &format!(
                 " t. ! queue ! cudascale name=scaler{rung} ! video/x-raw{memory},width={width},height={height} \
              ! nvh264enc name=encoder{rung} gop-size={GOP} qp-const=20 ! video/x-h264,stream-format=byte-stream ! filesink location={}",
@@ -65,8 +65,8 @@ case!(
             );
         }
         let pipeline = launch(&description);
-        let keys =
-            [0, 1, 2].map(|rung| watch_keys(&pipeline.by_name(&format!("encoder{rung}")).unwrap()));
+        let keys = [0, 1, 2]
+            .map(|rung| record_key_frames(&pipeline.by_name(&format!("encoder{rung}")).unwrap()));
         let outcome = run_pipeline(&pipeline);
         assert_eq!(outcome.error(), None);
 
@@ -93,7 +93,7 @@ case!(
                     .map(|(_, bytes)| bytes.get::<u64>().unwrap());
                 // Encoders count their bitstream, which is far smaller than even the smallest rung's frames.
                 let allowed = if name.starts_with("encoder") {
-                    FRAMES as u32 * RUNGS[2][0] * RUNGS[2][1] / 2
+                    FRAMES as u32 * RENDITIONS[2][0] * RENDITIONS[2][1] / 2
                 } else {
                     0
                 };
@@ -110,7 +110,7 @@ case!(
             return;
         }
         let source = last_frame(&path("source.h264"));
-        for (rung, size) in RUNGS.into_iter().enumerate() {
+        for (rung, size) in RENDITIONS.into_iter().enumerate() {
             let got = last_frame(&path(&format!("{rung}.h264")));
             let expected = Chain::new(REFERENCE).convert(&source, &sized(got.info.format(), size));
             let difference = got.colour_difference(&expected);

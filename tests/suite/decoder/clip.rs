@@ -228,12 +228,12 @@ pub fn sink_of(pipeline: &gst::Pipeline) -> gst_app::AppSink {
 }
 
 /// A decoder between two pads.
-pub struct Bench {
+pub struct DecoderFixture {
     pub harness: gst_check::Harness,
     frames: std::sync::mpsc::Receiver<Frame>,
 }
 
-impl Bench {
+impl DecoderFixture {
     pub fn new(decoder: &str, live: bool) -> Self {
         let element = gst::parse::launch(decoder).unwrap();
         let mut harness = gst_check::Harness::with_element(&element, Some("sink"), Some("src"));
@@ -291,9 +291,9 @@ impl Bench {
 }
 
 /// Runs a check on each of the two ways that the element drives a backend.
-pub fn live_and_not(check: impl Fn(Bench)) {
+pub fn live_and_not(check: impl Fn(DecoderFixture)) {
     for live in [false, true] {
         println!("live: {live}");
-        check(Bench::new("nvh264dec", live));
+        check(DecoderFixture::new("nvh264dec", live));
     }
 }

@@ -6,7 +6,7 @@ use gst::prelude::*;
 
 use super::clip::{planar, play};
 use super::engines::copied_bytes;
-use super::surfaces::can_lend;
+use super::surfaces::can_wrap_surfaces;
 use super::{decoder_of, dropped_by};
 use crate::case;
 use crate::support::active_backend;
@@ -24,7 +24,7 @@ const BEYOND_SOME_GPUS: [&str; 7] = [
 
 /// What stands before and after the decoder.
 #[derive(Clone, Copy, PartialEq)]
-enum Route {
+enum Setup {
     Parsed,
     Unparsed,
     /// The frames that are ready before the first negotiation are still copied.
@@ -33,7 +33,7 @@ enum Route {
     LiveSurfaces,
 }
 
-impl Route {
+impl Setup {
     fn chain(self, codec: &str) -> String {
         let decoder = format!("nv{codec}dec name=decoder");
         let lending = "num-output-surfaces=4 ! video/x-raw(memory:CUDAMemory);video/x-raw";
@@ -76,11 +76,11 @@ fn manifest(codec: &str) -> Vec<Stream> {
 }
 
 /// Gives the backend that decoded the stream, or what went wrong.
-fn check(stream: &Stream, codec: &str, route: Route) -> Result<String, String> {
+fn check(stream: &Stream, codec: &str, setup: Setup) -> Result<String, String> {
     let source = format!(
         "filesrc location={} ! {}",
         stream.path.display(),
-        route.chain(codec)
+        setup.chain(codec)
     );
     let sum = Arc::new(Mutex::new(md5::Context::new()));
     let (feed, depth, components) = (Arc::clone(&sum), stream.depth, stream.components);
@@ -105,7 +105,7 @@ fn check(stream: &Stream, codec: &str, route: Route) -> Result<String, String> {
     let (backend, copied) = (active_backend(&decoder), copied_bytes(&decoder));
     let md5 = format!("{:x}", sum.lock().unwrap().clone().finalize());
     let flagged = corrupt.iter().filter(|&&corrupt| corrupt).count();
-    let copies_wrongly = route == Route::LiveSurfaces && can_lend() && copied > 0;
+    let copies_wrongly = setup == Setup::LiveSurfaces && can_wrap_surfaces() && copied > 0;
     let dropped = dropped_by(&decoder);
     let counts = (corrupt.len(), flagged, dropped);
     if (&md5, counts) == (&stream.md5, (stream.frames, 0, 0)) && !copies_wrongly {
@@ -119,17 +119,17 @@ fn check(stream: &Stream, codec: &str, route: Route) -> Result<String, String> {
     }
 }
 
-fn check_all(codec: &str, route: Route) {
+fn check_all(codec: &str, setup: Setup) {
     let decoder = format!("nv{codec}dec");
     let on_gpu = gst::ElementFactory::find(&decoder).unwrap().rank() > gst::Rank::NONE;
     let mut failures = Vec::new();
     for stream in manifest(codec) {
         // h264parse itself rejects this one.
-        if route == Route::Parsed && stream.name == "FRExt2_Panasonic.avc" {
+        if setup == Setup::Parsed && stream.name == "FRExt2_Panasonic.avc" {
             continue;
         }
         let optional = on_gpu && BEYOND_SOME_GPUS.contains(&stream.name.as_str());
-        match check(&stream, codec, route) {
+        match check(&stream, codec, setup) {
             Ok(backend) if backend == "nvdec" || !on_gpu || optional => {
                 println!("{}: {backend}", stream.name)
             }
@@ -143,18 +143,18 @@ fn check_all(codec: &str, route: Route) {
 }
 
 case!(h264_after_a_parser, [NoGpu, Gpu], {
-    check_all("h264", Route::Parsed)
+    check_all("h264", Setup::Parsed)
 });
 case!(h264_unparsed, [NoGpu, Gpu], {
-    check_all("h264", Route::Unparsed)
+    check_all("h264", Setup::Unparsed)
 });
 case!(h265_after_a_parser, [NoGpu, Gpu], {
-    check_all("h265", Route::Parsed)
+    check_all("h265", Setup::Parsed)
 });
 case!(h265_unparsed, [NoGpu, Gpu], {
-    check_all("h265", Route::Unparsed)
+    check_all("h265", Setup::Unparsed)
 });
 case!(every_stream_in_nvdecs_own_surfaces, [Gpu], {
-    check_all("h264", Route::Surfaces);
-    check_all("h265", Route::LiveSurfaces);
+    check_all("h264", Setup::Surfaces);
+    check_all("h265", Setup::LiveSurfaces);
 });

@@ -3,7 +3,7 @@
 use gst::prelude::*;
 use gstnvcodec::memory::Gpu;
 
-use super::clip::{Bench, Clip, Frame, play};
+use super::clip::{Clip, DecoderFixture, Frame, play};
 use super::decoder_of;
 use crate::case;
 use crate::support::{
@@ -194,11 +194,11 @@ case!(
         for (properties, opened) in [("", 3), ("init-max-width=160 init-max-height=96", 2)] {
             for live in [false, true] {
                 let before = sessions().1;
-                let mut bench = Bench::new(&format!("nvh264dec {properties}"), live);
+                let mut fixture = DecoderFixture::new(&format!("nvh264dec {properties}"), live);
                 parts
                     .iter()
-                    .for_each(|part| bench.push(&part.caps, &part.units));
-                let digests = bench.end().into_iter().map(|frame| frame.digest);
+                    .for_each(|part| fixture.push(&part.caps, &part.units));
+                let digests = fixture.end().into_iter().map(|frame| frame.digest);
                 assert!(digests.eq(parts.iter().flat_map(|part| part.digests.clone())));
                 assert_eq!(sessions().1 - before, opened, "{properties}");
             }
@@ -213,14 +213,15 @@ case!(
     [TestDriver, Gpu],
     {
         let clip = clip(96, 64, 12, "bframes=0");
-        let mut bench = Bench::new("nvh264dec max-display-delay=3 num-output-surfaces=4", true);
-        bench.push(&clip.caps, &clip.units);
-        let mut frames = bench.frames();
+        let mut fixture =
+            DecoderFixture::new("nvh264dec max-display-delay=3 num-output-surfaces=4", true);
+        fixture.push(&clip.caps, &clip.units);
+        let mut frames = fixture.frames();
         assert_eq!(
-            (frames.len(), bench.harness.query_latency()),
+            (frames.len(), fixture.harness.query_latency()),
             (9, Some(super::clip::FRAME * 3))
         );
-        frames.extend(bench.end());
+        frames.extend(fixture.end());
         clip.assert_complete(&frames);
     }
 );

@@ -2,16 +2,16 @@
 
 use gst_video::{VideoBufferFlags, VideoInterlaceMode};
 
-use super::clip::{Bench, Clip, FRAME, Frame, indices, live_and_not, play};
+use super::clip::{Clip, DecoderFixture, FRAME, Frame, indices, live_and_not, play};
 use super::ffmpeg::*;
 use crate::case;
 
 case!(b_frames_come_out_in_order_in_both_framings, [NoGpu, Gpu], {
     for framing in ["byte-stream", "avc"] {
         let clip = Clip::framed(322, 182, 40, "keyint=15:bframes=3", framing);
-        live_and_not(|mut bench| {
-            bench.push(&clip.caps, &clip.units);
-            clip.assert_complete(&bench.end());
+        live_and_not(|mut fixture| {
+            fixture.push(&clip.caps, &clip.units);
+            clip.assert_complete(&fixture.end());
         });
     }
 });
@@ -36,11 +36,11 @@ case!(
             ("nvh264dec init-max-width=640 init-max-height=480", true),
         ] {
             for announced in [true, false] {
-                let mut bench = Bench::new(decoder, live);
+                let mut fixture = DecoderFixture::new(decoder, live);
                 for part in &parts {
-                    bench.push(if announced { &part.caps } else { &bare }, &part.units);
+                    fixture.push(if announced { &part.caps } else { &bare }, &part.units);
                 }
-                whole.assert_complete(&bench.end());
+                whole.assert_complete(&fixture.end());
             }
         }
     }
@@ -58,12 +58,12 @@ case!(
         ] {
             let clip = recording.clip(framing);
             for live in [false, true] {
-                let mut bench = Bench::new(&format!("nv{}dec", recording.codec()), live);
-                bench.push(&clip.caps, &clip.units[7..]);
-                let frames = bench.end();
+                let mut fixture = DecoderFixture::new(&format!("nv{}dec", recording.codec()), live);
+                fixture.push(&clip.caps, &clip.units[7..]);
+                let frames = fixture.end();
                 assert_eq!(indices(&frames), Vec::from_iter(20..clip.units.len()));
                 clip.assert_right(&frames);
-                assert_eq!(bench.key_unit_requests(), 1);
+                assert_eq!(fixture.key_unit_requests(), 1);
             }
         }
     }
@@ -74,10 +74,10 @@ case!(
     [NoGpu, Gpu],
     {
         let clip = INTRA_REFRESH.clip("avc");
-        live_and_not(|mut bench| {
-            bench.push(&clip.caps, &clip.units[5..]);
+        live_and_not(|mut fixture| {
+            fixture.push(&clip.caps, &clip.units[5..]);
             let (corrupt, clean): (Vec<_>, Vec<_>) =
-                bench.end().into_iter().partition(|frame| frame.corrupt);
+                fixture.end().into_iter().partition(|frame| frame.corrupt);
             assert!(
                 indices(&clean).ends_with(&Vec::from_iter(41..80)),
                 "{:?}",
@@ -91,10 +91,10 @@ case!(
 
 /// Frame 25 is damaged, and the next key frame is 40.
 fn assert_recovers(clip: &Clip, units: &[gst::Buffer]) {
-    live_and_not(|mut bench| {
-        bench.push(&clip.caps, units);
+    live_and_not(|mut fixture| {
+        fixture.push(&clip.caps, units);
         let (corrupt, clean): (Vec<_>, Vec<_>) =
-            bench.end().into_iter().partition(|frame| frame.corrupt);
+            fixture.end().into_iter().partition(|frame| frame.corrupt);
         assert_eq!(indices(&clean), Vec::from_iter((0..25).chain(40..60)));
         assert!(
             indices(&corrupt).ends_with(&Vec::from_iter(26..40)),
@@ -102,7 +102,7 @@ fn assert_recovers(clip: &Clip, units: &[gst::Buffer]) {
             indices(&corrupt)
         );
         clip.assert_right(&clean);
-        assert_eq!(bench.key_unit_requests(), 1);
+        assert_eq!(fixture.key_unit_requests(), 1);
     });
 }
 
@@ -147,9 +147,9 @@ case!(noise_in_the_stream_spoils_only_its_own_gop, [NoGpu, Gpu], {
             let at = random.usize(..bytes.len().min(40));
             bytes[at] = random.u8(..);
         }
-        live_and_not(|mut bench| {
-            bench.push(&clip.caps, &units);
-            let frames = bench.end();
+        live_and_not(|mut fixture| {
+            fixture.push(&clip.caps, &units);
+            let frames = fixture.end();
             let (before, after) = (&frames[..20], &frames[frames.len() - 40..]);
             let digests = before.iter().chain(after).map(|frame| frame.digest);
             assert!(
@@ -170,19 +170,19 @@ case!(
             ("bframes=3", 2),
         ] {
             let clip = Clip::new(176, 144, 30, &format!("keyint=12:{options}"));
-            let mut bench = Bench::new("nvh264dec", true);
+            let mut fixture = DecoderFixture::new("nvh264dec", true);
             let mut frames = Vec::new();
             for (pushed, unit) in (1..).zip(&clip.units) {
-                bench.push(&clip.caps, [unit]);
-                frames.extend(bench.frames());
+                fixture.push(&clip.caps, [unit]);
+                frames.extend(fixture.frames());
                 assert!(
                     frames.len() + delay >= pushed,
                     "{options}: {} out after {pushed} in",
                     frames.len()
                 );
             }
-            assert_eq!(bench.harness.query_latency(), Some(FRAME * delay as u64));
-            frames.extend(bench.end());
+            assert_eq!(fixture.harness.query_latency(), Some(FRAME * delay as u64));
+            frames.extend(fixture.end());
             clip.assert_complete(&frames);
         }
     }
@@ -194,10 +194,10 @@ case!(
     {
         let clip = NO_B_FRAMES.clip("byte-stream");
         let caps = "video/x-h264,stream-format=byte-stream,alignment=nal,framerate=25/1";
-        let mut bench = Bench::new("nvh264dec", true);
-        bench.push(&caps.parse().unwrap(), &clip.units[..10]);
+        let mut fixture = DecoderFixture::new("nvh264dec", true);
+        fixture.push(&caps.parse().unwrap(), &clip.units[..10]);
         assert_eq!(
-            (bench.frames().len(), bench.harness.query_latency()),
+            (fixture.frames().len(), fixture.harness.query_latency()),
             (9, Some(FRAME))
         );
     }
@@ -208,14 +208,14 @@ case!(
     [TestDriver, Gpu],
     {
         let clip = Clip::new(176, 144, 10, "bframes=0");
-        let mut bench = Bench::new("nvh264dec", false);
-        bench.push(&clip.caps, &clip.units);
+        let mut fixture = DecoderFixture::new("nvh264dec", false);
+        fixture.push(&clip.caps, &clip.units);
         assert!(
-            bench
+            fixture
                 .harness
                 .push_event(gst::event::Gap::new(FRAME * 10, FRAME))
         );
-        assert_eq!(bench.frames().len(), 10);
+        assert_eq!(fixture.frames().len(), 10);
     }
 );
 
@@ -224,16 +224,16 @@ case!(
     [NoGpu, Gpu],
     {
         let clip = CLOSED_GOP.clip("byte-stream");
-        let mut bench = Bench::new("nvh264dec", true);
-        bench.push(&clip.caps, &clip.units[..10]);
+        let mut fixture = DecoderFixture::new("nvh264dec", true);
+        fixture.push(&clip.caps, &clip.units[..10]);
         let late = gst::event::Qos::new(gst::QOSType::Underflow, 1.0, 0, FRAME * 30 + FRAME / 2);
-        bench.harness.push_upstream_event(late);
-        let early = bench.frames().len();
-        bench.push(&clip.caps, &clip.units[10..]);
-        let frames = bench.end();
+        fixture.harness.push_upstream_event(late);
+        let early = fixture.frames().len();
+        fixture.push(&clip.caps, &clip.units[10..]);
+        let frames = fixture.end();
         assert!(early <= 10 && (30..=31).contains(&frames[0].index()));
         assert_eq!(indices(&frames), Vec::from_iter(frames[0].index()..80));
-        assert_eq!(bench.dropped(), (80 - early - frames.len()) as u64);
+        assert_eq!(fixture.dropped(), (80 - early - frames.len()) as u64);
         clip.assert_right(&frames);
     }
 );
@@ -251,12 +251,12 @@ case!(metas_stay_with_their_frames, [NoGpu, Gpu], {
             &caption,
         );
     }
-    live_and_not(|mut bench| {
-        bench.harness.set_drop_buffers(false);
-        bench.push(&clip.caps, &clip.units);
-        bench.end();
+    live_and_not(|mut fixture| {
+        fixture.harness.set_drop_buffers(false);
+        fixture.push(&clip.caps, &clip.units);
+        fixture.end();
         for index in 0..20 {
-            let buffer = bench.harness.try_pull().unwrap();
+            let buffer = fixture.harness.try_pull().unwrap();
             let stamps = buffer
                 .iter_meta::<gst::ReferenceTimestampMeta>()
                 .map(|meta| meta.timestamp());
@@ -300,14 +300,14 @@ case!(
 case!(interlaced_frames_carry_their_field_order, [NoGpu, Gpu], {
     for (order, top_first) in [("tff", true), ("bff", false)] {
         let clip = Clip::new(320, 256, 10, &format!("{order}=1:bframes=2"));
-        let mut bench = Bench::new("nvh264dec", false);
-        bench.push(
+        let mut fixture = DecoderFixture::new("nvh264dec", false);
+        fixture.push(
             &"video/x-h264,stream-format=byte-stream,alignment=au"
                 .parse()
                 .unwrap(),
             &clip.units,
         );
-        let frames = bench.end();
+        let frames = fixture.end();
         clip.assert_complete(&frames);
         for frame in frames {
             assert_eq!(frame.info.interlace_mode(), VideoInterlaceMode::Mixed);

@@ -2,16 +2,16 @@
 
 use gst::prelude::*;
 
-use super::clip::{Bench, Clip, Frame, indices};
+use super::clip::{Clip, DecoderFixture, Frame, indices};
 use super::ffmpeg::NO_B_FRAMES;
 use crate::case;
 use crate::support::{driver, need_elements};
 
 /// A live decoder, and the bus that it posts on.
-fn decoder() -> (Bench, gst::Bus) {
-    let (bench, bus) = (Bench::new("nvh264dec", true), gst::Bus::new());
-    bench.harness.element().unwrap().set_bus(Some(&bus));
-    (bench, bus)
+fn decoder() -> (DecoderFixture, gst::Bus) {
+    let (fixture, bus) = (DecoderFixture::new("nvh264dec", true), gst::Bus::new());
+    fixture.harness.element().unwrap().set_bus(Some(&bus));
+    (fixture, bus)
 }
 
 /// The errors, and the warnings about the stream, each with its debug text.
@@ -58,12 +58,15 @@ case!(libav_leaves_out_no_picture_unannounced, [NoGpu], {
     for index in [25, 26, 59] {
         units[index] = with_too_many_references(&units[index]);
     }
-    let (mut bench, bus) = decoder();
-    bench.push(&clip.caps, &units[..45]);
-    assert_eq!(bench.dropped(), 2, "the next key frame shows the loss");
-    bench.push(&clip.caps, &units[45..]);
-    assert_eq!(indices(&bench.end()), Vec::from_iter((0..25).chain(27..59)));
-    assert_eq!(bench.dropped(), 3);
+    let (mut fixture, bus) = decoder();
+    fixture.push(&clip.caps, &units[..45]);
+    assert_eq!(fixture.dropped(), 2, "the next key frame shows the loss");
+    fixture.push(&clip.caps, &units[45..]);
+    assert_eq!(
+        indices(&fixture.end()),
+        Vec::from_iter((0..25).chain(27..59))
+    );
+    assert_eq!(fixture.dropped(), 3);
     assert_complains_once(&bus, &["is left out", "avdec_h264"]);
 });
 
@@ -71,13 +74,13 @@ case!(frames_that_libav_refuses_do_not_pile_up, [NoGpu], {
     need_elements(&["avdec_h264"]);
     let clip = NO_B_FRAMES.clip("byte-stream");
     let refused = with_too_many_references(&clip.units[1]);
-    let (mut bench, _bus) = decoder();
-    bench.push(&clip.caps, &clip.units[..1]);
-    bench.push(&clip.caps, std::iter::repeat_n(&refused, 1100));
-    assert!(bench.dropped() > 1000, "{}", bench.dropped());
-    bench.frames();
-    bench.push(&clip.caps, &clip.units[20..]);
-    let frames = bench.end();
+    let (mut fixture, _bus) = decoder();
+    fixture.push(&clip.caps, &clip.units[..1]);
+    fixture.push(&clip.caps, std::iter::repeat_n(&refused, 1100));
+    assert!(fixture.dropped() > 1000, "{}", fixture.dropped());
+    fixture.frames();
+    fixture.push(&clip.caps, &clip.units[20..]);
+    let frames = fixture.end();
     assert_eq!(indices(&frames), Vec::from_iter(20..60));
     clip.assert_right(&frames);
 });
@@ -96,11 +99,11 @@ case!(
             (driver::OUT_OF_MEMORY, ["error", "Free GPU memory"]),
             (driver::UNLISTED_STATUS, ["is left out", "status 4242"]),
         ] {
-            let (mut bench, bus) = decoder();
-            bench.push(&clip.caps, &clip.units);
+            let (mut fixture, bus) = decoder();
+            fixture.push(&clip.caps, &clip.units);
             driver::fail_once("cuvidParseVideoData", 0, status);
-            bench.harness.push_event(gst::event::Eos::new());
-            assert_eq!(indices(&bench.frames()), Vec::from_iter(0..13));
+            fixture.harness.push_event(gst::event::Eos::new());
+            assert_eq!(indices(&fixture.frames()), Vec::from_iter(0..13));
             assert_complains_once(&bus, &words);
         }
     }
@@ -112,13 +115,13 @@ case!(
     {
         let clip = reordered();
         for call in ["cuvidParseVideoData", "cuvidDecodePicture"] {
-            let (mut bench, bus) = decoder();
+            let (mut fixture, bus) = decoder();
             // The key frame comes out after this refusal.
             driver::fail_once(call, 1, driver::UNLISTED_STATUS);
-            bench.push(&clip.caps, &clip.units);
-            let frames = bench.end();
+            fixture.push(&clip.caps, &clip.units);
+            let frames = fixture.end();
             assert_eq!(flagged(&frames), [1, 2, 4, 5, 6], "{call}");
-            assert_eq!((frames.len(), bench.dropped()), (13, 1));
+            assert_eq!((frames.len(), fixture.dropped()), (13, 1));
             assert_complains_once(&bus, &["is left out", call]);
         }
     }
@@ -129,10 +132,10 @@ case!(
     [TestDriver],
     {
         let clip = reordered();
-        let (mut bench, _bus) = decoder();
+        let (mut fixture, _bus) = decoder();
         driver::fail_once("cuvidParseVideoData-late", 2, driver::UNLISTED_STATUS);
-        bench.push(&clip.caps, &clip.units);
-        let frames = bench.end();
+        fixture.push(&clip.caps, &clip.units);
+        let frames = fixture.end();
         assert_eq!((frames.len(), flagged(&frames)), (14, vec![1]));
     }
 );

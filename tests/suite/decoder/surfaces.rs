@@ -37,7 +37,7 @@ fn decode(harness: &mut gst_check::Harness, unit: &gst::Buffer) -> gst::Sample {
 }
 
 /// libgstcuda can wrap foreign memory from 1.24 on.
-pub fn can_lend() -> bool {
+pub fn can_wrap_surfaces() -> bool {
     gst::version().1 >= 24
 }
 
@@ -62,11 +62,11 @@ case!(
     the_property_decides_whether_frames_are_copied,
     [TestDriver, Gpu],
     {
-        let if_lent = if can_lend() { 0 } else { 20 };
-        assert_eq!(copies("nvh264dec"), if_lent);
+        let if_wrapped = if can_wrap_surfaces() { 0 } else { 20 };
+        assert_eq!(copies("nvh264dec"), if_wrapped);
         assert_eq!(copies("nvh264dec num-output-surfaces=1"), 20);
-        assert_eq!(copies("nvh264dec num-output-surfaces=0"), if_lent);
-        assert_eq!(copies("nvh264dec num-output-surfaces=64"), if_lent);
+        assert_eq!(copies("nvh264dec num-output-surfaces=0"), if_wrapped);
+        assert_eq!(copies("nvh264dec num-output-surfaces=64"), if_wrapped);
     }
 );
 
@@ -122,7 +122,7 @@ case!(
         clip.assert_complete(&frames);
         let copies = copied_bytes(&outcome.element("decoder")) / frames[0].info.size();
         // Those that are ready before the first negotiation are copied twice.
-        assert_eq!(copies < 120, can_lend(), "{copies} copies");
+        assert_eq!(copies < 120, can_wrap_surfaces(), "{copies} copies");
     }
 );
 
@@ -153,7 +153,7 @@ case!(
     [TestDriver],
     {
         type Copy = unsafe extern "C" fn(u64, u64, usize, *mut c_void) -> u32;
-        if !can_lend() {
+        if !can_wrap_surfaces() {
             support::skip("memory has no stream before GStreamer 1.24");
         }
         let (clip, gpu) = (live_clip(SIZE, 6), Gpu::primary(0).unwrap());

@@ -6,8 +6,8 @@ use gstnvcodec::driver::gstcuda::{Access, CudaMemory, Gpu};
 use gstnvcodec::driver::{cuda, library};
 use gstnvcodec::memory::{MemoryKind, with_kinds};
 
+use super::fixture::{CUDA, PipelineFixture, SYSTEM};
 use super::frames::{info, noise};
-use super::line::{CUDA, Line, SYSTEM};
 use crate::case;
 use crate::support::contexts::private_context;
 use crate::support::files::example;
@@ -19,7 +19,7 @@ case!(
     {
         for info in [info(Nv12, 640, 360), info(I420, 333, 77)] {
             let chain = format!("cudaupload name=up ! {CUDA} ! cudadownload name=down ! {SYSTEM}");
-            let line = Line::prepared(&chain, &info, |pipeline| {
+            let fixture = PipelineFixture::prepared(&chain, &info, |pipeline| {
                 // Given to the later element too, or it would adopt its neighbour's.
                 pipeline
                     .by_name("up")
@@ -30,10 +30,10 @@ case!(
                     .unwrap()
                     .set_context(&private_context(0));
             });
-            line.check(&info, (0..8).map(|seed| noise(&info, seed)));
-            let downloaded = line.moved("down", "device-to-host");
-            assert_eq!(line.moved("down", "device-to-device"), downloaded);
-            assert_eq!(line.moved("down", "host-to-device"), 0);
+            fixture.check(&info, (0..8).map(|seed| noise(&info, seed)));
+            let downloaded = fixture.moved("down", "device-to-host");
+            assert_eq!(fixture.moved("down", "device-to-device"), downloaded);
+            assert_eq!(fixture.moved("down", "host-to-device"), 0);
         }
     }
 );
@@ -44,15 +44,15 @@ case!(
     env = [("TEST_CUDA_GPUS", "discrete,discrete")],
     {
         let info = info(Nv12, 320, 240);
-        let line = Line::new(
+        let fixture = PipelineFixture::new(
             &format!(
                 "cudaupload cuda-device-id=0 ! {CUDA} ! cudadownload name=down cuda-device-id=1 ! {SYSTEM}"
             ),
             &info,
         );
-        line.check(&info, (0..4).map(|seed| noise(&info, seed)));
+        fixture.check(&info, (0..4).map(|seed| noise(&info, seed)));
         assert_eq!(
-            line.moved("down", "device-to-device"),
+            fixture.moved("down", "device-to-device"),
             4 * info.size() as u64
         );
     }
@@ -88,7 +88,7 @@ fn launched(description: &str) -> Vec<u8> {
     if log.contains("no element") {
         skip(
             log.lines()
-                .find(|line| line.contains("no element"))
+                .find(|fixture| fixture.contains("no element"))
                 .unwrap(),
         );
     }
@@ -212,14 +212,14 @@ case!(work_on_the_null_stream_is_waited_for, [TestDriver, Gpu], {
         "cudaconvert ! video/x-raw,format=BGRA",
         &on_the_pools_stream,
     ] {
-        let line = Line::new(chain, &info);
-        line.pad.push_event(gst::event::Caps::new(&caps));
+        let fixture = PipelineFixture::new(chain, &info);
+        fixture.pad.push_event(gst::event::Caps::new(&caps));
         for value in 1..=8 {
             let buffer = pool.acquire_buffer(None).unwrap();
             fill_on_the_null_stream(&buffer, gpu.context(), value);
-            line.push(buffer);
+            fixture.push(buffer);
             assert!(
-                line.pull_picture().iter().all(|&byte| byte == value),
+                fixture.pull_picture().iter().all(|&byte| byte == value),
                 "{chain}: frame {value}"
             );
         }

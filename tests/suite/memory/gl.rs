@@ -8,8 +8,8 @@ use gst_video::VideoFormat::{
 };
 use gstnvcodec::memory::MemoryKind;
 
+use super::fixture::{CUDA, GL, PipelineFixture, SYSTEM};
 use super::frames::{info, noise, timed_noise};
-use super::line::{CUDA, GL, Line, SYSTEM};
 use crate::case;
 use crate::support::{Level, driver, level, need_elements, scratch, skip, tool};
 
@@ -23,19 +23,20 @@ fn through_gl() -> String {
     )
 }
 
-fn check_formats(formats: &[VideoFormat], width: u32) -> Line {
-    let line = Line::new(&through_gl(), &info(formats[0], width, 90));
+fn check_formats(formats: &[VideoFormat], width: u32) -> PipelineFixture {
+    let fixture = PipelineFixture::new(&through_gl(), &info(formats[0], width, 90));
     for &format in formats {
         let info = info(format, width, 90);
-        line.set_info(&info);
-        line.check(&info, (0..24).map(|seed| noise(&info, seed)));
+        fixture.set_info(&info);
+        fixture.check(&info, (0..24).map(|seed| noise(&info, seed)));
     }
-    line
+    fixture
 }
 
 fn check_shared(formats: &[VideoFormat]) {
-    let line = check_formats(formats, 160);
-    let through_host = line.moved("up", "host-to-device") + line.moved("down", "device-to-host");
+    let fixture = check_formats(formats, 160);
+    let through_host =
+        fixture.moved("up", "host-to-device") + fixture.moved("down", "device-to-host");
     let shares = level() == Level::Gpu || std::env::var_os(INTEROP.0).is_some();
     assert_eq!(through_host == 0, shares);
 }
@@ -66,10 +67,10 @@ case!(
             "glupload ! glcolorconvert ! {GL},format=BGRA ! cudaupload ! {CUDA} ! cudadownload \
              ! {GL} ! glcolorconvert ! gldownload ! {SYSTEM},format=RGBA"
         );
-        let line = Line::new(&chain, &info);
+        let fixture = PipelineFixture::new(&chain, &info);
         // One at a time, so that the pools hand out the same few textures.
         for seed in 0..FRAMES {
-            line.check(&info, [noise(&info, seed)]);
+            fixture.check(&info, [noise(&info, seed)]);
         }
         let registered = driver::count("calls.cuGraphicsGLRegisterImage");
         assert!(
@@ -112,7 +113,7 @@ case!(
             "cudaupload ! {CUDA} ! cudadownload ! {GL} ! glcolorconvert ! {GL},format=BGRA ! queue ! glcolorconvert ! {GL},format=RGBA \
          ! cudaupload ! {CUDA} ! cudadownload ! {SYSTEM}"
         );
-        Line::new(&chain, &info).check(&info, (0..60).map(|seed| noise(&info, seed)));
+        PipelineFixture::new(&chain, &info).check(&info, (0..60).map(|seed| noise(&info, seed)));
     }
 );
 
@@ -124,7 +125,7 @@ case!(
         let application = gst_gl::GLContext::new(&display);
         application.create(None::<&gst_gl::GLContext>).unwrap();
         let info = info(Rgba, 64, 48);
-        let line = Line::prepared(
+        let fixture = PipelineFixture::prepared(
             &format!("cudaupload ! {CUDA} ! cudadownload ! {GL}"),
             &info,
             |pipeline| {
@@ -139,9 +140,9 @@ case!(
                 pipeline.set_context(&offer);
             },
         );
-        line.check(&info, [noise(&info, 1)]);
-        line.push(noise(&info, 2));
-        let sample = line.pull();
+        fixture.check(&info, [noise(&info, 1)]);
+        fixture.push(noise(&info, 2));
+        let sample = fixture.pull();
         let buffer = sample.buffer().unwrap();
         assert_eq!(MemoryKind::of_buffer(buffer), MemoryKind::Gl);
         assert!(buffer.meta::<gst_gl::GLSyncMeta>().is_some());
@@ -177,14 +178,14 @@ case!(glx_works_like_egl, [TestDriver], {
 /// pictures and its hops.
 fn held_up(element: &str) -> (Vec<Vec<u8>>, u64) {
     let info = info(Nv12, 160, 90);
-    let line = Line::new(
+    let fixture = PipelineFixture::new(
         &format!("glupload ! {GL} ! {element} name=it ! {SYSTEM},format=RGBA"),
         &info,
     );
-    let it = line.pipeline.by_name("it").unwrap();
-    let push = |seed| line.push(timed_noise(&info, seed));
+    let it = fixture.pipeline.by_name("it").unwrap();
+    let push = |seed| fixture.push(timed_noise(&info, seed));
     push(0);
-    let mut pictures = vec![line.pull_picture()];
+    let mut pictures = vec![fixture.pull_picture()];
     let (output, (blocked, has_blocked)) =
         (it.static_pad("src").unwrap(), std::sync::mpsc::channel());
     let holds = gst::PadProbeType::BLOCK | gst::PadProbeType::BUFFER;
@@ -196,8 +197,8 @@ fn held_up(element: &str) -> (Vec<Vec<u8>>, u64) {
     has_blocked.recv().unwrap();
     (2..10).for_each(push);
     output.remove_probe(block.unwrap());
-    line.pad.push_event(gst::event::Eos::new());
-    pictures.extend((1..10).map(|_| line.pull_picture()));
+    fixture.pad.push_event(gst::event::Eos::new());
+    pictures.extend((1..10).map(|_| fixture.pull_picture()));
     (
         pictures,
         it.property::<gst::Structure>("stats")
@@ -207,11 +208,11 @@ fn held_up(element: &str) -> (Vec<Vec<u8>>, u64) {
 }
 
 /// Checks the pictures against those from system memory, and gives the hops.
-fn hops_into(element: &str) -> u64 {
+fn gl_dispatches_into(element: &str) -> u64 {
     need_elements(&["glupload"]);
-    let (pictures, hops) = held_up(element);
+    let (pictures, gl_dispatches) = held_up(element);
     let info = info(Nv12, 160, 90);
-    let plain = Line::new(
+    let plain = PipelineFixture::new(
         &format!("identity ! {element} ! {SYSTEM},format=RGBA"),
         &info,
     );
@@ -222,26 +223,29 @@ fn hops_into(element: &str) -> u64 {
             .iter()
             .all(|picture| plain.pull_picture() == *picture)
     );
-    hops
+    gl_dispatches
 }
 
 case!(
-    waiting_frames_share_a_hop_into_the_converter,
+    waiting_frames_share_a_gl_dispatch_into_the_converter,
     [TestDriver, Gpu],
     env = [INTEROP],
     {
         // The first two frames go at once and alone, and the other eight together.
-        assert_eq!(hops_into("cudaconvert"), 3);
+        assert_eq!(gl_dispatches_into("cudaconvert"), 3);
     }
 );
 
 case!(
-    waiting_frames_share_a_hop_into_the_stitcher,
+    waiting_frames_share_a_gl_dispatch_into_the_stitcher,
     [TestDriver, Gpu],
     env = [INTEROP],
     {
         // The last few may still be in the aggregator's own queue when the output goes on.
-        let hops = hops_into("videostitcher layout=grid width=160 height=90");
-        assert!((3..=6).contains(&hops), "{hops} hops");
+        let gl_dispatches = gl_dispatches_into("videostitcher layout=grid width=160 height=90");
+        assert!(
+            (3..=6).contains(&gl_dispatches),
+            "{gl_dispatches} GL dispatches"
+        );
     }
 );

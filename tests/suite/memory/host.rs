@@ -4,8 +4,8 @@ use gst::prelude::*;
 use gst_video::VideoFormat::{Nv12, Uyvy};
 use gst_video::VideoInfo;
 
+use super::fixture::{CUDA, PipelineFixture, round_trip};
 use super::frames::{info, noise, padded_noise, picture, scribble};
-use super::line::{CUDA, Line, round_trip};
 use crate::case;
 use crate::support::{driver, offer_pool};
 
@@ -22,13 +22,13 @@ pub fn small_pool(info: &VideoInfo) -> gst::BufferPool {
 }
 
 /// Sends `count` different frames through buffers of `pool`.
-fn cycle(line: &Line, pool: &gst::BufferPool, info: &VideoInfo, count: u64) {
+fn cycle(fixture: &PipelineFixture, pool: &gst::BufferPool, info: &VideoInfo, count: u64) {
     let frame = |seed| {
         let mut buffer = pool.acquire_buffer(None).unwrap();
         scribble(buffer.make_mut(), seed);
         buffer
     };
-    line.check(info, (0..count).map(frame));
+    fixture.check(info, (0..count).map(frame));
 }
 
 case!(
@@ -36,8 +36,8 @@ case!(
     [TestDriver, Gpu],
     {
         let info = info(Uyvy, 640, 480);
-        let line = Line::new(&round_trip(), &info);
-        let pool = line.offered_pool(&info);
+        let fixture = PipelineFixture::new(&round_trip(), &info);
+        let pool = fixture.offered_pool(&info);
         let address = pool
             .acquire_buffer(None)
             .unwrap()
@@ -46,38 +46,38 @@ case!(
             .as_ptr()
             .addr();
         assert_eq!(address % 4096, 0);
-        cycle(&line, &pool, &info, 10);
+        cycle(&fixture, &pool, &info, 10);
         let bytes = 10 * info.size() as u64;
         assert_eq!(
-            [line.moved("up", PINNED), line.moved("up", STAGED)],
+            [fixture.moved("up", PINNED), fixture.moved("up", STAGED)],
             [bytes, 0]
         );
-        assert_eq!(line.moved("down", "device-to-host-pinned"), bytes);
+        assert_eq!(fixture.moved("down", "device-to-host-pinned"), bytes);
     }
 );
 
 case!(
-    a_small_foreign_pool_is_registered_and_keeps_turning,
+    a_small_foreign_pool_is_registered_and_its_buffers_come_back,
     [TestDriver, Gpu],
     {
         let info = info(Uyvy, 640, 480);
-        let line = Line::new(&round_trip(), &info);
-        cycle(&line, &small_pool(&info), &info, 12);
-        assert!(line.moved("up", STAGED) <= 2 * info.size() as u64);
-        assert!(line.moved("up", PINNED) >= 10 * info.size() as u64);
+        let fixture = PipelineFixture::new(&round_trip(), &info);
+        cycle(&fixture, &small_pool(&info), &info, 12);
+        assert!(fixture.moved("up", STAGED) <= 2 * info.size() as u64);
+        assert!(fixture.moved("up", PINNED) >= 10 * info.size() as u64);
     }
 );
 
 // Each pool's buffers take the addresses that the last one freed.
 case!(registrations_end_with_their_memory, [TestDriver, Gpu], {
     let info = info(Nv12, 1280, 720);
-    let line = Line::new(&round_trip(), &info);
+    let fixture = PipelineFixture::new(&round_trip(), &info);
     for _ in 0..4 {
         let pool = small_pool(&info);
-        cycle(&line, &pool, &info, 5);
+        cycle(&fixture, &pool, &info, 5);
         pool.set_active(false).unwrap();
     }
-    assert!(line.moved("up", PINNED) >= 12 * info.size() as u64);
+    assert!(fixture.moved("up", PINNED) >= 12 * info.size() as u64);
 });
 
 case!(
@@ -85,14 +85,14 @@ case!(
     [TestDriver, Gpu],
     {
         let info = info(Nv12, 1920, 1080);
-        let line = Line::new(&round_trip(), &info);
+        let fixture = PipelineFixture::new(&round_trip(), &info);
         let buffer = noise(&info, 1);
-        line.push(buffer.clone());
+        fixture.push(buffer.clone());
         assert!(buffer.is_writable());
-        assert!(line.pull_picture() == picture(&buffer, &info));
-        line.check(&info, (2..7).map(|seed| padded_noise(&info, seed)));
+        assert!(fixture.pull_picture() == picture(&buffer, &info));
+        fixture.check(&info, (2..7).map(|seed| padded_noise(&info, seed)));
         assert_eq!(
-            [line.moved("up", PINNED), line.moved("up", STAGED)],
+            [fixture.moved("up", PINNED), fixture.moved("up", STAGED)],
             [0, 6 * info.size() as u64]
         );
     }
@@ -117,7 +117,7 @@ case!(planes_in_separate_memories_arrive, [TestDriver, Gpu], {
         240,
     )
     .unwrap();
-    Line::new(&round_trip(), &info).check(
+    PipelineFixture::new(&round_trip(), &info).check(
         &info,
         [&described, &described, &described, &split, &split].map(|buffer| buffer.copy()),
     );
@@ -126,9 +126,9 @@ case!(planes_in_separate_memories_arrive, [TestDriver, Gpu], {
 case!(memory_that_the_driver_refuses_is_staged, [TestDriver], {
     driver::keep_failing("cuMemHostRegister", 0, 1);
     let info = info(Uyvy, 640, 480);
-    let line = Line::new(&round_trip(), &info);
-    cycle(&line, &small_pool(&info), &info, 12);
-    assert_eq!(line.moved("up", PINNED), 0);
+    let fixture = PipelineFixture::new(&round_trip(), &info);
+    cycle(&fixture, &small_pool(&info), &info, 12);
+    assert_eq!(fixture.moved("up", PINNED), 0);
     assert!(driver::count("calls.cuMemHostRegister") <= 2);
     assert_eq!(driver::count("bytes.pageable"), 0);
 });
@@ -139,9 +139,9 @@ case!(
     env = [("GST_NVCODEC_MAX_PINNED_MB", "0")],
     {
         let info = info(Nv12, 640, 480);
-        let line = Line::new(&round_trip(), &info);
-        cycle(&line, &line.offered_pool(&info), &info, 8);
-        let warnings = line.messages(gst::MessageType::Warning);
+        let fixture = PipelineFixture::new(&round_trip(), &info);
+        cycle(&fixture, &fixture.offered_pool(&info), &info, 8);
+        let warnings = fixture.messages(gst::MessageType::Warning);
         assert_eq!(warnings.len(), 2, "{warnings:?}");
         assert!(
             warnings
@@ -157,10 +157,10 @@ case!(
     {
         // Another element's pinned pool stands for the pool of a display sink.
         let info = info(Nv12, 320, 240);
-        let lender = Line::new(&format!("cudaupload ! {CUDA}"), &info);
+        let lender = PipelineFixture::new(&format!("cudaupload ! {CUDA}"), &info);
         let pool = lender.offered_pool(&info);
         pool.set_active(false).unwrap();
-        let line = Line::prepared(&round_trip(), &info, |pipeline| {
+        let fixture = PipelineFixture::prepared(&round_trip(), &info, |pipeline| {
             let pad = pipeline
                 .by_name("sink")
                 .unwrap()
@@ -168,8 +168,8 @@ case!(
                 .unwrap();
             offer_pool(&pad, &pool, 1);
         });
-        line.push(noise(&info, 1));
-        let sample = line.pull();
+        fixture.push(noise(&info, 1));
+        let sample = fixture.pull();
         assert!(picture(sample.buffer().unwrap(), &info) == picture(&noise(&info, 1), &info));
         let at_once =
             gst::BufferPoolAcquireParams::with_flags(gst::BufferPoolAcquireFlags::DONTWAIT);
@@ -186,8 +186,8 @@ case!(
     [TestDriver],
     {
         let info = info(Nv12, 640, 480);
-        let line = Line::new(&round_trip(), &info);
-        cycle(&line, &line.offered_pool(&info), &info, 5);
+        let fixture = PipelineFixture::new(&round_trip(), &info);
+        cycle(&fixture, &fixture.offered_pool(&info), &info, 5);
         assert_eq!(driver::count("calls.cuMemcpy2DAsync"), 2 * 5);
     }
 );

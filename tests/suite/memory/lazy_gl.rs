@@ -7,18 +7,18 @@ use gst_gl::GLVideoFrameRef;
 use gst_video::VideoFormat::{I420, Nv12, Rgba};
 use gst_video::{VideoFrameRef, VideoInfo};
 
+use super::fixture::{CUDA, GL, PipelineFixture, SYSTEM};
 use super::frames::{info, noise, picture};
 use super::gl::INTEROP;
-use super::line::{CUDA, GL, Line, SYSTEM};
 use crate::case;
 use crate::support::{Level, driver, level, need_elements, run};
 
 const FRAMES: u64 = 24;
 
 /// Converts exactly to `format` in GL memory, and back.
-fn through_gl(format: &str, info: &VideoInfo) -> Line {
+fn through_gl(format: &str, info: &VideoInfo) -> PipelineFixture {
     let back = info.format();
-    Line::new(
+    PipelineFixture::new(
         &format!(
             "cudaconvert name=a ! {GL},format={format} ! queue name=between ! cudaconvert name=b ! {SYSTEM},format={back}"
         ),
@@ -26,7 +26,7 @@ fn through_gl(format: &str, info: &VideoInfo) -> Line {
     )
 }
 
-fn hops(element: &gst::Element) -> u64 {
+fn gl_dispatches(element: &gst::Element) -> u64 {
     element
         .property::<gst::Structure>("stats")
         .get("gl-hop-count")
@@ -34,8 +34,11 @@ fn hops(element: &gst::Element) -> u64 {
 }
 
 /// Runs `touch` on each buffer between the two elements.
-fn between(line: &Line, touch: impl Fn(&mut gst::Buffer, &VideoInfo) + Send + Sync + 'static) {
-    let pad = line
+fn between(
+    fixture: &PipelineFixture,
+    touch: impl Fn(&mut gst::Buffer, &VideoInfo) + Send + Sync + 'static,
+) {
+    let pad = fixture
         .pipeline
         .by_name("between")
         .unwrap()
@@ -51,18 +54,18 @@ fn between(line: &Line, touch: impl Fn(&mut gst::Buffer, &VideoInfo) + Send + Sy
 }
 
 case!(
-    untouched_frames_need_no_hop,
+    untouched_frames_need_no_gl_dispatch,
     [TestDriver, Gpu],
     env = [INTEROP],
     {
         for (info, format) in [(info(I420, 161, 91), "NV12"), (info(Rgba, 160, 90), "BGRA")] {
-            let line = through_gl(format, &info);
-            line.check(&info, (0..FRAMES).map(|seed| noise(&info, seed)));
+            let fixture = through_gl(format, &info);
+            fixture.check(&info, (0..FRAMES).map(|seed| noise(&info, seed)));
             assert_eq!(
-                ["a", "b"].map(|name| hops(&line.pipeline.by_name(name).unwrap())),
+                ["a", "b"].map(|name| gl_dispatches(&fixture.pipeline.by_name(name).unwrap())),
                 [0, 0]
             );
-            assert_eq!(line.moved("a", "device-to-host"), 0);
+            assert_eq!(fixture.moved("a", "device-to-host"), 0);
         }
         if level() == Level::TestDriver {
             driver::assert_nothing_lives();
@@ -71,7 +74,7 @@ case!(
 );
 
 case!(
-    the_decoder_reaches_the_encoder_and_the_uploader_without_a_hop,
+    the_decoder_reaches_the_encoder_and_the_uploader_without_a_gl_dispatch,
     [TestDriver, Gpu],
     env = [INTEROP],
     {
@@ -85,7 +88,7 @@ case!(
                 "videotestsrc num-buffers=6 pattern=ball ! {SYSTEM},format=I420,width=160,height=96 ! x264enc threads=1 ! h264parse \
                  ! nvh264dec name=decoder ! {memory} ! queue ! {consumer} ! appsink name=sink"
             ));
-            assert_eq!(["decoder", "it"].map(|name| hops(&outcome.element(name))), [0, 0]);
+            assert_eq!(["decoder", "it"].map(|name| gl_dispatches(&outcome.element(name))), [0, 0]);
             outcome.samples.iter().map(crate::support::bytes_of).collect::<Vec<_>>()
         });
             assert!(through_gl.len() == 6 && through_gl == direct, "{consumer}");
@@ -100,21 +103,24 @@ case!(
     {
         let info = info(I420, 161, 91);
         for copies in [false, true] {
-            let (line, seen) = (through_gl("YV12", &info), Arc::new(Mutex::new(Vec::new())));
+            let (fixture, seen) = (through_gl("YV12", &info), Arc::new(Mutex::new(Vec::new())));
             let record = seen.clone();
-            between(&line, move |buffer, info| {
+            between(&fixture, move |buffer, info| {
                 if copies {
                     *buffer = buffer.copy_deep().unwrap();
                 }
                 record.lock().unwrap().push(picture(buffer, info));
             });
-            (0..FRAMES).for_each(|seed| line.check(&info, [noise(&info, seed)]));
+            (0..FRAMES).for_each(|seed| fixture.check(&info, [noise(&info, seed)]));
             let expected: Vec<_> = (0..FRAMES)
                 .map(|seed| picture(&noise(&info, seed), &info))
                 .collect();
             assert!(*seen.lock().unwrap() == expected);
             // Only the first frame went the slow way.
-            assert_eq!(line.moved("a", "device-to-host"), expected[0].len() as u64);
+            assert_eq!(
+                fixture.moved("a", "device-to-host"),
+                expected[0].len() as u64
+            );
         }
     }
 );
@@ -122,13 +128,13 @@ case!(
 /// Checks that the first luma row, which `write` sets to 7 in place, arrives with the rest of the picture.
 fn check_writer(write: fn(&mut gst::Buffer, &VideoInfo)) {
     let info = info(Nv12, 160, 90);
-    let line = through_gl("I420", &info);
-    between(&line, write);
-    (0..FRAMES).for_each(|seed| line.push(noise(&info, seed)));
+    let fixture = through_gl("I420", &info);
+    between(&fixture, write);
+    (0..FRAMES).for_each(|seed| fixture.push(noise(&info, seed)));
     for seed in 0..FRAMES {
         let mut expected = picture(&noise(&info, seed), &info);
         expected[..160].fill(7);
-        assert!(line.pull_picture() == expected, "frame {seed}");
+        assert!(fixture.pull_picture() == expected, "frame {seed}");
     }
 }
 

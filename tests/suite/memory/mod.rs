@@ -1,12 +1,12 @@
 //! Moving frames between system, GL and CUDA memory.
 
 mod contexts;
+mod fixture;
 mod foreign;
 mod frames;
 mod gl;
 mod host;
 mod lazy_gl;
-mod line;
 mod ordered;
 mod pairings;
 mod transfer;

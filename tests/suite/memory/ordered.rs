@@ -4,9 +4,9 @@ use gst::prelude::*;
 use gst_video::VideoFormat::Rgba;
 use gstnvcodec::driver::gstcuda::{CudaMemory, Gpu, PoolStream};
 
+use super::fixture::{CUDA, GL, PipelineFixture, SYSTEM};
 use super::frames::{info, noise, picture, scribble};
 use super::host::small_pool;
-use super::line::{CUDA, GL, Line, SYSTEM};
 use crate::case;
 use crate::support::contexts::private_context;
 use crate::support::{driver, skip};
@@ -25,7 +25,7 @@ case!(every_consumer_sees_finished_pixels, [TestDriver, Gpu], {
         format!("cudadownload ! {SYSTEM}"),
         format!("cudadownload ! {GL} ! gldownload ! {SYSTEM}"),
     ] {
-        Line::new(
+        PipelineFixture::new(
             &format!("cudaupload ! {CUDA} ! {}", there_and_back(&after)),
             &info,
         )
@@ -39,8 +39,8 @@ case!(
     {
         // Each of the two buffers is overwritten as soon as it comes back.
         let info = info(Rgba, 256, 144);
-        let (line, pool) = (
-            Line::new(&there_and_back("identity"), &info),
+        let (fixture, pool) = (
+            PipelineFixture::new(&there_and_back("identity"), &info),
             small_pool(&info),
         );
         let mut expected = Vec::new();
@@ -48,23 +48,23 @@ case!(
             let mut buffer = pool.acquire_buffer(None).unwrap();
             scribble(buffer.make_mut(), seed);
             expected.push(picture(&buffer, &info));
-            line.push(buffer);
+            fixture.push(buffer);
         }
         // Both come back although no frame follows.
         drop([(); 2].map(|()| pool.acquire_buffer(None).unwrap()));
         assert!(
             expected
                 .iter()
-                .all(|expected| line.pull_picture() == *expected)
+                .all(|expected| fixture.pull_picture() == *expected)
         );
     }
 );
 
 case!(an_unfinished_buffer_says_so, [TestDriver, Gpu], {
     let info = info(Rgba, 64, 48);
-    let line = Line::new(&format!("cudaconvert ! {CUDA},format=BGRA"), &info);
-    line.push(noise(&info, 1));
-    let sample = line.pull();
+    let fixture = PipelineFixture::new(&format!("cudaconvert ! {CUDA},format=BGRA"), &info);
+    fixture.push(noise(&info, 1));
+    let sample = fixture.pull();
     // SAFETY: the sample keeps the memory alive, and nobody else uses it.
     let flags = unsafe {
         (*sample.buffer().unwrap().peek_memory(0).as_ptr())
@@ -82,14 +82,14 @@ case!(
             skip("memory has no stream before GStreamer 1.24");
         }
         let info = info(Rgba, 64, 48);
-        let uploader = Line::new(&format!("cudaupload ! {CUDA}"), &info);
+        let uploader = PipelineFixture::new(&format!("cudaupload ! {CUDA}"), &info);
         uploader.push(noise(&info, 1));
         let input = uploader.pull().buffer_owned().unwrap();
-        let line = Line::new(&format!("cudaconvert ! {CUDA},format=BGRA"), &info);
+        let fixture = PipelineFixture::new(&format!("cudaconvert ! {CUDA},format=BGRA"), &info);
         let before = driver::count("calls.cuStreamQuery");
         for _ in 0..8 {
-            line.push(input.clone());
-            line.pull();
+            fixture.push(input.clone());
+            fixture.pull();
         }
         assert_eq!(driver::count("calls.cuStreamQuery"), before);
     }
@@ -97,23 +97,23 @@ case!(
 
 case!(a_stopped_converter_leaves_no_handle, [TestDriver], {
     let info = info(Rgba, 64, 48);
-    let line = Line::new(&there_and_back("identity"), &info);
-    line.check(&info, (0..4).map(|seed| noise(&info, seed)));
-    (4..8).for_each(|seed| line.push(noise(&info, seed)));
-    drop(line);
+    let fixture = PipelineFixture::new(&there_and_back("identity"), &info);
+    fixture.check(&info, (0..4).map(|seed| noise(&info, seed)));
+    (4..8).for_each(|seed| fixture.push(noise(&info, seed)));
+    drop(fixture);
     driver::assert_nothing_lives();
 });
 
 case!(a_failure_of_the_last_kernel_is_reported, [TestDriver], {
     let info = info(Rgba, 64, 48);
-    let uploader = Line::new(&format!("cudaupload ! {CUDA}"), &info);
+    let uploader = PipelineFixture::new(&format!("cudaupload ! {CUDA}"), &info);
     uploader.push(noise(&info, 1));
-    let line = Line::new(&format!("cudaconvert ! {CUDA},format=BGRA"), &info);
+    let fixture = PipelineFixture::new(&format!("cudaconvert ! {CUDA},format=BGRA"), &info);
     let input = uploader.pull().buffer_owned().unwrap();
     driver::keep_failing("cuEventSynchronize", 0, driver::UNLISTED_STATUS);
-    let _ = line.pad.push(input);
-    line.pad.push_event(gst::event::Eos::new());
-    let errors = line.messages(gst::MessageType::Error);
+    let _ = fixture.pad.push(input);
+    fixture.pad.push_event(gst::event::Eos::new());
+    let errors = fixture.messages(gst::MessageType::Error);
     assert!(
         errors.iter().any(|error| error.contains("4242")),
         "{errors:?}"
@@ -130,7 +130,7 @@ case!(
         let Some((theirs, stream)) = PoolStream::for_work(&gpu, None, "reader") else {
             skip("memory has no stream before GStreamer 1.24");
         };
-        let line = Line::prepared(&there_and_back("identity"), &info, |pipeline| {
+        let fixture = PipelineFixture::prepared(&there_and_back("identity"), &info, |pipeline| {
             pipeline.set_context(&context);
             let pad = pipeline
                 .by_name("sink")
@@ -151,10 +151,10 @@ case!(
                 gst::PadProbeReturn::Handled
             });
         });
-        line.check(&info, (0..4).map(|seed| noise(&info, seed)));
-        line.push(noise(&info, 4));
+        fixture.check(&info, (0..4).map(|seed| noise(&info, seed)));
+        fixture.push(noise(&info, 4));
         assert!(
-            CudaMemory::of(line.pull().buffer().unwrap())
+            CudaMemory::of(fixture.pull().buffer().unwrap())
                 .unwrap()
                 .is_ordered_on(&stream)
         );

@@ -5,9 +5,9 @@ use gst::prelude::*;
 use gst_video::VideoFormat::{Nv12, Uyvy};
 use gst_video::VideoInfo;
 
+use super::fixture::{CUDA, GL, PipelineFixture, SYSTEM};
 use super::frames::{info, noise, picture, scribble, timed_noise};
 use super::gl::INTEROP;
-use super::line::{CUDA, GL, Line, SYSTEM};
 use crate::case;
 use crate::support::need_elements;
 
@@ -30,13 +30,13 @@ fn adapters() -> [(String, String); 3] {
 /// A hash of each buffer that comes out.
 fn outputs(chain: &str) -> Vec<md5::Digest> {
     let sizes = [info(Nv12, 176, 96), info(Nv12, 256, 144)];
-    let line = Line::new(&format!("{chain} ! {SLOW}"), &sizes[0]);
+    let fixture = PipelineFixture::new(&format!("{chain} ! {SLOW}"), &sizes[0]);
     for seed in 0..FRAMES {
         let info = &sizes[(2 * seed / FRAMES) as usize];
-        line.set_info(info);
-        line.push(timed_noise(info, seed));
+        fixture.set_info(info);
+        fixture.push(timed_noise(info, seed));
     }
-    line.pad.push_event(gst::event::Eos::new());
+    fixture.pad.push_event(gst::event::Eos::new());
     let hash = |sample: gst::Sample| {
         let (buffer, caps) = (sample.buffer().unwrap(), sample.caps().unwrap());
         match caps.structure(0).unwrap().has_name("video/x-raw") {
@@ -44,7 +44,7 @@ fn outputs(chain: &str) -> Vec<md5::Digest> {
             false => md5::compute(&*buffer.map_readable().unwrap()),
         }
     };
-    (0..FRAMES).map(|_| hash(line.pull())).collect()
+    (0..FRAMES).map(|_| hash(fixture.pull())).collect()
 }
 
 fn assert_all_alike(chains: impl IntoIterator<Item = String>) {
@@ -98,7 +98,10 @@ case!(
     {
         let info = info(Uyvy, 640, 360);
         let chain = format!("cudaconvert name=convert ! {SYSTEM},format=RGBA");
-        let (pinned, pageable) = (Line::new(&chain, &info), Line::new(&chain, &info));
+        let (pinned, pageable) = (
+            PipelineFixture::new(&chain, &info),
+            PipelineFixture::new(&chain, &info),
+        );
         let pool = pinned.offered_pool(&info);
         for seed in 0..8 {
             let mut buffer = pool.acquire_buffer(None).unwrap();

@@ -6,8 +6,8 @@ use gst_video::VideoFormat::{
 };
 use gstnvcodec::memory::{FORMATS, MemoryKind};
 
+use super::fixture::{CUDA, PipelineFixture, round_trip};
 use super::frames::{info, noise, padded_noise, picture};
-use super::line::{CUDA, Line, round_trip};
 use crate::case;
 use crate::support::{driver, need_elements, run};
 
@@ -21,18 +21,18 @@ case!(
             .filter(|&format| MemoryKind::Cuda.holds(format))
             .collect();
         assert!(formats.len() >= 28);
-        let line = Line::new(&round_trip(), &info(Nv12, 16, 16));
+        let fixture = PipelineFixture::new(&round_trip(), &info(Nv12, 16, 16));
         for format in formats {
             for (width, height) in [(64, 48), (1, 1), (333, 77), (512, 3)] {
                 let info = info(format, width, height);
-                line.set_info(&info);
-                line.check(
+                fixture.set_info(&info);
+                fixture.check(
                     &info,
                     [noise(&info, 1), padded_noise(&info, 2), noise(&info, 3)],
                 );
             }
         }
-        assert!(line.moved("down", "device-to-host") > 0);
+        assert!(fixture.moved("down", "device-to-host") > 0);
     }
 );
 
@@ -41,7 +41,7 @@ case!(
     [NoGpu, TestDriver, Gpu],
     {
         let info = info(Nv12, 64, 48);
-        let line = Line::new("cudaupload ! cudadownload ! video/x-raw", &info);
+        let fixture = PipelineFixture::new("cudaupload ! cudadownload ! video/x-raw", &info);
         let mut buffer = noise(&info, 5);
         let edit = buffer.make_mut();
         edit.set_duration(gst::ClockTime::from_mseconds(33));
@@ -55,8 +55,8 @@ case!(
             gst::ClockTime::SECOND,
             None,
         );
-        line.push(buffer);
-        let sample = line.pull();
+        fixture.push(buffer);
+        let sample = fixture.pull();
         let out = sample.buffer().unwrap();
         assert_eq!(
             (out.pts(), out.duration(), out.offset()),
@@ -91,11 +91,11 @@ case!(
     [NoGpu, TestDriver, Gpu],
     {
         let info = info(Rgba, 32, 32);
-        let line = Line::new("cudaupload ! video/x-raw ! cudadownload", &info);
+        let fixture = PipelineFixture::new("cudaupload ! video/x-raw ! cudadownload", &info);
         let buffer = noise(&info, 1);
-        line.push(buffer.clone());
+        fixture.push(buffer.clone());
         assert_eq!(
-            line.pull().buffer().unwrap().peek_memory(0).as_ptr(),
+            fixture.pull().buffer().unwrap().peek_memory(0).as_ptr(),
             buffer.peek_memory(0).as_ptr()
         );
     }
@@ -139,7 +139,7 @@ case!(
     [TestDriver, Gpu],
     {
         let info = info(VideoFormat::I420, 333, 77);
-        Line::new(&format!("cudaupload ! {CUDA}"), &info)
+        PipelineFixture::new(&format!("cudaupload ! {CUDA}"), &info)
             .check(&info, (0..8).map(|seed| noise(&info, seed)));
     }
 );
@@ -153,48 +153,48 @@ case!(
             info(Rgba, 97, 55),
             info(Nv12, 1280, 720),
         ];
-        let line = Line::new(
+        let fixture = PipelineFixture::new(
             &format!("{} ! identity sleep-time=1000", round_trip()),
             &sizes[0],
         );
         let mut expected = Vec::new();
         for (seed, info) in (0..60).map(|seed| (seed, &sizes[seed as usize / 10 % 3])) {
-            line.set_info(info);
+            fixture.set_info(info);
             let buffer = noise(info, seed);
             expected.push(md5::compute(picture(&buffer, info)));
-            line.push(buffer);
+            fixture.push(buffer);
         }
-        line.pad.push_event(gst::event::Eos::new());
+        fixture.pad.push_event(gst::event::Eos::new());
         assert_eq!(
             (0..60)
-                .map(|_| md5::compute(line.pull_picture()))
+                .map(|_| md5::compute(fixture.pull_picture()))
                 .collect::<Vec<_>>(),
             expected
         );
-        assert!(line.sink.pull_sample().is_err());
+        assert!(fixture.sink.pull_sample().is_err());
     }
 );
 
 case!(a_flush_drops_the_frames_in_flight, [TestDriver, Gpu], {
     let info = info(Nv12, 320, 240);
-    let line = Line::new(&round_trip(), &info);
-    line.sink.set_max_buffers(1);
-    (0..3).for_each(|seed| line.push(noise(&info, seed)));
-    line.pad.push_event(gst::event::FlushStart::new());
-    line.pad.push_event(gst::event::FlushStop::new(true));
-    line.sink.set_max_buffers(0);
-    line.begin_segment();
-    line.check(&info, (10..14).map(|seed| noise(&info, seed)));
+    let fixture = PipelineFixture::new(&round_trip(), &info);
+    fixture.sink.set_max_buffers(1);
+    (0..3).for_each(|seed| fixture.push(noise(&info, seed)));
+    fixture.pad.push_event(gst::event::FlushStart::new());
+    fixture.pad.push_event(gst::event::FlushStop::new(true));
+    fixture.sink.set_max_buffers(0);
+    fixture.begin_segment();
+    fixture.check(&info, (10..14).map(|seed| noise(&info, seed)));
 });
 
 case!(a_short_buffer_is_an_error, [TestDriver, Gpu], {
     let info = info(Nv12, 320, 240);
-    let line = Line::new(&round_trip(), &info);
+    let fixture = PipelineFixture::new(&round_trip(), &info);
     assert_eq!(
-        line.pad.push(gst::Buffer::with_size(1000).unwrap()),
+        fixture.pad.push(gst::Buffer::with_size(1000).unwrap()),
         Err(gst::FlowError::Error)
     );
-    let errors = line.messages(gst::MessageType::Error);
+    let errors = fixture.messages(gst::MessageType::Error);
     assert!(
         errors[0].contains("320x240") && errors[0].contains("1000 bytes"),
         "{errors:?}"
@@ -203,10 +203,10 @@ case!(a_short_buffer_is_an_error, [TestDriver, Gpu], {
 
 case!(a_stopped_pipeline_leaves_no_handle, [TestDriver], {
     let info = info(Nv12, 1280, 720);
-    let line = Line::new(&round_trip(), &info);
-    line.check(&info, (0..8).map(|seed| noise(&info, seed)));
+    let fixture = PipelineFixture::new(&round_trip(), &info);
+    fixture.check(&info, (0..8).map(|seed| noise(&info, seed)));
     assert!(!driver::report().group("live").is_empty());
-    drop(line);
+    drop(fixture);
     driver::assert_nothing_lives();
 });
 

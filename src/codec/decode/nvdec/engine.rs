@@ -7,13 +7,13 @@ use parking_lot::Mutex;
 
 use super::SharedState;
 use super::picture::DevicePicture;
-use super::surface_map::{Ready, SurfaceMap};
+use super::surface_map::{ReadyFrame, SurfaceMap};
 use crate::codec::decode::{
     Decoded, Decoder, Emit, FrameTag, Outcome, Parallel, Picture, Pixels, Unit,
 };
 use crate::codec::syntax::{HeaderFeed, Sequence};
 use crate::driver::cuda::Stream;
-use crate::driver::nvdec::{CodedPicture, Display, Listener, Parser, Session};
+use crate::driver::nvdec::{CodedPicture, DisplayInfo, Parser, ParserCallbacks, Session};
 use crate::error;
 use crate::error::{Error, Kind, Result};
 use crate::memory::WrappedSurfaces;
@@ -27,34 +27,34 @@ pub struct Engine {
     parser: Option<Parser>,
     feed: HeaderFeed,
     sequence: Option<Arc<Sequence>>,
-    surfaces: Surfaces,
+    state: SessionState,
 }
 
 /// All that the parser's callbacks touch.
-struct Surfaces {
+struct SessionState {
     /// Of the session's output surfaces.
-    loans: Arc<Mutex<WrappedSurfaces>>,
+    wrapped: Arc<Mutex<WrappedSurfaces>>,
     session: Option<Session>,
     stream: Stream,
     surface_map: SurfaceMap,
     refusals: u32,
-    family: Arc<SharedState>,
+    shared: Arc<SharedState>,
 }
 
 impl Engine {
-    pub(super) fn new(family: Arc<SharedState>, session: Option<Session>) -> Result<Self> {
-        let stream = Stream::new(&family.context, &family.metrics.name())?;
+    pub(super) fn new(shared: Arc<SharedState>, session: Option<Session>) -> Result<Self> {
+        let stream = Stream::new(&shared.context, &shared.metrics.name())?;
         Ok(Self {
             parser: None,
             feed: HeaderFeed::default(),
             sequence: None,
-            surfaces: Surfaces {
-                loans: Arc::new(WrappedSurfaces::new(family.settings.loans as usize).into()),
+            state: SessionState {
+                wrapped: Arc::new(WrappedSurfaces::new(shared.settings.loans as usize).into()),
                 session,
                 stream,
                 surface_map: SurfaceMap::default(),
                 refusals: 0,
-                family,
+                shared,
             },
         })
     }
@@ -62,10 +62,10 @@ impl Engine {
 
 impl Decoder for Engine {
     fn decode(&mut self, Unit { frame, coded }: Unit, emit: Emit) -> Result<()> {
-        let keep = self.surfaces.family.settings.display_delay as usize;
+        let keep = self.state.shared.settings.display_delay as usize;
         let Some(coded) = coded else {
-            self.surfaces.surface_map.push(Ready::Nothing(frame));
-            return self.surfaces.emit_due(keep, emit);
+            self.state.surface_map.push(ReadyFrame::Nothing(frame));
+            return self.state.emit_due(keep, emit);
         };
         let sequence = &coded.header.sequence;
         // A new parser is sure to announce the sequence, even if only its surface count changed.
@@ -75,73 +75,73 @@ impl Decoder for Engine {
         }
         let parser = match &mut self.parser {
             Some(parser) => parser,
-            empty => empty.insert(Parser::new(self.surfaces.family.profile.codec)?),
+            empty => empty.insert(Parser::new(self.state.shared.profile.codec)?),
         };
         let tag = Some(FrameTag {
             frame,
             sequence: Arc::clone(sequence),
         });
-        let mut pass = Pass {
-            surfaces: &mut self.surfaces,
+        let mut call = ParseCall {
+            state: &mut self.state,
             frame,
             tag,
             surface: None,
             emit,
         };
-        let refusal = parser.parse(&self.feed.packet(&coded), &mut pass)?;
-        let (unused, surface) = (pass.tag.is_some(), pass.surface);
+        let refusal = parser.parse(&self.feed.packet(&coded), &mut call)?;
+        let (unused, surface) = (call.tag.is_some(), call.surface);
         let refusal = match refusal {
             Some(refusal) if unused && coded.header.access.is_key() => {
-                Some(self.surfaces.tolerate(refusal)?)
+                Some(self.state.count_refusal(refusal)?)
             }
             // Not counted, as one damaged header can cost every picture up to the next key frame.
-            Some(refusal) => Some(self.surfaces.excuse(refusal)?),
+            Some(refusal) => Some(self.state.accept_as_damage(refusal)?),
             None => None,
         };
         if unused {
-            self.surfaces
+            self.state
                 .surface_map
-                .push(Ready::missing(frame, refusal));
+                .push(ReadyFrame::missing(frame, refusal));
         } else if let Some((surface, refusal)) = surface.zip(refusal) {
-            self.surfaces.surface_map.mark_corrupt(surface, refusal);
+            self.state.surface_map.mark_corrupt(surface, refusal);
         }
-        self.surfaces.emit_due(keep, emit)
+        self.state.emit_due(keep, emit)
     }
 
     fn emit_kept(&mut self, emit: Emit) -> Result<bool> {
-        self.surfaces.emit_next(emit)
+        self.state.emit_next(emit)
     }
 
     fn drain(&mut self, emit: Emit) -> Result<()> {
         self.feed = HeaderFeed::default();
-        let mut pass = Pass {
-            surfaces: &mut self.surfaces,
+        let mut call = ParseCall {
+            state: &mut self.state,
             frame: 0,
             tag: None,
             surface: None,
             emit,
         };
         let refusal = (self.parser.take())
-            .map_or(Ok(None), |parser| parser.finish(&mut pass))?
-            .map(|refusal| self.surfaces.tolerate(refusal))
+            .map_or(Ok(None), |parser| parser.finish(&mut call))?
+            .map(|refusal| self.state.count_refusal(refusal))
             .transpose()?;
-        self.surfaces.surface_map.abandon(refusal);
-        self.surfaces.emit_due(0, emit)
+        self.state.surface_map.abandon(refusal);
+        self.state.emit_due(0, emit)
     }
 
     fn flush(&mut self) {
         self.parser = None;
         self.feed = HeaderFeed::default();
-        self.surfaces.surface_map = SurfaceMap::default();
-        self.surfaces.family.shelf.clear();
+        self.state.surface_map = SurfaceMap::default();
+        self.state.shared.spare_pool.clear();
     }
 
     fn parallel(&self) -> Option<Parallel> {
-        Some(self.surfaces.family.parallel())
+        Some(self.state.shared.parallel())
     }
 }
 
-impl Surfaces {
+impl SessionState {
     fn session(&mut self) -> Result<&mut Session> {
         self.session
             .as_mut()
@@ -149,7 +149,7 @@ impl Surfaces {
     }
 
     /// Gives a refusal back if damage can explain it, and otherwise fails with it.
-    fn excuse(&self, refusal: Error) -> Result<Error> {
+    fn accept_as_damage(&self, refusal: Error) -> Result<Error> {
         // No status is set aside for damage, but a lost GPU fails every other call too.
         match refusal.kind() == Kind::Device && self.stream.synchronize().is_ok() {
             true => Ok(refusal),
@@ -157,11 +157,11 @@ impl Surfaces {
         }
     }
 
-    /// Like [`Surfaces::excuse`], for no more than [`MAX_REFUSALS`] in a row.
-    fn tolerate(&mut self, refusal: Error) -> Result<Error> {
+    /// Like [`SessionState::accept_as_damage`], for no more than [`MAX_REFUSALS`] in a row.
+    fn count_refusal(&mut self, refusal: Error) -> Result<Error> {
         self.refusals += 1;
         match self.refusals <= MAX_REFUSALS {
-            true => self.excuse(refusal),
+            true => self.accept_as_damage(refusal),
             false => Err(refusal),
         }
     }
@@ -176,22 +176,22 @@ impl Surfaces {
     fn emit_next(&mut self, emit: Emit) -> Result<bool> {
         let (frame, outcome) = match self.surface_map.pop() {
             None => return Ok(false),
-            Some(Ready::Nothing(frame)) => (frame, Outcome::Nothing),
-            Some(Ready::Lost(frame, refusal)) => (frame, Outcome::Lost(refusal)),
-            Some(Ready::Picture(tag, display)) => {
+            Some(ReadyFrame::Nothing(frame)) => (frame, Outcome::Nothing),
+            Some(ReadyFrame::Lost(frame, refusal)) => (frame, Outcome::Lost(refusal)),
+            Some(ReadyFrame::Picture(tag, display)) => {
                 (tag.frame, Outcome::Picture(self.picture(tag, display)?))
             }
         };
         emit(Decoded { frame, outcome }).map(|()| true)
     }
 
-    fn picture(&mut self, tag: FrameTag, display: Display) -> Result<Picture> {
-        let (family, stream) = (Arc::clone(&self.family), self.stream.clone());
-        let loans = Arc::clone(&self.loans);
-        loans.lock().reclaim(&stream)?;
-        let spoilt = self.surface_map.is_spoilt(display.surface);
+    fn picture(&mut self, tag: FrameTag, display: DisplayInfo) -> Result<Picture> {
+        let (shared, stream) = (Arc::clone(&self.shared), self.stream.clone());
+        let wrapped = Arc::clone(&self.wrapped);
+        wrapped.lock().reclaim(&stream)?;
+        let corrupt = self.surface_map.is_corrupt(display.surface);
         let session = self.session()?;
-        let span = family.metrics.span(Stage::SurfaceMap, tag.frame.into());
+        let span = shared.metrics.span(Stage::SurfaceMap, tag.frame.into());
         let mapped = session.map(display, &stream)?;
         drop(span);
         let mut fields = VideoBufferFlags::empty();
@@ -203,15 +203,15 @@ impl Surfaces {
         }
         Ok(Picture {
             fields,
-            damaged: spoilt || session.is_damaged(display.surface),
-            pixels: Pixels::Device(DevicePicture::new(mapped, loans, stream, tag, family)?),
+            damaged: corrupt || session.is_damaged(display.surface),
+            pixels: Pixels::Device(DevicePicture::new(mapped, wrapped, stream, tag, shared)?),
         })
     }
 }
 
 /// One call into the parser.
-struct Pass<'a> {
-    surfaces: &'a mut Surfaces,
+struct ParseCall<'a> {
+    state: &'a mut SessionState,
     frame: u32,
     /// The submitted frame, until a surface takes it.
     tag: Option<FrameTag>,
@@ -220,53 +220,56 @@ struct Pass<'a> {
     emit: Emit<'a>,
 }
 
-impl Listener for Pass<'_> {
+impl ParserCallbacks for ParseCall<'_> {
     fn sequence(&mut self, size: (u32, u32), needed: u32) -> Result<u32> {
-        self.surfaces.emit_due(0, self.emit)?;
-        let Surfaces {
-            loans,
+        self.state.emit_due(0, self.emit)?;
+        let SessionState {
+            wrapped,
             session,
-            family,
+            shared,
             ..
-        } = self.surfaces;
+        } = self.state;
         let crop = self.tag.as_ref().map(|tag| tag.sequence.crop);
-        let wanted = family.shape(size, needed, crop);
+        let wanted = shared.config(size, needed, crop);
         if !session
             .as_ref()
-            .is_some_and(|open| open.shape().serves(&wanted))
+            .is_some_and(|open| open.config().satisfies(&wanted))
         {
             // Surfaces that are still downstream keep the old session open.
-            *loans.lock() = WrappedSurfaces::new(family.settings.loans as usize);
-            if !session.as_mut().is_some_and(|open| open.adapt(&wanted)) {
+            *wrapped.lock() = WrappedSurfaces::new(shared.settings.loans as usize);
+            if !session
+                .as_mut()
+                .is_some_and(|open| open.reconfigure(&wanted))
+            {
                 // The old session goes first, so that the two never need memory together.
                 *session = None;
-                *session = Some(Session::open(&family.context, wanted)?);
+                *session = Some(Session::open(&shared.context, wanted)?);
             }
         }
-        *family.current_shape.lock() = Some(wanted);
-        Ok(self.surfaces.session()?.shape().decode_surfaces)
+        *shared.current_config.lock() = Some(wanted);
+        Ok(self.state.session()?.config().decode_surfaces)
     }
 
     fn decode(&mut self, picture: CodedPicture) -> Result<()> {
-        let surfaces = &mut *self.surfaces;
+        let state = &mut *self.state;
         let (surface, second_field) = (picture.surface(), picture.is_second_field());
-        while !second_field && surfaces.surface_map.is_unread(surface) {
-            surfaces.emit_next(self.emit)?;
+        while !second_field && state.surface_map.is_unread(surface) {
+            state.emit_next(self.emit)?;
         }
-        let metrics = surfaces.family.metrics.clone();
+        let metrics = state.shared.metrics.clone();
         let span = metrics.span(Stage::Decode, self.frame.into());
-        let queued = surfaces.session()?.decode(picture);
+        let queued = state.session()?.decode(picture);
         drop(span);
         self.surface = Some(surface);
         match queued {
-            Ok(()) => surfaces.refusals = 0,
+            Ok(()) => state.refusals = 0,
             Err(refusal) => {
-                let refusal = surfaces.tolerate(refusal)?;
+                let refusal = state.count_refusal(refusal)?;
                 if second_field {
-                    surfaces.surface_map.mark_corrupt(surface, refusal.clone());
+                    state.surface_map.mark_corrupt(surface, refusal.clone());
                 }
                 if let Some(tag) = self.tag.take() {
-                    surfaces.surface_map.push(Ready::Lost(tag.frame, refusal));
+                    state.surface_map.push(ReadyFrame::Lost(tag.frame, refusal));
                 }
             }
         }
@@ -274,18 +277,18 @@ impl Listener for Pass<'_> {
             return Ok(());
         }
         // The parser holds pictures back unless the VUI says that it need not.
-        let live = surfaces.family.settings.live;
+        let live = state.shared.settings.live;
         let in_order = |t: &FrameTag| !t.sequence.interlaced && t.sequence.reorder_delay(live) == 0;
         let due_now = self.tag.as_ref().is_some_and(in_order);
-        surfaces.surface_map.assign(surface, self.tag.take());
+        state.surface_map.assign(surface, self.tag.take());
         if due_now {
-            surfaces.surface_map.display(Display::progressive(surface));
+            state.surface_map.display(DisplayInfo::progressive(surface));
         }
         Ok(())
     }
 
-    fn display(&mut self, display: Display) -> Result<()> {
-        self.surfaces.surface_map.display(display);
+    fn display(&mut self, display: DisplayInfo) -> Result<()> {
+        self.state.surface_map.display(display);
         Ok(())
     }
 }

@@ -14,13 +14,13 @@ use parking_lot::Mutex;
 pub use self::capabilities::{Capability, capabilities};
 use self::engine::Engine;
 pub use self::picture::DevicePicture;
-use self::picture::{Layout, SparePool};
+use self::picture::{SparePool, SurfaceLayout};
 use super::{Budget, Decoder, DecoderFactory, Parallel, output_format};
 use crate::codec::syntax::{Chroma, Codec, Coding, Crop, Sequence};
 use crate::driver::cuda::{Context, Stream};
 pub use crate::driver::nvdec::load;
 use crate::driver::nvdec::{
-    ChromaFormat, CodecType, Limits, MAX_SURFACES, Profile, Session, Shape, {self},
+    ChromaFormat, CodecType, Limits, MAX_SURFACES, Profile, Session, SessionConfig, {self},
 };
 use crate::error;
 use crate::error::Result;
@@ -85,17 +85,17 @@ pub fn open(
     settings: Settings,
     metrics: Metrics,
 ) -> Result<Box<dyn Decoder>> {
-    let family = SharedState {
+    let shared = SharedState {
         limits: check(context, sequence)?,
         profile: profile_of(&sequence.coding),
         context: context.clone(),
         settings,
-        current_shape: Mutex::default(),
-        shelf: SparePool::default(),
-        reader: Stream::new(context, &format!("{} output", metrics.name()))?,
+        current_config: Mutex::default(),
+        spare_pool: SparePool::default(),
+        read_stream: Stream::new(context, &format!("{} output", metrics.name()))?,
         metrics,
     };
-    Ok(Box::new(Engine::new(Arc::new(family), None)?))
+    Ok(Box::new(Engine::new(Arc::new(shared), None)?))
 }
 
 fn profile_of(coding: &Coding) -> Profile {
@@ -125,34 +125,39 @@ struct SharedState {
     limits: Limits,
     settings: Settings,
     /// What the latest sequence asked for.
-    current_shape: Mutex<Option<Shape>>,
-    shelf: SparePool,
+    current_config: Mutex<Option<SessionConfig>>,
+    spare_pool: SparePool,
     /// Reads shelved pictures, so that they do not queue behind an engine's later ones.
-    reader: Stream,
+    read_stream: Stream,
     metrics: Metrics,
 }
 
 impl SharedState {
-    fn shape(&self, (width, height): (u32, u32), needed: u32, crop: Option<Crop>) -> Shape {
+    fn config(
+        &self,
+        (width, height): (u32, u32),
+        needed: u32,
+        crop: Option<Crop>,
+    ) -> SessionConfig {
         let Settings {
             headroom,
             display_delay,
             loans,
             ..
         } = self.settings;
-        let most = self.limits.max_size;
-        let roomy =
-            |size: u32, wanted: u32, most: u32| size.max(wanted.next_multiple_of(16).min(most));
+        let limit = self.limits.max_size;
+        let max_side =
+            |size: u32, wanted: u32, limit: u32| size.max(wanted.next_multiple_of(16).min(limit));
         // A copy crops for free. A lent surface must have its chroma right after the visible rows.
-        let lent = crop.filter(|crop| loans > 0 && (crop.left, crop.top) == (0, 0));
-        Shape {
+        let wrapped_crop = crop.filter(|crop| loans > 0 && (crop.left, crop.top) == (0, 0));
+        SessionConfig {
             profile: self.profile,
             size: (width, height),
             max_size: (
-                roomy(width, headroom.0, most.0),
-                roomy(height, headroom.1, most.1),
+                max_side(width, headroom.0, limit.0),
+                max_side(height, headroom.1, limit.1),
             ),
-            rows: lent.map_or(height, |crop| crop.height.next_multiple_of(2).min(height)),
+            rows: wrapped_crop.map_or(height, |crop| crop.height.next_multiple_of(2).min(height)),
             // The parser takes an answer of one surface to mean "unchanged".
             decode_surfaces: (needed + display_delay).clamp(2, MAX_SURFACES),
             // One is always free, so that decoding never waits for downstream to let go.
@@ -178,21 +183,21 @@ impl SharedState {
 
 impl DecoderFactory for Arc<SharedState> {
     fn open(&self) -> Result<Box<dyn Decoder>> {
-        let shape = *self.current_shape.lock();
-        let session = shape
-            .map(|shape| Session::open(&self.context, shape))
+        let config = *self.current_config.lock();
+        let session = config
+            .map(|config| Session::open(&self.context, config))
             .transpose()?;
         Ok(Box::new(Engine::new(Arc::clone(self), session)?))
     }
 
     fn costs(&self) -> (usize, usize) {
-        self.current_shape.lock().map_or((0, 0), |shape| {
-            let surface = Layout::new(self.profile, shape.max_size).bytes();
-            let surfaces = (shape.decode_surfaces + shape.output_surfaces) as usize;
+        self.current_config.lock().map_or((0, 0), |config| {
+            let surface = SurfaceLayout::new(self.profile, config.max_size).bytes();
+            let surfaces = (config.decode_surfaces + config.output_surfaces) as usize;
             let session = surfaces * surface * (100 + SURFACE_OVERHEAD_PERCENT) / 100;
             (
                 session + SESSION_OVERHEAD_BYTES,
-                Layout::new(self.profile, shape.size).footprint(),
+                SurfaceLayout::new(self.profile, config.size).footprint(),
             )
         })
     }

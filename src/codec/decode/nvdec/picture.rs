@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use super::SharedState;
 use crate::codec::decode::{FrameTag, OutputPool, Pixels};
 use crate::driver::cuda::{DeviceBuffer, Event, Plane, Stream};
-use crate::driver::nvdec::{ChromaFormat, Mapped, Profile};
+use crate::driver::nvdec::{ChromaFormat, MappedSurface, Profile};
 use crate::error;
 use crate::error::Result;
 use crate::memory::{Pending, WrappedSurfaces};
@@ -19,14 +19,14 @@ const PAGE_BYTES: usize = 2 << 20;
 
 /// NVDEC's arrangement of a picture: planes of one pitch, one after another.
 #[derive(Clone, Copy)]
-pub struct Layout {
+pub struct SurfaceLayout {
     width: usize,
     height: usize,
     sample_bytes: usize,
     full_chroma: bool,
 }
 
-impl Layout {
+impl SurfaceLayout {
     pub fn new(profile: Profile, (width, height): (u32, u32)) -> Self {
         Self {
             width: width as usize,
@@ -93,7 +93,7 @@ impl SparePool {
     }
 
     /// NVDEC leaves the chroma of a monochrome picture undefined, so this stands in for it.
-    fn neutral_chroma(&self, stream: &Stream, layout: Layout) -> Result<Arc<DeviceBuffer>> {
+    fn neutral_chroma(&self, stream: &Stream, layout: SurfaceLayout) -> Result<Arc<DeviceBuffer>> {
         let pairs = layout.packed(0).pitch * layout.height / 4;
         let mut cached = self.neutral_chroma.lock();
         if let Some(buffer) = cached.as_ref().filter(|buffer| buffer.len() == 2 * pairs) {
@@ -110,9 +110,9 @@ impl SparePool {
 }
 
 enum Backing {
-    Mapped(Arc<Mutex<WrappedSurfaces>>, Arc<Mapped>),
+    Mapped(Arc<Mutex<WrappedSurfaces>>, Arc<MappedSurface>),
     /// The event follows the copy into the buffer.
-    Shelved(DeviceBuffer, Event),
+    Spare(DeviceBuffer, Event),
 }
 
 /// Hold it until whatever reads its planes has finished.
@@ -120,19 +120,19 @@ pub struct DevicePicture {
     /// Absent once it has been copied into an output buffer.
     backing: Option<Backing>,
     neutral_chroma: Option<Arc<DeviceBuffer>>,
-    layout: Layout,
+    layout: SurfaceLayout,
     stream: Stream,
     tag: FrameTag,
-    family: Arc<SharedState>,
+    shared: Arc<SharedState>,
 }
 
 impl DevicePicture {
     pub(super) fn new(
-        mapped: Mapped,
-        loans: Arc<Mutex<WrappedSurfaces>>,
+        mapped: MappedSurface,
+        wrapped: Arc<Mutex<WrappedSurfaces>>,
         stream: Stream,
         tag: FrameTag,
-        family: Arc<SharedState>,
+        shared: Arc<SharedState>,
     ) -> Result<Self> {
         let (crop, (width, height)) = (tag.sequence.crop, mapped.size);
         if crop.left + crop.width > width || crop.top + crop.height > height {
@@ -141,17 +141,17 @@ impl DevicePicture {
                 "NVDEC gave {width}x{height} for {}", tag.sequence.coding
             ));
         }
-        let layout = Layout::new(family.profile, mapped.size);
-        let mono = family.profile.chroma == ChromaFormat::cudaVideoChromaFormat_Monochrome;
+        let layout = SurfaceLayout::new(shared.profile, mapped.size);
+        let mono = shared.profile.chroma == ChromaFormat::cudaVideoChromaFormat_Monochrome;
         Ok(Self {
             neutral_chroma: mono
-                .then(|| family.shelf.neutral_chroma(&stream, layout))
+                .then(|| shared.spare_pool.neutral_chroma(&stream, layout))
                 .transpose()?,
-            backing: Some(Backing::Mapped(loans, Arc::new(mapped))),
+            backing: Some(Backing::Mapped(wrapped, Arc::new(mapped))),
             layout,
             stream,
             tag,
-            family,
+            shared,
         })
     }
 
@@ -161,13 +161,15 @@ impl DevicePicture {
         mut self,
         output_pool: Option<&OutputPool>,
     ) -> Result<Pixels> {
-        if let Some(buffer) = output_pool.map_or(Ok(None), |output_pool| self.lend(output_pool))? {
+        if let Some(buffer) =
+            output_pool.map_or(Ok(None), |output_pool| self.wrap_surface(output_pool))?
+        {
             return Ok(Pixels::Finished(buffer));
         }
         let Some((output_pool, buffer)) =
             output_pool.zip(output_pool.and_then(OutputPool::early_buffer))
         else {
-            return self.shelve().map(Pixels::Device);
+            return self.copy_to_spare().map(Pixels::Device);
         };
         let (exporter, frame) = (&output_pool.exporter, self.tag.frame.into());
         let mut copy = exporter.deliver(&self.planes(), buffer, &self.stream, frame)?;
@@ -177,8 +179,8 @@ impl DevicePicture {
     }
 
     /// Its surface as a finished output buffer.
-    fn lend(&self, output_pool: &OutputPool) -> Result<Option<gst::Buffer>> {
-        let (Some(Backing::Mapped(loans, mapped)), Some(wrapper)) =
+    fn wrap_surface(&self, output_pool: &OutputPool) -> Result<Option<gst::Buffer>> {
+        let (Some(Backing::Mapped(wrapped, mapped)), Some(wrapper)) =
             (&self.backing, &output_pool.wrapper)
         else {
             return Ok(None);
@@ -188,15 +190,19 @@ impl DevicePicture {
             return Ok(None);
         }
         // SAFETY: the planes begin where rows of the surface do, and it stays mapped with the pledge.
-        let lent = unsafe { loans.lock().lend(wrapper, &planes, mapped.clone()) }?;
-        lent.map(|buffer| self.finish_here().map(|()| buffer))
+        let buffer = unsafe { wrapped.lock().wrap(wrapper, &planes, mapped.clone()) }?;
+        buffer
+            .map(|buffer| self.wait_for_stream().map(|()| buffer))
             .transpose()
     }
 
-    fn shelve(mut self) -> Result<Self> {
-        let buffer = self.family.shelf.take(&self.stream, self.layout.bytes())?;
+    fn copy_to_spare(mut self) -> Result<Self> {
+        let buffer = self
+            .shared
+            .spare_pool
+            .take(&self.stream, self.layout.bytes())?;
         let (from, to) = (self.whole(), self.layout.packed(buffer.ptr()));
-        let metrics = &self.family.metrics;
+        let metrics = &self.shared.metrics;
         let span = metrics.span(Stage::DeviceCopy, self.tag.frame.into());
         let timed = self
             .stream
@@ -206,7 +212,7 @@ impl DevicePicture {
         unsafe { self.stream.copy(from, to) }?;
         drop(timed);
         metrics.moved(Move::DeviceToDevice, to.bytes());
-        self.backing = Some(Backing::Shelved(buffer, self.stream.record()?));
+        self.backing = Some(Backing::Spare(buffer, self.stream.record()?));
         drop(span);
         Ok(self)
     }
@@ -218,7 +224,7 @@ impl DevicePicture {
         may_wait: bool,
     ) -> Result<Option<Pending>> {
         let (exporter, frame) = (&output_pool.exporter, self.tag.frame.into());
-        if let Some(buffer) = self.lend(output_pool)? {
+        if let Some(buffer) = self.wrap_surface(output_pool)? {
             return exporter.transfer(buffer, frame).map(Some);
         }
         let buffer = match may_wait {
@@ -234,26 +240,26 @@ impl DevicePicture {
             return planar.convert(&source, buffer, exporter, frame).map(Some);
         }
         let copy = exporter.deliver(&self.planes(), buffer, self.stream()?, frame)?;
-        if output_pool.is_cuda() && self.family.settings.live {
-            self.finish_here()?;
+        if output_pool.is_cuda() && self.shared.settings.live {
+            self.wait_for_stream()?;
         }
         Ok(Some(copy))
     }
 
     /// The engine has finished, and what is left on the stream takes tens of microseconds.
-    fn finish_here(&self) -> Result<()> {
-        let _span = self.family.metrics.span(Stage::Wait, self.tag.frame.into());
+    fn wait_for_stream(&self) -> Result<()> {
+        let _span = self.shared.metrics.span(Stage::Wait, self.tag.frame.into());
         self.stream.finish_short_work()
     }
 
     /// A stream on which the planes may be read.
     fn stream(&self) -> Result<&Stream> {
         match &self.backing {
-            Some(Backing::Shelved(_, written)) => self
-                .family
-                .reader
+            Some(Backing::Spare(_, written)) => self
+                .shared
+                .read_stream
                 .wait(written)
-                .map(|()| &self.family.reader),
+                .map(|()| &self.shared.read_stream),
             _ => Ok(&self.stream),
         }
     }
@@ -263,7 +269,7 @@ impl DevicePicture {
         let crop = self.tag.sequence.crop;
         let [left, top, width, rows] =
             [crop.left, crop.top, crop.width, crop.height].map(|n| n as usize);
-        let Layout {
+        let SurfaceLayout {
             height,
             sample_bytes,
             full_chroma,
@@ -294,7 +300,7 @@ impl DevicePicture {
     fn whole(&self) -> Plane {
         match &self.backing {
             Some(Backing::Mapped(_, mapped)) => self.layout.whole(mapped.address, mapped.pitch),
-            Some(Backing::Shelved(buffer, _)) => self.layout.packed(buffer.ptr()),
+            Some(Backing::Spare(buffer, _)) => self.layout.packed(buffer.ptr()),
             None => Plane::default(),
         }
     }
@@ -303,10 +309,10 @@ impl DevicePicture {
 impl Drop for DevicePicture {
     fn drop(&mut self) {
         // An unread picture may still be on its way in, and the buffer's next user has another stream.
-        if let Some(Backing::Shelved(buffer, written)) = self.backing.take()
+        if let Some(Backing::Spare(buffer, written)) = self.backing.take()
             && written.wait().is_ok()
         {
-            self.family.shelf.spare.lock().push(buffer);
+            self.shared.spare_pool.spare.lock().push(buffer);
         }
     }
 }

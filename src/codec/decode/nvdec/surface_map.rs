@@ -5,17 +5,17 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use crate::codec::decode::FrameTag;
-use crate::driver::nvdec::Display;
+use crate::driver::nvdec::DisplayInfo;
 use crate::error::Error;
 
 /// A result whose place in the output is fixed.
-pub enum Ready {
-    Picture(FrameTag, Display),
+pub enum ReadyFrame {
+    Picture(FrameTag, DisplayInfo),
     Nothing(u32),
     Lost(u32, Error),
 }
 
-impl Ready {
+impl ReadyFrame {
     /// A frame without a picture, which is a loss only if the driver refused it.
     pub fn missing(frame: u32, refusal: Option<Error>) -> Self {
         refusal.map_or(Self::Nothing(frame), |refusal| Self::Lost(frame, refusal))
@@ -26,7 +26,7 @@ impl Ready {
 pub struct SurfaceMap {
     /// Decoded or being decoded, by surface, and not yet due for display.
     waiting: BTreeMap<i32, FrameTag>,
-    ready: VecDeque<Ready>,
+    ready: VecDeque<ReadyFrame>,
     /// Why a part of the picture in a surface is missing, such as its second field.
     refusals: BTreeMap<i32, Error>,
 }
@@ -34,7 +34,7 @@ pub struct SurfaceMap {
 impl SurfaceMap {
     /// Whether a surface holds a picture that must be taken before it is decoded into again.
     pub fn is_unread(&self, surface: i32) -> bool {
-        let holds = |ready: &Ready| matches!(ready, Ready::Picture(_, at) if at.surface == surface);
+        let holds = |ready: &ReadyFrame| matches!(ready, ReadyFrame::Picture(_, at) if at.surface == surface);
         self.ready.iter().any(holds)
     }
 
@@ -46,7 +46,7 @@ impl SurfaceMap {
         };
         let refusal = self.refusals.remove(&surface);
         self.ready
-            .extend(displaced.map(|tag| Ready::missing(tag.frame, refusal)));
+            .extend(displaced.map(|tag| ReadyFrame::missing(tag.frame, refusal)));
     }
 
     /// The driver refused a part of the picture that a surface was assigned.
@@ -54,18 +54,18 @@ impl SurfaceMap {
         self.refusals.insert(surface, refusal);
     }
 
-    pub fn is_spoilt(&self, surface: i32) -> bool {
+    pub fn is_corrupt(&self, surface: i32) -> bool {
         self.refusals.contains_key(&surface)
     }
 
     /// Ignores a surface that has been displayed already.
-    pub fn display(&mut self, display: Display) {
+    pub fn display(&mut self, display: DisplayInfo) {
         let tag = self.waiting.remove(&display.surface);
         self.ready
-            .extend(tag.map(|tag| Ready::Picture(tag, display)));
+            .extend(tag.map(|tag| ReadyFrame::Picture(tag, display)));
     }
 
-    pub fn push(&mut self, ready: Ready) {
+    pub fn push(&mut self, ready: ReadyFrame) {
         self.ready.push_back(ready);
     }
 
@@ -73,26 +73,27 @@ impl SurfaceMap {
     pub fn abandon(&mut self, refusal: Option<Error>) {
         for (surface, tag) in std::mem::take(&mut self.waiting) {
             let refusal = self.refusals.remove(&surface).or(refusal.clone());
-            self.ready.push_back(Ready::missing(tag.frame, refusal));
+            self.ready
+                .push_back(ReadyFrame::missing(tag.frame, refusal));
         }
     }
 
     fn ready_pictures(&self) -> usize {
         self.ready
             .iter()
-            .filter(|ready| matches!(ready, Ready::Picture(..)))
+            .filter(|ready| matches!(ready, ReadyFrame::Picture(..)))
             .count()
     }
 
     /// Whether the next result should go out now, if `keep` pictures may stay.
     pub fn is_due(&self, keep: usize) -> bool {
         match self.ready.front() {
-            Some(Ready::Picture(..)) => self.ready_pictures() > keep,
+            Some(ReadyFrame::Picture(..)) => self.ready_pictures() > keep,
             other => other.is_some(),
         }
     }
 
-    pub fn pop(&mut self) -> Option<Ready> {
+    pub fn pop(&mut self) -> Option<ReadyFrame> {
         self.ready.pop_front()
     }
 }

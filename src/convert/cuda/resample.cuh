@@ -1,6 +1,6 @@
 // Any conversion: one thread for each output sample, which filters through textures.
 #pragma once
-#include "job.cuh"
+#include "params.cuh"
 
 struct Tap {
     float position, weight;
@@ -84,11 +84,11 @@ __device__ __forceinline__ float4 resample_subsampled(const Source &s, const Gri
     return make_float4(luma.x, chroma.x, chroma.y, 1.0f);
 }
 
-__device__ __forceinline__ float4 resample_any(const Job &job, const Grid &grid, float2 index) {
-    const Source &s = job.source;
+__device__ __forceinline__ float4 resample_any(const ConvertParams &params, const Grid &grid, float2 index) {
+    const Source &s = params.source;
     switch (s.layout) {
     case LAYOUT_PLANAR:
-        if (job.source_subsampled) return resample_subsampled<LAYOUT_PLANAR>(s, grid, index);
+        if (params.source_subsampled) return resample_subsampled<LAYOUT_PLANAR>(s, grid, index);
         return resample<LAYOUT_PLANAR>(s, grid, index);
     case LAYOUT_SEMI_PLANAR: return resample_subsampled<LAYOUT_SEMI_PLANAR>(s, grid, index);
     case LAYOUT_UYVY: return resample_subsampled<LAYOUT_UYVY>(s, grid, index);
@@ -100,9 +100,9 @@ __device__ __forceinline__ float4 resample_any(const Job &job, const Grid &grid,
     }
 }
 
-__device__ __forceinline__ void convert_sample(const Job &job, const Grid &grid, int x, int y) {
+__device__ __forceinline__ void convert_sample(const ConvertParams &params, const Grid &grid, int x, int y) {
     if (x >= grid.width || y >= grid.height) return;
     float4 sample = make_float4(0.0f, 0.0f, 0.0f, 0.0f);
-    if (is_in_picture(grid, x, y)) sample = resample_any(job, grid, job.transposed ? make_float2(y, x) : make_float2(x, y));
-    store_column<1>(job, grid, x, y, &sample);
+    if (is_in_picture(grid, x, y)) sample = resample_any(params, grid, params.transposed ? make_float2(y, x) : make_float2(x, y));
+    store_column<1>(params, grid, x, y, &sample);
 }

@@ -14,13 +14,13 @@ pub fn round_trip() -> String {
     format!("cudaupload name=up ! {CUDA} ! cudadownload name=down ! {SYSTEM}")
 }
 
-pub struct Line {
+pub struct PipelineFixture {
     pub pipeline: gst::Pipeline,
     pub pad: gst::Pad,
     pub sink: gst_app::AppSink,
 }
 
-impl Line {
+impl PipelineFixture {
     pub fn new(chain: &str, info: &VideoInfo) -> Self {
         Self::prepared(chain, info, |_| {})
     }
@@ -36,15 +36,15 @@ impl Line {
         prepare(&pipeline);
         pipeline.set_state(gst::State::Playing).unwrap();
         let sink = pipeline.by_name("sink").and_downcast().unwrap();
-        let line = Self {
+        let fixture = Self {
             pipeline,
             pad,
             sink,
         };
-        line.pad.push_event(gst::event::StreamStart::new("line"));
-        line.set_info(info);
-        line.begin_segment();
-        line
+        fixture.pad.push_event(gst::event::StreamStart::new("line"));
+        fixture.set_info(info);
+        fixture.begin_segment();
+        fixture
     }
 
     pub fn begin_segment(&self) {
@@ -154,7 +154,7 @@ impl Line {
     }
 }
 
-impl Drop for Line {
+impl Drop for PipelineFixture {
     fn drop(&mut self) {
         if !std::thread::panicking() {
             self.pipeline.set_state(gst::State::Null).unwrap();

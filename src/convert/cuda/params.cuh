@@ -1,4 +1,4 @@
-// The argument of the conversion kernels, which `job.rs` fills, and their loads and stores.
+// The argument of the conversion kernels, which `params.rs` fills, and their loads and stores.
 #pragma once
 #include "colour.cuh"
 #include "sample.cuh"
@@ -38,7 +38,7 @@ struct Plane {
     long long pitch;
 };
 
-struct Job {
+struct ConvertParams {
     Source source;
     Plane plane[2]; // under the first two textures
     Channel channel[4];
@@ -90,23 +90,23 @@ __device__ __forceinline__ void store_codes(const Channel &channel, int x, int y
 
 // Converts and stores the samples from x, y downwards, in any format. Those in the borders are ignored.
 template <int ROWS>
-__device__ __forceinline__ void store_column(const Job &job, const Grid &grid, int x, int y, const float4 *sample) {
+__device__ __forceinline__ void store_column(const ConvertParams &params, const Grid &grid, int x, int y, const float4 *sample) {
     unsigned words[ROWS] = {}, codes[ROWS];
     int rows = grid.height - y;
 #pragma unroll
     for (int c = 0; c < 4; c++) {
         if (unsigned(c - grid.first_channel) >= unsigned(grid.channel_count)) continue;
-        const Channel &channel = job.channel[c];
+        const Channel &channel = params.channel[c];
 #pragma unroll
         for (int n = 0; n < ROWS; n++) {
-            float alpha = job.source.has_alpha ? sample[n].w : 1.0f;
-            float value = c < 3 ? apply_row(job.matrix.m, c, colour_of(sample[n])) : alpha;
-            if (!is_in_picture(grid, x, y + n)) value = job.border[c];
+            float alpha = params.source.has_alpha ? sample[n].w : 1.0f;
+            float value = c < 3 ? apply_row(params.matrix.m, c, colour_of(sample[n])) : alpha;
+            if (!is_in_picture(grid, x, y + n)) value = params.border[c];
             codes[n] = quantise(value, channel.largest) << channel.shift;
             words[n] |= codes[n];
         }
-        if (job.store_bytes == 1) store_codes<unsigned char>(channel, x, y, codes, rows);
-        else if (job.store_bytes == 2) store_codes<unsigned short>(channel, x, y, codes, rows);
+        if (params.store_bytes == 1) store_codes<unsigned char>(channel, x, y, codes, rows);
+        else if (params.store_bytes == 2) store_codes<unsigned short>(channel, x, y, codes, rows);
     }
-    if (job.store_bytes == 4) store_codes<unsigned>(job.channel[0], x, y, words, rows);
+    if (params.store_bytes == 4) store_codes<unsigned>(params.channel[0], x, y, words, rows);
 }

@@ -1,4 +1,4 @@
-//! Works out the argument of the kernels in `convert.cu`. The structures mirror those of `job.cuh`.
+//! Works out the argument of the kernels in `convert.cu`. The structures mirror those of `params.cuh`.
 
 use bytemuck::{Pod, Zeroable};
 use gst_video::VideoInfo;
@@ -110,7 +110,7 @@ enum TileStore {
 
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
-pub struct Job {
+pub struct ConvertParams {
     source: Source,
     /// Address and pitch.
     planes: [[u64; 2]; 2],
@@ -135,15 +135,15 @@ pub enum Kernel {
 }
 
 /// All that a conversion's jobs have in common.
-pub struct Template {
+pub struct ParamsTemplate {
     /// Its addresses are offsets into their planes.
-    job: Job,
+    params: ConvertParams,
     planes: [usize; 4],
     can_tile: bool,
     can_shrink: bool,
 }
 
-impl Template {
+impl ParamsTemplate {
     pub fn new(sampling: &Sampling, output: &VideoInfo, framing: &Framing) -> Result<Self> {
         let input = sampling.info();
         let layout = Layout::of(output.format())?;
@@ -153,7 +153,7 @@ impl Template {
         let black: [f32; 12] = in_order(Affine::from_rgb(output).rows());
         let components = [order[0], order[1], order[2], 3];
         let source_chroma = ChromaGrid::of(input);
-        let mut job = Job {
+        let mut params = ConvertParams {
             channels: components.map(|component| channel(output, layout, component)),
             matrix: in_order(sampling.fold(Affine::between(input, output).rows())),
             border: [black[3], black[7], black[11], 1.0],
@@ -165,15 +165,15 @@ impl Template {
             } else {
                 output.format_info().depth()[0].div_ceil(8)
             },
-            ..Job::zeroed()
+            ..ConvertParams::zeroed()
         };
-        job.add_grids(output, framing, source_chroma);
-        job.chroma_first_row = output.height().next_multiple_of(PATCH[1]);
+        params.add_grids(output, framing, source_chroma);
+        params.chroma_first_row = output.height().next_multiple_of(PATCH[1]);
 
         let tile_store = tile_store(output, layout);
-        job.tile_store = tile_store.map_or(0, |store| store as u32);
-        let chroma_taps = job.grids[1].luma.map(|axis| axis.taps);
-        job.chroma_spread = if chroma_taps[0] > 1 && job.source_subsampled == 0 {
+        params.tile_store = tile_store.map_or(0, |store| store as u32);
+        let chroma_taps = params.grids[1].luma.map(|axis| axis.taps);
+        params.chroma_spread = if chroma_taps[0] > 1 && params.source_subsampled == 0 {
             0.5
         } else {
             0.0
@@ -184,10 +184,10 @@ impl Template {
             && *framing == Framing::whole(input, output)
             && framing.crop == framing.picture
             && (0..2).all(|axis| framing.crop.size[axis].is_multiple_of(TILE[axis]))
-            && job.grids[1].chroma[1].taps <= 1;
+            && params.grids[1].chroma[1].taps <= 1;
         let can_shrink = sampling.layout() == Layout::SemiPlanar
-            && job.source_is_8_bit == 1
-            && job.shrinks_within_patches();
+            && params.source_is_8_bit == 1
+            && params.shrinks_within_patches();
         let planes = components.map(|component| {
             output
                 .format_info()
@@ -196,25 +196,25 @@ impl Template {
                 .map_or(0, |plane| *plane as usize)
         });
         Ok(Self {
-            job,
+            params,
             planes,
             can_tile,
             can_shrink,
         })
     }
 
-    pub fn job(
+    pub fn params(
         &self,
         source: Source,
         planes: [Plane; 2],
         target: &[Plane],
-    ) -> Result<(Job, Kernel, Launch)> {
-        let mut job = Job {
+    ) -> Result<(ConvertParams, Kernel, Launch)> {
+        let mut params = ConvertParams {
             source,
             planes: planes.map(|plane| [plane.ptr, plane.pitch as u64]),
-            ..self.job
+            ..self.params
         };
-        for (channel, plane) in job.channels.iter_mut().zip(self.planes) {
+        for (channel, plane) in params.channels.iter_mut().zip(self.planes) {
             channel.data += target[plane].ptr;
             channel.pitch = target[plane].pitch as u32;
         }
@@ -223,14 +223,14 @@ impl Template {
                 .iter()
                 .all(|plane| (plane.ptr | plane.pitch as u64).is_multiple_of(bytes))
         };
-        if !aligned_to(job.store_bytes.into()) {
+        if !aligned_to(params.store_bytes.into()) {
             return Err(error!(
                 Unsupported,
-                "the output's planes and strides must be multiples of {} bytes", job.store_bytes
+                "the output's planes and strides must be multiples of {} bytes", params.store_bytes
             ));
         }
-        let [width, height] = job.grids[0].size;
-        let rows = job.chroma_first_row + job.grids[1].size[1];
+        let [width, height] = params.grids[0].size;
+        let rows = params.chroma_first_row + params.grids[1].size[1];
         let (kernel, threads, block) = if self.can_shrink {
             let block = [PATCH[0], PATCH[1] / COLUMN_HEIGHT];
             (
@@ -238,16 +238,16 @@ impl Template {
                 [width, rows.div_ceil(COLUMN_HEIGHT)],
                 block,
             )
-        } else if self.can_tile && aligned_to((TILE[0] * job.store_bytes).into()) {
+        } else if self.can_tile && aligned_to((TILE[0] * params.store_bytes).into()) {
             (Kernel::Tiles, [width / TILE[0], height / TILE[1]], BLOCK)
         } else {
             (Kernel::Samples, [width, rows], BLOCK)
         };
-        Ok((job, kernel, Launch::covering(threads, block)))
+        Ok((params, kernel, Launch::covering(threads, block)))
     }
 }
 
-impl Job {
+impl ConvertParams {
     /// Whether the picture gets smaller, runs from left to right, and needs no filter too wide for a patch.
     fn shrinks_within_patches(&self) -> bool {
         let fits = |reads: u32, axes: [Axis; 2]| {
