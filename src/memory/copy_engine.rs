@@ -1,6 +1,5 @@
 //! One pad's copies to and from the GPU, on a stream of their own so that they overlap with kernels.
 
-use std::any::Any;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -16,10 +15,10 @@ use super::gl::lazy;
 use super::host::frame::HostFrame;
 use super::host::registration::PinRequest;
 use super::host::staging::Staging;
-use super::layout::picture_bytes;
+use super::layout::{check_planes, picture_bytes, plane_size};
 use super::pool::config::ScratchPool;
 use super::pool::pinned;
-use super::{DeviceFrame, Gpu, MemoryKind};
+use super::{DeviceFrame, Gpu, MemoryKind, Owner};
 use crate::driver::cuda::{Context, DeviceBuffer, Event, Plane, Stream};
 use crate::driver::gstcuda::{Access, PendingWork};
 use crate::error::Result;
@@ -33,14 +32,14 @@ static FORCE_INTEGRATED: Lazy<bool> =
 pub(super) enum QueuedWork {
     Stream {
         done: Arc<Event>,
-        _held: Vec<Box<dyn Any + Send + Sync>>,
+        _held: Option<Owner>,
     },
     Gl(GlCopy),
 }
 
 impl QueuedWork {
     /// Everything queued on `stream` so far.
-    pub fn on(stream: &Stream, held: Vec<Box<dyn Any + Send + Sync>>) -> Result<Self> {
+    pub fn on(stream: &Stream, held: Option<Owner>) -> Result<Self> {
         let done = stream.record()?;
         Ok(Self::Stream {
             done: Arc::new(done),
@@ -122,18 +121,19 @@ impl CopyEngine {
         let (frame, _) =
             DeviceFrame::from_buffer_on(&buffer, &allocated, Access::Write, self.context(), None)?;
         let memory = super::device_frame::first_memory(&buffer);
-        let planes = frame
-            .planes()
-            .iter()
-            .enumerate()
-            .map(|(index, &plane)| Plane {
-                rows: super::layout::plane_size(info, index).1,
+        let planes = frame.planes().iter().enumerate().map(|(index, &plane)| {
+            let (row_bytes, rows) = plane_size(info, index);
+            Plane {
+                row_bytes,
+                rows,
                 ..plane
-            });
-        Ok(
-            DeviceFrame::new(info, planes.collect(), self.context().clone(), memory)
-                .holding(Arc::new(buffer)),
-        )
+            }
+        });
+        check_planes(frame.planes(), info)?;
+        // SAFETY: each plane is a part of one in `memory`, as checked above.
+        let frame =
+            unsafe { DeviceFrame::new(info, planes.collect(), self.context().clone(), memory) };
+        Ok(frame.holding(Arc::new(buffer)))
     }
 
     /// The frame where it lies, if kernels can read it there, and the work that they have to wait for.
@@ -173,17 +173,17 @@ impl CopyEngine {
                 ..*size
             })
         });
-        let frame = DeviceFrame::new(
-            info,
-            planes.collect::<Option<_>>()?,
-            self.context().clone(),
-            host.first_memory()?,
-        );
+        let (planes, memory) = (planes.collect::<Option<_>>()?, host.first_memory()?);
+        // SAFETY: the planes are those of `host`, which is pinned and which the frame holds.
+        let frame = unsafe { DeviceFrame::new(info, planes, self.context().clone(), memory) };
         Some(frame.holding(Arc::new(host)))
     }
 
-    /// Queues a copy of a buffer of any kind into `planes`, once `after` has passed.
-    pub fn fill(
+    /// Queues a copy of a buffer of any kind into `planes`, once `after` has completed.
+    ///
+    /// # Safety
+    /// `planes` must be those of a frame of `info`, and stay valid until the result is dropped.
+    pub unsafe fn fill(
         &self,
         planes: &[Plane],
         after: Option<Event>,
@@ -214,27 +214,31 @@ impl CopyEngine {
                 after,
                 frame,
             };
-            return self.queue_gl(request);
+            // SAFETY: the caller keeps the planes valid.
+            return unsafe { self.queue_gl(request) };
         }
         after.iter().try_for_each(|event| self.stream.wait(event))?;
         if let Some((from, busy)) = on_device {
             busy.iter().try_for_each(|event| self.stream.wait(event))?;
-            let queued = match from.context() == self.context() {
-                true => self.copy(from.planes(), planes, &self.stream, frame),
-                false => self.copy_from_peer(&from, planes, frame),
+            // SAFETY: both ends are frames of `info`. The work holds the source, and the caller the planes.
+            let queued = unsafe {
+                match from.context() == self.context() {
+                    true => self.copy(from.planes(), planes, &self.stream, frame),
+                    false => self.copy_from_peer(&from, planes, frame),
+                }
             };
-            let work = QueuedWork::on(&self.stream, vec![Box::new((from, source.clone()))]);
+            let work = QueuedWork::on(&self.stream, Some(Arc::new((from, source.clone()))));
             return queued.and(work);
         }
         copy_queue::wait_for_gl(source);
-        self.upload(
-            HostFrame::map(source.clone(), info, Access::Read)?,
-            planes,
-            frame,
-        )
+        let source = HostFrame::map(source.clone(), info, Access::Read)?;
+        // SAFETY: the source is a frame of `info`, and the caller keeps the planes valid.
+        unsafe { self.upload(source, planes, frame) }
     }
 
-    fn upload(&self, source: HostFrame, planes: &[Plane], frame: u64) -> Result<QueuedWork> {
+    /// # Safety
+    /// `planes` must have the sizes of the source's, and stay valid until the result is dropped.
+    unsafe fn upload(&self, source: HostFrame, planes: &[Plane], frame: u64) -> Result<QueuedWork> {
         let (metrics, bytes) = (&self.element.metrics, picture_bytes(planes));
         let pinned = source.pin_if_reused(&self.pin_request(frame));
         metrics.moved(
@@ -249,12 +253,11 @@ impl CopyEngine {
         let _timed = self.stream.timed(metrics, Stage::Upload, frame);
         if !pinned {
             let _span = metrics.span(Stage::Staging, frame).bytes(bytes);
-            if self
-                .staging
-                .lock()
-                .upload(&source, planes, &self.stream, &self.element)?
-            {
-                return QueuedWork::on(&self.stream, Vec::new());
+            let mut staging = self.staging.lock();
+            // SAFETY: the caller keeps the planes until the work is dropped, which waits for the stream.
+            let staged = unsafe { staging.upload(&source, planes, &self.stream, &self.element) };
+            if staged.inspect_err(|_| _ = self.stream.synchronize())? {
+                return QueuedWork::on(&self.stream, None);
             }
         }
         // SAFETY: the work holds the source until the copies end, and the caller holds the planes.
@@ -262,25 +265,44 @@ impl CopyEngine {
             .copies(planes)
             .into_iter()
             .try_for_each(|(from, to)| unsafe { self.stream.upload(from, to) });
-        let work = QueuedWork::on(&self.stream, vec![Box::new(source)]);
+        let work = QueuedWork::on(&self.stream, Some(Arc::new(source)));
         queued.and(work)
     }
 
-    /// Queues a copy within this context on `stream`. The caller holds both ends.
-    pub fn copy(&self, from: &[Plane], to: &[Plane], stream: &Stream, frame: u64) -> Result<()> {
+    /// Queues a copy within this context on `stream`.
+    ///
+    /// # Safety
+    /// No plane of `from` may be smaller than that of `to`. Both must stay valid until the stream has
+    /// passed the copy, even after an error, since the first planes may have been queued.
+    pub unsafe fn copy(
+        &self,
+        from: &[Plane],
+        to: &[Plane],
+        stream: &Stream,
+        frame: u64,
+    ) -> Result<()> {
         let _span = self.element.metrics.span(Stage::DeviceCopy, frame);
         let _timed = stream.timed(&self.element.metrics, Stage::DeviceCopy, frame);
         self.element
             .metrics
             .moved(Move::DeviceToDevice, picture_bytes(to));
-        // SAFETY: both are planes of the same picture, and the caller holds them.
+        // SAFETY: the caller guarantees the sizes, and keeps both ends valid.
         from.iter()
             .zip(to)
             .try_for_each(|(&from, &to)| unsafe { stream.copy(from, to) })
     }
 
-    /// Between contexts the driver copies only unbroken ranges, so a plane of another pitch takes two steps.
-    fn copy_from_peer(&self, source: &DeviceFrame, planes: &[Plane], frame: u64) -> Result<()> {
+    /// Copies from another context. The driver has only linear copies between contexts, so a plane of
+    /// another pitch goes through a staging buffer.
+    ///
+    /// # Safety
+    /// As for [`CopyEngine::copy`], and the planes of both ends must have the same sizes.
+    unsafe fn copy_from_peer(
+        &self,
+        source: &DeviceFrame,
+        planes: &[Plane],
+        frame: u64,
+    ) -> Result<()> {
         let _span = self.element.metrics.span(Stage::DeviceCopy, frame);
         let _timed = self
             .stream
@@ -299,8 +321,8 @@ impl CopyEngine {
                     )
                     .ptr();
             }
-            // SAFETY: the caller holds both frames, the first stop has room for the plane's extent,
-            // and the stream orders each use of the landing buffer after the last.
+            // SAFETY: the caller holds both frames, `first_target` has room for the plane's extent,
+            // and the stream orders each use of the staging buffer after the last.
             unsafe {
                 self.stream.copy_bytes_from(
                     source.context(),
@@ -325,15 +347,19 @@ impl CopyEngine {
         Ok(())
     }
 
-    /// Queues a copy of `planes` to the host, once `after` has passed. The caller holds the planes.
-    pub fn download(
+    /// Queues a copy of `planes` into `buffer`, mapped for the CPU, once `after` has completed.
+    ///
+    /// # Safety
+    /// `planes` must hold a frame of `info`, and stay valid until the result is dropped.
+    pub unsafe fn download(
         &self,
         planes: &[Plane],
         after: Option<&Event>,
-        destination: HostFrame,
+        buffer: gst::Buffer,
         info: &VideoInfo,
         frame: u64,
     ) -> Result<Download> {
+        let destination = HostFrame::map(buffer, info, Access::Write)?;
         let pinned = destination.pin_if_reused(&self.pin_request(frame));
         let staging = match pinned {
             true => None,
@@ -363,7 +389,7 @@ impl CopyEngine {
             // which waits, before its frames.
             copies.try_for_each(|(to, from)| unsafe { self.stream.download(from, to) })
         };
-        let work = QueuedWork::on(&self.stream, Vec::new())?;
+        let work = QueuedWork::on(&self.stream, None)?;
         queued.map(|()| Download {
             work,
             staging,
@@ -380,10 +406,11 @@ impl CopyEngine {
         RegisteredTextures::of(buffer, info, self.context(), &self.element.metrics, frame)
     }
 
-    pub fn queue_gl(&self, request: GlCopyRequest) -> Result<QueuedWork> {
-        self.gl_copy_queue
-            .queue(request, self.context())
-            .map(QueuedWork::Gl)
+    /// # Safety
+    /// As for [`GlCopyQueue::queue`].
+    pub unsafe fn queue_gl(&self, request: GlCopyRequest) -> Result<QueuedWork> {
+        // SAFETY: the contract is the same.
+        unsafe { self.gl_copy_queue.queue(request, self.context()) }.map(QueuedWork::Gl)
     }
 
     pub fn stream(&self) -> &Stream {

@@ -1,14 +1,14 @@
 //! A frame that kernels can address.
 
-use std::any::Any;
 use std::sync::Arc;
 
 use gst_video::VideoInfo;
 
+use super::Owner;
 use super::attachments::Attachments;
 use super::layout::{planes_of, shape};
 use crate::driver::cuda::{Context, Event, Plane, Stream};
-use crate::driver::gstcuda::{Access, CudaMemory, PendingWork};
+use crate::driver::gstcuda::{Access, CUDA_MEMORY_TYPE, CudaMemory, PendingWork};
 use crate::error;
 use crate::error::Result;
 
@@ -20,11 +20,14 @@ pub struct DeviceFrame {
     planes: Vec<Plane>,
     context: Context,
     memory: gst::Memory,
-    held: Vec<Arc<dyn Any + Send + Sync>>,
+    held: Vec<Owner>,
 }
 
 impl DeviceFrame {
-    pub(super) fn new(
+    /// # Safety
+    /// The planes must be those of a frame of `info`, in memory that `memory` or a value passed to
+    /// [`DeviceFrame::holding`] keeps valid.
+    pub(super) unsafe fn new(
         info: &VideoInfo,
         planes: Vec<Plane>,
         context: Context,
@@ -68,24 +71,27 @@ impl DeviceFrame {
         for plane in &mut planes {
             plane.ptr += address;
         }
-        Ok((
-            Self::new(info, planes, context, first_memory(buffer)),
-            pending,
-        ))
+        // SAFETY: `planes_of` checked that the planes lie in the buffer, which has this one memory.
+        let frame = unsafe { Self::new(info, planes, context, first_memory(buffer)) };
+        Ok((frame, pending))
     }
 
     /// Keeps `what` alive for as long as the frame or a clone of it.
-    pub fn holding(mut self, what: Arc<dyn Any + Send + Sync>) -> Self {
+    pub fn holding(mut self, what: Owner) -> Self {
         // At the front, so that a copy into the frame ends before its buffer is dropped.
         self.held.insert(0, what);
         self
     }
 
-    /// Closes the gaps between the planes of a frame whose contents do not matter.
+    /// Closes the gaps between the planes of a frame whose contents do not matter. Planes only move
+    /// backwards within one CUDA allocation, so they cannot leave it.
     pub fn packed(mut self) -> Self {
-        for index in 1..self.planes.len() {
-            let before = self.planes[index - 1];
-            self.planes[index].ptr = before.ptr + (before.pitch * before.rows) as u64;
+        if self.memory.is_type(CUDA_MEMORY_TYPE) {
+            for index in 1..self.planes.len() {
+                let before = self.planes[index - 1];
+                let ptr = &mut self.planes[index].ptr;
+                *ptr = (before.ptr + (before.pitch * before.rows) as u64).min(*ptr);
+            }
         }
         self
     }

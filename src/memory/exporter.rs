@@ -14,10 +14,11 @@ use super::gl::copy_queue::{
 };
 use super::gl::lazy;
 use super::host::frame::HostFrame;
+use super::layout::{check_planes, shape_mismatch};
 use super::pool::config::{ActivePool, ScratchPool, caps_and_info};
 use super::pool::output::PoolChooser;
 use super::pool::pinned;
-use super::{CAT, Contexts, DeviceFrame, MemoryKind, Pending};
+use super::{CAT, Contexts, DeviceFrame, MemoryKind, OwnedPlanes, Pending, shape};
 use crate::driver::cuda::{Event, Plane, Stream};
 use crate::driver::gstcuda::{Access, CudaMemory, PoolStream};
 use crate::error;
@@ -149,25 +150,25 @@ impl Exporter {
         stream: &Stream,
         frame: u64,
     ) -> Result<Pending> {
+        if shape(target.info()) != shape(&self.info) {
+            return Err(shape_mismatch());
+        }
         let lazy = lazy::strides(&buffer, &self.info);
         let in_place = lazy.is_some() || target.lies_in(&buffer);
         if let Some(strides) = lazy {
-            lazy::attach(
-                &buffer,
-                strides,
-                target.clone(),
-                self.copy_engine()?.stream(),
-                &self.element,
-            );
+            let copy_stream = self.copy_engine()?.stream();
+            // SAFETY: the strides are this buffer's, for the target's format and size.
+            unsafe { lazy::attach(&buffer, strides, target.clone(), copy_stream, &self.element) };
         }
         let mut pending = match in_place {
             true => Pending::new(
-                Some(QueuedWork::on(stream, Vec::new())?),
+                Some(QueuedWork::on(stream, None)?),
                 buffer,
                 &self.element,
                 frame,
             ),
-            false => self.deliver(target.planes(), buffer, stream, frame)?,
+            // SAFETY: the target has the negotiated format and size, and the result holds it.
+            false => unsafe { self.deliver_planes(target.planes(), buffer, stream, frame) }?,
         };
         pending.hold(target);
         Ok(pending)
@@ -212,24 +213,55 @@ impl Exporter {
     }
 
     /// Copies a picture of the negotiated format and size into `buffer`, after the work queued on
-    /// `stream`. The planes need no alignment, and must stay unchanged until the result is done or dropped.
+    /// `stream`. The planes need no alignment. The result holds their owner until the copy has ended.
     pub fn deliver(
+        &self,
+        source: OwnedPlanes,
+        buffer: gst::Buffer,
+        stream: &Stream,
+        frame: u64,
+    ) -> Result<Pending> {
+        let (planes, owner) = source.into_parts();
+        // SAFETY: the result holds the planes' owner.
+        let pending = unsafe { self.deliver_planes(&planes, buffer, stream, frame) }?;
+        Ok(pending.reading_from(owner))
+    }
+
+    /// Like [`Exporter::deliver`], for a caller that keeps the planes valid by other means. After an
+    /// error nothing reads them.
+    ///
+    /// # Safety
+    /// The planes must stay valid until the result has been waited for or dropped. If `buffer` is CUDA
+    /// memory they are read on `stream` only, so later work on that stream may reuse them.
+    pub unsafe fn deliver_planes(
         &self,
         planes: &[Plane],
         buffer: gst::Buffer,
         stream: &Stream,
         frame: u64,
     ) -> Result<Pending> {
+        check_planes(planes, &self.info)?;
         let target = match CudaMemory::of(&buffer) {
             Some(_) => self.writable(&buffer, stream)?,
             None if lazy::strides(&buffer, &self.info).is_some() => {
                 self.copy_engine()?.scratch(&self.info)?
             }
-            None => return self.deliver_outside(planes, Some(stream.record()?), buffer, frame),
+            None => {
+                let after = Some(stream.record()?);
+                // SAFETY: the planes are large enough, and the caller keeps them valid.
+                return unsafe { self.deliver_to_gl_or_host(planes, after, buffer, frame) };
+            }
         };
-        self.copy_engine()?
-            .copy(planes, target.planes(), stream, frame)?;
+        let synchronize = |_: &_| _ = stream.synchronize();
+        // SAFETY: the planes are large enough, and the caller keeps them valid. The result holds the
+        // target, and an error waits for the stream.
+        unsafe {
+            self.copy_engine()?
+                .copy(planes, target.planes(), stream, frame)
+        }
+        .inspect_err(synchronize)?;
         self.finish(target, buffer, stream, frame)
+            .inspect_err(synchronize)
     }
 
     /// A buffer of system memory for a backend on the CPU to draw in, and then to [`Exporter::transfer`].
@@ -278,7 +310,9 @@ impl Exporter {
                 Access::Write,
                 copy_engine.context(),
             )?;
-            let work = copy_engine.fill(target.planes(), busy, &source, &self.info, frame)?;
+            // SAFETY: the target lies in `buffer`, which the result drops after the work.
+            let work =
+                unsafe { copy_engine.fill(target.planes(), busy, &source, &self.info, frame) }?;
             return Ok(Pending::new(Some(work), buffer, &self.element, frame));
         }
         if let (Some(_), Some(copy_engine)) = (CudaMemory::of(&source), &self.copy_engine) {
@@ -286,13 +320,17 @@ impl Exporter {
                 DeviceFrame::from_buffer(&source, &self.info, Access::Read, copy_engine.context())?;
             if from.context() != copy_engine.context() {
                 let near = copy_engine.scratch(&self.info)?;
-                let work = copy_engine.fill(near.planes(), None, &source, &self.info, frame)?;
+                // SAFETY: `near` is a frame of this size. It holds the work, and drops that before its buffer.
+                let work =
+                    unsafe { copy_engine.fill(near.planes(), None, &source, &self.info, frame) }?;
                 (from, after) = (
                     near.holding(Arc::new(work)),
                     Some(copy_engine.stream().record()?),
                 );
             }
-            let mut pending = self.deliver_outside(from.planes(), after, buffer, frame)?;
+            // SAFETY: `from` is a frame of this size, and the result holds it.
+            let mut pending =
+                unsafe { self.deliver_to_gl_or_host(from.planes(), after, buffer, frame) }?;
             pending.hold((from, source));
             return Ok(pending);
         }
@@ -307,8 +345,9 @@ impl Exporter {
         ))
     }
 
-    /// Into GL or system memory.
-    fn deliver_outside(
+    /// # Safety
+    /// `planes` must hold a frame of the negotiated format and size until the result is dropped.
+    unsafe fn deliver_to_gl_or_host(
         &self,
         planes: &[Plane],
         after: Option<Event>,
@@ -327,16 +366,13 @@ impl Exporter {
                 after,
                 frame,
             };
-            return Ok(Pending::new(
-                Some(copy_engine.queue_gl(request)?),
-                buffer,
-                &self.element,
-                frame,
-            ));
+            // SAFETY: the result holds the work, and the caller keeps the planes valid as long.
+            let work = unsafe { copy_engine.queue_gl(request) }?;
+            return Ok(Pending::new(Some(work), buffer, &self.element, frame));
         }
-        let destination = HostFrame::map(buffer, &self.info, Access::Write)?;
+        // SAFETY: as above.
         let download =
-            copy_engine.download(planes, after.as_ref(), destination, &self.info, frame)?;
+            unsafe { copy_engine.download(planes, after.as_ref(), buffer, &self.info, frame) }?;
         Ok(Pending::downloading(download, &self.element, frame))
     }
 

@@ -11,11 +11,11 @@ use super::copy_engine::{CopyEngine, QueuedWork};
 use super::element_handle::ElementHandle;
 use super::gl::{copy_queue, lazy};
 use super::host::frame::unmappable;
-use super::layout::{picture_bytes, planes_of};
+use super::layout::{check_planes, picture_bytes, planes_of};
 use super::pool::config::{GL_SYNC_META, PoolRequest, ScratchPool, VIDEO_META, caps_and_info};
 use super::pool::pinned;
-use super::{Contexts, DeviceFrame, MemoryKind};
-use crate::driver::cuda::{Plane, Stream};
+use super::{Contexts, DeviceFrame, MemoryKind, OwnedPlanes};
+use crate::driver::cuda::Stream;
 use crate::driver::gstcuda::{CudaMemory, PendingWork};
 use crate::error;
 use crate::error::Result;
@@ -142,7 +142,8 @@ impl Importer {
             });
         }
         let target = copy_engine.scratch(info)?;
-        let work = copy_engine.fill(target.planes(), None, buffer, info, frame)?;
+        // SAFETY: the target is a frame of `info`, and everything that holds the copy holds it too.
+        let work = unsafe { copy_engine.fill(target.planes(), None, buffer, info, frame) }?;
         let awaits_gl = matches!(work, QueuedWork::Gl(_));
         let copy = Arc::new(Mutex::new(Some(work)));
         // The frame before may be kept for long, but its capture buffer has to go back to its pool.
@@ -159,21 +160,21 @@ impl Importer {
         })
     }
 
-    /// A copy of `planes`, aligned for textures, made after the work queued on `stream`.
-    ///
-    /// # Safety
-    /// The planes must hold a frame of `info` until the stream has passed the copy.
-    pub unsafe fn copy_planes(
+    /// A copy of `source`, aligned for textures, made after the work queued on `stream`.
+    pub fn copy_planes(
         &self,
-        planes: &[Plane],
+        source: OwnedPlanes,
         info: &VideoInfo,
         stream: &Stream,
         frame: u64,
     ) -> Result<Incoming> {
-        let copy_engine = self.copy_engine()?;
+        let (copy_engine, (planes, owner)) = (self.copy_engine()?, source.into_parts());
+        check_planes(&planes, info)?;
         let target = copy_engine.scratch(info)?;
-        let queued = copy_engine.copy(planes, target.planes(), stream, frame);
-        let work = QueuedWork::on(stream, Vec::new())?;
+        // SAFETY: both ends hold a frame of `info`. The work holds the source, and is dropped, which
+        // waits for the stream, before the target.
+        let queued = unsafe { copy_engine.copy(&planes, target.planes(), stream, frame) };
+        let work = QueuedWork::on(stream, Some(owner))?;
         queued.map(|()| Incoming {
             copy: Some(Arc::new(Mutex::new(Some(work)))),
             awaits_gl: false,

@@ -85,6 +85,25 @@ pub fn plane_size(info: &VideoInfo, plane: usize) -> (usize, usize) {
         .unwrap_or_default()
 }
 
+/// Fails unless `planes` are as many and at least as large as those of a frame of `info`.
+pub fn check_planes(planes: &[Plane], info: &VideoInfo) -> Result<()> {
+    let is_large_enough = |(index, plane): (usize, &Plane)| {
+        let (row_bytes, rows) = plane_size(info, index);
+        plane.row_bytes >= row_bytes && plane.rows >= rows
+    };
+    if planes.len() == info.n_planes() as usize && planes.iter().enumerate().all(is_large_enough) {
+        return Ok(());
+    }
+    Err(shape_mismatch())
+}
+
+pub fn shape_mismatch() -> error::Error {
+    error!(
+        Unsupported,
+        "a frame differs from the negotiated format or size"
+    )
+}
+
 /// Bytes of picture in all planes.
 pub fn picture_bytes(planes: &[Plane]) -> usize {
     planes.iter().map(Plane::bytes).sum()

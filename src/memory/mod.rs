@@ -26,6 +26,7 @@ mod gl;
 mod host;
 mod importer;
 mod layout;
+mod owned_planes;
 mod pending;
 mod pool;
 
@@ -37,7 +38,8 @@ pub use downstream::{
 };
 pub use exporter::Exporter;
 pub use importer::{Importer, Incoming};
-pub use layout::shape;
+pub use layout::{shape, shape_mismatch};
+pub use owned_planes::{OwnedPlanes, Owner};
 pub use pending::Pending;
 pub use pool::wrapped::{SurfaceWrapper, WrappedSurfaces};
 

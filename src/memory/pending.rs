@@ -2,6 +2,7 @@
 
 use std::any::Any;
 
+use super::Owner;
 use super::copy_engine::{Download, QueuedWork};
 use super::element_handle::ElementHandle;
 use super::host::frame::HostFrame;
@@ -14,6 +15,8 @@ pub struct Pending {
     // First, so that it ends before anything that it uses is dropped.
     work: Option<QueuedWork>,
     output: Destination,
+    /// The owner of the copy's source. It is apart from `held`, which allocates.
+    source: Option<Owner>,
     held: Vec<Box<dyn Any + Send>>,
     element: ElementHandle,
     frame: u64,
@@ -37,6 +40,7 @@ impl Pending {
         Self {
             work,
             output: Destination::Buffer(buffer),
+            source: None,
             held: Vec::new(),
             element: element.clone(),
             frame,
@@ -55,10 +59,16 @@ impl Pending {
                 staging,
                 destination,
             },
+            source: None,
             held: Vec::new(),
             element: element.clone(),
             frame,
         }
+    }
+
+    pub(super) fn reading_from(mut self, source: Owner) -> Self {
+        self.source = Some(source);
+        self
     }
 
     /// Keeps `what`, typically an input frame, alive until the GPU has finished.

@@ -60,7 +60,8 @@ case!(
             .unwrap();
         let converter =
             Converter::new(&context, &info, &info, &Framing::whole(&info, &info)).unwrap();
-        let textures = |plane| converter.sampling().textures(&context, &[plane]);
+        // SAFETY: the stand-in refuses a texture that is not over valid memory.
+        let textures = |plane| unsafe { converter.sampling().textures_over(&context, &[plane]) };
 
         let mut pixels = [0; 48];
         let host = HostPlane {

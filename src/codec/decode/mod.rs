@@ -8,6 +8,7 @@ pub mod software;
 use std::sync::Arc;
 
 use gst_video::{VideoBufferFlags, VideoFormat};
+use once_cell::sync::Lazy;
 pub use output_pool::{OutputPool, Planar};
 pub use scheduler::{
     Budget, Canceller, Claim, DecodeThreads, DecoderFactory, Downstream, Hints, Parallel,
@@ -16,6 +17,11 @@ pub use scheduler::{
 use super::syntax::{AccessUnit, Chroma, Sequence};
 use crate::error::{Error, Result};
 use crate::memory::Pending;
+
+static CAT: Lazy<gst::DebugCategory> = Lazy::new(|| {
+    let description = Some("NVDEC sessions and software decoders");
+    gst::DebugCategory::new("rsnvdecbackend", gst::DebugColorFlags::empty(), description)
+});
 
 /// An access unit on its way to a decoder.
 pub struct Unit {

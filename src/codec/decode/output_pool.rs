@@ -6,10 +6,12 @@ use gst_video::VideoInfo;
 
 use crate::convert::Framing;
 use crate::convert::cuda::OutputConverter;
-use crate::driver::cuda::{Plane, Stream};
+use crate::driver::cuda::Stream;
 use crate::error;
 use crate::error::Result;
-use crate::memory::{Exporter, Gpu, Importer, Incoming, MemoryKind, Pending, SurfaceWrapper};
+use crate::memory::{
+    Exporter, Gpu, Importer, Incoming, MemoryKind, OwnedPlanes, Pending, SurfaceWrapper,
+};
 use crate::trace::Metrics;
 
 /// The source pad's buffers, for one set of caps.
@@ -99,19 +101,14 @@ impl Planar {
         self.importer.fetch(buffer, &self.decoded, frame)
     }
 
-    /// # Safety
-    /// The planes must hold a decoded picture until `stream` has passed the work queued here.
-    pub(super) unsafe fn copy(
+    pub(super) fn copy(
         &self,
-        planes: &[Plane],
+        source: OwnedPlanes,
         stream: &Stream,
         frame: u64,
     ) -> Result<Incoming> {
-        // SAFETY: the caller's promise.
-        unsafe {
-            self.importer
-                .copy_planes(planes, &self.decoded, stream, frame)
-        }
+        self.importer
+            .copy_planes(source, &self.decoded, stream, frame)
     }
 
     pub(super) fn convert(

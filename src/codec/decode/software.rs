@@ -10,7 +10,9 @@ use gst_video::{
     VideoFormat, VideoFrameRef, VideoInfo, VideoMatrixMode,
 };
 
-use super::{Decoded, Decoder, Emit, FrameTag, Outcome, Parallel, Picture, Pixels, Unit, precedes};
+use super::{
+    CAT, Decoded, Decoder, Emit, FrameTag, Outcome, Parallel, Picture, Pixels, Unit, precedes,
+};
 use crate::codec::hosted::{Candidate, Hosted, Output};
 use crate::codec::syntax::{
     Access, Chroma, Codec, Coding, HeaderFeed, LeadingPicture, PictureHeader, Sequence, Structure,
@@ -120,6 +122,14 @@ impl Software {
             .field("stream-format", "byte-stream")
             .field("alignment", "au")
             .field_if("profile", "high", hosted.name() == "openh264dec");
+        gst::debug!(
+            CAT,
+            "{}: opening {} for {}, live: {live}, reordering by {} frames",
+            metrics.name(),
+            hosted.name(),
+            sequence.coding,
+            sequence.reorder_delay(live)
+        );
         hosted.set_caps(&caps.build())?;
         Ok(Self {
             hosted,

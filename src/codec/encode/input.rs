@@ -1,7 +1,5 @@
 //! Brings a frame of any format and memory kind to a backend, converting it only if it must.
 
-use std::sync::Arc;
-
 use gst::prelude::*;
 use gst_video::{
     VideoChromaSite, VideoConverter, VideoConverterConfig, VideoFormat, VideoFrameRef, VideoInfo,
@@ -10,27 +8,12 @@ use gst_video::{
 use super::backend::{Capabilities, DeviceInput};
 use super::config::Config;
 use crate::convert::cuda::Converter;
-use crate::convert::cuda::sample::Textures;
 use crate::convert::{Framing, Rect};
-use crate::driver::cuda::{Event, Stream};
+use crate::driver::cuda::Stream;
 use crate::error;
 use crate::error::Result;
 use crate::memory::{DeviceFrame, Importer, Incoming};
 use crate::trace::{Metrics, Stage};
-
-/// What a conversion kernel reads. It goes only when the kernel has run.
-struct Sources {
-    read: Event,
-    _textures: Arc<Textures>,
-    _frame: DeviceFrame,
-}
-
-impl Drop for Sources {
-    fn drop(&mut self) {
-        // If this fails the context is lost, and nothing reads them any more.
-        let _ = self.read.wait();
-    }
-}
 
 /// The way from one input format to one open encoder.
 pub struct Route {
@@ -89,7 +72,6 @@ impl Route {
         if self.direct && can_read(&source) {
             return Ok(source);
         }
-        let _span = self.metrics.span(Stage::Convert, number);
         let converter = match &self.kernel {
             Some(converter) => converter,
             None => {
@@ -105,11 +87,6 @@ impl Route {
                 )?)
             }
         };
-        let textures = source.cached((), || {
-            converter
-                .sampling()
-                .textures(stream.context(), source.planes())
-        })?;
         let pooled = application_pool.and_then(|pool| {
             let at_once = gst::BufferPoolAcquireFlags::DONTWAIT;
             let buffer =
@@ -118,15 +95,9 @@ impl Route {
             frame.ok().map(DeviceFrame::packed).filter(can_read)
         });
         let target = pooled.map_or_else(|| importer.work_frame(&self.to), Ok)?;
-        let timed = stream.timed(&self.metrics, Stage::Convert, number);
-        // SAFETY: the target has the output's format, and holds the sources until the kernel has run.
-        unsafe { converter.run(stream, &textures, target.planes()) }?;
-        drop(timed);
-        Ok(target.holding(Arc::new(Sources {
-            read: stream.record()?,
-            _textures: textures,
-            _frame: source,
-        })))
+        converter
+            .convert(source, target, stream, &self.metrics, number)?
+            .into_frame()
     }
 
     /// The frame in a buffer that the CPU can read, without captions for an encoder to write again.

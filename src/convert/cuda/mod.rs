@@ -4,20 +4,25 @@ mod export;
 mod params;
 pub mod sample;
 
+use std::sync::Arc;
+
 pub use export::OutputConverter;
 use gst_video::VideoInfo;
 use params::{Kernel, ParamsTemplate};
+use sample::{Sampling, Textures};
 
 use super::Framing;
-use super::cuda::sample::{Sampling, Textures};
-use crate::driver::cuda::{Context, Function, Plane, Ptx, Stream};
+use crate::driver::cuda::{Context, Event, Function, Plane, Ptx, Stream};
 use crate::error::Result;
+use crate::memory::{DeviceFrame, Exporter, Pending, shape, shape_mismatch};
+use crate::trace::{Metrics, Stage};
 use crate::{error, ptx};
 
 static PTX: Ptx = ptx!("convert");
 
 pub struct Converter {
     sampling: Sampling,
+    output: VideoInfo,
     template: ParamsTemplate,
     samples: Function,
     shrinking: Function,
@@ -39,18 +44,41 @@ impl Converter {
         Ok(Self {
             template: ParamsTemplate::new(&sampling, output, framing)?,
             sampling,
+            output: output.clone(),
             samples: context.function(&PTX, c"convert_samples")?,
             shrinking: context.function(&PTX, c"convert_shrinking")?,
             tiles: context.function(&PTX, c"convert_tiles")?,
         })
     }
 
-    /// Makes the textures that [`Converter::run`] reads.
+    #[cfg(feature = "_testing")]
     pub fn sampling(&self) -> &Sampling {
         &self.sampling
     }
 
-    /// Queues the conversion of one frame.
+    /// Queues the conversion of `source` into `target`. Both must be ready in the order of `stream`.
+    pub fn convert<'a>(
+        &self,
+        source: DeviceFrame,
+        target: DeviceFrame,
+        stream: &'a Stream,
+        metrics: &Metrics,
+        frame: u64,
+    ) -> Result<Conversion<'a>> {
+        if shape(target.info()) != shape(&self.output) {
+            return Err(shape_mismatch());
+        }
+        let textures = self.sampling.textures(&source)?;
+        let _span = metrics.span(Stage::Convert, frame);
+        let _timed = stream.timed(metrics, Stage::Convert, frame);
+        // SAFETY: the target has the output's format and size, and the result holds it, the source and
+        // the textures until the kernel has run.
+        unsafe { self.run(stream, &textures, target.planes()) }?;
+        let frames = Some(((textures, source), target));
+        Ok(Conversion { frames, stream })
+    }
+
+    /// The bare launch behind [`Converter::convert`].
     ///
     /// # Safety
     /// `target` must be the planes of an output frame. They, the textures and the memory under the
@@ -68,5 +96,56 @@ impl Converter {
         };
         // SAFETY: `ConvertParams` mirrors the kernels' parameter, and the caller vouches for what it points to.
         unsafe { stream.launch(function, shape, &[&params]) }
+    }
+}
+
+/// What the kernel reads. The textures are dropped before the memory under them.
+type Inputs = (Arc<Textures>, DeviceFrame);
+
+/// A queued kernel with its inputs and its target. Dropping it waits for the kernel.
+pub struct Conversion<'a> {
+    frames: Option<(Inputs, DeviceFrame)>,
+    stream: &'a Stream,
+}
+
+impl Conversion<'_> {
+    /// The target, for later work on the same stream. It holds the inputs until the kernel has run.
+    pub fn into_frame(mut self) -> Result<DeviceFrame> {
+        let read = self.stream.record()?;
+        let (_inputs, target) = self.take();
+        Ok(target.holding(Arc::new(HeldInputs { read, _inputs })))
+    }
+
+    /// Completes `buffer`, for which `exporter` gave the target. The exporter takes over the frames.
+    fn export(mut self, buffer: gst::Buffer, exporter: &Exporter, frame: u64) -> Result<Pending> {
+        let (inputs, target) = self.take();
+        let bytes = inputs.1.info().size();
+        exporter.finish_reading((inputs, bytes), target, buffer, self.stream, frame)
+    }
+
+    fn take(&mut self) -> (Inputs, DeviceFrame) {
+        self.frames
+            .take()
+            .expect("its callers consume the conversion")
+    }
+}
+
+impl Drop for Conversion<'_> {
+    fn drop(&mut self) {
+        if self.frames.is_some() {
+            let _ = self.stream.synchronize();
+        }
+    }
+}
+
+struct HeldInputs {
+    read: Event,
+    _inputs: Inputs,
+}
+
+impl Drop for HeldInputs {
+    fn drop(&mut self) {
+        // If the wait fails, the context is lost and no kernel reads the inputs any more.
+        let _ = self.read.wait();
     }
 }

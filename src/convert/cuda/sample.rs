@@ -1,11 +1,14 @@
 //! Describes a frame to `sample.cuh`: which textures view its planes, and where its chroma sits.
 
+use std::sync::Arc;
+
 use bytemuck::{Pod, Zeroable};
 use gst_video::{VideoChromaSite, VideoFormat, VideoFormatInfo, VideoInfo};
 
 use crate::driver::cuda::{Channel, Context, Plane, Texture, TextureFormat};
 use crate::error;
 use crate::error::Result;
+use crate::memory::{DeviceFrame, shape, shape_mismatch};
 
 /// How a format's components are arranged. Mirrors `Layout` in `sample.cuh`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -119,8 +122,21 @@ impl Sampling {
         &self.info
     }
 
-    /// Makes the textures of one frame. They depend only on the planes, the format and the size.
-    pub fn textures(&self, context: &Context, planes: &[Plane]) -> Result<Textures> {
+    /// The textures of `frame`, which are made once for each memory. They do not hold the frame.
+    pub fn textures(&self, frame: &DeviceFrame) -> Result<Arc<Textures>> {
+        if shape(frame.info()) != shape(&self.info) {
+            return Err(shape_mismatch());
+        }
+        // SAFETY: the frame has this format and size. Only `Stream::launch` can have the textures read,
+        // and its caller promises that their memory is still valid.
+        frame.cached((), || unsafe {
+            self.textures_over(frame.context(), frame.planes())
+        })
+    }
+
+    /// # Safety
+    /// `planes` must hold a frame of this format and size, now and whenever a kernel reads the textures.
+    pub unsafe fn textures_over(&self, context: &Context, planes: &[Plane]) -> Result<Textures> {
         let texture = |view: View| {
             let channel = if view.bytes_per_channel == 1 {
                 Channel::U8
@@ -132,14 +148,12 @@ impl Sampling {
                 rows: view.height as usize,
                 ..planes[view.plane]
             };
-            Texture::new(
-                context,
-                plane,
-                TextureFormat {
-                    channel,
-                    channels: view.channels,
-                },
-            )
+            let format = TextureFormat {
+                channel,
+                channels: view.channels,
+            };
+            // SAFETY: the view lies within its plane, which the caller keeps valid.
+            unsafe { Texture::new(context, plane, format) }
         };
         let views = self.views();
         Ok(Textures {

@@ -11,7 +11,6 @@ use crate::error::Result;
 
 const HOST_PORTABLE: u32 = 1;
 const HOST_DEVICE_MAP: u32 = 2;
-const HOST_WRITE_COMBINED: u32 = 4;
 
 /// Linear device memory, aligned to at least 256 bytes.
 ///
@@ -115,7 +114,9 @@ impl PinnedBuffer {
     }
 
     /// Memory that the CPU reads uncached, as it does the buffers of some capture devices.
+    #[cfg(feature = "_testing")]
     pub fn write_combined(context: &Context, len: usize) -> Result<Self> {
+        const HOST_WRITE_COMBINED: u32 = 4;
         Self::allocate(
             context,
             len,

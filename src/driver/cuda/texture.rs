@@ -33,8 +33,11 @@ pub struct Texture {
 }
 
 impl Texture {
-    /// The plane must meet the device's texture alignments, and outlive every kernel that reads the texture.
-    pub fn new(context: &Context, plane: Plane, format: TextureFormat) -> Result<Self> {
+    /// Fails unless the plane meets the device's texture alignments.
+    ///
+    /// # Safety
+    /// The plane must be valid memory of `context`, now and whenever a kernel reads the texture.
+    pub unsafe fn new(context: &Context, plane: Plane, format: TextureFormat) -> Result<Self> {
         let (array_format, bytes) = match format.channel {
             Channel::U8 => (CUarray_format::CU_AD_FORMAT_UNSIGNED_INT8, 1),
             Channel::U16 => (CUarray_format::CU_AD_FORMAT_UNSIGNED_INT16, 2),

@@ -11,6 +11,7 @@ use crate::driver::cuda::{Context, Event, Stream};
 use crate::error;
 use crate::error::Result;
 
+pub const CUDA_MEMORY_TYPE: &str = "gst.cuda.memory";
 const MAP_CUDA: u32 = 1 << 17;
 
 /// The public head of the structure, which is the same in every version.
@@ -75,7 +76,7 @@ impl<'a> CudaMemory<'a> {
     pub fn of(buffer: &'a gst::BufferRef) -> Option<Self> {
         let memory = (buffer.n_memory() == 1).then(|| buffer.peek_memory(0))?;
         // The name first, so that other buffers do not make us load the driver.
-        let api = memory.is_type("gst.cuda.memory").then(api)?.ok()?;
+        let api = memory.is_type(CUDA_MEMORY_TYPE).then(api)?.ok()?;
         // SAFETY: the memory is alive.
         let genuine = unsafe { (api.core.gst_is_cuda_memory)(memory.as_mut_ptr()) };
         (genuine != glib::ffi::GFALSE).then_some(Self { api, memory })

@@ -8,7 +8,7 @@ mod stream;
 mod wrapped;
 
 pub use gpu::{CONTEXT_TYPE, Gpu};
-pub use memory::{Access, CudaMemory, PendingWork};
+pub use memory::{Access, CUDA_MEMORY_TYPE, CudaMemory, PendingWork};
 pub use stream::PoolStream;
 pub use wrapped::can_wrap;
 

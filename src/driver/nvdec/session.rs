@@ -2,8 +2,8 @@
 
 use std::ffi::c_ulong;
 use std::mem::MaybeUninit;
-use std::ptr;
 use std::sync::Arc;
+use std::{fmt, ptr};
 
 use nvidia_video_codec_sdk::sys::cuviddec::{
     CUVIDDECODECREATEINFO, CUVIDGETDECODESTATUS, CUVIDPROCPARAMS, CUVIDRECONFIGUREDECODERINFO,
@@ -42,6 +42,23 @@ impl SessionConfig {
             && wanted.decode_surfaces <= self.decode_surfaces
             && wanted.size.0 <= self.max_size.0
             && wanted.size.1 <= self.max_size.1
+    }
+}
+
+impl fmt::Display for SessionConfig {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Profile {
+            codec,
+            chroma,
+            depth,
+        } = self.profile;
+        let ((width, height), (max_width, max_height)) = (self.size, self.max_size);
+        write!(
+            f,
+            "{codec:?}, {chroma:?}, {depth}-bit, {width}x{height} (up to {max_width}x{max_height}), \
+             {} output rows, {} decode and {} output surfaces",
+            self.rows, self.decode_surfaces, self.output_surfaces
+        )
     }
 }
 
@@ -199,9 +216,23 @@ impl Session {
 /// It may be dropped as soon as its readers are queued on the stream that mapped it.
 pub struct MappedSurface {
     handle: Arc<Handle>,
-    pub address: u64,
-    pub pitch: usize,
-    pub size: (u32, u32),
+    address: u64,
+    pitch: usize,
+    size: (u32, u32),
+}
+
+impl MappedSurface {
+    pub fn address(&self) -> u64 {
+        self.address
+    }
+
+    pub fn pitch(&self) -> usize {
+        self.pitch
+    }
+
+    pub fn size(&self) -> (u32, u32) {
+        self.size
+    }
 }
 
 impl Drop for MappedSurface {

@@ -210,7 +210,13 @@ pub struct GlCopyQueue {
 }
 
 impl GlCopyQueue {
-    pub fn queue(self: &Arc<Self>, request: GlCopyRequest, context: &Context) -> Result<GlCopy> {
+    /// # Safety
+    /// The request's planes must stay valid until the result is dropped.
+    pub unsafe fn queue(
+        self: &Arc<Self>,
+        request: GlCopyRequest,
+        context: &Context,
+    ) -> Result<GlCopy> {
         self.stream
             .get_or_try_init(|| Stream::new(context, "GL copies"))?;
         let entry = Arc::new(QueueEntry {
@@ -240,7 +246,11 @@ impl GlCopyQueue {
         let requests: Vec<_> = batch.iter().map(|entry| &entry.request).collect();
         let mut outcome = Err(error!(Device, "the GL thread has ended"));
         let _span = metrics.span(Stage::GlHop, frame);
-        gl.thread_add(|gl| outcome = copy_all(&requests, gl, stream, metrics, frame).map(Arc::new));
+        gl.thread_add(|gl| {
+            // SAFETY: `queue` requires the planes to outlive the `GlCopy`, whose drop waits for the
+            // dispatch lock that our caller holds, and then for the event.
+            outcome = unsafe { copy_all(&requests, gl, stream, metrics, frame) }.map(Arc::new)
+        });
         if outcome.is_err() {
             let _ = stream.synchronize();
         }
@@ -251,7 +261,10 @@ impl GlCopyQueue {
 }
 
 /// Runs on the GL thread, and does not wait for the GPU.
-fn copy_all(
+///
+/// # Safety
+/// The requests' planes must stay valid until the stream has passed the copies.
+unsafe fn copy_all(
     requests: &[&GlCopyRequest],
     gl: &GLContext,
     stream: &Stream,
@@ -276,7 +289,7 @@ fn copy_all(
     for request in requests {
         let _timed = stream.timed(metrics, Stage::DeviceCopy, request.frame);
         for (texture, &plane) in request.textures.iter().zip(&request.planes) {
-            // SAFETY: the holder of the job's ticket keeps the planes, and the ticket waits on drop.
+            // SAFETY: the caller keeps the planes valid.
             unsafe {
                 match request.access {
                     Access::Read => mapped.read(texture, plane),

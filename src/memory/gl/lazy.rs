@@ -174,7 +174,7 @@ impl Unfilled {
         element
             .metrics
             .moved(Move::DeviceToHostStaged, plane.bytes());
-        // SAFETY: `attach` checked that the plane fits in the memory's visible bytes.
+        // SAFETY: `strides` checked that the plane fits in the memory's visible bytes.
         hooks.mapped(memory, gst::ffi::GST_MAP_WRITE, |data| unsafe {
             data.add(memory.offset())
                 .copy_from_nonoverlapping(rows.as_ptr(), rows.len());
@@ -211,8 +211,11 @@ pub fn strides(buffer: &gst::BufferRef, info: &VideoInfo) -> Option<Vec<usize>> 
     buffer.iter_memories().zip(planes).map(stride).collect()
 }
 
-/// Makes `frame` the picture of a buffer that has these [`strides`]. It must be finished before anybody else sees the buffer.
-pub fn attach(
+/// Makes `frame` the picture of `buffer`. The GPU must finish the frame before the buffer is pushed.
+///
+/// # Safety
+/// `strides` must be what [`strides`] gave for this buffer and the frame's format and size.
+pub unsafe fn attach(
     buffer: &gst::BufferRef,
     strides: Vec<usize>,
     frame: DeviceFrame,

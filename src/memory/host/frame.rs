@@ -129,6 +129,7 @@ impl HostFrame {
 
     /// Copies the picture of a frame with the same format and size. This one must be mapped for writing.
     pub fn copy_from(&mut self, source: &Self) {
+        assert!(self.map.0.map[0].flags & gst::ffi::GST_MAP_WRITE != 0);
         for ((to, from), size) in self
             .planes()
             .zip(source.planes())

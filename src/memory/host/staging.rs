@@ -119,8 +119,11 @@ pub struct Staging {
 }
 
 impl Staging {
-    /// Queues the upload, after which the source is no longer needed. False if there is no pinned memory for it.
-    pub fn upload(
+    /// Queues the upload, after which the source is no longer needed. False if there is no pinned memory.
+    ///
+    /// # Safety
+    /// `planes` must have the sizes of the source's, and stay valid until the stream has passed the upload.
+    pub unsafe fn upload(
         &mut self,
         source: &HostFrame,
         planes: &[Plane],

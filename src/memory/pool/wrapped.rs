@@ -1,6 +1,5 @@
 //! Hands a backend's own frames downstream without a copy, and takes them back.
 
-use std::any::Any;
 use std::sync::Arc;
 
 use gst::prelude::*;
@@ -13,10 +12,10 @@ use crate::driver::gstcuda::{
 };
 use crate::error;
 use crate::error::Result;
-use crate::memory::{DeviceFrame, Exporter, Gpu, MemoryKind};
+use crate::memory::{DeviceFrame, Exporter, Gpu, MemoryKind, Owner};
 
-/// Keeps a lent frame valid and unchanged.
-pub type SurfaceGuard = Arc<dyn Any + Send + Sync>;
+/// Keeps a surface valid and unchanged while it is downstream.
+pub type SurfaceGuard = Owner;
 
 /// Dresses frames as the buffers of a source pad's CUDA pool.
 pub struct SurfaceWrapper {

@@ -88,7 +88,7 @@ fn launched(description: &str) -> Vec<u8> {
     if log.contains("no element") {
         skip(
             log.lines()
-                .find(|fixture| fixture.contains("no element"))
+                .find(|line| line.contains("no element"))
                 .unwrap(),
         );
     }

@@ -8,5 +8,6 @@ mod gl;
 mod host;
 mod lazy_gl;
 mod ordered;
+mod ownership;
 mod pairings;
 mod transfer;

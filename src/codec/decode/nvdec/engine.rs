@@ -237,13 +237,14 @@ impl ParserCallbacks for ParseCall<'_> {
         {
             // Surfaces that are still downstream keep the old session open.
             *wrapped.lock() = WrappedSurfaces::new(shared.settings.loans as usize);
-            if !session
-                .as_mut()
-                .is_some_and(|open| open.reconfigure(&wanted))
+            if let Some(open) = session
+                && open.reconfigure(&wanted)
             {
+                shared.log_session("reconfigured", &open.config());
+            } else {
                 // The old session goes first, so that the two never need memory together.
                 *session = None;
-                *session = Some(Session::open(&shared.context, wanted)?);
+                *session = Some(shared.open_session(wanted)?);
             }
         }
         *shared.current_config.lock() = Some(wanted);

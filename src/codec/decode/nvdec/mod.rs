@@ -15,7 +15,7 @@ pub use self::capabilities::{Capability, capabilities};
 use self::engine::Engine;
 pub use self::picture::DevicePicture;
 use self::picture::{SparePool, SurfaceLayout};
-use super::{Budget, Decoder, DecoderFactory, Parallel, output_format};
+use super::{Budget, CAT, Decoder, DecoderFactory, Parallel, output_format};
 use crate::codec::syntax::{Chroma, Codec, Coding, Crop, Sequence};
 use crate::driver::cuda::{Context, Stream};
 pub use crate::driver::nvdec::load;
@@ -165,6 +165,28 @@ impl SharedState {
         }
     }
 
+    fn open_session(&self, config: SessionConfig) -> Result<Session> {
+        let session = Session::open(&self.context, config);
+        match &session {
+            Ok(_) => self.log_session("opened", &config),
+            Err(_) => self.log_session("cannot open", &config),
+        }
+        session
+    }
+
+    fn log_session(&self, action: &str, config: &SessionConfig) {
+        let gpu = self.context.device();
+        gst::debug!(
+            CAT,
+            "{}: {action} an NVDEC session on GPU {} ({}, {} engines): {config}, display delay {}",
+            self.metrics.name(),
+            gpu.id,
+            gpu.name,
+            self.limits.engines,
+            self.settings.display_delay
+        );
+    }
+
     fn parallel(self: &Arc<Self>) -> Parallel {
         static BUDGETS: Lazy<Mutex<HashMap<u32, Budget>>> = Lazy::new(Mutex::default);
         Parallel {
@@ -184,9 +206,7 @@ impl SharedState {
 impl DecoderFactory for Arc<SharedState> {
     fn open(&self) -> Result<Box<dyn Decoder>> {
         let config = *self.current_config.lock();
-        let session = config
-            .map(|config| Session::open(&self.context, config))
-            .transpose()?;
+        let session = config.map(|config| self.open_session(config)).transpose()?;
         Ok(Box::new(Engine::new(Arc::clone(self), session)?))
     }
 

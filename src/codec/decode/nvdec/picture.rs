@@ -10,7 +10,7 @@ use crate::driver::cuda::{DeviceBuffer, Event, Plane, Stream};
 use crate::driver::nvdec::{ChromaFormat, MappedSurface, Profile};
 use crate::error;
 use crate::error::Result;
-use crate::memory::{Pending, WrappedSurfaces};
+use crate::memory::{OwnedPlanes, Owner, Pending, WrappedSurfaces};
 use crate::trace::{Move, Stage};
 
 const PITCH_ALIGNMENT: usize = 128;
@@ -74,7 +74,7 @@ impl SurfaceLayout {
 /// Buffers that are not in use. Freeing one stalls the GPU, so they stay until a flush.
 #[derive(Default)]
 pub struct SparePool {
-    spare: Mutex<Vec<DeviceBuffer>>,
+    spare: Mutex<Vec<Arc<DeviceBuffer>>>,
     neutral_chroma: Mutex<Option<Arc<DeviceBuffer>>>,
 }
 
@@ -83,13 +83,16 @@ impl SparePool {
         self.spare.lock().clear();
     }
 
-    fn take(&self, stream: &Stream, bytes: usize) -> Result<DeviceBuffer> {
+    fn take(&self, stream: &Stream, bytes: usize) -> Result<Arc<DeviceBuffer>> {
         let spare = self
             .spare
             .lock()
             .pop()
             .filter(|buffer| buffer.len() == bytes);
-        spare.map_or_else(|| DeviceBuffer::new(stream.context(), bytes), Ok)
+        spare.map_or_else(
+            || DeviceBuffer::new(stream.context(), bytes).map(Arc::new),
+            Ok,
+        )
     }
 
     /// NVDEC leaves the chroma of a monochrome picture undefined, so this stands in for it.
@@ -112,7 +115,7 @@ impl SparePool {
 enum Backing {
     Mapped(Arc<Mutex<WrappedSurfaces>>, Arc<MappedSurface>),
     /// The event follows the copy into the buffer.
-    Spare(DeviceBuffer, Event),
+    Spare(Arc<DeviceBuffer>, Event),
 }
 
 /// Hold it until whatever reads its planes has finished.
@@ -134,14 +137,14 @@ impl DevicePicture {
         tag: FrameTag,
         shared: Arc<SharedState>,
     ) -> Result<Self> {
-        let (crop, (width, height)) = (tag.sequence.crop, mapped.size);
+        let (crop, (width, height)) = (tag.sequence.crop, mapped.size());
         if crop.left + crop.width > width || crop.top + crop.height > height {
             return Err(error!(
                 Corrupt,
                 "NVDEC gave {width}x{height} for {}", tag.sequence.coding
             ));
         }
-        let layout = SurfaceLayout::new(shared.profile, mapped.size);
+        let layout = SurfaceLayout::new(shared.profile, mapped.size());
         let mono = shared.profile.chroma == ChromaFormat::cudaVideoChromaFormat_Monochrome;
         Ok(Self {
             neutral_chroma: mono
@@ -172,7 +175,10 @@ impl DevicePicture {
             return self.copy_to_spare().map(Pixels::Device);
         };
         let (exporter, frame) = (&output_pool.exporter, self.tag.frame.into());
-        let mut copy = exporter.deliver(&self.planes(), buffer, &self.stream, frame)?;
+        // SAFETY: an early buffer is CUDA memory, so the planes are read on this stream only. The surface
+        // may then be unmapped at once, since its next writer is on this stream too. The result holds the rest.
+        let mut copy =
+            unsafe { exporter.deliver_planes(&self.planes(), buffer, &self.stream, frame) }?;
         self.backing = None;
         copy.hold(self);
         Ok(Pixels::Copying(copy))
@@ -186,7 +192,7 @@ impl DevicePicture {
             return Ok(None);
         };
         let planes = self.planes();
-        if planes[0].ptr != mapped.address {
+        if planes[0].ptr != mapped.address() {
             return Ok(None);
         }
         // SAFETY: the planes begin where rows of the surface do, and it stays mapped with the pledge.
@@ -235,11 +241,10 @@ impl DevicePicture {
             return Ok(None);
         };
         if let Some(planar) = &output_pool.planar {
-            // SAFETY: the caller keeps this picture until the result is done.
-            let source = unsafe { planar.copy(&self.planes(), self.stream()?, frame) }?;
+            let source = planar.copy(self.owned_planes(), self.stream()?, frame)?;
             return planar.convert(&source, buffer, exporter, frame).map(Some);
         }
-        let copy = exporter.deliver(&self.planes(), buffer, self.stream()?, frame)?;
+        let copy = exporter.deliver(self.owned_planes(), buffer, self.stream()?, frame)?;
         if output_pool.is_cuda() && self.shared.settings.live {
             self.wait_for_stream()?;
         }
@@ -262,6 +267,19 @@ impl DevicePicture {
                 .map(|()| &self.shared.read_stream),
             _ => Ok(&self.stream),
         }
+    }
+
+    fn owned_planes(&self) -> OwnedPlanes {
+        let mut owner: Owner = match &self.backing {
+            Some(Backing::Mapped(_, mapped)) => mapped.clone(),
+            Some(Backing::Spare(buffer, _)) => buffer.clone(),
+            None => unreachable!("only `keep` takes the backing, and it consumes the picture"),
+        };
+        if let Some(chroma) = &self.neutral_chroma {
+            owner = Arc::new((owner, Arc::clone(chroma)));
+        }
+        // SAFETY: `new` checked that the crop lies in the surface, and the owner holds every plane's memory.
+        unsafe { OwnedPlanes::new(self.planes(), owner) }
     }
 
     /// The visible part of each plane.
@@ -299,7 +317,7 @@ impl DevicePicture {
 
     fn whole(&self) -> Plane {
         match &self.backing {
-            Some(Backing::Mapped(_, mapped)) => self.layout.whole(mapped.address, mapped.pitch),
+            Some(Backing::Mapped(_, mapped)) => self.layout.whole(mapped.address(), mapped.pitch()),
             Some(Backing::Spare(buffer, _)) => self.layout.packed(buffer.ptr()),
             None => Plane::default(),
         }
@@ -310,6 +328,7 @@ impl Drop for DevicePicture {
     fn drop(&mut self) {
         // An unread picture may still be on its way in, and the buffer's next user has another stream.
         if let Some(Backing::Spare(buffer, written)) = self.backing.take()
+            && Arc::strong_count(&buffer) == 1
             && written.wait().is_ok()
         {
             self.shared.spare_pool.spare.lock().push(buffer);

@@ -123,9 +123,7 @@ impl CudaRenderer {
     }
 
     fn source(&self, sampling: &Sampling, frame: &DeviceFrame) -> Result<Source> {
-        let textures = frame.cached((), || {
-            sampling.textures(self.stream.context(), frame.planes())
-        })?;
+        let textures = sampling.textures(frame)?;
         Ok(sampling.source(textures.handles()))
     }
 
