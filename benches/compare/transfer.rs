@@ -15,14 +15,14 @@ const ROUND_TRIP: &str = "cudaupload ! video/x-raw(memory:CUDAMemory) ! cudadown
 const FROM_GL: &str = "glupload ! video/x-raw(memory:GLMemory) ! cudaupload ! video/x-raw(memory:CUDAMemory) ! fakesink";
 
 const FRAME_BYTES: usize = 1920 * 1080 * 3 / 2;
-/// Different frames that take turns: together more than a CPU's cache holds.
+/// The number of different frames that are sent in rotation. Together they exceed a CPU's cache.
 const RING: usize = 32;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Source {
     /// Buffers of the pool that the element offers.
     OfferedPool,
-    /// The source's own buffers, which come round again.
+    /// The source's own buffers, which it reuses.
     Recycled,
     /// Each buffer is seen once.
     Fresh,
@@ -179,7 +179,7 @@ fn feed(chain: &str, source: Source, frames: usize) -> Measurement {
     measurement
 }
 
-/// The bus's ceiling: unbroken copies from pinned memory, queued back to back.
+/// The limit of the bus: linear copies from pinned memory, queued back to back.
 fn pinned_copies(frames: usize) -> Measurement {
     let context = context();
     let stream = Stream::new(context, "ceiling").unwrap();

@@ -20,7 +20,8 @@ pub struct Converter {
     finish: VideoConverter,
 }
 
-/// A way through 16-bit frames, for what GStreamer's converter does wrongly or not at all in one step.
+/// Conversion through 16-bit intermediate frames, for rotation and for the cases that GStreamer's converter
+/// gets wrong in one pass.
 struct TwoPass {
     unpack: VideoConverter,
     unpacked: ScratchFrame,
@@ -158,7 +159,7 @@ fn converter(
     config.set_dest_y(picture.start[1] as i32);
     config.set_dest_width(Some(picture.size[0] as i32));
     config.set_dest_height(Some(picture.size[1] as i32));
-    // The converter insists on equal rates and interlacing, which the scratch frames do not carry.
+    // The converter requires equal frame rates and interlace modes, so both are removed.
     let plain = |info: &VideoInfo| resized(info, info.format(), Rect::whole(info).size);
     plain(input)
         .and_then(|input| VideoConverter::new(&input, &plain(output)?, Some(config)))

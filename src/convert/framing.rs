@@ -27,7 +27,7 @@ impl Rect {
     }
 }
 
-/// Mirrors the input along its own axes, and then exchanges the axes.
+/// A flip or rotation: the input is mirrored along its own axes, and then the axes may be exchanged.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Orientation {
     pub mirrored: [bool; 2],
@@ -35,7 +35,8 @@ pub struct Orientation {
 }
 
 impl Orientation {
-    /// A size or ratio of the input as the output sees it, or the other way round.
+    /// Exchanges a horizontal and a vertical value if the picture is transposed, as 1920x1080 becomes
+    /// 1080x1920.
     pub fn turn<T>(self, [first, second]: [T; 2]) -> [T; 2] {
         if self.transposed {
             [second, first]

@@ -1,5 +1,5 @@
-//! What we remember about a GstMemory. It lives in the memory's qdata, which GStreamer destroys
-//! before it frees the memory, so nothing here can outlive the pages or the texture that it describes.
+//! Our state for one `GstMemory`: textures, registrations and the like. It lives in the memory's qdata, which
+//! GStreamer destroys before it frees the memory, so it cannot outlive what it describes.
 
 use std::any::Any;
 use std::sync::Arc;
@@ -12,7 +12,7 @@ use super::gl::lazy::Unfilled;
 use super::host::registration::Pinning;
 use crate::error::Result;
 
-/// Enough for every user of one memory, and a bound on what outdated keys can leave behind.
+/// Enough entries for every user of one memory. The limit keeps outdated entries from piling up.
 const MAX_CACHED: usize = 32;
 
 static QUARK: Lazy<glib::Quark> = Lazy::new(|| glib::Quark::from_str("GstRsNvcodecAttachments"));
@@ -28,7 +28,7 @@ pub(super) struct Attachments {
 }
 
 impl Attachments {
-    /// Those of the memory that `memory` is a part of.
+    /// The attachments of `memory`, or of its parent if it is a share of another memory.
     pub fn of(memory: &gst::MemoryRef) -> &Self {
         unsafe extern "C" fn destroy(data: glib::ffi::gpointer) {
             // SAFETY: `data` is the box made below, and GStreamer calls this once.

@@ -24,11 +24,11 @@ use crate::driver::gstcuda::{Access, PendingWork};
 use crate::error::Result;
 use crate::trace::{Move, Stage};
 
-/// Treats any GPU as one that shares its memory with the CPU, to test that path.
+/// `GST_NVCODEC_INTEGRATED=on` makes kernels read pinned buffers in place on any GPU, as on an integrated one.
 static FORCE_INTEGRATED: Lazy<bool> =
     Lazy::new(|| std::env::var_os("GST_NVCODEC_INTEGRATED").is_some_and(|value| value == "on"));
 
-/// Queued work, and what must live until it ends. Dropping it waits.
+/// Queued GPU work, with the memory that it reads. Dropping it waits for the work.
 pub(super) enum QueuedWork {
     Stream {
         done: Arc<Event>,
@@ -63,7 +63,7 @@ impl Drop for QueuedWork {
     }
 }
 
-/// A download under way. Where the destination is pageable it lands in `staging` first.
+/// A queued download. If the destination is pageable, the GPU writes to the pinned `staging` frame instead.
 pub(super) struct Download {
     pub work: QueuedWork,
     pub staging: Option<HostFrame>,
@@ -136,7 +136,7 @@ impl CopyEngine {
         Ok(frame.holding(Arc::new(buffer)))
     }
 
-    /// The frame where it lies, if kernels can read it there, and the work that they have to wait for.
+    /// The frame without a copy, if kernels can read it where it is, and the work that they have to wait for.
     pub fn in_place(
         &self,
         buffer: &gst::Buffer,

@@ -42,7 +42,8 @@ impl DeviceFrame {
         }
     }
 
-    /// The frame in a buffer of CUDA memory, which it does not hold, and the event after which it may be used.
+    /// The frame in a buffer of CUDA memory, and the event after which it may be used. It holds the buffer's
+    /// memory, but not the buffer.
     pub(super) fn from_buffer(
         buffer: &gst::BufferRef,
         info: &VideoInfo,
@@ -54,7 +55,7 @@ impl DeviceFrame {
         Ok((frame, busy))
     }
 
-    /// The same, with the work to wait for. `user` need not wait for its own.
+    /// Like [`DeviceFrame::from_buffer`], for use on the stream `user`, which need not wait for its own work.
     pub(super) fn from_buffer_on(
         buffer: &gst::BufferRef,
         info: &VideoInfo,
@@ -78,7 +79,7 @@ impl DeviceFrame {
 
     /// Keeps `what` alive for as long as the frame or a clone of it.
     pub fn holding(mut self, what: Owner) -> Self {
-        // At the front, so that a copy into the frame ends before its buffer is dropped.
+        // Later additions are dropped first, so that a copy into the frame ends before its buffer goes.
         self.held.insert(0, what);
         self
     }
@@ -132,8 +133,8 @@ impl DeviceFrame {
         &self.context
     }
 
-    /// An object made once for this memory, layout and `key`, and dropped before the memory is freed.
-    /// It must not hold the frame.
+    /// A value such as a texture, made once for each memory, layout and `key`, and dropped before the memory is
+    /// freed. It must not hold the frame, which would keep the memory alive for ever.
     pub fn cached<K, T>(&self, key: K, make: impl FnOnce() -> Result<T>) -> Result<Arc<T>>
     where
         K: PartialEq + Send + Sync + 'static,

@@ -1,4 +1,4 @@
-//! Who a move is made for: the element that is warned and the probe that counts.
+//! The element that a copy is made for: it posts the warnings, and its metrics count the bytes.
 
 use std::sync::Arc;
 
@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 
 use crate::trace::Metrics;
 
-/// Troubles that cost speed and not correctness. Each is reported once for an element.
+/// Conditions that cost speed but not correctness. An element warns of each only once.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum SpeedWarning {
     NoPinnedMemory,
@@ -18,7 +18,7 @@ pub(super) type Reported = Arc<Mutex<Vec<SpeedWarning>>>;
 
 #[derive(Clone)]
 pub(super) struct ElementHandle {
-    /// Shared, because cloning a weak reference takes locks and sites are cloned for every frame.
+    /// In an `Arc`, because cloning a weak reference takes locks and the handle is cloned for every frame.
     element: Arc<glib::WeakRef<gst::Element>>,
     pub metrics: Metrics,
     reported: Reported,

@@ -1,4 +1,4 @@
-//! Frames on their way out: filling a source pad's buffers from wherever a backend worked.
+//! The output side of an element: fills a source pad's buffers from wherever the backend worked.
 
 use std::any::Any;
 use std::sync::Arc;
@@ -50,8 +50,9 @@ impl Exporter {
         Self::open(contexts, element, metrics, query, false)
     }
 
-    /// The same for a [`Converter`](crate::convert::cuda::OutputConverter). Where CUDA memory has a stream, its frames go
-    /// downstream ordered on that, which spares a wait that takes longer than the kernel.
+    /// Like [`Exporter::new`], for an [`OutputConverter`](crate::convert::cuda::OutputConverter). From
+    /// GStreamer 1.24, CUDA buffers are then pushed as soon as their kernel is queued on the memory's stream.
+    /// Waiting for each kernel would take longer than the kernel itself.
     pub fn ordered(
         contexts: &Contexts,
         element: &impl IsA<gst::Element>,
@@ -132,8 +133,8 @@ impl Exporter {
             .inspect(|buffer| lazy::forget(buffer)))
     }
 
-    /// Where work on `stream` should write the picture for `buffer`, aligned for textures: the
-    /// buffer itself if it is CUDA memory. Hand both to [`Exporter::finish`] afterwards.
+    /// The frame that work on `stream` should write for `buffer`. That is the buffer itself if it is CUDA
+    /// memory aligned for textures, and else a scratch frame. Pass both to [`Exporter::finish`] afterwards.
     pub fn target(&self, buffer: &gst::BufferRef, stream: &Stream) -> Result<DeviceFrame> {
         let own = CudaMemory::of(buffer).map(|_| self.writable(buffer, stream));
         match own.transpose()?.filter(DeviceFrame::is_aligned) {
@@ -179,8 +180,8 @@ impl Exporter {
         self.deferred_release.as_ref().map(DeferredRelease::stream)
     }
 
-    /// Like [`Exporter::finish`] for work that reads `inputs`, of `bytes` bytes. On the exporter's own
-    /// stream the result is ready at once.
+    /// Like [`Exporter::finish`], and holds `inputs`, which take `bytes` of memory, until the work has read
+    /// them. On [`Exporter::stream`] the buffer may be pushed at once.
     pub fn finish_reading(
         &self,
         (inputs, bytes): (impl Any + Send, usize),
@@ -205,7 +206,7 @@ impl Exporter {
         Ok(pending)
     }
 
-    /// Sleeps until the buffers that went downstream unfinished are complete, and their inputs are let go.
+    /// Sleeps until the buffers that were pushed unfinished are complete, and their inputs are released.
     pub fn settle(&self) -> Result<()> {
         self.deferred_release
             .iter()

@@ -1,4 +1,4 @@
-//! Frames on their way in: what a sink pad offers upstream, and bringing any buffer to a backend.
+//! The input side of an element: the pool that a sink pad offers, and bringing any buffer to a backend.
 
 use std::sync::{Arc, Weak};
 
@@ -124,8 +124,9 @@ impl Importer {
         self.fetch(buffer, info, frame)?.ready_on(stream)
     }
 
-    /// The first half of [`Importer::to_device`]. GL buffers that are fetched before any of them is
-    /// made ready, on any pads of the element, share one hop to the GL thread.
+    /// Queues the copy to the GPU, if one is needed; [`Incoming::ready_on`] comes next. GL buffers that are
+    /// fetched before any of them is made ready, on any pads of the element, share one dispatch to the GL
+    /// thread.
     pub fn fetch(&self, buffer: &gst::Buffer, info: &VideoInfo, frame: u64) -> Result<Incoming> {
         let copy_engine = self.copy_engine()?;
         self.element
@@ -146,7 +147,8 @@ impl Importer {
         let work = unsafe { copy_engine.fill(target.planes(), None, buffer, info, frame) }?;
         let awaits_gl = matches!(work, QueuedWork::Gl(_));
         let copy = Arc::new(Mutex::new(Some(work)));
-        // The frame before may be kept for long, but its capture buffer has to go back to its pool.
+        // The element may hold the previous frame for long, but its source buffer has to go back to upstream's
+        // pool.
         let previous = std::mem::replace(&mut *self.previous.lock(), Arc::downgrade(&copy));
         if let Some(previous) = previous.upgrade() {
             release_source(&previous);
@@ -219,8 +221,8 @@ impl Importer {
     }
 }
 
-/// Waits for the copy and lets go of its source. A GL copy is never waited for, because the frames
-/// behind it have to gather for the next hop.
+/// Waits for the copy and releases its source buffer. An unfinished GL copy is left alone, so that later frames
+/// can join its dispatch.
 fn release_source(copy: &InputCopy) {
     if let Some(mut work) = copy.try_lock() {
         work.take_if(|work| !matches!(work, QueuedWork::Gl(copy) if !copy.is_done()));
@@ -238,12 +240,13 @@ pub struct Incoming {
 }
 
 impl Incoming {
-    /// Whether [`Incoming::ready_on`] makes a hop to the GL thread, unless another frame's has taken this one along.
+    /// Whether [`Incoming::ready_on`] dispatches to the GL thread, unless the copy is issued with another
+    /// frame's first.
     pub fn awaits_gl(&self) -> bool {
         self.awaits_gl
     }
 
-    /// Orders later work on `stream` after the frame's arrival. It sleeps until a GL frame has arrived.
+    /// Makes later work on `stream` wait for the frame's copy. For a GL frame the calling thread waits instead.
     pub fn ready_on(&self, stream: &Stream) -> Result<DeviceFrame> {
         self.pending.order_before(stream)?;
         let Some(copy) = &self.copy else {
@@ -252,7 +255,8 @@ impl Incoming {
         if let Some(work) = &*copy.lock() {
             let done = work.event(&self.element)?;
             match work {
-                // A stream that waits for GL keeps the GPU from GL until its time slice of 2 ms ends.
+                // A CUDA stream that waits for GL would hold the GPU, and so block GL, for its whole time slice
+                // of 2 ms.
                 QueuedWork::Gl(_) => done.wait(),
                 _ => stream.wait(&done),
             }?;

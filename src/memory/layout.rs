@@ -6,7 +6,7 @@ use crate::driver::cuda::Plane;
 use crate::error;
 use crate::error::Result;
 
-/// What frames must have in common to hold each other's pictures.
+/// The format, width and height of a frame.
 pub type Shape = (gst_video::VideoFormat, u32, u32);
 
 pub fn shape(info: &VideoInfo) -> Shape {
@@ -109,7 +109,8 @@ pub fn picture_bytes(planes: &[Plane]) -> usize {
     planes.iter().map(Plane::bytes).sum()
 }
 
-/// A frame that this libgstcuda can allocate, whose planes hold those of `info` and suit textures.
+/// The format and size to allocate for a scratch frame of `info`. A format that this libgstcuda lacks is
+/// replaced by one with the same layout, and rows are added so that every plane is aligned for textures.
 pub fn allocatable(info: &VideoInfo) -> Result<VideoInfo> {
     use gst_video::VideoFormat::*;
     let format = match info.format() {

@@ -10,7 +10,7 @@ use super::layout::picture_bytes;
 use crate::error::Result;
 use crate::trace::Stage;
 
-/// Dropping it gives up the buffer, after waiting for whatever is already queued on it.
+/// An output buffer with its queued work. Dropping it waits for that work, and discards the buffer.
 pub struct Pending {
     // First, so that it ends before anything that it uses is dropped.
     work: Option<QueuedWork>,

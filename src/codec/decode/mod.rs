@@ -27,16 +27,16 @@ static CAT: Lazy<gst::DebugCategory> = Lazy::new(|| {
 pub struct Unit {
     /// The base class's number for the frame.
     pub frame: u32,
-    /// Absent if the frame is not to be decoded, and only keeps its place in the order.
+    /// `None` for a frame that is skipped, as for QoS, and only keeps its place in the order.
     pub coded: Option<AccessUnit>,
 }
 
-/// Whether one frame is decoded before another. The numbers wrap around after some years.
+/// Whether `frame` comes before `other` in decoding order. Frame numbers wrap around at 2^32.
 pub fn precedes(frame: u32, other: u32) -> bool {
     frame.wrapping_sub(other).cast_signed() < 0
 }
 
-/// What became of a [`Unit`]. Each gets exactly one, unless the decoder is flushed.
+/// The result for a [`Unit`]. Each unit gets exactly one, unless the decoder is flushed.
 pub struct Decoded {
     pub frame: u32,
     pub outcome: Outcome,
@@ -54,9 +54,9 @@ impl Decoded {
 
 pub enum Outcome {
     Picture(Picture),
-    /// It has no picture of its own, as with a second field.
+    /// The unit has no picture of its own. A second field is an example.
     Nothing,
-    /// The backend refused it, as it does one that is too damaged to decode.
+    /// The backend refused the unit, usually because it is too damaged to decode.
     Lost(Error),
 }
 
@@ -71,7 +71,7 @@ pub struct Picture {
 pub enum Pixels {
     Device(nvdec::DevicePicture),
     Host(software::HostPicture),
-    /// On their way into an output buffer in CUDA memory.
+    /// A copy into an output buffer of CUDA memory has been queued.
     Copying(Pending),
     /// In an output buffer in CUDA memory.
     Finished(gst::Buffer),
@@ -80,8 +80,8 @@ pub enum Pixels {
 }
 
 impl Pixels {
-    /// Starts moving the pixels into an output buffer, and must be kept until that has ended.
-    /// Unless it `may_wait`, it gives `None` where it would have to wait for a buffer.
+    /// Starts copying the pixels into an output buffer. If that would have to wait for a free buffer and
+    /// `may_wait` is false, it gives `None`.
     pub fn export(
         &self,
         output_pool: &OutputPool,
@@ -96,7 +96,8 @@ impl Pixels {
                 picture.write(buffer.make_mut(), exporter.info())?;
                 exporter.transfer(buffer, frame).map(Some)
             }
-            // It is copied only if downstream has asked for another format or kind of memory since.
+            // A finished buffer is copied again only if downstream has since asked for another format or kind
+            // of memory.
             Self::Finished(buffer) if output_pool.planar.is_some() => {
                 let planar = output_pool.planar.as_ref().filter(|_| may_wait);
                 let convert = |planar: &Planar| {
@@ -116,7 +117,8 @@ impl Pixels {
         }
     }
 
-    /// Makes the pixels outlast the [`Emit`] call that brought them. [`Pixels::finish`] comes next.
+    /// Lets the pixels be queued beyond the [`Emit`] call that brought them, without blocking NVDEC's output
+    /// surface. Call [`Pixels::finish`] before exporting them.
     fn keep(self, output_pool: Option<&OutputPool>) -> Result<Self> {
         match self {
             Self::Device(picture) => picture.keep(output_pool),
@@ -136,15 +138,15 @@ impl Pixels {
 /// Receives results in display order.
 pub type Emit<'a> = &'a mut dyn FnMut(Decoded) -> Result<()>;
 
-/// One decoder. It is given key frames first after it is made, drained or flushed.
+/// One decoder instance. The first unit after it is made, drained or flushed is a key frame.
 pub trait Decoder: Send {
-    /// Starts on a unit. It may keep a few results back, so that the hardware works ahead.
+    /// Submits a unit. The decoder may keep a few results back, so that the hardware works ahead of the output.
     fn decode(&mut self, unit: Unit, emit: Emit) -> Result<()>;
 
-    /// Gives one result that was kept back, and says whether there was one.
+    /// Emits one result that was kept back, and returns whether there was one.
     fn emit_kept(&mut self, emit: Emit) -> Result<bool>;
 
-    /// Gives all results, including those that wait for reordering.
+    /// Emits all results, including those that wait for reordering.
     fn drain(&mut self, emit: Emit) -> Result<()>;
 
     /// Forgets all units.
@@ -211,7 +213,7 @@ pub fn output_format(sequence: &Sequence) -> VideoFormat {
     }
 }
 
-/// A frame that a backend has taken and not yet accounted for.
+/// Identifies a frame that a backend has taken and has not yet given a result for.
 #[derive(Clone)]
 struct FrameTag {
     frame: u32,

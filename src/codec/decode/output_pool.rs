@@ -1,4 +1,4 @@
-//! Where a decoder's pictures go.
+//! The output buffers of a decoder, and the conversion to planar formats.
 
 use std::sync::Arc;
 
@@ -47,9 +47,9 @@ impl OutputPool {
         self.exporter.kind() == MemoryKind::Cuda
     }
 
-    /// A buffer for a picture whose turn has not come. A limited pool gives none, since later
-    /// pictures could take the buffer that an earlier one needs. Nor do the other kinds of memory,
-    /// which `max-gpu-memory` does not bound.
+    /// A buffer for a picture that was decoded ahead of earlier ones, on another engine. A pool of limited size
+    /// gives none, since later pictures could take the buffer that an earlier one needs. GL and system memory
+    /// give none either, because `max-gpu-memory` does not limit them.
     pub(super) fn early_buffer(&self) -> Option<gst::Buffer> {
         (self.is_cuda() && self.unlimited)
             .then(|| self.exporter.try_acquire().ok()?)
@@ -73,7 +73,8 @@ impl Planar {
         metrics: &Metrics,
     ) -> Result<Self> {
         let stream = Stream::new(gpu.context(), &format!("{} planar", metrics.name()))?;
-        // In limited range a change of depth is a shift, as NVDEC's own widening is. Full range would scale.
+        // The colorimetry is left out, so that both sides count as limited range. A change of depth is then a
+        // plain shift, which undoes NVDEC's widening exactly. In full range it would be a scaling.
         let [from, to] = [decoded, output].map(|info| {
             let plain = VideoInfo::builder(info.format(), info.width(), info.height()).build();
             plain.map_err(|cause| {

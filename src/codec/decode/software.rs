@@ -57,28 +57,30 @@ pub fn available(codec: Codec) -> Result<()> {
     Hosted::new(&role, candidates(codec), gst::Caps::new_any()).map(drop)
 }
 
-/// A hosted decoder does not say which frames it gave up on. One that this many later frames have
-/// overtaken counts as such, and so does one that an IDR picture has.
+/// A software decoder does not report the frames that it drops. A frame counts as dropped once the decoder has
+/// output a later IDR picture, or a frame this many places later.
 const MAX_OVERTAKEN: u32 = 256;
-/// With this many frames unaccounted for, it is giving up on all, and may keep a record of each.
+/// With this many frames missing, the decoder is dropping everything. It is then drained, because it may keep a
+/// record of each frame for ever.
 const MAX_PENDING: usize = 2 * MAX_OVERTAKEN as usize;
 
 /// A frame that is with the hosted decoder.
 struct Submitted {
     tag: FrameTag,
     is_idr: bool,
-    /// A decoder may leave it out of a sound stream: it leads the key frame at which decoding
-    /// started, or is a field whose partner has not come.
+    /// A decoder may drop this frame without any damage: it is a leading picture of an open GOP, or a first
+    /// field whose second has not come.
     is_optional: bool,
 }
 
 pub struct Software {
     hosted: Hosted,
     feed: HeaderFeed,
-    /// Marks the meta that carries a frame's number. Timestamps cannot, since decoders sort them.
+    /// Identifies the reference timestamp meta that carries a frame's number through the decoder. A PTS cannot
+    /// do that, since decoders reorder timestamps.
     meta_reference: gst::Caps,
     pending: VecDeque<Submitted>,
-    /// Only pictures that may be shown before the latest key frame have followed it.
+    /// Every picture since the latest key frame may be a leading picture, which is shown before it.
     leading: bool,
     repack: Option<Arc<Repack>>,
     metrics: Metrics,
@@ -105,7 +107,7 @@ impl Software {
             gst::Caps::new_empty_simple("video/x-raw"),
         )?;
         if live && hosted.element().has_property("thread-type") {
-            // Frame threads hold back one frame each.
+            // Frame threading adds one frame of latency for each thread.
             hosted
                 .element()
                 .set_property_from_str("thread-type", "slice");
@@ -336,7 +338,7 @@ impl HostPicture {
         let repack = &self.repack;
         let source = VideoFrameRef::from_buffer_ref_readable(self.buffer.as_ref(), &repack.source)
             .map_err(failed)?;
-        // Into an interlaced frame, the converter would put rows of chroma in another order than it read them.
+        // The target is described as progressive, or the converter would reorder the rows of chroma.
         let rows = VideoInfo::builder(info.format(), info.width(), info.height())
             .offset(info.offset())
             .stride(info.stride());

@@ -15,13 +15,13 @@ use crate::error::Result;
 use crate::memory::{DeviceFrame, Importer, Incoming};
 use crate::trace::{Metrics, Stage};
 
-/// The way from one input format to one open encoder.
+/// Prepares frames of one input format for one open encoder.
 pub struct Route {
     from: VideoInfo,
     to: VideoInfo,
     /// Whether the backend takes the input's format and size.
     direct: bool,
-    /// Each made when it is first needed.
+    /// The converters for the GPU and the CPU, each made on first use.
     kernel: Option<Converter>,
     software: Option<VideoConverter>,
     metrics: Metrics,
@@ -39,7 +39,7 @@ impl Route {
         } else {
             capabilities.formats[0]
         };
-        // Chroma that is 4:2:0 already is not resampled. Other chroma goes where H.264 expects it.
+        // Chroma that is already 4:2:0 is not resampled. Other chroma is sited as H.264 does by default.
         let chroma_site = match from.format() {
             VideoFormat::Nv12 | VideoFormat::I420 | VideoFormat::Yv12 => from.chroma_site(),
             _ => VideoChromaSite::MPEG2,
@@ -57,8 +57,8 @@ impl Route {
         })
     }
 
-    /// The frame on the GPU, ready in the order of `stream`. If it must be converted, that goes into
-    /// a frame of `application_pool` where one is free and suits the backend.
+    /// The frame on the GPU, ready in the order of `stream`. A conversion writes into a buffer of
+    /// `application_pool` if one is free and the backend can read it.
     pub fn on_device(
         &mut self,
         importer: &Importer,
@@ -100,7 +100,8 @@ impl Route {
             .into_frame()
     }
 
-    /// The frame in a buffer that the CPU can read, without captions for an encoder to write again.
+    /// The frame in a buffer that the CPU can read. Caption metas are removed, or x264enc would write them a
+    /// second time.
     pub fn on_host(
         &mut self,
         importer: &Importer,

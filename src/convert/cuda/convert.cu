@@ -1,4 +1,4 @@
-// Crops, scales, turns and converts a frame in one pass. `params.rs` chooses the kernel.
+// Crops, scales, rotates and converts a frame in one pass. `params.rs` chooses the kernel.
 #include "resample.cuh"
 #include "shrink.cuh"
 #include "tiles.cuh"

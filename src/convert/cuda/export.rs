@@ -1,4 +1,4 @@
-//! The conversion kernel, on frames that stay alive for as long as it uses them.
+//! Converts a frame on the GPU into a buffer of a source pad.
 
 use gst_video::VideoInfo;
 

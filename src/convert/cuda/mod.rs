@@ -1,4 +1,4 @@
-//! Crops, scales, turns and converts a frame between any two formats, in one kernel launch.
+//! Crops, scales, rotates and converts a frame between any two formats, in one kernel launch.
 
 mod export;
 mod params;
@@ -30,7 +30,7 @@ pub struct Converter {
 }
 
 impl Converter {
-    /// Cheap, once the context has the kernels: make a new one whenever the framing changes.
+    /// This is cheap once the context has loaded the kernels, so make a new one whenever the framing changes.
     pub fn new(
         context: &Context,
         input: &VideoInfo,
@@ -94,7 +94,7 @@ impl Converter {
             Kernel::Shrinking => &self.shrinking,
             Kernel::Tiles => &self.tiles,
         };
-        // SAFETY: `ConvertParams` mirrors the kernels' parameter, and the caller vouches for what it points to.
+        // SAFETY: `ConvertParams` mirrors the kernels' parameter, and the caller keeps valid what it points to.
         unsafe { stream.launch(function, shape, &[&params]) }
     }
 }

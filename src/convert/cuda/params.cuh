@@ -6,7 +6,7 @@
 // Maps the samples along one axis of the output to positions along one axis of a source texture.
 struct Axis {
     float origin, step;
-    // Of the triangle filter, in texels. At 1 it is plain bilinear sampling.
+    // The radius of the triangle filter, in texels. At 1 it is plain bilinear sampling.
     float radius;
     // Each tap fetches two neighbouring texels at once, and the next starts `spacing` texels on.
     float spacing;

@@ -14,7 +14,8 @@ use crate::error::Result;
 const BLOCK: [u32; 2] = [32, 8];
 /// The pixels that a thread of `convert_tiles` makes.
 const TILE: [u32; 2] = [4, 2];
-/// The samples that a block of `convert_shrinking` makes, the rows of each thread, and its widest filter.
+/// The output samples that one block of `convert_shrinking` makes, the rows that each of its threads makes, and
+/// its largest filter radius. `shrink.cuh` has the same values.
 const PATCH: [u32; 2] = [32, 16];
 const COLUMN_HEIGHT: u32 = 4;
 const LARGEST_RADIUS: f32 = 8.0;
@@ -42,7 +43,7 @@ struct Axis {
 }
 
 impl Axis {
-    /// Maps the output samples `to` along the source's `axis` of a texture with the samples `from`.
+    /// Maps the output's sample grid `to` onto the source's grid `from`, along the source's `axis`.
     fn new(framing: &Framing, axis: usize, from: ChromaGrid, to: ChromaGrid) -> Self {
         let Framing {
             crop,
@@ -60,7 +61,7 @@ impl Axis {
         let texel = f64::from(from.step[axis]);
         let origin = 0.5 + (first - f64::from(from.first[axis])) / texel;
         let step = f64::from(to.step[out]) * slope / texel;
-        // Chroma that is only subsampled, half way between two pixels, is their mean.
+        // Without scaling, a chroma sample half way between two pixels is their mean: one bilinear fetch.
         let is_mean = ratio == 1.0 && origin.fract() == 0.0;
         let radius = if is_mean { 1.0 } else { step.abs().max(1.0) };
         let taps = radius.ceil().min(MAX_TAPS);
@@ -134,7 +135,7 @@ pub enum Kernel {
     Tiles,
 }
 
-/// All that a conversion's jobs have in common.
+/// The part of the kernel's parameter that is the same for every frame.
 pub struct ParamsTemplate {
     /// Its addresses are offsets into their planes.
     params: ConvertParams,
@@ -248,7 +249,8 @@ impl ParamsTemplate {
 }
 
 impl ConvertParams {
-    /// Whether the picture gets smaller, runs from left to right, and needs no filter too wide for a patch.
+    /// Whether `convert_shrinking` applies: the picture gets smaller on both axes, is neither transposed nor
+    /// mirrored horizontally, and needs no filter wider than [`LARGEST_RADIUS`].
     fn shrinks_within_patches(&self) -> bool {
         let fits = |reads: u32, axes: [Axis; 2]| {
             reads == 0

@@ -6,7 +6,7 @@ struct Tap {
     float position, weight;
 };
 
-// Two texels' weights as one fetch between them, which the hardware splits again.
+// Combines the weights of two neighbouring texels into one bilinear fetch between them.
 __device__ __forceinline__ Tap tap(const Axis &axis, float centre, float first_texel) {
     float near = fmaxf(axis.radius - fabsf(first_texel - centre), 0.0f);
     float far = fmaxf(axis.radius - fabsf(first_texel + 1.0f - centre), 0.0f);
@@ -19,7 +19,7 @@ __device__ __forceinline__ float4 add_weighted(float4 sum, float4 v, float weigh
                        __fmaf_rn(v.z, weight, sum.z), __fmaf_rn(v.w, weight, sum.w));
 }
 
-// Works on up to COLUMNS taps across at a time, which share the work on each tap down.
+// The triangle filter. It takes up to COLUMNS horizontal taps at a time, so that they share each vertical tap.
 template <int COLUMNS, class Fetch>
 __device__ __forceinline__ float4 filter(const Axis *axes, float2 index, Fetch fetch_at) {
     const Axis &across = axes[0], &down = axes[1];

@@ -1,18 +1,18 @@
-// Shrinking NV12 and NV21, for which texture fetches are too slow: their number grows with the
-// square of the ratio. A block filters its part of the source downwards into shared memory, 16 bytes
-// at a time, and from there across.
+// Downscales NV12 and NV21 with a separable filter. Texture fetches are too slow for this, since their number
+// grows with the square of the ratio. A block filters its part of the source vertically into shared memory, 16
+// bytes at a time, and then filters that horizontally.
 #pragma once
 #include "params.cuh"
 
 // A block has PATCH_WIDTH x 4 threads, each of which makes a column of four samples.
 const int PATCH_WIDTH = 32, COLUMN_HEIGHT = 4, PATCH_HEIGHT = 16;
 const int PATCH_THREADS = PATCH_WIDTH * PATCH_HEIGHT / COLUMN_HEIGHT;
-// Of the filter, in texels.
+// The largest radius of the filter, in texels.
 const int LARGEST_RADIUS = 8;
 
 // A plane whose texels have CHANNELS bytes, filtered downwards for each row of a patch.
 template <int CHANNELS> struct Band {
-    // Of 16 bytes. The ends of the texels under a row lie anywhere in theirs.
+    // The 16-byte chunks in a row. Two are added, because a row may start and end anywhere within a chunk.
     static const int CHUNKS = CHANNELS * (PATCH_WIDTH + 1) * LARGEST_RADIUS / 16 + 2;
     uint4 sums[PATCH_HEIGHT][2 * CHUNKS]; // 16 bits for each byte
     float scale[PATCH_HEIGHT];            // from a sum to 0..1
@@ -33,7 +33,7 @@ __device__ __forceinline__ int inside_crop(const Axis &axis, int texel) {
     return min(max(texel, int(axis.low)), int(axis.high));
 }
 
-// The triangle's height as an integer, where `height` stands for a height of one.
+// The filter's weight at `distance`, times `height`, rounded to an integer.
 __device__ __forceinline__ unsigned whole_weight(const Axis &axis, float distance, float height) {
     return __float_as_uint(__fmaf_rn(fmaxf(axis.radius - fabsf(distance), 0.0f), height, 8388608.0f)) & 0xffffu;
 }
@@ -44,7 +44,7 @@ __device__ __forceinline__ int band_start(const Axis &across, int x) {
     return CHANNELS * inside_crop(across, window(across, x).first) & ~15;
 }
 
-// Weighs two bytes with one multiplication.
+// Adds eight weighted bytes to 16-bit sums, two with each multiplication.
 __device__ __forceinline__ void add_bytes(uint4 &sums, unsigned first, unsigned second, unsigned weight) {
     sums.x += __byte_perm(first, 0, 0x4140) * weight, sums.y += __byte_perm(first, 0, 0x4342) * weight;
     sums.z += __byte_perm(second, 0, 0x4140) * weight, sums.w += __byte_perm(second, 0, 0x4342) * weight;
@@ -58,8 +58,8 @@ __device__ __forceinline__ void filter_down(Band<CHANNELS> &band, const Plane &p
     int start = band_start<CHANNELS>(across, x);
     int last = CHANNELS * inside_crop(across, window(across, x + PATCH_WIDTH - 1).first + 2 * across.taps - 1);
     Window rows = window(down, y + row);
-    // A triangle's samples add up to its radius squared and at most a quarter more. With each rounded
-    // up they stay within 257, so a sum of bytes fits 16 bits.
+    // The filter's weights add up to between radius^2 and radius^2 + 1/4. Scaled like this, their total stays
+    // within 257 even if each is rounded up, so a weighted sum of bytes fits 16 bits.
     float height = (256 - LARGEST_RADIUS) * reciprocal(__fmaf_rn(down.radius, down.radius, 0.25f));
 #pragma unroll 1
     for (int chunk = thread % THREADS_IN_ROW; start + 16 * chunk <= last; chunk += THREADS_IN_ROW) {
@@ -82,7 +82,7 @@ __device__ __forceinline__ void filter_down(Band<CHANNELS> &band, const Plane &p
     }
 }
 
-// Gives this thread's column, as `store(row, channel, value)`.
+// Filters this thread's column horizontally, and calls `store(row, channel, value)` for each result.
 template <int CHANNELS, class Store>
 __device__ __forceinline__ void filter_across(const Band<CHANNELS> &band, const Axis &across, int x, Store store) {
     // The total is then at most 2^14, and a sum fits 32 bits.

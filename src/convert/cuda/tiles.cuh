@@ -22,7 +22,7 @@ __device__ __forceinline__ void store_packed_row(const ConvertParams &params, in
     store(params.channel[0], x, y, make_uint4(at(0), at(1), at(2), at(3)));
 }
 
-// A byte of a word as 0..1. As the mantissa of 2^23 it needs no conversion.
+// One byte of a word, scaled to 0..1. Placing it in the mantissa of 2^23 avoids an integer-to-float conversion.
 __device__ __forceinline__ float byte_of(unsigned word, int index) {
     return (__uint_as_float(__byte_perm(word, 0x4b000000, 0x7440 + index)) - 8388608.0f) * (1.0f / 255.0f);
 }
@@ -67,8 +67,9 @@ __device__ __forceinline__ void store_row(const ConvertParams &params, int x, in
     }
 }
 
-// The source's colour for the 4:2:0 chroma sample of the 2x2 pixels at x, y. A fetch between four
-// pixels averages them. Two, half a pixel either side of a site on a pixel, weigh the columns 1:2:1.
+// The source's colour for the 4:2:0 chroma sample of the 2x2 pixels at x, y. For centred chroma, one fetch
+// between the four pixels averages them. For co-sited chroma, two fetches half a pixel to either side weigh
+// three columns 1:2:1.
 template <int LAYOUT>
 __device__ __forceinline__ float4 chroma_site(const ConvertParams &params, int x, int y) {
     float across = x + params.grid[1].luma[0].origin, down = y + params.grid[1].luma[1].origin;

@@ -81,8 +81,8 @@ function_table! {
     }
 }
 
-// By its soname, as libgstcuda does. The unversioned name that cudarc tries first can be the
-// toolkit's link stub.
+// The library is opened by its soname, as libgstcuda does. The unversioned name that cudarc tries first can be
+// the toolkit's link stub.
 static API: Lazy<Result<Api>> = Lazy::new(|| {
     let library = library::open(library::CUDA)?;
     Api::load(library).map_err(|symbol| {

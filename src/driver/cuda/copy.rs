@@ -6,7 +6,8 @@ use super::api::call;
 use super::{Context, Stream};
 use crate::error::Result;
 
-/// Rows of bytes in device memory.
+/// Rows of bytes in device memory. It owns nothing, so every function that reads or writes through it is
+/// unsafe.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Default)]
 pub struct Plane {
     pub ptr: u64,

@@ -70,8 +70,8 @@ impl Drop for GlTexture {
     }
 }
 
-/// Textures lent to a stream. Earlier GL commands finish before the stream's later work, and
-/// GL commands after the unmap wait for the stream's work before it.
+/// Textures that are mapped for a stream. Earlier GL commands finish before the stream's later work, and GL
+/// commands after the unmap wait for the stream's work before it.
 pub struct MappedTextures<'a> {
     resources: Vec<CUgraphicsResource>,
     stream: &'a Stream,

@@ -117,7 +117,7 @@ impl Stream {
 
     /// Sleeps until everything queued so far is done.
     pub fn synchronize(&self) -> Result<()> {
-        // cuStreamSynchronize spins, so it is only the way out when no event can be had.
+        // cuStreamSynchronize busy-waits, so it is used only if waiting on an event fails.
         self.record()?.wait().inspect_err(|_| self.0.drain())
     }
 
@@ -180,7 +180,7 @@ impl Event {
         let (_current, null) = (context.enter()?, std::ptr::null_mut());
         // SAFETY: the context is current, and every context has a NULL stream.
         unsafe {
-            // Asking costs less than an event.
+            // A query costs less than recording an event.
             match (api()?.cuStreamQuery)(null) {
                 NOT_READY => Self::record_on(context, null).map(Some),
                 status => check("cuStreamQuery", status).map(|()| None),

@@ -12,9 +12,9 @@ use crate::trace::clock::{
 use crate::trace::{GpuTrack, Metrics, Stage, Subject, Work};
 
 impl Stream {
-    /// Shows the work queued while the guard lives as `stage` of `frame` on the stream's track in a
-    /// trace. Without a trace it does nothing, and at high rates it times a sample of the calls. The
-    /// calling thread's time is [`Metrics::span`]'s to take.
+    /// Traces the GPU time of the work that is queued while the guard lives, as `stage` of `frame` on the
+    /// stream's track. Without a trace it does nothing, and at high rates it times only a sample of the calls.
+    /// Use [`Metrics::span`] for the calling thread's own time.
     #[must_use = "the timed work ends when the guard is dropped"]
     pub fn timed(&self, metrics: &Metrics, stage: Stage, frame: u64) -> Timed {
         let begin = |calls| {
@@ -34,9 +34,9 @@ pub struct Timed(Option<(Stream, TimedWork)>);
 
 struct TimedWork {
     subject: Subject,
-    /// The calls that this one stands for.
+    /// The number of calls that this sample represents.
     calls: u64,
-    /// With the host's time just before the event.
+    /// Its start is the host's time just before the event was recorded.
     work: Work,
     start: Event,
 }
@@ -93,8 +93,9 @@ impl Timeline {
 }
 
 impl TimelineState {
-    /// Puts finished work on the host's clock. Events only give intervals, but work cannot begin
-    /// before it is queued nor end after now. Each time the stream is idle, the first bound is tight.
+    /// Converts GPU times to the host's clock. CUDA events give only intervals, so the start is estimated from
+    /// that of the previous work. It is then clamped, since work cannot begin before it was queued nor end
+    /// after now. Work on an idle stream begins at once, which corrects any drift.
     fn place(&mut self, mut work: Work, start: Event, end: &Event) -> Result<Work> {
         work.duration = nanos(end.since(&start)?);
         if let Some((event, time)) = &self.anchor {

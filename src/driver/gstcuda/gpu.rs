@@ -17,10 +17,11 @@ use crate::error::Result;
 /// The type of the GstContext that carries a `GstCudaContext`, and the name of its field.
 pub const CONTEXT_TYPE: &str = "gst.cuda.context";
 
-/// Upstream compares context objects and not handles, so each device gets a single wrapper.
+/// Upstream's elements compare `GstCudaContext` objects and not the handles in them, so each device gets a
+/// single object.
 static WRAPPERS: Lazy<Mutex<HashMap<u32, glib::WeakRef<gst::Object>>>> = Lazy::new(Mutex::default);
 
-/// Where a wrapper of ours keeps the primary context, until it is finalised.
+/// The qdata key under which our `GstCudaContext` retains the primary context until it is finalised.
 static PRIMARY: Lazy<glib::Quark> = Lazy::new(|| glib::Quark::from_str("GstRsPrimaryContext"));
 
 /// A GPU as the elements of a pipeline share it.

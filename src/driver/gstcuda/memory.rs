@@ -14,7 +14,7 @@ use crate::error::Result;
 pub const CUDA_MEMORY_TYPE: &str = "gst.cuda.memory";
 const MAP_CUDA: u32 = 1 << 17;
 
-/// The public head of the structure, which is the same in every version.
+/// The public fields of `GstCudaMemory`, which are the same in every version.
 #[repr(C)]
 struct RawCudaMemory {
     memory: gst::ffi::GstMemory,
@@ -37,7 +37,7 @@ impl Access {
     }
 }
 
-/// What others may have queued on a memory, and has to run before our work on it.
+/// Work that other elements may have queued on a memory, and that has to run before ours.
 pub enum PendingWork {
     None,
     Until(Event),
@@ -75,7 +75,7 @@ impl<'a> CudaMemory<'a> {
     /// The buffer's memory, if it has just one and that is CUDA memory.
     pub fn of(buffer: &'a gst::BufferRef) -> Option<Self> {
         let memory = (buffer.n_memory() == 1).then(|| buffer.peek_memory(0))?;
-        // The name first, so that other buffers do not make us load the driver.
+        // The type's name is checked first, so that other kinds of buffer do not load the driver.
         let api = memory.is_type(CUDA_MEMORY_TYPE).then(api)?.ok()?;
         // SAFETY: the memory is alive.
         let genuine = unsafe { (api.core.gst_is_cuda_memory)(memory.as_mut_ptr()) };
@@ -92,7 +92,7 @@ impl<'a> CudaMemory<'a> {
         unsafe { ((*self.raw()).info.offset, (*self.raw()).info.stride) }
     }
 
-    /// The context that the memory belongs to: `likely` itself, if it is that.
+    /// The context that the memory belongs to. If that is `likely`, no lookup is needed.
     pub fn owner(&self, likely: &Context) -> Result<Context> {
         // SAFETY: `of` checked the type, and the memory holds a reference to its context.
         unsafe {
@@ -133,7 +133,8 @@ impl<'a> CudaMemory<'a> {
         Ok((address, pending.into_event(owner)?))
     }
 
-    /// The device address, and the work to wait for. `user` need not wait for its own.
+    /// The device address, and the work to wait for. There is none if the memory is ordered on the stream
+    /// `user`.
     pub fn address_for(
         &self,
         access: Access,

@@ -13,7 +13,7 @@ pub struct PoolStream {
 }
 
 impl PoolStream {
-    /// The one on which the reader of a pool's buffers works.
+    /// The stream in the pool's configuration, on which downstream reads the pool's buffers.
     pub fn of(pool: &gst::BufferPool) -> Option<Self> {
         let (api, config) = (api().ok()?.streams.as_ref()?, pool.config());
         // SAFETY: the call only reads the structure, and returns a new reference or null.
@@ -25,8 +25,8 @@ impl PoolStream {
         object.map(|object| Self { api, object })
     }
 
-    /// That of `offered` or else a new one, and the same as a stream to queue work on. None where
-    /// libgstcuda has or can make none.
+    /// The stream of the `offered` pool, or else a new one, together with a [`Stream`] for queueing work on it.
+    /// `None` before GStreamer 1.24, or if libgstcuda cannot make a stream.
     pub fn for_work(
         gpu: &Gpu,
         offered: Option<&gst::BufferPool>,

@@ -52,8 +52,8 @@ pub fn load() -> Result<()> {
     api::get().map(drop)
 }
 
-/// Gives `None` if the GPU does not decode the profile, and `Unavailable` if the driver refuses to say.
-/// An answer cannot change, so the driver is asked once.
+/// Gives `None` if the GPU does not decode the profile, and `Unavailable` if the driver refuses the query.
+/// Answers are cached.
 pub fn limits(context: &Context, profile: Profile) -> Result<Option<Limits>> {
     type Answers = HashMap<(u32, Profile), Option<Limits>>;
     static KNOWN: Lazy<Mutex<Answers>> = Lazy::new(Mutex::default);

@@ -19,9 +19,10 @@ use crate::driver::cuda::check;
 use crate::error;
 use crate::error::{Error, Result};
 
-/// Hears what the parser finds, during [`Parser::parse`] and [`Parser::finish`].
+/// The parser's callbacks, which run inside [`Parser::parse`] and [`Parser::finish`].
 pub trait ParserCallbacks {
-    /// A sequence of this coded size begins, and needs at least `surfaces`. Gives how many it has.
+    /// A sequence of this coded size begins, and needs at least `surfaces` decode surfaces. Returns the number
+    /// that the session has.
     fn sequence(&mut self, size: (u32, u32), surfaces: u32) -> Result<u32>;
     fn decode(&mut self, picture: CodedPicture) -> Result<()>;
     fn display(&mut self, display: DisplayInfo) -> Result<()>;
@@ -40,7 +41,7 @@ impl CodedPicture<'_> {
     }
 }
 
-/// A surface whose turn to be shown has come.
+/// The next surface in display order.
 #[derive(Debug, Clone, Copy)]
 pub struct DisplayInfo {
     pub surface: i32,
@@ -100,8 +101,8 @@ impl Parser {
         Ok(Self { api, handle, call })
     }
 
-    /// Parses one whole access unit, and gives the parser's refusal if there is one.
-    /// The error is the listener's.
+    /// Parses one whole access unit. `Ok(Some(_))` is the parser's own error, which usually means damaged
+    /// input. `Err` is an error from a callback.
     pub fn parse(
         &mut self,
         data: &[u8],
@@ -152,7 +153,7 @@ impl Drop for Parser {
     }
 }
 
-/// Runs a listener's method, and keeps its error or panic out of the driver.
+/// Runs a callback, and stores its error or panic for the caller instead of unwinding into the driver.
 ///
 /// # Safety
 /// `user` is a [`Parser`]'s user data.

@@ -32,7 +32,7 @@ pub struct SessionConfig {
 }
 
 impl SessionConfig {
-    /// Whether a session of this shape takes `wanted` as it is.
+    /// Whether a session with this configuration can decode `wanted` without being reconfigured.
     pub fn satisfies(&self, wanted: &Self) -> bool {
         self.has_room_for(wanted) && (self.size, self.rows) == (wanted.size, wanted.rows)
     }
@@ -135,8 +135,8 @@ impl Session {
         self.config
     }
 
-    /// Takes on a new size in place, if what it was opened with allows that and no surface is
-    /// mapped. Call it from the parser's sequence callback.
+    /// Changes the size in place, and returns whether it did. The size must be within the session's maximum,
+    /// and no surface may be mapped. Call it from the parser's sequence callback.
     pub fn reconfigure(&mut self, wanted: &SessionConfig) -> bool {
         let is_unmapped = Arc::strong_count(&self.handle) == 1;
         is_unmapped && self.config.has_room_for(wanted) && self.resize(wanted).is_ok()

@@ -1,8 +1,8 @@
 //! Copies between GL textures and device memory.
 //!
-//! Handing textures to CUDA and back makes the GPU switch contexts, at a cost that does not depend
-//! on their size. So copies are only queued here. The first to be needed takes every queued one
-//! along on its hop to the GL thread, and nothing ever waits for a batch to fill.
+//! Mapping textures for CUDA and unmapping them makes the GPU switch contexts, at a cost that does not depend
+//! on their size. So copies are queued, and when the result of one is needed, all that are queued are issued in
+//! one dispatch to the GL thread. Nothing waits for a batch to fill.
 
 use std::mem::MaybeUninit;
 use std::sync::{Arc, Weak};
@@ -24,7 +24,8 @@ use crate::memory::attachments::Attachments;
 use crate::memory::layout::{picture_bytes, plane_size};
 use crate::trace::{Metrics, Move, Stage};
 
-/// A texture's registration, or the finding that it cannot be shared with CUDA.
+/// A texture's registration with CUDA. `texture` is `None` if it cannot be registered, so that this is tried
+/// only once.
 struct Registration {
     gl: GLContext,
     texture: Option<GlTexture>,
@@ -117,16 +118,17 @@ fn register(memory: &GLMemoryRef, context: &Context) -> Registration {
 pub struct GlCopyRequest {
     pub buffer: gst::Buffer,
     pub textures: RegisteredTextures,
-    /// What is done to the textures.
+    /// Whether the textures are read or written.
     pub access: Access,
     pub planes: Vec<Plane>,
-    /// When the planes may be used.
+    /// The planes may be used once this event has completed.
     pub after: Option<Event>,
     pub frame: u64,
 }
 
 impl GlCopyRequest {
-    /// Mapping for GL flushes what the CPU wrote, and marks the CPU's copy as stale after a write.
+    /// Maps and unmaps each memory for GL. That uploads what the CPU wrote, and for a write it marks the CPU's
+    /// copy as stale.
     fn sync_cpu_copy(&self) -> Result<()> {
         for memory in self.buffer.iter_memories() {
             let mut map = MaybeUninit::uninit();
@@ -148,7 +150,7 @@ impl GlCopyRequest {
     }
 }
 
-/// A queued job. Dropping it withdraws the job, or waits for it if it has been issued.
+/// A queued copy. Dropping it cancels the copy, or waits for it if it has been issued.
 pub struct GlCopy {
     gl_copy_queue: Arc<GlCopyQueue>,
     entry: Arc<QueueEntry>,
@@ -160,12 +162,13 @@ struct QueueEntry {
 }
 
 impl GlCopy {
-    /// Whether the copy has been made. One that failed is not, so that its error is still reported.
+    /// Whether the copy has succeeded. A failed one does not count, so that it is kept and its error is
+    /// reported.
     pub fn is_done(&self) -> bool {
         matches!(self.entry.outcome.get(), Some(Ok(done)) if done.is_done().unwrap_or(false))
     }
 
-    /// Has the copy issued, and returns the event that ends it.
+    /// Issues the copy unless an earlier dispatch has, and returns the event at which it is complete.
     pub fn issue(&self, metrics: &Metrics) -> Result<Arc<Event>> {
         let _dispatch = self.gl_copy_queue.dispatch.lock();
         if self.entry.outcome.get().is_none() {
@@ -185,8 +188,9 @@ impl GlCopy {
 
 impl Drop for GlCopy {
     fn drop(&mut self) {
-        // The lock keeps a hop from taking the job, and lets one that has it drop an output buffer,
-        // which must be writable next. A read that has been issued need not wait for other jobs' hops.
+        // Taking the lock stops a dispatch from starting on this request. It also waits until a running one has
+        // dropped its reference to an output buffer, which must be writable next. A read that has been issued
+        // needs neither, and skips the lock.
         if self.entry.request.access == Access::Write || self.entry.outcome.get().is_none() {
             let _dispatch = self.gl_copy_queue.dispatch.lock();
             self.gl_copy_queue
@@ -205,7 +209,7 @@ impl Drop for GlCopy {
 pub struct GlCopyQueue {
     stream: OnceCell<Stream>,
     queue: Mutex<Vec<Weak<QueueEntry>>>,
-    /// Held during a hop, so that new jobs can be queued meanwhile.
+    /// Held during a dispatch to the GL thread. It is a separate lock, so that copies can be queued meanwhile.
     dispatch: Mutex<()>,
 }
 
@@ -230,7 +234,7 @@ impl GlCopyQueue {
         })
     }
 
-    /// Issues every queued job of one GL context in a single hop.
+    /// Issues every queued copy of one GL context in a single dispatch. The caller holds the dispatch lock.
     fn dispatch_all(&self, gl: &GLContext, metrics: &Metrics, frame: u64) {
         let Some(stream) = self.stream.get() else {
             return;

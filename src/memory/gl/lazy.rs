@@ -1,10 +1,10 @@
 //! GL buffers between two of our elements, whose textures are filled only if somebody else uses them.
 //!
-//! A sink pad offers a GL pool whose allocator tells us of every map and copy. A producer of ours
-//! leaves the picture in CUDA memory, attached to the buffer's memories, and the consumer reads it
-//! there, so neither pays for a hop. Any other user has to map first, since GStreamer's own uploads
-//! are put off until then too. That fills the texture and drops the attachment, so the user may
-//! also write. From then on the pool's textures are filled as usual.
+//! Our sink pads offer a GL pool whose allocator has hooks on map and copy. If the producer is ours too, it
+//! leaves the picture in CUDA memory and attaches that to the buffer's memories. The consumer reads it there,
+//! so neither dispatches to the GL thread. Any other user maps the memory first, as GStreamer requires for its
+//! own deferred uploads. The hook then fills the texture and drops the attachment, so that user may also write.
+//! From then on the pool's textures are filled as usual.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -27,7 +27,7 @@ use crate::trace::Move;
 
 static HOOKS: Lazy<glib::Quark> = Lazy::new(|| glib::Quark::from_str("GstRsLazyGlHooks"));
 
-/// What an allocator of ours carries: the methods that it had, and whether its textures are in demand.
+/// The original methods of a hooked allocator, and whether anybody else has used its textures.
 struct AllocatorHooks {
     map: unsafe extern "C" fn(*mut GstMemory, *mut GstMapInfo, usize) -> glib::ffi::gpointer,
     unmap: unsafe extern "C" fn(*mut GstMemory, *mut GstMapInfo),
@@ -41,7 +41,8 @@ impl AllocatorHooks {
         unsafe { Some(memory.allocator()?.qdata::<Self>(*HOOKS)?.as_ref()) }
     }
 
-    /// Runs `work` on the memory's data, below the lock that our caller may hold on it already.
+    /// Runs `work` on the memory's data. It calls the allocator directly, because `gst_memory_map` takes a lock
+    /// that the hook's caller may already hold.
     fn mapped(
         &self,
         memory: &gst::MemoryRef,
@@ -74,7 +75,7 @@ struct DeferredPicture {
     element: ElementHandle,
 }
 
-/// One memory's part of it.
+/// One plane of a [`DeferredPicture`], attached to the memory whose texture it belongs in.
 #[derive(Clone)]
 pub struct Unfilled {
     picture: Arc<DeferredPicture>,
@@ -82,7 +83,7 @@ pub struct Unfilled {
     stride: usize,
 }
 
-/// An allocator like the context's default one.
+/// An allocator of the context's default class, with our hooks on map and copy.
 pub fn new_allocator(gl: &GLContext) -> Option<gst::Allocator> {
     let class = GLMemoryAllocator::default(gl).type_();
     let allocator: gst::Allocator = glib::Object::with_type(class).downcast().ok()?;
@@ -122,7 +123,7 @@ unsafe extern "C" fn on_copy(memory: *mut GstMemory, offset: isize, size: isize)
     }
 }
 
-/// Makes an ordinary GL memory of `memory`. None if that fails.
+/// Fills the texture of `memory` if it has a deferred picture. `None` if that fails.
 fn ensure_filled(memory: &gst::MemoryRef) -> Option<&AllocatorHooks> {
     let (hooks, slot) = (
         AllocatorHooks::of(memory)?,
@@ -133,7 +134,7 @@ fn ensure_filled(memory: &gst::MemoryRef) -> Option<&AllocatorHooks> {
     };
     hooks.textures_used.store(true, Ordering::Relaxed);
     let mut outcome = Ok(());
-    // The GL thread takes users in turn, so only the first fills, and no lock is held while it is awaited.
+    // The GL thread serialises the users, so only the first one fills. No lock is held while waiting for it.
     let gl = memory.downcast_memory_ref::<GLMemory>()?.context();
     gl.thread_add(|gl| {
         if slot.lock().is_some() {
@@ -149,7 +150,8 @@ fn ensure_filled(memory: &gst::MemoryRef) -> Option<&AllocatorHooks> {
 }
 
 impl Unfilled {
-    /// Goes through the host, which is slow, but works with any GL and is needed only for the frames in flight.
+    /// Copies through system memory. That is slow, but works with any GL, and only the frames in flight need
+    /// it.
     fn fill(&self, memory: &gst::MemoryRef, hooks: &AllocatorHooks, gl: &GLContext) -> Result<()> {
         let DeferredPicture {
             frame,
@@ -244,7 +246,7 @@ fn hooked_attachments(buffer: &gst::BufferRef) -> impl Iterator<Item = &Attachme
         .map(Attachments::of)
 }
 
-/// Drops the last picture of a buffer that comes from its pool again.
+/// Drops the deferred picture of a buffer that has been acquired from its pool again.
 pub fn forget(buffer: &gst::BufferRef) {
     hooked_attachments(buffer).for_each(|attachments| *attachments.unfilled.lock() = None);
 }

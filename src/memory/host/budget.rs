@@ -1,4 +1,4 @@
-//! The process's allowance of page-locked memory, which the system cannot swap or reclaim.
+//! The process's limit on pinned (page-locked) memory, which the system cannot swap or reclaim.
 
 use std::path::Path;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -31,7 +31,7 @@ static LIMIT: Lazy<usize> = Lazy::new(|| {
     cgroup::memory_limit(Path::new("/proc/self")).map_or(machine, |limit| limit.min(machine)) / 4
 });
 
-/// A part of the allowance, returned on drop.
+/// Bytes that count against the limit until this is dropped.
 pub struct Reservation(usize);
 
 impl Reservation {

@@ -1,5 +1,5 @@
-//! A few threads that help with staging. They sleep as soon as they are idle, where those of a
-//! work-stealing pool spin, which costs a good part of a frame's copy again.
+//! A few threads that copy pageable frames into pinned memory. They sleep as soon as they are idle. Those of a
+//! work-stealing pool such as rayon's spin first, which adds much of a copy's CPU time again.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicUsize, Ordering};

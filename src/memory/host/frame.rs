@@ -70,8 +70,8 @@ impl HostFrame {
         &self.sizes
     }
 
-    /// The copies between this frame and `device`, of no more than this frame holds. Planes that
-    /// continue each other at both ends, as those of NV12 do, make one copy: the bus idles between two.
+    /// The 2D copies between this frame and `device`, limited to this frame's size. Planes that are contiguous
+    /// at both ends, as those of NV12 usually are, are merged, because the bus idles between two copies.
     pub fn copies(&self, device: &[Plane]) -> Vec<(HostPlane, Plane)> {
         // The driver refuses a copy that runs from one registration into the next.
         let unbroken = self.memories().len() == 1;
@@ -116,10 +116,10 @@ impl HostFrame {
         self.buffer.memory(0)
     }
 
-    /// Whether the GPU can reach every plane directly.
+    /// Whether every plane is pinned. Memory that this pad has seen before is pinned now.
     pub fn pin_if_reused(&self, pin_request: &PinRequest<'_>) -> bool {
         let memories = self.memories();
-        // Every memory is visited, so that all are registered in the same round.
+        // No short cut, so that all memories of the buffer are registered for the same frame.
         let pinned = memories
             .iter()
             .filter(|(memory, data)| pin_request.pin_if_reused(memory, *data))

@@ -1,4 +1,4 @@
-//! Deciding whether the GPU may reach host memory directly, and page-locking foreign memory that comes round again.
+//! Tracks which system memory is pinned, and pins other elements' memory when it is reused, as a pool's is.
 
 use std::ops::Range;
 
@@ -12,11 +12,12 @@ use crate::trace::{Metrics, Stage};
 /// as a dmabuf, may be mapped anew each time, and a registration would go on reading the old pages.
 const STABLE_TYPES: [&str; 3] = ["SystemMemory", "RustGlobalAllocatorMemory", "V4l2Memory"];
 
-/// Branches of a tee each see a fresh buffer once, so visitors are told apart, up to this many.
+/// Behind a `tee`, several pads see a buffer that is used only once. So reuse is tracked for each pad's copy
+/// engine, up to this many.
 const MAX_ENGINE_IDS: usize = 16;
 
 pub enum Pinning {
-    /// Pageable, and seen by these visitors.
+    /// Pageable, and seen once by each of these copy engines.
     Seen(Vec<u64>),
     /// From our own allocator.
     Pinned,
@@ -49,7 +50,8 @@ pub struct PinRequest<'a> {
 }
 
 impl PinRequest<'_> {
-    /// Whether `memory`, whose visible bytes are now mapped at `data`, is page-locked. A second visit registers it.
+    /// Whether `memory`, whose visible bytes are now mapped at `data`, is pinned. It is registered with the
+    /// driver when the same copy engine sees it for the second time.
     pub fn pin_if_reused(&self, memory: &gst::MemoryRef, data: *const u8) -> bool {
         let whole = root(memory);
         if !STABLE_TYPES.iter().any(|name| whole.is_type(*name)) {
@@ -98,7 +100,7 @@ impl PinRequest<'_> {
     }
 }
 
-/// Whether `memory` is page-locked now. This is not a visit.
+/// Whether `memory` is pinned now. This does not count as a use.
 pub fn is_pinned(memory: &gst::MemoryRef) -> bool {
     Attachments::of(memory).pinning.lock().is_pinned()
 }

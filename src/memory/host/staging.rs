@@ -18,13 +18,14 @@ use crate::memory::element_handle::{ElementHandle, SpeedWarning};
 use crate::memory::pool::pinned::PinnedBlock;
 
 const SLOTS: usize = 3;
-/// The streaming thread is one of them. More are faster still, but cost more CPU time for each frame.
+/// Threads that copy one frame, including the streaming thread. More would be faster, but cost more CPU time.
 const MAX_THREADS: usize = 3;
 /// Less than this is not worth waking a thread for.
 const MIN_BAND_BYTES: usize = 384 * 1024;
-/// Bytes a second for one thread. Cached memory gives several times as much on any supported CPU.
+/// A source is slow below this many bytes a second for one thread. Cached memory gives several times as much.
 const SLOW_RATE: f64 = 1e9;
-/// Frames in a row that must be slow. The best band counts, so a busy machine does not look like slow memory.
+/// The slow frames in a row that cause a warning. Each frame's fastest band counts, so that a busy machine does
+/// not look like slow memory.
 const SLOW_FRAMES: u32 = 30;
 
 fn thread_count() -> usize {
@@ -46,7 +47,7 @@ impl Drop for Slot {
     }
 }
 
-/// Rows on their way: from the source, through a slot at `offset`, to the device.
+/// Consecutive rows of a plane. The CPU copies them to `offset` in a slot, and the GPU from there to `to`.
 struct Band {
     from: HostPlane,
     offset: usize,
@@ -71,8 +72,8 @@ impl Band {
     /// Returns the rate of the CPU's part, in bytes a second.
     ///
     /// # Safety
-    /// The source must be mapped. `slot` must be the address of a slot with room for all bands of the
-    /// frame, which nothing else uses until the stream has passed the transfer.
+    /// The source must be mapped and the target valid. `slot` must be the address of a slot with room for all
+    /// bands of the frame, which nothing else uses until the stream has passed the transfer.
     unsafe fn send(&self, slot: usize, stream: &Stream) -> Result<f64> {
         let started = Instant::now();
         let ptr = std::ptr::with_exposed_provenance_mut(slot + self.offset);

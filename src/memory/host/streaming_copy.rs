@@ -1,4 +1,4 @@
-//! A copy that goes round the caches.
+//! A copy with non-temporal loads and stores, which bypass the CPU's caches.
 //!
 //! Ordinary loads from uncached capture memory fetch a few bytes at a time; streaming loads fetch a
 //! whole line. Streaming stores keep a frame that only the GPU will read out of the cache.
@@ -6,8 +6,8 @@
 /// The fast path needs source and destination to be equally far from a multiple of this.
 pub const CACHE_LINE: usize = 64;
 
-/// Parts of the range that are copied in turn. A CPU prefetches within a page only, so one part
-/// alone stalls at each page of a frame that is not in the cache.
+/// The range is split into this many segments, whose lines are copied alternately. A CPU prefetches only within
+/// a page, so a single segment would stall at every page of a frame that is not in the cache.
 #[cfg(target_arch = "x86_64")]
 const SEGMENTS: usize = 4;
 

@@ -23,7 +23,7 @@ pub fn caps_and_info(query: &gst::query::Allocation) -> Result<(gst::Caps, Video
 /// Sets what only one class of pool understands.
 pub type ConfigHook<'a> = &'a dyn Fn(&mut gst::BufferPoolConfigRef);
 
-/// What a pool is asked for.
+/// The configuration to set on a pool.
 #[derive(Clone, Copy)]
 pub struct PoolRequest<'a> {
     pub caps: &'a gst::Caps,

@@ -11,7 +11,7 @@ use crate::memory::element_handle::ElementHandle;
 use crate::memory::layout::is_misallocated;
 use crate::memory::{Gpu, MemoryKind};
 
-/// What a pool is needed for.
+/// What the choice of a source pad's pool depends on.
 pub struct PoolChooser<'a> {
     pub caps: &'a gst::Caps,
     pub info: &'a VideoInfo,

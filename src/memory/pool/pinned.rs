@@ -14,7 +14,7 @@ use crate::memory::host::registration::Pinning;
 /// V4L2 captures only into whole pages, which are up to this large.
 const PAGE: usize = 64 * 1024;
 
-/// Pinned memory that is counted against the allowance.
+/// Pinned memory that counts against the process's limit.
 pub struct PinnedBlock {
     pub buffer: PinnedBuffer,
     _reservation: Reservation,
@@ -139,7 +139,7 @@ impl BufferPoolImpl for PoolImp {
         ]
     }
 
-    /// Sources overwrite the allocator of the pool that they are offered.
+    /// Restores our allocator, because sources overwrite that of the pool that they are offered.
     fn set_config(&self, config: &mut gst::BufferPoolConfigRef) -> bool {
         let params = config
             .allocator()

@@ -1,4 +1,4 @@
-//! Hands a backend's own frames downstream without a copy, and takes them back.
+//! Pushes NVDEC's output surfaces downstream without a copy, and takes them back.
 
 use std::sync::Arc;
 
@@ -17,7 +17,7 @@ use crate::memory::{DeviceFrame, Exporter, Gpu, MemoryKind, Owner};
 /// Keeps a surface valid and unchanged while it is downstream.
 pub type SurfaceGuard = Owner;
 
-/// Dresses frames as the buffers of a source pad's CUDA pool.
+/// Wraps surfaces as `GstCudaMemory`, with the context and stream of a source pad's CUDA pool.
 pub struct SurfaceWrapper {
     gpu: Gpu,
     info: VideoInfo,
@@ -25,7 +25,8 @@ pub struct SurfaceWrapper {
 }
 
 impl SurfaceWrapper {
-    /// Whether frames could be lent to a pad's peer, judging by its caps.
+    /// Whether wrapped surfaces could go to the pad's peer: libgstcuda can wrap memory, and the peer takes CUDA
+    /// caps.
     pub fn may_suit(pad: &gst::Pad) -> bool {
         let cuda = crate::memory::with_kinds(&gst::Caps::new_any(), &[MemoryKind::Cuda]);
         gstcuda::can_wrap() && !pad.peer_query_caps(Some(&cuda)).is_empty()
@@ -40,7 +41,8 @@ impl SurfaceWrapper {
         })
     }
 
-    /// Other plugins take it for granted that planes have one pitch and follow without a gap.
+    /// The layout of the planes, if they have one pitch and follow each other without a gap. Other plugins
+    /// assume that of all CUDA memory.
     fn layout(&self, planes: &[Plane]) -> Option<VideoInfo> {
         let Plane { ptr, pitch, .. } = *planes.first()?;
         let (mut offsets, mut size) = (Vec::new(), 0);
@@ -60,14 +62,14 @@ impl SurfaceWrapper {
     }
 }
 
-/// One of the backend's frames. Its memory object is used again, since readers attach textures and
-/// registrations to it.
+/// One surface. Its `GstMemory` is reused, since readers cache textures and NVENC registrations on it.
 struct WrappedSurface {
     memory: gst::Memory,
     address: u64,
     layout: VideoInfo,
     wrapper: Arc<SurfaceWrapper>,
-    /// Present while the frame is lent. The memory shares it, and so can outlive the backend.
+    /// Filled while the surface is downstream. The `GstMemory` holds this too, so a buffer can outlive the
+    /// decoder.
     guard: Arc<Mutex<Option<SurfaceGuard>>>,
 }
 
@@ -99,7 +101,8 @@ impl WrappedSurface {
         Ok(buffer)
     }
 
-    /// Outdates the memory's copy on the host, and gives the event that its readers are done by.
+    /// Marks the memory's copy in system memory as stale, and gives the event at which its readers have
+    /// finished.
     fn invalidate(&self) -> Result<Option<Event>> {
         let (buffer, context) = (self.buffer()?, self.wrapper.gpu.context());
         DeviceFrame::from_buffer(&buffer, &self.layout, Access::Write, context)
@@ -107,7 +110,7 @@ impl WrappedSurface {
     }
 }
 
-/// The frames of one backend that are, or have been, downstream. Drop it before the frames are freed.
+/// The surfaces of one session that are, or have been, downstream. Drop it before the surfaces are freed.
 pub struct WrappedSurfaces {
     max_downstream: usize,
     surfaces: Vec<WrappedSurface>,
@@ -121,7 +124,8 @@ impl WrappedSurfaces {
         }
     }
 
-    /// Gives `None` if too many frames are lent, or if this one is not laid out as a pool's would be.
+    /// A buffer around the planes. `None` if too many surfaces are downstream, or if the layout is not that of
+    /// a pool.
     ///
     /// # Safety
     /// The planes, with the padding of their last rows, must be valid while `guard` lives.
@@ -156,8 +160,8 @@ impl WrappedSurfaces {
             let slot = Arc::default();
             let (stream, owner) = (wrapper.stream.as_ref(), Box::new(Arc::clone(&slot)));
             let surface = WrappedSurface {
-                // SAFETY: the memory leaves only with a pledge in its slot, which is taken out
-                // when nobody else has the memory.
+                // SAFETY: the memory goes downstream only with a guard in its slot, and `reclaim` removes the
+                // guard only when nobody else has the memory.
                 memory: unsafe { wrapper.gpu.wrap(address, &layout, stream, owner) }?,
                 address,
                 layout,
@@ -172,8 +176,7 @@ impl WrappedSurfaces {
         surface.buffer().map(Some)
     }
 
-    /// Drops the pledges of the frames that downstream has let go of. Later work on `stream` may
-    /// write them.
+    /// Drops the guards of the surfaces that downstream has released. Later work on `stream` may write them.
     pub fn reclaim(&mut self, stream: &Stream) -> Result<()> {
         for surface in self
             .surfaces

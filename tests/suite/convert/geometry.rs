@@ -1,4 +1,4 @@
-//! Scaling, borders, cropping and turning.
+//! Scaling, borders, cropping and rotation.
 
 use gst::prelude::*;
 

@@ -158,7 +158,7 @@ case!(chroma_lies_where_the_caps_say, [TestDriver, Gpu], {
     }
 });
 
-// A mirrored frame takes the general kernel, and an upright one that with wide loads and stores.
+// A mirrored frame takes the kernel `convert_samples`, and an upright one `convert_tiles`.
 case!(both_kernels_agree_on_noise, [TestDriver, Gpu], {
     let mut upright = Chain::new("cudaconvert");
     let mut mirror = Chain::new("cudaconvertscale video-direction=vert");

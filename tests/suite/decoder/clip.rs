@@ -290,7 +290,7 @@ impl DecoderFixture {
     }
 }
 
-/// Runs a check on each of the two ways that the element drives a backend.
+/// Runs a check on a live decoder, which works on the streaming thread, and on one with decode threads.
 pub fn live_and_not(check: impl Fn(DecoderFixture)) {
     for live in [false, true] {
         println!("live: {live}");

@@ -22,14 +22,15 @@ const BEYOND_SOME_GPUS: [&str; 7] = [
     "yuv444_176x144.h265",
 ];
 
-/// What stands before and after the decoder.
+/// The elements before and after the decoder.
 #[derive(Clone, Copy, PartialEq)]
 enum Setup {
     Parsed,
     Unparsed,
-    /// The frames that are ready before the first negotiation are still copied.
+    /// A file whose surfaces go downstream. Frames that are ready before the first negotiation are still
+    /// copied.
     Surfaces,
-    /// None is, however short the stream.
+    /// A live stream whose surfaces go downstream. No frame is copied.
     LiveSurfaces,
 }
 

@@ -8,7 +8,7 @@ use crate::support::scratch;
 pub struct Recording {
     name: &'static str,
     file: &'static [u8],
-    /// Of each frame, as FFmpeg decodes it.
+    /// The MD5 of each frame, as FFmpeg decodes it.
     digests: &'static str,
 }
 
@@ -43,7 +43,7 @@ impl Recording {
         path
     }
 
-    /// As it starts the names of elements.
+    /// The codec as element names spell it, such as `h264`.
     pub fn codec(&self) -> &'static str {
         if self.name.starts_with("h265") {
             "h265"

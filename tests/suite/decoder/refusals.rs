@@ -85,7 +85,7 @@ case!(frames_that_libav_refuses_do_not_pile_up, [NoGpu], {
     clip.assert_right(&frames);
 });
 
-/// Two GOPs of I P B B P B B, whose references wait for their turn.
+/// Two GOPs of I P B B P B B in decoding order, so that each P-frame waits for reordering.
 fn reordered() -> Clip {
     Clip::new(176, 144, 14, "keyint=7:bframes=2:b-pyramid=none")
 }

@@ -112,7 +112,8 @@ case!(
     upstreams_compositor_works_on_our_memory_and_we_on_its,
     [Gpu],
     {
-        // It refuses memory that is not libgstcuda's, and we would copy that of another context.
+        // Upstream's compositor refuses memory that is not libgstcuda's, and we would copy memory of another
+        // context.
         let through = launched(&format!(
             "{BALL} ! cudaupload ! cudacompositor ! {CUDA},format=RGBA ! cudadownload"
         ));

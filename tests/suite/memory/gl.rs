@@ -174,8 +174,8 @@ case!(glx_works_like_egl, [TestDriver], {
     assert!(copy("through", &through_gl()) == copy("plain", "identity"));
 });
 
-/// Sends ten frames through `element`, the last eight while its output is held up, and gives the
-/// pictures and its hops.
+/// Sends ten frames through `element`, the last eight while its output is blocked. Gives the pictures, and the
+/// number of dispatches to the GL thread.
 fn held_up(element: &str) -> (Vec<Vec<u8>>, u64) {
     let info = info(Nv12, 160, 90);
     let fixture = PipelineFixture::new(
@@ -207,7 +207,7 @@ fn held_up(element: &str) -> (Vec<Vec<u8>>, u64) {
     )
 }
 
-/// Checks the pictures against those from system memory, and gives the hops.
+/// Checks the pictures against those from system memory, and gives the number of GL dispatches.
 fn gl_dispatches_into(element: &str) -> u64 {
     need_elements(&["glupload"]);
     let (pictures, gl_dispatches) = held_up(element);

@@ -68,7 +68,7 @@ case!(
     }
 );
 
-// Each pool's buffers take the addresses that the last one freed.
+// Each new pool reuses the addresses that the previous one freed, so a stale registration would show.
 case!(registrations_end_with_their_memory, [TestDriver, Gpu], {
     let info = info(Nv12, 1280, 720);
     let fixture = PipelineFixture::new(&round_trip(), &info);

@@ -31,8 +31,8 @@ impl Capability {
     }
 }
 
-/// Asks the driver, which opens the GPU for a moment. A question that the driver refuses, as it does
-/// in some containers, counts as a no. An error means that the GPU could not be opened to ask.
+/// Queries the driver, which opens the GPU for a moment. A query that the driver refuses, as it does in some
+/// containers, counts as unsupported. An error means that the GPU could not be opened.
 pub fn capabilities(device: &'static Device) -> Result<Vec<Capability>> {
     if nvdec::load().is_err() {
         return Ok(Vec::new());

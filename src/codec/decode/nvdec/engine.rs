@@ -19,11 +19,12 @@ use crate::error::{Error, Kind, Result};
 use crate::memory::WrappedSurfaces;
 use crate::trace::Stage;
 
-/// The driver refuses some damaged pictures. So many in a row mean that it refuses them all.
+/// The driver refuses some damaged pictures. More refusals in a row than this mean that it cannot decode the
+/// stream at all, which is an error.
 const MAX_REFUSALS: u32 = 30;
 
 pub struct Engine {
-    /// Absent between runs: a new parser has no memory of the old one's pictures.
+    /// Dropped at each drain and flush, so that the next GOP starts without old reference pictures.
     parser: Option<Parser>,
     feed: HeaderFeed,
     sequence: Option<Arc<Sequence>>,
@@ -32,7 +33,7 @@ pub struct Engine {
 
 /// All that the parser's callbacks touch.
 struct SessionState {
-    /// Of the session's output surfaces.
+    /// The session's output surfaces that have been wrapped as CUDA memory for downstream.
     wrapped: Arc<Mutex<WrappedSurfaces>>,
     session: Option<Session>,
     stream: Stream,
@@ -68,7 +69,8 @@ impl Decoder for Engine {
             return self.state.emit_due(keep, emit);
         };
         let sequence = &coded.header.sequence;
-        // A new parser is sure to announce the sequence, even if only its surface count changed.
+        // Draining replaces the parser. Only a new parser is sure to call the sequence callback, even if just
+        // the number of surfaces changed.
         if coded.header.access.is_key() && self.sequence.as_ref() != Some(sequence) {
             self.drain(emit)?;
             self.sequence = Some(Arc::clone(sequence));
@@ -94,7 +96,8 @@ impl Decoder for Engine {
             Some(refusal) if unused && coded.header.access.is_key() => {
                 Some(self.state.count_refusal(refusal)?)
             }
-            // Not counted, as one damaged header can cost every picture up to the next key frame.
+            // This does not count towards `MAX_REFUSALS`, since one damaged header can make the parser refuse
+            // every picture up to the next key frame.
             Some(refusal) => Some(self.state.accept_as_damage(refusal)?),
             None => None,
         };
@@ -148,9 +151,9 @@ impl SessionState {
             .ok_or_else(|| error!(Device, "NVDEC's parser announced no sequence"))
     }
 
-    /// Gives a refusal back if damage can explain it, and otherwise fails with it.
+    /// Returns the driver's error as `Ok` if a damaged stream can explain it, and as `Err` if it is fatal.
     fn accept_as_damage(&self, refusal: Error) -> Result<Error> {
-        // No status is set aside for damage, but a lost GPU fails every other call too.
+        // NVDEC has no status code for damaged input. A lost GPU is told apart by failing the next call too.
         match refusal.kind() == Kind::Device && self.stream.synchronize().is_ok() {
             true => Ok(refusal),
             false => Err(refusal),
@@ -213,7 +216,7 @@ impl SessionState {
 struct ParseCall<'a> {
     state: &'a mut SessionState,
     frame: u32,
-    /// The submitted frame, until a surface takes it.
+    /// The submitted frame, until the decode callback assigns it to a surface.
     tag: Option<FrameTag>,
     /// The surface that was last decoded into.
     surface: Option<i32>,
@@ -277,7 +280,8 @@ impl ParserCallbacks for ParseCall<'_> {
         if second_field {
             return Ok(());
         }
-        // The parser holds pictures back unless the VUI says that it need not.
+        // The parser delays display unless the VUI rules reordering out. Where the stream is known to need
+        // none, the picture is displayed here instead.
         let live = state.shared.settings.live;
         let in_order = |t: &FrameTag| !t.sequence.interlaced && t.sequence.reorder_delay(live) == 0;
         let due_now = self.tag.as_ref().is_some_and(in_order);

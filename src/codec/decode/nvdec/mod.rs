@@ -26,8 +26,8 @@ use crate::error;
 use crate::error::Result;
 use crate::trace::Metrics;
 
-/// What a session needs besides its surfaces: motion vectors, as a part of each surface, and
-/// bitstream buffers.
+/// The estimated memory of a session beyond its surfaces: motion vectors, as a percentage of each surface, and
+/// a fixed amount for bitstream buffers.
 const SURFACE_OVERHEAD_PERCENT: usize = 25;
 const SESSION_OVERHEAD_BYTES: usize = 16 << 20;
 
@@ -124,10 +124,10 @@ struct SharedState {
     profile: Profile,
     limits: Limits,
     settings: Settings,
-    /// What the latest sequence asked for.
+    /// The configuration for the latest sequence, with which further engines are opened.
     current_config: Mutex<Option<SessionConfig>>,
     spare_pool: SparePool,
-    /// Reads shelved pictures, so that they do not queue behind an engine's later ones.
+    /// Copies pictures out of spare buffers. On an engine's own stream they would queue behind later pictures.
     read_stream: Stream,
     metrics: Metrics,
 }
@@ -148,7 +148,8 @@ impl SharedState {
         let limit = self.limits.max_size;
         let max_side =
             |size: u32, wanted: u32, limit: u32| size.max(wanted.next_multiple_of(16).min(limit));
-        // A copy crops for free. A lent surface must have its chroma right after the visible rows.
+        // A surface that goes downstream uncopied must have its chroma plane right after the visible rows, so
+        // NVDEC crops the bottom. Otherwise the copy does the cropping.
         let wrapped_crop = crop.filter(|crop| loans > 0 && (crop.left, crop.top) == (0, 0));
         SessionConfig {
             profile: self.profile,
@@ -160,7 +161,7 @@ impl SharedState {
             rows: wrapped_crop.map_or(height, |crop| crop.height.next_multiple_of(2).min(height)),
             // The parser takes an answer of one surface to mean "unchanged".
             decode_surfaces: (needed + display_delay).clamp(2, MAX_SURFACES),
-            // One is always free, so that decoding never waits for downstream to let go.
+            // One more than downstream may hold, so that decoding never waits for a surface.
             output_surfaces: loans + 1,
         }
     }

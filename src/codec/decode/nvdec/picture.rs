@@ -1,4 +1,5 @@
-//! Decoded pictures in device memory, and the buffers in which they wait for their turn.
+//! Decoded pictures in device memory: in an NVDEC output surface, or in a spare buffer while they wait for
+//! earlier pictures to be pushed.
 
 use std::sync::Arc;
 
@@ -36,7 +37,7 @@ impl SurfaceLayout {
         }
     }
 
-    /// All planes as one.
+    /// All planes as one tall plane, for a single copy.
     fn whole(&self, ptr: u64, pitch: usize) -> Plane {
         let rows = if self.full_chroma {
             3 * self.height
@@ -62,7 +63,7 @@ impl SurfaceLayout {
         self.packed(0).extent()
     }
 
-    /// The GPU memory that a waiting picture takes.
+    /// The GPU memory that a spare buffer takes, after the driver's rounding.
     pub fn footprint(&self) -> usize {
         match self.bytes() {
             small if small <= PAGE_BYTES / 2 => small.next_power_of_two(),
@@ -114,13 +115,12 @@ impl SparePool {
 
 enum Backing {
     Mapped(Arc<Mutex<WrappedSurfaces>>, Arc<MappedSurface>),
-    /// The event follows the copy into the buffer.
+    /// The event completes when the picture has been copied into the buffer.
     Spare(Arc<DeviceBuffer>, Event),
 }
 
-/// Hold it until whatever reads its planes has finished.
 pub struct DevicePicture {
-    /// Absent once it has been copied into an output buffer.
+    /// `None` once [`DevicePicture::keep`] has queued its copy into an output buffer.
     backing: Option<Backing>,
     neutral_chroma: Option<Arc<DeviceBuffer>>,
     layout: SurfaceLayout,
@@ -158,8 +158,9 @@ impl DevicePicture {
         })
     }
 
-    /// Leaves the engine an output surface to go on with. Unless its own can be lent, the picture
-    /// is copied: straight into an output buffer if one can be had this early.
+    /// Makes sure that the session has a free output surface for its next picture. The picture's surface is
+    /// wrapped for downstream if the limit allows. Otherwise it is copied into an output buffer if one is
+    /// available, and else into a spare buffer.
     pub(in crate::codec::decode) fn keep(
         mut self,
         output_pool: Option<&OutputPool>,
@@ -184,7 +185,7 @@ impl DevicePicture {
         Ok(Pixels::Copying(copy))
     }
 
-    /// Its surface as a finished output buffer.
+    /// The surface itself as a finished output buffer, or `None` if the picture has to be copied.
     fn wrap_surface(&self, output_pool: &OutputPool) -> Result<Option<gst::Buffer>> {
         let (Some(Backing::Mapped(wrapped, mapped)), Some(wrapper)) =
             (&self.backing, &output_pool.wrapper)
@@ -195,7 +196,7 @@ impl DevicePicture {
         if planes[0].ptr != mapped.address() {
             return Ok(None);
         }
-        // SAFETY: the planes begin where rows of the surface do, and it stays mapped with the pledge.
+        // SAFETY: the planes begin where rows of the surface do, and the guard keeps the surface mapped.
         let buffer = unsafe { wrapped.lock().wrap(wrapper, &planes, mapped.clone()) }?;
         buffer
             .map(|buffer| self.wait_for_stream().map(|()| buffer))
@@ -251,7 +252,7 @@ impl DevicePicture {
         Ok(Some(copy))
     }
 
-    /// The engine has finished, and what is left on the stream takes tens of microseconds.
+    /// Polls the stream. NVDEC has finished by now, and the copy that is left takes tens of microseconds.
     fn wait_for_stream(&self) -> Result<()> {
         let _span = self.shared.metrics.span(Stage::Wait, self.tag.frame.into());
         self.stream.finish_short_work()
@@ -326,7 +327,8 @@ impl DevicePicture {
 
 impl Drop for DevicePicture {
     fn drop(&mut self) {
-        // An unread picture may still be on its way in, and the buffer's next user has another stream.
+        // The copy into the buffer may still be running, and the buffer's next user may be on another stream. A
+        // buffer that an export still reads is not reused.
         if let Some(Backing::Spare(buffer, written)) = self.backing.take()
             && Arc::strong_count(&buffer) == 1
             && written.wait().is_ok()

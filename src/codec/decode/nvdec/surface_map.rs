@@ -1,6 +1,6 @@
 //! Matches the parser's surfaces to the frames that were submitted.
 //!
-//! The parser's own timestamps cannot do it, since it hands them out sorted.
+//! The parser's timestamps cannot identify frames, because it sorts them into display order.
 
 use std::collections::{BTreeMap, VecDeque};
 
@@ -27,7 +27,7 @@ pub struct SurfaceMap {
     /// Decoded or being decoded, by surface, and not yet due for display.
     waiting: BTreeMap<i32, FrameTag>,
     ready: VecDeque<ReadyFrame>,
-    /// Why a part of the picture in a surface is missing, such as its second field.
+    /// The driver's error, by surface, where it refused a part of the picture such as its second field.
     refusals: BTreeMap<i32, Error>,
 }
 
@@ -38,7 +38,8 @@ impl SurfaceMap {
         self.ready.iter().any(holds)
     }
 
-    /// A new picture goes into a surface. If the one there was never displayed, it never will be.
+    /// Records that a new picture is decoded into `surface`. A picture there that was never displayed is given
+    /// up.
     pub fn assign(&mut self, surface: i32, tag: Option<FrameTag>) {
         let displaced = match tag {
             Some(tag) => self.waiting.insert(surface, tag),
@@ -49,7 +50,7 @@ impl SurfaceMap {
             .extend(displaced.map(|tag| ReadyFrame::missing(tag.frame, refusal)));
     }
 
-    /// The driver refused a part of the picture that a surface was assigned.
+    /// Records that the driver refused a part of the picture in `surface`.
     pub fn mark_corrupt(&mut self, surface: i32, refusal: Error) {
         self.refusals.insert(surface, refusal);
     }
@@ -58,7 +59,7 @@ impl SurfaceMap {
         self.refusals.contains_key(&surface)
     }
 
-    /// Ignores a surface that has been displayed already.
+    /// Queues the surface's picture for output, unless it has been displayed already.
     pub fn display(&mut self, display: DisplayInfo) {
         let tag = self.waiting.remove(&display.surface);
         self.ready
@@ -85,7 +86,7 @@ impl SurfaceMap {
             .count()
     }
 
-    /// Whether the next result should go out now, if `keep` pictures may stay.
+    /// Whether the next result should be emitted now, given a display delay of `keep` pictures.
     pub fn is_due(&self, keep: usize) -> bool {
         match self.ready.front() {
             Some(ReadyFrame::Picture(..)) => self.ready_pictures() > keep,
