@@ -1,6 +1,5 @@
 //! One pad's copies to and from the GPU, on a stream of their own so that they overlap with kernels.
 
-use std::any::Any;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -10,37 +9,37 @@ use parking_lot::Mutex;
 
 use super::element_handle::ElementHandle;
 use super::gl::copy_queue::{
-    GlCopy, GlCopyQueue, Job, Textures, {self},
+    GlCopy, GlCopyQueue, GlCopyRequest, RegisteredTextures, {self},
 };
 use super::gl::lazy;
 use super::host::frame::HostFrame;
-use super::host::registration::Visit;
+use super::host::registration::PinRequest;
 use super::host::staging::Staging;
-use super::layout::picture_bytes;
-use super::pool::config::Scratch;
+use super::layout::{check_planes, picture_bytes, plane_size};
+use super::pool::config::ScratchPool;
 use super::pool::pinned;
-use super::{DeviceFrame, Gpu, MemoryKind};
+use super::{DeviceFrame, Gpu, MemoryKind, Owner};
 use crate::driver::cuda::{Context, DeviceBuffer, Event, Plane, Stream};
 use crate::driver::gstcuda::{Access, PendingWork};
 use crate::error::Result;
 use crate::trace::{Move, Stage};
 
-/// Treats any GPU as one that shares its memory with the CPU, to test that path.
+/// `GST_NVCODEC_INTEGRATED=on` makes kernels read pinned buffers in place on any GPU, as on an integrated one.
 static FORCE_INTEGRATED: Lazy<bool> =
     Lazy::new(|| std::env::var_os("GST_NVCODEC_INTEGRATED").is_some_and(|value| value == "on"));
 
-/// Queued work, and what must live until it ends. Dropping it waits.
-pub(super) enum Work {
+/// Queued GPU work, with the memory that it reads. Dropping it waits for the work.
+pub(super) enum QueuedWork {
     Stream {
         done: Arc<Event>,
-        _held: Vec<Box<dyn Any + Send + Sync>>,
+        _held: Option<Owner>,
     },
     Gl(GlCopy),
 }
 
-impl Work {
+impl QueuedWork {
     /// Everything queued on `stream` so far.
-    pub fn on(stream: &Stream, held: Vec<Box<dyn Any + Send + Sync>>) -> Result<Self> {
+    pub fn on(stream: &Stream, held: Option<Owner>) -> Result<Self> {
         let done = stream.record()?;
         Ok(Self::Stream {
             done: Arc::new(done),
@@ -48,15 +47,15 @@ impl Work {
         })
     }
 
-    pub fn event(&self, site: &ElementHandle) -> Result<Arc<Event>> {
+    pub fn event(&self, element: &ElementHandle) -> Result<Arc<Event>> {
         match self {
             Self::Stream { done, .. } => Ok(done.clone()),
-            Self::Gl(ticket) => ticket.issue(&site.metrics),
+            Self::Gl(copy) => copy.issue(&element.metrics),
         }
     }
 }
 
-impl Drop for Work {
+impl Drop for QueuedWork {
     fn drop(&mut self) {
         if let Self::Stream { done, .. } = self {
             let _ = done.wait();
@@ -64,46 +63,46 @@ impl Drop for Work {
     }
 }
 
-/// A download under way. Where the destination is pageable it lands in `landing` first.
+/// A queued download. If the destination is pageable, the GPU writes to the pinned `staging` frame instead.
 pub(super) struct Download {
-    pub work: Work,
-    pub landing: Option<HostFrame>,
+    pub work: QueuedWork,
+    pub staging: Option<HostFrame>,
     pub destination: HostFrame,
 }
 
 pub(super) struct CopyEngine {
     pub gpu: Gpu,
-    site: ElementHandle,
+    element: ElementHandle,
     stream: Stream,
-    visitor: u64,
+    engine_id: u64,
     gl_copy_queue: Arc<GlCopyQueue>,
     staging: Mutex<Staging>,
-    device_scratch: Scratch,
-    host_scratch: Scratch,
-    peer_landing: Mutex<Option<DeviceBuffer>>,
+    device_scratch: ScratchPool,
+    host_scratch: ScratchPool,
+    peer_staging: Mutex<Option<DeviceBuffer>>,
 }
 
 impl CopyEngine {
     pub fn new(
         gpu: Gpu,
         gl_copy_queue: Arc<GlCopyQueue>,
-        site: &ElementHandle,
+        element: &ElementHandle,
         direction: &str,
     ) -> Result<Self> {
-        static VISITORS: AtomicU64 = AtomicU64::new(0);
+        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
         Ok(Self {
             stream: Stream::new(
                 gpu.context(),
-                &format!("{} {direction}", site.metrics.name()),
+                &format!("{} {direction}", element.metrics.name()),
             )?,
             gpu,
-            site: site.clone(),
-            visitor: VISITORS.fetch_add(1, Ordering::Relaxed),
+            element: element.clone(),
+            engine_id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
             gl_copy_queue,
             staging: Mutex::default(),
-            device_scratch: Scratch::default(),
-            host_scratch: Scratch::default(),
-            peer_landing: Mutex::default(),
+            device_scratch: ScratchPool::default(),
+            host_scratch: ScratchPool::default(),
+            peer_staging: Mutex::default(),
         })
     }
 
@@ -116,27 +115,28 @@ impl CopyEngine {
         self.frame_from(&self.device_scratch, info)
     }
 
-    pub fn frame_from(&self, pool: &Scratch, info: &VideoInfo) -> Result<DeviceFrame> {
-        let stand_in = super::layout::allocatable(info)?;
-        let buffer = pool.acquire(&stand_in, || self.gpu.new_pool())?;
+    pub fn frame_from(&self, pool: &ScratchPool, info: &VideoInfo) -> Result<DeviceFrame> {
+        let allocated = super::layout::allocatable(info)?;
+        let buffer = pool.acquire(&allocated, || self.gpu.new_pool())?;
         let (frame, _) =
-            DeviceFrame::inside_for(&buffer, &stand_in, Access::Write, self.context(), None)?;
+            DeviceFrame::from_buffer_on(&buffer, &allocated, Access::Write, self.context(), None)?;
         let memory = super::device_frame::first_memory(&buffer);
-        let planes = frame
-            .planes()
-            .iter()
-            .enumerate()
-            .map(|(index, &plane)| Plane {
-                rows: super::layout::plane_size(info, index).1,
+        let planes = frame.planes().iter().enumerate().map(|(index, &plane)| {
+            let (row_bytes, rows) = plane_size(info, index);
+            Plane {
+                row_bytes,
+                rows,
                 ..plane
-            });
-        Ok(
-            DeviceFrame::new(info, planes.collect(), self.context().clone(), memory)
-                .holding(Arc::new(buffer)),
-        )
+            }
+        });
+        check_planes(frame.planes(), info)?;
+        // SAFETY: each plane is a part of one in `memory`, as checked above.
+        let frame =
+            unsafe { DeviceFrame::new(info, planes.collect(), self.context().clone(), memory) };
+        Ok(frame.holding(Arc::new(buffer)))
     }
 
-    /// The frame where it lies, if kernels can read it there, and the work that they have to wait for.
+    /// The frame without a copy, if kernels can read it where it is, and the work that they have to wait for.
     pub fn in_place(
         &self,
         buffer: &gst::Buffer,
@@ -145,7 +145,7 @@ impl CopyEngine {
         let found = match MemoryKind::of_buffer(buffer) {
             MemoryKind::Cuda => {
                 let (frame, pending) =
-                    DeviceFrame::inside_for(buffer, info, Access::Read, self.context(), None)?;
+                    DeviceFrame::from_buffer_on(buffer, info, Access::Read, self.context(), None)?;
                 Some((frame.holding(Arc::new(buffer.clone())), pending))
             }
             MemoryKind::Gl => lazy::frame_in(buffer, info).map(|frame| (frame, PendingWork::None)),
@@ -161,7 +161,7 @@ impl CopyEngine {
         let memories = host.memories();
         if !memories
             .iter()
-            .all(|(memory, _)| super::host::registration::is_locked_already(memory))
+            .all(|(memory, _)| super::host::registration::is_pinned(memory))
         {
             return None;
         }
@@ -173,27 +173,27 @@ impl CopyEngine {
                 ..*size
             })
         });
-        let frame = DeviceFrame::new(
-            info,
-            planes.collect::<Option<_>>()?,
-            self.context().clone(),
-            host.first_memory()?,
-        );
+        let (planes, memory) = (planes.collect::<Option<_>>()?, host.first_memory()?);
+        // SAFETY: the planes are those of `host`, which is pinned and which the frame holds.
+        let frame = unsafe { DeviceFrame::new(info, planes, self.context().clone(), memory) };
         Some(frame.holding(Arc::new(host)))
     }
 
-    /// Queues a copy of a buffer of any kind into `planes`, once `after` has passed.
-    pub fn fill(
+    /// Queues a copy of a buffer of any kind into `planes`, once `after` has completed.
+    ///
+    /// # Safety
+    /// `planes` must be those of a frame of `info`, and stay valid until the result is dropped.
+    pub unsafe fn fill(
         &self,
         planes: &[Plane],
         after: Option<Event>,
         source: &gst::Buffer,
         info: &VideoInfo,
         frame: u64,
-    ) -> Result<Work> {
+    ) -> Result<QueuedWork> {
         let kind = MemoryKind::of_buffer(source);
         let on_device = match kind {
-            MemoryKind::Cuda => Some(DeviceFrame::inside(
+            MemoryKind::Cuda => Some(DeviceFrame::from_buffer(
                 source,
                 info,
                 Access::Read,
@@ -206,7 +206,7 @@ impl CopyEngine {
             && on_device.is_none()
             && let Some(textures) = self.textures(source, info, frame)
         {
-            let job = Job {
+            let request = GlCopyRequest {
                 buffer: source.clone(),
                 textures,
                 access: Access::Read,
@@ -214,31 +214,35 @@ impl CopyEngine {
                 after,
                 frame,
             };
-            return self.queue_gl(job);
+            // SAFETY: the caller keeps the planes valid.
+            return unsafe { self.queue_gl(request) };
         }
         after.iter().try_for_each(|event| self.stream.wait(event))?;
         if let Some((from, busy)) = on_device {
             busy.iter().try_for_each(|event| self.stream.wait(event))?;
-            let queued = match from.context() == self.context() {
-                true => self.copy(from.planes(), planes, &self.stream, frame),
-                false => self.copy_from_peer(&from, planes, frame),
+            // SAFETY: both ends are frames of `info`. The work holds the source, and the caller the planes.
+            let queued = unsafe {
+                match from.context() == self.context() {
+                    true => self.copy(from.planes(), planes, &self.stream, frame),
+                    false => self.copy_from_peer(&from, planes, frame),
+                }
             };
-            let work = Work::on(&self.stream, vec![Box::new((from, source.clone()))]);
+            let work = QueuedWork::on(&self.stream, Some(Arc::new((from, source.clone()))));
             return queued.and(work);
         }
-        copy_queue::await_drawing(source);
-        self.upload(
-            HostFrame::map(source.clone(), info, Access::Read)?,
-            planes,
-            frame,
-        )
+        copy_queue::wait_for_gl(source);
+        let source = HostFrame::map(source.clone(), info, Access::Read)?;
+        // SAFETY: the source is a frame of `info`, and the caller keeps the planes valid.
+        unsafe { self.upload(source, planes, frame) }
     }
 
-    fn upload(&self, source: HostFrame, planes: &[Plane], frame: u64) -> Result<Work> {
-        let (metrics, bytes) = (&self.site.metrics, picture_bytes(planes));
-        let locked = source.is_locked(&self.visit(frame));
+    /// # Safety
+    /// `planes` must have the sizes of the source's, and stay valid until the result is dropped.
+    unsafe fn upload(&self, source: HostFrame, planes: &[Plane], frame: u64) -> Result<QueuedWork> {
+        let (metrics, bytes) = (&self.element.metrics, picture_bytes(planes));
+        let pinned = source.pin_if_reused(&self.pin_request(frame));
         metrics.moved(
-            if locked {
+            if pinned {
                 Move::HostToDevicePinned
             } else {
                 Move::HostToDeviceStaged
@@ -247,14 +251,13 @@ impl CopyEngine {
         );
         let _span = metrics.span(Stage::Upload, frame).bytes(bytes);
         let _timed = self.stream.timed(metrics, Stage::Upload, frame);
-        if !locked {
+        if !pinned {
             let _span = metrics.span(Stage::Staging, frame).bytes(bytes);
-            if self
-                .staging
-                .lock()
-                .upload(&source, planes, &self.stream, &self.site)?
-            {
-                return Work::on(&self.stream, Vec::new());
+            let mut staging = self.staging.lock();
+            // SAFETY: the caller keeps the planes until the work is dropped, which waits for the stream.
+            let staged = unsafe { staging.upload(&source, planes, &self.stream, &self.element) };
+            if staged.inspect_err(|_| _ = self.stream.synchronize())? {
+                return QueuedWork::on(&self.stream, None);
             }
         }
         // SAFETY: the work holds the source until the copies end, and the caller holds the planes.
@@ -262,56 +265,75 @@ impl CopyEngine {
             .copies(planes)
             .into_iter()
             .try_for_each(|(from, to)| unsafe { self.stream.upload(from, to) });
-        let work = Work::on(&self.stream, vec![Box::new(source)]);
+        let work = QueuedWork::on(&self.stream, Some(Arc::new(source)));
         queued.and(work)
     }
 
-    /// Queues a copy within this context on `stream`. The caller holds both ends.
-    pub fn copy(&self, from: &[Plane], to: &[Plane], stream: &Stream, frame: u64) -> Result<()> {
-        let _span = self.site.metrics.span(Stage::DeviceCopy, frame);
-        let _timed = stream.timed(&self.site.metrics, Stage::DeviceCopy, frame);
-        self.site
+    /// Queues a copy within this context on `stream`.
+    ///
+    /// # Safety
+    /// No plane of `from` may be smaller than that of `to`. Both must stay valid until the stream has
+    /// passed the copy, even after an error, since the first planes may have been queued.
+    pub unsafe fn copy(
+        &self,
+        from: &[Plane],
+        to: &[Plane],
+        stream: &Stream,
+        frame: u64,
+    ) -> Result<()> {
+        let _span = self.element.metrics.span(Stage::DeviceCopy, frame);
+        let _timed = stream.timed(&self.element.metrics, Stage::DeviceCopy, frame);
+        self.element
             .metrics
             .moved(Move::DeviceToDevice, picture_bytes(to));
-        // SAFETY: both are planes of the same picture, and the caller holds them.
+        // SAFETY: the caller guarantees the sizes, and keeps both ends valid.
         from.iter()
             .zip(to)
             .try_for_each(|(&from, &to)| unsafe { stream.copy(from, to) })
     }
 
-    /// Between contexts the driver copies only unbroken ranges, so a plane of another pitch takes two steps.
-    fn copy_from_peer(&self, source: &DeviceFrame, planes: &[Plane], frame: u64) -> Result<()> {
-        let _span = self.site.metrics.span(Stage::DeviceCopy, frame);
+    /// Copies from another context. The driver has only linear copies between contexts, so a plane of
+    /// another pitch goes through a staging buffer.
+    ///
+    /// # Safety
+    /// As for [`CopyEngine::copy`], and the planes of both ends must have the same sizes.
+    unsafe fn copy_from_peer(
+        &self,
+        source: &DeviceFrame,
+        planes: &[Plane],
+        frame: u64,
+    ) -> Result<()> {
+        let _span = self.element.metrics.span(Stage::DeviceCopy, frame);
         let _timed = self
             .stream
-            .timed(&self.site.metrics, Stage::DeviceCopy, frame);
-        let mut landing = self.peer_landing.lock();
+            .timed(&self.element.metrics, Stage::DeviceCopy, frame);
+        let mut staging = self.peer_staging.lock();
         for (from, &to) in source.planes().iter().zip(planes) {
-            let mut first_stop = to.ptr;
+            let mut first_target = to.ptr;
             if from.pitch != to.pitch {
-                let roomy = landing
+                let large_enough = staging
                     .take()
                     .filter(|buffer| buffer.len() >= from.extent());
-                first_stop = landing
+                first_target = staging
                     .insert(
-                        roomy
+                        large_enough
                             .map_or_else(|| DeviceBuffer::new(self.context(), from.extent()), Ok)?,
                     )
                     .ptr();
             }
-            // SAFETY: the caller holds both frames, the first stop has room for the plane's extent,
-            // and the stream orders each use of the landing buffer after the last.
+            // SAFETY: the caller holds both frames, `first_target` has room for the plane's extent,
+            // and the stream orders each use of the staging buffer after the last.
             unsafe {
                 self.stream.copy_bytes_from(
                     source.context(),
                     from.ptr,
-                    first_stop,
+                    first_target,
                     from.extent(),
                 )?;
-                if first_stop != to.ptr {
+                if first_target != to.ptr {
                     self.stream.copy(
                         Plane {
-                            ptr: first_stop,
+                            ptr: first_target,
                             ..*from
                         },
                         to,
@@ -319,34 +341,38 @@ impl CopyEngine {
                 }
             }
         }
-        self.site
+        self.element
             .metrics
             .moved(Move::DeviceToDevice, picture_bytes(planes));
         Ok(())
     }
 
-    /// Queues a copy of `planes` to the host, once `after` has passed. The caller holds the planes.
-    pub fn download(
+    /// Queues a copy of `planes` into `buffer`, mapped for the CPU, once `after` has completed.
+    ///
+    /// # Safety
+    /// `planes` must hold a frame of `info`, and stay valid until the result is dropped.
+    pub unsafe fn download(
         &self,
         planes: &[Plane],
         after: Option<&Event>,
-        destination: HostFrame,
+        buffer: gst::Buffer,
         info: &VideoInfo,
         frame: u64,
     ) -> Result<Download> {
-        let locked = destination.is_locked(&self.visit(frame));
-        let landing = match locked {
+        let destination = HostFrame::map(buffer, info, Access::Write)?;
+        let pinned = destination.pin_if_reused(&self.pin_request(frame));
+        let staging = match pinned {
             true => None,
             false => {
                 let buffer = self
                     .host_scratch
-                    .acquire(info, || pinned::new_pool(self.context(), &self.site))?;
+                    .acquire(info, || pinned::new_pool(self.context(), &self.element))?;
                 Some(HostFrame::map(buffer, info, Access::Write)?)
             }
         };
-        let metrics = &self.site.metrics;
+        let metrics = &self.element.metrics;
         metrics.moved(
-            if locked {
+            if pinned {
                 Move::DeviceToHostPinned
             } else {
                 Move::DeviceToHostStaged
@@ -357,16 +383,16 @@ impl CopyEngine {
         let queued = {
             let _span = metrics.span(Stage::Download, frame);
             let _timed = self.stream.timed(metrics, Stage::Download, frame);
-            let first_stop = landing.as_ref().unwrap_or(&destination);
-            let mut copies = first_stop.copies(planes).into_iter();
+            let first_target = staging.as_ref().unwrap_or(&destination);
+            let mut copies = first_target.copies(planes).into_iter();
             // SAFETY: no more is copied than the mapped frame holds, and `Download` drops its work,
             // which waits, before its frames.
             copies.try_for_each(|(to, from)| unsafe { self.stream.download(from, to) })
         };
-        let work = Work::on(&self.stream, Vec::new())?;
+        let work = QueuedWork::on(&self.stream, None)?;
         queued.map(|()| Download {
             work,
-            landing,
+            staging,
             destination,
         })
     }
@@ -376,23 +402,26 @@ impl CopyEngine {
         buffer: &gst::BufferRef,
         info: &VideoInfo,
         frame: u64,
-    ) -> Option<Textures> {
-        Textures::of(buffer, info, self.context(), &self.site.metrics, frame)
+    ) -> Option<RegisteredTextures> {
+        RegisteredTextures::of(buffer, info, self.context(), &self.element.metrics, frame)
     }
 
-    pub fn queue_gl(&self, job: Job) -> Result<Work> {
-        self.gl_copy_queue.queue(job, self.context()).map(Work::Gl)
+    /// # Safety
+    /// As for [`GlCopyQueue::queue`].
+    pub unsafe fn queue_gl(&self, request: GlCopyRequest) -> Result<QueuedWork> {
+        // SAFETY: the contract is the same.
+        unsafe { self.gl_copy_queue.queue(request, self.context()) }.map(QueuedWork::Gl)
     }
 
     pub fn stream(&self) -> &Stream {
         &self.stream
     }
 
-    fn visit(&self, frame: u64) -> Visit<'_> {
-        Visit {
-            visitor: self.visitor,
+    fn pin_request(&self, frame: u64) -> PinRequest<'_> {
+        PinRequest {
+            engine_id: self.engine_id,
             context: self.context(),
-            metrics: &self.site.metrics,
+            metrics: &self.element.metrics,
             frame,
         }
     }

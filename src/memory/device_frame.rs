@@ -1,14 +1,14 @@
 //! A frame that kernels can address.
 
-use std::any::Any;
 use std::sync::Arc;
 
 use gst_video::VideoInfo;
 
+use super::Owner;
 use super::attachments::Attachments;
 use super::layout::{planes_of, shape};
 use crate::driver::cuda::{Context, Event, Plane, Stream};
-use crate::driver::gstcuda::{Access, CudaMemory, PendingWork};
+use crate::driver::gstcuda::{Access, CUDA_MEMORY_TYPE, CudaMemory, PendingWork};
 use crate::error;
 use crate::error::Result;
 
@@ -20,11 +20,14 @@ pub struct DeviceFrame {
     planes: Vec<Plane>,
     context: Context,
     memory: gst::Memory,
-    held: Vec<Arc<dyn Any + Send + Sync>>,
+    held: Vec<Owner>,
 }
 
 impl DeviceFrame {
-    pub(super) fn new(
+    /// # Safety
+    /// The planes must be those of a frame of `info`, in memory that `memory` or a value passed to
+    /// [`DeviceFrame::holding`] keeps valid.
+    pub(super) unsafe fn new(
         info: &VideoInfo,
         planes: Vec<Plane>,
         context: Context,
@@ -39,20 +42,21 @@ impl DeviceFrame {
         }
     }
 
-    /// The frame in a buffer of CUDA memory, which it does not hold, and the event after which it may be used.
-    pub(super) fn inside(
+    /// The frame in a buffer of CUDA memory, and the event after which it may be used. It holds the buffer's
+    /// memory, but not the buffer.
+    pub(super) fn from_buffer(
         buffer: &gst::BufferRef,
         info: &VideoInfo,
         access: Access,
         likely: &Context,
     ) -> Result<(Self, Option<Event>)> {
-        let (frame, pending) = Self::inside_for(buffer, info, access, likely, None)?;
+        let (frame, pending) = Self::from_buffer_on(buffer, info, access, likely, None)?;
         let busy = pending.into_event(&frame.context)?;
         Ok((frame, busy))
     }
 
-    /// The same, with the work to wait for. `user` need not wait for its own.
-    pub(super) fn inside_for(
+    /// Like [`DeviceFrame::from_buffer`], for use on the stream `user`, which need not wait for its own work.
+    pub(super) fn from_buffer_on(
         buffer: &gst::BufferRef,
         info: &VideoInfo,
         access: Access,
@@ -68,24 +72,27 @@ impl DeviceFrame {
         for plane in &mut planes {
             plane.ptr += address;
         }
-        Ok((
-            Self::new(info, planes, context, first_memory(buffer)),
-            pending,
-        ))
+        // SAFETY: `planes_of` checked that the planes lie in the buffer, which has this one memory.
+        let frame = unsafe { Self::new(info, planes, context, first_memory(buffer)) };
+        Ok((frame, pending))
     }
 
     /// Keeps `what` alive for as long as the frame or a clone of it.
-    pub fn holding(mut self, what: Arc<dyn Any + Send + Sync>) -> Self {
-        // At the front, so that a copy into the frame ends before its buffer is dropped.
+    pub fn holding(mut self, what: Owner) -> Self {
+        // Later additions are dropped first, so that a copy into the frame ends before its buffer goes.
         self.held.insert(0, what);
         self
     }
 
-    /// Closes the gaps between the planes of a frame whose contents do not matter.
+    /// Closes the gaps between the planes of a frame whose contents do not matter. Planes only move
+    /// backwards within one CUDA allocation, so they cannot leave it.
     pub fn packed(mut self) -> Self {
-        for index in 1..self.planes.len() {
-            let before = self.planes[index - 1];
-            self.planes[index].ptr = before.ptr + (before.pitch * before.rows) as u64;
+        if self.memory.is_type(CUDA_MEMORY_TYPE) {
+            for index in 1..self.planes.len() {
+                let before = self.planes[index - 1];
+                let ptr = &mut self.planes[index].ptr;
+                *ptr = (before.ptr + (before.pitch * before.rows) as u64).min(*ptr);
+            }
         }
         self
     }
@@ -126,8 +133,8 @@ impl DeviceFrame {
         &self.context
     }
 
-    /// An object made once for this memory, layout and `key`, and dropped before the memory is freed.
-    /// It must not hold the frame.
+    /// A value such as a texture, made once for each memory, layout and `key`, and dropped before the memory is
+    /// freed. It must not hold the frame, which would keep the memory alive for ever.
     pub fn cached<K, T>(&self, key: K, make: impl FnOnce() -> Result<T>) -> Result<Arc<T>>
     where
         K: PartialEq + Send + Sync + 'static,

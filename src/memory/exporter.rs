@@ -1,4 +1,4 @@
-//! Frames on their way out: filling a source pad's buffers from wherever a backend worked.
+//! The output side of an element: fills a source pad's buffers from wherever the backend worked.
 
 use std::any::Any;
 use std::sync::Arc;
@@ -6,18 +6,19 @@ use std::sync::Arc;
 use gst::prelude::*;
 use gst_video::{VideoInfo, VideoMeta};
 
-use super::copy_engine::{CopyEngine, Work};
+use super::copy_engine::{CopyEngine, QueuedWork};
 use super::deferred_release::DeferredRelease;
 use super::element_handle::ElementHandle;
 use super::gl::copy_queue::{
-    Job, {self},
+    GlCopyRequest, {self},
 };
 use super::gl::lazy;
 use super::host::frame::HostFrame;
-use super::pool::config::{ActivePool, Scratch, video_of};
-use super::pool::output::Output;
+use super::layout::{check_planes, shape_mismatch};
+use super::pool::config::{ActivePool, ScratchPool, caps_and_info};
+use super::pool::output::PoolChooser;
 use super::pool::pinned;
-use super::{CAT, Contexts, DeviceFrame, MemoryKind, Pending};
+use super::{CAT, Contexts, DeviceFrame, MemoryKind, OwnedPlanes, Pending, shape};
 use crate::driver::cuda::{Event, Plane, Stream};
 use crate::driver::gstcuda::{Access, CudaMemory, PoolStream};
 use crate::error;
@@ -26,7 +27,7 @@ use crate::trace::Metrics;
 
 /// The output side of a source pad, for one set of caps. It may be shared between threads.
 pub struct Exporter {
-    site: ElementHandle,
+    element: ElementHandle,
     info: VideoInfo,
     kind: MemoryKind,
     takes_video_meta: bool,
@@ -34,7 +35,7 @@ pub struct Exporter {
     deferred_release: Option<DeferredRelease>,
     pool: ActivePool,
     copy_engine: Option<CopyEngine>,
-    host_scratch: Scratch,
+    host_scratch: ScratchPool,
 }
 
 impl Exporter {
@@ -49,8 +50,9 @@ impl Exporter {
         Self::open(contexts, element, metrics, query, false)
     }
 
-    /// The same for a [`Converter`](crate::convert::cuda::OutputConverter). Where CUDA memory has a stream, its frames go
-    /// downstream ordered on that, which spares a wait that takes longer than the kernel.
+    /// Like [`Exporter::new`], for an [`OutputConverter`](crate::convert::cuda::OutputConverter). From
+    /// GStreamer 1.24, CUDA buffers are then pushed as soon as their kernel is queued on the memory's stream.
+    /// Waiting for each kernel would take longer than the kernel itself.
     pub fn ordered(
         contexts: &Contexts,
         element: &impl IsA<gst::Element>,
@@ -67,8 +69,8 @@ impl Exporter {
         query: &mut gst::query::Allocation,
         ordered: bool,
     ) -> Result<Self> {
-        let (caps, info) = video_of(query)?;
-        let (kind, site) = (MemoryKind::behind(&caps), contexts.site(element, metrics));
+        let (caps, info) = caps_and_info(query)?;
+        let (kind, handle) = (MemoryKind::behind(&caps), contexts.site(element, metrics));
         let gpu = match kind {
             MemoryKind::Cuda => Some(contexts.gpu(element)?),
             _ => contexts.held_gpu(),
@@ -79,14 +81,14 @@ impl Exporter {
             .filter(|_| ordered && kind == MemoryKind::Cuda)
             .and_then(|gpu| PoolStream::for_work(gpu, offered.as_ref(), &metrics.name()))
             .unzip();
-        let output = Output {
+        let chooser = PoolChooser {
             caps: &caps,
             info: &info,
             gpu: gpu.as_ref(),
             stream: pool_stream.as_ref(),
-            site: &site,
+            element: &handle,
         };
-        let pool = output.choose_pool(query, || contexts.gl(element))?;
+        let pool = chooser.choose_pool(query, || contexts.gl(element))?;
         gst::debug!(
             CAT,
             obj = element.upcast_ref(),
@@ -96,10 +98,10 @@ impl Exporter {
         );
         metrics.set_memory_out(kind.name());
         let copy_engine = gpu
-            .map(|gpu| CopyEngine::new(gpu, contexts.gl_copy_queue(), &site, "out"))
+            .map(|gpu| CopyEngine::new(gpu, contexts.gl_copy_queue(), &handle, "out"))
             .transpose()?;
         Ok(Self {
-            site,
+            element: handle,
             info,
             kind,
             takes_video_meta,
@@ -107,7 +109,7 @@ impl Exporter {
                 .map(|stream| DeferredRelease::new(&stream, element.upcast_ref())),
             pool,
             copy_engine,
-            host_scratch: Scratch::default(),
+            host_scratch: ScratchPool::default(),
         })
     }
 
@@ -132,8 +134,8 @@ impl Exporter {
             .inspect(|buffer| lazy::forget(buffer)))
     }
 
-    /// Where work on `stream` should write the picture for `buffer`, aligned for textures: the
-    /// buffer itself if it is CUDA memory. Hand both to [`Exporter::finish`] afterwards.
+    /// The frame that work on `stream` should write for `buffer`. That is the buffer itself if it is CUDA
+    /// memory aligned for textures, and else a scratch frame. Pass both to [`Exporter::finish`] afterwards.
     pub fn target(&self, buffer: &gst::BufferRef, stream: &Stream) -> Result<DeviceFrame> {
         let own = CudaMemory::of(buffer).map(|_| self.writable(buffer, stream));
         match own.transpose()?.filter(DeviceFrame::is_aligned) {
@@ -150,25 +152,25 @@ impl Exporter {
         stream: &Stream,
         frame: u64,
     ) -> Result<Pending> {
+        if shape(target.info()) != shape(&self.info) {
+            return Err(shape_mismatch());
+        }
         let lazy = lazy::strides(&buffer, &self.info);
         let in_place = lazy.is_some() || target.lies_in(&buffer);
         if let Some(strides) = lazy {
-            lazy::attach(
-                &buffer,
-                strides,
-                target.clone(),
-                self.copy_engine()?.stream(),
-                &self.site,
-            );
+            let copy_stream = self.copy_engine()?.stream();
+            // SAFETY: the strides are this buffer's, for the target's format and size.
+            unsafe { lazy::attach(&buffer, strides, target.clone(), copy_stream, &self.element) };
         }
         let mut pending = match in_place {
             true => Pending::new(
-                Some(Work::on(stream, Vec::new())?),
+                Some(QueuedWork::on(stream, None)?),
                 buffer,
-                &self.site,
+                &self.element,
                 frame,
             ),
-            false => self.deliver(target.planes(), buffer, stream, frame)?,
+            // SAFETY: the target has the negotiated format and size, and the result holds it.
+            false => unsafe { self.deliver_planes(target.planes(), buffer, stream, frame) }?,
         };
         pending.hold(target);
         Ok(pending)
@@ -179,8 +181,8 @@ impl Exporter {
         self.deferred_release.as_ref().map(DeferredRelease::stream)
     }
 
-    /// Like [`Exporter::finish`] for work that reads `inputs`, of `bytes` bytes. On the exporter's own
-    /// stream the result is ready at once.
+    /// Like [`Exporter::finish`], and holds `inputs`, which take `bytes` of memory, until the work has read
+    /// them. On [`Exporter::stream`] the buffer may be pushed at once.
     pub fn finish_reading(
         &self,
         (inputs, bytes): (impl Any + Send, usize),
@@ -197,7 +199,7 @@ impl Exporter {
             && CudaMemory::of(&buffer).is_some_and(|memory| memory.is_ordered_on(stream))
         {
             deferred_release.keep(inputs, bytes.max(self.info.size()))?;
-            return Ok(Pending::new(None, buffer, &self.site, frame));
+            return Ok(Pending::new(None, buffer, &self.element, frame));
         }
         let finished = self.finish(target.clone(), buffer, stream, frame);
         let mut pending = finished.inspect_err(|_| _ = stream.synchronize())?;
@@ -205,7 +207,7 @@ impl Exporter {
         Ok(pending)
     }
 
-    /// Sleeps until the buffers that went downstream unfinished are complete, and their inputs are let go.
+    /// Sleeps until the buffers that were pushed unfinished are complete, and their inputs are released.
     pub fn settle(&self) -> Result<()> {
         self.deferred_release
             .iter()
@@ -213,24 +215,55 @@ impl Exporter {
     }
 
     /// Copies a picture of the negotiated format and size into `buffer`, after the work queued on
-    /// `stream`. The planes need no alignment, and must stay unchanged until the result is done or dropped.
+    /// `stream`. The planes need no alignment. The result holds their owner until the copy has ended.
     pub fn deliver(
+        &self,
+        source: OwnedPlanes,
+        buffer: gst::Buffer,
+        stream: &Stream,
+        frame: u64,
+    ) -> Result<Pending> {
+        let (planes, owner) = source.into_parts();
+        // SAFETY: the result holds the planes' owner.
+        let pending = unsafe { self.deliver_planes(&planes, buffer, stream, frame) }?;
+        Ok(pending.reading_from(owner))
+    }
+
+    /// Like [`Exporter::deliver`], for a caller that keeps the planes valid by other means. After an
+    /// error nothing reads them.
+    ///
+    /// # Safety
+    /// The planes must stay valid until the result has been waited for or dropped. If `buffer` is CUDA
+    /// memory they are read on `stream` only, so later work on that stream may reuse them.
+    pub unsafe fn deliver_planes(
         &self,
         planes: &[Plane],
         buffer: gst::Buffer,
         stream: &Stream,
         frame: u64,
     ) -> Result<Pending> {
+        check_planes(planes, &self.info)?;
         let target = match CudaMemory::of(&buffer) {
             Some(_) => self.writable(&buffer, stream)?,
             None if lazy::strides(&buffer, &self.info).is_some() => {
                 self.copy_engine()?.scratch(&self.info)?
             }
-            None => return self.deliver_outside(planes, Some(stream.record()?), buffer, frame),
+            None => {
+                let after = Some(stream.record()?);
+                // SAFETY: the planes are large enough, and the caller keeps them valid.
+                return unsafe { self.deliver_to_gl_or_host(planes, after, buffer, frame) };
+            }
         };
-        self.copy_engine()?
-            .copy(planes, target.planes(), stream, frame)?;
+        let synchronize = |_: &_| _ = stream.synchronize();
+        // SAFETY: the planes are large enough, and the caller keeps them valid. The result holds the
+        // target, and an error waits for the stream.
+        unsafe {
+            self.copy_engine()?
+                .copy(planes, target.planes(), stream, frame)
+        }
+        .inspect_err(synchronize)?;
         self.finish(target, buffer, stream, frame)
+            .inspect_err(synchronize)
     }
 
     /// A buffer of system memory for a backend on the CPU to draw in, and then to [`Exporter::transfer`].
@@ -238,7 +271,7 @@ impl Exporter {
         match (self.kind, &self.copy_engine) {
             (MemoryKind::System, _) => self.acquire(),
             (MemoryKind::Cuda, Some(copy_engine)) => self.host_scratch.acquire(&self.info, || {
-                pinned::new_pool(copy_engine.context(), &self.site)
+                pinned::new_pool(copy_engine.context(), &self.element)
             }),
             _ => self
                 .host_scratch
@@ -268,44 +301,55 @@ impl Exporter {
     /// timestamps, flags or metas.
     pub fn transfer(&self, source: gst::Buffer, frame: u64) -> Result<Pending> {
         if self.passes(&source) {
-            return Ok(Pending::new(None, source, &self.site, frame));
+            return Ok(Pending::new(None, source, &self.element, frame));
         }
         let buffer = self.acquire()?;
         if CudaMemory::of(&buffer).is_some() {
             let copy_engine = self.copy_engine()?;
-            let (target, busy) =
-                DeviceFrame::inside(&buffer, &self.info, Access::Write, copy_engine.context())?;
-            let work = copy_engine.fill(target.planes(), busy, &source, &self.info, frame)?;
-            return Ok(Pending::new(Some(work), buffer, &self.site, frame));
+            let (target, busy) = DeviceFrame::from_buffer(
+                &buffer,
+                &self.info,
+                Access::Write,
+                copy_engine.context(),
+            )?;
+            // SAFETY: the target lies in `buffer`, which the result drops after the work.
+            let work =
+                unsafe { copy_engine.fill(target.planes(), busy, &source, &self.info, frame) }?;
+            return Ok(Pending::new(Some(work), buffer, &self.element, frame));
         }
         if let (Some(_), Some(copy_engine)) = (CudaMemory::of(&source), &self.copy_engine) {
             let (mut from, mut after) =
-                DeviceFrame::inside(&source, &self.info, Access::Read, copy_engine.context())?;
+                DeviceFrame::from_buffer(&source, &self.info, Access::Read, copy_engine.context())?;
             if from.context() != copy_engine.context() {
                 let near = copy_engine.scratch(&self.info)?;
-                let work = copy_engine.fill(near.planes(), None, &source, &self.info, frame)?;
+                // SAFETY: `near` is a frame of this size. It holds the work, and drops that before its buffer.
+                let work =
+                    unsafe { copy_engine.fill(near.planes(), None, &source, &self.info, frame) }?;
                 (from, after) = (
                     near.holding(Arc::new(work)),
                     Some(copy_engine.stream().record()?),
                 );
             }
-            let mut pending = self.deliver_outside(from.planes(), after, buffer, frame)?;
+            // SAFETY: `from` is a frame of this size, and the result holds it.
+            let mut pending =
+                unsafe { self.deliver_to_gl_or_host(from.planes(), after, buffer, frame) }?;
             pending.hold((from, source));
             return Ok(pending);
         }
-        copy_queue::await_drawing(&source);
+        copy_queue::wait_for_gl(&source);
         let mut destination = HostFrame::map(buffer, &self.info, Access::Write)?;
         destination.copy_from(&HostFrame::map(source, &self.info, Access::Read)?);
         Ok(Pending::new(
             None,
             destination.into_buffer(),
-            &self.site,
+            &self.element,
             frame,
         ))
     }
 
-    /// Into GL or system memory.
-    fn deliver_outside(
+    /// # Safety
+    /// `planes` must hold a frame of the negotiated format and size until the result is dropped.
+    unsafe fn deliver_to_gl_or_host(
         &self,
         planes: &[Plane],
         after: Option<Event>,
@@ -316,7 +360,7 @@ impl Exporter {
         if self.kind == MemoryKind::Gl
             && let Some(textures) = copy_engine.textures(&buffer, &self.info, frame)
         {
-            let job = Job {
+            let request = GlCopyRequest {
                 buffer: buffer.clone(),
                 textures,
                 access: Access::Write,
@@ -324,21 +368,18 @@ impl Exporter {
                 after,
                 frame,
             };
-            return Ok(Pending::new(
-                Some(copy_engine.queue_gl(job)?),
-                buffer,
-                &self.site,
-                frame,
-            ));
+            // SAFETY: the result holds the work, and the caller keeps the planes valid as long.
+            let work = unsafe { copy_engine.queue_gl(request) }?;
+            return Ok(Pending::new(Some(work), buffer, &self.element, frame));
         }
-        let destination = HostFrame::map(buffer, &self.info, Access::Write)?;
+        // SAFETY: as above.
         let download =
-            copy_engine.download(planes, after.as_ref(), destination, &self.info, frame)?;
-        Ok(Pending::downloading(download, &self.site, frame))
+            unsafe { copy_engine.download(planes, after.as_ref(), buffer, &self.info, frame) }?;
+        Ok(Pending::downloading(download, &self.element, frame))
     }
 
     fn writable(&self, buffer: &gst::BufferRef, stream: &Stream) -> Result<DeviceFrame> {
-        let (target, pending) = DeviceFrame::inside_for(
+        let (target, pending) = DeviceFrame::from_buffer_on(
             buffer,
             &self.info,
             Access::Write,

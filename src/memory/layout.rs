@@ -6,7 +6,7 @@ use crate::driver::cuda::Plane;
 use crate::error;
 use crate::error::Result;
 
-/// What frames must have in common to hold each other's pictures.
+/// The format, width and height of a frame.
 pub type Shape = (gst_video::VideoFormat, u32, u32);
 
 pub fn shape(info: &VideoInfo) -> Shape {
@@ -85,12 +85,32 @@ pub fn plane_size(info: &VideoInfo, plane: usize) -> (usize, usize) {
         .unwrap_or_default()
 }
 
+/// Fails unless `planes` are as many and at least as large as those of a frame of `info`.
+pub fn check_planes(planes: &[Plane], info: &VideoInfo) -> Result<()> {
+    let is_large_enough = |(index, plane): (usize, &Plane)| {
+        let (row_bytes, rows) = plane_size(info, index);
+        plane.row_bytes >= row_bytes && plane.rows >= rows
+    };
+    if planes.len() == info.n_planes() as usize && planes.iter().enumerate().all(is_large_enough) {
+        return Ok(());
+    }
+    Err(shape_mismatch())
+}
+
+pub fn shape_mismatch() -> error::Error {
+    error!(
+        Unsupported,
+        "a frame differs from the negotiated format or size"
+    )
+}
+
 /// Bytes of picture in all planes.
 pub fn picture_bytes(planes: &[Plane]) -> usize {
     planes.iter().map(Plane::bytes).sum()
 }
 
-/// A frame that this libgstcuda can allocate, whose planes hold those of `info` and suit textures.
+/// The format and size to allocate for a scratch frame of `info`. A format that this libgstcuda lacks is
+/// replaced by one with the same layout, and rows are added so that every plane is aligned for textures.
 pub fn allocatable(info: &VideoInfo) -> Result<VideoInfo> {
     use gst_video::VideoFormat::*;
     let format = match info.format() {

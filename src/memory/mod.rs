@@ -28,6 +28,7 @@ mod host;
 mod importer;
 mod layout;
 mod negotiation;
+mod owned_planes;
 mod pending;
 mod pool;
 
@@ -38,8 +39,9 @@ pub use downstream::{awaits_link, has_tee_downstream, is_unlisted_downstream};
 pub use exporter::Exporter;
 pub use frame_work::FrameWork;
 pub use importer::{Importer, Incoming};
-pub use layout::shape;
 pub use negotiation::OutputChoice;
+pub use layout::{shape, shape_mismatch};
+pub use owned_planes::{OwnedPlanes, Owner};
 pub use pending::Pending;
 pub use pool::wrapped::{SurfaceWrapper, WrappedSurfaces};
 

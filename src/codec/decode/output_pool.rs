@@ -1,4 +1,4 @@
-//! Where a decoder's pictures go.
+//! The output buffers of a decoder, and the conversion to planar formats.
 
 use std::sync::Arc;
 
@@ -6,10 +6,12 @@ use gst_video::VideoInfo;
 
 use crate::convert::Framing;
 use crate::convert::cuda::OutputConverter;
-use crate::driver::cuda::{Plane, Stream};
+use crate::driver::cuda::Stream;
 use crate::error;
 use crate::error::Result;
-use crate::memory::{Exporter, Gpu, Importer, Incoming, MemoryKind, Pending, SurfaceWrapper};
+use crate::memory::{
+    Exporter, Gpu, Importer, Incoming, MemoryKind, OwnedPlanes, Pending, SurfaceWrapper,
+};
 use crate::trace::Metrics;
 
 /// The source pad's buffers, for one set of caps.
@@ -29,7 +31,7 @@ impl OutputPool {
         planar: Option<Planar>,
         query: &gst::query::Allocation,
     ) -> Self {
-        let (pool, _, _, most) = query.allocation_pools().next().unwrap_or_default();
+        let (pool, _, _, max_buffers) = query.allocation_pools().next().unwrap_or_default();
         let wrapper = gpu
             .zip(pool)
             .and_then(|(gpu, pool)| SurfaceWrapper::new(gpu, &exporter, &pool));
@@ -37,7 +39,7 @@ impl OutputPool {
             exporter,
             wrapper: wrapper.map(Arc::new),
             planar,
-            unlimited: most == 0,
+            unlimited: max_buffers == 0,
         }
     }
 
@@ -45,9 +47,9 @@ impl OutputPool {
         self.exporter.kind() == MemoryKind::Cuda
     }
 
-    /// A buffer for a picture whose turn has not come. A limited pool gives none, since later
-    /// pictures could take the buffer that an earlier one needs. Nor do the other kinds of memory,
-    /// which `max-gpu-memory` does not bound.
+    /// A buffer for a picture that was decoded ahead of earlier ones, on another engine. A pool of limited size
+    /// gives none, since later pictures could take the buffer that an earlier one needs. GL and system memory
+    /// give none either, because `max-gpu-memory` does not limit them.
     pub(super) fn early_buffer(&self) -> Option<gst::Buffer> {
         (self.is_cuda() && self.unlimited)
             .then(|| self.exporter.try_acquire().ok()?)
@@ -71,7 +73,8 @@ impl Planar {
         metrics: &Metrics,
     ) -> Result<Self> {
         let stream = Stream::new(gpu.context(), &format!("{} planar", metrics.name()))?;
-        // In limited range a change of depth is a shift, as NVDEC's own widening is. Full range would scale.
+        // The colorimetry is left out, so that both sides count as limited range. A change of depth is then a
+        // plain shift, which undoes NVDEC's widening exactly. In full range it would be a scaling.
         let [from, to] = [decoded, output].map(|info| {
             let plain = VideoInfo::builder(info.format(), info.width(), info.height()).build();
             plain.map_err(|cause| {
@@ -99,19 +102,14 @@ impl Planar {
         self.importer.fetch(buffer, &self.decoded, frame)
     }
 
-    /// # Safety
-    /// The planes must hold a decoded picture until `stream` has passed the work queued here.
-    pub(super) unsafe fn copy(
+    pub(super) fn copy(
         &self,
-        planes: &[Plane],
+        source: OwnedPlanes,
         stream: &Stream,
         frame: u64,
     ) -> Result<Incoming> {
-        // SAFETY: the caller's promise.
-        unsafe {
-            self.importer
-                .copy_planes(planes, &self.decoded, stream, frame)
-        }
+        self.importer
+            .copy_planes(source, &self.decoded, stream, frame)
     }
 
     pub(super) fn convert(

@@ -10,7 +10,9 @@ use gst_video::{
     VideoFormat, VideoFrameRef, VideoInfo, VideoMatrixMode,
 };
 
-use super::{Decoded, Decoder, Emit, FrameTag, Outcome, Parallel, Picture, Pixels, Unit, precedes};
+use super::{
+    CAT, Decoded, Decoder, Emit, FrameTag, Outcome, Parallel, Picture, Pixels, Unit, precedes,
+};
 use crate::codec::hosted::{Candidate, Hosted, Output};
 use crate::codec::syntax::{
     Access, Chroma, Codec, Coding, HeaderFeed, LeadingPicture, PictureHeader, Sequence, Structure,
@@ -51,32 +53,34 @@ fn candidates(codec: Codec) -> &'static [Candidate] {
 
 /// Fails, with the packages to install, if there is no software decoder for `codec`.
 pub fn available(codec: Codec) -> Result<()> {
-    let job = format!("decoder for {codec}");
-    Hosted::new(&job, candidates(codec), gst::Caps::new_any()).map(drop)
+    let role = format!("decoder for {codec}");
+    Hosted::new(&role, candidates(codec), gst::Caps::new_any()).map(drop)
 }
 
-/// A hosted decoder does not say which frames it gave up on. One that this many later frames have
-/// overtaken counts as such, and so does one that an IDR picture has.
+/// A software decoder does not report the frames that it drops. A frame counts as dropped once the decoder has
+/// output a later IDR picture, or a frame this many places later.
 const MAX_OVERTAKEN: u32 = 256;
-/// With this many frames unaccounted for, it is giving up on all, and may keep a record of each.
+/// With this many frames missing, the decoder is dropping everything. It is then drained, because it may keep a
+/// record of each frame for ever.
 const MAX_PENDING: usize = 2 * MAX_OVERTAKEN as usize;
 
 /// A frame that is with the hosted decoder.
 struct Submitted {
     tag: FrameTag,
     is_idr: bool,
-    /// A decoder may leave it out of a sound stream: it leads the key frame at which decoding
-    /// started, or is a field whose partner has not come.
+    /// A decoder may drop this frame without any damage: it is a leading picture of an open GOP, or a first
+    /// field whose second has not come.
     is_optional: bool,
 }
 
 pub struct Software {
     hosted: Hosted,
     feed: HeaderFeed,
-    /// Marks the meta that carries a frame's number. Timestamps cannot, since decoders sort them.
-    label: gst::Caps,
+    /// Identifies the reference timestamp meta that carries a frame's number through the decoder. A PTS cannot
+    /// do that, since decoders reorder timestamps.
+    meta_reference: gst::Caps,
     pending: VecDeque<Submitted>,
-    /// Only pictures that may be shown before the latest key frame have followed it.
+    /// Every picture since the latest key frame may be a leading picture, which is shown before it.
     leading: bool,
     repack: Option<Arc<Repack>>,
     metrics: Metrics,
@@ -96,10 +100,14 @@ impl Software {
             // Only libav decodes these. OpenH264 takes B-frames, and gets them wrong.
             candidates = &candidates[..1];
         }
-        let job = format!("decoder for {}", sequence.coding);
-        let mut hosted = Hosted::new(&job, candidates, gst::Caps::new_empty_simple("video/x-raw"))?;
+        let role = format!("decoder for {}", sequence.coding);
+        let mut hosted = Hosted::new(
+            &role,
+            candidates,
+            gst::Caps::new_empty_simple("video/x-raw"),
+        )?;
         if live && hosted.element().has_property("thread-type") {
-            // Frame threads hold back one frame each.
+            // Frame threading adds one frame of latency for each thread.
             hosted
                 .element()
                 .set_property_from_str("thread-type", "slice");
@@ -116,11 +124,19 @@ impl Software {
             .field("stream-format", "byte-stream")
             .field("alignment", "au")
             .field_if("profile", "high", hosted.name() == "openh264dec");
+        gst::debug!(
+            CAT,
+            "{}: opening {} for {}, live: {live}, reordering by {} frames",
+            metrics.name(),
+            hosted.name(),
+            sequence.coding,
+            sequence.reorder_delay(live)
+        );
         hosted.set_caps(&caps.build())?;
         Ok(Self {
             hosted,
             feed: HeaderFeed::default(),
-            label: gst::Caps::new_empty_simple("timestamp/x-nvcodec-frame"),
+            meta_reference: gst::Caps::new_empty_simple("timestamp/x-nvcodec-frame"),
             pending: VecDeque::new(),
             leading: false,
             repack: None,
@@ -128,7 +144,7 @@ impl Software {
         })
     }
 
-    fn expect(&mut self, frame: u32, header: PictureHeader) {
+    fn note_submitted(&mut self, frame: u32, header: PictureHeader) {
         self.leading =
             header.access.is_key() || (self.leading && header.lead != LeadingPicture::Never);
         self.pending.push_back(Submitted {
@@ -144,7 +160,7 @@ impl Software {
 
     fn collect(&mut self, emit: Emit) -> Result<()> {
         while let Some(output) = self.hosted.pull() {
-            let Some(Submitted { tag, is_idr, .. }) = self.redeem(&output.buffer) else {
+            let Some(Submitted { tag, is_idr, .. }) = self.take_submitted(&output.buffer) else {
                 continue;
             };
             let horizon = (tag.frame).wrapping_sub(if is_idr { 0 } else { MAX_OVERTAKEN });
@@ -161,10 +177,10 @@ impl Software {
         Ok(())
     }
 
-    fn redeem(&mut self, buffer: &gst::Buffer) -> Option<Submitted> {
+    fn take_submitted(&mut self, buffer: &gst::Buffer) -> Option<Submitted> {
         let mut metas = buffer.iter_meta::<gst::ReferenceTimestampMeta>();
         let frame = metas
-            .find(|meta| meta.reference() == &self.label)?
+            .find(|meta| meta.reference() == &self.meta_reference)?
             .timestamp()
             .nseconds();
         let index = self
@@ -216,7 +232,7 @@ impl Decoder for Software {
         };
         let mut buffer = gst::Buffer::from_mut_slice(self.feed.packet(&coded).into_owned());
         let number = gst::ClockTime::from_nseconds(frame.into());
-        gst::ReferenceTimestampMeta::add(buffer.make_mut(), &self.label, number, None);
+        gst::ReferenceTimestampMeta::add(buffer.make_mut(), &self.meta_reference, number, None);
         let span = self.metrics.span(Stage::Decode, frame.into());
         let pushed = self.hosted.push(buffer);
         drop(span);
@@ -235,7 +251,7 @@ impl Decoder for Software {
                     outcome: Outcome::Nothing,
                 })?;
             }
-            Ok(()) => self.expect(frame, coded.header),
+            Ok(()) => self.note_submitted(frame, coded.header),
         }
         self.collect(emit)?;
         if self.pending.len() >= MAX_PENDING {
@@ -322,7 +338,7 @@ impl HostPicture {
         let repack = &self.repack;
         let source = VideoFrameRef::from_buffer_ref_readable(self.buffer.as_ref(), &repack.source)
             .map_err(failed)?;
-        // Into an interlaced frame, the converter would put rows of chroma in another order than it read them.
+        // The target is described as progressive, or the converter would reorder the rows of chroma.
         let rows = VideoInfo::builder(info.format(), info.width(), info.height())
             .offset(info.offset())
             .stride(info.stride());

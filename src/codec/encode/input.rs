@@ -1,7 +1,5 @@
 //! Brings a frame of any format and memory kind to a backend, converting it only if it must.
 
-use std::sync::Arc;
-
 use gst::prelude::*;
 use gst_video::{
     VideoChromaSite, VideoConverter, VideoConverterConfig, VideoFormat, VideoFrameRef, VideoInfo,
@@ -10,35 +8,20 @@ use gst_video::{
 use super::backend::{Capabilities, DeviceInput};
 use super::config::Config;
 use crate::convert::cuda::Converter;
-use crate::convert::cuda::sample::Textures;
 use crate::convert::{Framing, Rect};
-use crate::driver::cuda::{Event, Stream};
+use crate::driver::cuda::Stream;
 use crate::error;
 use crate::error::Result;
 use crate::memory::{DeviceFrame, Importer, Incoming};
 use crate::trace::{Metrics, Stage};
 
-/// What a conversion kernel reads. It goes only when the kernel has run.
-struct Sources {
-    read: Event,
-    _textures: Arc<Textures>,
-    _frame: DeviceFrame,
-}
-
-impl Drop for Sources {
-    fn drop(&mut self) {
-        // If this fails the context is lost, and nothing reads them any more.
-        let _ = self.read.wait();
-    }
-}
-
-/// The way from one input format to one open encoder.
+/// Prepares frames of one input format for one open encoder.
 pub struct Route {
     from: VideoInfo,
     to: VideoInfo,
     /// Whether the backend takes the input's format and size.
     direct: bool,
-    /// Each made when it is first needed.
+    /// The converters for the GPU and the CPU, each made on first use.
     kernel: Option<Converter>,
     software: Option<VideoConverter>,
     metrics: Metrics,
@@ -56,12 +39,12 @@ impl Route {
         } else {
             capabilities.formats[0]
         };
-        // Chroma that is 4:2:0 already is not resampled. Other chroma goes where H.264 expects it.
-        let site = match from.format() {
+        // Chroma that is already 4:2:0 is not resampled. Other chroma is sited as H.264 does by default.
+        let chroma_site = match from.format() {
             VideoFormat::Nv12 | VideoFormat::I420 | VideoFormat::Yv12 => from.chroma_site(),
             _ => VideoChromaSite::MPEG2,
         };
-        let to = config.coded_info(format, site)?;
+        let to = config.coded_info(format, chroma_site)?;
         let direct =
             (format, to.width(), to.height()) == (from.format(), from.width(), from.height());
         Ok(Self {
@@ -74,13 +57,13 @@ impl Route {
         })
     }
 
-    /// The frame on the GPU, ready in the order of `stream`. If it must be converted, that goes into
-    /// a frame of `lent_pool` where one is free and suits the backend.
+    /// The frame on the GPU, ready in the order of `stream`. A conversion writes into a buffer of
+    /// `application_pool` if one is free and the backend can read it.
     pub fn on_device(
         &mut self,
         importer: &Importer,
         incoming: Incoming,
-        lent_pool: Option<&gst::BufferPool>,
+        application_pool: Option<&gst::BufferPool>,
         stream: &Stream,
         number: u64,
         can_read: impl Fn(&DeviceInput) -> bool,
@@ -89,7 +72,6 @@ impl Route {
         if self.direct && can_read(&source) {
             return Ok(source);
         }
-        let _span = self.metrics.span(Stage::Convert, number);
         let converter = match &self.kernel {
             Some(converter) => converter,
             None => {
@@ -105,31 +87,21 @@ impl Route {
                 )?)
             }
         };
-        let textures = source.cached((), || {
-            converter
-                .sampling()
-                .textures(stream.context(), source.planes())
-        })?;
-        let lent = lent_pool.and_then(|pool| {
+        let pooled = application_pool.and_then(|pool| {
             let at_once = gst::BufferPoolAcquireFlags::DONTWAIT;
             let buffer =
                 pool.acquire_buffer(Some(&gst::BufferPoolAcquireParams::with_flags(at_once)));
             let frame = importer.to_device(&buffer.ok()?, &self.to, stream, number);
             frame.ok().map(DeviceFrame::packed).filter(can_read)
         });
-        let target = lent.map_or_else(|| importer.work_frame(&self.to), Ok)?;
-        let timed = stream.timed(&self.metrics, Stage::Convert, number);
-        // SAFETY: the target has the output's format, and holds the sources until the kernel has run.
-        unsafe { converter.run(stream, &textures, target.planes()) }?;
-        drop(timed);
-        Ok(target.holding(Arc::new(Sources {
-            read: stream.record()?,
-            _textures: textures,
-            _frame: source,
-        })))
+        let target = pooled.map_or_else(|| importer.work_frame(&self.to), Ok)?;
+        converter
+            .convert(source, target, stream, &self.metrics, number)?
+            .into_frame()
     }
 
-    /// The frame in a buffer that the CPU can read, without captions for an encoder to write again.
+    /// The frame in a buffer that the CPU can read. Caption metas are removed, or x264enc would write them a
+    /// second time.
     pub fn on_host(
         &mut self,
         importer: &Importer,

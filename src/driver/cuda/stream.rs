@@ -42,7 +42,7 @@ impl Stream {
         let mut raw = std::ptr::null_mut();
         // SAFETY: the context is current, and `raw` is a valid place for the result.
         unsafe { call!(cuStreamCreate(&mut raw, STREAM_NON_BLOCKING)) }?;
-        Ok(Self::around(raw, context, name, None))
+        Ok(Self::from_raw(raw, context, name, None))
     }
 
     /// Uses a stream that libgstcuda made. Those are blocking: they serialise with the NULL stream.
@@ -55,10 +55,10 @@ impl Stream {
         name: &str,
         owner: impl Any + Send + Sync,
     ) -> Self {
-        Self::around(raw, context, name, Some(Box::new(owner)))
+        Self::from_raw(raw, context, name, Some(Box::new(owner)))
     }
 
-    fn around(
+    fn from_raw(
         raw: CUstream,
         context: &Context,
         name: &str,
@@ -117,7 +117,7 @@ impl Stream {
 
     /// Sleeps until everything queued so far is done.
     pub fn synchronize(&self) -> Result<()> {
-        // cuStreamSynchronize spins, so it is only the way out when no event can be had.
+        // cuStreamSynchronize busy-waits, so it is used only if waiting on an event fails.
         self.record()?.wait().inspect_err(|_| self.0.drain())
     }
 
@@ -180,7 +180,7 @@ impl Event {
         let (_current, null) = (context.enter()?, std::ptr::null_mut());
         // SAFETY: the context is current, and every context has a NULL stream.
         unsafe {
-            // Asking costs less than an event.
+            // A query costs less than recording an event.
             match (api()?.cuStreamQuery)(null) {
                 NOT_READY => Self::record_on(context, null).map(Some),
                 status => check("cuStreamQuery", status).map(|()| None),

@@ -19,12 +19,13 @@ use crate::driver::cuda::check;
 use crate::error;
 use crate::error::{Error, Result};
 
-/// Hears what the parser finds, during [`Parser::parse`] and [`Parser::finish`].
-pub trait Listener {
-    /// A sequence of this coded size begins, and needs at least `surfaces`. Gives how many it has.
+/// The parser's callbacks, which run inside [`Parser::parse`] and [`Parser::finish`].
+pub trait ParserCallbacks {
+    /// A sequence of this coded size begins, and needs at least `surfaces` decode surfaces. Returns the number
+    /// that the session has.
     fn sequence(&mut self, size: (u32, u32), surfaces: u32) -> Result<u32>;
     fn decode(&mut self, picture: CodedPicture) -> Result<()>;
-    fn display(&mut self, display: Display) -> Result<()>;
+    fn display(&mut self, display: DisplayInfo) -> Result<()>;
 }
 
 /// A frame or field that is ready for the engine.
@@ -40,9 +41,9 @@ impl CodedPicture<'_> {
     }
 }
 
-/// A surface whose turn to be shown has come.
+/// The next surface in display order.
 #[derive(Debug, Clone, Copy)]
-pub struct Display {
+pub struct DisplayInfo {
     pub surface: i32,
     pub progressive: bool,
     pub top_field_first: bool,
@@ -50,7 +51,7 @@ pub struct Display {
     pub repeated_fields: i32,
 }
 
-impl Display {
+impl DisplayInfo {
     pub fn progressive(surface: i32) -> Self {
         Self {
             surface,
@@ -63,7 +64,7 @@ impl Display {
 
 /// The state of one call into the parser.
 struct Call<'a> {
-    listener: &'a mut dyn Listener,
+    callbacks: &'a mut dyn ParserCallbacks,
     error: Option<Error>,
 }
 
@@ -100,22 +101,26 @@ impl Parser {
         Ok(Self { api, handle, call })
     }
 
-    /// Parses one whole access unit, and gives the parser's refusal if there is one.
-    /// The error is the listener's.
-    pub fn parse(&mut self, data: &[u8], listener: &mut dyn Listener) -> Result<Option<Error>> {
-        self.send(data, CUvideopacketflags::CUVID_PKT_ENDOFPICTURE, listener)
+    /// Parses one whole access unit. `Ok(Some(_))` is the parser's own error, which usually means damaged
+    /// input. `Err` is an error from a callback.
+    pub fn parse(
+        &mut self,
+        data: &[u8],
+        callbacks: &mut dyn ParserCallbacks,
+    ) -> Result<Option<Error>> {
+        self.send(data, CUvideopacketflags::CUVID_PKT_ENDOFPICTURE, callbacks)
     }
 
     /// Displays the pictures that wait for reordering. The result is as for [`Parser::parse`].
-    pub fn finish(mut self, listener: &mut dyn Listener) -> Result<Option<Error>> {
-        self.send(&[], CUvideopacketflags::CUVID_PKT_ENDOFSTREAM, listener)
+    pub fn finish(mut self, callbacks: &mut dyn ParserCallbacks) -> Result<Option<Error>> {
+        self.send(&[], CUvideopacketflags::CUVID_PKT_ENDOFSTREAM, callbacks)
     }
 
     fn send(
         &mut self,
         data: &[u8],
         flag: CUvideopacketflags,
-        listener: &mut dyn Listener,
+        callbacks: &mut dyn ParserCallbacks,
     ) -> Result<Option<Error>> {
         let mut packet = CUVIDSOURCEDATAPACKET {
             flags: flag as c_ulong,
@@ -128,7 +133,7 @@ impl Parser {
             timestamp: 0,
         };
         let mut call = Call {
-            listener,
+            callbacks,
             error: None,
         };
         self.call.set((&raw mut call).cast());
@@ -148,17 +153,20 @@ impl Drop for Parser {
     }
 }
 
-/// Runs a listener's method, and keeps its error or panic out of the driver.
+/// Runs a callback, and stores its error or panic for the caller instead of unwinding into the driver.
 ///
 /// # Safety
 /// `user` is a [`Parser`]'s user data.
-unsafe fn relay(user: *mut c_void, method: impl FnOnce(&mut dyn Listener) -> Result<u32>) -> c_int {
+unsafe fn run_callback(
+    user: *mut c_void,
+    method: impl FnOnce(&mut dyn ParserCallbacks) -> Result<u32>,
+) -> c_int {
     // SAFETY: it holds null, or a `Call` that nothing else uses until the parser returns.
     let call = unsafe { user.cast::<*mut Call>().read().as_mut() };
     let Some(call) = call.filter(|call| call.error.is_none()) else {
         return 0;
     };
-    let outcome = catch_unwind(AssertUnwindSafe(|| method(call.listener)));
+    let outcome = catch_unwind(AssertUnwindSafe(|| method(call.callbacks)));
     match outcome.unwrap_or_else(|_| Err(error!(Device, "The decoder panicked"))) {
         Ok(value) => value as c_int,
         Err(error) => {
@@ -173,15 +181,15 @@ unsafe extern "C" fn on_sequence(user: *mut c_void, format: *mut CUVIDEOFORMAT) 
     unsafe {
         let size = ((*format).coded_width, (*format).coded_height);
         let surfaces = (*format).min_num_decode_surfaces.into();
-        relay(user, |listener| listener.sequence(size, surfaces))
+        run_callback(user, |callbacks| callbacks.sequence(size, surfaces))
     }
 }
 
 unsafe extern "C" fn on_decode(user: *mut c_void, picture: *mut CUVIDPICPARAMS) -> c_int {
     // SAFETY: as above.
     unsafe {
-        relay(user, |listener| {
-            listener.decode(CodedPicture(&mut *picture)).map(|()| 1)
+        run_callback(user, |callbacks| {
+            callbacks.decode(CodedPicture(&mut *picture)).map(|()| 1)
         })
     }
 }
@@ -191,12 +199,12 @@ unsafe extern "C" fn on_display(user: *mut c_void, info: *mut CUVIDPARSERDISPINF
     let Some(info) = (unsafe { info.as_ref() }) else {
         return 1;
     };
-    let display = Display {
+    let display = DisplayInfo {
         surface: info.picture_index,
         progressive: info.progressive_frame != 0,
         top_field_first: info.top_field_first != 0,
         repeated_fields: info.repeat_first_field,
     };
     // SAFETY: the parser passes our user data.
-    unsafe { relay(user, |listener| listener.display(display).map(|()| 1)) }
+    unsafe { run_callback(user, |callbacks| callbacks.display(display).map(|()| 1)) }
 }

@@ -1,8 +1,8 @@
 //! Copies between GL textures and device memory.
 //!
-//! Handing textures to CUDA and back makes the GPU switch contexts, at a cost that does not depend
-//! on their size. So copies are only queued here. The first to be needed takes every queued one
-//! along on its hop to the GL thread, and nothing ever waits for a batch to fill.
+//! Mapping textures for CUDA and unmapping them makes the GPU switch contexts, at a cost that does not depend
+//! on their size. So copies are queued, and when the result of one is needed, all that are queued are issued in
+//! one dispatch to the GL thread. Nothing waits for a batch to fill.
 
 use std::mem::MaybeUninit;
 use std::sync::{Arc, Weak};
@@ -24,7 +24,8 @@ use crate::memory::attachments::Attachments;
 use crate::memory::layout::{picture_bytes, plane_size};
 use crate::trace::{Metrics, Move, Stage};
 
-/// A texture's registration, or the finding that it cannot be shared with CUDA.
+/// A texture's registration with CUDA. `texture` is `None` if it cannot be registered, so that this is tried
+/// only once.
 struct Registration {
     gl: GLContext,
     texture: Option<GlTexture>,
@@ -39,9 +40,9 @@ impl Drop for Registration {
 }
 
 /// The registered texture of each plane of a buffer.
-pub struct Textures(Vec<Arc<Registration>>);
+pub struct RegisteredTextures(Vec<Arc<Registration>>);
 
-impl Textures {
+impl RegisteredTextures {
     /// None where the frame has to go through the host: a GL context on another GPU or on Mesa, or
     /// a texture format that CUDA does not take.
     pub fn of(
@@ -114,20 +115,21 @@ fn register(memory: &GLMemoryRef, context: &Context) -> Registration {
 }
 
 /// One frame to copy.
-pub struct Job {
+pub struct GlCopyRequest {
     pub buffer: gst::Buffer,
-    pub textures: Textures,
-    /// What is done to the textures.
+    pub textures: RegisteredTextures,
+    /// Whether the textures are read or written.
     pub access: Access,
     pub planes: Vec<Plane>,
-    /// When the planes may be used.
+    /// The planes may be used once this event has completed.
     pub after: Option<Event>,
     pub frame: u64,
 }
 
-impl Job {
-    /// Mapping for GL flushes what the CPU wrote, and marks the CPU's copy as stale after a write.
-    fn touch(&self) -> Result<()> {
+impl GlCopyRequest {
+    /// Maps and unmaps each memory for GL. That uploads what the CPU wrote, and for a write it marks the CPU's
+    /// copy as stale.
+    fn sync_cpu_copy(&self) -> Result<()> {
         for memory in self.buffer.iter_memories() {
             let mut map = MaybeUninit::uninit();
             let flags = self.access.map_flags() | gst_gl::ffi::GST_MAP_GL as u32;
@@ -148,29 +150,33 @@ impl Job {
     }
 }
 
-/// A queued job. Dropping it withdraws the job, or waits for it if it has been issued.
+/// A queued copy. Dropping it cancels the copy, or waits for it if it has been issued.
 pub struct GlCopy {
     gl_copy_queue: Arc<GlCopyQueue>,
-    entry: Arc<Entry>,
+    entry: Arc<QueueEntry>,
 }
 
-struct Entry {
-    job: Job,
+struct QueueEntry {
+    request: GlCopyRequest,
     outcome: OnceCell<Result<Arc<Event>>>,
 }
 
 impl GlCopy {
-    /// Whether the copy has been made. One that failed is not, so that its error is still reported.
+    /// Whether the copy has succeeded. A failed one does not count, so that it is kept and its error is
+    /// reported.
     pub fn is_done(&self) -> bool {
         matches!(self.entry.outcome.get(), Some(Ok(done)) if done.is_done().unwrap_or(false))
     }
 
-    /// Has the copy issued, and returns the event that ends it.
+    /// Issues the copy unless an earlier dispatch has, and returns the event at which it is complete.
     pub fn issue(&self, metrics: &Metrics) -> Result<Arc<Event>> {
-        let _hop = self.gl_copy_queue.hop.lock();
+        let _dispatch = self.gl_copy_queue.dispatch.lock();
         if self.entry.outcome.get().is_none() {
-            self.gl_copy_queue
-                .run(self.entry.job.textures.gl(), metrics, self.entry.job.frame);
+            self.gl_copy_queue.dispatch_all(
+                self.entry.request.textures.gl(),
+                metrics,
+                self.entry.request.frame,
+            );
         }
         self.entry
             .outcome
@@ -182,10 +188,11 @@ impl GlCopy {
 
 impl Drop for GlCopy {
     fn drop(&mut self) {
-        // The lock keeps a hop from taking the job, and lets one that has it drop an output buffer,
-        // which must be writable next. A read that has been issued need not wait for other jobs' hops.
-        if self.entry.job.access == Access::Write || self.entry.outcome.get().is_none() {
-            let _hop = self.gl_copy_queue.hop.lock();
+        // Taking the lock stops a dispatch from starting on this request. It also waits until a running one has
+        // dropped its reference to an output buffer, which must be writable next. A read that has been issued
+        // needs neither, and skips the lock.
+        if self.entry.request.access == Access::Write || self.entry.outcome.get().is_none() {
+            let _dispatch = self.gl_copy_queue.dispatch.lock();
             self.gl_copy_queue
                 .queue
                 .lock()
@@ -201,17 +208,23 @@ impl Drop for GlCopy {
 #[derive(Default)]
 pub struct GlCopyQueue {
     stream: OnceCell<Stream>,
-    queue: Mutex<Vec<Weak<Entry>>>,
-    /// Held during a hop, so that new jobs can be queued meanwhile.
-    hop: Mutex<()>,
+    queue: Mutex<Vec<Weak<QueueEntry>>>,
+    /// Held during a dispatch to the GL thread. It is a separate lock, so that copies can be queued meanwhile.
+    dispatch: Mutex<()>,
 }
 
 impl GlCopyQueue {
-    pub fn queue(self: &Arc<Self>, job: Job, context: &Context) -> Result<GlCopy> {
+    /// # Safety
+    /// The request's planes must stay valid until the result is dropped.
+    pub unsafe fn queue(
+        self: &Arc<Self>,
+        request: GlCopyRequest,
+        context: &Context,
+    ) -> Result<GlCopy> {
         self.stream
             .get_or_try_init(|| Stream::new(context, "GL copies"))?;
-        let entry = Arc::new(Entry {
-            job,
+        let entry = Arc::new(QueueEntry {
+            request,
             outcome: OnceCell::new(),
         });
         self.queue.lock().push(Arc::downgrade(&entry));
@@ -221,23 +234,27 @@ impl GlCopyQueue {
         })
     }
 
-    /// Issues every queued job of one GL context in a single hop.
-    fn run(&self, gl: &GLContext, metrics: &Metrics, frame: u64) {
+    /// Issues every queued copy of one GL context in a single dispatch. The caller holds the dispatch lock.
+    fn dispatch_all(&self, gl: &GLContext, metrics: &Metrics, frame: u64) {
         let Some(stream) = self.stream.get() else {
             return;
         };
         let mut batch = Vec::new();
         self.queue.lock().retain(|entry| match entry.upgrade() {
-            Some(entry) if entry.job.textures.gl() == gl => {
+            Some(entry) if entry.request.textures.gl() == gl => {
                 batch.push(entry);
                 false
             }
             other => other.is_some(),
         });
-        let jobs: Vec<_> = batch.iter().map(|entry| &entry.job).collect();
+        let requests: Vec<_> = batch.iter().map(|entry| &entry.request).collect();
         let mut outcome = Err(error!(Device, "the GL thread has ended"));
         let _span = metrics.span(Stage::GlHop, frame);
-        gl.thread_add(|gl| outcome = copy_all(&jobs, gl, stream, metrics, frame).map(Arc::new));
+        gl.thread_add(|gl| {
+            // SAFETY: `queue` requires the planes to outlive the `GlCopy`, whose drop waits for the
+            // dispatch lock that our caller holds, and then for the event.
+            outcome = unsafe { copy_all(&requests, gl, stream, metrics, frame) }.map(Arc::new)
+        });
         if outcome.is_err() {
             let _ = stream.synchronize();
         }
@@ -248,38 +265,50 @@ impl GlCopyQueue {
 }
 
 /// Runs on the GL thread, and does not wait for the GPU.
-fn copy_all(
-    jobs: &[&Job],
+///
+/// # Safety
+/// The requests' planes must stay valid until the stream has passed the copies.
+unsafe fn copy_all(
+    requests: &[&GlCopyRequest],
     gl: &GLContext,
     stream: &Stream,
     metrics: &Metrics,
     frame: u64,
 ) -> Result<Event> {
-    for job in jobs {
-        if let Some(sync) = job.buffer.meta::<GLSyncMeta>() {
+    for request in requests {
+        if let Some(sync) = request.buffer.meta::<GLSyncMeta>() {
             sync.wait(gl);
         }
-        job.touch()?;
-        job.after.iter().try_for_each(|event| stream.wait(event))?;
+        request.sync_cpu_copy()?;
+        request
+            .after
+            .iter()
+            .try_for_each(|event| stream.wait(event))?;
     }
     let _span = metrics.span(Stage::GlMap, frame);
-    let mapped = MappedTextures::new(jobs.iter().flat_map(|job| job.textures.iter()), stream)?;
-    for job in jobs {
-        let _timed = stream.timed(metrics, Stage::DeviceCopy, job.frame);
-        for (texture, &plane) in job.textures.iter().zip(&job.planes) {
-            // SAFETY: the holder of the job's ticket keeps the planes, and the ticket waits on drop.
+    let mapped = MappedTextures::new(
+        requests.iter().flat_map(|request| request.textures.iter()),
+        stream,
+    )?;
+    for request in requests {
+        let _timed = stream.timed(metrics, Stage::DeviceCopy, request.frame);
+        for (texture, &plane) in request.textures.iter().zip(&request.planes) {
+            // SAFETY: the caller keeps the planes valid.
             unsafe {
-                match job.access {
+                match request.access {
                     Access::Read => mapped.read(texture, plane),
                     Access::Write => mapped.write(plane, texture),
                 }
             }?;
         }
-        metrics.moved(Move::DeviceToDevice, picture_bytes(&job.planes));
+        metrics.moved(Move::DeviceToDevice, picture_bytes(&request.planes));
     }
     mapped.unmap()?;
-    for job in jobs.iter().filter(|job| job.access == Access::Write) {
-        if let Some(sync) = job.buffer.meta::<GLSyncMeta>() {
+    for request in requests
+        .iter()
+        .filter(|request| request.access == Access::Write)
+    {
+        if let Some(sync) = request.buffer.meta::<GLSyncMeta>() {
             sync.set_sync_point(gl);
         }
     }
@@ -287,7 +316,7 @@ fn copy_all(
 }
 
 /// Lets GL finish drawing a buffer that is about to be mapped for the CPU.
-pub fn await_drawing(buffer: &gst::BufferRef) {
+pub fn wait_for_gl(buffer: &gst::BufferRef) {
     let texture = buffer
         .iter_memories()
         .next()

@@ -1,4 +1,4 @@
-//! The process's allowance of page-locked memory, which the system cannot swap or reclaim.
+//! The process's limit on pinned (page-locked) memory, which the system cannot swap or reclaim.
 
 use std::path::Path;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -31,10 +31,10 @@ static LIMIT: Lazy<usize> = Lazy::new(|| {
     cgroup::memory_limit(Path::new("/proc/self")).map_or(machine, |limit| limit.min(machine)) / 4
 });
 
-/// A part of the allowance, returned on drop.
-pub struct Share(usize);
+/// Bytes that count against the limit until this is dropped.
+pub struct Reservation(usize);
 
-impl Share {
+impl Reservation {
     pub fn take(bytes: usize) -> Result<Self> {
         let grow = |used: usize| used.checked_add(bytes).filter(|total| *total <= *LIMIT);
         match USED.fetch_update(Ordering::Relaxed, Ordering::Relaxed, grow) {
@@ -48,7 +48,7 @@ impl Share {
     }
 }
 
-impl Drop for Share {
+impl Drop for Reservation {
     fn drop(&mut self) {
         USED.fetch_sub(self.0, Ordering::Relaxed);
     }

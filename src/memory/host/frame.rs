@@ -5,7 +5,7 @@ use std::mem::MaybeUninit;
 use glib::translate::ToGlibPtr;
 use gst_video::{VideoInfo, ffi};
 
-use super::registration::Visit;
+use super::registration::PinRequest;
 use crate::driver::cuda::{HostPlane, Plane};
 use crate::driver::gstcuda::Access;
 use crate::error;
@@ -70,8 +70,8 @@ impl HostFrame {
         &self.sizes
     }
 
-    /// The copies between this frame and `device`, of no more than this frame holds. Planes that
-    /// continue each other at both ends, as those of NV12 do, make one copy: the bus idles between two.
+    /// The 2D copies between this frame and `device`, limited to this frame's size. Planes that are contiguous
+    /// at both ends, as those of NV12 usually are, are merged, because the bus idles between two copies.
     pub fn copies(&self, device: &[Plane]) -> Vec<(HostPlane, Plane)> {
         // The driver refuses a copy that runs from one registration into the next.
         let unbroken = self.memories().len() == 1;
@@ -116,19 +116,20 @@ impl HostFrame {
         self.buffer.memory(0)
     }
 
-    /// Whether the GPU can reach every plane directly.
-    pub fn is_locked(&self, visit: &Visit<'_>) -> bool {
+    /// Whether every plane is pinned. Memory that this pad has seen before is pinned now.
+    pub fn pin_if_reused(&self, pin_request: &PinRequest<'_>) -> bool {
         let memories = self.memories();
-        // Every memory is visited, so that all are registered in the same round.
-        let locked = memories
+        // No short cut, so that all memories of the buffer are registered for the same frame.
+        let pinned = memories
             .iter()
-            .filter(|(memory, data)| visit.is_locked(memory, *data))
+            .filter(|(memory, data)| pin_request.pin_if_reused(memory, *data))
             .count();
-        locked > 0 && locked == memories.len()
+        pinned > 0 && pinned == memories.len()
     }
 
     /// Copies the picture of a frame with the same format and size. This one must be mapped for writing.
     pub fn copy_from(&mut self, source: &Self) {
+        assert!(self.map.0.map[0].flags & gst::ffi::GST_MAP_WRITE != 0);
         for ((to, from), size) in self
             .planes()
             .zip(source.planes())

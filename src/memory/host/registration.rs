@@ -1,8 +1,8 @@
-//! Deciding whether the GPU may reach host memory directly, and page-locking foreign memory that comes round again.
+//! Tracks which system memory is pinned, and pins other elements' memory when it is reused, as a pool's is.
 
 use std::ops::Range;
 
-use super::budget::Share;
+use super::budget::Reservation;
 use crate::driver::cuda::{Context, HostRegistration};
 use crate::memory::CAT;
 use crate::memory::attachments::{Attachments, root};
@@ -12,24 +12,25 @@ use crate::trace::{Metrics, Stage};
 /// as a dmabuf, may be mapped anew each time, and a registration would go on reading the old pages.
 const STABLE_TYPES: [&str; 3] = ["SystemMemory", "RustGlobalAllocatorMemory", "V4l2Memory"];
 
-/// Branches of a tee each see a fresh buffer once, so visitors are told apart, up to this many.
-const MOST_VISITORS: usize = 16;
+/// Behind a `tee`, several pads see a buffer that is used only once. So reuse is tracked for each pad's copy
+/// engine, up to this many.
+const MAX_ENGINE_IDS: usize = 16;
 
 pub enum Pinning {
-    /// Pageable, and seen by these visitors.
+    /// Pageable, and seen once by each of these copy engines.
     Seen(Vec<u64>),
     /// From our own allocator.
     Pinned,
     Registered {
         start: usize,
         _handle: HostRegistration,
-        _share: Share,
+        _reservation: Reservation,
     },
     Refused,
 }
 
 impl Pinning {
-    fn is_locked(&self) -> bool {
+    fn is_pinned(&self) -> bool {
         matches!(self, Self::Pinned | Self::Registered { .. })
     }
 }
@@ -41,16 +42,17 @@ impl Default for Pinning {
 }
 
 /// One pad's use of host memory for one frame.
-pub struct Visit<'a> {
-    pub visitor: u64,
+pub struct PinRequest<'a> {
+    pub engine_id: u64,
     pub context: &'a Context,
     pub metrics: &'a Metrics,
     pub frame: u64,
 }
 
-impl Visit<'_> {
-    /// Whether `memory`, whose visible bytes are now mapped at `data`, is page-locked. A second visit registers it.
-    pub fn is_locked(&self, memory: &gst::MemoryRef, data: *const u8) -> bool {
+impl PinRequest<'_> {
+    /// Whether `memory`, whose visible bytes are now mapped at `data`, is pinned. It is registered with the
+    /// driver when the same copy engine sees it for the second time.
+    pub fn pin_if_reused(&self, memory: &gst::MemoryRef, data: *const u8) -> bool {
         let whole = root(memory);
         if !STABLE_TYPES.iter().any(|name| whole.is_type(*name)) {
             return false;
@@ -61,16 +63,16 @@ impl Visit<'_> {
             Pinning::Registered { start: known, .. } if *known != start => {
                 *pinning = Pinning::Refused
             }
-            Pinning::Seen(visitors) if visitors.contains(&self.visitor) => {
+            Pinning::Seen(engine_ids) if engine_ids.contains(&self.engine_id) => {
                 *pinning = self.register(start..start + whole.maxsize());
             }
-            Pinning::Seen(visitors) => {
-                visitors.truncate(MOST_VISITORS - 1);
-                visitors.insert(0, self.visitor);
+            Pinning::Seen(engine_ids) => {
+                engine_ids.truncate(MAX_ENGINE_IDS - 1);
+                engine_ids.insert(0, self.engine_id);
             }
             _ => {}
         }
-        pinning.is_locked()
+        pinning.is_pinned()
     }
 
     fn register(&self, range: Range<usize>) -> Pinning {
@@ -78,14 +80,14 @@ impl Visit<'_> {
             .metrics
             .span(Stage::Registration, self.frame)
             .bytes(range.len());
-        let registered = Share::take(range.len()).and_then(|share| {
+        let registered = Reservation::take(range.len()).and_then(|reservation| {
             let start = std::ptr::with_exposed_provenance(range.start);
             // SAFETY: the memory is of a stable type, and its attachments are dropped before it is freed.
             let handle = unsafe { HostRegistration::new(self.context, start, range.len()) }?;
             Ok(Pinning::Registered {
                 start: range.start,
                 _handle: handle,
-                _share: share,
+                _reservation: reservation,
             })
         });
         registered.unwrap_or_else(|error| {
@@ -98,7 +100,7 @@ impl Visit<'_> {
     }
 }
 
-/// Whether `memory` is page-locked now. This is not a visit.
-pub fn is_locked_already(memory: &gst::MemoryRef) -> bool {
-    Attachments::of(memory).pinning.lock().is_locked()
+/// Whether `memory` is pinned now. This does not count as a use.
+pub fn is_pinned(memory: &gst::MemoryRef) -> bool {
+    Attachments::of(memory).pinning.lock().is_pinned()
 }

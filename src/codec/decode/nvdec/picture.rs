@@ -1,4 +1,5 @@
-//! Decoded pictures in device memory, and the buffers in which they wait for their turn.
+//! Decoded pictures in device memory: in an NVDEC output surface, or in a spare buffer while they wait for
+//! earlier pictures to be pushed.
 
 use std::sync::Arc;
 
@@ -7,10 +8,10 @@ use parking_lot::Mutex;
 use super::SharedState;
 use crate::codec::decode::{FrameTag, OutputPool, Pixels};
 use crate::driver::cuda::{DeviceBuffer, Event, Plane, Stream};
-use crate::driver::nvdec::{ChromaFormat, Mapped, Profile};
+use crate::driver::nvdec::{ChromaFormat, MappedSurface, Profile};
 use crate::error;
 use crate::error::Result;
-use crate::memory::{Pending, WrappedSurfaces};
+use crate::memory::{OwnedPlanes, Owner, Pending, WrappedSurfaces};
 use crate::trace::{Move, Stage};
 
 const PITCH_ALIGNMENT: usize = 128;
@@ -19,14 +20,14 @@ const PAGE_BYTES: usize = 2 << 20;
 
 /// NVDEC's arrangement of a picture: planes of one pitch, one after another.
 #[derive(Clone, Copy)]
-pub struct Layout {
+pub struct SurfaceLayout {
     width: usize,
     height: usize,
     sample_bytes: usize,
     full_chroma: bool,
 }
 
-impl Layout {
+impl SurfaceLayout {
     pub fn new(profile: Profile, (width, height): (u32, u32)) -> Self {
         Self {
             width: width as usize,
@@ -36,7 +37,7 @@ impl Layout {
         }
     }
 
-    /// All planes as one.
+    /// All planes as one tall plane, for a single copy.
     fn whole(&self, ptr: u64, pitch: usize) -> Plane {
         let rows = if self.full_chroma {
             3 * self.height
@@ -62,7 +63,7 @@ impl Layout {
         self.packed(0).extent()
     }
 
-    /// The GPU memory that a waiting picture takes.
+    /// The GPU memory that a spare buffer takes, after the driver's rounding.
     pub fn footprint(&self) -> usize {
         match self.bytes() {
             small if small <= PAGE_BYTES / 2 => small.next_power_of_two(),
@@ -74,7 +75,7 @@ impl Layout {
 /// Buffers that are not in use. Freeing one stalls the GPU, so they stay until a flush.
 #[derive(Default)]
 pub struct SparePool {
-    spare: Mutex<Vec<DeviceBuffer>>,
+    spare: Mutex<Vec<Arc<DeviceBuffer>>>,
     neutral_chroma: Mutex<Option<Arc<DeviceBuffer>>>,
 }
 
@@ -83,17 +84,20 @@ impl SparePool {
         self.spare.lock().clear();
     }
 
-    fn take(&self, stream: &Stream, bytes: usize) -> Result<DeviceBuffer> {
+    fn take(&self, stream: &Stream, bytes: usize) -> Result<Arc<DeviceBuffer>> {
         let spare = self
             .spare
             .lock()
             .pop()
             .filter(|buffer| buffer.len() == bytes);
-        spare.map_or_else(|| DeviceBuffer::new(stream.context(), bytes), Ok)
+        spare.map_or_else(
+            || DeviceBuffer::new(stream.context(), bytes).map(Arc::new),
+            Ok,
+        )
     }
 
     /// NVDEC leaves the chroma of a monochrome picture undefined, so this stands in for it.
-    fn neutral_chroma(&self, stream: &Stream, layout: Layout) -> Result<Arc<DeviceBuffer>> {
+    fn neutral_chroma(&self, stream: &Stream, layout: SurfaceLayout) -> Result<Arc<DeviceBuffer>> {
         let pairs = layout.packed(0).pitch * layout.height / 4;
         let mut cached = self.neutral_chroma.lock();
         if let Some(buffer) = cached.as_ref().filter(|buffer| buffer.len() == 2 * pairs) {
@@ -110,93 +114,102 @@ impl SparePool {
 }
 
 enum Backing {
-    Mapped(Arc<Mutex<WrappedSurfaces>>, Arc<Mapped>),
-    /// The event follows the copy into the buffer.
-    Shelved(DeviceBuffer, Event),
+    Mapped(Arc<Mutex<WrappedSurfaces>>, Arc<MappedSurface>),
+    /// The event completes when the picture has been copied into the buffer.
+    Spare(Arc<DeviceBuffer>, Event),
 }
 
-/// Hold it until whatever reads its planes has finished.
 pub struct DevicePicture {
-    /// Absent once it has been copied into an output buffer.
+    /// `None` once [`DevicePicture::keep`] has queued its copy into an output buffer.
     backing: Option<Backing>,
     neutral_chroma: Option<Arc<DeviceBuffer>>,
-    layout: Layout,
+    layout: SurfaceLayout,
     stream: Stream,
     tag: FrameTag,
-    family: Arc<SharedState>,
+    shared: Arc<SharedState>,
 }
 
 impl DevicePicture {
     pub(super) fn new(
-        mapped: Mapped,
-        loans: Arc<Mutex<WrappedSurfaces>>,
+        mapped: MappedSurface,
+        wrapped: Arc<Mutex<WrappedSurfaces>>,
         stream: Stream,
         tag: FrameTag,
-        family: Arc<SharedState>,
+        shared: Arc<SharedState>,
     ) -> Result<Self> {
-        let (crop, (width, height)) = (tag.sequence.crop, mapped.size);
+        let (crop, (width, height)) = (tag.sequence.crop, mapped.size());
         if crop.left + crop.width > width || crop.top + crop.height > height {
             return Err(error!(
                 Corrupt,
                 "NVDEC gave {width}x{height} for {}", tag.sequence.coding
             ));
         }
-        let layout = Layout::new(family.profile, mapped.size);
-        let mono = family.profile.chroma == ChromaFormat::cudaVideoChromaFormat_Monochrome;
+        let layout = SurfaceLayout::new(shared.profile, mapped.size());
+        let mono = shared.profile.chroma == ChromaFormat::cudaVideoChromaFormat_Monochrome;
         Ok(Self {
             neutral_chroma: mono
-                .then(|| family.shelf.neutral_chroma(&stream, layout))
+                .then(|| shared.spare_pool.neutral_chroma(&stream, layout))
                 .transpose()?,
-            backing: Some(Backing::Mapped(loans, Arc::new(mapped))),
+            backing: Some(Backing::Mapped(wrapped, Arc::new(mapped))),
             layout,
             stream,
             tag,
-            family,
+            shared,
         })
     }
 
-    /// Leaves the engine an output surface to go on with. Unless its own can be lent, the picture
-    /// is copied: straight into an output buffer if one can be had this early.
+    /// Makes sure that the session has a free output surface for its next picture. The picture's surface is
+    /// wrapped for downstream if the limit allows. Otherwise it is copied into an output buffer if one is
+    /// available, and else into a spare buffer.
     pub(in crate::codec::decode) fn keep(
         mut self,
         output_pool: Option<&OutputPool>,
     ) -> Result<Pixels> {
-        if let Some(buffer) = output_pool.map_or(Ok(None), |output_pool| self.lend(output_pool))? {
+        if let Some(buffer) =
+            output_pool.map_or(Ok(None), |output_pool| self.wrap_surface(output_pool))?
+        {
             return Ok(Pixels::Finished(buffer));
         }
         let Some((output_pool, buffer)) =
             output_pool.zip(output_pool.and_then(OutputPool::early_buffer))
         else {
-            return self.shelve().map(Pixels::Device);
+            return self.copy_to_spare().map(Pixels::Device);
         };
         let (exporter, frame) = (&output_pool.exporter, self.tag.frame.into());
-        let mut copy = exporter.deliver(&self.planes(), buffer, &self.stream, frame)?;
+        // SAFETY: an early buffer is CUDA memory, so the planes are read on this stream only. The surface
+        // may then be unmapped at once, since its next writer is on this stream too. The result holds the rest.
+        let mut copy =
+            unsafe { exporter.deliver_planes(&self.planes(), buffer, &self.stream, frame) }?;
         self.backing = None;
         copy.hold(self);
         Ok(Pixels::Copying(copy))
     }
 
-    /// Its surface as a finished output buffer.
-    fn lend(&self, output_pool: &OutputPool) -> Result<Option<gst::Buffer>> {
-        let (Some(Backing::Mapped(loans, mapped)), Some(wrapper)) =
+    /// The surface itself as a finished output buffer, or `None` if the picture has to be copied.
+    fn wrap_surface(&self, output_pool: &OutputPool) -> Result<Option<gst::Buffer>> {
+        let (Some(Backing::Mapped(wrapped, mapped)), Some(wrapper)) =
             (&self.backing, &output_pool.wrapper)
         else {
             return Ok(None);
         };
         let planes = self.planes();
-        if planes[0].ptr != mapped.address {
+        if planes[0].ptr != mapped.address() {
             return Ok(None);
         }
-        // SAFETY: the planes begin where rows of the surface do, and it stays mapped with the pledge.
-        let lent = unsafe { loans.lock().lend(wrapper, &planes, mapped.clone()) }?;
-        lent.map(|buffer| self.finish_here().map(|()| buffer))
+        // SAFETY: the planes begin where rows of the surface do, and the guard keeps the surface mapped.
+        let buffer = unsafe { wrapped.lock().wrap(wrapper, &planes, mapped.clone()) }?;
+        buffer
+            .map(|buffer| self.wait_for_stream().map(|()| buffer))
             .transpose()
     }
 
-    fn shelve(mut self) -> Result<Self> {
-        let buffer = self.family.shelf.take(&self.stream, self.layout.bytes())?;
+    fn copy_to_spare(mut self) -> Result<Self> {
+        let buffer = self
+            .shared
+            .spare_pool
+            .take(&self.stream, self.layout.bytes())?;
         let (from, to) = (self.whole(), self.layout.packed(buffer.ptr()));
-        let metrics = &self.family.metrics;
+        let metrics = &self.shared.metrics;
         let span = metrics.span(Stage::DeviceCopy, self.tag.frame.into());
         let timed = self
             .stream
@@ -206,7 +219,7 @@ impl DevicePicture {
         unsafe { self.stream.copy(from, to) }?;
         drop(timed);
         metrics.moved(Move::DeviceToDevice, to.bytes());
-        self.backing = Some(Backing::Shelved(buffer, self.stream.record()?));
+        self.backing = Some(Backing::Spare(buffer, self.stream.record()?));
         drop(span);
         Ok(self)
     }
@@ -218,7 +231,7 @@ impl DevicePicture {
         may_wait: bool,
     ) -> Result<Option<Pending>> {
         let (exporter, frame) = (&output_pool.exporter, self.tag.frame.into());
-        if let Some(buffer) = self.lend(output_pool)? {
+        if let Some(buffer) = self.wrap_surface(output_pool)? {
             return exporter.transfer(buffer, frame).map(Some);
         }
         let buffer = match may_wait {
@@ -229,33 +242,45 @@ impl DevicePicture {
             return Ok(None);
         };
         if let Some(planar) = &output_pool.planar {
-            // SAFETY: the caller keeps this picture until the result is done.
-            let source = unsafe { planar.copy(&self.planes(), self.stream()?, frame) }?;
+            let source = planar.copy(self.owned_planes(), self.stream()?, frame)?;
             return planar.convert(&source, buffer, exporter, frame).map(Some);
         }
-        let copy = exporter.deliver(&self.planes(), buffer, self.stream()?, frame)?;
-        if output_pool.is_cuda() && self.family.settings.live {
-            self.finish_here()?;
+        let copy = exporter.deliver(self.owned_planes(), buffer, self.stream()?, frame)?;
+        if output_pool.is_cuda() && self.shared.settings.live {
+            self.wait_for_stream()?;
         }
         Ok(Some(copy))
     }
 
-    /// The engine has finished, and what is left on the stream takes tens of microseconds.
-    fn finish_here(&self) -> Result<()> {
-        let _span = self.family.metrics.span(Stage::Wait, self.tag.frame.into());
+    /// Polls the stream. NVDEC has finished by now, and the copy that is left takes tens of microseconds.
+    fn wait_for_stream(&self) -> Result<()> {
+        let _span = self.shared.metrics.span(Stage::Wait, self.tag.frame.into());
         self.stream.finish_short_work()
     }
 
     /// A stream on which the planes may be read.
     fn stream(&self) -> Result<&Stream> {
         match &self.backing {
-            Some(Backing::Shelved(_, written)) => self
-                .family
-                .reader
+            Some(Backing::Spare(_, written)) => self
+                .shared
+                .read_stream
                 .wait(written)
-                .map(|()| &self.family.reader),
+                .map(|()| &self.shared.read_stream),
             _ => Ok(&self.stream),
         }
+    }
+
+    fn owned_planes(&self) -> OwnedPlanes {
+        let mut owner: Owner = match &self.backing {
+            Some(Backing::Mapped(_, mapped)) => mapped.clone(),
+            Some(Backing::Spare(buffer, _)) => buffer.clone(),
+            None => unreachable!("only `keep` takes the backing, and it consumes the picture"),
+        };
+        if let Some(chroma) = &self.neutral_chroma {
+            owner = Arc::new((owner, Arc::clone(chroma)));
+        }
+        // SAFETY: `new` checked that the crop lies in the surface, and the owner holds every plane's memory.
+        unsafe { OwnedPlanes::new(self.planes(), owner) }
     }
 
     /// The visible part of each plane.
@@ -263,7 +288,7 @@ impl DevicePicture {
         let crop = self.tag.sequence.crop;
         let [left, top, width, rows] =
             [crop.left, crop.top, crop.width, crop.height].map(|n| n as usize);
-        let Layout {
+        let SurfaceLayout {
             height,
             sample_bytes,
             full_chroma,
@@ -293,8 +318,8 @@ impl DevicePicture {
 
     fn whole(&self) -> Plane {
         match &self.backing {
-            Some(Backing::Mapped(_, mapped)) => self.layout.whole(mapped.address, mapped.pitch),
-            Some(Backing::Shelved(buffer, _)) => self.layout.packed(buffer.ptr()),
+            Some(Backing::Mapped(_, mapped)) => self.layout.whole(mapped.address(), mapped.pitch()),
+            Some(Backing::Spare(buffer, _)) => self.layout.packed(buffer.ptr()),
             None => Plane::default(),
         }
     }
@@ -302,11 +327,13 @@ impl DevicePicture {
 
 impl Drop for DevicePicture {
     fn drop(&mut self) {
-        // An unread picture may still be on its way in, and the buffer's next user has another stream.
-        if let Some(Backing::Shelved(buffer, written)) = self.backing.take()
+        // The copy into the buffer may still be running, and the buffer's next user may be on another stream. A
+        // buffer that an export still reads is not reused.
+        if let Some(Backing::Spare(buffer, written)) = self.backing.take()
+            && Arc::strong_count(&buffer) == 1
             && written.wait().is_ok()
         {
-            self.family.shelf.spare.lock().push(buffer);
+            self.shared.spare_pool.spare.lock().push(buffer);
         }
     }
 }

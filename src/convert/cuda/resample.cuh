@@ -1,12 +1,12 @@
 // Any conversion: one thread for each output sample, which filters through textures.
 #pragma once
-#include "job.cuh"
+#include "params.cuh"
 
 struct Tap {
     float position, weight;
 };
 
-// Two texels' weights as one fetch between them, which the hardware splits again.
+// Combines the weights of two neighbouring texels into one bilinear fetch between them.
 __device__ __forceinline__ Tap tap(const Axis &axis, float centre, float first_texel) {
     float near = fmaxf(axis.radius - fabsf(first_texel - centre), 0.0f);
     float far = fmaxf(axis.radius - fabsf(first_texel + 1.0f - centre), 0.0f);
@@ -19,7 +19,7 @@ __device__ __forceinline__ float4 add_weighted(float4 sum, float4 v, float weigh
                        __fmaf_rn(v.z, weight, sum.z), __fmaf_rn(v.w, weight, sum.w));
 }
 
-// Works on up to COLUMNS taps across at a time, which share the work on each tap down.
+// The triangle filter. It takes up to COLUMNS horizontal taps at a time, so that they share each vertical tap.
 template <int COLUMNS, class Fetch>
 __device__ __forceinline__ float4 filter(const Axis *axes, float2 index, Fetch fetch_at) {
     const Axis &across = axes[0], &down = axes[1];
@@ -84,11 +84,11 @@ __device__ __forceinline__ float4 resample_subsampled(const Source &s, const Gri
     return make_float4(luma.x, chroma.x, chroma.y, 1.0f);
 }
 
-__device__ __forceinline__ float4 resample_any(const Job &job, const Grid &grid, float2 index) {
-    const Source &s = job.source;
+__device__ __forceinline__ float4 resample_any(const ConvertParams &params, const Grid &grid, float2 index) {
+    const Source &s = params.source;
     switch (s.layout) {
     case LAYOUT_PLANAR:
-        if (job.source_subsampled) return resample_subsampled<LAYOUT_PLANAR>(s, grid, index);
+        if (params.source_subsampled) return resample_subsampled<LAYOUT_PLANAR>(s, grid, index);
         return resample<LAYOUT_PLANAR>(s, grid, index);
     case LAYOUT_SEMI_PLANAR: return resample_subsampled<LAYOUT_SEMI_PLANAR>(s, grid, index);
     case LAYOUT_UYVY: return resample_subsampled<LAYOUT_UYVY>(s, grid, index);
@@ -100,9 +100,9 @@ __device__ __forceinline__ float4 resample_any(const Job &job, const Grid &grid,
     }
 }
 
-__device__ __forceinline__ void convert_sample(const Job &job, const Grid &grid, int x, int y) {
+__device__ __forceinline__ void convert_sample(const ConvertParams &params, const Grid &grid, int x, int y) {
     if (x >= grid.width || y >= grid.height) return;
     float4 sample = make_float4(0.0f, 0.0f, 0.0f, 0.0f);
-    if (is_in_picture(grid, x, y)) sample = resample_any(job, grid, job.transposed ? make_float2(y, x) : make_float2(x, y));
-    store_column<1>(job, grid, x, y, &sample);
+    if (is_in_picture(grid, x, y)) sample = resample_any(params, grid, params.transposed ? make_float2(y, x) : make_float2(x, y));
+    store_column<1>(params, grid, x, y, &sample);
 }
