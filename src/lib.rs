@@ -24,10 +24,17 @@ gst::plugin_define!(
     nvcodec,
     env!("CARGO_PKG_DESCRIPTION"),
     plugin_init,
-    // `gst-inspect-1.0 --exists` and its like take this for a GStreamer version, and want a recent one.
-    concat!("1.28.0+rs", env!("CARGO_PKG_VERSION")),
+    // Version checks such as `gst-inspect-1.0 --exists` read the leading numbers as a GStreamer
+    // version, and want a recent one. They stop reading at the `+`.
+    concat!(
+        "1.28.0+rs",
+        env!("CARGO_PKG_VERSION"),
+        "-",
+        env!("COMMIT_ID")
+    ),
     "MIT/X11",
     env!("CARGO_PKG_NAME"),
     env!("CARGO_PKG_NAME"),
-    "Unknown package origin"
+    "Unknown package origin",
+    env!("BUILD_REL_DATE")
 );

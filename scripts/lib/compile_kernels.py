@@ -2,6 +2,7 @@
 
 import argparse
 import ctypes
+import hashlib
 import os
 import re
 import subprocess
@@ -37,6 +38,18 @@ def compile_to_ptx(nvrtc: ctypes.CDLL, source: Path) -> str:
     return re.sub(r"^\.version .*$", f".version {PTX_VERSION}", ptx, count=1, flags=re.MULTILINE)
 
 
+def source_hashes(source: Path) -> str:
+    """The text of ptx/NAME.sha256, which build.rs checks: `sha256sum` of a .cu file and all that it includes."""
+    files = [source]
+    for file in files:  # The list grows as headers are found.
+        for name in re.findall(r'^\s*#\s*include\s*["<](.+?)[">]', file.read_text(), flags=re.MULTILINE):
+            places = (Path(os.path.normpath(folder / name)) for folder in (file.parent, SOURCES, source.parent))
+            header = next((place for place in places if place.is_file()), None)
+            if header and header not in files:
+                files.append(header)
+    return "".join(f"{hashlib.sha256(file.read_bytes()).hexdigest()}  {file}\n" for file in sorted(files))
+
+
 def assemble(ptx: Path, architecture: str, *flags: str) -> None:
     """ptxas rejects any instruction that is newer than the file's version or the architecture."""
     if subprocess.run(["ptxas", f"-arch={architecture}", *flags, "-o", os.devnull, ptx], check=False).returncode:
@@ -54,11 +67,13 @@ def main() -> None:
     if unknown := set(arguments.names) - set(sources):
         parser.error(f"no kernel file is named {min(unknown)}; there are {', '.join(sources)}")
     for name in arguments.names or sources:
-        ptx, target = compile_to_ptx(nvrtc, sources[name]), PTX / f"{name}.ptx"
-        if not target.exists() or target.read_text() != ptx:
-            if arguments.check:
-                sys.exit(f"{target} is stale: run scripts/kernels")
-            target.write_text(ptx)
+        target = PTX / f"{name}.ptx"
+        outputs = {target: compile_to_ptx(nvrtc, sources[name]), PTX / f"{name}.sha256": source_hashes(sources[name])}
+        for path, text in outputs.items():
+            if not path.exists() or path.read_text() != text:
+                if arguments.check:
+                    sys.exit(f"{path} is stale: run scripts/kernels")
+                path.write_text(text)
         assemble(target, "sm_50", "-O0")
         if arguments.resources:
             assemble(target, "sm_90", "-v")

@@ -4,6 +4,7 @@ pub mod harness;
 pub mod support;
 
 mod applications;
+mod build_script;
 mod calibration;
 mod comparison;
 mod container;

@@ -15,6 +15,14 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
+const VERSION: &str = concat!(
+    env!("CARGO_PKG_VERSION"),
+    " (",
+    env!("COMMIT_ID"),
+    " ",
+    env!("BUILD_REL_DATE"),
+    ")"
+);
 const EXIT_CODES: &str = "Exit codes:
   0  success, with nothing to report
   1  the command or the pipeline failed
@@ -23,7 +31,7 @@ const EXIT_CODES: &str = "Exit codes:
 
 /// Checks a machine, profiles pipelines and inspects camera rigs for the nvcodec GStreamer plugin.
 #[derive(Parser)]
-#[command(name = "gst-nvcodec", version, after_help = EXIT_CODES)]
+#[command(name = "gst-nvcodec", version = VERSION, after_help = EXIT_CODES)]
 struct Arguments {
     #[command(subcommand)]
     command: Command,
