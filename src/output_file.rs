@@ -4,12 +4,8 @@
 //! one: that is written beside it as a [`Draft`], and renamed. A pipe or a character device has
 //! nothing to lose, and is written to.
 
-use std::fs::{
-    File, Metadata, Permissions, {self},
-};
-use std::io::{
-    ErrorKind, Read, Write, {self},
-};
+use std::fs::{self, File, Metadata, Permissions};
+use std::io::{self, ErrorKind, Read, Write};
 use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};

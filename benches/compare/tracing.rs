@@ -89,13 +89,13 @@ fn idle_overhead() -> Measurement {
     let (rate, stats) = decode(CLIP, 0);
     let frame_seconds = rate.value.recip();
     let calls = |stage: Stage| stats.get(format!("{}-count", stage.name())).unwrap_or(0u64);
-    assert_eq!(calls(Stage::Flight), CLIP.frames);
+    assert_eq!(calls(Stage::Latency), CLIP.frames);
 
     let metrics = Metrics::default();
     let start = Instant::now();
     for &stage in Stage::ALL {
         for frame in 0..calls(stage) {
-            if stage == Stage::Flight {
+            if stage == Stage::Latency {
                 drop(metrics.latency_span(frame));
                 metrics.count(Counter::Frames);
             } else {
@@ -106,7 +106,7 @@ fn idle_overhead() -> Measurement {
     }
     let seconds = start.elapsed().as_secs_f64() / CLIP.frames as f64;
     Measurement::new(100.0 * seconds / frame_seconds, Unit::Percent).with_note(format!(
-        "{:.2} us of probes in a frame of {:.0} us",
+        "{:.2} us of instrumentation in a frame of {:.0} us",
         seconds * 1e6,
         frame_seconds * 1e6
     ))

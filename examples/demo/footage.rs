@@ -7,9 +7,7 @@ use gst::prelude::*;
 use gstnvcodec::stitch::rig::{Projection, View};
 use rayon::prelude::*;
 
-use crate::scene::{
-    Bearing, {self},
-};
+use crate::scene::{self, Bearing};
 use crate::{Outcome, Running};
 
 pub const FRAME_RATE: u64 = 30;

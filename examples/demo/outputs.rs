@@ -1,9 +1,7 @@
 //! The demo's files. A user's folder may hold a `rig.pto` or a `camera0.mp4` of their own, so the
 //! demo lists the checksums of what it wrote, and replaces nothing else.
 
-use std::fs::{
-    File, {self},
-};
+use std::fs::{self, File};
 use std::io::Read;
 use std::path::Path;
 

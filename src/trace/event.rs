@@ -5,11 +5,9 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::Stage;
-use super::clock::{
-    Nanos, {self},
-};
+use super::clock::{self, Nanos};
 use super::format::{
-    Args, Category, FLIGHT_SUFFIX, Fact, GPU_PROCESS, HOST_PROCESS, Phase, Record,
+    Args, Category, Fact, GPU_PROCESS, HOST_PROCESS, LATENCY_SUFFIX, Phase, Record,
 };
 
 /// A point on a thread's track.
@@ -49,7 +47,7 @@ pub enum Event {
         calls: u64,
         work: Work,
     },
-    Flight(Work),
+    Latency(Work),
     /// It handled a buffer. `from` is where the element before it received that frame.
     Buffer {
         pts_ns: Option<u64>,
@@ -93,9 +91,9 @@ impl Note {
                 process,
                 track,
                 name,
-            } => naming("thread_name", process, track, name),
+            } => name_record("thread_name", process, track, name),
             Self::Fact(time, fact) => {
-                let mut record = placed(Moment { thread: 0, time }, epoch);
+                let mut record = record_at(Moment { thread: 0, time }, epoch);
                 (record.ph, record.cat) = (Phase::Instant, Category::Pipeline);
                 (record.name, record.args.fact) = ("pipeline".into(), Some(fact));
                 record
@@ -117,15 +115,15 @@ impl Event {
         name.push_str(element);
         match self {
             Self::Span(_, work) | Self::Gpu { work, .. } => name.extend([" ", work.stage.name()]),
-            Self::Flight(_) => name.push_str(FLIGHT_SUFFIX),
-            Self::Counter { name: term, .. } => name.extend([" ", term]),
+            Self::Latency(_) => name.push_str(LATENCY_SUFFIX),
+            Self::Counter { name: counter, .. } => name.extend([" ", counter]),
             Self::Buffer { .. } | Self::Produce { .. } => {}
         }
         let at = |moment, ph, cat| Record {
             ph,
             cat,
             name: name.as_str().into(),
-            ..placed(moment, epoch)
+            ..record_at(moment, epoch)
         };
         let slice = |start, duration, cat| Record {
             dur: Some(micros(duration)),
@@ -145,11 +143,11 @@ impl Event {
                 (record.pid, record.args.calls) = (GPU_PROCESS, (calls > 1).then_some(calls));
                 emit(&record);
             }
-            Self::Flight(work) => {
+            Self::Latency(work) => {
                 let id = Some(next_id());
                 let end = work.start + work.duration;
                 for (time, phase) in [(work.start, Phase::Begin), (end, Phase::End)] {
-                    let mut record = global(time, phase, Category::Flight);
+                    let mut record = global(time, phase, Category::Latency);
                     (record.id, record.args.frame) = (id, Some(work.frame));
                     emit(&record);
                 }
@@ -165,8 +163,8 @@ impl Event {
                 emit(&record);
                 if let Some(from) = from {
                     let id = Some(next_id());
-                    let head = (start, Phase::ArrowHead, Some('e'));
-                    for (moment, phase, bp) in [(from, Phase::ArrowTail, None), head] {
+                    let head = (start, Phase::FlowEnd, Some('e'));
+                    for (moment, phase, bp) in [(from, Phase::FlowStart, None), head] {
                         let mut record = at(moment, phase, Category::Frame);
                         (record.name, record.id, record.bp) = ("frame".into(), id, bp);
                         emit(&record);
@@ -206,7 +204,7 @@ impl Work {
     }
 }
 
-fn placed(Moment { thread, time }: Moment, epoch: Nanos) -> Record<'static> {
+fn record_at(Moment { thread, time }: Moment, epoch: Nanos) -> Record<'static> {
     Record {
         pid: HOST_PROCESS,
         tid: thread,
@@ -219,9 +217,9 @@ fn placed(Moment { thread, time }: Moment, epoch: Nanos) -> Record<'static> {
 pub(super) fn header() -> [Record<'static>; 3] {
     let program = glib::prgname().map_or("Threads".into(), String::from);
     [
-        naming("process_name", HOST_PROCESS, 0, program),
-        naming("thread_name", HOST_PROCESS, 0, "Pipeline".into()),
-        naming(
+        name_record("process_name", HOST_PROCESS, 0, program),
+        name_record("thread_name", HOST_PROCESS, 0, "Pipeline".into()),
+        name_record(
             "process_name",
             GPU_PROCESS,
             0,
@@ -230,7 +228,7 @@ pub(super) fn header() -> [Record<'static>; 3] {
     ]
 }
 
-fn naming(what: &'static str, pid: u32, tid: u32, name: String) -> Record<'static> {
+fn name_record(what: &'static str, pid: u32, tid: u32, name: String) -> Record<'static> {
     Record {
         ph: Phase::Metadata,
         name: what.into(),

@@ -11,8 +11,8 @@ use serde::{Deserialize, Serialize};
 pub const HOST_PROCESS: u32 = 1;
 /// The "process" that holds a track for each CUDA stream.
 pub const GPU_PROCESS: u32 = 2;
-/// What the tracks of [`Stage::Flight`](super::Stage::Flight) are called, after the element's name.
-pub const FLIGHT_SUFFIX: &str = " submission to completion";
+/// What the tracks of [`Stage::Latency`](super::Stage::Flight) are called, after the element's name.
+pub const LATENCY_SUFFIX: &str = " submission to completion";
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -50,9 +50,9 @@ pub enum Phase {
     #[serde(rename = "e")]
     End,
     #[serde(rename = "s")]
-    ArrowTail,
+    FlowStart,
     #[serde(rename = "f")]
-    ArrowHead,
+    FlowEnd,
     #[serde(rename = "C")]
     Counter,
     #[serde(rename = "i")]
@@ -75,7 +75,8 @@ pub enum Category {
     Stage,
     /// A stage on the GPU, timed by CUDA events.
     Gpu,
-    Flight,
+    #[serde(rename = "flight")]
+    Latency,
     Frame,
     Counter,
     Pipeline,

@@ -4,7 +4,7 @@ use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::format::GPU_PROCESS;
-use super::{Event, Note, Subject, Work, note, nvtx};
+use super::{Event, EventSource, Note, Work, note, nvtx};
 
 /// A track for a stream in the trace, and the stream's name in NVTX until this is dropped.
 pub struct GpuTrack {
@@ -30,8 +30,8 @@ impl GpuTrack {
     }
 
     /// The work stands for this many calls.
-    pub fn record(&self, subject: &Subject, work: Work, calls: u64) {
+    pub fn record(&self, source: &EventSource, work: Work, calls: u64) {
         let track = self.id;
-        subject.record(|| Event::Gpu { track, calls, work });
+        source.record(|| Event::Gpu { track, calls, work });
     }
 }

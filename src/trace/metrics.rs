@@ -10,17 +10,17 @@ use parking_lot::Mutex;
 use super::format::Fact;
 use super::histogram::Histogram;
 use super::{
-    Counter, Event, LatencySpan, Move, Note, Sampler, Span, Stage, Subject, Work, clock, note,
+    Counter, Event, EventSource, LatencySpan, Move, Note, Sampler, Span, Stage, Work, clock, note,
     recording,
 };
 
 /// Where an element, and the code that works for it, reports what it does. Clones share one record.
 #[derive(Clone, Default)]
-pub struct Metrics(Arc<Record>);
+pub struct Metrics(Arc<MetricsInner>);
 
 #[derive(Default)]
-struct Record {
-    subject: Subject,
+struct MetricsInner {
+    source: EventSource,
     times: [OnceLock<Histogram>; Stage::ALL.len()],
     totals: Totals,
     identity: Mutex<Identity>,
@@ -48,7 +48,7 @@ impl Metrics {
     pub fn set_name(&self, name: &str) {
         // Spares the first frame the clock's calibration.
         clock::now();
-        self.0.subject.set_name(name);
+        self.0.source.set_name(name);
         self.record_backend();
     }
 
@@ -74,7 +74,7 @@ impl Metrics {
         Span::new(self, stage, frame)
     }
 
-    #[must_use = "a flight ends when it is dropped"]
+    #[must_use = "a span ends when it is dropped"]
     pub fn latency_span(&self, frame: u64) -> LatencySpan {
         LatencySpan::new(self, frame)
     }
@@ -131,11 +131,11 @@ impl Metrics {
     }
 
     pub fn name(&self) -> Arc<str> {
-        self.0.subject.name()
+        self.0.source.name()
     }
 
-    pub fn subject(&self) -> &Subject {
-        &self.0.subject
+    pub fn source(&self) -> &EventSource {
+        &self.0.source
     }
 
     /// If a trace wants this call of the stage timed on the GPU, gives the calls that it stands for.
@@ -164,7 +164,7 @@ impl Metrics {
     }
 
     fn record_counter(&self, name: &'static str, value: u64, added: Option<u64>) {
-        self.0.subject.record(|| Event::Counter {
+        self.0.source.record(|| Event::Counter {
             name,
             time: clock::now(),
             value,
@@ -190,13 +190,13 @@ impl Metrics {
         work.duration = clock::now().saturating_sub(work.start);
         let times = self.0.times[work.stage as usize].get_or_init(Histogram::default);
         times.add(work.duration);
-        self.0.subject.record(|| event(work));
+        self.0.source.record(|| event(work));
     }
 }
 
 impl std::fmt::Debug for Metrics {
     fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
-        write!(formatter, "Probe({})", self.name())
+        write!(formatter, "Metrics({})", self.name())
     }
 }
 

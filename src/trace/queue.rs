@@ -13,13 +13,13 @@ use parking_lot::Mutex;
 use super::event::{Event, Note};
 
 /// Threads take the lanes in turn, and share them only beyond this many.
-const LANES: usize = 16;
+const SHARDS: usize = 16;
 /// About 2 MB in each lane. Further events are counted and discarded, so that a slow disk never
 /// slows the pipeline.
 const LIMIT: usize = 1 << 15;
 
 pub(super) static RECORDING: AtomicBool = AtomicBool::new(false);
-pub(super) static EVENTS: [Lane; LANES] = [const { Lane(Mutex::new(Batch::EMPTY)) }; LANES];
+pub(super) static EVENTS: [Shard; SHARDS] = [const { Shard(Mutex::new(Batch::EMPTY)) }; SHARDS];
 /// Apart from the events, which make no sense without them and must not crowd them out.
 pub(super) static NOTES: Mutex<Bounded<Note>> = Mutex::new(Bounded::EMPTY);
 
@@ -39,9 +39,9 @@ pub fn note(note: impl FnOnce() -> Note) {
 
 /// The element that events are about. Clones share one name.
 #[derive(Clone, Default)]
-pub struct Subject(Arc<Mutex<Arc<str>>>);
+pub struct EventSource(Arc<Mutex<Arc<str>>>);
 
-impl Subject {
+impl EventSource {
     pub fn name(&self) -> Arc<str> {
         self.0.lock().clone()
     }
@@ -61,38 +61,38 @@ impl Subject {
     fn push(&self, event: Event) {
         static NEXT: AtomicUsize = AtomicUsize::new(0);
         thread_local! {
-            static LANE: Cell<Option<usize>> = const { Cell::new(None) };
+            static SHARD: Cell<Option<usize>> = const { Cell::new(None) };
         }
-        let lane = LANE.with(|lane| {
-            let index = lane.get().unwrap_or_else(|| NEXT.fetch_add(1, Relaxed));
-            lane.set(Some(index));
-            index % LANES
+        let shard = SHARD.with(|shard| {
+            let index = shard.get().unwrap_or_else(|| NEXT.fetch_add(1, Relaxed));
+            shard.set(Some(index));
+            index % SHARDS
         });
-        EVENTS[lane].0.lock().push(self, event);
+        EVENTS[shard].0.lock().push(self, event);
     }
 }
 
 #[repr(align(128))]
-pub(super) struct Lane(pub Mutex<Batch>);
+pub(super) struct Shard(pub Mutex<Batch>);
 
 pub(super) struct Batch {
-    pub subjects: Vec<Subject>,
+    pub sources: Vec<EventSource>,
     /// Each with the index of its subject.
     pub events: Bounded<(usize, Event)>,
 }
 
 impl Batch {
     pub const EMPTY: Self = Self {
-        subjects: Vec::new(),
+        sources: Vec::new(),
         events: Bounded::EMPTY,
     };
 
-    fn push(&mut self, subject: &Subject, event: Event) {
-        let is_it = |known: &Subject| Arc::ptr_eq(&known.0, &subject.0);
-        let known = self.subjects.iter().rposition(is_it);
-        let index = known.unwrap_or(self.subjects.len());
+    fn push(&mut self, source: &EventSource, event: Event) {
+        let is_it = |known: &EventSource| Arc::ptr_eq(&known.0, &source.0);
+        let known = self.sources.iter().rposition(is_it);
+        let index = known.unwrap_or(self.sources.len());
         if self.events.push((index, event)) && known.is_none() {
-            self.subjects.push(subject.clone());
+            self.sources.push(source.clone());
         }
     }
 }
@@ -124,17 +124,17 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_full_lane_counts_what_it_discards_and_keeps_nothing_of_it() {
+    fn a_full_shard_counts_what_it_discards_and_keeps_nothing_of_it() {
         let event = || Event::Counter {
             name: "frames",
             time: 0,
             value: 1,
             added: None,
         };
-        let (mut batch, first) = (Batch::EMPTY, Subject::default());
+        let (mut batch, first) = (Batch::EMPTY, EventSource::default());
         (0..LIMIT).for_each(|_| batch.push(&first, event()));
-        (0..5).for_each(|_| batch.push(&Subject::default(), event()));
+        (0..5).for_each(|_| batch.push(&EventSource::default(), event()));
         assert_eq!((batch.events.kept.len(), batch.events.lost), (LIMIT, 5));
-        assert_eq!(batch.subjects.len(), 1);
+        assert_eq!(batch.sources.len(), 1);
     }
 }

@@ -11,19 +11,13 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use super::clock::{
-    Nanos, {self},
-};
-use super::event::{
-    Note, {self},
-};
+use super::clock::{self, Nanos};
+use super::event::{self, Note};
 use super::format::{Fact, Record};
 use super::queue::{Batch, Bounded, EVENTS, NOTES, RECORDING};
 use crate::error;
 use crate::error::{Error, Result};
-use crate::output_file::{
-    OutputFile, {self},
-};
+use crate::output_file::{self, OutputFile};
 
 /// How much of the end of a trace a killed process can lose.
 const WRITE_PERIOD: Duration = Duration::from_millis(50);
@@ -50,7 +44,7 @@ pub fn trace_file(name: &Path) -> Result<OutputFile> {
 
 /// The process's one trace. Dropping it completes the file.
 pub struct Recorder {
-    output: Arc<Mutex<Output>>,
+    writer: Arc<Mutex<TraceWriter>>,
     stop: mpsc::Sender<()>,
     thread: Option<JoinHandle<()>>,
 }
@@ -64,19 +58,19 @@ impl Recorder {
             ));
         }
         GENERATION.fetch_add(1, Relaxed);
-        let output = Output::create(path).inspect_err(|_| RECORDING.store(false, Relaxed))?;
-        let output = Arc::new(Mutex::new(output));
+        let writer = TraceWriter::create(path).inspect_err(|_| RECORDING.store(false, Relaxed))?;
+        let writer = Arc::new(Mutex::new(writer));
         let (stop, stopped) = mpsc::channel();
         let thread = super::spawn("nvtrace", {
-            let output = output.clone();
+            let writer = writer.clone();
             move || {
                 while stopped.recv_timeout(WRITE_PERIOD).is_err() {
-                    output.lock().drain();
+                    writer.lock().drain();
                 }
             }
         });
         Ok(Self {
-            output,
+            writer,
             stop,
             thread: Some(thread),
         })
@@ -84,13 +78,13 @@ impl Recorder {
 
     /// Writes out everything recorded so far.
     pub fn flush(&self) {
-        self.output.lock().drain();
+        self.writer.lock().drain();
     }
 
     /// Why the trace has ended early, if it has.
     pub fn failure(&self) -> Option<Error> {
-        match &self.output.lock().sink {
-            Sink::Failed(error) => Some(error.clone()),
+        match &self.writer.lock().state {
+            FileState::Failed(error) => Some(error.clone()),
             _ => None,
         }
     }
@@ -105,7 +99,7 @@ impl Drop for Recorder {
     }
 }
 
-enum Sink {
+enum FileState {
     /// An earlier trace stays until there is a buffer to show, so that it outlasts a pipeline that
     /// does not start.
     Waiting(OutputFile),
@@ -113,9 +107,9 @@ enum Sink {
     Failed(Error),
 }
 
-struct Output {
+struct TraceWriter {
     path: PathBuf,
-    sink: Sink,
+    state: FileState,
     /// Where the closing bracket is.
     end: u64,
     epoch: Nanos,
@@ -124,7 +118,7 @@ struct Output {
     text: Vec<u8>,
 }
 
-impl Output {
+impl TraceWriter {
     fn create(path: &Path) -> Result<Self> {
         if path.metadata().is_ok_and(|it| it.file_type().is_fifo()) {
             return Err(error!(
@@ -135,21 +129,21 @@ impl Output {
         }
         let file = trace_file(path)?;
         let is_new = file.is_new();
-        let mut output = Self {
+        let mut writer = Self {
             path: path.into(),
-            sink: Sink::Waiting(file),
+            state: FileState::Waiting(file),
             end: 0,
             epoch: clock::now(),
             batch: Batch::EMPTY,
             text: Vec::new(),
         };
         for record in event::header() {
-            append(&mut output.text, &record);
+            append(&mut writer.text, &record);
         }
         // The first record has the opening bracket where the others have a comma.
-        output.text[0] = b'[';
-        output.write(is_new)?;
-        Ok(output)
+        writer.text[0] = b'[';
+        writer.write(is_new)?;
+        Ok(writer)
     }
 
     fn drain(&mut self) {
@@ -158,8 +152,8 @@ impl Output {
             append(&mut self.text, &note.record(self.epoch));
         }
         let (mut events, mut has_buffers) = (notes.lost, false);
-        for lane in &EVENTS {
-            let mut waiting = lane.0.lock();
+        for shard in &EVENTS {
+            let mut waiting = shard.0.lock();
             if !waiting.events.kept.is_empty() {
                 std::mem::swap(&mut *waiting, &mut self.batch);
                 drop(waiting);
@@ -173,23 +167,23 @@ impl Output {
         }
         if let Err(error) = self.write(has_buffers) {
             RECORDING.store(false, Relaxed);
-            if let Sink::Open(file) = &self.sink {
+            if let FileState::Open(file) = &self.state {
                 file.write_all_at(CLOSING, self.end).ok();
                 file.set_len(self.end + CLOSING.len() as u64).ok();
             }
             glib::g_warning!("nvtrace", "the trace ends early: {error}");
-            self.sink = Sink::Failed(error);
+            self.state = FileState::Failed(error);
         }
     }
 
     /// Empties the batch into the text, and gives the number of events that it had no room for.
     fn format_batch(&mut self) -> u64 {
-        let Batch { subjects, events } = &mut self.batch;
-        let elements: Vec<_> = subjects.drain(..).map(|it| it.name()).collect();
+        let Batch { sources, events } = &mut self.batch;
+        let elements: Vec<_> = sources.drain(..).map(|it| it.name()).collect();
         let mut name = String::new();
-        for (subject, event) in events.kept.drain(..) {
+        for (source, event) in events.kept.drain(..) {
             let emit = &mut |record: &Record| append(&mut self.text, record);
-            event.records(&elements[subject], &mut name, self.epoch, emit);
+            event.records(&elements[source], &mut name, self.epoch, emit);
         }
         std::mem::take(&mut events.lost)
     }
@@ -197,16 +191,16 @@ impl Output {
     /// Each write replaces the closing bracket and ends with a new one, so that the file is whole
     /// JSON however the process ends, with no signal handler.
     fn write(&mut self, may_replace: bool) -> Result<()> {
-        if self.text.is_empty() || (matches!(self.sink, Sink::Waiting(_)) && !may_replace) {
+        if self.text.is_empty() || (matches!(self.state, FileState::Waiting(_)) && !may_replace) {
             return Ok(());
         }
         let length = self.text.len() as u64;
         self.text.extend(CLOSING);
-        match &self.sink {
-            Sink::Waiting(output) => self.sink = Sink::Open(output.begin(&self.text)?),
-            Sink::Open(file) => (file.write_all_at(&self.text, self.end))
+        match &self.state {
+            FileState::Waiting(file) => self.state = FileState::Open(file.begin(&self.text)?),
+            FileState::Open(file) => (file.write_all_at(&self.text, self.end))
                 .map_err(|cause| output_file::cannot_write(&self.path, &cause))?,
-            Sink::Failed(_) => {}
+            FileState::Failed(_) => {}
         }
         self.end += length;
         self.text.clear();

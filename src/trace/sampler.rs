@@ -5,12 +5,12 @@ use super::clock::Nanos;
 /// In the long run there is one measurement in this time.
 const PERIOD: Nanos = 2_000_000;
 /// How far measurements may run ahead of that rate before calls are passed over.
-const ALLOWANCE: Nanos = 250 * PERIOD;
+const BURST: Nanos = 250 * PERIOD;
 
 #[derive(Default)]
 pub struct Sampler {
     /// When the measurements so far will have been earned.
-    earned: Nanos,
+    paid_until: Nanos,
     /// Calls since the last measurement, and how many there are to be.
     calls: u64,
     stride: u64,
@@ -21,11 +21,11 @@ impl Sampler {
     /// those passed over before it.
     pub fn choose(&mut self, now: Nanos) -> Option<u64> {
         self.calls += 1;
-        let excess = self.earned.saturating_sub(now + ALLOWANCE);
+        let excess = self.paid_until.saturating_sub(now + BURST);
         if excess > 0 && self.calls < self.stride {
             return None;
         }
-        self.earned = self.earned.max(now) + PERIOD;
+        self.paid_until = self.paid_until.max(now) + PERIOD;
         // Choosing by the time would favour the calls after a pause, and a fixed stride could fall
         // in step with a GOP.
         self.stride = 1 + fastrand::u64(..=excess / (2 * PERIOD));
@@ -52,7 +52,7 @@ mod tests {
     }
 
     #[test]
-    fn a_fast_run_is_rationed_and_every_place_in_a_batch_is_weighted_fairly() {
+    fn a_fast_run_is_sampled_and_every_place_in_a_batch_is_weighted_fairly() {
         const CALLS: u64 = 320_000;
         // Ten seconds of batches of four.
         let chosen = choices((0..CALLS).map(|call| call / 4 * 125_000));

@@ -57,9 +57,9 @@ pub struct LatencySpan {
 impl LatencySpan {
     pub(super) fn new(metrics: &Metrics, frame: u64) -> Self {
         let latency_span = Self {
-            _range: nvtx::start(|| metrics.label(Stage::Flight), frame),
+            _range: nvtx::start(|| metrics.label(Stage::Latency), frame),
             metrics: metrics.clone(),
-            work: Work::starting(Stage::Flight, frame),
+            work: Work::starting(Stage::Latency, frame),
             counted: recording(),
         };
         if latency_span.counted {
@@ -71,7 +71,7 @@ impl LatencySpan {
 
 impl Drop for LatencySpan {
     fn drop(&mut self) {
-        self.metrics.finish(self.work, Event::Flight);
+        self.metrics.finish(self.work, Event::Latency);
         if self.counted {
             self.metrics.add_in_flight(-1);
         }

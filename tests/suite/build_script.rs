@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use crate::case;
-use crate::support::files::built;
+use crate::support::files::gst_nvcodec;
 use crate::support::{scratch, tool};
 
 #[path = "../../build/stale_ptx.rs"]
@@ -106,7 +106,7 @@ case!(the_plugin_and_the_command_show_their_commit, [NoGpu], {
     assert!(registry.check_feature_version("nvh264dec", 1, 28, 0));
     assert!(!registry.check_feature_version("nvh264dec", 1, 28, 1));
 
-    let output = tool(built("../gst-nvcodec")).arg("--version").output();
+    let output = gst_nvcodec().arg("--version").output();
     let text = String::from_utf8(output.unwrap().stdout).unwrap();
     assert!(text.contains(commit) && text.contains(date), "{text}");
 });

@@ -1,8 +1,6 @@
 //! `scripts/setup`, with the real apt-get confined to the case's folder.
 
-use std::fs::{
-    File, {self},
-};
+use std::fs::{self, File};
 use std::io::{BufRead, BufReader};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::PermissionsExt;

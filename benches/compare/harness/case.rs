@@ -149,7 +149,7 @@ impl Measurement {
     }
 
     /// A figure that grows as the result gets better.
-    pub(super) fn merit(&self) -> f64 {
+    pub(super) fn score(&self) -> f64 {
         match self.unit {
             Unit::Fps => self.value,
             _ => self.value.recip(),

@@ -17,8 +17,8 @@ pub struct Row {
 
 impl Row {
     pub fn new(case: &Case, ours: Outcome, mut peers: Vec<(String, Outcome)>) -> Self {
-        let merit = |outcome: &Outcome| outcome.as_ref().map_or(f64::MIN, Measurement::merit);
-        peers.sort_by(|a, b| merit(&b.1).total_cmp(&merit(&a.1)));
+        let score = |outcome: &Outcome| outcome.as_ref().map_or(f64::MIN, Measurement::score);
+        peers.sort_by(|a, b| score(&b.1).total_cmp(&score(&a.1)));
         let mut row = Self {
             case: case.name.clone(),
             ours,
@@ -26,7 +26,7 @@ impl Row {
             ratio: None,
             verdicts: Vec::new(),
         };
-        row.ratio = row.pair().map(|(ours, peer)| ours.merit() / peer.merit());
+        row.ratio = row.pair().map(|(ours, peer)| ours.score() / peer.score());
         row.verdicts = case
             .targets
             .iter()

@@ -18,7 +18,7 @@ const INSTALLED: &str = "installed";
 /// Starts a worker's answers, which sets them apart from what libraries print.
 const ANSWER: &str = "answer: ";
 /// A run that takes longer than this many seconds has hung.
-const PATIENCE: u32 = 60;
+const TIMEOUT: u32 = 60;
 
 pub type Outcome = Result<Measurement, String>;
 
@@ -65,7 +65,7 @@ fn median(case: &Case, side: Side, runs: u32) -> Measurement {
     // SAFETY: the call only sets a timer, whose signal ends the process.
     let alarm = |seconds| unsafe { libc::alarm(seconds) };
     let run = |_| {
-        alarm(PATIENCE);
+        alarm(TIMEOUT);
         (case.measure)(side)
     };
     let mut all: Vec<_> = (0..if case.once { 1 } else { runs }).map(run).collect();

@@ -1,8 +1,6 @@
 //! Printing a command's result, for people or as JSON.
 
-use std::fmt::{
-    Display, {self},
-};
+use std::fmt::{self, Display};
 use std::io::{ErrorKind, Write};
 use std::process::ExitCode;
 

@@ -33,7 +33,7 @@ pub struct Arguments {
     #[arg(long, value_name = "SECONDS", value_parser = seconds)]
     duration: Option<Duration>,
     #[command(flatten)]
-    style: report::Style,
+    options: report::ReportOptions,
     /// The pipeline, as gst-launch-1.0 takes it or as one quoted string
     #[arg(required = true, trailing_var_arg = true)]
     pipeline: Vec<String>,
@@ -56,10 +56,10 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
     let factory = find_tracer()?;
     let pipeline = parse(&arguments.pipeline)?;
     let kept = arguments.trace.as_deref();
-    for output in kept.into_iter().chain(arguments.style.page_name()) {
+    for output in kept.into_iter().chain(arguments.options.page_name()) {
         check_unused(&pipeline, output)?;
     }
-    let presenter = arguments.style.prepare(kept)?;
+    let writer = arguments.options.prepare(kept)?;
     // A trace that is not kept is a draft in the temporary folder, which is never committed.
     let name = kept.unwrap_or(Path::new("/dev/null"));
     let file = trace_file(name)?;
@@ -72,11 +72,11 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
     // The tracer completes its file as the pipeline stops.
     pipeline.set_state(gst::State::Null).ok();
     outcome.and_then(|()| check_tracer(&tracer))?;
-    let summary = presenter.read(path, &arguments.pipeline.join(" "))?;
+    let summary = writer.read(path, &arguments.pipeline.join(" "))?;
     if let Some(draft) = draft.filter(|_| kept.is_some()) {
         draft.commit()?;
     }
-    presenter.print(&summary)
+    writer.print(&summary)
 }
 
 /// Refuses an output that an element of the pipeline reads or writes.

@@ -9,7 +9,7 @@ use crate::error::Result;
 use crate::trace::clock::{
     Nanos, nanos, {self},
 };
-use crate::trace::{GpuTrack, Metrics, Stage, Subject, Work};
+use crate::trace::{EventSource, GpuTrack, Metrics, Stage, Work};
 
 impl Stream {
     /// Shows the work queued while the guard lives as `stage` of `frame` on the stream's track in a
@@ -19,7 +19,7 @@ impl Stream {
     pub fn timed(&self, metrics: &Metrics, stage: Stage, frame: u64) -> Timed {
         let begin = |calls| {
             let begun = Begun {
-                subject: metrics.subject().clone(),
+                source: metrics.source().clone(),
                 calls,
                 work: Work::starting(stage, frame),
                 start: self.record_timed().ok()?,
@@ -33,7 +33,7 @@ impl Stream {
 pub struct Timed(Option<(Stream, Begun)>);
 
 struct Begun {
-    subject: Subject,
+    source: EventSource,
     /// The calls that this one stands for.
     calls: u64,
     /// With the host's time just before the event.
@@ -86,7 +86,7 @@ impl Timeline {
         {
             let (begun, end) = state.queued.pop_front().expect("it has a front");
             if let Ok(work) = state.place(begun.work, begun.start, &end) {
-                self.track.record(&begun.subject, work, begun.calls);
+                self.track.record(&begun.source, work, begun.calls);
             }
         }
     }

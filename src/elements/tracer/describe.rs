@@ -51,7 +51,7 @@ pub fn owner(pad: &gst::Pad) -> Option<gst::Element> {
 }
 
 /// The element that feeds a sink pad, through any ghost pads.
-pub fn feeder(sink: &gst::Pad) -> Option<gst::Element> {
+pub fn upstream_element(sink: &gst::Pad) -> Option<gst::Element> {
     let mut source = sink.peer()?;
     while let Some(proxy) = source.downcast_ref::<gst::ProxyPad>() {
         source = proxy.internal()?.peer()?;

@@ -5,9 +5,7 @@ use std::sync::{OnceLock, RwLock};
 use gst::prelude::*;
 use gst::subclass::prelude::*;
 
-use super::follow::{
-    Follower, {self},
-};
+use super::buffer_tracker::{self, BufferTracker};
 use crate::error::{Flow, Result};
 use crate::trace::format::Fact;
 use crate::trace::{Note, Recorder, note};
@@ -21,7 +19,7 @@ pub struct NvTrace {
     file: RwLock<Option<String>>,
     #[property(name = "error", get = Self::error, type = Option<String>, blurb = "Why the trace could not be written, or has ended early")]
     recorder: OnceLock<Result<Recorder>>,
-    follower: Follower,
+    tracker: BufferTracker,
 }
 
 impl NvTrace {
@@ -73,26 +71,26 @@ impl TracerImpl for NvTrace {
     const USE_STRUCTURE_PARAMS: bool = true;
 
     fn pad_chain_pre(&self, _: u64, pad: &gst::Pad, buffer: &gst::Buffer) {
-        self.follower.enter(pad, Some(buffer));
+        self.tracker.enter(pad, Some(buffer));
     }
 
     fn pad_chain_post(&self, _: u64, pad: &gst::Pad, _: Flow) {
-        follow::leave(pad);
+        buffer_tracker::leave(pad);
     }
 
     fn pad_chain_list_pre(&self, _: u64, pad: &gst::Pad, list: &gst::BufferList) {
-        self.follower.enter(pad, list.iter().next());
+        self.tracker.enter(pad, list.iter().next());
     }
 
     fn pad_chain_list_post(&self, _: u64, pad: &gst::Pad, _: Flow) {
-        follow::leave(pad);
+        buffer_tracker::leave(pad);
     }
 
     fn pad_push_event_pre(&self, _: u64, pad: &gst::Pad, event: &gst::Event) {
         if event.type_() == gst::EventType::Caps
             && let Some(peer) = pad.peer()
         {
-            self.follower.renegotiated(&peer);
+            self.tracker.renegotiated(&peer);
         }
     }
 
@@ -111,7 +109,7 @@ impl TracerImpl for NvTrace {
             gst::MessageView::StreamStatus(status)
                 if status.type_() == gst::StreamStatusType::Enter =>
             {
-                follow::thread_started();
+                buffer_tracker::thread_started();
             }
             _ => {}
         }
@@ -134,6 +132,6 @@ impl TracerImpl for NvTrace {
     }
 
     fn object_destroyed(&self, _: u64, object: NonNull<gst::ffi::GstObject>) {
-        self.follower.forget(object.addr().get());
+        self.tracker.forget(object.addr().get());
     }
 }

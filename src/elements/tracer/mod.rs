@@ -4,10 +4,10 @@
 //! GST_TRACERS="nvtrace(file=trace.json)" gst-launch-1.0 videotestsrc num-buffers=30 ! nvh264enc ! fakesink
 //! ```
 
-mod arrivals;
+mod buffer_tracker;
 mod describe;
-mod follow;
 mod imp;
+mod pending_inputs;
 
 use glib::prelude::*;
 

@@ -236,7 +236,7 @@ impl GlCopyQueue {
         });
         let jobs: Vec<_> = batch.iter().map(|entry| &entry.job).collect();
         let mut outcome = Err(error!(Device, "the GL thread has ended"));
-        let _span = metrics.span(Stage::GlHop, frame);
+        let _span = metrics.span(Stage::GlDispatch, frame);
         gl.thread_add(|gl| outcome = copy_all(&jobs, gl, stream, metrics, frame).map(Arc::new));
         if outcome.is_err() {
             let _ = stream.synchronize();

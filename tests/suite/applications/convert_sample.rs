@@ -7,7 +7,7 @@ use std::{env, fs};
 use gst::prelude::*;
 use gst::{ClockTime, MessageType, SeekFlags, State};
 
-use super::ffmpeg::{CONVERTED, Video, assert_shows};
+use super::ffmpeg::{MIN_PSNR_CONVERTED, Video, assert_shows};
 use super::footage::{Clip, FRAME_MS, FRAMES};
 use super::setup::Setup;
 use crate::case;
@@ -98,7 +98,7 @@ fn check_screenshots(factory: &str) {
             let raw = player.screenshot("video/x-raw,format=BGR");
             assert_eq!(raw.buffer().unwrap().pts(), Some(timestamps[frame]));
             let expected = &clip.video.pictures[frame..=frame];
-            assert_shows(&bytes_of(&raw), expected, CONVERTED, sink);
+            assert_shows(&bytes_of(&raw), expected, MIN_PSNR_CONVERTED, sink);
             pngs.extend(bytes_of(&player.screenshot("image/png")));
             shown.extend_from_slice(expected);
         };
@@ -118,7 +118,7 @@ fn check_screenshots(factory: &str) {
     assert_shows(
         &Video::bgr(&file).pictures.concat(),
         &shown,
-        CONVERTED,
+        MIN_PSNR_CONVERTED,
         "PNG",
     );
 }

@@ -4,9 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::ffmpeg;
 use super::footage::{Clip, H264, WIDTH};
-use super::process::{
-    Finished, {self},
-};
+use super::process::{self, Finished};
 use super::setup::Setup;
 use crate::case;
 use crate::support::{Level, level, scratch, tool};

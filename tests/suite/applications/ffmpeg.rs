@@ -7,9 +7,9 @@ use crate::support::{psnr, scratch, tool};
 
 /// The least PSNR of a picture after another library's conversion to BGR, in decibels. Converters
 /// interpolate chroma in different ways.
-pub const CONVERTED: f64 = 33.0;
+pub const MIN_PSNR_CONVERTED: f64 = 33.0;
 /// The same after lossy coding too. A neighbouring frame, or the wrong colour matrix, falls short of it.
-pub const ENCODED: f64 = 29.0;
+pub const MIN_PSNR_ENCODED: f64 = 29.0;
 
 /// Filters that convert by the colour matrix and the range that a file names. H.264 has chroma at the
 /// left one of two pixels, and FFmpeg's scaler would take it to lie between them.
@@ -75,7 +75,7 @@ impl Video {
         assert_shows(
             &self.pictures.concat(),
             &original.pictures,
-            ENCODED,
+            MIN_PSNR_ENCODED,
             context,
         );
     }
@@ -88,7 +88,7 @@ pub fn sound(file: &Path) -> Vec<i16> {
     samples.copied().map(i16::from_le_bytes).collect()
 }
 
-pub fn likeness(a: &[u8], b: &[u8]) -> f64 {
+pub fn picture_psnr(a: &[u8], b: &[u8]) -> f64 {
     psnr(a.iter().zip(b).map(|(a, b)| a.abs_diff(*b).into()))
 }
 
@@ -99,7 +99,7 @@ pub fn assert_shows(bytes: &[u8], expected: &[Picture], least_psnr: f64, context
     let count = bytes.len() as f64 / size as f64;
     assert_eq!(count, expected.len() as f64, "{context}: number of frames");
     for (index, (found, expected)) in bytes.chunks(size).zip(expected).enumerate() {
-        let psnr = likeness(found, expected);
+        let psnr = picture_psnr(found, expected);
         assert!(
             psnr >= least_psnr,
             "{context}: frame {index} has {psnr:.1} dB"

@@ -4,9 +4,7 @@ use std::path::PathBuf;
 
 use gst::ClockTime;
 
-use super::ffmpeg::{
-    ENCODED, Video, {self},
-};
+use super::ffmpeg::{self, MIN_PSNR_ENCODED, Video};
 use crate::support::{Level, level, need_elements, nvdec, run, scratch};
 
 pub const FPS: usize = 25;
@@ -50,8 +48,11 @@ impl Clip {
         let video = Video::bgr(&path);
         assert_eq!(video.pictures.len(), FRAMES);
         for pair in video.pictures.windows(2) {
-            let psnr = ffmpeg::likeness(&pair[0], &pair[1]);
-            assert!(psnr < ENCODED - 3.0, "a frame could pass for the next");
+            let psnr = ffmpeg::picture_psnr(&pair[0], &pair[1]);
+            assert!(
+                psnr < MIN_PSNR_ENCODED - 3.0,
+                "a frame could pass for the next"
+            );
         }
         Self { path, video }
     }

@@ -2,9 +2,7 @@
 
 use std::path::PathBuf;
 
-use super::ffmpeg::{
-    Video, assert_shows, {self},
-};
+use super::ffmpeg::{self, Video, assert_shows};
 use super::footage::{Clip, FPS, FRAME_MS, HEIGHT, WIDTH};
 use super::process;
 use super::setup::Setup;

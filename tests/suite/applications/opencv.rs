@@ -3,11 +3,9 @@
 use std::fs;
 use std::path::Path;
 
-use super::ffmpeg::{CONVERTED, Video, assert_shows};
+use super::ffmpeg::{MIN_PSNR_CONVERTED, Video, assert_shows};
 use super::footage::{Clip, FPS, FRAME_MS, FRAMES, HEIGHT, WIDTH};
-use super::process::{
-    Finished, need_python, python, {self},
-};
+use super::process::{self, Finished, need_python, python};
 use super::setup::Setup;
 use crate::case;
 use crate::support::scratch;
@@ -29,7 +27,7 @@ case!(captures_a_file, [NoGpu, TestDriver], {
     let clip = Clip::new();
     let file = clip.path.to_str().unwrap();
     let (pixels, ours) = capture(Setup::for_decoding(), file, "rest");
-    assert_shows(&pixels, &clip.video.pictures, CONVERTED, file);
+    assert_shows(&pixels, &clip.video.pictures, MIN_PSNR_CONVERTED, file);
     // OpenCV's own CAP_PROP_POS_MSEC runs ahead of the frame by chance, with any decoder.
     assert_eq!(ours.trace.timestamps_at("appsink"), clip.timestamps());
     assert_eq!(ours.printed, capture(Setup::Stock, file, "1").1.printed);
@@ -40,7 +38,7 @@ case!(captures_a_pipeline, [NoGpu, TestDriver], {
     let clip = Clip::new();
     let nv12 = Video::filtered(&clip.path, "format=nv12");
     for (elements, expected, least_psnr) in [
-        ("decodebin ! videoconvert", &clip.video, CONVERTED),
+        ("decodebin ! videoconvert", &clip.video, MIN_PSNR_CONVERTED),
         // OpenCV hands NV12 over as the decoder gave it.
         ("qtdemux ! h264parse ! nvh264dec", &nv12, f64::INFINITY),
     ] {
@@ -62,7 +60,7 @@ case!(seeks_and_rewinds, [NoGpu, TestDriver], {
     let steps = format!("{seek} rest POS_FRAMES=0 3 POS_FRAMES=0 rest");
     let (pixels, ours) = capture(Setup::for_decoding(), file, &steps);
     let expected = [&all[target..], &all[..3], all].concat();
-    assert_shows(&pixels, &expected, CONVERTED, &steps);
+    assert_shows(&pixels, &expected, MIN_PSNR_CONVERTED, &steps);
 
     // The sink also gets the frame that prerolls before the seek, and some that OpenCV leaves unread.
     let (found, times) = (ours.trace.timestamps_at("appsink"), clip.timestamps());

@@ -1,8 +1,6 @@
 //! Starting an application, and making sure that it ends well.
 
-use std::fs::{
-    File, {self},
-};
+use std::fs::{self, File};
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 use std::sync::atomic::AtomicU32;
@@ -17,7 +15,7 @@ use super::trace::Trace;
 use crate::support::{scratch, skip, tool};
 
 /// Less than the case's own limit, at which the application would be left running.
-const PATIENCE: Duration = Duration::from_secs(40);
+const TIMEOUT: Duration = Duration::from_secs(40);
 /// The interpreter for which Debian's packages install their modules. Another may be first in the path.
 const PYTHON: &str = "/usr/bin/python3";
 /// How the libcuda stand-in begins its line about a call that breaks the driver's contract.
@@ -78,7 +76,7 @@ impl Process {
     #[track_caller]
     pub fn first_line(&mut self) -> String {
         let start = Instant::now();
-        while start.elapsed() < PATIENCE && self.child.try_wait().unwrap().is_none() {
+        while start.elapsed() < TIMEOUT && self.child.try_wait().unwrap().is_none() {
             if let Some((line, _)) = self.read("stdout").split_once('\n') {
                 return line.into();
             }
@@ -89,7 +87,7 @@ impl Process {
 
     #[track_caller]
     pub fn wait(mut self) -> Finished {
-        match self.child.wait_timeout(PATIENCE).unwrap() {
+        match self.child.wait_timeout(TIMEOUT).unwrap() {
             None => self.fail("hangs"),
             Some(status) if !status.success() => self.fail(&format!("failed with {status}")),
             Some(_) if self.read("stderr").contains(VIOLATION) => {

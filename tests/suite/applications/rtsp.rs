@@ -3,11 +3,9 @@
 use std::fs;
 use std::path::Path;
 
-use super::ffmpeg::{ENCODED, Picture, Video, assert_shows};
+use super::ffmpeg::{MIN_PSNR_ENCODED, Picture, Video, assert_shows};
 use super::footage::{Clip, FRAME_MS, FRAMES, HEIGHT, WIDTH};
-use super::process::{
-    Process, need_python, python, {self},
-};
+use super::process::{self, Process, need_python, python};
 use super::setup::Setup;
 use super::trace::Trace;
 use crate::case;
@@ -56,7 +54,7 @@ fn check_stream(setup: Setup, source: &str, expected: &Video) -> Trace {
 
     server.assert_encoded_by_nvh264enc();
     let received = Video::bgr(&recording).pictures.concat();
-    assert_shows(&received, &expected.pictures, ENCODED, &context);
+    assert_shows(&received, &expected.pictures, MIN_PSNR_ENCODED, &context);
 
     client.assert_decoded_by("nvh264dec");
     let (pixels, exact) = (fs::read(pixels).unwrap(), f64::INFINITY);

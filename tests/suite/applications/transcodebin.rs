@@ -1,8 +1,6 @@
 //! `transcodebin`, inside `uritranscodebin`, with an encoding profile that names `nvh264enc`.
 
-use super::ffmpeg::{
-    TO_BGR, Video, {self},
-};
+use super::ffmpeg::{self, TO_BGR, Video};
 use super::footage::{Clip, HEIGHT, WIDTH};
 use super::process;
 use super::setup::Setup;

@@ -14,9 +14,9 @@ use super::graph::{Graph, PAD_BLOCKED};
 use super::scenario::{Action, Scenario};
 
 /// The frame at which the application steps in. It is no key frame.
-const TURNING_POINT: usize = 13;
+const ACTION_FRAME: usize = 13;
 /// The name of the message that tells the application so.
-const TURNING_POINT_REACHED: &str = "turning-point";
+const ACTION_FRAME_REACHED: &str = "turning-point";
 
 /// The part of the clip that is looped, or played in reverse.
 const START: ClockTime = ClockTime::from_mseconds(200);
@@ -61,10 +61,10 @@ pub fn run(scenario: &Scenario, context: Option<&gst::Context>) -> Result<Report
 }
 
 /// Calls `act` on the streaming thread, just before the frame at the turning point passes `pad`.
-fn at_turning_point(pad: &gst::Pad, act: impl Fn(&gst::Element) + Send + Sync + 'static) {
+fn at_action_frame(pad: &gst::Pad, act: impl Fn(&gst::Element) + Send + Sync + 'static) {
     let count = AtomicUsize::new(0);
     pad.add_probe(PadProbeType::BUFFER, move |pad, _| {
-        if count.fetch_add(1, SeqCst) == TURNING_POINT {
+        if count.fetch_add(1, SeqCst) == ACTION_FRAME {
             act(&pad.parent_element().unwrap());
         }
         PadProbeReturn::Ok
@@ -127,7 +127,7 @@ impl Application {
             }
             Action::Reverse => self.seek_paused(-1.0, accurate, START, Some(STOP))?,
             Action::SeekWhilePlaying => {
-                self.play_to_turning_point()?;
+                self.play_to_action_frame()?;
                 self.seek(1.0, accurate, START, None)?;
             }
             Action::SegmentLoop => {
@@ -137,24 +137,24 @@ impl Application {
                 while self.next_message(Some(50.mseconds()))?.is_some() {}
             }
             Action::PauseAndResume => {
-                let probe = self.play_to_turning_point()?;
+                let probe = self.play_to_action_frame()?;
                 self.set_state(State::Paused)?;
                 self.graph.entry().remove_probe(probe);
                 self.wait_until_prerolled()?;
             }
             Action::Restart => {
-                self.play_to_turning_point()?;
+                self.play_to_action_frame()?;
                 self.graph.stop();
                 self.frames.lock().clear();
                 self.decoded.store(0, SeqCst);
             }
             Action::ChangeProperty => {
                 let (name, value) = scenario.tail().change.unwrap();
-                at_turning_point(&self.graph.sink_pad("it"), move |it| {
+                at_action_frame(&self.graph.sink_pad("it"), move |it| {
                     it.set_property_from_str(name, value)
                 });
             }
-            Action::RequestKeyFrame => at_turning_point(&self.graph.sink_pad("it"), |encoder| {
+            Action::RequestKeyFrame => at_action_frame(&self.graph.sink_pad("it"), |encoder| {
                 let request = gst_video::UpstreamForceKeyUnitEvent::builder().all_headers(true);
                 encoder
                     .static_pad("src")
@@ -177,20 +177,20 @@ impl Application {
 
     /// Plays until the frame at the turning point reaches the tail, where it waits for a flush, a stop,
     /// or the removal of the probe. So the stream cannot end before the application has acted.
-    fn play_to_turning_point(&self) -> Result<gst::PadProbeId, String> {
+    fn play_to_action_frame(&self) -> Result<gst::PadProbeId, String> {
         let count = AtomicUsize::new(0);
         let kinds = PadProbeType::BLOCK | PadProbeType::BUFFER;
         let probe = self.graph.entry().add_probe(kinds, move |pad, _| {
-            if count.fetch_add(1, SeqCst) != TURNING_POINT {
+            if count.fetch_add(1, SeqCst) != ACTION_FRAME {
                 return PadProbeReturn::Pass;
             }
             let notice =
-                gst::message::Application::new(gst::Structure::new_empty(TURNING_POINT_REACHED));
+                gst::message::Application::new(gst::Structure::new_empty(ACTION_FRAME_REACHED));
             let _ = pad.parent_element().unwrap().post_message(notice);
             PadProbeReturn::Ok
         });
         self.set_state(State::Playing)?;
-        self.wait_for(|message| message.has_name(TURNING_POINT_REACHED))?;
+        self.wait_for(|message| message.has_name(ACTION_FRAME_REACHED))?;
         // A bin that is told to pause just as it finishes its way to PLAYING can stay in between for good.
         self.wait_until_prerolled()?;
         Ok(probe.unwrap())

@@ -7,9 +7,7 @@ use gst::{PadProbeReturn, PadProbeType};
 use parking_lot::Mutex;
 
 use super::scenario::{Branch, Front, Link, Scenario, Source};
-use super::tails::{
-    ENCODER, {self},
-};
+use super::tails::{self, ENCODER};
 
 /// The name of the message that asks the application's thread to link the tail.
 pub const PAD_BLOCKED: &str = "pad-blocked";

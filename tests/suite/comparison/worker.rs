@@ -8,9 +8,7 @@ use std::sync::mpsc;
 use std::time::Duration;
 use std::{env, fs, thread};
 
-use super::application::{
-    Report, {self},
-};
+use super::application::{self, Report};
 use super::scenario::Scenario;
 use crate::support::contexts::{primary_context, private_context};
 use crate::support::{Level, driver, level, nvdec, scratch};
@@ -19,7 +17,7 @@ use crate::support::{Level, driver, level, nvdec, scratch};
 const SIDE: &str = "NVCODEC_TEST_SIDE";
 /// Marks an answer among whatever else the elements print.
 const ANSWER: &str = "answer: ";
-const PATIENCE: Duration = Duration::from_secs(15);
+const TIMEOUT: Duration = Duration::from_secs(15);
 
 type Answer = Result<Report, String>;
 
@@ -125,7 +123,7 @@ pub fn serve_if_asked() {
         let (done, result) = mpsc::channel();
         let context = context.clone();
         thread::spawn(move || done.send(application::run(&scenario, context.as_ref())));
-        let Ok(mut answer) = result.recv_timeout(PATIENCE) else {
+        let Ok(mut answer) = result.recv_timeout(TIMEOUT) else {
             // Exit handlers could wait for the threads that are stuck.
             std::process::abort();
         };

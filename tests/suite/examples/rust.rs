@@ -10,7 +10,7 @@ use crate::case;
 use crate::support::files::example;
 use crate::support::{launch, need_elements, run, scratch};
 
-const PATIENCE: gst::ClockTime = gst::ClockTime::from_seconds(90);
+const TIMEOUT: gst::ClockTime = gst::ClockTime::from_seconds(90);
 const TO_RGB: &str =
     "nvh264dec ! video/x-raw ! videoconvert ! video/x-raw,format=RGBx ! appsink name=sink";
 
@@ -99,7 +99,7 @@ case!(live_rtp_reaches_a_receiver_on_loopback, [NoGpu, Gpu], {
         (0.25, [128; 3]),
     ];
     let sink: gst_app::AppSink = receiver.by_name("sink").and_downcast().unwrap();
-    let frames = (0..1000).map(|_| sink.try_pull_sample(PATIENCE).expect("no frame arrives"));
+    let frames = (0..1000).map(|_| sink.try_pull_sample(TIMEOUT).expect("no frame arrives"));
     let whole = frames.filter(|frame| {
         let found = cameras.map(|(x, _)| colour(frame, x, 0.5));
         println!("{found:?}");

@@ -1,8 +1,6 @@
 //! Starts one case's process and turns its end into a verdict.
 
-use std::fs::{
-    File, {self},
-};
+use std::fs::{self, File};
 use std::process::{Command, Stdio};
 use std::sync::OnceLock;
 use std::time::Duration;

@@ -70,7 +70,7 @@ fn recordings() -> PathBuf {
 }
 
 /// Fills `folder` with the recordings, and a rig with as many cameras as the block links.
-fn furnish(folder: &Path, recordings: &Path, block: &str) {
+fn write_inputs(folder: &Path, recordings: &Path, block: &str) {
     fs::create_dir(folder).unwrap();
     for file in fs::read_dir(recordings).unwrap().map(Result::unwrap) {
         fs::copy(file.path(), folder.join(file.file_name())).unwrap();
@@ -111,7 +111,7 @@ fn run_pages(least: usize) {
         for block in blocks(&text) {
             count += 1;
             let folder = scratch(&count.to_string());
-            furnish(&folder, &recordings, block);
+            write_inputs(&folder, &recordings, block);
             if let Some(output) = failure(block, &folder) {
                 failures.push(format!("{}:\n{block}{output}", path.display()));
             }

@@ -5,15 +5,15 @@ use crate::case;
 use crate::support::files::{built, link};
 use crate::support::{Level, gst_nvcodec, level, scratch};
 
-fn backend<'a>(checkup: &'a Value, element: &str) -> &'a Value {
-    let mut trials = list(&checkup["elements"]).iter();
+fn backend<'a>(report: &'a Value, element: &str) -> &'a Value {
+    let mut trials = list(&report["elements"]).iter();
     &trials.find(|trial| trial["element"] == element).unwrap()["backend"]
 }
 
 /// Each clip that was tried, as `backend GPU clip`, with the decoder that judged it.
-fn clips(checkup: &Value) -> Vec<(String, &str)> {
+fn clips(report: &Value) -> Vec<(String, &str)> {
     let mut tried = Vec::new();
-    for encoder in list(&checkup["encoders"]) {
+    for encoder in list(&report["encoders"]) {
         for clip in list(&encoder["clips"]) {
             let name = format!("{} {} {}", encoder["backend"], encoder["gpu"], clip["clip"]);
             tried.extend(
@@ -26,19 +26,19 @@ fn clips(checkup: &Value) -> Vec<(String, &str)> {
     tried
 }
 
-fn clip_names(checkup: &Value) -> Vec<String> {
-    clips(checkup).into_iter().map(|(name, _)| name).collect()
+fn clip_names(report: &Value) -> Vec<String> {
+    clips(report).into_iter().map(|(name, _)| name).collect()
 }
 
 case!(with_no_gpu_it_says_so_once, [NoGpu], {
-    let checkup = json_of(gst_nvcodec().args(["doctor", "--json"]));
-    assert_eq!(kinds(&checkup), [("no-gpu", "libcuda.so.1")]);
-    assert_eq!(checkup["nvh264dec"]["owner"], "ours");
-    assert_ne!(checkup["nvh264dec"]["decodebin_choice"], "nvh264dec");
-    assert_eq!(backend(&checkup, "nvh264dec"), "software");
-    assert_eq!(backend(&checkup, "videostitcher"), "cpu");
-    assert_eq!(clip_names(&checkup), ["software null default settings"]);
-    assert!(checkup["gl"]["renderer"].is_string(), "{checkup}");
+    let report = json_of(gst_nvcodec().args(["doctor", "--json"]));
+    assert_eq!(kinds(&report), [("no-gpu", "libcuda.so.1")]);
+    assert_eq!(report["nvh264dec"]["owner"], "ours");
+    assert_ne!(report["nvh264dec"]["decodebin_choice"], "nvh264dec");
+    assert_eq!(backend(&report, "nvh264dec"), "software");
+    assert_eq!(backend(&report, "videostitcher"), "cpu");
+    assert_eq!(clip_names(&report), ["software null default settings"]);
+    assert!(report["gl"]["renderer"].is_string(), "{report}");
 });
 
 case!(
@@ -61,21 +61,21 @@ case!(
 );
 
 case!(a_healthy_gpu_is_described, [TestDriver, Gpu], {
-    let checkup = json_of(gst_nvcodec().args(["doctor", "--json"]));
-    assert_eq!(kinds(&checkup), [], "{checkup}");
-    assert_eq!(checkup["nvh264dec"]["decodebin_choice"], "nvh264dec");
-    let gpu = &checkup["gpus"][0];
+    let report = json_of(gst_nvcodec().args(["doctor", "--json"]));
+    assert_eq!(kinds(&report), [], "{report}");
+    assert_eq!(report["nvh264dec"]["decodebin_choice"], "nvh264dec");
+    let gpu = &report["gpus"][0];
     assert_eq!(gpu["nvdec"][0]["max_size"][0], 4096);
     assert!(gpu["pinned"]["to_gpu"].as_f64().unwrap() > 0.0);
-    assert_eq!(backend(&checkup, "nvh264dec"), "nvdec");
-    assert_eq!(backend(&checkup, "videostitcher"), "cuda");
+    assert_eq!(backend(&report, "nvh264dec"), "nvdec");
+    assert_eq!(backend(&report, "videostitcher"), "cuda");
     let has_nvenc = gpu["nvenc"]["max_size"].is_array();
     assert!(has_nvenc || level() == Level::Gpu);
     assert_eq!(
-        backend(&checkup, "nvh264enc"),
+        backend(&report, "nvh264enc"),
         if has_nvenc { "nvenc" } else { "cuda" }
     );
-    let tried = clip_names(&checkup);
+    let tried = clip_names(&report);
     assert!(
         tried.contains(&"cuda 0 default settings".into()),
         "{tried:?}"
@@ -99,20 +99,20 @@ case!(
             folder.display(),
             std::env::var("LD_LIBRARY_PATH").unwrap()
         );
-        let checkup = json_of(
+        let report = json_of(
             gst_nvcodec()
                 .args(["doctor", "--json"])
                 .env("LD_LIBRARY_PATH", path),
         );
-        assert_eq!(kinds(&checkup)[0], ("missing-library", "libnvcuvid.so.1"));
+        assert_eq!(kinds(&report)[0], ("missing-library", "libnvcuvid.so.1"));
         assert!(
-            checkup["findings"][0]["remedy"]
+            report["findings"][0]["remedy"]
                 .as_str()
                 .unwrap()
                 .contains("NVIDIA_DRIVER_CAPABILITIES")
         );
-        assert_eq!(backend(&checkup, "nvh264dec"), "software");
-        assert_eq!(backend(&checkup, "videostitcher"), "cuda");
+        assert_eq!(backend(&report, "nvh264dec"), "software");
+        assert_eq!(backend(&report, "videostitcher"), "cuda");
     }
 );
 
@@ -125,8 +125,8 @@ case!(
         ("TEST_NVENC", "cards=none,pascal"),
     ],
     {
-        let checkup = json_of(gst_nvcodec().args(["doctor", "--json"]));
-        assert_eq!(kinds(&checkup), [], "{checkup}");
+        let report = json_of(gst_nvcodec().args(["doctor", "--json"]));
+        assert_eq!(kinds(&report), [], "{report}");
         let expected = [
             "cuda 0 default settings",
             "nvenc 1 default settings",
@@ -136,7 +136,7 @@ case!(
             "cuda 1 default settings",
             "software null default settings",
         ];
-        assert_eq!(clip_names(&checkup), expected);
+        assert_eq!(clip_names(&report), expected);
     }
 );
 
@@ -190,7 +190,7 @@ case!(a_wrong_encoder_is_caught, [TestDriver], {
 });
 
 /// The doctor's report on a machine without libav.
-fn checkup_without_libav() -> Value {
+fn report_without_libav() -> Value {
     let folder = scratch("plugins");
     std::fs::create_dir(&folder).unwrap();
     let plugins = gst::Registry::get().plugins();
@@ -212,25 +212,25 @@ case!(
     [NoGpu],
     timeout = 300,
     {
-        let checkup = checkup_without_libav();
+        let report = report_without_libav();
         assert_eq!(
-            clips(&checkup),
+            clips(&report),
             [("software null default settings".into(), "openh264dec")]
         );
-        assert_eq!(checkup["encoders"][0]["clips"][0]["problem"], Value::Null);
+        assert_eq!(report["encoders"][0]["clips"][0]["problem"], Value::Null);
     }
 );
 
 // The NVDEC stand-in paints patterns, so all that is checked before the pixels must pass, and they must not.
 case!(without_libav_nvdec_judges, [TestDriver], timeout = 300, {
-    let checkup = checkup_without_libav();
-    let tried = clips(&checkup);
+    let report = report_without_libav();
+    let tried = clips(&report);
     assert!(
         tried.iter().all(|(_, decoder)| *decoder == "rsnvh264dec"),
         "{tried:?}"
     );
-    let findings = list(&checkup["findings"]);
-    assert_eq!((tried.len(), findings.len()), (6, 6), "{checkup}");
+    let findings = list(&report["findings"]);
+    assert_eq!((tried.len(), findings.len()), (6, 6), "{report}");
     for finding in findings {
         let problem = finding["problem"].as_str().unwrap();
         assert!(

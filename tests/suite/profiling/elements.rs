@@ -228,7 +228,7 @@ case!(kernels_report_their_stages, [TestDriver, Gpu], {
     );
 });
 
-case!(gl_hops_are_reported, [Gpu], {
+case!(gl_dispatches_are_reported, [Gpu], {
     let outcome = run(&format!(
         "{} ! nvh264dec name=it ! video/x-raw(memory:GLMemory) ! fakesink",
         clip(FRAMES)

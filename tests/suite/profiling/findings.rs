@@ -7,7 +7,7 @@ use crate::case;
 use crate::support::scratch;
 
 #[track_caller]
-fn told(line: &str, expected: &[(&str, &str)]) -> Value {
+fn findings_of(line: &str, expected: &[(&str, &str)]) -> Value {
     let line = format!("{line} ! fakesink");
     let report = json_of(&mut profile_command(&line, &scratch("trace.json")));
     assert_eq!(kinds(&report), expected, "{line}\n{report}");
@@ -21,17 +21,17 @@ case!(a_host_round_trip, [TestDriver, Gpu], {
             clip(6)
         )
     };
-    told(&scaled_by("videoscale"), &[("host-round-trip", "scaler")]);
-    told(&scaled_by("cudascale"), &[]);
+    findings_of(&scaled_by("videoscale"), &[("host-round-trip", "scaler")]);
+    findings_of(&scaled_by("cudascale"), &[]);
 });
 
 case!(a_slow_pageable_source, [Gpu], {
     let upload = "cudaupload ! video/x-raw(memory:CUDAMemory)";
-    told(
+    findings_of(
         &format!("{} ! {upload}", pageable(300, 1920, 1080)),
         &[("pageable-source", "camera")],
     );
-    told(
+    findings_of(
         &format!(
             "videotestsrc num-buffers=100 ! video/x-raw,format=NV12,width=1920,height=1080 ! {upload}"
         ),
@@ -45,8 +45,8 @@ case!(the_fixed_cost_of_gl, [Gpu], {
     let decode = format!("{} ! {live} ! nvh264dec name=dec", clip(600));
     let in_gl =
         "video/x-raw(memory:GLMemory) ! glcolorconvert ! video/x-raw(memory:GLMemory),format=RGBA";
-    told(&format!("{decode} ! {in_gl}"), &[("gl-fixed-cost", "dec")]);
-    told(
+    findings_of(&format!("{decode} ! {in_gl}"), &[("gl-fixed-cost", "dec")]);
+    findings_of(
         &format!("{decode} ! cudaconvert ! video/x-raw(memory:CUDAMemory),format=RGBA"),
         &[],
     );
@@ -62,8 +62,8 @@ case!(
              ! video/x-h264,profile=constrained-baseline ! h264parse ! nvh264dec name=dec"
             )
         };
-        told(&decode(32), &[("cpu-fallback", "dec")]);
-        told(&decode(256), &[]);
+        findings_of(&decode(32), &[("cpu-fallback", "dec")]);
+        findings_of(&decode(256), &[]);
     }
 );
 
@@ -71,7 +71,7 @@ case!(
     a_fallback_gives_its_reason_unless_the_cpu_was_asked_for,
     [NoGpu],
     {
-        let report = told(&stitch(3), &[("cpu-fallback", "it")]);
+        let report = findings_of(&stitch(3), &[("cpu-fallback", "it")]);
         assert!(
             report["findings"][0]["problem"]
                 .as_str()
@@ -79,8 +79,8 @@ case!(
                 .contains("cu"),
             "{report}"
         );
-        told(&format!("{} backend=cpu", stitch(3)), &[]);
-        told(
+        findings_of(&format!("{} backend=cpu", stitch(3)), &[]);
+        findings_of(
             &format!("{} ! nvh264enc backend=software", pictures(3)),
             &[],
         );

@@ -130,7 +130,7 @@ case!(
 );
 
 case!(
-    gpu_timing_is_rationed_and_accounts_for_the_calls,
+    gpu_timing_is_sampled_and_accounts_for_the_calls,
     [TestDriver, Gpu],
     {
         const CALLS: u64 = 5000;

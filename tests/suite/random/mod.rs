@@ -1,23 +1,23 @@
 //! Throws seeded random state changes, flushes, seeks, caps changes, and pad requests and releases
 //! at a running pipeline of each element.
 
-mod rig;
+mod actions;
+mod fixture;
 mod sink;
 mod source;
-mod storm;
 
+use actions::run_random_actions;
 use source::Footage;
-use storm::storm;
 
 use crate::case;
 use crate::support::{Level, level};
 
-/// `storm` limits the time of each seed, however many there are.
+/// `run_random_actions` limits the time of each seed, however many there are.
 const NO_LIMIT: u64 = 30 * 86400;
 
 /// What is tested. Of each list, the first entry is the one that a pipeline starts and ends with.
 #[derive(Default)]
-struct Subject {
+struct PipelineSpec {
     footage: Footage,
     /// Elements after each source, each preceded by `!`.
     feed: &'static str,
@@ -51,15 +51,15 @@ fn h264() -> Vec<String> {
 }
 
 case!(transfers, [NoGpu, TestDriver, Gpu], timeout = NO_LIMIT, {
-    storm(&Subject {
+    run_random_actions(&PipelineSpec {
         chain: "cudaupload name=it ! cudadownload",
         outputs: raw(&[""]),
-        ..Subject::default()
+        ..PipelineSpec::default()
     });
 });
 
 case!(converters, [NoGpu, TestDriver, Gpu], timeout = NO_LIMIT, {
-    storm(&Subject {
+    run_random_actions(&PipelineSpec {
         chain: "cudaconvertscale name=it ! video/x-raw(ANY),width=48,height=32 ! cudaconvert ! cudascale",
         outputs: raw(&[
             ",format=RGBA,width=32,height=32",
@@ -70,7 +70,7 @@ case!(converters, [NoGpu, TestDriver, Gpu], timeout = NO_LIMIT, {
             ("video-direction", &["identity", "90r", "horiz"]),
             ("add-borders", &["true", "false"]),
         ],
-        ..Subject::default()
+        ..PipelineSpec::default()
     });
 });
 
@@ -79,26 +79,26 @@ case!(
     [NoGpu, TestDriver, Gpu],
     timeout = NO_LIMIT,
     {
-        storm(&Subject {
+        run_random_actions(&PipelineSpec {
             footage: Footage::h264(),
             chain: "nvh264dec name=it",
             outputs: raw(&[""]),
-            ..Subject::default()
+            ..PipelineSpec::default()
         });
     }
 );
 
 case!(h265_decoder, [NoGpu, Gpu], timeout = NO_LIMIT, {
-    storm(&Subject {
+    run_random_actions(&PipelineSpec {
         footage: Footage::h265(),
         chain: "nvh265dec name=it",
         outputs: raw(&[""]),
-        ..Subject::default()
+        ..PipelineSpec::default()
     });
 });
 
 fn encoder(chain: &'static str) {
-    storm(&Subject {
+    run_random_actions(&PipelineSpec {
         chain,
         outputs: h264(),
         settings: &[
@@ -107,7 +107,7 @@ fn encoder(chain: &'static str) {
             ("bframes", &["0", "2"]),
             ("rc-mode", &["default", "cbr", "constqp"]),
         ],
-        ..Subject::default()
+        ..PipelineSpec::default()
     });
 }
 
@@ -126,7 +126,7 @@ const STITCHER_SETTINGS: &[(&str, &[&str])] = &[
 ];
 
 case!(stitcher, [NoGpu, TestDriver, Gpu], timeout = NO_LIMIT, {
-    storm(&Subject {
+    run_random_actions(&PipelineSpec {
         cameras: 3,
         chain: "videostitcher name=it",
         outputs: raw(&[
@@ -134,12 +134,12 @@ case!(stitcher, [NoGpu, TestDriver, Gpu], timeout = NO_LIMIT, {
             ",format=RGBA,width=96,height=32",
         ]),
         settings: STITCHER_SETTINGS,
-        ..Subject::default()
+        ..PipelineSpec::default()
     });
 });
 
 case!(main_job, [NoGpu, TestDriver, Gpu], timeout = NO_LIMIT, {
-    storm(&Subject {
+    run_random_actions(&PipelineSpec {
         footage: Footage::h264(),
         feed: "! nvh264dec ! queue max-size-buffers=3",
         cameras: 3,

@@ -16,7 +16,7 @@ pub struct Frame {
 }
 
 #[derive(Default)]
-pub struct Seen {
+pub struct Received {
     pub frames: u64,
     pub ended: bool,
     /// The first frames since the last flush or start.
@@ -26,28 +26,28 @@ pub struct Seen {
     last: Option<gst::ClockTime>,
 }
 
-pub fn watch(sink: &gst::Element) -> Arc<Mutex<Seen>> {
+pub fn watch(sink: &gst::Element) -> Arc<Mutex<Received>> {
     use gst::PadProbeType as Type;
-    let seen = Arc::new(Mutex::new(Seen::default()));
-    let shared = seen.clone();
+    let received = Arc::new(Mutex::new(Received::default()));
+    let shared = received.clone();
     let mask = Type::BUFFER | Type::EVENT_DOWNSTREAM | Type::EVENT_FLUSH;
     sink.sink_pads()[0].add_probe(mask, move |pad, info| {
-        let mut seen = shared.lock().unwrap();
-        if let Some(Err(fault)) = info.buffer().map(|buffer| seen.frame(pad, buffer)) {
-            seen.faults.push(fault);
+        let mut received = shared.lock().unwrap();
+        if let Some(Err(fault)) = info.buffer().map(|buffer| received.frame(pad, buffer)) {
+            received.faults.push(fault);
         }
         match info.event().map(|event| event.type_()) {
-            Some(gst::EventType::FlushStop) => seen.restart(),
-            Some(gst::EventType::Segment) => seen.last = None,
-            Some(gst::EventType::Eos) => seen.ended = true,
+            Some(gst::EventType::FlushStop) => received.restart(),
+            Some(gst::EventType::Segment) => received.last = None,
+            Some(gst::EventType::Eos) => received.ended = true,
             _ => {}
         }
         gst::PadProbeReturn::Ok
     });
-    seen
+    received
 }
 
-impl Seen {
+impl Received {
     pub fn restart(&mut self) {
         self.first.clear();
         (self.ended, self.last) = (false, None);

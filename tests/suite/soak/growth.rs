@@ -49,7 +49,7 @@ case!(restarts, [NoGpu, TestDriver, Gpu], timeout = 900, {
         baseline.allow_heap(DRIVER_LEAK_BYTES);
     }
     (0..cycles).for_each(cycle);
-    baseline.assert_regained(gpu.as_ref());
+    baseline.assert_back_at_baseline(gpu.as_ref());
 });
 
 /// Calls `each` with the number of buffers that have reached the element `name`.
@@ -69,7 +69,7 @@ fn watch(
 }
 
 /// Plays a pipeline whose sinks `names` each get `frames`, and compares what it holds after those two counts.
-fn play_level(description: &str, names: &[&str], frames: usize, readings: [usize; 2]) {
+fn assert_no_growth(description: &str, names: &[&str], frames: usize, readings: [usize; 2]) {
     let (pipeline, gpu) = (launch(description), open_gpu());
     let (sender, usages) = mpsc::channel();
     watch(&pipeline, names[0], move |count| {
@@ -83,18 +83,18 @@ fn play_level(description: &str, names: &[&str], frames: usize, readings: [usize
         assert_eq!(count.load(Ordering::Relaxed), frames, "{name}");
     }
     let early = usages.try_recv().unwrap();
-    usages.try_recv().unwrap().assert_level_with(&early);
+    usages.try_recv().unwrap().assert_same_as(&early);
 }
 
 case!(size_changes, [NoGpu, TestDriver, Gpu], timeout = 900, {
     const SIZES: [(u32, u32); 4] = [(64, 48), (160, 96), (98, 66), (128, 128)];
-    const LAP: usize = SIZES.len() * CLIP_FRAMES;
-    let laps = rounds(200, 12) / SIZES.len() + 1;
+    const CYCLE_FRAMES: usize = SIZES.len() * CLIP_FRAMES;
+    let cycles = rounds(200, 12) / SIZES.len() + 1;
     let gpu = open_gpu();
-    let lap = SIZES.map(|(width, height)| std::fs::read(clip(width, height, "")).unwrap());
-    let play = |laps: usize| {
+    let cycle = SIZES.map(|(width, height)| std::fs::read(clip(width, height, "")).unwrap());
+    let play = |cycles: usize| {
         let path = crate::support::scratch("sizes.h264");
-        std::fs::write(&path, lap.concat().repeat(laps)).unwrap();
+        std::fs::write(&path, cycle.concat().repeat(cycles)).unwrap();
         let sink = "fakesink async=false name";
         let description = format!(
             "filesrc location={} ! h264parse ! nvh264dec ! tee name=tee \
@@ -103,10 +103,10 @@ case!(size_changes, [NoGpu, TestDriver, Gpu], timeout = 900, {
              tee. ! queue ! cudaconvert ! video/x-raw,format=RGBA ! {sink}=converted",
             path.display()
         );
-        let frames = laps * LAP;
-        // Both readings fall in the first size of a lap, with frames still to come.
-        let readings = [LAP + 2, frames - LAP + 2];
-        play_level(
+        let frames = cycles * CYCLE_FRAMES;
+        // Both readings fall in the first size of a cycle, with frames still to come.
+        let readings = [CYCLE_FRAMES + 2, frames - CYCLE_FRAMES + 2];
+        assert_no_growth(
             &description,
             &["encoded", "stitched", "converted"],
             frames,
@@ -115,15 +115,15 @@ case!(size_changes, [NoGpu, TestDriver, Gpu], timeout = 900, {
     };
     play(3);
     let baseline = Usage::baseline(gpu.as_ref());
-    play(laps);
-    baseline.assert_regained(gpu.as_ref());
+    play(cycles);
+    baseline.assert_back_at_baseline(gpu.as_ref());
 });
 
 case!(a_long_stream, [NoGpu, TestDriver, Gpu], timeout = 1800, {
     let frames = rounds(500_000, 600);
     let job = main_job(&clip(64, 48, ""), frames / CLIP_FRAMES);
     let description = format!("{job} ! fakesink name=encoded");
-    play_level(
+    assert_no_growth(
         &description,
         &["encoded"],
         frames,

@@ -1,10 +1,10 @@
 //! Long runs and hard conditions. On a GPU they have their full length and need it to themselves, so
 //! there they run only on request. The other levels run the same cases briefly.
 
-mod crowd;
 mod damage;
 mod full_gpu;
 mod growth;
+mod many_pipelines;
 mod sanitizer;
 mod usage;
 

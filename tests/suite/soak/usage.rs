@@ -65,7 +65,7 @@ impl Usage {
 
     /// Waits for threads that are still ending, and fails if anything stays above this baseline.
     #[track_caller]
-    pub fn assert_regained(&self, gpu: Option<&Context>) {
+    pub fn assert_back_at_baseline(&self, gpu: Option<&Context>) {
         let start = Instant::now();
         loop {
             let now = Self::now(gpu);
@@ -85,7 +85,7 @@ impl Usage {
 
     /// Compares two readings from one running pipeline, whose queues and pools fill and empty.
     #[track_caller]
-    pub fn assert_level_with(&self, earlier: &Self) {
+    pub fn assert_same_as(&self, earlier: &Self) {
         let grown = self.above(earlier, |gauge, amount| match gauge {
             HEAP => 8 * HEAP_SLACK_BYTES,
             GPU_MEMORY | PINNED_MEMORY => 32 << 20,

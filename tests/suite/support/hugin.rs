@@ -1,8 +1,6 @@
 //! Hugin as the reference for a rig's geometry.
 
-use std::fs::{
-    File, {self},
-};
+use std::fs::{self, File};
 use std::path::Path;
 
 use glam::DVec2;

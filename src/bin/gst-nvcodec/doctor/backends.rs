@@ -8,7 +8,7 @@ use serde::Serialize;
 use super::{field, finding};
 use crate::output::Finding;
 
-const PATIENCE: gst::ClockTime = gst::ClockTime::from_seconds(60);
+const TIMEOUT: gst::ClockTime = gst::ClockTime::from_seconds(60);
 const PICTURES: &str = "videotestsrc num-buffers=1 ! video/x-raw,format=NV12,width=256,height=144";
 /// One grey 176x144 picture from x264.
 const H264: &str = "dataurisrc uri=\"data:video/x-h264;base64,\
@@ -16,7 +16,7 @@ const H264: &str = "dataurisrc uri=\"data:video/x-h264;base64,\
     66666666666666666666666666666666666666666666666666666666666666666666666668\" ! h264parse";
 
 #[derive(Serialize)]
-pub struct Trial {
+pub struct BackendCheck {
     element: &'static str,
     /// `None` if the element failed.
     backend: Option<String>,
@@ -24,10 +24,10 @@ pub struct Trial {
     message: Option<String>,
 }
 
-pub fn check(has_gpu: bool, findings: &mut Vec<Finding>) -> Vec<Trial> {
+pub fn check(has_gpu: bool, findings: &mut Vec<Finding>) -> Vec<BackendCheck> {
     let uploaded = format!("{PICTURES} ! rscudaupload");
     let cameras = format!("{PICTURES} ! it. {PICTURES} ! it.");
-    let trials = [
+    let checks = [
         ("nvh264dec", format!("{H264} ! rsnvh264dec")),
         ("nvh264enc", format!("{PICTURES} ! rsnvh264enc")),
         (
@@ -44,12 +44,12 @@ pub fn check(has_gpu: bool, findings: &mut Vec<Finding>) -> Vec<Trial> {
     if crate::plugin::tracer_factory().is_none() {
         return Vec::new();
     }
-    let trials = trials.map(|(element, line)| run(element, &format!("{line} name=it ! fakesink")));
-    for Trial {
+    let checks = checks.map(|(element, line)| run(element, &format!("{line} name=it ! fakesink")));
+    for BackendCheck {
         element,
         backend,
         message,
-    } in &trials
+    } in &checks
     {
         let kind = if backend.is_some() {
             "fallback"
@@ -61,18 +61,18 @@ pub fn check(has_gpu: bool, findings: &mut Vec<Finding>) -> Vec<Trial> {
             findings.push(finding(kind, element, &format!("{element}: {message}")));
         }
     }
-    trials.into()
+    checks.into()
 }
 
-fn run(element: &'static str, line: &str) -> Trial {
+fn run(element: &'static str, line: &str) -> BackendCheck {
     let mut warning = None;
     match play(line, &mut warning) {
-        Ok(backend) => Trial {
+        Ok(backend) => BackendCheck {
             element,
             backend: Some(backend),
             message: warning,
         },
-        Err(failure) => Trial {
+        Err(failure) => BackendCheck {
             element,
             backend: None,
             message: Some(failure),
@@ -95,10 +95,10 @@ fn play(line: &str, warning: &mut Option<String>) -> Result<String, String> {
     pipeline.set_state(gst::State::Playing).ok();
     let wanted = [MessageType::Eos, MessageType::Error, MessageType::Warning];
     let outcome = loop {
-        let message = bus.timed_pop_filtered(PATIENCE, &wanted);
+        let message = bus.timed_pop_filtered(TIMEOUT, &wanted);
         match message.as_ref().map(|message| message.view()) {
-            Some(MessageView::Warning(said)) if said.src() == Some(element.upcast_ref()) => {
-                warning.get_or_insert(said.error().to_string());
+            Some(MessageView::Warning(posted)) if posted.src() == Some(element.upcast_ref()) => {
+                warning.get_or_insert(posted.error().to_string());
             }
             Some(MessageView::Warning(_)) => {}
             Some(MessageView::Error(failure)) => break Err(failure.error().to_string()),
@@ -113,7 +113,7 @@ fn play(line: &str, warning: &mut Option<String>) -> Result<String, String> {
     outcome
 }
 
-impl fmt::Display for Trial {
+impl fmt::Display for BackendCheck {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         field(
             out,

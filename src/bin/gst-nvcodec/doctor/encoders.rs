@@ -9,24 +9,22 @@ use serde::Serialize;
 use super::clip::{B_FRAMES, BITRATE_CHANGE, Clip, PLAIN, SIZE_CHANGE};
 use super::field;
 use super::gpu::Gpu;
-use super::round_trip::{
-    Codec, LIBAV, NVDEC, OPENH264, {self},
-};
+use super::round_trip::{self, Codec, LIBAV, NVDEC, OPENH264};
 use crate::output::Finding;
 
 /// The driver may first have to compile the CUDA encoder's kernels.
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 
 /// The clips of one backend on one GPU.
 #[derive(Serialize)]
 pub struct Encoder {
     backend: &'static str,
     gpu: Option<u32>,
-    clips: Vec<Verdict>,
+    clips: Vec<ClipResult>,
 }
 
 #[derive(Serialize)]
-struct Verdict {
+struct ClipResult {
     clip: &'static str,
     /// `None` if no decoder for the clip is installed, so that it was not tried.
     decoder: Option<&'static str>,
@@ -57,7 +55,10 @@ pub fn check(gpus: &[Gpu], findings: &mut Vec<Finding>) -> Vec<Encoder> {
             .with("backend", backend)
             .with("cuda-device-id", device_id);
         if codec.opens() {
-            let clips = clips.iter().map(|clip| judge(clip, &codec, gpus)).collect();
+            let clips = clips
+                .iter()
+                .map(|clip| check_clip(clip, &codec, gpus))
+                .collect();
             encoders.push(Encoder {
                 backend,
                 gpu,
@@ -82,19 +83,19 @@ fn decoder_for(clip: &Clip, gpus: &[Gpu]) -> Option<Codec> {
     candidates.into_iter().flatten().find(Codec::opens)
 }
 
-fn judge(clip: &'static Clip, encoder: &Codec, gpus: &[Gpu]) -> Verdict {
+fn check_clip(clip: &'static Clip, encoder: &Codec, gpus: &[Gpu]) -> ClipResult {
     let decoder = decoder_for(clip, gpus);
     let name = decoder.as_ref().map(|decoder| decoder.element.factory);
     let problem = decoder.and_then(|decoder| {
         // A driver that hangs takes only this thread with it.
         let (encoder, (sender, receiver)) = (encoder.clone(), mpsc::channel());
         std::thread::spawn(move || sender.send(round_trip::check(clip, &encoder, &decoder)));
-        let outcome = receiver.recv_timeout(PATIENCE);
+        let outcome = receiver.recv_timeout(TIMEOUT);
         outcome
             .unwrap_or_else(|_| Err("the clip is not finished within a minute".into()))
             .err()
     });
-    Verdict {
+    ClipResult {
         clip: clip.name,
         decoder: name,
         problem,
@@ -110,15 +111,15 @@ impl Encoder {
     }
 
     fn findings(&self) -> impl Iterator<Item = Finding> {
-        self.clips.iter().filter_map(|verdict| {
-            let (problem, decoder) = verdict.problem.as_ref().zip(verdict.decoder)?;
+        self.clips.iter().filter_map(|result| {
+            let (problem, decoder) = result.problem.as_ref().zip(result.decoder)?;
             Some(Finding {
                 kind: "wrong-encoding",
                 subject: self.backend.into(),
                 problem: format!(
                     "nvh264enc with backend={} fails the {} clip, checked with {decoder}: {}.",
                     self.name(),
-                    verdict.clip,
+                    result.clip,
                     problem.trim_end_matches('.')
                 ),
                 remedy:
@@ -133,12 +134,12 @@ impl Encoder {
 
 impl fmt::Display for Encoder {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        let describe = |verdict: &Verdict| match (verdict.decoder, &verdict.problem) {
-            (None, _) => format!("{}: not tried (install {})", verdict.clip, LIBAV.package),
-            (_, None) => format!("{}: correct", verdict.clip),
-            (_, Some(_)) => format!("{}: WRONG", verdict.clip),
+        let describe = |result: &ClipResult| match (result.decoder, &result.problem) {
+            (None, _) => format!("{}: not tried (install {})", result.clip, LIBAV.package),
+            (_, None) => format!("{}: correct", result.clip),
+            (_, Some(_)) => format!("{}: WRONG", result.clip),
         };
-        let verdicts: Vec<_> = self.clips.iter().map(describe).collect();
-        field(out, &self.name(), &verdicts.join("; "))
+        let results: Vec<_> = self.clips.iter().map(describe).collect();
+        field(out, &self.name(), &results.join("; "))
     }
 }

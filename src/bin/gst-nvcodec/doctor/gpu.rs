@@ -4,9 +4,7 @@ use std::fmt;
 use std::time::{Duration, Instant};
 
 use gstnvcodec::driver::cuda::{Context, Device, DeviceBuffer, PinnedBuffer, Stream};
-use gstnvcodec::driver::nvdec::{
-    ChromaFormat, CodecType, Profile, {self},
-};
+use gstnvcodec::driver::nvdec::{self, ChromaFormat, CodecType, Profile};
 use gstnvcodec::driver::nvenc;
 use gstnvcodec::error::Result;
 use serde::Serialize;

@@ -6,8 +6,8 @@ mod driver;
 mod encoders;
 mod gl;
 mod gpu;
+mod name_owner;
 mod round_trip;
-mod winner;
 
 use std::fmt;
 use std::process::ExitCode;
@@ -16,9 +16,7 @@ use gstnvcodec::driver::cuda;
 use gstnvcodec::error::Result;
 use serde::Serialize;
 
-use crate::output::{
-    Finding, {self},
-};
+use crate::output::{self, Finding};
 use crate::plugin;
 
 /// Checks the driver, the GPUs and the plugin, and says how to fix what is wrong
@@ -34,13 +32,13 @@ pub struct Arguments {
 }
 
 #[derive(Serialize)]
-struct Checkup {
+struct Report {
     gstreamer: String,
-    nvh264dec: winner::Winner,
+    nvh264dec: name_owner::NameOwner,
     driver: driver::Driver,
     gpus: Vec<gpu::Gpu>,
     gl: gl::Gl,
-    elements: Vec<backends::Trial>,
+    elements: Vec<backends::BackendCheck>,
     encoders: Vec<encoders::Encoder>,
     findings: Vec<Finding>,
 }
@@ -48,14 +46,14 @@ struct Checkup {
 pub fn run(arguments: Arguments) -> Result<ExitCode> {
     plugin::init_gstreamer()?;
     let mut findings = Vec::new();
-    let nvh264dec = winner::check(&mut findings);
+    let nvh264dec = name_owner::check(&mut findings);
     let driver = driver::check(&mut findings);
     let devices = cuda::devices().unwrap_or_default();
     let gpus: Vec<_> = devices
         .iter()
         .filter_map(|device| gpu::check(device, &mut findings))
         .collect();
-    let checkup = Checkup {
+    let report = Report {
         gstreamer: gst::version_string().into(),
         nvh264dec,
         driver,
@@ -65,11 +63,11 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
         gpus,
         findings,
     };
-    output::print(&checkup, arguments.json)?;
-    Ok(output::exit_code(&checkup.findings))
+    output::print(&report, arguments.json)?;
+    Ok(output::exit_code(&report.findings))
 }
 
-impl fmt::Display for Checkup {
+impl fmt::Display for Report {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         writeln!(
             out,
@@ -84,7 +82,7 @@ impl fmt::Display for Checkup {
             writeln!(out, "Backends")?;
             self.elements
                 .iter()
-                .try_for_each(|trial| write!(out, "{trial}"))?;
+                .try_for_each(|check| write!(out, "{check}"))?;
             writeln!(out)?;
         }
         if !self.encoders.is_empty() {

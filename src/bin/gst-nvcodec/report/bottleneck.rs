@@ -107,7 +107,7 @@ fn meaning(trace: &Trace, element: &str, stage: &str) -> &'static str {
         Some(Stage::Decode | Stage::SurfaceMap) => ", where it waits for the decoding engine",
         Some(Stage::EncodeWait | Stage::Wait) => ", where it waits for the GPU",
         Some(Stage::Staging) => ", a CPU copy to or from pinned memory",
-        Some(Stage::GlHop | Stage::GlMap) => ", where it hands frames between CUDA and OpenGL",
+        Some(Stage::GlDispatch | Stage::GlMap) => ", where it hands frames between CUDA and OpenGL",
         _ => "",
     }
 }

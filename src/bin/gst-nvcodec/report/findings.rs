@@ -78,7 +78,7 @@ fn round_trip(graph: &Graph, path: &[&str]) -> Option<Finding> {
         let transfer = graph.factory(element).contains("load");
         !graph.works_on_gpu(element) && !graph.only_forwards(element) && !transfer
     });
-    let (culprit, cause, remedy) = if let Some(element) = cpu_worker {
+    let (at_fault, cause, remedy) = if let Some(element) = cpu_worker {
         (
             element,
             "works only on system memory",
@@ -103,9 +103,9 @@ fn round_trip(graph: &Graph, path: &[&str]) -> Option<Finding> {
     };
     Some(Finding {
         kind: "host-round-trip",
-        subject: culprit.into(),
+        subject: at_fault.into(),
         problem: format!(
-            "Frames leave the GPU and come back ({}), because {culprit} {cause}.",
+            "Frames leave the GPU and come back ({}), because {at_fault} {cause}.",
             path.join(" -> ")
         ),
         remedy,
@@ -159,7 +159,7 @@ fn gl_fixed_cost(trace: &Trace, timing: &Timing, element: &str) -> Option<Findin
         .chain(trace.graph.outputs(element));
     let link = links.find(|link| link.memory == Memory::Gl)?;
     let (width, height) = link.width.zip(link.height)?;
-    let mut share = timing.share_in(element, &[Stage::GlHop, Stage::GlMap]);
+    let mut share = timing.share_in(element, &[Stage::GlDispatch, Stage::GlMap]);
     if link.from == element {
         // The hop returns at once, and the GPU switches contexts while the element waits for its frame.
         let waiting = timing.share_in(element, &[Stage::Wait]);

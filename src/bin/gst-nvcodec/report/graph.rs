@@ -16,7 +16,7 @@ pub struct Graph {
 }
 
 impl Graph {
-    pub fn learn(&mut self, fact: Fact) {
+    pub fn add_fact(&mut self, fact: Fact) {
         match fact {
             Fact::Element(element) => drop(self.elements.insert(element.name.clone(), element)),
             Fact::Link(link) if !self.links.contains(&link) => self.links.push(link),

@@ -16,7 +16,7 @@ const SLICE_LIMIT: usize = 60_000;
 
 /// A track of the timeline.
 #[derive(Serialize, Default)]
-struct Lane {
+struct TimelineTrack {
     name: String,
     /// Each is its activity, row, start, duration and frame.
     slices: Vec<(usize, usize, f64, f64, Option<u32>)>,
@@ -28,7 +28,7 @@ struct Lane {
     depth: Option<usize>,
 }
 
-impl Lane {
+impl TimelineTrack {
     /// Puts the slice in the first free row, which stacks nested calls and spreads out flights.
     fn place(&mut self, slice: &Slice) {
         let free = self.ends.iter().position(|&end| end <= slice.start + 1e-3);
@@ -42,9 +42,9 @@ impl Lane {
 }
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
-enum LaneKey {
+enum TrackKey {
     Track(Track),
-    Flights(usize),
+    Latency(usize),
 }
 
 /// Whether a file that starts like this is such a page.
@@ -57,16 +57,16 @@ pub fn is_page(start: &[u8]) -> bool {
 
 pub fn page(title: &str, trace: &Trace, timing: &Timing, summary: &Summary) -> String {
     let shown = &trace.slices[..trace.slices.len().min(SLICE_LIMIT)];
-    let lanes = lanes(trace, shown);
+    let tracks = tracks(trace, shown);
     let end = shown.iter().map(Slice::end).fold(0.0, f64::max);
-    let lane_of = |track| {
-        lanes
+    let index_of = |track| {
+        tracks
             .iter()
-            .position(|(key, _)| *key == LaneKey::Track(track))
+            .position(|(key, _)| *key == TrackKey::Track(track))
     };
     let arrows = trace.arrows.iter().filter(|[_, head]| head.1 <= end);
     let arrows = arrows
-        .filter_map(|[tail, head]| Some((lane_of(tail.0)?, tail.1, lane_of(head.0)?, head.1)));
+        .filter_map(|[tail, head]| Some((index_of(tail.0)?, tail.1, index_of(head.0)?, head.1)));
     let activities = trace.activities.iter();
     let data = json!({
         "title": title,
@@ -74,7 +74,7 @@ pub fn page(title: &str, trace: &Trace, timing: &Timing, summary: &Summary) -> S
         "stageTable": summary.stage_table(),
         "elementTable": summary.element_table(),
         "activities": activities.map(|it| (&it.element, &it.stage)).collect::<Vec<_>>(),
-        "lanes": lanes.iter().map(|(_, lane)| lane).collect::<Vec<_>>(),
+        "tracks": tracks.iter().map(|(_, timeline_track)| timeline_track).collect::<Vec<_>>(),
         "arrows": arrows.collect::<Vec<_>>(),
         "start": shown[0].start,
         "steady": timing.window.start,
@@ -88,30 +88,32 @@ pub fn page(title: &str, trace: &Trace, timing: &Timing, summary: &Summary) -> S
 }
 
 /// In the order in which a frame meets them.
-fn lanes(trace: &Trace, slices: &[Slice]) -> Vec<(LaneKey, Lane)> {
-    let mut lanes = BTreeMap::new();
+fn tracks(trace: &Trace, slices: &[Slice]) -> Vec<(TrackKey, TimelineTrack)> {
+    let mut tracks = BTreeMap::new();
     for slice in slices {
         let activity = &trace.activities[slice.activity];
         let key = match activity.category {
-            Category::Flight => LaneKey::Flights(slice.activity),
-            _ => LaneKey::Track(slice.track),
+            Category::Latency => TrackKey::Latency(slice.activity),
+            _ => TrackKey::Track(slice.track),
         };
-        let lane = lanes.entry(key).or_insert_with_key(|key| {
+        let timeline_track = tracks.entry(key).or_insert_with_key(|key| {
             let name = match (key, trace.track_names.get(&slice.track)) {
-                (LaneKey::Flights(_), _) => format!("{}: {}", activity.element, activity.stage),
+                (TrackKey::Latency(_), _) => format!("{}: {}", activity.element, activity.stage),
                 (_, Some(name)) if slice.track.0 == GPU_PROCESS => format!("GPU: {name}"),
                 (_, Some(name)) => format!("Thread: {name}"),
                 (_, None) => format!("Thread {}", slice.track.1),
             };
-            Lane {
+            TimelineTrack {
                 name,
-                ..Lane::default()
+                ..TimelineTrack::default()
             }
         });
-        lane.place(slice);
-        lane.depth = lane.depth.max(trace.graph.depth(&activity.element));
+        timeline_track.place(slice);
+        timeline_track.depth = timeline_track
+            .depth
+            .max(trace.graph.depth(&activity.element));
     }
-    let mut lanes: Vec<_> = lanes.into_iter().collect();
-    lanes.sort_by_key(|(_, lane)| lane.depth);
-    lanes
+    let mut tracks: Vec<_> = tracks.into_iter().collect();
+    tracks.sort_by_key(|(_, timeline_track)| timeline_track.depth);
+    tracks
 }

@@ -5,10 +5,8 @@ use std::io::BufRead;
 
 use gstnvcodec::error;
 use gstnvcodec::error::Result;
-use gstnvcodec::trace::format::{Category, FLIGHT_SUFFIX, Fact, Phase, Record};
-use serde::de::{
-    DeserializeSeed, IgnoredAny, MapAccess, SeqAccess, Visitor, {self},
-};
+use gstnvcodec::trace::format::{Category, Fact, LATENCY_SUFFIX, Phase, Record};
+use serde::de::{self, DeserializeSeed, IgnoredAny, MapAccess, SeqAccess, Visitor};
 
 use super::graph::Graph;
 
@@ -126,10 +124,10 @@ impl Loader {
             }
             (_, Category::Other) => {}
             (Phase::Slice, _) => self.add_slice(&record, record.ts, record.dur.unwrap_or(0.0)),
-            (Phase::Begin | Phase::ArrowTail, _) => {
+            (Phase::Begin | Phase::FlowStart, _) => {
                 self.open.extend(record.id.map(|id| (id, here)))
             }
-            (Phase::End | Phase::ArrowHead, category) => {
+            (Phase::End | Phase::FlowEnd, category) => {
                 match record.id.and_then(|id| self.open.remove(&id)) {
                     Some(tail) if category == Category::Frame => {
                         self.trace.arrows.push([tail, here])
@@ -151,7 +149,7 @@ impl Loader {
                 Some(Fact::Lost { events }) => {
                     self.trace.lost_events = self.trace.lost_events.saturating_add(events);
                 }
-                Some(fact) => self.trace.graph.learn(fact),
+                Some(fact) => self.trace.graph.add_fact(fact),
                 None => {}
             },
         }
@@ -161,9 +159,9 @@ impl Loader {
         let name = &*record.name;
         let (element, stage) = match record.cat {
             Category::Stage | Category::Gpu => name.rsplit_once(' ').unwrap_or((name, "")),
-            Category::Flight => (
-                name.trim_end_matches(FLIGHT_SUFFIX),
-                FLIGHT_SUFFIX.trim_start(),
+            Category::Latency => (
+                name.trim_end_matches(LATENCY_SUFFIX),
+                LATENCY_SUFFIX.trim_start(),
             ),
             _ => (name, ""),
         };

@@ -29,11 +29,11 @@ pub struct Arguments {
     /// A file that the nvtrace tracer wrote
     trace: PathBuf,
     #[command(flatten)]
-    style: Style,
+    options: ReportOptions,
 }
 
 #[derive(clap::Args)]
-pub struct Style {
+pub struct ReportOptions {
     /// Print the report as JSON
     #[arg(long)]
     json: bool,
@@ -42,13 +42,13 @@ pub struct Style {
     html: Option<PathBuf>,
 }
 
-impl Style {
+impl ReportOptions {
     pub fn page_name(&self) -> Option<&Path> {
         self.html.as_deref()
     }
 
     /// Refuses a page that cannot be written, or would replace another file, before any work is done.
-    pub fn prepare(&self, trace: Option<&Path>) -> Result<Presenter> {
+    pub fn prepare(&self, trace: Option<&Path>) -> Result<ReportWriter> {
         if (self.page_name().zip(trace)).is_some_and(|(page, trace)| is_same_file(page, trace)) {
             return Err(error!(
                 Settings,
@@ -57,7 +57,7 @@ impl Style {
         }
         let is_ours = |file: &File| html::is_page(&start_of(file));
         let page = |name| OutputFile::new(name, "a page of gst-nvcodec", is_ours);
-        Ok(Presenter {
+        Ok(ReportWriter {
             json: self.json,
             page: self.page_name().map(page).transpose()?,
         })
@@ -65,18 +65,18 @@ impl Style {
 }
 
 pub fn run(arguments: Arguments) -> Result<ExitCode> {
-    let presenter = arguments.style.prepare(Some(&arguments.trace))?;
+    let writer = arguments.options.prepare(Some(&arguments.trace))?;
     let title = arguments.trace.display().to_string();
-    presenter.print(&presenter.read(&arguments.trace, &title)?)
+    writer.print(&writer.read(&arguments.trace, &title)?)
 }
 
 /// Gives a report in the forms that the arguments ask for.
-pub struct Presenter {
+pub struct ReportWriter {
     json: bool,
     page: Option<OutputFile>,
 }
 
-impl Presenter {
+impl ReportWriter {
     /// Reads a trace, and writes its page.
     pub fn read(&self, path: &Path, title: &str) -> Result<Summary> {
         let name = path.display().to_string();

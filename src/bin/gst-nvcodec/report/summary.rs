@@ -7,15 +7,11 @@ use gstnvcodec::trace::format::{Category, Role};
 use gstnvcodec::trace::{Counter, Move};
 use serde::Serialize;
 
-use super::bottleneck::{
-    Bottleneck, {self},
-};
+use super::bottleneck::{self, Bottleneck};
 use super::findings;
 use super::load::Trace;
 use super::timing::Timing;
-use crate::output::{
-    Finding, Table, duration, percent, size, {self},
-};
+use crate::output::{self, Finding, Table, duration, percent, size};
 
 #[derive(Serialize)]
 pub struct Summary {
@@ -170,7 +166,7 @@ fn stage_rows(trace: &Trace, timing: &Timing) -> Vec<StageRow> {
             Category::Element => (0, "thread", "(input)"),
             Category::Produce => (1, "thread", "(output)"),
             Category::Gpu => (3, "gpu", activity.stage.as_str()),
-            Category::Flight => (4, "latency", activity.stage.as_str()),
+            Category::Latency => (4, "latency", activity.stage.as_str()),
             _ => (2, "thread", activity.stage.as_str()),
         };
         samples.sort_by(|a, b| a.0.total_cmp(&b.0));
@@ -191,7 +187,7 @@ fn stage_rows(trace: &Trace, timing: &Timing) -> Vec<StageRow> {
             timed: samples.len() as u64,
             p50_us: percentile(50.0),
             p99_us: percentile(99.0),
-            share: (activity.category != Category::Flight).then_some(share),
+            share: (activity.category != Category::Latency).then_some(share),
         };
         rows.push(((depth, &activity.element, order), row));
     }

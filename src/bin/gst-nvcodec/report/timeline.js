@@ -1,4 +1,4 @@
-// Draws `data.lanes` on the page's canvas. Times are in microseconds.
+// Draws `data.tracks` on the page's canvas. Times are in microseconds.
 const [AXIS, HEADER, ROW, THIN_ROW] = [22, 20, 18, 5];
 const FIRST_VIEW_SLICES = 100;
 const canvas = byId("timeline");
@@ -6,20 +6,20 @@ const pen = canvas.getContext("2d");
 const elements = [...new Set(data.activities.map(([element]) => element))];
 
 let height = AXIS;
-for (const lane of data.lanes) {
-  const rows = lane.slices.reduce((most, [, row]) => Math.max(most, row + 1), 0);
-  Object.assign(lane, { top: height, rowHeight: rows > 6 ? Math.min(THIN_ROW, 70 / rows) : ROW });
-  lane.height = HEADER + rows * lane.rowHeight + 4;
-  height += lane.height;
+for (const track of data.tracks) {
+  const rows = track.slices.reduce((most, [, row]) => Math.max(most, row + 1), 0);
+  Object.assign(track, { top: height, rowHeight: rows > 6 ? Math.min(THIN_ROW, 70 / rows) : ROW });
+  track.height = HEADER + rows * track.rowHeight + 4;
+  height += track.height;
 }
 
 // The page opens on a few frames from the middle of the steady part of the run.
-const starts = data.lanes.flatMap((lane) => lane.slices.map(([, , start]) => start)).sort((a, b) => a - b);
+const starts = data.tracks.flatMap((track) => track.slices.map(([, , start]) => start)).sort((a, b) => a - b);
 const middle = (starts.findIndex((start) => start >= data.steady) + starts.length) >> 1;
 const view = { from: 0, span: 1 };
 
 const toX = (time) => ((time - view.from) / view.span) * canvas.clientWidth;
-const rowTop = (lane, row) => lane.top + HEADER + row * lane.rowHeight;
+const rowTop = (track, row) => track.top + HEADER + row * track.rowHeight;
 const label = (activity) => data.activities[activity].join(" ").trim();
 
 function timeText(time, digits) {
@@ -45,22 +45,22 @@ function drawAxis(theme) {
   }
 }
 
-function drawLane(lane, theme) {
+function drawTrack(track, theme) {
   pen.fillStyle = theme("--band");
-  pen.fillRect(0, lane.top, canvas.clientWidth, HEADER - 2);
+  pen.fillRect(0, track.top, canvas.clientWidth, HEADER - 2);
   pen.fillStyle = theme("--ink");
-  pen.fillText(lane.name, 6, lane.top + HEADER / 2);
-  for (const [activity, row, start, duration, frame] of lane.slices) {
+  pen.fillText(track.name, 6, track.top + HEADER / 2);
+  for (const [activity, row, start, duration, frame] of track.slices) {
     const [left, right] = [Math.max(0, toX(start)), Math.min(canvas.clientWidth, toX(start + duration))];
     if (right < left) continue;
     pen.fillStyle = colour(activity);
-    pen.fillRect(left, rowTop(lane, row), Math.max(1, right - left - 1), Math.max(1, lane.rowHeight - 1));
-    if (right - left < 30 || lane.rowHeight < ROW) continue;
+    pen.fillRect(left, rowTop(track, row), Math.max(1, right - left - 1), Math.max(1, track.rowHeight - 1));
+    if (right - left < 30 || track.rowHeight < ROW) continue;
     const [element, stage] = data.activities[activity];
     const number = frame === null ? "" : ` #${frame}`;
     const texts = [label(activity) + number, (stage || element) + number, stage || element, number];
     pen.fillStyle = "#14181e";
-    pen.fillText(texts.find((text) => pen.measureText(text).width < right - left - 8) ?? "", left + 4, rowTop(lane, row) + ROW / 2);
+    pen.fillText(texts.find((text) => pen.measureText(text).width < right - left - 8) ?? "", left + 4, rowTop(track, row) + ROW / 2);
   }
 }
 
@@ -70,8 +70,8 @@ function drawArrows(theme) {
   if (arrows.length > 100) return;
   pen.strokeStyle = pen.fillStyle = theme("--dim");
   for (const [from, tail, to, head] of arrows) {
-    const [x, y] = [toX(head), rowTop(data.lanes[to], 0.5)];
-    const [x0, y0] = [toX(tail), rowTop(data.lanes[from], 0.5)];
+    const [x, y] = [toX(head), rowTop(data.tracks[to], 0.5)];
+    const [x0, y0] = [toX(tail), rowTop(data.tracks[from], 0.5)];
     pen.stroke(new Path2D(`M${x0} ${y0} C${x0 + 20} ${y0} ${x - 25} ${y} ${x} ${y}`));
     pen.fill(new Path2D(`M${x} ${y} l-6 -3 v6 z`));
   }
@@ -87,7 +87,7 @@ function draw() {
   pen.font = "12px system-ui, sans-serif";
   pen.textBaseline = "middle";
   drawAxis(theme);
-  for (const lane of data.lanes) drawLane(lane, theme);
+  for (const track of data.tracks) drawTrack(track, theme);
   drawArrows(theme);
 }
 
@@ -105,9 +105,9 @@ function zoom(factor, fixed = 0.5) {
 const pan = (share) => show(view.from + view.span * share, view.span);
 
 function describe({ offsetX, offsetY, clientX, clientY }) {
-  const lane = data.lanes.find(({ top, height }) => offsetY >= top && offsetY < top + height);
-  const slice = lane?.slices.find(([, row, start, duration]) =>
-    offsetY >= rowTop(lane, row) && offsetY < rowTop(lane, row + 1) &&
+  const track = data.tracks.find(({ top, height }) => offsetY >= top && offsetY < top + height);
+  const slice = track?.slices.find(([, row, start, duration]) =>
+    offsetY >= rowTop(track, row) && offsetY < rowTop(track, row + 1) &&
     offsetX >= toX(start) - 1 && offsetX <= toX(start + duration) + 1);
   const tip = byId("tip");
   tip.hidden = !slice;

@@ -112,7 +112,7 @@ fn own_times(trace: &Trace) -> Vec<f64> {
     for (index, slice) in trace.slices.iter().enumerate() {
         let activity = &trace.activities[slice.activity];
         match activity.category {
-            Category::Gpu | Category::Flight => continue,
+            Category::Gpu | Category::Latency => continue,
             // A software codec's time belongs to the stage of ours that drives it.
             Category::Element if trace.graph.depth(&activity.element).is_none() => {
                 own[index] = 0.0;

@@ -5,9 +5,7 @@ use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 
 use crate::context::Context;
 use crate::control::Injection;
-use crate::device::{
-    Gpu, {self},
-};
+use crate::device::{self, Gpu};
 use crate::event::Event;
 use crate::graphics::Resource;
 use crate::launch::{Function, Module};

@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use crate::driver::{Driver, Handle, call};
 use crate::status::{Failure, NOT_READY, Out, Result, Status, give, require, violation};
-use crate::stream::Mark;
+use crate::stream::StreamPosition;
 
 const BLOCKING_SYNC: u32 = 1;
 const DISABLE_TIMING: u32 = 2;
@@ -14,7 +14,7 @@ pub struct Event {
     context: Handle,
     flags: u32,
     /// Where it was last recorded.
-    mark: Option<Mark>,
+    mark: Option<StreamPosition>,
     /// When a stream last passed it.
     time: Instant,
 }

@@ -15,7 +15,7 @@ type Work = Box<dyn FnOnce(&mut Driver) + Send>;
 
 /// A place in a stream: the moment when its first `position` items have run.
 #[derive(Clone, Copy, PartialEq)]
-pub struct Mark {
+pub struct StreamPosition {
     stream: Handle,
     position: usize,
 }
@@ -66,16 +66,16 @@ impl Driver {
             .map(|()| key)
     }
 
-    fn end_of(&self, stream: Handle) -> Mark {
+    fn end_of(&self, stream: Handle) -> StreamPosition {
         let Stream { taken, queue, .. } = &self.streams[&stream];
-        Mark {
+        StreamPosition {
             stream,
             position: taken + queue.len(),
         }
     }
 
     /// The ends of the streams that new work on `stream` must follow without being told to.
-    fn implicit_waits(&self, stream: Handle) -> Vec<Mark> {
+    fn implicit_waits(&self, stream: Handle) -> Vec<StreamPosition> {
         let &Stream {
             context, blocking, ..
         } = &self.streams[&stream];
@@ -95,7 +95,7 @@ impl Driver {
         &mut self,
         stream: Handle,
         work: impl FnOnce(&mut Driver) + Send + 'static,
-    ) -> Mark {
+    ) -> StreamPosition {
         let waits = self.implicit_waits(stream);
         let Stream { queue, taken, .. } = self.streams.get_mut(&stream).unwrap();
         queue.push_back(Box::new(move |driver| {
@@ -104,7 +104,7 @@ impl Driver {
         }));
         if queue.len() > QUEUE_LENGTH {
             let position = *taken + 1;
-            self.run_to(Mark { stream, position });
+            self.run_to(StreamPosition { stream, position });
         }
         self.end_of(stream)
     }
@@ -116,13 +116,13 @@ impl Driver {
         Ok(())
     }
 
-    pub fn reached(&self, mark: Mark) -> bool {
+    pub fn reached(&self, mark: StreamPosition) -> bool {
         self.streams
             .get(&mark.stream)
             .is_none_or(|stream| stream.taken >= mark.position)
     }
 
-    pub fn run_to(&mut self, mark: Mark) {
+    pub fn run_to(&mut self, mark: StreamPosition) {
         while !self.reached(mark) {
             let stream = self.streams.get_mut(&mark.stream).unwrap();
             stream.taken += 1;
@@ -131,7 +131,7 @@ impl Driver {
     }
 
     /// Unfinished work is not ready when first asked about, and finishes when asked again.
-    pub fn poll(&mut self, mark: Mark) -> Result {
+    pub fn poll(&mut self, mark: StreamPosition) -> Result {
         if let Some(stream) = self.streams.get_mut(&mark.stream)
             && stream.taken.max(stream.polled) < mark.position
         {
@@ -147,7 +147,7 @@ impl Driver {
             .streams
             .iter()
             .filter(|(_, stream)| stream.context == context);
-        let ends: Vec<Mark> = own.map(|(key, _)| self.end_of(*key)).collect();
+        let ends: Vec<StreamPosition> = own.map(|(key, _)| self.end_of(*key)).collect();
         ends.into_iter().for_each(|mark| self.run_to(mark));
         self.streams.retain(|key, stream| {
             stream.has_handle || *key == stream.context || !stream.queue.is_empty()

@@ -17,7 +17,7 @@ const LINEAR: u32 = 1;
 
 /// `CUDA_RESOURCE_DESC`, with the `pitch2D` member of its union.
 #[repr(C)]
-pub struct Resource {
+pub struct ResourceDesc {
     kind: u32,
     data: usize,
     format: u32,
@@ -31,7 +31,7 @@ pub struct Resource {
 
 /// The start of `CUDA_TEXTURE_DESC`.
 #[repr(C)]
-pub struct Reading {
+pub struct TextureDesc {
     address_modes: [u32; 3],
     filter: u32,
     flags: u32,
@@ -61,8 +61,8 @@ impl Driver {
         }
     }
 
-    fn check_texture(&self, resource: &Resource, reading: &Reading) -> Result<Texture> {
-        let &Resource {
+    fn check_texture(&self, resource: &ResourceDesc, reading: &TextureDesc) -> Result<Texture> {
+        let &ResourceDesc {
             data,
             channels,
             width,
@@ -135,8 +135,8 @@ impl Driver {
 #[unsafe(no_mangle)]
 pub extern "C" fn cuTexObjectCreate(
     out: Out<u64>,
-    resource: &Resource,
-    reading: &Reading,
+    resource: &ResourceDesc,
+    reading: &TextureDesc,
     view: usize,
 ) -> Status {
     call("cuTexObjectCreate", |driver| {

@@ -3,9 +3,7 @@
 //! The values are those that `NVEncC --check-features` printed on each card, as published in the
 //! folder `GPUFeatures` of <https://github.com/rigaya/NVEnc>.
 
-use nvidia_video_codec_sdk::sys::nvEncodeAPI::NV_ENC_CAPS::{
-    *, {self},
-};
+use nvidia_video_codec_sdk::sys::nvEncodeAPI::NV_ENC_CAPS::{self, *};
 
 use crate::control;
 

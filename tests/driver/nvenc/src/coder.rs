@@ -22,7 +22,7 @@ pub struct Input {
     pub timestamp: u64,
 }
 
-pub struct Output {
+pub struct CodedPicture {
     pub data: Vec<u8>,
     pub kind: PictureType,
     pub timestamp: u64,
@@ -172,7 +172,7 @@ impl Coder {
     }
 
     /// Takes B-frames and the picture that follows them, and gives them in decoding order.
-    pub fn code(&mut self, config: &Config, group: Vec<Input>) -> Vec<Output> {
+    pub fn code(&mut self, config: &Config, group: Vec<Input>) -> Vec<CodedPicture> {
         let is_first = self.count == 0;
         let mut outputs = if config.bframes() == 0 {
             self.stream(config, group)
@@ -199,7 +199,7 @@ impl Coder {
         outputs
     }
 
-    fn stream(&mut self, config: &Config, group: Vec<Input>) -> Vec<Output> {
+    fn stream(&mut self, config: &Config, group: Vec<Input>) -> Vec<CodedPicture> {
         let Input {
             ref pixels,
             kind,
@@ -210,7 +210,7 @@ impl Coder {
             .encoder
             .encode(Some((self.count, pixels, kind, qp)))
             .expect("x264 holds a frame");
-        vec![Output {
+        vec![CodedPicture {
             data,
             kind,
             timestamp,
@@ -220,7 +220,7 @@ impl Coder {
 
     /// NVENC finishes a group as soon as it has it. x264 does so only when flushed, after which it
     /// takes no more, so each group is coded by a new x264 that first repeats the earlier ones.
-    fn replay(&mut self, config: &Config, group: Vec<Input>) -> Vec<Output> {
+    fn replay(&mut self, config: &Config, group: Vec<Input>) -> Vec<CodedPicture> {
         if group[0].kind == PictureType::Idr {
             self.history.clear();
         }
@@ -247,7 +247,7 @@ impl Coder {
                 },
                 qp,
             ) = self.history[index];
-            Output {
+            CodedPicture {
                 data,
                 kind,
                 timestamp,
@@ -284,7 +284,7 @@ impl Coder {
             .min(highest)
     }
 
-    fn learn(&mut self, config: &Config, output: &Output) {
+    fn learn(&mut self, config: &Config, output: &CodedPicture) {
         let (bits, budget) = (output.data.len() as f64 * 8.0, bits_per_frame(config));
         self.debt = (self.debt + bits - budget).clamp(-8.0 * budget, 8.0 * budget);
         if output.kind != PictureType::Idr || config["gopLength"] == 1 {

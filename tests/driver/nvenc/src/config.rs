@@ -133,7 +133,7 @@ unsafe fn read_h264(numbers: &mut Numbers, h264: *const NV_ENC_CONFIG_H264) {
 fn name_of(guid: GUID, names: &[(GUID, &'static str)]) -> &'static str {
     let found = names.iter().find(|(known, _)| *known == guid);
     found.map_or_else(
-        || crate::control::breach(format_args!("{guid:x?} is no current GUID")),
+        || crate::control::violation(format_args!("{guid:x?} is no current GUID")),
         |(_, name)| *name,
     )
 }

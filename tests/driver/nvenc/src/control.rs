@@ -98,7 +98,7 @@ pub fn log(line: impl std::fmt::Display) {
     }
 }
 
-pub fn breach(rule: std::fmt::Arguments) -> ! {
+pub fn violation(rule: std::fmt::Arguments) -> ! {
     eprintln!("NVENC contract broken: {rule}");
     std::process::abort()
 }

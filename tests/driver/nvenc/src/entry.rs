@@ -10,9 +10,7 @@ use nvidia_video_codec_sdk::sys::nvEncodeAPI::*;
 use crate::card::Card;
 use crate::config::{API_12_0, API_12_1, both};
 use crate::resources::find;
-use crate::session::{
-    Session, {self},
-};
+use crate::session::{self, Session};
 use crate::{
     Handle, INCOMPATIBLE_CLIENT_KEY, INVALID_PARAM, INVALID_VERSION, SUCCESS, Status,
     UNSUPPORTED_DEVICE, control, cuda, queries, resources,
@@ -122,7 +120,7 @@ extern "C" fn last_error(_session: Handle) -> *const c_char {
 }
 
 extern "C" fn not_offered() -> Status {
-    control::breach(format_args!(
+    control::violation(format_args!(
         "a function was called that is deprecated or not for Linux"
     ))
 }

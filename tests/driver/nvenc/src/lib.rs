@@ -16,7 +16,7 @@ macro_rules! require {
     ($kept:expr, $($message:tt)+) => {{
         let kept: bool = $kept;
         if !kept {
-            $crate::control::breach(format_args!($($message)+))
+            $crate::control::violation(format_args!($($message)+))
         }
     }};
 }

@@ -81,7 +81,7 @@ pub struct Resources {
 
 pub fn find<'a, T>(table: &'a mut BTreeMap<Handle, T>, handle: Handle, what: &str) -> &'a mut T {
     table.get_mut(&handle).unwrap_or_else(|| {
-        control::breach(format_args!("{handle:#x} is no {what} of this session"))
+        control::violation(format_args!("{handle:#x} is no {what} of this session"))
     })
 }
 
@@ -271,7 +271,7 @@ pub unsafe extern "C" fn lock_input(
             locked: locked @ false,
         } = &mut input.pixels
         else {
-            control::breach(format_args!("only an unlocked input buffer can be locked"))
+            control::violation(format_args!("only an unlocked input buffer can be locked"))
         };
         *locked = true;
         ((*lock).bufferDataPtr, (*lock).pitch) = (bytes.as_mut_ptr().cast(), input.shape.pitch);
@@ -286,7 +286,7 @@ pub extern "C" fn unlock_input(session: Handle, handle: Handle) -> Status {
                 locked: locked @ true,
                 ..
             } => *locked = false,
-            _ => control::breach(format_args!("only a locked input buffer can be unlocked")),
+            _ => control::violation(format_args!("only a locked input buffer can be unlocked")),
         }
         SUCCESS
     })

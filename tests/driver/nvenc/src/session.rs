@@ -1,16 +1,12 @@
 //! The life of a picture: submitted, held for lookahead and B-frames, started, and locked.
 
 use std::collections::VecDeque;
-use std::thread::{
-    ThreadId, {self},
-};
+use std::thread::{self, ThreadId};
 
 use nvidia_video_codec_sdk::sys::nvEncodeAPI::*;
 
 use crate::card::Card;
-use crate::coder::{
-    Coder, {self},
-};
+use crate::coder::{self, Coder};
 use crate::config::{Config, both, revised};
 use crate::entry::with_session;
 use crate::resources::{Bitstream, Pixels, Resources, Shape, YUV444, find};
@@ -51,7 +47,7 @@ pub struct Session {
     since_idr: Option<u32>,
     started: VecDeque<Group>,
     /// Each with the input that it was made from.
-    coded: VecDeque<(coder::Output, Handle)>,
+    coded: VecDeque<(coder::CodedPicture, Handle)>,
     /// The bitstream buffers of all pictures not yet locked, in the order of submission.
     outputs: VecDeque<Handle>,
 }
@@ -68,7 +64,7 @@ impl Session {
     pub fn config(&self) -> &Config {
         self.config
             .as_ref()
-            .unwrap_or_else(|| control::breach(format_args!("the encoder is not initialised")))
+            .unwrap_or_else(|| control::violation(format_args!("the encoder is not initialised")))
     }
 
     pub fn held(&self) -> usize {
@@ -130,7 +126,7 @@ impl Session {
     }
 
     /// The next picture in decoding order, or `None` if CUDA has failed.
-    fn next_coded(&mut self) -> Option<coder::Output> {
+    fn next_coded(&mut self) -> Option<coder::CodedPicture> {
         if self.coded.is_empty() {
             let Group { pictures, config } = self.started.pop_front()?;
             let read = |(picture, kind): &(Picture, PictureType)| {

@@ -8,55 +8,53 @@ use std::sync::Arc;
 use gst::prelude::*;
 use parking_lot::{Mutex, RwLock};
 
-use super::arrivals::Arrivals;
 use super::describe;
+use super::pending_inputs::PendingInputs;
 use crate::trace::clock::Nanos;
 use crate::trace::format::{Fact, Role};
-use crate::trace::{
-    Event, Moment, Note, Sampler, Subject, note, {self},
-};
+use crate::trace::{self, Event, EventSource, Moment, Note, Sampler, note};
 
 thread_local! {
-    static THREAD: RefCell<Thread> = RefCell::default();
+    static THREAD: RefCell<ThreadState> = RefCell::default();
 }
 
 #[derive(Default)]
-struct Thread {
+struct ThreadState {
     /// The elements that are handling a buffer on this thread, outermost first.
-    calls: Vec<Call>,
+    calls: Vec<ChainCall>,
     /// When the outermost call last returned.
-    returned: Option<Return>,
+    returned: Option<PushReturn>,
     /// Chooses the gaps between pushes whose CPU time is read.
     gaps: Sampler,
     /// The CPU time in the last of those, which stands for the others until the next.
     gap_cpu: Nanos,
 }
 
-struct Call {
+struct ChainCall {
     pad: usize,
-    inlet: Arc<Inlet>,
+    link: Arc<TrackedLink>,
     pts: Option<gst::ClockTime>,
     from: Option<Moment>,
     start: Moment,
 }
 
-struct Return {
-    to: Arc<Node>,
+struct PushReturn {
+    to: Arc<TrackedElement>,
     at: Moment,
     cpu: Option<Nanos>,
 }
 
 /// A linked sink pad.
-struct Inlet {
-    from: Option<Arc<Node>>,
-    to: Arc<Node>,
+struct TrackedLink {
+    from: Option<Arc<TrackedElement>>,
+    to: Arc<TrackedElement>,
 }
 
 /// An element.
-struct Node {
-    subject: Subject,
+struct TrackedElement {
+    source: EventSource,
     own_time: OwnTime,
-    arrivals: Mutex<Arrivals>,
+    pending_inputs: Mutex<PendingInputs>,
 }
 
 /// How to time an element on its own thread, between its pushes.
@@ -72,31 +70,31 @@ enum OwnTime {
 
 /// What is known about pads and elements, by their address, until they are destroyed.
 #[derive(Default)]
-pub struct Follower {
-    inlets: RwLock<HashMap<usize, Option<Arc<Inlet>>>>,
-    nodes: Mutex<HashMap<usize, Arc<Node>>>,
+pub struct BufferTracker {
+    links: RwLock<HashMap<usize, Option<Arc<TrackedLink>>>>,
+    nodes: Mutex<HashMap<usize, Arc<TrackedElement>>>,
 }
 
-impl Follower {
+impl BufferTracker {
     /// A buffer is about to enter `pad`.
     pub fn enter(&self, pad: &gst::Pad, buffer: Option<&gst::BufferRef>) {
-        let Some(inlet) = self.inlet(pad, buffer) else {
+        let Some(link) = self.link(pad, buffer) else {
             return;
         };
         let pts = buffer.and_then(gst::BufferRef::pts);
         let start = Moment::now();
-        inlet.to.arrivals.lock().add(pts, start);
+        link.to.pending_inputs.lock().add(pts, start);
         THREAD.with_borrow_mut(|thread| {
             // A sink pad with no list function gets the list's buffers within the list's call.
             let nested = thread
                 .calls
                 .last()
                 .is_some_and(|call| call.pad == address(pad));
-            let from = inlet.from.as_ref().filter(|_| !nested);
+            let from = link.from.as_ref().filter(|_| !nested);
             let from = from.and_then(|from| thread.origin(from, pts, start));
-            thread.calls.push(Call {
+            thread.calls.push(ChainCall {
                 pad: address(pad),
-                inlet,
+                link,
                 pts,
                 from,
                 start,
@@ -106,32 +104,33 @@ impl Follower {
 
     /// The link into `pad` has to be described again, at its next buffer.
     pub fn renegotiated(&self, pad: &gst::Pad) {
-        self.inlets.write().remove(&address(pad));
+        self.links.write().remove(&address(pad));
     }
 
     pub fn forget(&self, object: usize) {
-        self.inlets.write().remove(&object);
+        self.links.write().remove(&object);
         self.nodes.lock().remove(&object);
     }
 
-    fn inlet(&self, pad: &gst::Pad, buffer: Option<&gst::BufferRef>) -> Option<Arc<Inlet>> {
-        if let Some(known) = self.inlets.read().get(&address(pad)) {
+    fn link(&self, pad: &gst::Pad, buffer: Option<&gst::BufferRef>) -> Option<Arc<TrackedLink>> {
+        if let Some(known) = self.links.read().get(&address(pad)) {
             return known.clone();
         }
-        let inlet = describe::owner(pad).map(|owner| {
+        let link = describe::owner(pad).map(|owner| {
             let to = self.node(&owner);
-            let from = describe::feeder(pad).map(|feeder| self.node(&feeder));
+            let from = describe::upstream_element(pad)
+                .map(|element| self.node(&element));
             if let Some(from) = &from {
-                let link = describe::link(&from.subject.name(), &to.subject.name(), pad, buffer);
-                note(|| Note::fact(Fact::Link(link)));
+                let fact = describe::link(&from.source.name(), &to.source.name(), pad, buffer);
+                note(|| Note::fact(Fact::Link(fact)));
             }
-            Arc::new(Inlet { from, to })
+            Arc::new(TrackedLink { from, to })
         });
-        self.inlets.write().insert(address(pad), inlet.clone());
-        inlet
+        self.links.write().insert(address(pad), link.clone());
+        link
     }
 
-    fn node(&self, element: &gst::Element) -> Arc<Node> {
+    fn node(&self, element: &gst::Element) -> Arc<TrackedElement> {
         // Described with no lock held, as reading its properties runs the element's code.
         let description = describe::element(element);
         let own_time = match description.role {
@@ -143,13 +142,13 @@ impl Follower {
         let mixes = element.is::<gst_base::Aggregator>() || element.num_sink_pads() > 1;
         let mut nodes = self.nodes.lock();
         let node = nodes.entry(address(element)).or_insert_with(|| {
-            let subject = Subject::default();
-            subject.set_name(&description.name);
+            let source = EventSource::default();
+            source.set_name(&description.name);
             note(|| Note::fact(Fact::Element(description)));
-            Arc::new(Node {
-                subject,
+            Arc::new(TrackedElement {
+                source,
                 own_time,
-                arrivals: Mutex::new(Arrivals::new(mixes)),
+                pending_inputs: Mutex::new(PendingInputs::new(mixes)),
             })
         });
         node.clone()
@@ -163,14 +162,14 @@ pub fn leave(pad: &gst::Pad) {
             return;
         };
         let now = Moment::now();
-        call.inlet.to.subject.record(|| Event::Buffer {
+        call.link.to.source.record(|| Event::Buffer {
             pts_ns: call.pts.map(gst::ClockTime::nseconds),
             from: call.from,
             start: call.start,
             duration: now.time.saturating_sub(call.start.time),
         });
         if thread.calls.is_empty() {
-            thread.returned = call.inlet.from.clone().map(|to| Return {
+            thread.returned = call.link.from.clone().map(|to| PushReturn {
                 cpu: (to.own_time == OwnTime::Cpu && thread.gaps.choose(now.time).is_some())
                     .then(trace::cpu_time),
                 to,
@@ -186,26 +185,26 @@ pub fn thread_started() {
     trace::thread_reused();
 }
 
-impl Thread {
+impl ThreadState {
     /// Where `node` got the frame that it pushes at `now`.
     fn origin(
         &mut self,
-        node: &Arc<Node>,
+        node: &Arc<TrackedElement>,
         pts: Option<gst::ClockTime>,
         now: Moment,
     ) -> Option<Moment> {
         let current = match self.calls.last() {
-            Some(call) => Arc::ptr_eq(&call.inlet.to, node).then_some(call.start),
+            Some(call) => Arc::ptr_eq(&call.link.to, node).then_some(call.start),
             None => self.record_own_time(node, now),
         };
-        node.arrivals
+        node.pending_inputs
             .lock()
-            .claim(pts, current.is_some())
+            .take_match(pts, current.is_some())
             .or(current)
     }
 
     /// Records the time since `node` last pushed, and gives its start if the frame was made in it.
-    fn record_own_time(&mut self, node: &Arc<Node>, now: Moment) -> Option<Moment> {
+    fn record_own_time(&mut self, node: &Arc<TrackedElement>, now: Moment) -> Option<Moment> {
         let last = self.returned.take()?;
         if !Arc::ptr_eq(&last.to, node) || node.own_time == OwnTime::Untimed {
             return None;
@@ -214,7 +213,7 @@ impl Thread {
             self.gap_cpu = trace::cpu_time().saturating_sub(before);
         }
         let duration = now.time.saturating_sub(last.at.time);
-        node.subject.record(|| Event::Produce {
+        node.source.record(|| Event::Produce {
             start: last.at,
             duration,
             cpu: (node.own_time == OwnTime::Cpu).then_some(self.gap_cpu.min(duration)),

@@ -6,15 +6,13 @@ use std::time::Duration;
 
 use gst::prelude::*;
 
-use super::Subject;
-use super::sink::{
-    Seen, {self},
-};
+use super::PipelineSpec;
+use super::sink::{self, Received};
 use super::source::Source;
 use crate::support::launch;
 
-pub struct Rig<'a> {
-    subject: &'a Subject,
+pub struct Fixture<'a> {
+    spec: &'a PipelineSpec,
     pub live: bool,
     /// The state that was last asked for.
     pub state: gst::State,
@@ -23,36 +21,36 @@ pub struct Rig<'a> {
     pub pipeline: gst::Pipeline,
     /// By the number of their pad.
     pub sources: BTreeMap<usize, Source>,
-    pub seen: Arc<Mutex<Seen>>,
+    pub received: Arc<Mutex<Received>>,
     /// A second consumer, and its pad on the tee.
     branch: Option<(gst::Element, gst::Pad)>,
 }
 
-impl<'a> Rig<'a> {
-    pub fn new(subject: &'a Subject, live: bool, queued: bool) -> Self {
+impl<'a> Fixture<'a> {
+    pub fn new(spec: &'a PipelineSpec, live: bool, queued: bool) -> Self {
         let pipeline = launch(&format!(
             "{} ! capsfilter name=out caps-change-mode=delayed {} ! tee name=tee \
              ! fakesink name=sink",
-            subject.chain,
+            spec.chain,
             if queued {
                 "! queue max-size-buffers=3"
             } else {
                 ""
             }
         ));
-        let mut rig = Self {
-            subject,
+        let mut fixture = Self {
+            spec,
             live,
             state: gst::State::Null,
             bounded: false,
-            seen: sink::watch(&pipeline.by_name("sink").unwrap()),
+            received: sink::watch(&pipeline.by_name("sink").unwrap()),
             pipeline,
             sources: BTreeMap::new(),
             branch: None,
         };
         // A camera keeps its place in the ring once it has had one, so the last is added later.
-        rig.arrange(subject.cameras.saturating_sub(1));
-        rig
+        fixture.set_up(spec.cameras.saturating_sub(1));
+        fixture
     }
 
     pub fn element(&self, name: &str) -> gst::Element {
@@ -61,23 +59,23 @@ impl<'a> Rig<'a> {
 
     /// Plugs in every camera, and goes back to the first caps and settings.
     pub fn restore(&mut self) {
-        self.arrange(self.subject.cameras);
+        self.set_up(self.spec.cameras);
     }
 
-    fn arrange(&mut self, cameras: usize) {
+    fn set_up(&mut self, cameras: usize) {
         for number in 0..cameras.max(1) {
             if !self.sources.contains_key(&number) {
                 self.toggle_source(number);
             }
         }
         self.sources.values().for_each(|source| source.choose(0));
-        self.ask_for(&self.subject.outputs[0]);
-        for (name, values) in self.subject.settings {
+        self.set_output_caps(&self.spec.outputs[0]);
+        for (name, values) in self.spec.settings {
             self.element("it").set_property_from_str(name, values[0]);
         }
     }
 
-    pub fn ask_for(&self, caps: &str) {
+    pub fn set_output_caps(&self, caps: &str) {
         self.element("out").set_property_from_str("caps", caps);
     }
 
@@ -92,7 +90,7 @@ impl<'a> Rig<'a> {
             bin.set_state(gst::State::Null).unwrap();
             return self.pipeline.remove(&bin).unwrap();
         }
-        let source = Source::new(&self.subject.footage, self.subject.feed, self.live);
+        let source = Source::new(&self.spec.footage, self.spec.feed, self.live);
         let pad = it.static_pad("sink");
         let pad = pad.or_else(|| it.request_pad_simple(&format!("sink_{number}")));
         self.pipeline.add(&source.bin).unwrap();
@@ -129,7 +127,7 @@ impl<'a> Rig<'a> {
         self.check();
         changed.unwrap();
         if state <= gst::State::Ready {
-            self.seen.lock().unwrap().restart();
+            self.received.lock().unwrap().restart();
             self.bounded = false;
         }
     }
@@ -141,15 +139,15 @@ impl<'a> Rig<'a> {
     }
 
     pub fn wait_for_frames(&self, count: u64) {
-        let target = self.seen.lock().unwrap().frames + count;
-        self.wait_until(|seen| {
-            let seen = seen.lock().unwrap();
-            seen.frames >= target || seen.ended
+        let target = self.received.lock().unwrap().frames + count;
+        self.wait_until(|received| {
+            let received = received.lock().unwrap();
+            received.frames >= target || received.ended
         });
     }
 
-    pub fn wait_until(&self, done: impl Fn(&Mutex<Seen>) -> bool) {
-        while !done(&self.seen) {
+    pub fn wait_until(&self, done: impl Fn(&Mutex<Received>) -> bool) {
+        while !done(&self.received) {
             self.check();
             std::thread::sleep(Duration::from_millis(1));
         }
@@ -163,11 +161,11 @@ impl<'a> Rig<'a> {
                 _ => {}
             }
         }
-        assert_eq!(self.seen.lock().unwrap().faults, [""; 0]);
+        assert_eq!(self.received.lock().unwrap().faults, [""; 0]);
     }
 }
 
-impl Drop for Rig<'_> {
+impl Drop for Fixture<'_> {
     fn drop(&mut self) {
         if std::thread::panicking() {
             // GStreamer aborts at the disposal of a running pipeline, which would hide the failure.

@@ -1,6 +1,6 @@
 //! What can be timed and counted, and the names that `stats`, NVTX and trace files give it.
 
-macro_rules! terms {
+macro_rules! named_enum {
     ($(#[$doc:meta])* $type:ident { $($(#[$variant_doc:meta])* $variant:ident = $name:literal,)+ }) => {
         $(#[$doc])*
         #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -20,7 +20,7 @@ macro_rules! terms {
     };
 }
 
-terms! {
+named_enum! {
     /// A step in an element's work on a frame.
     Stage {
         Parse = "parse",
@@ -35,7 +35,7 @@ terms! {
         Download = "download",
         DeviceCopy = "device-copy",
         /// A call into the GL thread, including the wait for that thread.
-        GlHop = "gl-hop",
+        GlDispatch = "gl-hop",
         /// Mapping GL textures for CUDA.
         GlMap = "gl-map",
         Convert = "convert",
@@ -47,11 +47,11 @@ terms! {
         /// Sleeping until the GPU has finished earlier work.
         Wait = "wait",
         /// From a frame's submission to its completion. [`Metrics::flight`](super::Probe::flight) times it.
-        Flight = "flight",
+        Latency = "flight",
     }
 }
 
-terms! {
+named_enum! {
     /// The route of a copy. A staged copy goes through a CPU copy to or from pinned memory.
     Move {
         HostToDevicePinned = "host-to-device-pinned-bytes",
@@ -62,7 +62,7 @@ terms! {
     }
 }
 
-terms! {
+named_enum! {
     /// What became of a frame.
     Counter {
         Frames = "frames",

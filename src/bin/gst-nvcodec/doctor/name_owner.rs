@@ -11,7 +11,7 @@ use crate::output::Finding;
 use crate::plugin;
 
 #[derive(Serialize)]
-pub struct Winner {
+pub struct NameOwner {
     /// `ours`, `upstream` or `nobody`.
     owner: &'static str,
     /// The one plugin file of our name that GStreamer uses.
@@ -21,7 +21,7 @@ pub struct Winner {
     decodebin_choice: Option<String>,
 }
 
-pub fn check(findings: &mut Vec<Finding>) -> Winner {
+pub fn check(findings: &mut Vec<Finding>) -> NameOwner {
     let file = gst::Registry::get()
         .find_plugin("nvcodec")
         .and_then(|plugin| plugin.filename());
@@ -55,7 +55,7 @@ pub fn check(findings: &mut Vec<Finding>) -> Winner {
             remedy: plugin::install_advice(),
         });
     }
-    Winner {
+    NameOwner {
         owner,
         file,
         reason,
@@ -91,7 +91,7 @@ fn highest_ranked_decoder() -> Option<String> {
     best.map(|factory| factory.name().into())
 }
 
-impl fmt::Display for Winner {
+impl fmt::Display for NameOwner {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         field(
             out,
