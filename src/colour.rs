@@ -1,7 +1,7 @@
 //! Matrices between the colour encodings of video formats.
 //!
-//! They act on three samples, Y'CbCr or R'G'B', each divided by the largest value of its bit depth.
-//! Primaries and transfer functions are left as they are, as `videoconvert` does by default.
+//! They act on three samples, Y'CbCr or R'G'B', normalised to 0..1 by the largest value of their bit
+//! depth. Primaries and transfer functions are not converted, which is also `videoconvert`'s default.
 
 use glam::{DAffine3, DMat3, DVec3};
 use gst_video::{VideoColorMatrix, VideoColorRange, VideoInfo};
@@ -22,7 +22,8 @@ impl Affine {
     pub fn from_rgb(info: &VideoInfo) -> Self {
         let is_rgb = info.format_info().is_rgb();
         let largest = f64::from((1u32 << info.format_info().depth()[0]) - 1);
-        // One step of the 8-bit scale in which the standards give their ranges.
+        // The normalised size of one 8-bit code. The standards give their ranges, such as 16..235, in
+        // those.
         let step = (largest + 1.0) / 256.0 / largest;
         let limited = match info.colorimetry().range() {
             VideoColorRange::Range16_235 => true,

@@ -1,4 +1,4 @@
-//! Writing a file under a name that the user gave, without the loss of anything that is there.
+//! Writes to a file name that the user gave, without destroying what is already there.
 //!
 //! A regular file is replaced only if it is empty or our own earlier output, and only by a complete
 //! one: that is written beside it as a [`Draft`], and renamed. A pipe or a character device has
@@ -18,10 +18,10 @@ use crate::error::{Error, Result};
 
 /// How long the reader of a named pipe has to open it. A shell starts both ends at once.
 const READER_LIMIT: Duration = Duration::from_secs(3);
-/// As many as Linux follows.
+/// The most symbolic links that Linux follows in one path.
 const MOST_LINKS: usize = 40;
 
-/// A place that has been found fit for one kind of output.
+/// An output name that has been checked, and may be written with one kind of content.
 pub struct OutputFile {
     name: PathBuf,
     kind: &'static str,
@@ -30,14 +30,15 @@ pub struct OutputFile {
 }
 
 enum Target {
-    /// Where the symbolic links lead. Nothing need be there.
+    /// The path of a regular file, with symbolic links resolved. The file need not exist.
     Path(PathBuf),
     Stream(File),
 }
 
 impl OutputFile {
-    /// Refuses a name that cannot or must not be written to, and changes nothing. `kind` reads as in
-    /// "a trace of nvtrace", and `is_ours` recognises one by its content.
+    /// Fails if the name cannot or must not be written to. It changes nothing on disk. `kind` names the
+    /// content in messages, as in "a trace of nvtrace", and `is_ours` tells whether an existing file is
+    /// of that kind.
     pub fn new(
         name: &Path,
         kind: &'static str,
@@ -72,7 +73,8 @@ impl OutputFile {
         }
     }
 
-    /// Puts `start` in place, and gives the file for more to be written at any offset.
+    /// Replaces the file's content with `start`, and returns the file so that the caller can write
+    /// more.
     pub fn begin(&self, start: &[u8]) -> Result<File> {
         match &self.target {
             Target::Stream(stream) if stream.metadata().is_ok_and(|it| it.len() > 0) => {
@@ -146,7 +148,7 @@ impl OutputFile {
     }
 }
 
-/// The next content of an [`OutputFile`].
+/// A temporary file that replaces an [`OutputFile`] when it is committed.
 pub struct Draft<'a> {
     output: &'a OutputFile,
     path: TempPath,
@@ -208,7 +210,8 @@ impl Target {
             return open_pipe(name).map(Self::Stream);
         }
         let path = follow_links(name)?;
-        // Whoever passed /dev/fd/N would not see a file that is renamed into its place.
+        // A process that passes /dev/fd/N holds the file open, and would not see one that is renamed
+        // over it.
         let is_descriptor =
             || (folder_of(name).canonicalize()).is_ok_and(|it| it.starts_with("/proc"));
         if file_type.is_char_device()
@@ -233,7 +236,7 @@ fn standard_stream(metadata: &Metadata) -> Option<File> {
         })
 }
 
-/// An ordinary open would wait for ever for a reader.
+/// Opens a named pipe without blocking, because an ordinary open waits for ever if there is no reader.
 fn open_pipe(name: &Path) -> io::Result<File> {
     let started = Instant::now();
     let mut options = File::options();

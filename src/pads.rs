@@ -2,8 +2,9 @@
 
 use gst::prelude::*;
 
-/// The pads on the other side of `pad`'s element, or of the edge of a bin, that it passes data to or
-/// gets data from. `iterate_internal_links` panics on a pad without a parent, such as an application's own.
+/// The pads that `pad` is linked to inside its element, or across the edge of a bin for a ghost pad.
+/// This avoids `iterate_internal_links`, which panics on a pad that has no parent, such as one that an
+/// application made.
 pub fn internal_links(pad: &gst::Pad) -> Vec<gst::Pad> {
     let mut links = Vec::new();
     pad.forward(|link| {

@@ -83,8 +83,9 @@ fn decode(clip: Clip, engines: u32) -> (Measurement, gst::Structure) {
     (measurement, decoder.property("stats"))
 }
 
-/// No build lacks the probes, so this times the calls that a real decode made, on their own. It
-/// counts them all as delaying the frame, though they are spread over several threads.
+/// The cost of the spans and counters when no tracer runs. They cannot be compiled out for comparison,
+/// so this repeats the calls of a real decode on their own and times them. All count as delaying the
+/// frame, though a decoder spreads them over several threads.
 fn idle_overhead() -> Measurement {
     let (rate, stats) = decode(CLIP, 0);
     let frame_seconds = rate.value.recip();
@@ -112,7 +113,8 @@ fn idle_overhead() -> Measurement {
     ))
 }
 
-/// The last run is in the trace in full. The file is large, so it is unlinked and goes with the process.
+/// Checks that the trace holds every frame of the last run. The file is large, so it is unlinked while
+/// open, and disappears when the process ends.
 fn check_trace(path: &Path, expected: u64) {
     static TRACE: OnceLock<File> = OnceLock::new();
     let file = TRACE.get_or_init(|| {

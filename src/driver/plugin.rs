@@ -13,7 +13,7 @@ use gst::prelude::*;
 use crate::error;
 use crate::error::Result;
 
-/// The descriptor in a file of a plugin named `nvcodec`, which stays loaded.
+/// An opened plugin file whose plugin is named `nvcodec`. It is never unloaded.
 pub struct NvcodecFile {
     path: PathBuf,
     descriptor: &'static gst::ffi::GstPluginDesc,
@@ -44,11 +44,12 @@ impl NvcodecFile {
         unsafe { CStr::from_ptr(self.descriptor.source) }
     }
 
-    /// Until the result is dropped, the file's calls of `gst_element_register` succeed without effect
-    /// where the name belongs to a factory by this `author`.
+    /// Keeps this file from registering over the factories whose author is `author`. Until the result
+    /// is dropped, its calls of `gst_element_register` for those names succeed and do nothing.
     ///
-    /// Registering a name again changes the factory in place and marks it as loaded, with no lock and
-    /// no signal. GStreamer offers no way to keep other threads from it, so the call itself is redirected.
+    /// Registering a name again changes the existing factory in place, with no lock and no signal, so
+    /// another thread could create the wrong element meanwhile. GStreamer has no way to prevent that,
+    /// so the call is redirected in the file's PLT.
     pub fn protect_factories_by(&self, author: &'static str) -> Result<plthook::Replacement> {
         static AUTHOR: OnceLock<&str> = OnceLock::new();
         unsafe extern "C" fn register(
@@ -138,7 +139,8 @@ pub fn implement_video_direction(class: glib::Type) {
     }
 }
 
-/// Lets types that implement `$subclass` derive from `$class`, with the parent's class set-up and no more.
+/// Implements `IsSubclassable` for `$class`, so that types which implement the trait `$subclass` can
+/// derive from it. It overrides no virtual method.
 #[macro_export]
 macro_rules! derivable {
     ($class:ty, $subclass:path) => {

@@ -1,5 +1,6 @@
-//! The clock of all timings. A decoder reads it over 200,000 times a second, so where it can it
-//! reads the processor's time stamp counter, which costs less than half of a system clock's reading.
+//! The clock of all timings. A decoder reads it over 200,000 times a second, so it uses the processor's
+//! time stamp counter (TSC) where that is reliable. Reading the TSC takes less than half the time of
+//! `clock_gettime`.
 
 use std::time::{Duration, Instant};
 
@@ -56,7 +57,8 @@ impl Clock {
     }
 }
 
-/// Both clocks at one moment: the quickest of several tries, as any one may be interrupted.
+/// Reads the TSC and the system clock together. A thread can be preempted between the two, so the
+/// quickest of several tries is used.
 fn read_both() -> (u64, Instant) {
     let tries = (0..8).map(|_| (ticks(), Instant::now(), ticks()));
     let quickest = tries.min_by_key(|(before, _, after)| after.wrapping_sub(*before));
@@ -71,7 +73,7 @@ fn ticks() -> u64 {
     unsafe { std::arch::x86_64::_rdtsc() }
 }
 
-/// A counter that stands still fails its calibration.
+/// Other processors get a constant, which fails the calibration and so selects the system clock.
 #[cfg(not(target_arch = "x86_64"))]
 fn ticks() -> u64 {
     0

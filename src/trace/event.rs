@@ -1,5 +1,5 @@
-//! What threads hand to the recorder, and how it becomes records. Events are cheap to make, and
-//! all formatting is left to the recorder's thread.
+//! The events that streaming threads queue for the recorder, and their conversion to trace records. An
+//! event is cheap to make, because all formatting is left to the recorder's thread.
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -10,7 +10,7 @@ use super::format::{
     Args, Category, Fact, GPU_PROCESS, HOST_PROCESS, LATENCY_SUFFIX, Phase, Record,
 };
 
-/// A point on a thread's track.
+/// A time, and the thread on which something happened then.
 #[derive(Debug, Clone, Copy)]
 pub struct Moment {
     pub thread: u32,
@@ -41,21 +41,18 @@ pub struct Work {
 pub enum Event {
     /// Work on the thread with this id.
     Span(u32, Work),
-    /// Work on a GPU track, standing for this many calls.
-    Gpu {
-        track: u32,
-        calls: u64,
-        work: Work,
-    },
+    /// Work on a GPU track. `calls` counts this call and the untimed ones since the last timed one.
+    Gpu { track: u32, calls: u64, work: Work },
+    /// A frame's time in the element, from submission to completion.
     Latency(Work),
-    /// It handled a buffer. `from` is where the element before it received that frame.
+    /// A chain call. `from` is where the element upstream received the same frame.
     Buffer {
         pts_ns: Option<u64>,
         from: Option<Moment>,
         start: Moment,
         duration: Nanos,
     },
-    /// Its own thread got from one push to the next.
+    /// The time between two pushes on the element's own thread.
     Produce {
         start: Moment,
         duration: Nanos,
@@ -69,7 +66,7 @@ pub enum Event {
     },
 }
 
-/// Something that is said once.
+/// A record without a duration that is written once: a track's name, or a fact about the pipeline.
 #[derive(Debug)]
 pub enum Note {
     TrackName {

@@ -1,7 +1,8 @@
 //! The records of a trace file, in Chrome's trace event format. The tracer writes them and
 //! `gst-nvcodec report` reads them.
 //!
-//! A record about a stage or a counter is named `ELEMENT TERM`, like its NVTX range.
+//! A record about a stage or a counter is named after the element and the stage or counter, as in
+//! `nvh264dec0 decode`. NVTX ranges have the same names.
 
 use std::borrow::Cow;
 
@@ -11,7 +12,7 @@ use serde::{Deserialize, Serialize};
 pub const HOST_PROCESS: u32 = 1;
 /// The "process" that holds a track for each CUDA stream.
 pub const GPU_PROCESS: u32 = 2;
-/// What the tracks of [`Stage::Latency`](super::Stage::Flight) are called, after the element's name.
+/// Follows the element's name in the records of [`Stage::Latency`](super::Stage::Latency).
 pub const LATENCY_SUFFIX: &str = " submission to completion";
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -29,10 +30,10 @@ pub struct Record<'a> {
     /// The CPU time within `dur`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tdur: Option<f64>,
-    /// Pairs the two ends of an arrow or a flight.
+    /// Pairs the two records of a flow arrow or of a latency span.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub id: Option<u64>,
-    /// `e` ties an arrow's head to the slice around it.
+    /// The binding point. `e` ties the end of a flow arrow to the slice that encloses it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub bp: Option<char>,
     /// How far a counter rose. Viewers would plot it if it were in `args`.
@@ -75,8 +76,10 @@ pub enum Category {
     Stage,
     /// A stage on the GPU, timed by CUDA events.
     Gpu,
+    /// A frame's time in an element, from submission to completion.
     #[serde(rename = "flight")]
     Latency,
+    /// A flow arrow, which follows a frame from one element to the next.
     Frame,
     Counter,
     Pipeline,
@@ -96,7 +99,7 @@ pub struct Args {
     pub pts_ns: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub bytes: Option<u64>,
-    /// On a GPU track, the calls that the slice stands for, if some before it were not timed.
+    /// On a GPU track where only a sample is timed: this call plus the untimed calls before it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub calls: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -105,7 +108,7 @@ pub struct Args {
     pub fact: Option<Box<Fact>>,
 }
 
-/// Something true of the pipeline, as opposed to a timing.
+/// A statement about the pipeline's structure or state, which a report needs beside the timings.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "kebab-case")]
 pub enum Fact {
@@ -140,11 +143,11 @@ pub struct Element {
 #[serde(rename_all = "kebab-case")]
 pub enum Role {
     Source,
-    /// Its time is mostly the wait for the next frame to happen.
+    /// It spends most of its time waiting for the next frame to be captured.
     LiveSource,
-    /// Its inputs only wait for room: a queue, or a mixer that works on its own thread.
+    /// A queue, or a mixer that works on its own thread. Its chain calls only wait for room.
     Queue,
-    /// Its time is mostly the wait for the clock.
+    /// A sink with `sync=true`, which spends most of its time waiting for the clock.
     ClockedSink,
     #[default]
     Worker,
@@ -158,7 +161,7 @@ pub struct Link {
     pub media_type: String,
     /// The memory that the caps promise.
     pub caps_memory: Memory,
-    /// The same, but CUDA wherever the buffer is: that can travel under system-memory caps.
+    /// The memory of the buffer itself. It differs where CUDA memory travels under system-memory caps.
     pub memory: Memory,
     pub width: Option<i32>,
     pub height: Option<i32>,

@@ -29,7 +29,7 @@ impl GpuTrack {
         }
     }
 
-    /// The work stands for this many calls.
+    /// Records timed work. `calls` counts it and the untimed calls before it.
     pub fn record(&self, source: &EventSource, work: Work, calls: u64) {
         let track = self.id;
         source.record(|| Event::Gpu { track, calls, work });

@@ -14,7 +14,8 @@ use super::{
     recording,
 };
 
-/// Where an element, and the code that works for it, reports what it does. Clones share one record.
+/// An element's timings and counters. The element and the code that works for it hold clones, which all
+/// write to the same values.
 #[derive(Clone, Default)]
 pub struct Metrics(Arc<MetricsInner>);
 
@@ -26,7 +27,8 @@ struct MetricsInner {
     identity: Mutex<Identity>,
 }
 
-/// What is written for every frame, on cache lines apart from what is read for every span.
+/// The values that change with every frame. The alignment keeps them off the cache lines that every
+/// span reads, to avoid false sharing.
 #[derive(Default)]
 #[repr(align(128))]
 struct Totals {
@@ -44,9 +46,9 @@ struct Identity {
 }
 
 impl Metrics {
-    /// Gives the probe its element's name. Call it when the element starts.
+    /// Sets the element's name for traces and NVTX. Call it when the element starts.
     pub fn set_name(&self, name: &str) {
-        // Spares the first frame the clock's calibration.
+        // The clock's first use takes a millisecond, which should not delay the first frame.
         clock::now();
         self.0.source.set_name(name);
         self.record_backend();
@@ -138,7 +140,8 @@ impl Metrics {
         &self.0.source
     }
 
-    /// If a trace wants this call of the stage timed on the GPU, gives the calls that it stands for.
+    /// Decides whether to time this call on the GPU. If so, it returns the number of calls since the
+    /// last timed one, this one included. Without a trace it returns `None`.
     #[inline]
     pub fn sample_on_gpu(&self, stage: Stage) -> Option<u64> {
         let sampler = recording().then(|| &self.0.totals.gpu_calls[stage as usize])?;
@@ -184,7 +187,7 @@ impl Metrics {
         }
     }
 
-    /// The work ends now.
+    /// Ends the work now, adds its duration to the stage's histogram, and sends it to the trace.
     #[inline]
     pub(super) fn finish(&self, mut work: Work, event: impl FnOnce(Work) -> Event) {
         work.duration = clock::now().saturating_sub(work.start);

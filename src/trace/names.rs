@@ -46,7 +46,8 @@ named_enum! {
         Readback = "readback",
         /// Sleeping until the GPU has finished earlier work.
         Wait = "wait",
-        /// From a frame's submission to its completion. [`Metrics::flight`](super::Probe::flight) times it.
+        /// From a frame's submission to its completion.
+        /// [`Metrics::latency_span`](super::Metrics::latency_span) times it.
         Latency = "flight",
     }
 }

@@ -1,7 +1,7 @@
 //! Where events wait for the recorder's thread, in bounded memory.
 //!
-//! Adding an event touches nothing that another streaming thread writes to, as a contended cache
-//! line costs more than all the rest.
+//! The queue is split into shards so that each streaming thread writes to its own. Sharing a cache line
+//! between threads would cost more than all the rest of recording an event.
 
 use std::cell::Cell;
 use std::sync::Arc;
@@ -12,15 +12,15 @@ use parking_lot::Mutex;
 
 use super::event::{Event, Note};
 
-/// Threads take the lanes in turn, and share them only beyond this many.
+/// Threads are given shards round-robin, so they share one only if there are more threads than this.
 const SHARDS: usize = 16;
-/// About 2 MB in each lane. Further events are counted and discarded, so that a slow disk never
-/// slows the pipeline.
+/// The events that a shard holds, about 2 MB. Further events are counted and discarded, so that a slow
+/// disk never slows the pipeline.
 const LIMIT: usize = 1 << 15;
 
 pub(super) static RECORDING: AtomicBool = AtomicBool::new(false);
 pub(super) static EVENTS: [Shard; SHARDS] = [const { Shard(Mutex::new(Batch::EMPTY)) }; SHARDS];
-/// Apart from the events, which make no sense without them and must not crowd them out.
+/// Notes have their own queue, so that a flood of events cannot displace the names that explain them.
 pub(super) static NOTES: Mutex<Bounded<Note>> = Mutex::new(Bounded::EMPTY);
 
 /// Whether a trace is being written.
@@ -37,7 +37,7 @@ pub fn note(note: impl FnOnce() -> Note) {
     }
 }
 
-/// The element that events are about. Clones share one name.
+/// The element that events come from, known by its name. Clones share the name.
 #[derive(Clone, Default)]
 pub struct EventSource(Arc<Mutex<Arc<str>>>);
 
@@ -77,7 +77,7 @@ pub(super) struct Shard(pub Mutex<Batch>);
 
 pub(super) struct Batch {
     pub sources: Vec<EventSource>,
-    /// Each with the index of its subject.
+    /// Each event comes with the index of its element in `sources`.
     pub events: Bounded<(usize, Event)>,
 }
 

@@ -25,12 +25,12 @@ const CLOSING: &[u8] = b"\n]\n";
 
 static GENERATION: AtomicU32 = AtomicU32::new(0);
 
-/// Tells one recording of this process from the next. It is never 0 while recording.
+/// The number of the current recording, for a process that starts several in turn. The first is 1.
 pub(super) fn generation() -> u32 {
     GENERATION.load(Relaxed)
 }
 
-/// The place for a trace, which may replace only another.
+/// Checks the name for a trace. An existing file is replaced only if it is a trace too.
 pub fn trace_file(name: &Path) -> Result<OutputFile> {
     OutputFile::new(name, "a trace of nvtrace", |file| {
         let start = output_file::start_of(file);
@@ -100,8 +100,8 @@ impl Drop for Recorder {
 }
 
 enum FileState {
-    /// An earlier trace stays until there is a buffer to show, so that it outlasts a pipeline that
-    /// does not start.
+    /// The file is not replaced until a buffer has flowed, so a pipeline that fails to start leaves the
+    /// earlier trace in place.
     Waiting(OutputFile),
     Open(File),
     Failed(Error),
@@ -113,7 +113,7 @@ struct TraceWriter {
     /// Where the closing bracket is.
     end: u64,
     epoch: Nanos,
-    /// Empty, and swapped with each lane in turn, which so needs no new memory.
+    /// An empty batch. It is swapped with each shard's full one, so that the shards reuse their memory.
     batch: Batch,
     text: Vec<u8>,
 }
@@ -176,7 +176,7 @@ impl TraceWriter {
         }
     }
 
-    /// Empties the batch into the text, and gives the number of events that it had no room for.
+    /// Appends the batch to `text` as JSON, and returns the number of events that it had to discard.
     fn format_batch(&mut self) -> u64 {
         let Batch { sources, events } = &mut self.batch;
         let elements: Vec<_> = sources.drain(..).map(|it| it.name()).collect();
@@ -188,8 +188,8 @@ impl TraceWriter {
         std::mem::take(&mut events.lost)
     }
 
-    /// Each write replaces the closing bracket and ends with a new one, so that the file is whole
-    /// JSON however the process ends, with no signal handler.
+    /// Each write overwrites the closing bracket and ends with a new one. The file is therefore valid
+    /// JSON however the process ends, and no signal handler is needed.
     fn write(&mut self, may_replace: bool) -> Result<()> {
         if self.text.is_empty() || (matches!(self.state, FileState::Waiting(_)) && !may_replace) {
             return Ok(());

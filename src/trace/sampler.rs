@@ -1,24 +1,25 @@
-//! Rations measurements that cost microseconds each, so that a fast pipeline is not slowed by them.
+//! Limits the rate of measurements that cost microseconds each, so that they do not slow a fast
+//! pipeline. It is a token bucket: the first 250 calls are all measured, and then 500 a second.
 
 use super::clock::Nanos;
 
 /// In the long run there is one measurement in this time.
 const PERIOD: Nanos = 2_000_000;
-/// How far measurements may run ahead of that rate before calls are passed over.
+/// Every call is measured until the measurements are this far ahead of that rate.
 const BURST: Nanos = 250 * PERIOD;
 
 #[derive(Default)]
 pub struct Sampler {
-    /// When the measurements so far will have been earned.
+    /// The time at which the measurements so far would have been due, at one for each `PERIOD`.
     paid_until: Nanos,
-    /// Calls since the last measurement, and how many there are to be.
+    /// The calls since the last measurement. The next one is made when they reach `stride`.
     calls: u64,
     stride: u64,
 }
 
 impl Sampler {
-    /// If this call is to be measured, gives the number of calls that it stands for: itself, and
-    /// those passed over before it.
+    /// Decides whether to measure this call. If so, it returns the call's weight: one, plus the calls
+    /// that were skipped since the last measurement.
     pub fn choose(&mut self, now: Nanos) -> Option<u64> {
         self.calls += 1;
         let excess = self.paid_until.saturating_sub(now + BURST);
@@ -26,8 +27,8 @@ impl Sampler {
             return None;
         }
         self.paid_until = self.paid_until.max(now) + PERIOD;
-        // Choosing by the time would favour the calls after a pause, and a fixed stride could fall
-        // in step with a GOP.
+        // The stride is random. Choosing by time would favour the first call after a pause, and a fixed
+        // stride could always hit the same frame of a GOP.
         self.stride = 1 + fastrand::u64(..=excess / (2 * PERIOD));
         Some(std::mem::take(&mut self.calls))
     }

@@ -1,4 +1,4 @@
-//! Stretches of time that end when they are dropped.
+//! Guards that time their own lifetime.
 
 use ::nvtx::domain::{LocalRange, Range};
 
@@ -6,7 +6,8 @@ use super::{Event, Metrics, Stage, Work, nvtx, recording, thread};
 
 /// A stage of work on the calling thread. Spans nest: drop the inner one first.
 ///
-/// It borrows its probe, because all of an element's threads would contend for a reference count.
+/// It borrows the [`Metrics`], because an element's threads would contend for a clone's reference
+/// count.
 pub struct Span<'a> {
     _range: Option<LocalRange<'static>>,
     metrics: &'a Metrics,
@@ -50,7 +51,8 @@ pub struct LatencySpan {
     _range: Option<Range<'static>>,
     metrics: Metrics,
     work: Work,
-    /// Only a trace shows the number of frames in flight.
+    /// Whether this frame was added to `frames-in-flight`, which is counted only while a trace is
+    /// recorded.
     counted: bool,
 }
 

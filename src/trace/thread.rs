@@ -8,7 +8,7 @@ use super::format::HOST_PROCESS;
 use super::{Note, note, nvtx, recorder};
 
 thread_local! {
-    /// The recording that knows this thread's name.
+    /// The number of the recording to which this thread's name was last written.
     static ANNOUNCED_TO: Cell<u32> = const { Cell::new(0) };
 }
 

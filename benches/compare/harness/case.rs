@@ -148,7 +148,7 @@ impl Measurement {
         self
     }
 
-    /// A figure that grows as the result gets better.
+    /// The value in a form where higher is better, whatever the unit.
     pub(super) fn score(&self) -> f64 {
         match self.unit {
             Unit::Fps => self.value,

@@ -103,7 +103,8 @@ pub fn throughput_of(pipeline: &gst::Pipeline, frames: u64) -> Measurement {
     }
 }
 
-/// Over all of our decoding elements. Each further one has cost the run the time to open it.
+/// The NVDEC sessions that all of our decoding elements opened. Opening each one takes time out of the
+/// run.
 fn decoders_opened(pipeline: &gst::Pipeline) -> u32 {
     let engines = |element: gst::Element| {
         let stats: gst::Structure = element.property("stats");

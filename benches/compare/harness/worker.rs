@@ -15,7 +15,7 @@ const ROLE_VARIABLE: &str = "NVCODEC_COMPARE_ROLE";
 const OURS: &str = "ours";
 /// The role of upstream's plugin where the only GStreamer is the one that runs this program.
 const INSTALLED: &str = "installed";
-/// Starts a worker's answers, which sets them apart from what libraries print.
+/// The prefix of a worker's answers, which tells them from lines that libraries print.
 const ANSWER: &str = "answer: ";
 /// A run that takes longer than this many seconds has hung.
 const TIMEOUT: u32 = 60;

@@ -1,7 +1,7 @@
 //! The `gst-nvcodec` command.
 //!
-//! It links the crate for its plain code only. Elements always come from the plugin file, through
-//! GStreamer's registry, because two copies of one GType cannot live in a process.
+//! It links the crate only for code that registers no GType. Elements always come from the plugin file,
+//! through GStreamer's registry, because a process cannot register the same GType twice.
 
 mod doctor;
 mod output;

@@ -44,7 +44,7 @@ pub fn log(text: fmt::Arguments) {
     std::io::stderr().write_fmt(text).ok();
 }
 
-/// Names come from files and pipelines, and must not steer the terminal.
+/// Replaces control characters. Names come from files and pipelines, and could hold escape sequences.
 pub fn printable(text: &impl Display) -> String {
     text.to_string()
         .replace(|c: char| c.is_control() && c != '\n', "?")
@@ -66,7 +66,7 @@ pub fn write_findings(out: &mut fmt::Formatter, findings: &[Finding]) -> fmt::Re
     Ok(())
 }
 
-/// Writes a paragraph that hangs from `lead`.
+/// Writes `lead` and then `text`, wrapped, with further lines indented by the length of `lead`.
 pub fn write_wrapped(out: &mut fmt::Formatter, lead: &str, text: &str) -> fmt::Result {
     let mut line = lead.to_owned();
     for word in text.split_whitespace() {

@@ -1,4 +1,4 @@
-//! Reaching the plugin the way any application does.
+//! Finds the plugin through GStreamer's registry, as any application does.
 
 use std::path::PathBuf;
 
@@ -18,7 +18,7 @@ pub fn beside_command() -> Option<PathBuf> {
     path.is_file().then_some(path)
 }
 
-/// Our tracer, which only our plugin has.
+/// The factory of `nvtrace`. Upstream's plugin has none, so this also tells whether ours is loaded.
 pub fn tracer_factory() -> Option<gst::TracerFactory> {
     let feature = gst::Registry::get().lookup_feature("nvtrace")?;
     feature.load().ok()?.downcast().ok()

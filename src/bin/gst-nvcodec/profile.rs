@@ -60,10 +60,12 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
         check_unused(&pipeline, output)?;
     }
     let writer = arguments.options.prepare(kept)?;
-    // A trace that is not kept is a draft in the temporary folder, which is never committed.
+    // Without `--trace`, the trace goes to a draft for /dev/null: a temporary file that is never
+    // committed.
     let name = kept.unwrap_or(Path::new("/dev/null"));
     let file = trace_file(name)?;
-    // With nothing to replace, the trace grows under its own name and outlasts even a crash.
+    // A new file is written directly, so that it survives a crash. An existing one is replaced at the
+    // end.
     let draft = (!file.is_new()).then(|| file.draft()).transpose()?;
     let path = draft.as_ref().map_or(name, Draft::path);
     let tracer = start_tracer(&factory, path)?;

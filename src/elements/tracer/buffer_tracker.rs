@@ -1,5 +1,5 @@
-//! Follows buffers through every element, ours or not: how long each held the thread, and which
-//! input each output came from.
+//! Tracks buffers through every element of the process. It records how long each chain call took, and
+//! which input buffer each output buffer came from.
 
 use std::cell::RefCell;
 use std::collections::HashMap;
@@ -24,12 +24,14 @@ struct ThreadState {
     calls: Vec<ChainCall>,
     /// When the outermost call last returned.
     returned: Option<PushReturn>,
-    /// Chooses the gaps between pushes whose CPU time is read.
+    /// Reading the CPU time is a system call, so it is done only for a sample of the gaps between
+    /// pushes.
     gaps: Sampler,
-    /// The CPU time in the last of those, which stands for the others until the next.
+    /// The CPU time of the last sampled gap. It is also reported for the gaps that are not sampled.
     gap_cpu: Nanos,
 }
 
+/// A chain call that has not returned yet.
 struct ChainCall {
     pad: usize,
     link: Arc<TrackedLink>,
@@ -38,19 +40,20 @@ struct ChainCall {
     start: Moment,
 }
 
+/// The return of a push `to` the element that owns the thread.
 struct PushReturn {
     to: Arc<TrackedElement>,
     at: Moment,
     cpu: Option<Nanos>,
 }
 
-/// A linked sink pad.
+/// The elements on both sides of a sink pad.
 struct TrackedLink {
     from: Option<Arc<TrackedElement>>,
     to: Arc<TrackedElement>,
 }
 
-/// An element.
+/// What is kept for each element that has handled a buffer.
 struct TrackedElement {
     source: EventSource,
     own_time: OwnTime,
@@ -85,7 +88,8 @@ impl BufferTracker {
         let start = Moment::now();
         link.to.pending_inputs.lock().add(pts, start);
         THREAD.with_borrow_mut(|thread| {
-            // A sink pad with no list function gets the list's buffers within the list's call.
+            // If a pad has no chain-list function, GStreamer chains a list's buffers one by one inside
+            // the call for the list. Those inner calls get no arrow of their own.
             let nested = thread
                 .calls
                 .last()
@@ -118,8 +122,7 @@ impl BufferTracker {
         }
         let link = describe::owner(pad).map(|owner| {
             let to = self.node(&owner);
-            let from = describe::upstream_element(pad)
-                .map(|element| self.node(&element));
+            let from = describe::upstream_element(pad).map(|element| self.node(&element));
             if let Some(from) = &from {
                 let fact = describe::link(&from.source.name(), &to.source.name(), pad, buffer);
                 note(|| Note::fact(Fact::Link(fact)));
@@ -186,7 +189,7 @@ pub fn thread_started() {
 }
 
 impl ThreadState {
-    /// Where `node` got the frame that it pushes at `now`.
+    /// When and on which thread `node` received or made the frame that it pushes at `now`.
     fn origin(
         &mut self,
         node: &Arc<TrackedElement>,
@@ -203,7 +206,8 @@ impl ThreadState {
             .or(current)
     }
 
-    /// Records the time since `node` last pushed, and gives its start if the frame was made in it.
+    /// Records the time since `node`'s last push returned. For a source it also returns the start of
+    /// that time, because the frame was made in it.
     fn record_own_time(&mut self, node: &Arc<TrackedElement>, now: Moment) -> Option<Moment> {
         let last = self.returned.take()?;
         if !Arc::ptr_eq(&last.to, node) || node.own_time == OwnTime::Untimed {

@@ -18,7 +18,7 @@ pub fn element(element: &gst::Element) -> Element {
     }
 }
 
-/// Whether the element reports its own stages.
+/// Whether it is one of this plugin's elements, which report their own stages.
 pub fn is_ours(element: &gst::Element) -> bool {
     element.type_().name().starts_with("GstRs") && element.has_property("cuda-device-id")
 }

@@ -1,10 +1,11 @@
-//! The buffers that entered an element and have not been seen to leave it.
+//! Matches an element's output buffers to its input buffers, for the flow arrows of a trace.
 
 use std::collections::VecDeque;
 
 use crate::trace::Moment;
 
-/// More frames than a decoder's engines hold. A sink's inputs are never claimed, and stop here.
+/// More frames than a decoder's engines hold. The limit matters for sinks, whose inputs never match an
+/// output.
 const CAPACITY: usize = 1024;
 
 type Timestamp = Option<gst::ClockTime>;
@@ -14,7 +15,7 @@ pub struct PendingInputs {
     waiting: VecDeque<(Timestamp, Moment)>,
     /// Several inputs may go into one output.
     mixes: bool,
-    /// Without any timestamps, as from a raw H.264 file, there is nothing to search for.
+    /// How many of the inputs have a PTS. With none, as from a raw H.264 file, the search is skipped.
     with_pts: usize,
 }
 
@@ -35,8 +36,10 @@ impl PendingInputs {
         self.waiting.push_back((pts, at));
     }
 
-    /// The input for an output with this timestamp. Of a mixer's inputs it is the last to arrive,
-    /// which the output waited for. With no match it is the oldest, unless the caller knows better.
+    /// Removes the input that has the output's PTS, and returns when it arrived. If several of a
+    /// mixer's inputs match, it returns the last, which the output had to wait for. With no match it
+    /// takes the oldest input. But `inside_chain` says that the output is pushed from the chain call of
+    /// its own input, which the caller knows; then no match clears the list.
     pub fn take_match(&mut self, pts: Timestamp, inside_chain: bool) -> Option<Moment> {
         let mut found = self.take(pts);
         while self.mixes

@@ -1,4 +1,5 @@
-//! With the driver's name, a stand-in that a test has loaded answers later requests for the driver.
+//! Sets the SONAME to the driver's. Once a test has loaded the stand-in, a `dlopen` of that name finds
+//! it.
 
 fn main() {
     println!("cargo::rustc-cdylib-link-arg=-Wl,-soname,libnvidia-encode.so.1");

@@ -20,7 +20,7 @@ const SINKS: [&str; 4] = [
     "fakevideosink",
     "glimagesink",
 ];
-/// It is no key frame.
+/// The frame to seek to, which is not a key frame.
 const SEEK_TARGET: usize = 13;
 
 struct Player(gst::Element);

@@ -61,7 +61,7 @@ impl Clip {
         glib::filename_to_uri(&self.path, None).unwrap().into()
     }
 
-    /// Those that the demuxer gives the frames, in the order of display. The first is not zero.
+    /// The timestamps that the demuxer gives the frames, in display order. The first is not zero.
     pub fn timestamps(&self) -> Vec<ClockTime> {
         let units = run(&format!(
             "filesrc location={} ! qtdemux ! video/x-h264 ! appsink name=sink",

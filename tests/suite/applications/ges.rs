@@ -11,7 +11,7 @@ use crate::support::{need_elements, scratch, tool};
 
 /// It names no encoder, so encodebin chooses by rank.
 const PROFILE: &str = "video/quicktime,variant=iso:video/x-h264|element-properties,bitrate=1000:audio/mpeg,mpegversion=4";
-/// At that bitrate, a crossfade of frames whose caps name the wrong chroma site falls short of this.
+/// At the profile's bitrate, a crossfade falls below this PSNR if the caps name the wrong chroma site.
 const LEAST_PSNR: f64 = 37.0;
 
 /// A part of a clip on the timeline, in frames.

@@ -95,7 +95,8 @@ case!(writes_through_a_pipeline, [NoGpu, TestDriver], {
     }
 });
 
-// OpenCV hands these to encodebin, which chooses by rank. It cannot write MP4 this way, with any encoder.
+// OpenCV gives a fourcc to encodebin, which chooses the encoder by rank. It cannot write MP4 this way,
+// with any encoder.
 case!(writes_a_file_by_its_fourcc, [NoGpu, TestDriver], {
     need_python("import cv2");
     let clip = Clip::new();

@@ -13,9 +13,9 @@ use super::frames::Frame;
 use super::graph::{Graph, PAD_BLOCKED};
 use super::scenario::{Action, Scenario};
 
-/// The frame at which the application steps in. It is no key frame.
+/// The frame at which the application performs the scenario's action. It is not a key frame.
 const ACTION_FRAME: usize = 13;
-/// The name of the message that tells the application so.
+/// The name of the bus message that tells the application that this frame has arrived.
 const ACTION_FRAME_REACHED: &str = "turning-point";
 
 /// The part of the clip that is looped, or played in reverse.
@@ -24,7 +24,7 @@ const STOP: ClockTime = ClockTime::from_mseconds(920);
 
 #[derive(Serialize, Deserialize)]
 pub struct Report {
-    /// Those since the last flush or restart.
+    /// The frames since the last flush or restart.
     pub frames: Vec<Frame>,
     /// How many frames the tail accepted since the last restart.
     pub decoded: usize,
@@ -60,7 +60,7 @@ pub fn run(scenario: &Scenario, context: Option<&gst::Context>) -> Result<Report
     })
 }
 
-/// Calls `act` on the streaming thread, just before the frame at the turning point passes `pad`.
+/// Calls `act` on the streaming thread, just before [`ACTION_FRAME`] passes `pad`.
 fn at_action_frame(pad: &gst::Pad, act: impl Fn(&gst::Element) + Send + Sync + 'static) {
     let count = AtomicUsize::new(0);
     pad.add_probe(PadProbeType::BUFFER, move |pad, _| {
@@ -175,8 +175,8 @@ impl Application {
         }
     }
 
-    /// Plays until the frame at the turning point reaches the tail, where it waits for a flush, a stop,
-    /// or the removal of the probe. So the stream cannot end before the application has acted.
+    /// Plays until [`ACTION_FRAME`] reaches the tail. A pad probe blocks it there until a flush, a stop
+    /// or the probe's removal, so the stream cannot end before the application has acted.
     fn play_to_action_frame(&self) -> Result<gst::PadProbeId, String> {
         let count = AtomicUsize::new(0);
         let kinds = PadProbeType::BLOCK | PadProbeType::BUFFER;

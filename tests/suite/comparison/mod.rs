@@ -1,4 +1,5 @@
-//! Runs generated pipelines with the plugin and without it, and compares what comes out.
+//! Runs generated pipelines with the plugin and without it, and compares what comes out. Each has a
+//! "front", which ends at the decoder's source pad, and a "tail", which is all that follows.
 //!
 //! Without the plugin, decoding falls to libav, or on a GPU to upstream's nvcodec. Whatever finishes
 //! there must finish with our elements, and give the same frames at the same times.

@@ -53,7 +53,8 @@ choice!(
         Early,
         /// From the application's thread, while a probe holds back the decoded pad's first event.
         Late,
-        /// The same, but the probe holds back only the first frame, which is made for no peer.
+        /// The same, but the probe holds back only the first frame, so the decoder negotiates while
+        /// unlinked.
         AtFirstFrame,
     }
 );
@@ -94,7 +95,7 @@ pub struct Scenario {
     pub link: Link,
     pub branch: Branch,
     pub action: Action,
-    /// A place in [`TAILS`].
+    /// An index into [`TAILS`].
     tail: usize,
 }
 

@@ -30,7 +30,8 @@ const fn exact(name: &'static str, description: &'static str) -> Tail {
 /// An encoder of the plugin's, or what a user without the plugin has in its place.
 pub const ENCODER: &str = "nvh264enc";
 
-/// What stands in for an element that this side lacks. Neither encoder makes a key frame unasked.
+/// The replacement for each element that is missing without the plugin. Neither encoder makes a key
+/// frame unless asked.
 const SUBSTITUTES: [(&str, &str); 5] = [
     (
         ENCODER,

@@ -69,7 +69,7 @@ impl Host {
             .then(|| String::from_utf8(output.stdout).unwrap())
     }
 
-    /// Judged by the class that the factory makes, with which its metadata must agree.
+    /// Whose element the name gives, judged by its GType. The factory's metadata must agree with that.
     fn owner(&self, name: &str) -> Owner {
         let Some(text) = self.inspect(name) else {
             return Owner::Nobody;
@@ -95,7 +95,8 @@ impl Host {
             .collect()
     }
 
-    /// Checks that upstream's plugin is loaded too, without which there is no contest.
+    /// Checks that the name gives our element, and that upstream's plugin is loaded too and could have
+    /// taken it.
     fn assert_ours_wins(&self) {
         assert_eq!(self.owner(SHARED_NAME), Owner::Ours);
         assert!(!self.upstream_only().is_empty());

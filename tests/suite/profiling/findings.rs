@@ -1,4 +1,4 @@
-//! For each finding, a real pipeline that has the fault and its cure, which is told nothing.
+//! For each finding, a real pipeline that has the fault, and a corrected one that gets no finding.
 
 use serde_json::Value;
 
@@ -40,7 +40,8 @@ case!(a_slow_pageable_source, [Gpu], {
 });
 
 case!(the_fixed_cost_of_gl, [Gpu], {
-    // A file's frames share their hops. A live stream's cannot, and this one is always late.
+    // Frames from a file are batched into one call to the GL thread. Live frames cannot be, and this
+    // stream is always late.
     let live = "identity sync=true ts-offset=-3600000000000";
     let decode = format!("{} ! {live} ! nvh264dec name=dec", clip(600));
     let in_gl =

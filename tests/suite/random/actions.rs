@@ -23,7 +23,7 @@ const TIMEOUT: Duration = Duration::from_secs(60);
 #[derive(Debug)]
 enum Action {
     State(State),
-    /// In frames. With a stop, the stream ends.
+    /// The start and the stop, in frames. With a stop, the stream ends there.
     Seek(u64, Option<u64>),
     Flush,
     Input {
@@ -74,7 +74,8 @@ pub fn run_random_actions(spec: &PipelineSpec) {
     }
 }
 
-/// The last line of the log then tells what hung.
+/// Runs a seed, and fails if it takes longer than [`TIMEOUT`]. The log's last line then names the
+/// action that hung.
 fn with_timeout<T>(work: impl FnOnce() -> T) -> T {
     let (_running, ended) = mpsc::channel::<()>();
     std::thread::spawn(move || {
@@ -86,7 +87,7 @@ fn with_timeout<T>(work: impl FnOnce() -> T) -> T {
     work()
 }
 
-/// One that makes sense in the state. A live stream cannot seek.
+/// Chooses an action that is valid in the pipeline's state. For example, a live stream cannot seek.
 fn choose(random: &mut Rng, spec: &PipelineSpec, fixture: &Fixture) -> Action {
     let state = fixture.state;
     let seekable = state >= State::Paused && !fixture.live;

@@ -1,4 +1,4 @@
-//! A subject's pipeline, and what an application can do to it.
+//! The pipeline of a [`PipelineSpec`], and what an application can do to it.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
@@ -84,7 +84,7 @@ impl<'a> Fixture<'a> {
         self.wait_for_state();
         let it = self.element("it");
         if let Some(Source { bin, .. }) = self.sources.remove(&number) {
-            // Whatever it says from now on is about its missing peer.
+            // Any error that the source posts from now on is only about being unlinked.
             bin.set_bus(None);
             it.release_request_pad(&bin.src_pads()[0].peer().unwrap());
             bin.set_state(gst::State::Null).unwrap();
@@ -99,7 +99,7 @@ impl<'a> Fixture<'a> {
         self.sources.insert(number, source);
     }
 
-    /// Either way, upstream is told to negotiate again.
+    /// Adds or removes a second branch on the tee. Both send a reconfigure event upstream.
     pub fn toggle_branch(&mut self) {
         self.wait_for_state();
         let tee = self.element("tee");
@@ -132,7 +132,8 @@ impl<'a> Fixture<'a> {
         }
     }
 
-    /// A bin loses track of a change of state, or of a child, that overtakes a pending change.
+    /// Waits for a pending state change. A bin mishandles a further change, or a new child, that comes
+    /// before that has finished.
     pub fn wait_for_state(&self) {
         let now = gst::ClockTime::ZERO;
         self.wait_until(|_| self.pipeline.state(now).0 != Ok(gst::StateChangeSuccess::Async));

@@ -1,5 +1,5 @@
-//! Throws seeded random state changes, flushes, seeks, caps changes, and pad requests and releases
-//! at a running pipeline of each element.
+//! Applies seeded random state changes, flushes, seeks, caps changes, and pad requests and releases to
+//! a running pipeline of each element.
 
 mod actions;
 mod fixture;
@@ -15,7 +15,8 @@ use crate::support::{Level, level};
 /// `run_random_actions` limits the time of each seed, however many there are.
 const NO_LIMIT: u64 = 30 * 86400;
 
-/// What is tested. Of each list, the first entry is the one that a pipeline starts and ends with.
+/// The pipeline under test. It starts and ends with the first of `outputs`, and the first value of each
+/// setting.
 #[derive(Default)]
 struct PipelineSpec {
     footage: Footage,
@@ -23,7 +24,7 @@ struct PipelineSpec {
     feed: &'static str,
     /// With cameras, the element named `it` has up to this many request pads.
     cameras: usize,
-    /// It begins with the element named `it`.
+    /// The elements under test in gst-launch's syntax. The first is named `it`.
     chain: &'static str,
     /// Caps that downstream asks for.
     outputs: Vec<String>,

@@ -1,4 +1,4 @@
-//! Damaged streams end in pictures or an error, and leave the decoder fit for a sound one.
+//! Damaged streams end in pictures or an error, and the decoder then decodes an intact one correctly.
 
 use std::fs;
 use std::path::Path;

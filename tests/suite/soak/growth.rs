@@ -68,7 +68,8 @@ fn watch(
     count
 }
 
-/// Plays a pipeline whose sinks `names` each get `frames`, and compares what it holds after those two counts.
+/// Plays a pipeline until each of the sinks `names` has had both counts of `frames`, and checks that
+/// the process uses no more resources at the second than at the first.
 fn assert_no_growth(description: &str, names: &[&str], frames: usize, readings: [usize; 2]) {
     let (pipeline, gpu) = (launch(description), open_gpu());
     let (sender, usages) = mpsc::channel();

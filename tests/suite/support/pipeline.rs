@@ -64,8 +64,8 @@ pub fn offer_pool(pad: &gst::Pad, pool: &gst::BufferPool, most: u32) {
     });
 }
 
-/// Whether something comes true within seconds. A thread of GStreamer's can hold the last reference
-/// to a stopped pipeline for a moment, so what that frees is not gone at once.
+/// Whether a condition becomes true within a few seconds. A GStreamer thread can briefly hold the last
+/// reference to a stopped pipeline, so its resources are not always freed at once.
 pub fn soon(mut is_true: impl FnMut() -> bool) -> bool {
     let start = Instant::now();
     while !is_true() {

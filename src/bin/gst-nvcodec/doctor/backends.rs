@@ -56,7 +56,7 @@ pub fn check(has_gpu: bool, findings: &mut Vec<Finding>) -> Vec<BackendCheck> {
         } else {
             "element-fails"
         };
-        // With no GPU a fallback is no news.
+        // Without a GPU every element falls back, and the `no-gpu` finding has already said why.
         if let Some(message) = message.as_ref().filter(|_| has_gpu || backend.is_none()) {
             findings.push(finding(kind, element, &format!("{element}: {message}")));
         }

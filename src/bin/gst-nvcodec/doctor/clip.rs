@@ -1,11 +1,11 @@
-//! The short clips that prove an encoder, and their pictures.
+//! The short generated clips with which the encoders are checked.
 
 use gst::ClockTime;
 use gst_video::prelude::*;
 use gst_video::{VideoFormat, VideoFrameRef, VideoInfo};
 
 const FRAME_RATE: u64 = 30;
-/// NVENC takes both on every card.
+/// NVENC supports this size and the smaller one on every card.
 const SIZE: (u32, u32) = (256, 128);
 const SMALLER_SIZE: (u32, u32) = (192, 96);
 
@@ -34,7 +34,7 @@ pub const PLAIN: Clip = Clip {
     change: Change::Nothing,
 };
 
-/// In `avc`, as for MP4, for which the driver is asked for the parameter sets separately.
+/// It uses `avc`, as MP4 does, which also checks the separate call that fetches the SPS and PPS.
 pub const B_FRAMES: Clip = Clip {
     name: "B-frames",
     properties: &[("qp-const", "20"), ("bframes", "2")],
@@ -83,8 +83,8 @@ impl Clip {
             .expect("the sizes are valid")
     }
 
-    /// Moving waves that differ in each component, so that no frame or plane passes for another.
-    /// A little noise on them takes as many bits as the encoder is given.
+    /// Frame `number` of the clip. It shows moving waves that differ in each component, so that a
+    /// swapped frame or plane is noticed. Added noise makes the encoder use all of its bitrate.
     pub fn picture(&self, number: u64) -> gst::Buffer {
         let info = self.info_of(number);
         let (width, height) = (u64::from(info.width()), u64::from(info.height()));

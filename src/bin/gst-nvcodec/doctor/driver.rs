@@ -38,7 +38,7 @@ pub fn check(findings: &mut Vec<Finding>) -> Driver {
     }
     let libraries = LIBRARIES.map(|needed| {
         let (name, missing) = (needed.name, library::open(needed).err());
-        // With no GPU, that one finding says it all.
+        // Without a GPU, missing libraries would only repeat the `no-gpu` finding.
         if let Some(cause) = missing.as_ref().filter(|_| devices.is_ok()) {
             findings.push(finding("missing-library", name, &cause.to_string()));
         }

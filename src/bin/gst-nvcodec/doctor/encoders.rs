@@ -1,4 +1,4 @@
-//! Proof that each encoder backend that opens gives back the pictures and timestamps that it was given.
+//! Checks that each available encoder backend preserves the pictures and timestamps that it is given.
 
 use std::fmt;
 use std::sync::mpsc;
@@ -87,7 +87,7 @@ fn check_clip(clip: &'static Clip, encoder: &Codec, gpus: &[Gpu]) -> ClipResult 
     let decoder = decoder_for(clip, gpus);
     let name = decoder.as_ref().map(|decoder| decoder.element.factory);
     let problem = decoder.and_then(|decoder| {
-        // A driver that hangs takes only this thread with it.
+        // The clip runs on its own thread, so that a driver that hangs does not hang the command.
         let (encoder, (sender, receiver)) = (encoder.clone(), mpsc::channel());
         std::thread::spawn(move || sender.send(round_trip::check(clip, &encoder, &decoder)));
         let outcome = receiver.recv_timeout(TIMEOUT);

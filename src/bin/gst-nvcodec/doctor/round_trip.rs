@@ -6,7 +6,7 @@ use gstnvcodec::codec::hosted::{Candidate, Hosted, Output};
 
 use super::clip::{Change, Clip, lowest_psnr};
 
-/// A sound encoder gives over 35 dB on these clips, and the wrong frame or plane gives under 22.
+/// A correct encoder gives over 35 dB on these clips, and a wrong frame or plane gives under 22.
 const MIN_PSNR: f64 = 28.0;
 
 const ENCODER: Candidate = Candidate {
@@ -50,7 +50,7 @@ impl Codec {
         self
     }
 
-    /// Whether it is installed, and finds what it needs on the way to READY.
+    /// Whether the element is installed and can go to READY, where it opens its device.
     pub fn opens(&self) -> bool {
         let hosted = self.host(gst::Caps::new_any());
         hosted.is_ok_and(|hosted| hosted.element().set_state(gst::State::Ready).is_ok())
@@ -137,8 +137,9 @@ fn check_timestamps(clip: &Clip, packets: &[Output]) -> Result<(), String> {
     Ok(())
 }
 
-/// Compares the last third of each half, when rate control has settled. It asks only for a clear
-/// fall, because how closely an encoder meets a rate in so short a time varies.
+/// Checks that the bitrate falls after the change. It compares the last third of each half of the clip,
+/// where rate control has settled. It asks only for a fall by a third, because encoders differ in how
+/// closely they meet a rate in so short a time.
 fn check_bitrate(clip: &Clip, packets: &[Output]) -> Result<(), String> {
     let Change::Bitrate(kbit) = clip.change else {
         return Ok(());

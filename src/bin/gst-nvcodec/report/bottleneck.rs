@@ -22,7 +22,7 @@ pub struct Bottleneck {
     pub element: String,
     /// Known for our elements only.
     pub stage: Option<String>,
-    /// Of one thread's time.
+    /// The share of its thread's time that the element takes, from 0 to 1.
     pub share: f64,
     pub explanation: String,
 }

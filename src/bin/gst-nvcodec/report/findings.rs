@@ -12,9 +12,9 @@ use crate::output::{Finding, percent, size};
 
 /// The share of the run from which staging copies are worth removing.
 const SLOW_STAGING: f64 = 0.2;
-/// The share of the run from which hops to the GL thread dominate.
+/// The share of the run from which calls into the GL thread are reported.
 const GL_DOMINATES: f64 = 0.3;
-/// With larger frames a hop's time is mostly the copy itself.
+/// With larger frames, the time of those calls is mostly the copy and not their fixed cost.
 const GL_FIXED_COST_PIXELS: i64 = 1920 * 1088;
 
 pub fn all(trace: &Trace, timing: &Timing) -> Vec<Finding> {
@@ -36,8 +36,8 @@ pub fn all(trace: &Trace, timing: &Timing) -> Vec<Finding> {
     findings
 }
 
-/// The elements that a frame passed in system memory before `last`, from the one that put it
-/// there to the one at the end of `last`.
+/// The run of elements that are linked in system memory and end with the link `last`. It starts at the
+/// element that downloaded or made the frames.
 fn host_path<'a>(graph: &'a Graph, last: &'a Link) -> Vec<&'a str> {
     fn extend<'a>(
         graph: &'a Graph,
@@ -161,7 +161,9 @@ fn gl_fixed_cost(trace: &Trace, timing: &Timing, element: &str) -> Option<Findin
     let (width, height) = link.width.zip(link.height)?;
     let mut share = timing.share_in(element, &[Stage::GlDispatch, Stage::GlMap]);
     if link.from == element {
-        // The hop returns at once, and the GPU switches contexts while the element waits for its frame.
+        // On output the call into the GL thread returns at once. The cost shows later, as a wait for
+        // the frame while the GPU switches contexts. So waiting that GPU work does not explain counts
+        // too.
         let waiting = timing.share_in(element, &[Stage::Wait]);
         share = (share + (waiting - timing.share_on_gpu(element)).max(0.0)).min(1.0);
     }

@@ -27,7 +27,7 @@ impl Graph {
     }
 
     pub fn measure_depths(&mut self) {
-        // The bound matters only where two pipelines' equal names make a loop.
+        // The depths settle early, unless equal element names in two pipelines make the graph cyclic.
         for _ in 0..self.links.len() {
             let before = self.depths.clone();
             for link in &self.links {

@@ -23,13 +23,14 @@ struct TimelineTrack {
     /// When the last slice in each row ends.
     #[serde(skip)]
     ends: Vec<f64>,
-    /// Of its last element in the pipeline.
+    /// The pipeline depth of the most downstream element on this track, by which tracks are sorted.
     #[serde(skip)]
     depth: Option<usize>,
 }
 
 impl TimelineTrack {
-    /// Puts the slice in the first free row, which stacks nested calls and spreads out flights.
+    /// Puts the slice in the first free row, so that nested calls and overlapping latencies are
+    /// stacked.
     fn place(&mut self, slice: &Slice) {
         let free = self.ends.iter().position(|&end| end <= slice.start + 1e-3);
         let row = free.unwrap_or(self.ends.len());
@@ -87,7 +88,7 @@ pub fn page(title: &str, trace: &Trace, timing: &Timing, summary: &Summary) -> S
         .replacen("\"DATA\"", &data.to_string().replace('<', "\\u003c"), 1)
 }
 
-/// In the order in which a frame meets them.
+/// The timeline's tracks, from upstream to downstream.
 fn tracks(trace: &Trace, slices: &[Slice]) -> Vec<(TrackKey, TimelineTrack)> {
     let mut tracks = BTreeMap::new();
     for slice in slices {

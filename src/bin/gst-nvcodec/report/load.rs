@@ -1,4 +1,4 @@
-//! Reads a trace file, record by record, into the little that a report needs of each.
+//! Reads a trace file one record at a time, and keeps only the fields that a report needs.
 
 use std::collections::{BTreeMap, HashMap};
 use std::io::BufRead;
@@ -13,7 +13,7 @@ use super::graph::Graph;
 /// Three centuries in microseconds. Sums of times within it stay finite.
 const LONGEST: f64 = 1e16;
 
-/// A process and a thread, in the file's terms.
+/// A record's `pid` and `tid`.
 pub type Track = (u32, u32);
 
 /// What a slice is about.
@@ -34,7 +34,7 @@ pub struct Slice {
     pub duration: f64,
     pub cpu: Option<f32>,
     pub frame: Option<u32>,
-    /// The calls that it stands for. At high rates only a sample is timed on the GPU.
+    /// The slice's weight. It is above 1 where only a sample of the calls was timed on the GPU.
     pub calls: u32,
 }
 
@@ -109,7 +109,7 @@ pub fn read(mut file: impl BufRead, name: &str) -> Result<Trace> {
 struct Loader {
     trace: Trace,
     activities: HashMap<Activity, usize>,
-    /// Flights and arrows whose other end is still to come.
+    /// The starts of latency spans and flow arrows whose end has not been read yet, by their `id`.
     open: HashMap<u64, (Track, f64)>,
 }
 
@@ -216,7 +216,7 @@ impl<'de> Visitor<'de> for &mut Loader {
         Ok(())
     }
 
-    /// The format's other shape, in which viewers save a trace.
+    /// Reads the format's object form, `{"traceEvents": [...]}`, in which viewers save a trace.
     fn visit_map<A: MapAccess<'de>>(self, mut fields: A) -> Result<(), A::Error> {
         while let Some(key) = fields.next_key::<String>()? {
             if key == "traceEvents" {

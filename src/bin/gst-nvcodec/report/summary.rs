@@ -32,11 +32,11 @@ pub struct StageRow {
     /// `thread`, `gpu`, or `latency` for the time from submission to completion.
     clock: &'static str,
     calls: u64,
-    /// The calls that were timed, and stand for the rest.
+    /// How many of the calls were timed. The figures are estimated from these.
     timed: u64,
     p50_us: f64,
     p99_us: f64,
-    /// Of the run. Latencies overlap, and have none.
+    /// The share of the run that the stage took. Latencies overlap, so they have none.
     share: Option<f64>,
 }
 

@@ -1,4 +1,4 @@
-//! Whose time each microsecond of a trace was.
+//! Computes self times: each slice's duration without the slices nested in it.
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -13,7 +13,8 @@ use super::load::{Activity, Slice, Trace, Track};
 /// Times are in microseconds.
 pub struct Timing<'a> {
     trace: &'a Trace,
-    /// From the first buffer at a sink, so that start-up does not pass for a bottleneck.
+    /// The part of the run that counts. It starts at the first buffer at a sink, so that start-up is
+    /// not taken for a bottleneck.
     pub window: Range<f64>,
     /// For each slice, its time without that of the slices in it.
     pub own: Vec<f64>,
@@ -78,7 +79,8 @@ impl<'a> Timing<'a> {
     }
 }
 
-/// Whether the activity keeps a thread from doing anything else, for a reason of its own.
+/// Whether the activity counts towards its thread's load. Waiting for room in a queue does not, because
+/// that is back-pressure from downstream.
 pub fn occupies_thread(trace: &Trace, activity: &Activity) -> bool {
     match activity.category {
         Category::Element => trace.graph.role(&activity.element) != Role::Queue,
@@ -100,7 +102,8 @@ fn window(trace: &Trace) -> Option<Range<f64>> {
         .slices
         .iter()
         .position(|slice| at_sink[slice.activity]);
-    // A muxer may hold everything back until the end.
+    // If the first buffer reaches a sink late, as behind a muxer that holds everything back, the whole
+    // run counts.
     let first = first.filter(|&first| first < trace.slices.len() / 2);
     let end = trace.slices.iter().map(Slice::end).reduce(f64::max)?;
     Some(trace.slices[first.unwrap_or(0)].start..end)

@@ -20,8 +20,8 @@ pub struct Injection {
 
 impl Injection {
     pub fn status_for(&mut self, name: &str) -> Option<Status> {
-        // The stack of contexts works even with a lost device, and ranges are only asked about by
-        // the other stand-ins, to check their callers.
+        // "Any call" leaves out the context stack, which works even with a lost device. It also leaves
+        // out `cuMemGetAddressRange`, which only the other stand-ins call, to check their callers.
         let counts = match self.function.as_str() {
             "" => !name.ends_with("Current") && name != "cuMemGetAddressRange",
             function => function == name,

@@ -78,7 +78,8 @@ pub fn call(name: &str, body: impl FnOnce(&mut Driver) -> Result) -> Status {
     injected.unwrap_or(status)
 }
 
-/// A caller cannot repeat a release that failed, and after a failed wait no work is left running.
+/// Whether a call takes effect even when it is made to fail. Releases do, because a caller cannot retry
+/// them. Waits do, because a real failed wait leaves no work running.
 fn acts_despite_failure(name: &str) -> bool {
     [
         "Destroy",

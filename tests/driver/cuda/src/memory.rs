@@ -222,7 +222,8 @@ pub extern "C" fn cuMemHostRegister_v2(start: usize, bytes: usize, flags: u32) -
         let context = driver.current()?;
         require!(start != 0 && bytes > 0, INVALID_VALUE, "the range is empty");
         require!(flags < 16, INVALID_VALUE, "unknown flags {flags:#x}");
-        // Refusals, because a caller cannot know what other code in the process has pinned.
+        // These are ordinary errors and not violations, because a caller cannot know what other code in
+        // the process has pinned.
         match driver.overlapping(start, bytes).map(|region| region.kind) {
             Some(Kind::Registered) => return Err(Failure::Refusal(HOST_MEMORY_ALREADY_REGISTERED)),
             Some(_) => return Err(Failure::Refusal(INVALID_VALUE)),

@@ -24,11 +24,11 @@ pub struct Stream {
     context: Handle,
     /// False for a NULL stream, and for a destroyed stream whose work has yet to run.
     pub has_handle: bool,
-    /// Whether it takes turns with the NULL stream.
+    /// Whether it synchronises implicitly with the NULL stream.
     blocking: bool,
     queue: VecDeque<Work>,
     taken: usize,
-    /// The furthest position that has been called not ready.
+    /// The furthest position for which a query has answered `CUDA_ERROR_NOT_READY`.
     polled: usize,
 }
 

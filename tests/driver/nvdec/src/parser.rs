@@ -17,7 +17,8 @@ pub struct Parser {
     has_pps: bool,
     /// A packet was refused, so the caller is not to blame for missing parameter sets.
     lost_packet: bool,
-    /// It was a reference picture, so the B-frames that follow are shown after the one that waits.
+    /// The refused packet held a reference picture, so the B-frames that follow are displayed after
+    /// `waiting`.
     lost_reference: bool,
     surfaces: i32,
     last: i32,

@@ -37,7 +37,7 @@ pub fn with_session(
     let mut session = session.lock().unwrap();
     match control::injected(call) {
         Some(status) => {
-            // A caller can do no more than ask, so what it lets go of is gone whatever the status.
+            // A caller cannot retry a release, so a release takes effect even when it is made to fail.
             if ["nvEncUn", "nvEncDestroy"]
                 .iter()
                 .any(|verb| call.starts_with(verb))
