@@ -1,5 +1,4 @@
-//! Sets the SONAME to the driver's. Once a test has loaded the stand-in, a `dlopen` of that name finds
-//! it.
+//! Sets the SONAME to the driver's. `dlopen` of that name then finds a stand-in that is already loaded.
 
 fn main() {
     println!("cargo::rustc-cdylib-link-arg=-Wl,-soname,libnvidia-encode.so.1");

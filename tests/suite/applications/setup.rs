@@ -3,7 +3,7 @@
 use std::process::Command;
 use std::{env, fs};
 
-use crate::support::{Level, level, nvdec, scratch};
+use crate::support::{Level, driver, level, nvdec, scratch};
 
 /// Without a GPU our codecs have no rank, and no autoplugger would try them.
 const RANKS: &str = "nvh264dec:257,nvh265dec:257,nvh264enc:257";
@@ -70,9 +70,6 @@ fn hide_plugin(command: &mut Command) {
         .env("GST_REGISTRY", registry)
         .env("CUDA_VISIBLE_DEVICES", "-1");
     if level() == Level::TestDriver {
-        // The stand-ins are in the first folder, and upstream's plugin must not find them.
-        let folders = env::var_os("LD_LIBRARY_PATH").unwrap();
-        let others = env::join_paths(env::split_paths(&folders).skip(1)).unwrap();
-        command.env("LD_LIBRARY_PATH", others);
+        driver::hide_stand_ins(command);
     }
 }

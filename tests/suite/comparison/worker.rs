@@ -37,14 +37,7 @@ impl Side {
             .env(SIDE, format!("{self:?}"))
             .env("GST_REGISTRY", registry);
         match (self, level()) {
-            (Self::Stock, Level::TestDriver) => {
-                // The stand-ins are in the first folder, and upstream's plugin must not find them.
-                let folders = env::var_os("LD_LIBRARY_PATH").unwrap();
-                let others = env::join_paths(env::split_paths(&folders).skip(1)).unwrap();
-                command
-                    .env("LD_LIBRARY_PATH", others)
-                    .env("CUDA_VISIBLE_DEVICES", "-1")
-            }
+            (Self::Stock, Level::TestDriver) => driver::hide_stand_ins(&mut command),
             (Self::Stock, _) => &mut command,
             // Without a GPU our decoders have no rank, and no autoplugger would try them.
             (Self::Ours, Level::NoGpu) => {

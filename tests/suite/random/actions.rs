@@ -74,7 +74,7 @@ pub fn run_random_actions(spec: &PipelineSpec) {
     }
 }
 
-/// Runs a seed, and fails if it takes longer than [`TIMEOUT`]. The log's last line then names the
+/// Runs a seed, and aborts if it takes longer than [`TIMEOUT`]. The log's last line then names the
 /// action that hung.
 fn with_timeout<T>(work: impl FnOnce() -> T) -> T {
     let (_running, ended) = mpsc::channel::<()>();

@@ -68,8 +68,8 @@ fn watch(
     count
 }
 
-/// Plays a pipeline until each of the sinks `names` has had both counts of `frames`, and checks that
-/// the process uses no more resources at the second than at the first.
+/// Plays a pipeline in which each of the sinks `names` must get `frames` buffers. It reads the
+/// process's resource usage at the two frame counts in `readings`, and fails if that has grown.
 fn assert_no_growth(description: &str, names: &[&str], frames: usize, readings: [usize; 2]) {
     let (pipeline, gpu) = (launch(description), open_gpu());
     let (sender, usages) = mpsc::channel();

@@ -1,7 +1,9 @@
 //! Steers and inspects the libcuda stand-in of `tests/driver/cuda`, in cases at the `TestDriver` level.
 
 use std::collections::BTreeMap;
+use std::env;
 use std::ffi::{CString, c_char, c_void};
+use std::process::Command;
 use std::sync::LazyLock;
 
 use libloading::Library;
@@ -131,4 +133,14 @@ pub fn assert_no_violations() {
 pub fn assert_nothing_lives() {
     let freed = super::soon(|| report().group("live").is_empty());
     assert!(freed, "still alive: {:?}", report().group("live"));
+}
+
+/// Makes `command` see no GPU and none of the stand-ins, which upstream's plugin must not load.
+pub fn hide_stand_ins(command: &mut Command) -> &mut Command {
+    // The harness puts their folder first.
+    let folders = env::var_os("LD_LIBRARY_PATH").unwrap();
+    let others = env::join_paths(env::split_paths(&folders).skip(1)).unwrap();
+    command
+        .env("LD_LIBRARY_PATH", others)
+        .env("CUDA_VISIBLE_DEVICES", "-1")
 }
