@@ -85,6 +85,11 @@ impl Recorder {
     pub fn failure(&self) -> Option<Error> {
         match &self.writer.lock().state {
             FileState::Failed(error) => Some(error.clone()),
+            // The thread ends only in `drop`, unless it panics.
+            _ if self.thread.as_ref().is_some_and(JoinHandle::is_finished) => Some(error!(
+                Device,
+                "the thread that writes the trace has panicked; please report this"
+            )),
             _ => None,
         }
     }
@@ -211,4 +216,23 @@ impl TraceWriter {
 fn append(text: &mut Vec<u8>, record: &Record) {
     text.extend(b",\n");
     serde_json::to_writer(text, record).expect("a record is plain data");
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_panic_of_the_writing_thread_is_a_failure() {
+        let folder = tempfile::tempdir().unwrap();
+        let mut recorder = Recorder::start(&folder.path().join("trace.json")).unwrap();
+        assert!(recorder.failure().is_none());
+
+        let panicked = std::thread::spawn(|| panic!("on purpose"));
+        while !panicked.is_finished() {
+            std::thread::yield_now();
+        }
+        recorder.thread = Some(panicked);
+        assert!(recorder.failure().unwrap().to_string().contains("panicked"));
+    }
 }

@@ -1,7 +1,7 @@
 //! Checks that each available encoder backend preserves the pictures and timestamps that it is given.
 
 use std::fmt;
-use std::sync::mpsc;
+use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
 use serde::Serialize;
@@ -90,10 +90,13 @@ fn check_clip(clip: &'static Clip, encoder: &Codec, gpus: &[Gpu]) -> ClipResult 
         // The clip runs on its own thread, so that a driver that hangs does not hang the command.
         let (encoder, (sender, receiver)) = (encoder.clone(), mpsc::channel());
         std::thread::spawn(move || sender.send(round_trip::check(clip, &encoder, &decoder)));
-        let outcome = receiver.recv_timeout(TIMEOUT);
-        outcome
-            .unwrap_or_else(|_| Err("the clip is not finished within a minute".into()))
-            .err()
+        match receiver.recv_timeout(TIMEOUT) {
+            Ok(outcome) => outcome.err(),
+            Err(RecvTimeoutError::Timeout) => {
+                Some("the clip is not finished within a minute".into())
+            }
+            Err(RecvTimeoutError::Disconnected) => Some("the check has panicked".into()),
+        }
     });
     ClipResult {
         clip: clip.name,
@@ -124,7 +127,7 @@ impl Encoder {
                 ),
                 remedy:
                     "Name a backend that passes in the property backend, or get upstream's encoder \
-                         back as docs/encoding.md describes. Please report this with the output of \
+                         back as docs/upstream.md describes. Please report this with the output of \
                          gst-nvcodec doctor --json."
                         .into(),
             })

@@ -1,8 +1,9 @@
 //! Reads a trace file one record at a time, and keeps only the fields that a report needs.
 
 use std::collections::{BTreeMap, HashMap};
-use std::io::BufRead;
+use std::io::{BufRead, BufReader};
 
+use encoding_rs_io::DecodeReaderBytes;
 use gstnvcodec::error;
 use gstnvcodec::error::Result;
 use gstnvcodec::trace::format::{Category, Fact, LATENCY_SUFFIX, Phase, Record};
@@ -12,6 +13,7 @@ use super::graph::Graph;
 
 /// Three centuries in microseconds. Sums of times within it stay finite.
 const LONGEST: f64 = 1e16;
+const GZIP_MAGIC: &[u8] = &[0x1f, 0x8b];
 
 /// A record's `pid` and `tid`.
 pub type Track = (u32, u32);
@@ -75,15 +77,11 @@ pub fn unreadable(name: &str, cause: std::io::Error) -> error::Error {
 
 /// `name` is the file's, for messages.
 pub fn read(mut file: impl BufRead, name: &str) -> Result<Trace> {
-    let unreadable = |cause| unreadable(name, cause);
-    const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
-    match file.fill_buf().map_err(unreadable)? {
-        [0x1f, 0x8b, ..] => {
-            return Err(error!(Unsupported, "{name} is compressed; gunzip it first"));
-        }
-        start if start.starts_with(BYTE_ORDER_MARK) => file.consume(BYTE_ORDER_MARK.len()),
-        _ => {}
+    let start = file.fill_buf().map_err(|cause| unreadable(name, cause))?;
+    if start.starts_with(GZIP_MAGIC) {
+        return Err(error!(Unsupported, "{name} is compressed; gunzip it first"));
     }
+    let file = BufReader::new(DecodeReaderBytes::new(file));
     let mut loader = Loader::default();
     match (&mut loader).deserialize(&mut serde_json::Deserializer::from_reader(file)) {
         Ok(()) => {}
