@@ -83,19 +83,20 @@ fn decode(clip: Clip, engines: u32) -> (Measurement, gst::Structure) {
     (measurement, decoder.property("stats"))
 }
 
-/// No build lacks the probes, so this times the calls that a real decode made, on their own. It
-/// counts them all as delaying the frame, though they are spread over several threads.
+/// The cost of the spans and counters when no tracer runs. They cannot be compiled out for comparison,
+/// so this repeats the calls of a real decode on their own and times them. All count as delaying the
+/// frame, though a decoder spreads them over several threads.
 fn idle_overhead() -> Measurement {
     let (rate, stats) = decode(CLIP, 0);
     let frame_seconds = rate.value.recip();
     let calls = |stage: Stage| stats.get(format!("{}-count", stage.name())).unwrap_or(0u64);
-    assert_eq!(calls(Stage::Flight), CLIP.frames);
+    assert_eq!(calls(Stage::Latency), CLIP.frames);
 
     let metrics = Metrics::default();
     let start = Instant::now();
     for &stage in Stage::ALL {
         for frame in 0..calls(stage) {
-            if stage == Stage::Flight {
+            if stage == Stage::Latency {
                 drop(metrics.latency_span(frame));
                 metrics.count(Counter::Frames);
             } else {
@@ -106,13 +107,14 @@ fn idle_overhead() -> Measurement {
     }
     let seconds = start.elapsed().as_secs_f64() / CLIP.frames as f64;
     Measurement::new(100.0 * seconds / frame_seconds, Unit::Percent).with_note(format!(
-        "{:.2} us of probes in a frame of {:.0} us",
+        "{:.2} us of instrumentation in a frame of {:.0} us",
         seconds * 1e6,
         frame_seconds * 1e6
     ))
 }
 
-/// The last run is in the trace in full. The file is large, so it is unlinked and goes with the process.
+/// Checks that the trace holds every frame of the last run. The file is large, so it is unlinked while
+/// open, and disappears when the process ends.
 fn check_trace(path: &Path, expected: u64) {
     static TRACE: OnceLock<File> = OnceLock::new();
     let file = TRACE.get_or_init(|| {

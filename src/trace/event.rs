@@ -1,18 +1,16 @@
-//! What threads hand to the recorder, and how it becomes records. Events are cheap to make, and
-//! all formatting is left to the recorder's thread.
+//! The events that streaming threads queue for the recorder, and their conversion to trace records. An
+//! event is cheap to make, because all formatting is left to the recorder's thread.
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::Stage;
-use super::clock::{
-    Nanos, {self},
-};
+use super::clock::{self, Nanos};
 use super::format::{
-    Args, Category, FLIGHT_SUFFIX, Fact, GPU_PROCESS, HOST_PROCESS, Phase, Record,
+    Args, Category, Fact, GPU_PROCESS, HOST_PROCESS, LATENCY_SUFFIX, Phase, Record,
 };
 
-/// A point on a thread's track.
+/// A time, and the thread on which something happened then.
 #[derive(Debug, Clone, Copy)]
 pub struct Moment {
     pub thread: u32,
@@ -43,21 +41,18 @@ pub struct Work {
 pub enum Event {
     /// Work on the thread with this id.
     Span(u32, Work),
-    /// Work on a GPU track, standing for this many calls.
-    Gpu {
-        track: u32,
-        calls: u64,
-        work: Work,
-    },
-    Flight(Work),
-    /// It handled a buffer. `from` is where the element before it received that frame.
+    /// Work on a GPU track. `calls` counts this call and the untimed ones since the last timed one.
+    Gpu { track: u32, calls: u64, work: Work },
+    /// A frame's time in the element, from submission to completion.
+    Latency(Work),
+    /// A chain call. `from` is where the element upstream received the same frame.
     Buffer {
         pts_ns: Option<u64>,
         from: Option<Moment>,
         start: Moment,
         duration: Nanos,
     },
-    /// Its own thread got from one push to the next.
+    /// The time between two pushes on the element's own thread.
     Produce {
         start: Moment,
         duration: Nanos,
@@ -71,7 +66,7 @@ pub enum Event {
     },
 }
 
-/// Something that is said once.
+/// A record without a duration that is written once: a track's name, or a fact about the pipeline.
 #[derive(Debug)]
 pub enum Note {
     TrackName {
@@ -93,9 +88,9 @@ impl Note {
                 process,
                 track,
                 name,
-            } => naming("thread_name", process, track, name),
+            } => name_record("thread_name", process, track, name),
             Self::Fact(time, fact) => {
-                let mut record = placed(Moment { thread: 0, time }, epoch);
+                let mut record = record_at(Moment { thread: 0, time }, epoch);
                 (record.ph, record.cat) = (Phase::Instant, Category::Pipeline);
                 (record.name, record.args.fact) = ("pipeline".into(), Some(fact));
                 record
@@ -117,15 +112,15 @@ impl Event {
         name.push_str(element);
         match self {
             Self::Span(_, work) | Self::Gpu { work, .. } => name.extend([" ", work.stage.name()]),
-            Self::Flight(_) => name.push_str(FLIGHT_SUFFIX),
-            Self::Counter { name: term, .. } => name.extend([" ", term]),
+            Self::Latency(_) => name.push_str(LATENCY_SUFFIX),
+            Self::Counter { name: counter, .. } => name.extend([" ", counter]),
             Self::Buffer { .. } | Self::Produce { .. } => {}
         }
         let at = |moment, ph, cat| Record {
             ph,
             cat,
             name: name.as_str().into(),
-            ..placed(moment, epoch)
+            ..record_at(moment, epoch)
         };
         let slice = |start, duration, cat| Record {
             dur: Some(micros(duration)),
@@ -145,11 +140,11 @@ impl Event {
                 (record.pid, record.args.calls) = (GPU_PROCESS, (calls > 1).then_some(calls));
                 emit(&record);
             }
-            Self::Flight(work) => {
+            Self::Latency(work) => {
                 let id = Some(next_id());
                 let end = work.start + work.duration;
                 for (time, phase) in [(work.start, Phase::Begin), (end, Phase::End)] {
-                    let mut record = global(time, phase, Category::Flight);
+                    let mut record = global(time, phase, Category::Latency);
                     (record.id, record.args.frame) = (id, Some(work.frame));
                     emit(&record);
                 }
@@ -165,8 +160,8 @@ impl Event {
                 emit(&record);
                 if let Some(from) = from {
                     let id = Some(next_id());
-                    let head = (start, Phase::ArrowHead, Some('e'));
-                    for (moment, phase, bp) in [(from, Phase::ArrowTail, None), head] {
+                    let head = (start, Phase::FlowEnd, Some('e'));
+                    for (moment, phase, bp) in [(from, Phase::FlowStart, None), head] {
                         let mut record = at(moment, phase, Category::Frame);
                         (record.name, record.id, record.bp) = ("frame".into(), id, bp);
                         emit(&record);
@@ -206,7 +201,7 @@ impl Work {
     }
 }
 
-fn placed(Moment { thread, time }: Moment, epoch: Nanos) -> Record<'static> {
+fn record_at(Moment { thread, time }: Moment, epoch: Nanos) -> Record<'static> {
     Record {
         pid: HOST_PROCESS,
         tid: thread,
@@ -219,9 +214,9 @@ fn placed(Moment { thread, time }: Moment, epoch: Nanos) -> Record<'static> {
 pub(super) fn header() -> [Record<'static>; 3] {
     let program = glib::prgname().map_or("Threads".into(), String::from);
     [
-        naming("process_name", HOST_PROCESS, 0, program),
-        naming("thread_name", HOST_PROCESS, 0, "Pipeline".into()),
-        naming(
+        name_record("process_name", HOST_PROCESS, 0, program),
+        name_record("thread_name", HOST_PROCESS, 0, "Pipeline".into()),
+        name_record(
             "process_name",
             GPU_PROCESS,
             0,
@@ -230,7 +225,7 @@ pub(super) fn header() -> [Record<'static>; 3] {
     ]
 }
 
-fn naming(what: &'static str, pid: u32, tid: u32, name: String) -> Record<'static> {
+fn name_record(what: &'static str, pid: u32, tid: u32, name: String) -> Record<'static> {
     Record {
         ph: Phase::Metadata,
         name: what.into(),

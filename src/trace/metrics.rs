@@ -10,23 +10,25 @@ use parking_lot::Mutex;
 use super::format::Fact;
 use super::histogram::Histogram;
 use super::{
-    Counter, Event, LatencySpan, Move, Note, Sampler, Span, Stage, Subject, Work, clock, note,
+    Counter, Event, EventSource, LatencySpan, Move, Note, Sampler, Span, Stage, Work, clock, note,
     recording,
 };
 
-/// Where an element, and the code that works for it, reports what it does. Clones share one record.
+/// An element's timings and counters. The element and the code that works for it hold clones, which all
+/// write to the same values.
 #[derive(Clone, Default)]
-pub struct Metrics(Arc<Record>);
+pub struct Metrics(Arc<MetricsInner>);
 
 #[derive(Default)]
-struct Record {
-    subject: Subject,
+struct MetricsInner {
+    source: EventSource,
     times: [OnceLock<Histogram>; Stage::ALL.len()],
     totals: Totals,
     identity: Mutex<Identity>,
 }
 
-/// What is written for every frame, on cache lines apart from what is read for every span.
+/// The values that change with every frame. The alignment keeps them off the cache lines that every
+/// span reads, to avoid false sharing.
 #[derive(Default)]
 #[repr(align(128))]
 struct Totals {
@@ -44,11 +46,11 @@ struct Identity {
 }
 
 impl Metrics {
-    /// Gives the probe its element's name. Call it when the element starts.
+    /// Sets the element's name for traces and NVTX. Call it when the element starts.
     pub fn set_name(&self, name: &str) {
-        // Spares the first frame the clock's calibration.
+        // The clock's first use takes a millisecond, which should not delay the first frame.
         clock::now();
-        self.0.subject.set_name(name);
+        self.0.source.set_name(name);
         self.record_backend();
     }
 
@@ -74,7 +76,7 @@ impl Metrics {
         Span::new(self, stage, frame)
     }
 
-    #[must_use = "a flight ends when it is dropped"]
+    #[must_use = "a span ends when it is dropped"]
     pub fn latency_span(&self, frame: u64) -> LatencySpan {
         LatencySpan::new(self, frame)
     }
@@ -131,14 +133,15 @@ impl Metrics {
     }
 
     pub fn name(&self) -> Arc<str> {
-        self.0.subject.name()
+        self.0.source.name()
     }
 
-    pub fn subject(&self) -> &Subject {
-        &self.0.subject
+    pub fn source(&self) -> &EventSource {
+        &self.0.source
     }
 
-    /// If a trace wants this call of the stage timed on the GPU, gives the calls that it stands for.
+    /// Decides whether to time this call on the GPU. If so, it returns the number of calls since the
+    /// last timed one, this one included. Without a trace it returns `None`.
     #[inline]
     pub fn sample_on_gpu(&self, stage: Stage) -> Option<u64> {
         let sampler = recording().then(|| &self.0.totals.gpu_calls[stage as usize])?;
@@ -164,7 +167,7 @@ impl Metrics {
     }
 
     fn record_counter(&self, name: &'static str, value: u64, added: Option<u64>) {
-        self.0.subject.record(|| Event::Counter {
+        self.0.source.record(|| Event::Counter {
             name,
             time: clock::now(),
             value,
@@ -184,19 +187,19 @@ impl Metrics {
         }
     }
 
-    /// The work ends now.
+    /// Ends the work now, adds its duration to the stage's histogram, and sends it to the trace.
     #[inline]
     pub(super) fn finish(&self, mut work: Work, event: impl FnOnce(Work) -> Event) {
         work.duration = clock::now().saturating_sub(work.start);
         let times = self.0.times[work.stage as usize].get_or_init(Histogram::default);
         times.add(work.duration);
-        self.0.subject.record(|| event(work));
+        self.0.source.record(|| event(work));
     }
 }
 
 impl std::fmt::Debug for Metrics {
     fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
-        write!(formatter, "Probe({})", self.name())
+        write!(formatter, "Metrics({})", self.name())
     }
 }
 

@@ -11,19 +11,13 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use super::clock::{
-    Nanos, {self},
-};
-use super::event::{
-    Note, {self},
-};
+use super::clock::{self, Nanos};
+use super::event::{self, Note};
 use super::format::{Fact, Record};
 use super::queue::{Batch, Bounded, EVENTS, NOTES, RECORDING};
 use crate::error;
 use crate::error::{Error, Result};
-use crate::output_file::{
-    OutputFile, {self},
-};
+use crate::output_file::{self, OutputFile};
 
 /// How much of the end of a trace a killed process can lose.
 const WRITE_PERIOD: Duration = Duration::from_millis(50);
@@ -31,12 +25,12 @@ const CLOSING: &[u8] = b"\n]\n";
 
 static GENERATION: AtomicU32 = AtomicU32::new(0);
 
-/// Tells one recording of this process from the next. It is never 0 while recording.
+/// The number of the current recording, for a process that starts several in turn. The first is 1.
 pub(super) fn generation() -> u32 {
     GENERATION.load(Relaxed)
 }
 
-/// The place for a trace, which may replace only another.
+/// Checks the name for a trace. An existing file is replaced only if it is a trace too.
 pub fn trace_file(name: &Path) -> Result<OutputFile> {
     OutputFile::new(name, "a trace of nvtrace", |file| {
         let start = output_file::start_of(file);
@@ -50,7 +44,7 @@ pub fn trace_file(name: &Path) -> Result<OutputFile> {
 
 /// The process's one trace. Dropping it completes the file.
 pub struct Recorder {
-    output: Arc<Mutex<Output>>,
+    writer: Arc<Mutex<TraceWriter>>,
     stop: mpsc::Sender<()>,
     thread: Option<JoinHandle<()>>,
 }
@@ -64,19 +58,19 @@ impl Recorder {
             ));
         }
         GENERATION.fetch_add(1, Relaxed);
-        let output = Output::create(path).inspect_err(|_| RECORDING.store(false, Relaxed))?;
-        let output = Arc::new(Mutex::new(output));
+        let writer = TraceWriter::create(path).inspect_err(|_| RECORDING.store(false, Relaxed))?;
+        let writer = Arc::new(Mutex::new(writer));
         let (stop, stopped) = mpsc::channel();
         let thread = super::spawn("nvtrace", {
-            let output = output.clone();
+            let writer = writer.clone();
             move || {
                 while stopped.recv_timeout(WRITE_PERIOD).is_err() {
-                    output.lock().drain();
+                    writer.lock().drain();
                 }
             }
         });
         Ok(Self {
-            output,
+            writer,
             stop,
             thread: Some(thread),
         })
@@ -84,13 +78,18 @@ impl Recorder {
 
     /// Writes out everything recorded so far.
     pub fn flush(&self) {
-        self.output.lock().drain();
+        self.writer.lock().drain();
     }
 
     /// Why the trace has ended early, if it has.
     pub fn failure(&self) -> Option<Error> {
-        match &self.output.lock().sink {
-            Sink::Failed(error) => Some(error.clone()),
+        match &self.writer.lock().state {
+            FileState::Failed(error) => Some(error.clone()),
+            // The thread ends only in `drop`, unless it panics.
+            _ if self.thread.as_ref().is_some_and(JoinHandle::is_finished) => Some(error!(
+                Device,
+                "the thread that writes the trace has panicked; please report this"
+            )),
             _ => None,
         }
     }
@@ -105,26 +104,26 @@ impl Drop for Recorder {
     }
 }
 
-enum Sink {
-    /// An earlier trace stays until there is a buffer to show, so that it outlasts a pipeline that
-    /// does not start.
+enum FileState {
+    /// The file is not replaced until a buffer has flowed, so a pipeline that fails to start leaves the
+    /// earlier trace in place.
     Waiting(OutputFile),
     Open(File),
     Failed(Error),
 }
 
-struct Output {
+struct TraceWriter {
     path: PathBuf,
-    sink: Sink,
+    state: FileState,
     /// Where the closing bracket is.
     end: u64,
     epoch: Nanos,
-    /// Empty, and swapped with each lane in turn, which so needs no new memory.
+    /// An empty batch. It is swapped with each shard's full one, so that the shards reuse their memory.
     batch: Batch,
     text: Vec<u8>,
 }
 
-impl Output {
+impl TraceWriter {
     fn create(path: &Path) -> Result<Self> {
         if path.metadata().is_ok_and(|it| it.file_type().is_fifo()) {
             return Err(error!(
@@ -135,21 +134,21 @@ impl Output {
         }
         let file = trace_file(path)?;
         let is_new = file.is_new();
-        let mut output = Self {
+        let mut writer = Self {
             path: path.into(),
-            sink: Sink::Waiting(file),
+            state: FileState::Waiting(file),
             end: 0,
             epoch: clock::now(),
             batch: Batch::EMPTY,
             text: Vec::new(),
         };
         for record in event::header() {
-            append(&mut output.text, &record);
+            append(&mut writer.text, &record);
         }
         // The first record has the opening bracket where the others have a comma.
-        output.text[0] = b'[';
-        output.write(is_new)?;
-        Ok(output)
+        writer.text[0] = b'[';
+        writer.write(is_new)?;
+        Ok(writer)
     }
 
     fn drain(&mut self) {
@@ -158,8 +157,8 @@ impl Output {
             append(&mut self.text, &note.record(self.epoch));
         }
         let (mut events, mut has_buffers) = (notes.lost, false);
-        for lane in &EVENTS {
-            let mut waiting = lane.0.lock();
+        for shard in &EVENTS {
+            let mut waiting = shard.0.lock();
             if !waiting.events.kept.is_empty() {
                 std::mem::swap(&mut *waiting, &mut self.batch);
                 drop(waiting);
@@ -173,40 +172,40 @@ impl Output {
         }
         if let Err(error) = self.write(has_buffers) {
             RECORDING.store(false, Relaxed);
-            if let Sink::Open(file) = &self.sink {
+            if let FileState::Open(file) = &self.state {
                 file.write_all_at(CLOSING, self.end).ok();
                 file.set_len(self.end + CLOSING.len() as u64).ok();
             }
             glib::g_warning!("nvtrace", "the trace ends early: {error}");
-            self.sink = Sink::Failed(error);
+            self.state = FileState::Failed(error);
         }
     }
 
-    /// Empties the batch into the text, and gives the number of events that it had no room for.
+    /// Appends the batch to `text` as JSON, and returns the number of events that it had to discard.
     fn format_batch(&mut self) -> u64 {
-        let Batch { subjects, events } = &mut self.batch;
-        let elements: Vec<_> = subjects.drain(..).map(|it| it.name()).collect();
+        let Batch { sources, events } = &mut self.batch;
+        let elements: Vec<_> = sources.drain(..).map(|it| it.name()).collect();
         let mut name = String::new();
-        for (subject, event) in events.kept.drain(..) {
+        for (source, event) in events.kept.drain(..) {
             let emit = &mut |record: &Record| append(&mut self.text, record);
-            event.records(&elements[subject], &mut name, self.epoch, emit);
+            event.records(&elements[source], &mut name, self.epoch, emit);
         }
         std::mem::take(&mut events.lost)
     }
 
-    /// Each write replaces the closing bracket and ends with a new one, so that the file is whole
-    /// JSON however the process ends, with no signal handler.
+    /// Each write overwrites the closing bracket and ends with a new one. The file is therefore valid
+    /// JSON however the process ends, and no signal handler is needed.
     fn write(&mut self, may_replace: bool) -> Result<()> {
-        if self.text.is_empty() || (matches!(self.sink, Sink::Waiting(_)) && !may_replace) {
+        if self.text.is_empty() || (matches!(self.state, FileState::Waiting(_)) && !may_replace) {
             return Ok(());
         }
         let length = self.text.len() as u64;
         self.text.extend(CLOSING);
-        match &self.sink {
-            Sink::Waiting(output) => self.sink = Sink::Open(output.begin(&self.text)?),
-            Sink::Open(file) => (file.write_all_at(&self.text, self.end))
+        match &self.state {
+            FileState::Waiting(file) => self.state = FileState::Open(file.begin(&self.text)?),
+            FileState::Open(file) => (file.write_all_at(&self.text, self.end))
                 .map_err(|cause| output_file::cannot_write(&self.path, &cause))?,
-            Sink::Failed(_) => {}
+            FileState::Failed(_) => {}
         }
         self.end += length;
         self.text.clear();
@@ -217,4 +216,23 @@ impl Output {
 fn append(text: &mut Vec<u8>, record: &Record) {
     text.extend(b",\n");
     serde_json::to_writer(text, record).expect("a record is plain data");
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_panic_of_the_writing_thread_is_a_failure() {
+        let folder = tempfile::tempdir().unwrap();
+        let mut recorder = Recorder::start(&folder.path().join("trace.json")).unwrap();
+        assert!(recorder.failure().is_none());
+
+        let panicked = std::thread::spawn(|| panic!("on purpose"));
+        while !panicked.is_finished() {
+            std::thread::yield_now();
+        }
+        recorder.thread = Some(panicked);
+        assert!(recorder.failure().unwrap().to_string().contains("panicked"));
+    }
 }

@@ -1,4 +1,4 @@
-//! Stretches of time that end when they are dropped.
+//! Guards that time their own lifetime.
 
 use ::nvtx::domain::{LocalRange, Range};
 
@@ -6,7 +6,8 @@ use super::{Event, Metrics, Stage, Work, nvtx, recording, thread};
 
 /// A stage of work on the calling thread. Spans nest: drop the inner one first.
 ///
-/// It borrows its probe, because all of an element's threads would contend for a reference count.
+/// It borrows the [`Metrics`], because an element's threads would contend for a clone's reference
+/// count.
 pub struct Span<'a> {
     _range: Option<LocalRange<'static>>,
     metrics: &'a Metrics,
@@ -50,16 +51,17 @@ pub struct LatencySpan {
     _range: Option<Range<'static>>,
     metrics: Metrics,
     work: Work,
-    /// Only a trace shows the number of frames in flight.
+    /// Whether this frame was added to `frames-in-flight`, which is counted only while a trace is
+    /// recorded.
     counted: bool,
 }
 
 impl LatencySpan {
     pub(super) fn new(metrics: &Metrics, frame: u64) -> Self {
         let latency_span = Self {
-            _range: nvtx::start(|| metrics.label(Stage::Flight), frame),
+            _range: nvtx::start(|| metrics.label(Stage::Latency), frame),
             metrics: metrics.clone(),
-            work: Work::starting(Stage::Flight, frame),
+            work: Work::starting(Stage::Latency, frame),
             counted: recording(),
         };
         if latency_span.counted {
@@ -71,7 +73,7 @@ impl LatencySpan {
 
 impl Drop for LatencySpan {
     fn drop(&mut self) {
-        self.metrics.finish(self.work, Event::Flight);
+        self.metrics.finish(self.work, Event::Latency);
         if self.counted {
             self.metrics.add_in_flight(-1);
         }

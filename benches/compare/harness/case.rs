@@ -148,8 +148,8 @@ impl Measurement {
         self
     }
 
-    /// A figure that grows as the result gets better.
-    pub(super) fn merit(&self) -> f64 {
+    /// The value in a form where higher is better, whatever the unit.
+    pub(super) fn score(&self) -> f64 {
         match self.unit {
             Unit::Fps => self.value,
             _ => self.value.recip(),

@@ -1,7 +1,7 @@
 //! The `gst-nvcodec` command.
 //!
-//! It links the crate for its plain code only. Elements always come from the plugin file, through
-//! GStreamer's registry, because two copies of one GType cannot live in a process.
+//! It links the crate only for code that registers no GType. Elements always come from the plugin file,
+//! through GStreamer's registry, because a process cannot register the same GType twice.
 
 mod doctor;
 mod output;
@@ -15,6 +15,14 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
+const VERSION: &str = concat!(
+    env!("CARGO_PKG_VERSION"),
+    " (",
+    env!("COMMIT_ID"),
+    " ",
+    env!("BUILD_REL_DATE"),
+    ")"
+);
 const EXIT_CODES: &str = "Exit codes:
   0  success, with nothing to report
   1  the command or the pipeline failed
@@ -23,7 +31,7 @@ const EXIT_CODES: &str = "Exit codes:
 
 /// Checks a machine, profiles pipelines and inspects camera rigs for the nvcodec GStreamer plugin.
 #[derive(Parser)]
-#[command(name = "gst-nvcodec", version, after_help = EXIT_CODES)]
+#[command(name = "gst-nvcodec", version = VERSION, after_help = EXIT_CODES)]
 struct Arguments {
     #[command(subcommand)]
     command: Command,

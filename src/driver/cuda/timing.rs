@@ -9,7 +9,7 @@ use crate::error::Result;
 use crate::trace::clock::{
     Nanos, nanos, {self},
 };
-use crate::trace::{GpuTrack, Metrics, Stage, Subject, Work};
+use crate::trace::{EventSource, GpuTrack, Metrics, Stage, Work};
 
 impl Stream {
     /// Traces the GPU time of the work that is queued while the guard lives, as `stage` of `frame` on the
@@ -19,7 +19,7 @@ impl Stream {
     pub fn timed(&self, metrics: &Metrics, stage: Stage, frame: u64) -> Timed {
         let begin = |calls| {
             let timed = TimedWork {
-                subject: metrics.subject().clone(),
+                source: metrics.source().clone(),
                 calls,
                 work: Work::starting(stage, frame),
                 start: self.record_timed().ok()?,
@@ -33,7 +33,7 @@ impl Stream {
 pub struct Timed(Option<(Stream, TimedWork)>);
 
 struct TimedWork {
-    subject: Subject,
+    source: EventSource,
     /// The number of calls that this sample represents.
     calls: u64,
     /// Its start is the host's time just before the event was recorded.
@@ -86,7 +86,7 @@ impl Timeline {
         {
             let (timed, end) = state.queued.pop_front().expect("it has a front");
             if let Ok(work) = state.place(timed.work, timed.start, &end) {
-                self.track.record(&timed.subject, work, timed.calls);
+                self.track.record(&timed.source, work, timed.calls);
             }
         }
     }

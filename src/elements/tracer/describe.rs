@@ -18,7 +18,7 @@ pub fn element(element: &gst::Element) -> Element {
     }
 }
 
-/// Whether the element reports its own stages.
+/// Whether it is one of this plugin's elements, which report their own stages.
 pub fn is_ours(element: &gst::Element) -> bool {
     element.type_().name().starts_with("GstRs") && element.has_property("cuda-device-id")
 }
@@ -51,7 +51,7 @@ pub fn owner(pad: &gst::Pad) -> Option<gst::Element> {
 }
 
 /// The element that feeds a sink pad, through any ghost pads.
-pub fn feeder(sink: &gst::Pad) -> Option<gst::Element> {
+pub fn upstream_element(sink: &gst::Pad) -> Option<gst::Element> {
     let mut source = sink.peer()?;
     while let Some(proxy) = source.downcast_ref::<gst::ProxyPad>() {
         source = proxy.internal()?.peer()?;

@@ -249,7 +249,7 @@ impl GlCopyQueue {
         });
         let requests: Vec<_> = batch.iter().map(|entry| &entry.request).collect();
         let mut outcome = Err(error!(Device, "the GL thread has ended"));
-        let _span = metrics.span(Stage::GlHop, frame);
+        let _span = metrics.span(Stage::GlDispatch, frame);
         gl.thread_add(|gl| {
             // SAFETY: `queue` requires the planes to outlive the `GlCopy`, whose drop waits for the
             // dispatch lock that our caller holds, and then for the event.

@@ -1,4 +1,4 @@
-//! With the driver's name, a stand-in that a test has loaded answers later requests for the driver.
+//! Sets the SONAME to the driver's. `dlopen` of that name then finds a stand-in that is already loaded.
 
 fn main() {
     println!("cargo::rustc-cdylib-link-arg=-Wl,-soname,libnvidia-encode.so.1");

@@ -16,7 +16,7 @@ pub struct Graph {
 }
 
 impl Graph {
-    pub fn learn(&mut self, fact: Fact) {
+    pub fn add_fact(&mut self, fact: Fact) {
         match fact {
             Fact::Element(element) => drop(self.elements.insert(element.name.clone(), element)),
             Fact::Link(link) if !self.links.contains(&link) => self.links.push(link),
@@ -27,7 +27,7 @@ impl Graph {
     }
 
     pub fn measure_depths(&mut self) {
-        // The bound matters only where two pipelines' equal names make a loop.
+        // The depths settle early, unless equal element names in two pipelines make the graph cyclic.
         for _ in 0..self.links.len() {
             let before = self.depths.clone();
             for link in &self.links {

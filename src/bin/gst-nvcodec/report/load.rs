@@ -1,21 +1,21 @@
-//! Reads a trace file, record by record, into the little that a report needs of each.
+//! Reads a trace file one record at a time, and keeps only the fields that a report needs.
 
 use std::collections::{BTreeMap, HashMap};
-use std::io::BufRead;
+use std::io::{BufRead, BufReader};
 
+use encoding_rs_io::DecodeReaderBytes;
 use gstnvcodec::error;
 use gstnvcodec::error::Result;
-use gstnvcodec::trace::format::{Category, FLIGHT_SUFFIX, Fact, Phase, Record};
-use serde::de::{
-    DeserializeSeed, IgnoredAny, MapAccess, SeqAccess, Visitor, {self},
-};
+use gstnvcodec::trace::format::{Category, Fact, LATENCY_SUFFIX, Phase, Record};
+use serde::de::{self, DeserializeSeed, IgnoredAny, MapAccess, SeqAccess, Visitor};
 
 use super::graph::Graph;
 
 /// Three centuries in microseconds. Sums of times within it stay finite.
 const LONGEST: f64 = 1e16;
+const GZIP_MAGIC: &[u8] = &[0x1f, 0x8b];
 
-/// A process and a thread, in the file's terms.
+/// A record's `pid` and `tid`.
 pub type Track = (u32, u32);
 
 /// What a slice is about.
@@ -36,7 +36,7 @@ pub struct Slice {
     pub duration: f64,
     pub cpu: Option<f32>,
     pub frame: Option<u32>,
-    /// The calls that it stands for. At high rates only a sample is timed on the GPU.
+    /// The slice's weight. It is above 1 where only a sample of the calls was timed on the GPU.
     pub calls: u32,
 }
 
@@ -77,15 +77,11 @@ pub fn unreadable(name: &str, cause: std::io::Error) -> error::Error {
 
 /// `name` is the file's, for messages.
 pub fn read(mut file: impl BufRead, name: &str) -> Result<Trace> {
-    let unreadable = |cause| unreadable(name, cause);
-    const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
-    match file.fill_buf().map_err(unreadable)? {
-        [0x1f, 0x8b, ..] => {
-            return Err(error!(Unsupported, "{name} is compressed; gunzip it first"));
-        }
-        start if start.starts_with(BYTE_ORDER_MARK) => file.consume(BYTE_ORDER_MARK.len()),
-        _ => {}
+    let start = file.fill_buf().map_err(|cause| unreadable(name, cause))?;
+    if start.starts_with(GZIP_MAGIC) {
+        return Err(error!(Unsupported, "{name} is compressed; gunzip it first"));
     }
+    let file = BufReader::new(DecodeReaderBytes::new(file));
     let mut loader = Loader::default();
     match (&mut loader).deserialize(&mut serde_json::Deserializer::from_reader(file)) {
         Ok(()) => {}
@@ -111,7 +107,7 @@ pub fn read(mut file: impl BufRead, name: &str) -> Result<Trace> {
 struct Loader {
     trace: Trace,
     activities: HashMap<Activity, usize>,
-    /// Flights and arrows whose other end is still to come.
+    /// The starts of latency spans and flow arrows whose end has not been read yet, by their `id`.
     open: HashMap<u64, (Track, f64)>,
 }
 
@@ -126,10 +122,10 @@ impl Loader {
             }
             (_, Category::Other) => {}
             (Phase::Slice, _) => self.add_slice(&record, record.ts, record.dur.unwrap_or(0.0)),
-            (Phase::Begin | Phase::ArrowTail, _) => {
+            (Phase::Begin | Phase::FlowStart, _) => {
                 self.open.extend(record.id.map(|id| (id, here)))
             }
-            (Phase::End | Phase::ArrowHead, category) => {
+            (Phase::End | Phase::FlowEnd, category) => {
                 match record.id.and_then(|id| self.open.remove(&id)) {
                     Some(tail) if category == Category::Frame => {
                         self.trace.arrows.push([tail, here])
@@ -151,7 +147,7 @@ impl Loader {
                 Some(Fact::Lost { events }) => {
                     self.trace.lost_events = self.trace.lost_events.saturating_add(events);
                 }
-                Some(fact) => self.trace.graph.learn(fact),
+                Some(fact) => self.trace.graph.add_fact(fact),
                 None => {}
             },
         }
@@ -161,9 +157,9 @@ impl Loader {
         let name = &*record.name;
         let (element, stage) = match record.cat {
             Category::Stage | Category::Gpu => name.rsplit_once(' ').unwrap_or((name, "")),
-            Category::Flight => (
-                name.trim_end_matches(FLIGHT_SUFFIX),
-                FLIGHT_SUFFIX.trim_start(),
+            Category::Latency => (
+                name.trim_end_matches(LATENCY_SUFFIX),
+                LATENCY_SUFFIX.trim_start(),
             ),
             _ => (name, ""),
         };
@@ -218,7 +214,7 @@ impl<'de> Visitor<'de> for &mut Loader {
         Ok(())
     }
 
-    /// The format's other shape, in which viewers save a trace.
+    /// Reads the format's object form, `{"traceEvents": [...]}`, in which viewers save a trace.
     fn visit_map<A: MapAccess<'de>>(self, mut fields: A) -> Result<(), A::Error> {
         while let Some(key) = fields.next_key::<String>()? {
             if key == "traceEvents" {

@@ -10,9 +10,7 @@ use nvidia_video_codec_sdk::sys::nvEncodeAPI::*;
 use crate::card::Card;
 use crate::config::{API_12_0, API_12_1, both};
 use crate::resources::find;
-use crate::session::{
-    Session, {self},
-};
+use crate::session::{self, Session};
 use crate::{
     Handle, INCOMPATIBLE_CLIENT_KEY, INVALID_PARAM, INVALID_VERSION, SUCCESS, Status,
     UNSUPPORTED_DEVICE, control, cuda, queries, resources,
@@ -39,7 +37,7 @@ pub fn with_session(
     let mut session = session.lock().unwrap();
     match control::injected(call) {
         Some(status) => {
-            // A caller can do no more than ask, so what it lets go of is gone whatever the status.
+            // A caller cannot retry a release, so a release takes effect even when it is made to fail.
             if ["nvEncUn", "nvEncDestroy"]
                 .iter()
                 .any(|verb| call.starts_with(verb))
@@ -122,7 +120,7 @@ extern "C" fn last_error(_session: Handle) -> *const c_char {
 }
 
 extern "C" fn not_offered() -> Status {
-    control::breach(format_args!(
+    control::violation(format_args!(
         "a function was called that is deprecated or not for Linux"
     ))
 }
