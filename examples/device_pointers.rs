@@ -10,9 +10,9 @@ use std::fs::File;
 use std::io::Read;
 
 use gst::prelude::*;
-use gstnvcodec::driver::cuda::{Plane, Stream};
-use gstnvcodec::driver::gstcuda::{Access, CudaMemory, Gpu};
-use gstnvcodec::output_file::OutputFile;
+use gstnvcodec::testing::driver::cuda::{Plane, Stream};
+use gstnvcodec::testing::driver::gstcuda::{Access, CudaMemory, Gpu};
+use gstnvcodec::testing::output_file::OutputFile;
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 

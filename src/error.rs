@@ -100,9 +100,9 @@ impl From<Error> for gst::ErrorMessage {
 }
 
 /// Builds an [`Error`]: `error!(Unsupported, "{width} is wider than {limit}")`.
-#[macro_export]
 macro_rules! error {
     ($kind:ident, $($format:tt)+) => {
         $crate::error::Error::new($crate::error::Kind::$kind, format!($($format)+))
     };
 }
+pub(crate) use error;

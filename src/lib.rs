@@ -1,22 +1,59 @@
 //! Video on NVIDIA GPUs for GStreamer: decoding, stitching and encoding with frames that stay on the GPU.
 //!
-//! The modules are layers, and each imports only from those after it: [`elements`], [`codec`],
-//! [`stitch`], [`memory`], [`kernels`], [`driver`], [`trace`], then [`output_file`], [`colour`] and [`error`].
+//! The interface is GStreamer's: elements, properties and caps. An application that links the plugin in,
+//! instead of installing it, calls [`plugin_register_static`] once after `gst::init`.
 
-pub mod codec;
-pub mod colour;
-pub mod convert;
-pub mod driver;
-pub mod elements;
-pub mod error;
+// Each module imports only from those in the groups below it. `docs/architecture.md` describes them.
+mod plugin;
+
+mod elements;
+
+mod codec;
+mod stitch;
+
+mod convert;
+
+mod memory;
+
+mod driver;
 mod fallback;
-pub mod memory;
-pub mod output_file;
-mod pads;
-pub mod plugin;
-pub mod stitch;
-pub mod trace;
 mod work_queue;
+
+mod trace;
+
+mod colour;
+mod error;
+mod output_file;
+mod pads;
+
+/// What the `gst-nvcodec` command uses. It may change in any release.
+#[cfg(feature = "_command")]
+#[doc(hidden)]
+pub mod command;
+
+/// Every layer, for the tests and benchmarks.
+#[cfg(feature = "_testing")]
+#[doc(hidden)]
+pub mod testing {
+    macro_rules! export {
+        ($($layer:ident),+) => {$(
+            pub mod $layer {
+                pub use crate::$layer::*;
+            }
+        )+};
+    }
+    export!(
+        codec,
+        convert,
+        driver,
+        error,
+        memory,
+        output_file,
+        plugin,
+        stitch,
+        trace
+    );
+}
 
 fn plugin_init(plugin: &gst::Plugin) -> Result<(), glib::BoolError> {
     plugin::register(plugin)

@@ -13,8 +13,7 @@ use std::time::{Duration, Instant};
 
 use tempfile::TempPath;
 
-use crate::error;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, error};
 
 /// How long the reader of a named pipe has to open it. A shell starts both ends at once.
 const READER_LIMIT: Duration = Duration::from_secs(3);

@@ -6,7 +6,7 @@ mod opencv;
 mod pipelines;
 mod rigs;
 
-use gstnvcodec::stitch::plan::{Blend, Exposure, Interpolation, Settings};
+use gstnvcodec::testing::stitch::plan::{Blend, Exposure, Interpolation, Settings};
 use main_job::Front;
 use pipelines::Memory;
 use rigs::{FOUR, TWELVE};

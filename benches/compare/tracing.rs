@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Instant;
 
 use gst::prelude::*;
-use gstnvcodec::trace::{Counter, Metrics, Move, Stage};
+use gstnvcodec::testing::trace::{CopyRoute, Counter, Metrics, Stage};
 
 use crate::harness::{
     Area, CUDA, Case, Clip, Measurement, Side, Stopwatch, Target, Unit, launch, throughput_of,
@@ -101,7 +101,7 @@ fn idle_overhead() -> Measurement {
                 metrics.count(Counter::Frames);
             } else {
                 drop(metrics.span(stage, frame).bytes(1));
-                metrics.moved(Move::DeviceToDevice, 1);
+                metrics.count_copy(CopyRoute::DeviceToDevice, 1);
             }
         }
     }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use gst::prelude::*;
-use gstnvcodec::driver::cuda::{DeviceBuffer, PinnedBuffer, Stream};
+use gstnvcodec::testing::driver::cuda::{DeviceBuffer, PinnedBuffer, Stream};
 
 use crate::harness::*;
 

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use glam::{UVec2, Vec3};
 use gst::prelude::*;
-use gstnvcodec::stitch::rig::{Projection, View};
+use gstnvcodec::testing::stitch::rig::{Projection, View};
 use rayon::prelude::*;
 
 use crate::scene::{self, Bearing};

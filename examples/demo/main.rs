@@ -15,7 +15,7 @@ use std::time::Instant;
 use clap::Parser;
 use footage::{CAMERAS, FRAME_RATE};
 use glam::UVec2;
-use gstnvcodec::output_file::cannot_write;
+use gstnvcodec::testing::output_file::cannot_write;
 use outputs::{Drafts, Outputs, PICTURE, VIDEO};
 use support::{Outcome, Running};
 

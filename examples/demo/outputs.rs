@@ -5,7 +5,7 @@ use std::fs::{self, File};
 use std::io::Read;
 use std::path::Path;
 
-use gstnvcodec::output_file::{Draft, OutputFile, start_of};
+use gstnvcodec::testing::output_file::{Draft, OutputFile, start_of};
 
 use crate::Outcome;
 use crate::footage::CAMERAS;

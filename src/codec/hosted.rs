@@ -9,8 +9,7 @@ use std::sync::Arc;
 use gst::prelude::*;
 use parking_lot::Mutex;
 
-use crate::error;
-use crate::error::{Error, Kind, Result};
+use crate::error::{Error, Kind, Result, error};
 
 /// A software codec element, and the Debian package that has it.
 #[derive(Debug, Clone, Copy)]
@@ -21,14 +20,14 @@ pub struct Candidate {
 
 /// A buffer that the element produced, with the caps that describe it.
 #[derive(Debug)]
-pub struct Output {
+pub struct HostedOutput {
     pub buffer: gst::Buffer,
     pub caps: gst::Caps,
 }
 
 #[derive(Default)]
 struct Collected {
-    outputs: VecDeque<Output>,
+    outputs: VecDeque<HostedOutput>,
     error: Option<Error>,
 }
 
@@ -146,7 +145,7 @@ impl Hosted {
     }
 
     /// The oldest output that has not been taken.
-    pub fn pull(&mut self) -> Option<Output> {
+    pub fn pull(&mut self) -> Option<HostedOutput> {
         self.collected.lock().outputs.pop_front()
     }
 
@@ -237,7 +236,10 @@ fn new_sink_pad(caps: gst::Caps, collected: &Arc<Mutex<Collected>>) -> gst::Pad 
         .name("collector")
         .chain_function(move |pad, _, buffer| {
             let caps = pad.current_caps().ok_or(gst::FlowError::NotNegotiated)?;
-            collected.lock().outputs.push_back(Output { buffer, caps });
+            collected
+                .lock()
+                .outputs
+                .push_back(HostedOutput { buffer, caps });
             Ok(gst::FlowSuccess::Ok)
         })
         .event_function(|_, _, _| true)

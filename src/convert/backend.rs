@@ -8,8 +8,7 @@ use once_cell::sync::OnceCell;
 use super::cuda::OutputConverter;
 use super::{Framing, cpu};
 use crate::driver::cuda::Stream;
-use crate::error;
-use crate::error::Result;
+use crate::error::{Result, error};
 use crate::memory::{Exporter, FrameWork, Gpu, Importer};
 use crate::trace::{Metrics, Stage};
 

@@ -8,8 +8,7 @@ use gst_video::{
 };
 
 use super::{Framing, Orientation, Rect};
-use crate::error;
-use crate::error::Result;
+use crate::error::{Result, error};
 
 /// Beyond this ratio, the six-bit weights of GStreamer's 8-bit scaler are too coarse.
 const DIRECT_SHRINK_LIMIT: u32 = 8;
@@ -93,7 +92,10 @@ impl Converter {
                 false => resized(input, format, [width, height]),
             })
         };
-        let (unpacked, oriented) = (scratch(crop.size)?, scratch(orientation.turn(crop.size))?);
+        let (unpacked, oriented) = (
+            scratch(crop.size)?,
+            scratch(orientation.swap_axes(crop.size))?,
+        );
         let unpack = converter((input, crop), unpacked.whole())?;
         let finish = converter(oriented.whole(), (output, picture))?;
         Ok(Self {
@@ -190,7 +192,7 @@ fn orient(
         .as_chunks_mut();
     for (y, row) in oriented.chunks_exact_mut(oriented_width).enumerate() {
         for (x, pixel) in row.iter_mut().enumerate() {
-            let at = orientation.turn([x, y]);
+            let at = orientation.swap_axes([x, y]);
             let [x, y] = [0, 1].map(|axis| {
                 if orientation.mirrored[axis] {
                     size[axis] - 1 - at[axis]

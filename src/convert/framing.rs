@@ -37,7 +37,7 @@ pub struct Orientation {
 impl Orientation {
     /// Exchanges a horizontal and a vertical value if the picture is transposed, as 1920x1080 becomes
     /// 1080x1920.
-    pub fn turn<T>(self, [first, second]: [T; 2]) -> [T; 2] {
+    pub fn swap_axes<T>(self, [first, second]: [T; 2]) -> [T; 2] {
         if self.transposed {
             [second, first]
         } else {

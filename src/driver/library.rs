@@ -1,7 +1,6 @@
 //! Opening a shared library at run time and filling a table of its functions.
 
-use crate::error;
-use crate::error::Result;
+use crate::error::{Result, error};
 
 /// A library that is opened at run time, and how the user can get it.
 #[derive(Clone, Copy)]
@@ -46,7 +45,6 @@ pub fn open(Needed { name, remedy }: Needed) -> Result<&'static libloading::Libr
 }
 
 /// Declares a struct of C function pointers, named as their symbols, with a `load` that resolves them all.
-#[macro_export]
 macro_rules! function_table {
     ($(#[$doc:meta])* $vis:vis struct $table:ident {
         $(fn $name:ident($($argument:ty),* $(,)?) $(-> $result:ty)?;)*
@@ -68,3 +66,4 @@ macro_rules! function_table {
         }
     };
 }
+pub(crate) use function_table;

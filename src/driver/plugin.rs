@@ -10,8 +10,7 @@ use glib::gobject_ffi;
 use glib::translate::{FromGlib, IntoGlib};
 use gst::prelude::*;
 
-use crate::error;
-use crate::error::Result;
+use crate::error::{Result, error};
 
 /// An opened plugin file whose plugin is named `nvcodec`. It is never unloaded.
 pub struct NvcodecFile {
@@ -141,7 +140,6 @@ pub fn implement_video_direction(class: glib::Type) {
 
 /// Implements `IsSubclassable` for `$class`, so that types which implement the trait `$subclass` can
 /// derive from it. It overrides no virtual method.
-#[macro_export]
 macro_rules! derivable {
     ($class:ty, $subclass:path) => {
         #[allow(
@@ -152,3 +150,4 @@ macro_rules! derivable {
         unsafe impl<T: $subclass> glib::subclass::types::IsSubclassable<T> for $class {}
     };
 }
+pub(crate) use derivable;

@@ -1,13 +1,9 @@
 //! The three kinds of memory, and how caps name them.
 
-use gst_video::VideoFormat::{
-    *, {self},
-};
+use gst_video::VideoFormat::{self, *};
 use once_cell::sync::Lazy;
 
-use crate::driver::gstcuda::{
-    CudaMemory, {self},
-};
+use crate::driver::gstcuda::{self, CudaMemory};
 
 const CUDA_FEATURE: &str = "memory:CUDAMemory";
 const GL_FEATURE: &str = "memory:GLMemory";

@@ -11,8 +11,7 @@ use super::element_handle::{ElementHandle, Reported};
 use super::gl::copy_queue::GlCopyQueue;
 use super::{CAT, Gpu};
 use crate::driver::gstcuda::{self, CONTEXT_TYPE};
-use crate::error;
-use crate::error::Result;
+use crate::error::{Result, error};
 use crate::trace::Metrics;
 
 const GL_DISPLAY: &str = "gst.gl.GLDisplay";
@@ -172,7 +171,7 @@ impl Contexts {
         *self.gpu.lock() = None;
     }
 
-    pub(super) fn site(
+    pub(super) fn element_handle(
         &self,
         element: &impl IsA<gst::Element>,
         metrics: &Metrics,

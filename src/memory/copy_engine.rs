@@ -8,9 +8,7 @@ use once_cell::sync::Lazy;
 use parking_lot::Mutex;
 
 use super::element_handle::ElementHandle;
-use super::gl::copy_queue::{
-    GlCopy, GlCopyQueue, GlCopyRequest, RegisteredTextures, {self},
-};
+use super::gl::copy_queue::{self, GlCopy, GlCopyQueue, GlCopyRequest, RegisteredTextures};
 use super::gl::lazy;
 use super::host::frame::HostFrame;
 use super::host::registration::PinRequest;
@@ -22,7 +20,7 @@ use super::{DeviceFrame, Gpu, MemoryKind, Owner};
 use crate::driver::cuda::{Context, DeviceBuffer, Event, Plane, Stream};
 use crate::driver::gstcuda::{Access, PendingWork};
 use crate::error::Result;
-use crate::trace::{Move, Stage};
+use crate::trace::{CopyRoute, Stage};
 
 /// `GST_NVCODEC_INTEGRATED=on` makes kernels read pinned buffers in place on any GPU, as on an integrated one.
 static FORCE_INTEGRATED: Lazy<bool> =
@@ -241,11 +239,11 @@ impl CopyEngine {
     unsafe fn upload(&self, source: HostFrame, planes: &[Plane], frame: u64) -> Result<QueuedWork> {
         let (metrics, bytes) = (&self.element.metrics, picture_bytes(planes));
         let pinned = source.pin_if_reused(&self.pin_request(frame));
-        metrics.moved(
+        metrics.count_copy(
             if pinned {
-                Move::HostToDevicePinned
+                CopyRoute::HostToDevicePinned
             } else {
-                Move::HostToDeviceStaged
+                CopyRoute::HostToDeviceStaged
             },
             bytes,
         );
@@ -285,7 +283,7 @@ impl CopyEngine {
         let _timed = stream.timed(&self.element.metrics, Stage::DeviceCopy, frame);
         self.element
             .metrics
-            .moved(Move::DeviceToDevice, picture_bytes(to));
+            .count_copy(CopyRoute::DeviceToDevice, picture_bytes(to));
         // SAFETY: the caller guarantees the sizes, and keeps both ends valid.
         from.iter()
             .zip(to)
@@ -343,7 +341,7 @@ impl CopyEngine {
         }
         self.element
             .metrics
-            .moved(Move::DeviceToDevice, picture_bytes(planes));
+            .count_copy(CopyRoute::DeviceToDevice, picture_bytes(planes));
         Ok(())
     }
 
@@ -371,11 +369,11 @@ impl CopyEngine {
             }
         };
         let metrics = &self.element.metrics;
-        metrics.moved(
+        metrics.count_copy(
             if pinned {
-                Move::DeviceToHostPinned
+                CopyRoute::DeviceToHostPinned
             } else {
-                Move::DeviceToHostStaged
+                CopyRoute::DeviceToHostStaged
             },
             picture_bytes(planes),
         );

@@ -10,8 +10,7 @@ use std::time::Duration;
 use gst::prelude::*;
 
 use crate::driver::cuda::Stream;
-use crate::error;
-use crate::error::{Flow, Result};
+use crate::error::{Flow, Result, error};
 use crate::work_queue::{WorkQueue, Worker};
 
 /// How far the streaming thread may run ahead of the GPU. Short kernels need many frames to keep the GPU

@@ -9,8 +9,7 @@ use super::attachments::Attachments;
 use super::layout::{planes_of, shape};
 use crate::driver::cuda::{Context, Event, Plane, Stream};
 use crate::driver::gstcuda::{Access, CUDA_MEMORY_TYPE, CudaMemory, PendingWork};
-use crate::error;
-use crate::error::Result;
+use crate::error::{Result, error};
 
 /// The planes of a frame on the GPU. Keep it, or a clone, until the GPU has finished with them:
 /// the memory goes back to its pool with the last one.

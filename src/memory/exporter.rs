@@ -9,9 +9,7 @@ use gst_video::{VideoInfo, VideoMeta};
 use super::copy_engine::{CopyEngine, QueuedWork};
 use super::deferred_release::DeferredRelease;
 use super::element_handle::ElementHandle;
-use super::gl::copy_queue::{
-    GlCopyRequest, {self},
-};
+use super::gl::copy_queue::{self, GlCopyRequest};
 use super::gl::lazy;
 use super::host::frame::HostFrame;
 use super::layout::{check_planes, shape_mismatch};
@@ -21,8 +19,7 @@ use super::pool::pinned;
 use super::{CAT, Contexts, DeviceFrame, MemoryKind, OwnedPlanes, Pending, shape};
 use crate::driver::cuda::{Event, Plane, Stream};
 use crate::driver::gstcuda::{Access, CudaMemory, PoolStream};
-use crate::error;
-use crate::error::Result;
+use crate::error::{Result, error};
 use crate::trace::Metrics;
 
 /// The output side of a source pad, for one set of caps. It may be shared between threads.
@@ -70,7 +67,10 @@ impl Exporter {
         ordered: bool,
     ) -> Result<Self> {
         let (caps, info) = caps_and_info(query)?;
-        let (kind, handle) = (MemoryKind::behind(&caps), contexts.site(element, metrics));
+        let (kind, handle) = (
+            MemoryKind::behind(&caps),
+            contexts.element_handle(element, metrics),
+        );
         let gpu = match kind {
             MemoryKind::Cuda => Some(contexts.gpu(element)?),
             _ => contexts.held_gpu(),

@@ -17,9 +17,8 @@ use super::pool::pinned;
 use super::{Contexts, DeviceFrame, MemoryKind, OwnedPlanes};
 use crate::driver::cuda::Stream;
 use crate::driver::gstcuda::{CudaMemory, PendingWork};
-use crate::error;
-use crate::error::Result;
-use crate::trace::{Metrics, Move, Stage};
+use crate::error::{Result, error};
+use crate::trace::{CopyRoute, Metrics, Stage};
 
 /// Buffers that a pad holds at most for copies under way.
 const HELD_FOR_COPIES: u32 = 2;
@@ -42,7 +41,7 @@ impl Importer {
         element: &impl IsA<gst::Element>,
         metrics: &Metrics,
     ) -> Result<Self> {
-        let element = contexts.site(element, metrics);
+        let element = contexts.element_handle(element, metrics);
         let copy_engine = contexts
             .held_gpu()
             .map(|gpu| CopyEngine::new(gpu, contexts.gl_copy_queue(), &element, "in"));
@@ -213,7 +212,7 @@ impl Importer {
         let bytes = picture_bytes(&planes_of(buffer, info, (info.offset(), info.stride()))?);
         // Mapping CUDA memory downloads it into pinned memory of its own.
         let _span = CudaMemory::of(buffer).map(|_| {
-            metrics.moved(Move::DeviceToHostPinned, bytes);
+            metrics.count_copy(CopyRoute::DeviceToHostPinned, bytes);
             metrics.span(Stage::Download, frame).bytes(bytes)
         });
         copy_queue::wait_for_gl(buffer);

@@ -3,8 +3,7 @@
 use gst_video::{VideoInfo, VideoMeta};
 
 use crate::driver::cuda::Plane;
-use crate::error;
-use crate::error::Result;
+use crate::error::{Result, error};
 
 /// The format, width and height of a frame.
 pub type Shape = (gst_video::VideoFormat, u32, u32);
@@ -97,7 +96,7 @@ pub fn check_planes(planes: &[Plane], info: &VideoInfo) -> Result<()> {
     Err(shape_mismatch())
 }
 
-pub fn shape_mismatch() -> error::Error {
+pub fn shape_mismatch() -> crate::error::Error {
     error!(
         Unsupported,
         "a frame differs from the negotiated format or size"

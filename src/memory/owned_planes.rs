@@ -13,7 +13,7 @@ pub type Owner = Arc<dyn Any + Send + Sync>;
 /// A [`Plane`] alone is only an address, so safe code cannot make a source of it:
 ///
 /// ```compile_fail,E0133
-/// # use gstnvcodec::{driver::cuda::Plane, memory::OwnedPlanes};
+/// # use gstnvcodec::testing::{driver::cuda::Plane, memory::OwnedPlanes};
 /// OwnedPlanes::new(vec![Plane::default()], std::sync::Arc::new(()));
 /// ```
 pub struct OwnedPlanes {

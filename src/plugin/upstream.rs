@@ -14,7 +14,7 @@ const UPSTREAM_VARIABLE: &str = "GST_NVCODEC_UPSTREAM";
 
 static CAT: Lazy<gst::DebugCategory> = Lazy::new(|| {
     let description = Some("Loading of upstream's nvcodec plugin");
-    gst::DebugCategory::new("rsnvupstream", gst::DebugColorFlags::empty(), description)
+    gst::DebugCategory::new("nvupstream", gst::DebugColorFlags::empty(), description)
 });
 
 /// Registers upstream's elements as part of `plugin`, if its file is installed and wanted.

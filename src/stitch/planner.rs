@@ -9,15 +9,14 @@ use glam::UVec2;
 use super::calibration::{Calibration, map};
 use super::plan::{self, Blend, Exposure, Plan};
 use super::rig::{MAX_CAMERAS, Projection, Rig, View};
-use crate::error;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, error};
 
 /// The frame size on each pad, by its number, once it is known.
 pub type Pads = BTreeMap<usize, Option<UVec2>>;
 
 /// The properties that decide what the output shows.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
-pub struct Look {
+pub struct PictureOptions {
     /// A mosaic in place of a panorama.
     pub grid: bool,
     pub settings: plan::Settings,
@@ -69,11 +68,11 @@ pub struct PlanKey {
     /// Which pads have a frame, by number.
     pub present: [bool; MAX_CAMERAS],
     pub size: UVec2,
-    pub look: Look,
+    pub options: PictureOptions,
 }
 
 /// How the pads at the start of a stream compare with the calibration.
-pub enum Cameras {
+pub enum PadMatch {
     /// The pads do not fit, for this reason, but would with more of them.
     TooFew(Error),
     /// The pads fit, and would also fit with more of them.
@@ -128,7 +127,7 @@ impl Planner {
 
     /// Prepares to replace `previous` by making a plan for its current inputs and settings. Fails if the new
     /// files do not fit those.
-    pub fn succeed(mut self, previous: &Self) -> Result<Self> {
+    pub fn take_over_from(mut self, previous: &Self) -> Result<Self> {
         self.matched.clone_from(&previous.matched);
         if let Some((key, _)) = &previous.current {
             self.plan(key)?;
@@ -143,51 +142,51 @@ impl Planner {
 
     /// Whether to wait for more pads. Once a rig has been matched to pads, cameras may come and go, and the
     /// answer is always `All`.
-    pub fn cameras(&self, pads: &BTreeSet<usize>, look: &Look) -> Cameras {
+    pub fn pad_match(&self, pads: &BTreeSet<usize>, options: &PictureOptions) -> PadMatch {
         let project = self.files.project.iter().flatten();
         let files: Vec<_> = self.files.map.iter().chain(project).collect();
         if !self.matched.is_empty() {
-            return Cameras::All;
+            return PadMatch::All;
         }
-        if look.grid || files.is_empty() {
-            return Cameras::Enough;
+        if options.grid || files.is_empty() {
+            return PadMatch::Enough;
         }
         let Some(larger) = files.iter().rfind(|file| file.completed(pads).is_some()) else {
-            return Cameras::All;
+            return PadMatch::All;
         };
         match larger.rig_for(pads) {
             Err(mismatch) if files.iter().all(|file| file.rig_for(pads).is_err()) => {
-                Cameras::TooFew(mismatch)
+                PadMatch::TooFew(mismatch)
             }
-            _ => Cameras::Enough,
+            _ => PadMatch::Enough,
         }
     }
 
     /// The output size to use when neither properties nor caps set one.
-    pub fn natural_size(&mut self, pads: &Pads, look: &Look) -> Result<UVec2> {
-        let canvas = self.rig(pads, look, None)?.canvas;
-        Ok(if look.grid {
+    pub fn natural_size(&mut self, pads: &Pads, options: &PictureOptions) -> Result<UVec2> {
+        let canvas = self.rig(pads, options, None)?.canvas;
+        Ok(if options.grid {
             canvas
         } else {
-            look.framing.of(canvas)
+            options.framing.of(canvas)
         }
         .size())
     }
 
     pub fn plan(&mut self, key: &PlanKey) -> Result<Arc<Plan>> {
         let view = |canvas: View| {
-            if key.look.grid {
+            if key.options.grid {
                 canvas
             } else {
-                key.look.framing.of(canvas).resized(key.size)
+                key.options.framing.of(canvas).resized(key.size)
             }
         };
         let only_moved = |known: &PlanKey| {
             (&known.pads, known.present, known.size) == (&key.pads, key.present, key.size)
-                && Look {
-                    framing: key.look.framing,
-                    ..known.look
-                } == key.look
+                && PictureOptions {
+                    framing: key.options.framing,
+                    ..known.options
+                } == key.options
         };
         let plan = match &self.current {
             Some((known, plan)) if known == key => return Ok(plan.clone()),
@@ -195,9 +194,9 @@ impl Planner {
                 plan.with_view(view(plan.scene().rig.canvas))
             }
             _ => {
-                let rig = self.rig(&key.pads, &key.look, Some(key.size))?;
-                let mut settings = key.look.settings;
-                if key.look.grid {
+                let rig = self.rig(&key.pads, &key.options, Some(key.size))?;
+                let mut settings = key.options.settings;
+                if key.options.grid {
                     (settings.blend, settings.exposure) = (Blend::None, Exposure::Off);
                 }
                 Plan::new(&rig, view(rig.canvas), settings, &key.present)
@@ -220,22 +219,27 @@ impl Planner {
     }
 
     /// The rig, fitted to the frames on `pads`.
-    fn rig(&mut self, pads: &Pads, look: &Look, size: Option<UVec2>) -> Result<Rig> {
+    fn rig(&mut self, pads: &Pads, options: &PictureOptions, size: Option<UVec2>) -> Result<Rig> {
         let files = self.files.clone();
         match (&files.map, &files.project) {
-            _ if look.grid => Ok(self.uncalibrated(pads, |sizes| Rig::grid(sizes, size))),
+            _ if options.grid => Ok(self.uncalibrated(pads, |sizes| Rig::grid(sizes, size))),
             (None, None) => Ok(self.uncalibrated(pads, Rig::ring)),
-            (Some(map), None) => self.calibrated(map, pads, look, self.current.is_none()),
-            (None, Some(project)) => {
-                self.calibrated(project.as_ref().map_err(Clone::clone)?, pads, look, false)
+            (Some(map), None) => self.calibrated(map, pads, options, self.current.is_none()),
+            (None, Some(project)) => self.calibrated(
+                project.as_ref().map_err(Clone::clone)?,
+                pads,
+                options,
+                false,
+            ),
+            (Some(map), Some(project)) => {
+                self.calibrated(map, pads, options, true).or_else(|cause| {
+                    let project = project
+                        .as_ref()
+                        .map_err(|other| other.clone().context(format_args!("{cause}; and")))?;
+                    self.warn(format!("{cause}; using {} instead", project.path.display()));
+                    self.calibrated(project, pads, options, false)
+                })
             }
-            (Some(map), Some(project)) => self.calibrated(map, pads, look, true).or_else(|cause| {
-                let project = project
-                    .as_ref()
-                    .map_err(|other| other.clone().context(format_args!("{cause}; and")))?;
-                self.warn(format!("{cause}; using {} instead", project.path.display()));
-                self.calibrated(project, pads, look, false)
-            }),
         }
     }
 
@@ -260,12 +264,12 @@ impl Planner {
         &mut self,
         calibration: &Calibration,
         pads: &Pads,
-        look: &Look,
+        options: &PictureOptions,
         strict: bool,
     ) -> Result<Rig> {
         let linked: BTreeSet<usize> = pads.keys().copied().collect();
         // A live stream starts without the cameras that are still to come.
-        let awaited = matches!(self.cameras(&linked, look), Cameras::TooFew(_))
+        let awaited = matches!(self.pad_match(&linked, options), PadMatch::TooFew(_))
             .then(|| calibration.completed(&linked))
             .flatten();
         let mut candidates = vec![&self.matched | &linked, linked];
@@ -301,7 +305,7 @@ impl Planner {
         let photometric = calibration
             .photometry_warnings
             .iter()
-            .filter(|_| look.settings.exposure == Exposure::Project);
+            .filter(|_| options.settings.exposure == Exposure::Project);
         calibration
             .warnings
             .iter()

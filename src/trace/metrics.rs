@@ -10,8 +10,8 @@ use parking_lot::Mutex;
 use super::format::Fact;
 use super::histogram::Histogram;
 use super::{
-    Counter, Event, EventSource, LatencySpan, Move, Note, Sampler, Span, Stage, Work, clock, note,
-    recording,
+    CopyRoute, Counter, Event, EventSource, LatencySpan, Note, Sampler, Span, Stage, Work, clock,
+    note, recording,
 };
 
 /// An element's timings and counters. The element and the code that works for it hold clones, which all
@@ -33,7 +33,7 @@ struct MetricsInner {
 #[repr(align(128))]
 struct Totals {
     counts: [AtomicU64; Counter::ALL.len()],
-    bytes: [AtomicU64; Move::ALL.len()],
+    bytes: [AtomicU64; CopyRoute::ALL.len()],
     in_flight: AtomicU64,
     gpu_calls: [Mutex<Sampler>; Stage::ALL.len()],
 }
@@ -82,7 +82,7 @@ impl Metrics {
     }
 
     /// Counts the bytes of a copy that was given to the GPU.
-    pub fn moved(&self, route: Move, bytes: usize) {
+    pub fn count_copy(&self, route: CopyRoute, bytes: usize) {
         self.add(
             &self.0.totals.bytes[route as usize],
             route.name(),
@@ -108,7 +108,7 @@ impl Metrics {
         for (counter, count) in Counter::ALL.iter().zip(&self.0.totals.counts) {
             stats.set(counter.name(), count.load(Relaxed));
         }
-        for (route, bytes) in Move::ALL.iter().zip(&self.0.totals.bytes) {
+        for (route, bytes) in CopyRoute::ALL.iter().zip(&self.0.totals.bytes) {
             stats.set(route.name(), bytes.load(Relaxed));
         }
         for (stage, times) in Stage::ALL.iter().zip(&self.0.times) {

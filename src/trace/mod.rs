@@ -19,7 +19,7 @@ mod thread;
 pub use event::{Event, Moment, Note, Work};
 pub use gpu::GpuTrack;
 pub use metrics::{Metrics, stats_property};
-pub use names::{Counter, Move, Stage};
+pub use names::{CopyRoute, Counter, Stage};
 pub use queue::{EventSource, note, recording};
 pub use recorder::{Recorder, trace_file};
 pub use sampler::Sampler;

@@ -54,7 +54,7 @@ named_enum! {
 
 named_enum! {
     /// The route of a copy. A staged copy goes through a CPU copy to or from pinned memory.
-    Move {
+    CopyRoute {
         HostToDevicePinned = "host-to-device-pinned-bytes",
         HostToDeviceStaged = "host-to-device-staged-bytes",
         DeviceToHostPinned = "device-to-host-pinned-bytes",

@@ -15,8 +15,7 @@ use super::clock::{self, Nanos};
 use super::event::{self, Note};
 use super::format::{Fact, Record};
 use super::queue::{Batch, Bounded, EVENTS, NOTES, RECORDING};
-use crate::error;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, error};
 use crate::output_file::{self, OutputFile};
 
 /// How much of the end of a trace a killed process can lose.

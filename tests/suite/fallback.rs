@@ -1,5 +1,8 @@
 //! Every element follows one rule when the GPU's memory is full as it starts.
 
+use gstnvcodec::testing::driver::cuda::DeviceBuffer;
+use gstnvcodec::testing::driver::gstcuda::Gpu;
+
 use crate::case;
 use crate::decoder::ffmpeg::BASELINE;
 use crate::support::{driver, launch, run_pipeline};
@@ -68,6 +71,18 @@ case!(a_chain_that_would_use_cuda_memory_runs_too, [TestDriver], {
     assert_eq!((outcome.error(), outcome.samples.len()), (None, 20));
     assert_eq!(outcome.warnings().len(), 5, "{:?}", outcome.warnings());
 });
+
+case!(
+    a_decoder_with_a_context_but_no_room_takes_the_cpu,
+    [TestDriver],
+    {
+        let gpu = Gpu::primary(0).unwrap();
+        let _taken =
+            DeviceBuffer::new(gpu.context(), gpu.context().free_memory().unwrap() - 4096).unwrap();
+        let [decoder, ..] = pipelines("", "", "");
+        assert_falls_back(&decoder);
+    }
+);
 
 case!(a_named_backend_is_an_error, [TestDriver], {
     fill_the_gpu();

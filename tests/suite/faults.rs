@@ -8,9 +8,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize};
 use gst::prelude::*;
 
 use crate::case;
-use crate::support::driver::{
-    ANY_CALL, Report, Status, {self},
-};
+use crate::support::driver::{self, ANY_CALL, Report, Status};
 use crate::support::{
     CUDA, GL, bytes_of, launch, need_elements, run, run_pipeline, scratch, skip, soon,
 };

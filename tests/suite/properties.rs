@@ -39,7 +39,14 @@ case!(
                 let outcome = run_pipeline(&pipeline);
                 let stream = Vec::from_iter(outcome.samples.iter().map(bytes_of));
                 assert_eq!(stream.len(), 3, "{encoder}");
-                (stream, outcome.warnings().len())
+                // The CUDA encoder has no CABAC, and says so to whoever asks for it.
+                let warnings = outcome.warnings().into_iter();
+                (
+                    stream,
+                    warnings
+                        .filter(|it| !it.contains("stream: cabac ("))
+                        .count(),
+                )
             };
             assert!(encode(|_| {}) == encode(write_back), "{encoder}");
         }

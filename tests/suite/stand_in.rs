@@ -1,8 +1,8 @@
 //! The libcuda stand-in finds the mistakes that the other cases rely on it to find.
 
-use gstnvcodec::convert::Framing;
-use gstnvcodec::convert::cuda::Converter;
-use gstnvcodec::driver::cuda::{DeviceBuffer, HostPlane, PinnedBuffer, Plane, Stream};
+use gstnvcodec::testing::convert::Framing;
+use gstnvcodec::testing::convert::cuda::Converter;
+use gstnvcodec::testing::driver::cuda::{DeviceBuffer, HostPlane, PinnedBuffer, Plane, Stream};
 
 use crate::case;
 use crate::support::{driver, primary_context};

@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use gst::prelude::*;
-use gstnvcodec::driver::cuda;
+use gstnvcodec::testing::driver::cuda;
 
 use super::{Measurement, Unit};
 

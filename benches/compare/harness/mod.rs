@@ -12,7 +12,7 @@ use std::process::ExitCode;
 pub use case::{Area, Case, Measurement, Side, Target, Unit};
 use clap::Parser;
 pub use clip::Clip;
-use gstnvcodec::output_file::OutputFile;
+use gstnvcodec::testing::output_file::OutputFile;
 pub use measure::{
     CUDA, Stopwatch, check_elements, context, launch, percentile, throughput, throughput_of,
     wait_for,
@@ -94,7 +94,7 @@ pub fn main() -> ExitCode {
         cases.iter().for_each(|case| println!("{}", case.name));
         return ExitCode::SUCCESS;
     }
-    if let Err(error) = gstnvcodec::driver::cuda::devices() {
+    if let Err(error) = gstnvcodec::testing::driver::cuda::devices() {
         eprintln!("Leaving out the cases that need a GPU: {error}");
         cases.retain(|case| !case.needs_gpu);
     }

@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use glam::UVec2;
 use gst_video::{VideoFormat, VideoInfo};
-use gstnvcodec::driver::cuda::Stream;
-use gstnvcodec::memory::{Contexts, Importer};
-use gstnvcodec::stitch::plan::Settings;
-use gstnvcodec::stitch::render::CudaRenderer;
-use gstnvcodec::trace::Metrics;
+use gstnvcodec::testing::driver::cuda::Stream;
+use gstnvcodec::testing::memory::{Contexts, Importer};
+use gstnvcodec::testing::stitch::plan::Settings;
+use gstnvcodec::testing::stitch::render::CudaRenderer;
+use gstnvcodec::testing::trace::Metrics;
 
 use super::rigs::TestRig;
 use crate::harness::{Measurement, Unit};

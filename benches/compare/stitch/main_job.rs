@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use gst::prelude::*;
-use gstnvcodec::trace::Move;
+use gstnvcodec::testing::trace::CopyRoute;
 
 use crate::harness::{
     Measurement, Stopwatch, cache, check_elements, context, data, launch, wait_for,
@@ -92,10 +92,10 @@ pub fn throughput(front: Front) -> Measurement {
         let stats: gst::Structure = element.property("stats");
         // The encoder downloads only its bitstream.
         let is_raw = element != &encoder;
-        let sent = count(element, Move::HostToDevicePinned.name())
-            + count(element, Move::HostToDeviceStaged.name());
-        let fetched = count(element, Move::DeviceToHostPinned.name())
-            + count(element, Move::DeviceToHostStaged.name());
+        let sent = count(element, CopyRoute::HostToDevicePinned.name())
+            + count(element, CopyRoute::HostToDeviceStaged.name());
+        let fetched = count(element, CopyRoute::DeviceToHostPinned.name())
+            + count(element, CopyRoute::DeviceToHostStaged.name());
         assert!(
             sent == 0 && (fetched == 0 || !is_raw),
             "raw frames crossed the bus: {stats}"

@@ -3,7 +3,7 @@
 use std::io::{BufWriter, Write};
 use std::process::{Command, Stdio};
 
-use gstnvcodec::stitch::plan::{Field, Layer, NONE, Plan, Settings, TILE};
+use gstnvcodec::testing::stitch::plan::{Field, Layer, NONE, Plan, Settings, TILE};
 
 use super::rigs::TestRig;
 use crate::harness::{Measurement, Unit};

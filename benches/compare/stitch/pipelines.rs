@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use gst::prelude::*;
 use gst::{ClockTime, PadProbeReturn, PadProbeType};
-use gstnvcodec::trace::Move;
+use gstnvcodec::testing::trace::CopyRoute;
 
 use super::rigs::TestRig;
 use crate::harness::{
@@ -38,12 +38,12 @@ pub fn throughput(
     let measurement = throughput_of(&pipeline, frames);
     let stats: gst::Structure = pipeline.by_name("st").unwrap().property("stats");
     let megabytes =
-        |route: Move| stats.get(route.name()).unwrap_or(0u64) as f64 / 1e6 / frames as f64;
+        |route: CopyRoute| stats.get(route.name()).unwrap_or(0u64) as f64 / 1e6 / frames as f64;
     let routes = [
-        Move::HostToDevicePinned,
-        Move::HostToDeviceStaged,
-        Move::DeviceToHostPinned,
-        Move::DeviceToHostStaged,
+        CopyRoute::HostToDevicePinned,
+        CopyRoute::HostToDeviceStaged,
+        CopyRoute::DeviceToHostPinned,
+        CopyRoute::DeviceToHostStaged,
     ];
     let sent = test_rig.poses.len() as f64 * 2.0 * f64::from(test_rig.size.element_product()) / 1e6;
     match routes.map(megabytes) {

@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 
 use glam::UVec2;
-use gstnvcodec::stitch::calibration::Calibration;
-use gstnvcodec::stitch::plan::{Plan, Settings};
+use gstnvcodec::testing::stitch::calibration::Calibration;
+use gstnvcodec::testing::stitch::plan::{Plan, Settings};
 
 pub struct TestRig {
     /// The frame size of the UYVY cameras.

@@ -4,9 +4,17 @@ use std::fmt::{self, Display};
 use std::io::{ErrorKind, Write};
 use std::process::ExitCode;
 
-use gstnvcodec::error;
-use gstnvcodec::error::Result;
+use gstnvcodec::command::error::Result;
 use serde::Serialize;
+
+/// Builds an error: `error!(Settings, "{width} is wider than {limit}")`.
+macro_rules! error {
+    ($kind:ident, $($format:tt)+) => {{
+        use gstnvcodec::command::error::{Error, Kind};
+        Error::new(Kind::$kind, format!($($format)+))
+    }};
+}
+pub(crate) use error;
 
 const LINE_WIDTH: usize = 100;
 

@@ -3,8 +3,9 @@
 use std::path::PathBuf;
 
 use gst::prelude::*;
-use gstnvcodec::error;
-use gstnvcodec::error::Result;
+use gstnvcodec::command::error::Result;
+
+use crate::output::error;
 
 pub fn init_gstreamer() -> Result<()> {
     gst::init().map_err(|cause| error!(Unavailable, "cannot start GStreamer: {cause}"))

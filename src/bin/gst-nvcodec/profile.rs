@@ -9,12 +9,12 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use gst::prelude::*;
-use gstnvcodec::error;
-use gstnvcodec::error::Result;
-use gstnvcodec::output_file::{Draft, is_same_file};
-use gstnvcodec::trace::trace_file;
+use gstnvcodec::command::error::Result;
+use gstnvcodec::command::output_file::{Draft, is_same_file};
+use gstnvcodec::command::trace::trace_file;
 use signal_hook::consts::{SIGINT, SIGTERM};
 
+use crate::output::error;
 use crate::{output, plugin, report};
 
 const POLL: gst::ClockTime = gst::ClockTime::from_mseconds(100);
@@ -218,7 +218,7 @@ fn watch_for_interrupt() -> Result<Arc<AtomicBool>> {
     Ok(interrupted)
 }
 
-fn bus_error(failure: &gst::message::Error) -> gstnvcodec::error::Error {
+fn bus_error(failure: &gst::message::Error) -> gstnvcodec::command::error::Error {
     let source = failure
         .src()
         .map_or("the pipeline".into(), |source| source.name());

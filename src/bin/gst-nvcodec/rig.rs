@@ -6,10 +6,10 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use glam::DVec3;
-use gstnvcodec::error::Result;
-use gstnvcodec::output_file::{OutputFile, start_of};
-use gstnvcodec::stitch::calibration::{Calibration, map};
-use gstnvcodec::stitch::rig::{Coverage, MAX_SIDE, centre_of};
+use gstnvcodec::command::error::Result;
+use gstnvcodec::command::output_file::{OutputFile, start_of};
+use gstnvcodec::command::stitch::calibration::{Calibration, map};
+use gstnvcodec::command::stitch::rig::{Coverage, MAX_SIDE, centre_of};
 use rayon::prelude::*;
 use serde::Serialize;
 
@@ -97,7 +97,7 @@ struct Report {
 
 #[derive(Serialize)]
 struct OutputReport {
-    projection: gstnvcodec::stitch::rig::Projection,
+    projection: gstnvcodec::command::stitch::rig::Projection,
     size: [u32; 2],
     fov: f64,
 }

@@ -5,8 +5,8 @@ use std::fs::File;
 use std::io::BufReader;
 
 use glam::UVec2;
-use gstnvcodec::stitch::plan::Depth;
-use gstnvcodec::stitch::rig::{MAX_CAMERAS, Rig, View};
+use gstnvcodec::command::stitch::plan::Depth;
+use gstnvcodec::command::stitch::rig::{MAX_CAMERAS, Rig, View};
 use rayon::prelude::*;
 
 const PICTURE_SIZE: UVec2 = UVec2::new(1440, 720);

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use gst_video::{VideoBufferFlags, VideoFormat};
 use once_cell::sync::Lazy;
-pub use output_pool::{OutputPool, Planar};
+pub use output_pool::{OutputPool, PlanarConverter};
 pub use scheduler::{
     Budget, Canceller, Claim, DecodeThreads, DecoderFactory, Downstream, Hints, Parallel,
 };
@@ -100,7 +100,7 @@ impl Pixels {
             // of memory.
             Self::Finished(buffer) if output_pool.planar.is_some() => {
                 let planar = output_pool.planar.as_ref().filter(|_| may_wait);
-                let convert = |planar: &Planar| {
+                let convert = |planar: &PlanarConverter| {
                     planar.convert(
                         &planar.fetch(buffer, frame)?,
                         exporter.acquire()?,
@@ -144,7 +144,7 @@ pub trait Decoder: Send {
     fn decode(&mut self, unit: Unit, emit: Emit) -> Result<()>;
 
     /// Emits one result that was kept back, and returns whether there was one.
-    fn emit_kept(&mut self, emit: Emit) -> Result<bool>;
+    fn emit_delayed(&mut self, emit: Emit) -> Result<bool>;
 
     /// Emits all results, including those that wait for reordering.
     fn drain(&mut self, emit: Emit) -> Result<()>;

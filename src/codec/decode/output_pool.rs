@@ -7,8 +7,7 @@ use gst_video::VideoInfo;
 use crate::convert::Framing;
 use crate::convert::cuda::OutputConverter;
 use crate::driver::cuda::Stream;
-use crate::error;
-use crate::error::Result;
+use crate::error::{Result, error};
 use crate::memory::{
     Exporter, Gpu, Importer, Incoming, MemoryKind, OwnedPlanes, Pending, SurfaceWrapper,
 };
@@ -19,7 +18,7 @@ pub struct OutputPool {
     pub exporter: Exporter,
     pub(super) wrapper: Option<Arc<SurfaceWrapper>>,
     /// Present if pictures from NVDEC leave in another format than its own.
-    pub(super) planar: Option<Planar>,
+    pub(super) planar: Option<PlanarConverter>,
     unlimited: bool,
 }
 
@@ -28,7 +27,7 @@ impl OutputPool {
     pub fn new(
         exporter: Exporter,
         gpu: Option<Gpu>,
-        planar: Option<Planar>,
+        planar: Option<PlanarConverter>,
         query: &gst::query::Allocation,
     ) -> Self {
         let (pool, _, _, max_buffers) = query.allocation_pools().next().unwrap_or_default();
@@ -58,13 +57,13 @@ impl OutputPool {
 }
 
 /// Rearranges NVDEC's samples into their [`planar_format`](super::planar_format), on the GPU.
-pub struct Planar {
+pub struct PlanarConverter {
     decoded: VideoInfo,
     importer: Importer,
     converter: OutputConverter,
 }
 
-impl Planar {
+impl PlanarConverter {
     pub fn new(
         gpu: &Gpu,
         importer: Importer,

@@ -13,12 +13,12 @@ use gst_video::{
 use super::{
     CAT, Decoded, Decoder, Emit, FrameTag, Outcome, Parallel, Picture, Pixels, Unit, precedes,
 };
-use crate::codec::hosted::{Candidate, Hosted, Output};
+use crate::codec::hosted::{Candidate, Hosted, HostedOutput};
 use crate::codec::syntax::{
-    Access, Chroma, Codec, Coding, HeaderFeed, LeadingPicture, PictureHeader, Sequence, Structure,
+    Access, Chroma, Codec, Coding, LeadingPicture, ParameterSetInserter, PictureHeader, Sequence,
+    Structure,
 };
-use crate::error;
-use crate::error::{Kind, Result};
+use crate::error::{Kind, Result, error};
 use crate::trace::{Metrics, Stage};
 
 const LIBAV: &str = "gstreamer1.0-libav";
@@ -75,7 +75,7 @@ struct Submitted {
 
 pub struct Software {
     hosted: Hosted,
-    feed: HeaderFeed,
+    feed: ParameterSetInserter,
     /// Identifies the reference timestamp meta that carries a frame's number through the decoder. A PTS cannot
     /// do that, since decoders reorder timestamps.
     meta_reference: gst::Caps,
@@ -135,7 +135,7 @@ impl Software {
         hosted.set_caps(&caps.build())?;
         Ok(Self {
             hosted,
-            feed: HeaderFeed::default(),
+            feed: ParameterSetInserter::default(),
             meta_reference: gst::Caps::new_empty_simple("timestamp/x-nvcodec-frame"),
             pending: VecDeque::new(),
             leading: false,
@@ -146,10 +146,10 @@ impl Software {
 
     fn note_submitted(&mut self, frame: u32, header: PictureHeader) {
         self.leading =
-            header.access.is_key() || (self.leading && header.lead != LeadingPicture::Never);
+            header.access.is_key() || (self.leading && header.leading != LeadingPicture::Never);
         self.pending.push_back(Submitted {
             is_idr: header.access == Access::Idr,
-            is_optional: (self.leading && header.lead == LeadingPicture::Open)
+            is_optional: (self.leading && header.leading == LeadingPicture::Open)
                 || header.structure == Structure::FirstField,
             tag: FrameTag {
                 frame,
@@ -202,7 +202,7 @@ impl Software {
         emit(Decoded { frame, outcome })
     }
 
-    fn picture(&mut self, output: Output, sequence: &Arc<Sequence>) -> Result<Picture> {
+    fn picture(&mut self, output: HostedOutput, sequence: &Arc<Sequence>) -> Result<Picture> {
         let repack = match self.repack.take() {
             Some(repack) if repack.caps == output.caps && repack.sequence == *sequence => repack,
             _ => Arc::new(Repack::new(output.caps, Arc::clone(sequence))?),
@@ -244,7 +244,8 @@ impl Decoder for Software {
             })?,
             Ok(()) if coded.header.structure == Structure::SecondField => {
                 if let Some(first) = self.pending.back_mut() {
-                    first.is_optional &= self.leading && coded.header.lead == LeadingPicture::Open;
+                    first.is_optional &=
+                        self.leading && coded.header.leading == LeadingPicture::Open;
                 }
                 emit(Decoded {
                     frame,
@@ -260,12 +261,12 @@ impl Decoder for Software {
         Ok(())
     }
 
-    fn emit_kept(&mut self, _emit: Emit) -> Result<bool> {
+    fn emit_delayed(&mut self, _emit: Emit) -> Result<bool> {
         Ok(false)
     }
 
     fn drain(&mut self, emit: Emit) -> Result<()> {
-        self.feed = HeaderFeed::default();
+        self.feed = ParameterSetInserter::default();
         match self.hosted.drain() {
             Err(error) if error.kind() != Kind::Corrupt => return Err(error),
             _ => self.collect(emit)?,
@@ -277,7 +278,7 @@ impl Decoder for Software {
     }
 
     fn flush(&mut self) {
-        self.feed = HeaderFeed::default();
+        self.feed = ParameterSetInserter::default();
         self.pending.clear();
         self.hosted.flush();
     }

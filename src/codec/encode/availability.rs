@@ -9,8 +9,7 @@ use super::settings::BackendChoice;
 use super::{h264_cuda, software};
 use crate::driver::cuda::{Context, Device, Stream, device, devices};
 use crate::driver::{gstcuda, nvenc};
-use crate::error;
-use crate::error::Result;
+use crate::error::{Result, error};
 use crate::fallback;
 
 /// Fails if `wanted` can encode no stream on this machine. `device_id` is the GPU, where that is settled.

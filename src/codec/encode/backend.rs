@@ -8,7 +8,6 @@ use super::config::Config;
 use crate::driver::cuda::{Context, Stream};
 use crate::error::Result;
 use crate::memory::DeviceFrame;
-use crate::trace::Metrics;
 
 pub(super) static CAT: Lazy<gst::DebugCategory> = Lazy::new(|| {
     let description = Some("How each H.264 encoder backend is configured");
@@ -22,9 +21,6 @@ pub struct Gpu {
     /// Work that is queued on this stream sees each input frame complete.
     pub stream: Stream,
 }
-
-/// Opens a GPU backend. `Unavailable`, `Unsupported` and `OutOfMemory` let `auto` try the next one.
-pub type OpenOnGpu = fn(&Config, &Gpu, &Metrics) -> Result<Box<dyn Encoder<Frame = DeviceInput>>>;
 
 /// A frame in device memory. Keep a clone until the GPU has read it: the last drop recycles it.
 pub type DeviceInput = DeviceFrame;

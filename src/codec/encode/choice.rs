@@ -9,8 +9,7 @@ use super::software::Software;
 use super::{h264_cuda, nvenc};
 use crate::driver::cuda::Stream;
 use crate::driver::nvenc::has_engine;
-use crate::error;
-use crate::error::Result;
+use crate::error::{Result, error};
 use crate::fallback::{self, Choice};
 use crate::memory::Contexts;
 use crate::trace::Metrics;
@@ -70,7 +69,7 @@ pub struct Resources {
     /// The GPU, or why there is none.
     pub gpu: Result<Gpu>,
     /// The application's active pool on that GPU, for copies of CUDA frames.
-    pub lent_pool: Option<gst::BufferPool>,
+    pub application_pool: Option<gst::BufferPool>,
     pub metrics: Metrics,
 }
 
@@ -97,7 +96,7 @@ impl Resources {
         };
         Self {
             gpu,
-            lent_pool: None,
+            application_pool: None,
             metrics: metrics.clone(),
         }
     }

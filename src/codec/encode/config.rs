@@ -7,8 +7,7 @@ use super::settings::{QpSetting, RcMode, Settings, Tune};
 use crate::codec::syntax::Signal;
 use crate::codec::syntax::h264::levels::{Level, Requirements};
 use crate::codec::syntax::h264::profile::Profile;
-use crate::error;
-use crate::error::Result;
+use crate::error::{Result, error};
 
 /// The frame rate assumed where the caps give none.
 const NOMINAL_RATE: (u32, u32) = (25, 1);
@@ -45,7 +44,7 @@ impl Rate {
 
 /// The streams that downstream's caps allow.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Peer {
+pub struct DownstreamCaps {
     /// Best first.
     pub profiles: Vec<Profile>,
     /// The levels that are allowed together with the first profile.
@@ -97,7 +96,7 @@ impl Config {
         self.qp_const.p.or(self.qp_const.i).unwrap_or(DEFAULT)
     }
 
-    pub fn new(wanted: &Settings, input: &VideoInfo, downstream: &Peer) -> Result<Self> {
+    pub fn new(wanted: &Settings, input: &VideoInfo, downstream: &DownstreamCaps) -> Result<Self> {
         let pixels = u64::from(input.width()) * u64::from(input.height());
         let lossless = ResolvedPreset::new(wanted, pixels).tune == Tune::Lossless;
         let (settings, mut overruled) = match lossless {
@@ -367,7 +366,7 @@ fn positive(fraction: gst::Fraction) -> Option<(u32, u32)> {
 }
 
 /// Transform bypass, which lossless coding needs, exists only in High 4:4:4 Predictive.
-fn usable_profiles(downstream: &Peer, needs_444: bool) -> Result<Vec<Profile>> {
+fn usable_profiles(downstream: &DownstreamCaps, needs_444: bool) -> Result<Vec<Profile>> {
     let usable = |profile: &Profile| !needs_444 || *profile == Profile::High444;
     let profiles: Vec<_> = downstream.profiles.iter().copied().filter(usable).collect();
     if downstream.profiles.is_empty() {

@@ -10,13 +10,12 @@ use super::config::Config;
 use crate::convert::cuda::Converter;
 use crate::convert::{Framing, Rect};
 use crate::driver::cuda::Stream;
-use crate::error;
-use crate::error::Result;
+use crate::error::{Result, error};
 use crate::memory::{DeviceFrame, Importer, Incoming};
 use crate::trace::{Metrics, Stage};
 
 /// Prepares frames of one input format for one open encoder.
-pub struct Route {
+pub struct InputConverter {
     from: VideoInfo,
     to: VideoInfo,
     /// Whether the backend takes the input's format and size.
@@ -27,7 +26,7 @@ pub struct Route {
     metrics: Metrics,
 }
 
-impl Route {
+impl InputConverter {
     pub fn new(
         from: &VideoInfo,
         config: &Config,

@@ -3,10 +3,9 @@
 use std::collections::HashMap;
 
 use super::backend::{Packet, PendingPacket, PendingPackets};
+use super::dts::DtsGenerator;
 use super::packaging::{AccessUnit, Packager};
-use super::timeline::Timeline;
-use crate::error;
-use crate::error::{Flow, Result};
+use crate::error::{Flow, Result, error};
 use crate::trace::{Counter, LatencySpan, Metrics, Stage};
 use crate::work_queue::{WorkQueue, Worker};
 
@@ -53,7 +52,7 @@ impl PacketOutput {
             sink,
             metrics,
             packager: None,
-            timeline: Timeline::default(),
+            dts: DtsGenerator::default(),
             expected: HashMap::new(),
             count: 0,
         };
@@ -88,7 +87,7 @@ struct PacketWorker {
     sink: Sink,
     metrics: Metrics,
     packager: Option<Packager>,
-    timeline: Timeline,
+    dts: DtsGenerator,
     expected: HashMap<u64, Submitted>,
     /// The packets so far.
     count: u64,
@@ -129,11 +128,11 @@ impl PacketWorker {
                 frame_duration,
             } => {
                 self.packager = Some(packager.after(self.packager.take()));
-                self.timeline.start(reorder, frame_duration);
+                self.dts.start(reorder, frame_duration);
                 self.expected.clear();
             }
             Announcement::Picture(number, frame) => {
-                self.timeline.push(frame.pts);
+                self.dts.push(frame.pts);
                 self.expected.insert(number, frame);
             }
         }
@@ -152,7 +151,7 @@ impl PacketWorker {
         Ok(Coded {
             id: frame.id,
             unit: packager.package(&packet.data, &frame.sei)?,
-            dts: self.timeline.next_dts(frame.pts),
+            dts: self.dts.next_dts(frame.pts),
             average_qp: packet.average_qp,
         })
     }

@@ -1,17 +1,16 @@
 //! Turns a backend's Annex B packets into the access units and caps that downstream asked for. This
 //! adds delimiters, parameter sets and SEI messages, and converts to `avc` where needed.
 
-use super::config::{Config, Peer};
+use super::config::{Config, DownstreamCaps};
 use crate::codec::syntax::h264::levels::Level;
 use crate::codec::syntax::h264::nal_type::{AUD, IDR, PPS, SPS};
 use crate::codec::syntax::h264::parameter_sets::ParameterSets;
 use crate::codec::syntax::h264::profile::Profile;
 use crate::codec::syntax::h264::{unit_type, write};
 use crate::codec::syntax::nal::{join_byte_stream, join_sample, split_byte_stream};
-use crate::error;
-use crate::error::Result;
+use crate::error::{Result, error};
 
-impl Peer {
+impl DownstreamCaps {
     /// Reads the caps that the source pad may have. Downstream's first stream format is taken.
     pub fn new(allowed: &gst::Caps) -> Self {
         let mut first = allowed.clone();
@@ -56,10 +55,10 @@ pub struct AccessUnit {
     pub data: Vec<u8>,
     pub is_idr: bool,
     /// Set on the first access unit, and whenever the parameter sets change.
-    pub description: Option<Description>,
+    pub description: Option<StreamDescription>,
 }
 
-pub struct Description {
+pub struct StreamDescription {
     pub caps: gst::Caps,
     /// The coded size and colorimetry, which can differ from the input's.
     pub size: (u32, u32),
@@ -156,7 +155,7 @@ impl Packager {
     }
 
     /// Takes new parameter sets, and describes the stream that they begin.
-    fn adopt(&mut self, units: &[&[u8]]) -> Result<Description> {
+    fn adopt(&mut self, units: &[&[u8]]) -> Result<StreamDescription> {
         let mut sets = ParameterSets::new(units)?;
         let mut caps = stream_caps(self.config.avc, self.signal_profile(&mut sets));
         let least = self.least_level(&sets);
@@ -176,7 +175,7 @@ impl Packager {
         }
         self.received = units.iter().map(|unit| unit.to_vec()).collect();
         self.sent = Some(sets);
-        Ok(Description {
+        Ok(StreamDescription {
             caps,
             size: (self.config.width, self.config.height),
             colorimetry: self.config.colorimetry,

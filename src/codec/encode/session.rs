@@ -8,14 +8,13 @@ use gst_video::{VideoBufferFlags, VideoFieldOrder, VideoInfo, VideoInterlaceMode
 
 use super::backend::{Capabilities, PendingPackets, Picture};
 use super::choice::{Resources, Running};
-use super::config::{Config, Peer};
-use super::input::Route;
-use crate::codec::syntax::h264::levels::Level;
+use super::config::{Config, DownstreamCaps};
+use super::input::InputConverter;
 use super::output::{PacketOutput, Sink, Submitted};
 use super::sei;
 use super::settings::{BackendChoice, CaptionMode, Settings};
-use crate::error;
-use crate::error::{Error, Flow, Result, ends_stream};
+use crate::codec::syntax::h264::levels::Level;
+use crate::error::{Error, Flow, Result, ends_stream, error};
 use crate::fallback::Choice;
 use crate::memory::{Contexts, Importer, Incoming, MemoryKind};
 use crate::trace::Stage;
@@ -61,7 +60,7 @@ struct OpenEncoder {
     running: Running,
     config: Config,
     capabilities: Capabilities,
-    route: Route,
+    input_converter: InputConverter,
     /// Whether it has given up its last picture, and must restart before it takes another.
     finished: bool,
 }
@@ -72,7 +71,7 @@ pub struct Session {
     open: Option<OpenEncoder>,
     importer: Importer,
     resources: Resources,
-    format: Option<(Format, Peer)>,
+    format: Option<(Format, DownstreamCaps)>,
     /// Whether downstream survives new parameter sets in the middle of the stream.
     downstream_follows: Box<dyn Fn() -> bool + Send>,
     /// The properties as they were last seen.
@@ -247,8 +246,8 @@ impl Session {
                 let incoming = incoming.map_or_else(fetch, Ok)?;
                 let can_read = |frame: &_| encoder.can_read(frame, number);
                 let is_cuda = MemoryKind::of_buffer(&buffer) == MemoryKind::Cuda;
-                let pool = self.resources.lent_pool.as_ref().filter(|_| is_cuda);
-                let frame = open.route.on_device(
+                let pool = self.resources.application_pool.as_ref().filter(|_| is_cuda);
+                let frame = open.input_converter.on_device(
                     &self.importer,
                     incoming,
                     pool,
@@ -266,7 +265,9 @@ impl Session {
                 })
             }
             Running::Host(encoder) => {
-                let frame = open.route.on_host(&self.importer, &buffer, number)?;
+                let frame = open
+                    .input_converter
+                    .on_host(&self.importer, &buffer, number)?;
                 let _span = metrics.span(Stage::EncodeSubmit, number);
                 encoder.submit(Picture {
                     number,

@@ -14,7 +14,7 @@ use std::fmt;
 use std::sync::Arc;
 
 pub use framer::{Cut, Framer};
-pub use reader::{AccessUnit, HeaderFeed, Reader};
+pub use reader::{AccessUnit, ParameterSetInserter, Reader};
 pub use recovery::{Admission, Damage, SyncPointGate};
 
 /// The longest side that any level of either codec allows.
@@ -237,7 +237,7 @@ pub struct PictureHeader {
     pub structure: Structure,
     /// Later pictures may be predicted from it.
     pub reference: bool,
-    pub lead: LeadingPicture,
+    pub leading: LeadingPicture,
     /// A reference picture before it is missing.
     pub follows_loss: bool,
     /// Part of it is missing.

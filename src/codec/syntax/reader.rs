@@ -5,8 +5,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::{Codec, HeaderParser, NalRole, ParameterSetKey, PictureHeader, h264, h265, nal};
-use crate::error;
-use crate::error::Result;
+use crate::error::{Result, error};
 
 /// One coded frame or field in Annex B framing.
 #[derive(Debug, Clone)]
@@ -31,11 +30,11 @@ impl AccessUnit {
 /// Puts the parameter sets in front of an access unit if this decoder has not seen them. That happens
 /// when they came from `codec_data`, or in access units that were skipped or went to another decoder.
 #[derive(Default)]
-pub struct HeaderFeed {
+pub struct ParameterSetInserter {
     known: Option<Arc<[u8]>>,
 }
 
-impl HeaderFeed {
+impl ParameterSetInserter {
     pub fn packet<'a>(&mut self, unit: &'a AccessUnit) -> Cow<'a, [u8]> {
         let [before, after] = &unit.sets;
         match self.known.replace(Arc::clone(after)) {
@@ -167,7 +166,7 @@ mod tests {
         assert!(reader.read(&join(&[SPS, PPS]), false).is_none());
         let unit = reader.read(&join(&[IDR]), false).unwrap();
         assert_eq!(unit.header.sequence.coding.width, 64);
-        let mut feed = HeaderFeed::default();
+        let mut feed = ParameterSetInserter::default();
         assert_eq!(feed.packet(&unit), join(&[SPS, PPS, IDR]));
         assert_eq!(feed.packet(&unit), join(&[IDR]));
     }

@@ -47,9 +47,9 @@ impl SyncPointGate {
             }
             (None, access) => (true, access),
         };
-        let damage = self.damage.get_or_insert(Damage::Spread);
+        let damage = self.damage.get_or_insert(Damage::Corrupt);
         if header.follows_loss {
-            *damage = Damage::Spread;
+            *damage = Damage::Corrupt;
         }
         let corrupt = damage.next(access, header.reference, header.incomplete);
         if entry {
@@ -60,29 +60,29 @@ impl SyncPointGate {
     }
 }
 
-/// Whether the reference pictures are corrupt. `Spread` means that they stay so until a key frame or a
+/// Whether the reference pictures are corrupt. `Corrupt` means that they stay so until a key frame or a
 /// gradual refresh.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum Damage {
     #[default]
     None,
-    Spread,
+    Corrupt,
     /// A gradual refresh needs this many more reference frames.
-    Healing(u32),
+    Refreshing(u32),
 }
 
 impl Damage {
     /// Moves on by one picture, and says whether that picture is wrong.
     pub fn next(&mut self, access: Access, reference: bool, damaged: bool) -> bool {
         *self = match (*self, access) {
-            (_, Access::Idr | Access::Intra) | (Self::Spread, Access::Refresh(0)) => Self::None,
-            (Self::Spread, Access::Refresh(frames)) => Self::Healing(frames),
-            (Self::Healing(1), _) if reference => Self::None,
-            (Self::Healing(frames), _) if reference => Self::Healing(frames - 1),
+            (_, Access::Idr | Access::Intra) | (Self::Corrupt, Access::Refresh(0)) => Self::None,
+            (Self::Corrupt, Access::Refresh(frames)) => Self::Refreshing(frames),
+            (Self::Refreshing(1), _) if reference => Self::None,
+            (Self::Refreshing(frames), _) if reference => Self::Refreshing(frames - 1),
             (state, _) => state,
         };
         if damaged && reference {
-            *self = Self::Spread;
+            *self = Self::Corrupt;
         }
         damaged || *self != Self::None
     }
@@ -104,7 +104,7 @@ mod tests {
 
     #[test]
     fn a_refresh_heals_after_its_count_even_if_another_starts() {
-        let mut damage = Damage::Spread;
+        let mut damage = Damage::Corrupt;
         let accesses = [
             Access::None,
             Access::Refresh(2),

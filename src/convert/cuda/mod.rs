@@ -12,11 +12,10 @@ use params::{Kernel, ParamsTemplate};
 use sample::{Sampling, Textures};
 
 use super::Framing;
-use crate::driver::cuda::{Context, Event, Function, Plane, Ptx, Stream};
-use crate::error::Result;
+use crate::driver::cuda::{Context, Event, Function, Plane, Ptx, Stream, ptx};
+use crate::error::{Result, error};
 use crate::memory::{DeviceFrame, Exporter, Pending, shape, shape_mismatch};
 use crate::trace::{Metrics, Stage};
-use crate::{error, ptx};
 
 static PTX: Ptx = ptx!("convert");
 

@@ -7,8 +7,7 @@ use super::sample::{ChromaGrid, Layout, Sampling, Source};
 use crate::colour::Affine;
 use crate::convert::{Framing, Rect};
 use crate::driver::cuda::{Launch, Plane};
-use crate::error;
-use crate::error::Result;
+use crate::error::{Result, error};
 
 /// The threads of a block, across and down.
 const BLOCK: [u32; 2] = [32, 8];
@@ -50,7 +49,7 @@ impl Axis {
             picture,
             orientation,
         } = framing;
-        let out = orientation.turn([0, 1])[axis];
+        let out = orientation.swap_axes([0, 1])[axis];
         let ratio = f64::from(crop.size[axis]) / f64::from(picture.size[out]);
         let (edge, slope) = match orientation.mirrored[axis] {
             true => (crop.end(axis), -ratio),

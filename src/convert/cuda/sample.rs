@@ -6,8 +6,7 @@ use bytemuck::{Pod, Zeroable};
 use gst_video::{VideoChromaSite, VideoFormat, VideoFormatInfo, VideoInfo};
 
 use crate::driver::cuda::{Channel, Context, Plane, Texture, TextureFormat};
-use crate::error;
-use crate::error::Result;
+use crate::error::{Result, error};
 use crate::memory::{DeviceFrame, shape, shape_mismatch};
 
 /// How a format's components are arranged. Mirrors `Layout` in `sample.cuh`.

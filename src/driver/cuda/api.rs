@@ -11,8 +11,8 @@ use cudarc::driver::sys::{
 use once_cell::sync::Lazy;
 
 use crate::driver::library;
-use crate::error::{Error, Kind, Result};
-use crate::{error, function_table};
+use crate::driver::library::function_table;
+use crate::error::{Error, Kind, Result, error};
 
 /// A `CUresult`.
 pub type Status = u32;

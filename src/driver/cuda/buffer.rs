@@ -6,8 +6,7 @@ use bytemuck::Pod;
 
 use super::api::call;
 use super::{Context, Stream};
-use crate::error;
-use crate::error::Result;
+use crate::error::{Result, error};
 
 const HOST_PORTABLE: u32 = 1;
 const HOST_DEVICE_MAP: u32 = 2;

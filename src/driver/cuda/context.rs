@@ -11,8 +11,7 @@ use super::api::call;
 use super::module::Modules;
 use super::stream::SpareEvents;
 use super::{Device, devices};
-use crate::error;
-use crate::error::Result;
+use crate::error::{Result, error};
 
 /// A counted reference to a context. Two are equal when they name the same driver context.
 #[derive(Clone)]

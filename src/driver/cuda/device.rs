@@ -6,8 +6,7 @@ use cudarc::driver::sys::{CUdevice, CUdevice_attribute as Attribute};
 use once_cell::sync::Lazy;
 
 use super::api::call;
-use crate::error;
-use crate::error::{Error, Kind, Result};
+use crate::error::{Error, Kind, Result, error};
 
 /// One GPU and the attributes that the plugin depends on.
 #[derive(Debug)]

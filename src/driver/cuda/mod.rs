@@ -16,11 +16,11 @@ mod timing;
 
 pub use api::{Status, check};
 pub use buffer::{DeviceBuffer, HostRegistration, PinnedBuffer};
-pub use context::{Context, Current};
+pub use context::Context;
 pub use copy::{HostPlane, Plane};
 pub use device::{Device, device, devices, driver_version};
 pub use graphics::{GlTexture, MappedTextures, gl_context_runs_on};
+pub(crate) use module::ptx;
 pub use module::{Argument, Function, Launch, Ptx};
 pub use stream::{Event, Stream};
 pub use texture::{Channel, Texture, TextureFormat};
-pub use timing::Timed;

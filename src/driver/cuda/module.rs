@@ -11,14 +11,13 @@ use super::api::call;
 use super::{Context, Stream};
 use crate::error::Result;
 
-/// The PTX of one `.cu` file, made by [`ptx!`](crate::ptx).
+/// The PTX of one `.cu` file, made by `ptx!`.
 pub struct Ptx {
     pub name: &'static str,
     pub text: &'static str,
 }
 
 /// Embeds `ptx/NAME.ptx`: `static STITCH: Ptx = ptx!("stitch");`.
-#[macro_export]
 macro_rules! ptx {
     ($name:literal) => {
         $crate::driver::cuda::Ptx {
@@ -27,6 +26,7 @@ macro_rules! ptx {
         }
     };
 }
+pub(crate) use ptx;
 
 /// The modules that a context has loaded, by name. They stay until it goes.
 #[derive(Default)]

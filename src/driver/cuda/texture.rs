@@ -9,8 +9,7 @@ use cudarc::driver::sys::{
 
 use super::api::call;
 use super::{Context, Plane};
-use crate::error;
-use crate::error::Result;
+use crate::error::{Result, error};
 
 /// How one channel of a texel is stored. Kernels read integers as floats from 0 to 1.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]

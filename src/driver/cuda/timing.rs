@@ -6,9 +6,7 @@ use parking_lot::Mutex;
 
 use super::{Event, Stream};
 use crate::error::Result;
-use crate::trace::clock::{
-    Nanos, nanos, {self},
-};
+use crate::trace::clock::{self, Nanos, nanos};
 use crate::trace::{EventSource, GpuTrack, Metrics, Stage, Work};
 
 impl Stream {

@@ -7,9 +7,9 @@ use glib::ffi::{GType, gboolean};
 use gst::ffi::{GstBufferPool, GstContext, GstMemory, GstMiniObject, GstObject, GstStructure};
 use once_cell::sync::Lazy;
 
+use crate::driver::library::function_table;
 use crate::driver::{cuda, library};
-use crate::error::{Error, Result};
-use crate::{error, function_table};
+use crate::error::{Error, Result, error};
 
 const REMEDY: &str = library::GSTCUDA.remedy;
 

@@ -8,11 +8,8 @@ use once_cell::sync::Lazy;
 use parking_lot::Mutex;
 
 use super::api::{Api, api};
-use crate::driver::cuda::{
-    Context, {self},
-};
-use crate::error;
-use crate::error::Result;
+use crate::driver::cuda::{self, Context};
+use crate::error::{Result, error};
 
 /// The type of the GstContext that carries a `GstCudaContext`, and the name of its field.
 pub const CONTEXT_TYPE: &str = "gst.cuda.context";

@@ -8,8 +8,7 @@ use glib::translate::from_glib_none;
 use super::Gpu;
 use super::api::{Api, StreamApi, api};
 use crate::driver::cuda::{Context, Event, Stream};
-use crate::error;
-use crate::error::Result;
+use crate::error::{Result, error};
 
 pub const CUDA_MEMORY_TYPE: &str = "gst.cuda.memory";
 const MAP_CUDA: u32 = 1 << 17;
@@ -128,6 +127,7 @@ impl<'a> CudaMemory<'a> {
     /// The device address, and the event to wait for before using it, if others may have work queued on it.
     ///
     /// The address stays valid for the life of the memory.
+    #[cfg(feature = "_testing")]
     pub fn address(&self, access: Access, owner: &Context) -> Result<(u64, Option<Event>)> {
         let (address, pending) = self.address_for(access, owner, None)?;
         Ok((address, pending.into_event(owner)?))

@@ -9,8 +9,7 @@ use gst::prelude::*;
 
 use super::api::api;
 use super::{Gpu, PoolStream};
-use crate::error;
-use crate::error::Result;
+use crate::error::{Result, error};
 
 /// Keeps wrapped memory valid.
 pub type Owner = Box<dyn Any + Send>;

@@ -13,8 +13,8 @@ use once_cell::sync::Lazy;
 
 use crate::driver::cuda::Status;
 use crate::driver::library;
-use crate::error::Result;
-use crate::{error, function_table};
+use crate::driver::library::function_table;
+use crate::error::{Result, error};
 
 const LIBRARY: &str = library::NVDEC.name;
 

@@ -16,8 +16,7 @@ pub use parser::{CodedPicture, DisplayInfo, Parser, ParserCallbacks};
 pub use session::{MappedSurface, Session, SessionConfig};
 
 use super::cuda::Context;
-use crate::error;
-use crate::error::Result;
+use crate::error::{Result, error};
 
 /// The most decode surfaces that a session can have.
 pub const MAX_SURFACES: u32 = 32;

@@ -12,12 +12,9 @@ use nvidia_video_codec_sdk::sys::nvcuvid::{
 };
 
 use super::CodecType;
-use super::api::{
-    Api, call, {self},
-};
+use super::api::{self, Api, call};
 use crate::driver::cuda::check;
-use crate::error;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, error};
 
 /// The parser's callbacks, which run inside [`Parser::parse`] and [`Parser::finish`].
 pub trait ParserCallbacks {

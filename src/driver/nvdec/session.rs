@@ -11,9 +11,7 @@ use nvidia_video_codec_sdk::sys::cuviddec::{
     cuvidDecodeStatus,
 };
 
-use super::api::{
-    Api, call, {self},
-};
+use super::api::{self, Api, call};
 use super::{ChromaFormat, CodedPicture, DisplayInfo, Profile};
 use crate::driver::cuda::{Context, Stream};
 use crate::error::Result;

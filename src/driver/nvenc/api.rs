@@ -7,8 +7,7 @@ use once_cell::sync::Lazy;
 
 use super::raw_struct::{RawStruct, get};
 use crate::driver::library;
-use crate::error;
-use crate::error::{Error, Kind, Result};
+use crate::error::{Error, Kind, Result, error};
 
 const LIBRARY: &str = library::NVENC.name;
 /// The first Linux driver with the API version of the bindings.

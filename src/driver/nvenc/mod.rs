@@ -11,6 +11,6 @@ mod session;
 pub use api::{available, driver_is_too_old};
 pub use chip::{expected_sizes, has_engine};
 pub use limits::Limits;
-pub use params::{EncoderParams, FieldOrder, QpPerType, RateControl, RawParams, VideoSignal, sdk};
-pub use resources::{Bitstream, CodedPicture, InputLayout, MappedInput, Registration};
+pub use params::{EncoderParams, FieldOrder, RateControl, VideoSignal, sdk};
+pub use resources::{Bitstream, InputLayout, MappedInput, Registration};
 pub use session::{PictureParams, Session, SubmitStatus};

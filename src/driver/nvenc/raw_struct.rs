@@ -79,4 +79,7 @@ macro_rules! put_bits {
     };
 }
 
-pub(super) use {field, get, put, put_bits};
+pub(super) use field;
+pub(super) use get;
+pub(super) use put;
+pub(super) use put_bits;

@@ -6,9 +6,8 @@ use nvidia_video_codec_sdk::sys::nvEncodeAPI::*;
 
 use super::raw_struct::{RawStruct, get, put};
 use super::session::{Session, SessionCore};
-use crate::error;
-use crate::error::Result;
-use crate::trace::{Metrics, Move, Stage};
+use crate::error::{Result, error};
+use crate::trace::{CopyRoute, Metrics, Stage};
 
 /// A frame in device memory whose planes share one pitch and follow each other without a gap.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -109,7 +108,7 @@ impl Bitstream {
         let number = get!(lock, outputTimeStamp);
         let _span = metrics.span(Stage::Readback, number).bytes(size as usize);
         // The engine writes the bitstream across the bus, into the driver's pinned memory.
-        metrics.moved(Move::DeviceToHostPinned, size as usize);
+        metrics.count_copy(CopyRoute::DeviceToHostPinned, size as usize);
         // SAFETY: that many bytes are readable until the unlock.
         let data = (!bytes.is_null())
             .then(|| unsafe { std::slice::from_raw_parts(bytes, size as usize) }.to_vec());

@@ -16,8 +16,7 @@ use super::params::{EncoderParams, FieldOrder, RawParams};
 use super::raw_struct::{RawStruct, put};
 use super::resources::{Bitstream, MappedInput, RegisteredInput};
 use crate::driver::cuda::{Context, Stream};
-use crate::error;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, error};
 
 /// The API asks for a retry "after a few milliseconds" when the engine's queue is full.
 const BUSY_PAUSE: Duration = Duration::from_millis(2);

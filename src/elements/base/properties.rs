@@ -155,7 +155,8 @@ macro_rules! setting {
     };
 }
 
-pub(crate) use {object_properties, setting};
+pub(crate) use object_properties;
+pub(crate) use setting;
 
 pub fn boolean(name: &str) -> glib::ParamSpecBooleanBuilder<'_> {
     glib::ParamSpecBoolean::builder(name)

@@ -106,8 +106,8 @@ fn size(from: &gst::StructureRef, to: &mut gst::StructureRef, orientation: Orien
     let par = from
         .get::<Fraction>(PAR)
         .unwrap_or(Fraction::from_integer(1));
-    let [width, height] = orientation.turn([width, height]);
-    let [par_across, par_down] = orientation.turn([par.numer(), par.denom()]);
+    let [width, height] = orientation.swap_axes([width, height]);
+    let [par_across, par_down] = orientation.swap_axes([par.numer(), par.denom()]);
     let shape = [
         i128::from(width) * i128::from(par_across),
         i128::from(height) * i128::from(par_down),

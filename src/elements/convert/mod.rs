@@ -49,7 +49,7 @@ glib::wrapper! {
     pub struct Base(ObjectSubclass<imp::Base>) @extends Filter, gst_base::BaseTransform, gst::Element, gst::Object;
 }
 
-crate::derivable!(Base, FilterImpl);
+crate::driver::plugin::derivable!(Base, FilterImpl);
 
 /// The properties of the converter whose private struct is `T`. The values are kept by the base class.
 fn properties<T: ObjectSubclass<Type: IsA<Base>>>(scope: Scope) -> Vec<Property<T>> {

@@ -10,9 +10,9 @@ use crate::convert::cuda::sample::ChromaGrid;
 use crate::convert::{Backend, Conversion, ConvertStream, Framing, Rect, cpu};
 use crate::elements::base::KernelBackend;
 use crate::elements::base::filter::{Filter, Io, Operation};
-use crate::error::Result;
+use crate::error::{Result, error};
+use crate::fallback;
 use crate::memory::FrameWork;
-use crate::{error, fallback};
 
 pub struct ConvertOperation {
     element: glib::WeakRef<Filter>,

@@ -42,7 +42,8 @@ impl Settings {
             ..Framing::whole(input, output)
         };
         if self.add_borders {
-            framing.picture = letterbox(framing.orientation.turn(displayed_size(input)), output);
+            framing.picture =
+                letterbox(framing.orientation.swap_axes(displayed_size(input)), output);
         }
         framing
     }

@@ -7,16 +7,14 @@ use gst_video::VideoDecoder;
 use gst_video::prelude::*;
 use parking_lot::Mutex;
 
-use super::CAT;
-use super::hardware;
 use super::settings::{Backend, Settings};
+use super::{CAT, hardware};
 use crate::codec::decode::software::{self, Software};
 use crate::codec::decode::{Decoder, nvdec};
 use crate::codec::syntax::{Codec, Coding, Sequence};
 use crate::driver::{cuda, gstcuda};
 use crate::elements::base::FallbackWarning;
-use crate::error;
-use crate::error::Result;
+use crate::error::{Result, error};
 use crate::fallback::{self, Backend as _};
 use crate::memory::{Contexts, Gpu, SurfaceWrapper};
 use crate::trace::Metrics;

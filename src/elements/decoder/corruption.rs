@@ -28,7 +28,7 @@ impl CorruptionTracker {
     /// Moves on by one picture, and says whether that picture is wrong.
     pub fn next(&mut self, frame: u32, access: Access, reference: bool, damaged: bool) -> bool {
         if self.lost.take_if(|lost| precedes(*lost, frame)).is_some() {
-            self.damage = Damage::Spread;
+            self.damage = Damage::Corrupt;
         }
         if access.is_key() {
             self.key = Some(frame);

@@ -11,8 +11,7 @@ use gst_video::{
 
 use crate::codec::decode::output_format;
 use crate::codec::syntax::{Sequence, Signal};
-use crate::error;
-use crate::error::Result;
+use crate::error::{Result, error};
 
 /// What an unparsed stream plays at if it states no rate. It has no timestamps of its own.
 const UNPARSED_FRAME_RATE: gst::Fraction = gst::Fraction::new_raw(25, 1);

@@ -12,8 +12,8 @@ use parking_lot::{Mutex, MutexGuard};
 
 use super::backend::{self, Chooser, Status};
 use super::format::InputState;
-use super::input::Input;
-use super::output::{self, Output};
+use super::input::DecoderInput;
+use super::output::{self, DecoderOutput};
 use super::runner::{Flow, SharedCanceller};
 use super::settings::{Backend, Settings};
 use super::variants::Variant;
@@ -24,9 +24,10 @@ use crate::elements::base;
 use crate::elements::base::per_gpu;
 use crate::elements::base::properties::object_properties;
 use crate::elements::base::segment_done::SegmentDone;
+use crate::error::error;
+use crate::fallback;
 use crate::memory::{Contexts, MemoryKind};
 use crate::trace::{Counter, Metrics};
-use crate::{error, fallback};
 
 /// An unparsed stream is searched for the next access unit this much at a time.
 const PARSE_BYTES: usize = 16 << 10;
@@ -37,8 +38,8 @@ pub struct NvDecoder<V> {
     pub(super) status: Arc<Mutex<Status>>,
     pub(super) contexts: Arc<Contexts>,
     /// The streaming thread keeps it locked while it waits for the output.
-    input: Mutex<Option<Input>>,
-    output: Mutex<Option<Arc<Output>>>,
+    input: Mutex<Option<DecoderInput>>,
+    output: Mutex<Option<Arc<DecoderOutput>>>,
     framer: Mutex<Option<Framer>>,
     canceller: SharedCanceller,
     segment_done: SegmentDone,
@@ -77,13 +78,16 @@ where
         self.obj().upcast_ref::<VideoDecoder>().clone()
     }
 
-    fn with_input(&self, work: impl FnOnce(&mut Input, &VideoDecoder) -> Flow) -> error::Flow {
+    fn with_input(
+        &self,
+        work: impl FnOnce(&mut DecoderInput, &VideoDecoder) -> Flow,
+    ) -> crate::error::Flow {
         let mut input = self.input.lock();
         let input = input.as_mut().ok_or(gst::FlowError::Flushing)?;
         work(input, &self.element()).map(|()| gst::FlowSuccess::Ok)
     }
 
-    fn output(&self) -> Result<Arc<Output>, gst::LoggableError> {
+    fn output(&self) -> Result<Arc<DecoderOutput>, gst::LoggableError> {
         self.output
             .lock()
             .clone()
@@ -137,7 +141,7 @@ where
     /// Delivers finished frames ahead of an event or query. A failure can be ignored here, because the
     /// next buffer meets it again.
     fn settle(&self) {
-        let _ = self.with_input(Input::settle);
+        let _ = self.with_input(DecoderInput::settle);
     }
 }
 
@@ -242,12 +246,12 @@ where
             self.metrics.clone(),
         )
         .inspect_err(|_| self.contexts.release())?;
-        let output = Arc::new(Output::new(
+        let output = Arc::new(DecoderOutput::new(
             Arc::clone(&self.contexts),
             self.metrics.clone(),
         ));
         let canceller = Arc::clone(&self.canceller);
-        *self.input.lock() = Some(Input::new(
+        *self.input.lock() = Some(DecoderInput::new(
             V::CODEC,
             chooser,
             Arc::clone(&output),
@@ -293,7 +297,7 @@ where
         _frame: &VideoCodecFrame,
         adapter: &gst_base::Adapter,
         at_eos: bool,
-    ) -> error::Flow {
+    ) -> crate::error::Flow {
         let available = adapter.available();
         if available == 0 {
             return Ok(gst_video::VIDEO_DECODER_FLOW_NEED_DATA);
@@ -318,16 +322,16 @@ where
         }
     }
 
-    fn handle_frame(&self, frame: VideoCodecFrame) -> error::Flow {
+    fn handle_frame(&self, frame: VideoCodecFrame) -> crate::error::Flow {
         self.with_input(|input, element| input.handle(element, frame))
     }
 
-    fn drain(&self) -> error::Flow {
-        self.with_input(Input::drain)
+    fn drain(&self) -> crate::error::Flow {
+        self.with_input(DecoderInput::drain)
     }
 
-    fn finish(&self) -> error::Flow {
-        base::end_codec_stream(&*self.obj(), self.with_input(Input::finish))
+    fn finish(&self) -> crate::error::Flow {
+        base::end_codec_stream(&*self.obj(), self.with_input(DecoderInput::finish))
     }
 
     fn flush(&self) -> bool {

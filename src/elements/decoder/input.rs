@@ -10,17 +10,16 @@ use super::CAT;
 use super::backend::Chooser;
 use super::format::{Format, InputState};
 use super::length::LengthEstimate;
-use super::output::{FrameInfo, Output};
+use super::output::{DecoderOutput, FrameInfo};
 use super::runner::{Flow, Runner, SharedCanceller};
 use crate::codec::decode::{Hints, Unit};
 use crate::codec::syntax::{
     Access, AccessUnit, Admission, Codec, PictureHeader, Reader, Sequence, Structure, SyncPointGate,
 };
-use crate::error;
-use crate::error::Result;
+use crate::error::{Result, error};
 use crate::trace::{Counter, Metrics, Stage};
 
-pub struct Input {
+pub struct DecoderInput {
     reader: Reader,
     gate: SyncPointGate,
     state: Option<InputState>,
@@ -35,7 +34,7 @@ pub struct Input {
     nothing_readable: bool,
     chooser: Chooser,
     runner: Option<Runner>,
-    output: Arc<Output>,
+    output: Arc<DecoderOutput>,
     canceller: SharedCanceller,
     metrics: Metrics,
 }
@@ -47,11 +46,11 @@ struct InputFrame {
     late: bool,
 }
 
-impl Input {
+impl DecoderInput {
     pub fn new(
         codec: Codec,
         chooser: Chooser,
-        output: Arc<Output>,
+        output: Arc<DecoderOutput>,
         canceller: SharedCanceller,
         metrics: Metrics,
     ) -> Self {
@@ -171,7 +170,7 @@ impl Input {
         {
             return Ok(Arc::clone(format));
         }
-        let post = |error: error::Error| error.post(element);
+        let post = |error: crate::error::Error| error.post(element);
         let format = Format::new(
             Arc::clone(sequence),
             self.state.clone(),
@@ -283,7 +282,7 @@ impl Input {
             format,
             access: header.access,
             reference: header.reference,
-            lead: header.lead,
+            leading: header.leading,
             corrupt,
             late: skipped,
             segment: self.output.segment(),

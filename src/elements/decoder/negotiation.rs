@@ -7,8 +7,7 @@ use gst_video::{VideoDecoder, VideoInfo, VideoInterlaceMode};
 use super::CAT;
 use super::format::Format;
 use crate::codec::decode::{OUTPUT_FORMATS, PLANAR_FORMATS, planar_format};
-use crate::error;
-use crate::error::Result;
+use crate::error::{Result, error};
 use crate::memory::{self, Contexts, MemoryKind, OutputChoice};
 
 /// Elements may answer every negotiation with a request for another, so there is a limit.

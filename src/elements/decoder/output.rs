@@ -8,16 +8,14 @@ use gst_video::prelude::*;
 use gst_video::{VideoDecoder, VideoDecoderRequestSyncPointFlags};
 use parking_lot::Mutex;
 
-use super::CAT;
 use super::corruption::CorruptionTracker;
 use super::format::Format;
-use super::negotiation;
 use super::runner::Flow;
-use crate::codec::decode::{Decoded, Outcome, OutputPool, Picture, Pixels, Planar};
+use super::{CAT, negotiation};
+use crate::codec::decode::{Decoded, Outcome, OutputPool, Picture, Pixels, PlanarConverter};
 use crate::codec::syntax::{Access, LeadingPicture};
 use crate::elements::base::flushes;
-use crate::error;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, error};
 use crate::memory::{Contexts, Exporter, Importer, Pending};
 use crate::trace::{Counter, LatencySpan, Metrics};
 
@@ -26,12 +24,12 @@ pub struct FrameInfo {
     pub format: Arc<Format>,
     pub access: Access,
     pub reference: bool,
-    pub lead: LeadingPicture,
+    pub leading: LeadingPicture,
     /// The headers show that it, or what it refers to, is incomplete.
     pub corrupt: bool,
     /// It is not being decoded, because downstream is past it.
     pub late: bool,
-    /// From [`Output::segment`].
+    /// From [`DecoderOutput::segment`].
     pub segment: u64,
     pub _latency_span: LatencySpan,
 }
@@ -76,13 +74,13 @@ struct State {
 }
 
 /// Its lock is never held across a call into the base class.
-pub struct Output {
+pub struct DecoderOutput {
     state: Mutex<State>,
     contexts: Arc<Contexts>,
     metrics: Metrics,
 }
 
-impl Output {
+impl DecoderOutput {
     pub fn new(contexts: Arc<Contexts>, metrics: Metrics) -> Self {
         Self {
             state: Mutex::default(),
@@ -153,7 +151,7 @@ impl Output {
             |it: &OutputFormat| it.on_gpu && it.format.info.format() != exporter.info().format();
         let planar = (gpu.as_ref().zip(proposal.filter(is_planar))).map(|(gpu, proposal)| {
             let importer = Importer::new(&self.contexts, element, &self.metrics)?;
-            Planar::new(
+            PlanarConverter::new(
                 gpu,
                 importer,
                 &proposal.format.info,
@@ -223,14 +221,14 @@ impl Output {
         let mut state = self.state.lock();
         let info = state.infos.remove(&frame);
         if let (Some(entry), Some(info), Outcome::Picture(_)) = (state.entry, &info, &outcome) {
-            if info.lead == LeadingPicture::Open {
+            if info.leading == LeadingPicture::Open {
                 gst::debug!(
                     CAT,
                     obj = element,
                     "Dropping frame {frame}: it refers to pictures before the start"
                 );
                 outcome = Outcome::Nothing;
-            } else if info.lead == LeadingPicture::Never {
+            } else if info.leading == LeadingPicture::Never {
                 state.entry = None;
                 if frame != entry {
                     // The decoder lost the key frame, as libav can when frame numbers start high.

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use gst::prelude::*;
 use parking_lot::Mutex;
 
-use super::output::Output;
+use super::output::DecoderOutput;
 use crate::codec::decode::{
     Canceller, DecodeThreads, Decoded, Decoder, Downstream, Emit, Hints, OutputPool, Unit,
 };
@@ -20,7 +20,7 @@ pub type SharedCanceller = Arc<Mutex<Option<Canceller>>>;
 
 /// The element's source pad, as the decode threads see it.
 struct Source {
-    output: Arc<Output>,
+    output: Arc<DecoderOutput>,
     element: glib::WeakRef<gst_video::VideoDecoder>,
 }
 
@@ -43,7 +43,7 @@ pub struct Runner {
     /// A live frame could not be delivered. Later ones would follow a gap, so none is until a flush.
     failed: bool,
     picture_bytes: usize,
-    output: Arc<Output>,
+    output: Arc<DecoderOutput>,
     canceller: SharedCanceller,
 }
 
@@ -52,7 +52,7 @@ impl Runner {
         decoder: Box<dyn Decoder>,
         live: bool,
         picture_bytes: usize,
-        output: Arc<Output>,
+        output: Arc<DecoderOutput>,
         canceller: SharedCanceller,
     ) -> Self {
         Self {
@@ -96,7 +96,7 @@ impl Runner {
         match &mut self.threads {
             Some(threads) => unlocked(element, || threads.settle()),
             None => self.run_here(element, |decoder, emit| {
-                while decoder.emit_kept(emit)? {}
+                while decoder.emit_delayed(emit)? {}
                 Ok(())
             }),
         }

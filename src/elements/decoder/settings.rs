@@ -127,12 +127,12 @@ impl Settings {
         nvdec::Settings {
             live,
             display_delay: self.display_delay(live),
-            loans: if may_wrap {
+            downstream_surfaces: if may_wrap {
                 self.downstream_surfaces(live)
             } else {
                 0
             },
-            headroom: (self.init_max_width, self.init_max_height),
+            init_max_size: (self.init_max_width, self.init_max_height),
             max_engines: if self.max_engines == 0 {
                 usize::MAX
             } else {

@@ -8,7 +8,7 @@ use gst_video::subclass::prelude::*;
 
 use super::H264Encoder;
 use super::properties::{MAX_BFRAMES, count, optional, switch};
-use crate::codec::encode::preset::{Effort, RateMode};
+use crate::codec::encode::preset::{RateMode, ResolvedPreset};
 use crate::codec::encode::settings::{Preset, QpSetting, RcMode};
 use crate::driver::plugin::empty_subclass;
 use crate::elements::base;
@@ -128,7 +128,7 @@ impl CudaH264Encoder {
         let settings = self.with_parent(|parent| parent.settings().clone());
         let named = MODES.iter().find(|(_, usual)| *usual == settings.rc_mode);
         named.map_or_else(
-            || match Effort::new(&settings, 0).mode {
+            || match ResolvedPreset::new(&settings, 0).rate_mode {
                 RateMode::ConstantQp => RateControl::Cqp,
                 RateMode::Constant => RateControl::Cbr,
                 RateMode::Variable => RateControl::Vbr,

@@ -29,8 +29,7 @@ use crate::codec::stream_lock::unlocked;
 use crate::elements::base;
 use crate::elements::base::per_gpu;
 use crate::elements::base::properties::object_properties;
-use crate::error;
-use crate::error::{Flow, Result, ends_stream};
+use crate::error::{Flow, Result, ends_stream, error};
 use crate::memory::{Contexts, Importer, MemoryKind};
 use crate::trace::Metrics;
 use crate::work_queue::WorkQueue;
@@ -154,7 +153,7 @@ impl H264Encoder {
         let (element, wanted) = (self.obj(), self.settings.lock().backend);
         let mut resources =
             Resources::new(element.upcast_ref(), &self.contexts, wanted, &self.metrics);
-        resources.lent_pool = self.lent_pool();
+        resources.application_pool = self.application_pool();
         let importer = Importer::new(&self.contexts, &*element, &self.metrics)?;
         let weak = element.downgrade();
         let sink = move |coded| {
@@ -177,7 +176,7 @@ impl H264Encoder {
     }
 
     /// `extern-cuda-bufferpool`, activated. The application may share it, so it is left active.
-    fn lent_pool(&self) -> Option<gst::BufferPool> {
+    fn application_pool(&self) -> Option<gst::BufferPool> {
         let (object, gpu) = self
             .external_pool
             .lock()
@@ -209,7 +208,7 @@ impl H264Encoder {
         result.map_err(|error| error.post(&*self.obj()))?
     }
 
-    fn loggable(&self, error: error::Error) -> gst::LoggableError {
+    fn loggable(&self, error: crate::error::Error) -> gst::LoggableError {
         let _ = error.post(&*self.obj());
         gst::loggable_error!(CAT, "{error}")
     }

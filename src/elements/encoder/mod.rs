@@ -8,7 +8,6 @@ mod properties;
 
 use gst::prelude::*;
 use gst_video::subclass::prelude::*;
-
 use once_cell::sync::Lazy;
 
 use super::base::{self, per_gpu};
@@ -34,7 +33,7 @@ glib::wrapper! {
         @extends H264Encoder, gst_video::VideoEncoder, gst::Element, gst::Object;
 }
 
-crate::derivable!(H264Encoder, VideoEncoderImpl);
+crate::driver::plugin::derivable!(H264Encoder, VideoEncoderImpl);
 
 pub fn register(plugin: &gst::Plugin) -> Result<(), glib::BoolError> {
     let class = H264Encoder::static_type();

@@ -7,7 +7,7 @@ use gst_video::prelude::*;
 use super::CAT;
 use super::imp::H264Encoder;
 use crate::codec::encode::output::Coded;
-use crate::codec::encode::packaging::Description;
+use crate::codec::encode::packaging::StreamDescription;
 use crate::codec::encode::sei;
 use crate::codec::encode::session::Notice;
 use crate::codec::encode::settings::{BackendChoice, CaptionMode};
@@ -72,7 +72,7 @@ impl H264Encoder {
     }
 
     /// `finish_frame` negotiates them, after it has sent the events that precede the frame.
-    fn set_output_caps(&self, description: Description, id: u32) -> Flow {
+    fn set_output_caps(&self, description: StreamDescription, id: u32) -> Flow {
         let element = self.obj();
         // Holding the frame holds the stream lock, so the element cannot stop meanwhile.
         let _frame = element.frame(id as i32).ok_or(gst::FlowError::Flushing)?;
@@ -81,7 +81,7 @@ impl H264Encoder {
             .lock()
             .clone()
             .ok_or(gst::FlowError::Flushing)?;
-        let Description {
+        let StreamDescription {
             caps,
             size: (width, height),
             colorimetry,

@@ -3,8 +3,7 @@
 use glam::UVec2;
 use gst_video::{VideoColorMatrix, VideoColorRange, VideoFormat, VideoFormatInfo, VideoInfo};
 
-use crate::error;
-use crate::error::Result;
+use crate::error::{Result, error};
 use crate::stitch::rig::MAX_SIDE;
 
 const FALLBACK_RATE: gst::Fraction = gst::Fraction::from_integer(30);

@@ -17,7 +17,6 @@ mod state;
 mod topology;
 
 use glib::prelude::*;
-
 use once_cell::sync::Lazy;
 
 use super::base;

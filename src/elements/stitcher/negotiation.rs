@@ -9,8 +9,7 @@ use super::caps;
 use super::imp::Stitcher;
 use super::state::sizes;
 use crate::elements::base::KernelBackend;
-use crate::error;
-use crate::error::Result;
+use crate::error::{Result, error};
 use crate::memory::{self, MemoryKind, OutputChoice};
 
 impl Stitcher {
@@ -59,8 +58,9 @@ impl Stitcher {
         {
             return Ok(Some(current));
         }
-        let look = settings.look(*self.active.lock());
-        let natural = self.with_planner(|planner| planner.natural_size(&sizes(&cameras), &look))?;
+        let options = settings.options(*self.active.lock());
+        let natural =
+            self.with_planner(|planner| planner.natural_size(&sizes(&cameras), &options))?;
         let element = self.obj();
         let choice = OutputChoice {
             pad: element.src_pad().upcast_ref(),

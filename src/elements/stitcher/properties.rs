@@ -10,7 +10,7 @@ use crate::elements::base::KernelBackend;
 use crate::elements::base::properties::{
     HasProperties, Property, double, enumeration, setting, uint,
 };
-use crate::stitch::planner::{Framing, Look};
+use crate::stitch::planner::{Framing, PictureOptions};
 use crate::stitch::{plan, rig};
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, glib::Enum)]
@@ -150,7 +150,7 @@ impl Settings {
         (time != u64::MAX).then(|| gst::ClockTime::from_nseconds(time))
     }
 
-    pub fn look(&self, backend: KernelBackend) -> Look {
+    pub fn options(&self, backend: KernelBackend) -> PictureOptions {
         let settings = plan::Settings {
             blend: match (self.blend, backend) {
                 (Blend::None, _) => plan::Blend::None,
@@ -188,7 +188,7 @@ impl Settings {
             self.pitch,
             self.roll,
         );
-        Look {
+        PictureOptions {
             grid: self.layout == Layout::Grid,
             settings,
             framing: Framing {

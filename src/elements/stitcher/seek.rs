@@ -8,7 +8,7 @@ use gst_video::subclass::prelude::*;
 
 use super::imp::Stitcher;
 use super::topology::{self, Topology};
-use crate::stitch::planner::Cameras;
+use crate::stitch::planner::PadMatch;
 
 #[derive(Default)]
 pub struct DeferredSeek {
@@ -76,9 +76,9 @@ impl Stitcher {
         let expects_pad = Topology::around(self.obj().upcast_ref()).expects_pad;
         let cameras = self.cameras();
         let too_few = match self.match_cameras(&cameras) {
-            Cameras::TooFew(_) => true,
-            Cameras::Enough => expects_pad,
-            Cameras::All => false,
+            PadMatch::TooFew(_) => true,
+            PadMatch::Enough => expects_pad,
+            PadMatch::All => false,
         };
         too_few || !(cameras.iter()).all(|pad| topology::has_source(pad.upcast_ref()))
     }

@@ -15,9 +15,9 @@ use super::pad::CameraPad;
 use super::seek::DeferredSeek;
 use super::topology::{self, Topology};
 use crate::elements::base::KernelBackend;
-use crate::error::{Error, Flow};
-use crate::stitch::planner::Cameras;
-use crate::{error, trace};
+use crate::error::{Error, Flow, error};
+use crate::stitch::planner::PadMatch;
+use crate::trace;
 
 /// How long a pipeline in which nothing is under way has to request a pad.
 const IDLE_LIMIT: Duration = Duration::from_secs(5);
@@ -123,7 +123,7 @@ impl Stitcher {
             timers.update(Instant::now(), cameras.len(), topology)
         };
         let next = match self.match_cameras(cameras) {
-            Cameras::TooFew(mismatch) => {
+            PadMatch::TooFew(mismatch) => {
                 let ended = live && begun && cameras.iter().all(|pad| pad.is_eos());
                 match waited.exceeded(live) {
                     Some(limit) => return Err(not_coming(&mismatch, limit).post(&*self.obj())),
@@ -134,10 +134,10 @@ impl Stitcher {
                     None => Phase::Holding,
                 }
             }
-            Cameras::Enough if !live && topology.expects_pad && waited.for_pad < IDLE_LIMIT => {
+            PadMatch::Enough if !live && topology.expects_pad && waited.for_pad < IDLE_LIMIT => {
                 Phase::Holding
             }
-            Cameras::Enough | Cameras::All => Phase::Complete,
+            PadMatch::Enough | PadMatch::All => Phase::Complete,
         };
         if next == Phase::Holding || !self.enter(next) {
             std::thread::sleep(HOLD_STEP);
@@ -159,11 +159,11 @@ impl Stitcher {
         true
     }
 
-    pub fn match_cameras(&self, cameras: &[CameraPad]) -> Cameras {
-        let look = self.settings.lock().look(KernelBackend::Auto);
+    pub fn match_cameras(&self, cameras: &[CameraPad]) -> PadMatch {
+        let options = self.settings.lock().options(KernelBackend::Auto);
         let pads = cameras.iter().map(CameraPad::number).collect();
-        self.with_planner(|planner| Ok(planner.cameras(&pads, &look)))
-            .unwrap_or(Cameras::All)
+        self.with_planner(|planner| Ok(planner.pad_match(&pads, &options)))
+            .unwrap_or(PadMatch::All)
     }
 
     /// Begins the wait. A pad with no source keeps the base class from ever calling `aggregate`, so a

@@ -18,8 +18,7 @@ use super::properties::{PathField, Paths};
 use super::{CAT, VideoStitcher};
 use crate::elements::base::KernelBackend;
 use crate::elements::base::output_queue::{OutputFrame, OutputQueue};
-use crate::error;
-use crate::error::{Flow, Result};
+use crate::error::{Flow, Result, error};
 use crate::memory::{Exporter, Importer, MemoryKind};
 use crate::stitch::plan::Plan;
 use crate::stitch::planner::{Pads, PlanKey, Planner};
@@ -114,15 +113,15 @@ impl Stitcher {
             return;
         };
         drop(calibration);
-        let succeed = |paths: &Paths| {
-            Planner::load(paths.map.as_deref(), paths.project.as_deref())?.succeed(&previous)
+        let load = |paths: &Paths| {
+            Planner::load(paths.map.as_deref(), paths.project.as_deref())?.take_over_from(&previous)
         };
         let next = match (&paths.map, &paths.project) {
             // The new file is tried alone first, because the other would stand in for a bad one.
             (Some(_), Some(_)) => {
-                succeed(&Paths::default().with(field, path.clone())).and_then(|_| succeed(&paths))
+                load(&Paths::default().with(field, path.clone())).and_then(|_| load(&paths))
             }
-            _ => succeed(&paths),
+            _ => load(&paths),
         };
         match next {
             Ok(next) => {
@@ -218,7 +217,7 @@ impl Stitcher {
                 pads,
                 present,
                 size: size_of(&info),
-                look: settings.look(state.backend),
+                options: settings.options(state.backend),
             };
             let plan = self.with_planner(|planner| planner.plan(&key))?;
             let mut job = RenderJob {
@@ -331,7 +330,7 @@ impl Stitcher {
     }
 }
 
-fn stopped() -> error::Error {
+fn stopped() -> crate::error::Error {
     error!(Flushing, "the stitcher is stopped")
 }
 

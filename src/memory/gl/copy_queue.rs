@@ -17,12 +17,11 @@ use crate::driver::cuda::{
     Context, Event, GlTexture, MappedTextures, Plane, Stream, gl_context_runs_on,
 };
 use crate::driver::gstcuda::Access;
-use crate::error;
-use crate::error::Result;
+use crate::error::{Result, error};
 use crate::memory::CAT;
 use crate::memory::attachments::Attachments;
 use crate::memory::layout::{picture_bytes, plane_size};
-use crate::trace::{Metrics, Move, Stage};
+use crate::trace::{CopyRoute, Metrics, Stage};
 
 /// A texture's registration with CUDA. `texture` is `None` if it cannot be registered, so that this is tried
 /// only once.
@@ -301,7 +300,7 @@ unsafe fn copy_all(
                 }
             }?;
         }
-        metrics.moved(Move::DeviceToDevice, picture_bytes(&request.planes));
+        metrics.count_copy(CopyRoute::DeviceToDevice, picture_bytes(&request.planes));
     }
     mapped.unmap()?;
     for request in requests

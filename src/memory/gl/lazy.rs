@@ -17,13 +17,12 @@ use gst_video::VideoInfo;
 use once_cell::sync::Lazy;
 
 use crate::driver::cuda::{HostPlane, Plane, Stream};
-use crate::error;
-use crate::error::Result;
+use crate::error::{Result, error};
 use crate::memory::DeviceFrame;
 use crate::memory::attachments::Attachments;
 use crate::memory::element_handle::ElementHandle;
 use crate::memory::layout::planes_of;
-use crate::trace::Move;
+use crate::trace::CopyRoute;
 
 static HOOKS: Lazy<glib::Quark> = Lazy::new(|| glib::Quark::from_str("GstRsLazyGlHooks"));
 
@@ -175,7 +174,7 @@ impl Unfilled {
         unsafe { stream.download(plane, host) }.and(stream.synchronize())?;
         element
             .metrics
-            .moved(Move::DeviceToHostStaged, plane.bytes());
+            .count_copy(CopyRoute::DeviceToHostStaged, plane.bytes());
         // SAFETY: `strides` checked that the plane fits in the memory's visible bytes.
         hooks.mapped(memory, gst::ffi::GST_MAP_WRITE, |data| unsafe {
             data.add(memory.offset())

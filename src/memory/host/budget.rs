@@ -6,8 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use once_cell::sync::Lazy;
 
 use super::cgroup;
-use crate::error;
-use crate::error::Result;
+use crate::error::{Result, error};
 use crate::memory::CAT;
 
 const VARIABLE: &str = "GST_NVCODEC_MAX_PINNED_MB";

@@ -8,8 +8,8 @@ use std::thread::JoinHandle;
 
 use parking_lot::Mutex;
 
-use crate::error::Result;
-use crate::{error, trace};
+use crate::error::{Result, error};
+use crate::trace;
 
 type Task = Arc<dyn Fn() + Send + Sync>;
 

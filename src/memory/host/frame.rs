@@ -7,9 +7,8 @@ use gst_video::{VideoInfo, ffi};
 
 use super::registration::PinRequest;
 use crate::driver::cuda::{HostPlane, Plane};
-use crate::driver::gstcuda::Access;
-use crate::error;
-use crate::error::Result;
+use crate::driver::gstcuda::{Access, CudaMemory};
+use crate::error::{Result, error};
 use crate::memory::layout::planes_of;
 
 /// Unlike gstreamer-rs's frames this can be write-only, which spares GL memory a download.
@@ -151,7 +150,13 @@ impl HostFrame {
     }
 }
 
-pub fn unmappable(buffer: &gst::BufferRef) -> error::Error {
+pub fn unmappable(buffer: &gst::BufferRef) -> crate::error::Error {
+    if CudaMemory::of(buffer).is_some() {
+        return error!(
+            Device,
+            "cannot copy a frame from CUDA memory. Check the GPU with nvidia-smi"
+        );
+    }
     error!(
         Corrupt,
         "cannot map a buffer of {} bytes as a video frame. Check that the source matches its caps",

@@ -9,9 +9,7 @@ use std::time::Instant;
 
 use super::copy_threads::CopyThreads;
 use super::frame::HostFrame;
-use super::streaming_copy::{
-    CACHE_LINE, {self},
-};
+use super::streaming_copy::{self, CACHE_LINE};
 use crate::driver::cuda::{Event, HostPlane, Plane, Stream};
 use crate::error::Result;
 use crate::memory::element_handle::{ElementHandle, SpeedWarning};

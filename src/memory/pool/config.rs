@@ -4,8 +4,7 @@ use gst::prelude::*;
 use gst_video::VideoInfo;
 use parking_lot::Mutex;
 
-use crate::error;
-use crate::error::Result;
+use crate::error::{Result, error};
 use crate::memory::layout::{Shape, shape};
 
 pub const VIDEO_META: &str = "GstBufferPoolOptionVideoMeta";
@@ -74,7 +73,7 @@ impl<'a> PoolRequest<'a> {
     }
 }
 
-fn no_memory(pool: &gst::BufferPool, caps: &gst::Caps) -> error::Error {
+fn no_memory(pool: &gst::BufferPool, caps: &gst::Caps) -> crate::error::Error {
     error!(
         OutOfMemory,
         "{} cannot allocate frames of {caps}. Free memory (nvidia-smi shows who holds the GPU's), or use fewer or smaller streams",
@@ -151,7 +150,7 @@ impl ActivePool {
         }
     }
 
-    fn failure(&self, flow: gst::FlowError) -> error::Error {
+    fn failure(&self, flow: gst::FlowError) -> crate::error::Error {
         match flow {
             gst::FlowError::Flushing => error!(Flushing, "the buffer pool is flushing"),
             _ => no_memory(&self.pool, &self.caps),

@@ -7,11 +7,8 @@ use gst_video::{VideoFrameFlags, VideoInfo, VideoMeta};
 use parking_lot::Mutex;
 
 use crate::driver::cuda::{Event, Plane, Stream};
-use crate::driver::gstcuda::{
-    Access, PoolStream, {self},
-};
-use crate::error;
-use crate::error::Result;
+use crate::driver::gstcuda::{self, Access, PoolStream};
+use crate::error::{Result, error};
 use crate::memory::{DeviceFrame, Exporter, Gpu, MemoryKind, Owner};
 
 /// Keeps a surface valid and unchanged while it is downstream.

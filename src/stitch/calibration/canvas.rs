@@ -3,8 +3,7 @@
 use glam::UVec2;
 use serde::{Deserialize, Serialize};
 
-use crate::error;
-use crate::error::Result;
+use crate::error::{Result, error};
 use crate::stitch::rig::{Projection, View};
 
 pub(super) const DEFAULT_SIZE: UVec2 = UVec2::new(3840, 1920);

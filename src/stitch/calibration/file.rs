@@ -5,8 +5,7 @@ use std::path::Path;
 
 use encoding_rs::UTF_8;
 
-use crate::error;
-use crate::error::Result;
+use crate::error::{Result, error};
 
 pub(super) fn read(path: &Path, limit: u64) -> Result<Vec<u8>> {
     let name = path.display();

@@ -11,8 +11,7 @@ use super::canvas::Canvas;
 use super::mask::MaskImage;
 use super::rig_file::check_input;
 use super::{Calibration, check_image_count, file, frame_size};
-use crate::error;
-use crate::error::Result;
+use crate::error::{Result, error};
 use crate::stitch::rig::{Camera, Optics, Rig, Table};
 
 /// How every map starts.

@@ -7,8 +7,7 @@ use base64::Engine;
 use glam::{DVec2, UVec2};
 
 use super::frame_size;
-use crate::error;
-use crate::error::Result;
+use crate::error::{Result, error};
 use crate::stitch::rig::{Bitmap, Camera, Shape};
 
 #[derive(Clone, Copy, PartialEq)]

@@ -19,8 +19,7 @@ use std::path::{Path, PathBuf};
 use glam::{DVec2, UVec2};
 
 use super::rig::{Camera, MAX_CAMERAS, MAX_SIDE, Rig, View};
-use crate::error;
-use crate::error::Result;
+use crate::error::{Result, error};
 
 /// The largest project file. Embedded masks and control points make real ones a few megabytes at most.
 const MAX_FILE_BYTES: u64 = 32 << 20;

@@ -8,8 +8,7 @@ use yaml_rust2::parser::{Event, Parser};
 use yaml_rust2::{Yaml, YamlLoader};
 
 use super::{file, frame_size};
-use crate::error;
-use crate::error::Result;
+use crate::error::{Result, error};
 use crate::stitch::rig::{Intrinsics, Lens};
 
 const MAX_FILE_BYTES: u64 = 4 << 20;

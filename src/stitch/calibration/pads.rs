@@ -4,8 +4,7 @@ use std::char::REPLACEMENT_CHARACTER;
 use std::collections::BTreeSet;
 
 use super::Calibration;
-use crate::error;
-use crate::error::Result;
+use crate::error::{Result, error};
 use crate::stitch::rig::{Camera, Rig};
 
 impl Calibration {

@@ -6,8 +6,7 @@ use serde_json::Value;
 use super::canvas::{Canvas, DEFAULT_SIZE};
 use super::ptgui_text::{PHOTOMETRY_IGNORED, VIEWPOINT_UNSUPPORTED};
 use super::{Calibration, ControlPoint, check_image_count, frame_size, mask};
-use crate::error;
-use crate::error::Result;
+use crate::error::{Result, error};
 use crate::stitch::rig::{
     Camera, Lens, LensMapping, Optics, Panotools, Pose, Projection, Shape, View, centre_of,
 };

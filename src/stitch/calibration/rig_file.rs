@@ -7,8 +7,7 @@ use serde::Deserialize;
 
 use super::canvas::Canvas;
 use super::{Calibration, MAX_MASK_CORNERS, check_image_count, frame_size, opencv};
-use crate::error;
-use crate::error::Result;
+use crate::error::{Result, error};
 use crate::stitch::rig::{
     Camera, Lens, LensMapping, MAX_CAMERAS, Optics, Panotools, Pose, Shape, centre_of,
 };

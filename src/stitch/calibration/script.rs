@@ -7,8 +7,7 @@ use glam::{DVec2, DVec3, UVec2};
 
 use super::canvas::Canvas;
 use super::{Calibration, ControlPoint, frame_size};
-use crate::error;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, error};
 use crate::stitch::rig::{
     Camera, Lens, LensMapping, Optics, Panotools, Pose, Projection, Shape, centre_of,
 };

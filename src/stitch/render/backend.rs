@@ -8,8 +8,7 @@ use parking_lot::Mutex;
 
 use super::{CpuRenderer, CudaRenderer};
 use crate::driver::cuda::Stream;
-use crate::error;
-use crate::error::Result;
+use crate::error::{Result, error};
 use crate::memory::{DeviceFrame, Exporter, FrameWork, Gpu, Importer, Incoming, Pending};
 use crate::stitch::plan::Plan;
 use crate::stitch::rig::MAX_CAMERAS;

@@ -13,8 +13,7 @@ use glam::UVec2;
 use gst_video::{VideoFormat, VideoInfo};
 
 use super::plan::{Plan, Scene};
-use crate::error;
-use crate::error::Result;
+use crate::error::{Result, error};
 
 pub const INPUT_FORMATS: &[VideoFormat] = {
     use VideoFormat::*;

@@ -22,7 +22,7 @@ use glam::{DMat3, DVec2, DVec3, UVec2};
 pub use lens::{Intrinsics, Lens, LensMapping, Panotools};
 pub use photometry::{Photometry, Response};
 pub use table::Table;
-pub use view::{Panel, Projection, View};
+pub use view::{Projection, View};
 
 /// The most cameras in one rig.
 pub const MAX_CAMERAS: usize = 32;

@@ -12,8 +12,8 @@ use std::sync::Arc;
 use std::thread::JoinHandle;
 
 use super::plan::{Plan, Scene};
-use crate::error::Result;
-use crate::{error, trace};
+use crate::error::{Result, error};
+use crate::trace;
 
 /// The luma of one set of frames, from 0 to 1, indexed by camera and then by sample point.
 pub type LumaSamples = Vec<Vec<f32>>;

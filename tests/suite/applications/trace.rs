@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use gst::ClockTime;
-use gstnvcodec::trace::format::{Category, Fact, Record};
+use gstnvcodec::testing::trace::format::{Category, Fact, Record};
 
 use super::setup::Setup;
 

@@ -6,8 +6,8 @@ use std::path::Path;
 use std::process::{Command, Output};
 
 use glam::{DVec3, UVec2};
-use gstnvcodec::stitch::calibration::Calibration;
-use gstnvcodec::stitch::rig::{Projection, View};
+use gstnvcodec::testing::stitch::calibration::Calibration;
+use gstnvcodec::testing::stitch::rig::{Projection, View};
 
 use crate::case;
 use crate::support::{gst_nvcodec, scratch, tool};

@@ -2,8 +2,8 @@
 
 use std::path::Path;
 
-use gstnvcodec::stitch::calibration::{Calibration, map, opencv};
-use gstnvcodec::stitch::rig::{MAX_CAMERAS, MAX_SIDE};
+use gstnvcodec::testing::stitch::calibration::{Calibration, map, opencv};
+use gstnvcodec::testing::stitch::rig::{MAX_CAMERAS, MAX_SIDE};
 
 pub fn read_as_every_format(bytes: &[u8]) {
     let path = Path::new("no-such-folder/sample");

@@ -2,8 +2,8 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use glam::{DVec2, UVec2};
-use gstnvcodec::stitch::calibration::Calibration;
-use gstnvcodec::stitch::rig::{Projection, Response};
+use gstnvcodec::testing::stitch::calibration::Calibration;
+use gstnvcodec::testing::stitch::rig::{Projection, Response};
 
 use super::{HUGIN, assert_near, assert_refused, parse, seen_by, towards};
 use crate::case;

@@ -1,6 +1,6 @@
 use std::path::Path;
 
-use gstnvcodec::stitch::calibration::map;
+use gstnvcodec::testing::stitch::calibration::map;
 
 use super::{HUGIN, assert_near, assert_refused, parse, seen_by, towards};
 use crate::case;

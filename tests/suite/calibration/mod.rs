@@ -11,8 +11,8 @@ mod robustness;
 use std::path::Path;
 
 use glam::{DVec2, DVec3};
-use gstnvcodec::stitch::calibration::Calibration;
-use gstnvcodec::stitch::rig::{Rig, rotation};
+use gstnvcodec::testing::stitch::calibration::Calibration;
+use gstnvcodec::testing::stitch::rig::{Rig, rotation};
 
 pub const HUGIN: &str = include_str!("samples/hugin.pto");
 const PTGUI_TEXT: &str = include_str!("samples/ptgui-text.pts");

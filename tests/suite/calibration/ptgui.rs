@@ -1,5 +1,5 @@
 use glam::{DVec2, UVec2};
-use gstnvcodec::stitch::calibration::Calibration;
+use gstnvcodec::testing::stitch::calibration::Calibration;
 
 use super::{PTGUI_JSON, PTGUI_TEXT, assert_near, assert_refused, parse, seen_by, towards};
 use crate::case;

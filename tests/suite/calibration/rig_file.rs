@@ -1,7 +1,7 @@
 use glam::{DVec3, UVec2};
-use gstnvcodec::error::Result;
-use gstnvcodec::stitch::calibration::Calibration;
-use gstnvcodec::stitch::rig::{Camera, Projection};
+use gstnvcodec::testing::error::Result;
+use gstnvcodec::testing::stitch::calibration::Calibration;
+use gstnvcodec::testing::stitch::rig::{Camera, Projection};
 
 use super::{OPENCV, RIG_FILE, ROS, assert_near, assert_refused, parse, seen_by, towards};
 use crate::case;

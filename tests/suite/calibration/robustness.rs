@@ -1,4 +1,4 @@
-use gstnvcodec::stitch::calibration::{Calibration, opencv};
+use gstnvcodec::testing::stitch::calibration::{Calibration, opencv};
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use proptest::test_runner::{Config, RngAlgorithm, TestRng, TestRunner};

@@ -2,13 +2,13 @@
 
 use std::collections::VecDeque;
 
-use gstnvcodec::codec::encode::backend::{Encoder, PendingPacket, Picture};
-use gstnvcodec::codec::encode::config::{Config, Peer};
-use gstnvcodec::codec::encode::h264_cuda::CudaEncoder;
-use gstnvcodec::codec::encode::settings::{Preset, QpSetting, RcMode, Settings};
-use gstnvcodec::codec::syntax::h264::profile::Profile;
-use gstnvcodec::driver::cuda::{DeviceBuffer, Plane, Stream};
-use gstnvcodec::trace::Metrics;
+use gstnvcodec::testing::codec::encode::backend::{Encoder, PendingPacket, Picture};
+use gstnvcodec::testing::codec::encode::config::{Config, DownstreamCaps};
+use gstnvcodec::testing::codec::encode::h264_cuda::CudaEncoder;
+use gstnvcodec::testing::codec::encode::settings::{Preset, QpSetting, RcMode, Settings};
+use gstnvcodec::testing::codec::syntax::h264::profile::Profile;
+use gstnvcodec::testing::driver::cuda::{DeviceBuffer, Plane, Stream};
+use gstnvcodec::testing::trace::Metrics;
 
 use super::decode::{decode, intra_maps, psnr};
 use super::scenes::{self, Scene};
@@ -74,9 +74,9 @@ impl TestStream {
     fn open(&self, settings: &Settings) -> CudaEncoder {
         let info =
             gst_video::VideoInfo::builder(gst_video::VideoFormat::Nv12, self.size.0, self.size.1);
-        let downstream = Peer {
+        let downstream = DownstreamCaps {
             profiles: Profile::ALL.to_vec(),
-            levels: gstnvcodec::codec::syntax::h264::levels::Level::all().collect(),
+            levels: gstnvcodec::testing::codec::syntax::h264::levels::Level::all().collect(),
             avc: false,
         };
         let config =

@@ -1,14 +1,12 @@
 //! The NVDEC backend: one stream on several engines, and every kind of output memory.
 
 use gst::prelude::*;
-use gstnvcodec::memory::Gpu;
+use gstnvcodec::testing::memory::Gpu;
 
 use super::clip::{Clip, DecoderFixture, Frame, play};
 use super::decoder_of;
 use crate::case;
-use crate::support::{
-    CUDA, Level, active_backend, driver, level, offer_pool, {self},
-};
+use crate::support::{self, CUDA, Level, active_backend, driver, level, offer_pool};
 
 /// A stream with B-frames and a crop, and the pictures that this level's NVDEC makes of it.
 pub fn clip(width: u32, height: u32, frames: usize, options: &str) -> Clip {

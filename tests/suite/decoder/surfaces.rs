@@ -3,16 +3,14 @@
 use std::ffi::c_void;
 
 use gst::prelude::*;
-use gstnvcodec::driver::cuda::DeviceBuffer;
-use gstnvcodec::driver::gstcuda::{Access, CONTEXT_TYPE, CudaMemory, Gpu};
-use gstnvcodec::driver::library;
+use gstnvcodec::testing::driver::cuda::DeviceBuffer;
+use gstnvcodec::testing::driver::gstcuda::{Access, CONTEXT_TYPE, CudaMemory, Gpu};
+use gstnvcodec::testing::driver::library;
 
 use super::clip::{Clip, Frame};
 use super::engines::{clip, copied_bytes};
 use crate::case;
-use crate::support::{
-    CUDA, Level, driver, level, offer_pool, {self},
-};
+use crate::support::{self, CUDA, Level, driver, level, offer_pool};
 
 /// Its height is not a whole number of macroblocks.
 const SIZE: (u32, u32) = (320, 180);
@@ -190,7 +188,8 @@ case!(
         }
         assert_eq!(copied_bytes(&element), 0);
         let mut read = [0u8; 5];
-        let reader = gstnvcodec::driver::cuda::Stream::new(gpu.context(), "reader").unwrap();
+        let reader =
+            gstnvcodec::testing::driver::cuda::Stream::new(gpu.context(), "reader").unwrap();
         firsts.read(&reader, 0, &mut read).unwrap();
         let seed = |unit: &gst::Buffer| test_nvdec::seed(&unit.map_readable().unwrap());
         assert_eq!(read[..], Vec::from_iter(clip.units[..5].iter().map(seed)));

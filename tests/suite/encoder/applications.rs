@@ -2,15 +2,11 @@
 
 use gst::prelude::*;
 use gst_video::VideoFormat;
-use gstnvcodec::memory::Gpu;
+use gstnvcodec::testing::memory::Gpu;
 
-use super::pictures::{
-    assert_shows, {self},
-};
+use super::pictures::{self, assert_shows};
 use super::rig::*;
-use super::stand_in::{
-    events, {self},
-};
+use super::stand_in::{self, events};
 use super::stream::FINE;
 use crate::case;
 use crate::support::{Level, driver, level, run};

@@ -3,9 +3,7 @@
 use gst::prelude::*;
 use gst_video::VideoFormat;
 
-use super::pictures::{
-    assert_shows, {self},
-};
+use super::pictures::{self, assert_shows};
 use super::rig::*;
 use super::stream::FINE;
 use crate::support::{Level, level};

@@ -5,9 +5,7 @@ use std::process::Command;
 
 use gst::prelude::*;
 
-use super::stand_in::{
-    Fields, events, events_in, {self},
-};
+use super::stand_in::{self, Fields, events, events_in};
 use crate::case;
 use crate::support::files::link;
 use crate::support::{data, run, scratch, skip};

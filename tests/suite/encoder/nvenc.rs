@@ -7,9 +7,7 @@ use gst::prelude::*;
 
 use super::pictures::assert_shows;
 use super::rig::*;
-use super::stand_in::{
-    count, events, {self},
-};
+use super::stand_in::{self, count, events};
 use super::stream::FINE;
 use crate::case;
 use crate::support::files::link;

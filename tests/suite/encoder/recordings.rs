@@ -4,9 +4,7 @@ use std::path::PathBuf;
 
 use gst::prelude::*;
 
-use super::ffmpeg::{
-    header_values, picture_sums, {self},
-};
+use super::ffmpeg::{self, header_values, picture_sums};
 use crate::case;
 use crate::support::{Outcome, launch, need_elements, run_pipeline, scratch, tool};
 

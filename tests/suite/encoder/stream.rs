@@ -3,9 +3,7 @@
 use gst::prelude::*;
 use gst_video::{VideoCaptionMeta, VideoCaptionType, VideoFormat, VideoInfo};
 
-use super::pictures::{
-    assert_shows, {self},
-};
+use super::pictures::{self, assert_shows};
 use super::rig::*;
 use crate::case;
 use crate::support::{run, scratch, tool};

@@ -5,7 +5,7 @@ use std::process::{Command, Stdio};
 use std::sync::OnceLock;
 use std::time::Duration;
 
-use gstnvcodec::driver::cuda;
+use gstnvcodec::testing::driver::cuda;
 use libtest_mimic::{Completion, Failed};
 use wait_timeout::ChildExt;
 

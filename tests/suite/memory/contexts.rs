@@ -3,8 +3,8 @@
 use std::ffi::c_void;
 
 use gst::prelude::*;
-use gstnvcodec::driver::library;
-use gstnvcodec::memory::Gpu;
+use gstnvcodec::testing::driver::library;
+use gstnvcodec::testing::memory::Gpu;
 
 use crate::case;
 use crate::support::contexts::private_context;

@@ -125,7 +125,7 @@ impl PipelineFixture {
     }
 
     /// Bytes that an element moved by all routes whose names start with `route`.
-    pub fn moved(&self, element: &str, route: &str) -> u64 {
+    pub fn count_copy(&self, element: &str, route: &str) -> u64 {
         let stats = self
             .pipeline
             .by_name(element)

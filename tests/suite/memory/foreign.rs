@@ -2,9 +2,9 @@
 
 use gst::prelude::*;
 use gst_video::VideoFormat::{I420, Nv12, Rgba};
-use gstnvcodec::driver::gstcuda::{Access, CudaMemory, Gpu};
-use gstnvcodec::driver::{cuda, library};
-use gstnvcodec::memory::{MemoryKind, with_kinds};
+use gstnvcodec::testing::driver::gstcuda::{Access, CudaMemory, Gpu};
+use gstnvcodec::testing::driver::{cuda, library};
+use gstnvcodec::testing::memory::{MemoryKind, with_kinds};
 
 use super::fixture::{CUDA, PipelineFixture, SYSTEM};
 use super::frames::{info, noise};
@@ -31,9 +31,9 @@ case!(
                     .set_context(&private_context(0));
             });
             fixture.check(&info, (0..8).map(|seed| noise(&info, seed)));
-            let downloaded = fixture.moved("down", "device-to-host");
-            assert_eq!(fixture.moved("down", "device-to-device"), downloaded);
-            assert_eq!(fixture.moved("down", "host-to-device"), 0);
+            let downloaded = fixture.count_copy("down", "device-to-host");
+            assert_eq!(fixture.count_copy("down", "device-to-device"), downloaded);
+            assert_eq!(fixture.count_copy("down", "host-to-device"), 0);
         }
     }
 );
@@ -52,7 +52,7 @@ case!(
         );
         fixture.check(&info, (0..4).map(|seed| noise(&info, seed)));
         assert_eq!(
-            fixture.moved("down", "device-to-device"),
+            fixture.count_copy("down", "device-to-device"),
             4 * info.size() as u64
         );
     }

@@ -3,10 +3,8 @@
 
 use gst::prelude::*;
 use gst_gl::prelude::*;
-use gst_video::VideoFormat::{
-    *, {self},
-};
-use gstnvcodec::memory::MemoryKind;
+use gst_video::VideoFormat::{self, *};
+use gstnvcodec::testing::memory::MemoryKind;
 
 use super::fixture::{CUDA, GL, PipelineFixture, SYSTEM};
 use super::frames::{info, noise, timed_noise};
@@ -36,7 +34,7 @@ fn check_formats(formats: &[VideoFormat], width: u32) -> PipelineFixture {
 fn check_shared(formats: &[VideoFormat]) {
     let fixture = check_formats(formats, 160);
     let through_host =
-        fixture.moved("up", "host-to-device") + fixture.moved("down", "device-to-host");
+        fixture.count_copy("up", "host-to-device") + fixture.count_copy("down", "device-to-host");
     let shares = level() == Level::Gpu || std::env::var_os(INTEROP.0).is_some();
     assert_eq!(through_host == 0, shares);
 }

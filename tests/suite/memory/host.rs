@@ -49,10 +49,13 @@ case!(
         cycle(&fixture, &pool, &info, 10);
         let bytes = 10 * info.size() as u64;
         assert_eq!(
-            [fixture.moved("up", PINNED), fixture.moved("up", STAGED)],
+            [
+                fixture.count_copy("up", PINNED),
+                fixture.count_copy("up", STAGED)
+            ],
             [bytes, 0]
         );
-        assert_eq!(fixture.moved("down", "device-to-host-pinned"), bytes);
+        assert_eq!(fixture.count_copy("down", "device-to-host-pinned"), bytes);
     }
 );
 
@@ -63,8 +66,8 @@ case!(
         let info = info(Uyvy, 640, 480);
         let fixture = PipelineFixture::new(&round_trip(), &info);
         cycle(&fixture, &small_pool(&info), &info, 12);
-        assert!(fixture.moved("up", STAGED) <= 2 * info.size() as u64);
-        assert!(fixture.moved("up", PINNED) >= 10 * info.size() as u64);
+        assert!(fixture.count_copy("up", STAGED) <= 2 * info.size() as u64);
+        assert!(fixture.count_copy("up", PINNED) >= 10 * info.size() as u64);
     }
 );
 
@@ -77,7 +80,7 @@ case!(registrations_end_with_their_memory, [TestDriver, Gpu], {
         cycle(&fixture, &pool, &info, 5);
         pool.set_active(false).unwrap();
     }
-    assert!(fixture.moved("up", PINNED) >= 12 * info.size() as u64);
+    assert!(fixture.count_copy("up", PINNED) >= 12 * info.size() as u64);
 });
 
 case!(
@@ -92,7 +95,10 @@ case!(
         assert!(fixture.pull_picture() == picture(&buffer, &info));
         fixture.check(&info, (2..7).map(|seed| padded_noise(&info, seed)));
         assert_eq!(
-            [fixture.moved("up", PINNED), fixture.moved("up", STAGED)],
+            [
+                fixture.count_copy("up", PINNED),
+                fixture.count_copy("up", STAGED)
+            ],
             [0, 6 * info.size() as u64]
         );
     }
@@ -128,7 +134,7 @@ case!(memory_that_the_driver_refuses_is_staged, [TestDriver], {
     let info = info(Uyvy, 640, 480);
     let fixture = PipelineFixture::new(&round_trip(), &info);
     cycle(&fixture, &small_pool(&info), &info, 12);
-    assert_eq!(fixture.moved("up", PINNED), 0);
+    assert_eq!(fixture.count_copy("up", PINNED), 0);
     assert!(driver::count("calls.cuMemHostRegister") <= 2);
     assert_eq!(driver::count("bytes.pageable"), 0);
 });

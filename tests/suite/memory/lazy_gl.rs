@@ -65,7 +65,7 @@ case!(
                 ["a", "b"].map(|name| gl_dispatches(&fixture.pipeline.by_name(name).unwrap())),
                 [0, 0]
             );
-            assert_eq!(fixture.moved("a", "device-to-host"), 0);
+            assert_eq!(fixture.count_copy("a", "device-to-host"), 0);
         }
         if level() == Level::TestDriver {
             driver::assert_nothing_lives();
@@ -118,7 +118,7 @@ case!(
             assert!(*seen.lock().unwrap() == expected);
             // Only the first frame went the slow way.
             assert_eq!(
-                fixture.moved("a", "device-to-host"),
+                fixture.count_copy("a", "device-to-host"),
                 expected[0].len() as u64
             );
         }

@@ -2,7 +2,7 @@
 
 use gst::prelude::*;
 use gst_video::VideoFormat::Rgba;
-use gstnvcodec::driver::gstcuda::{CudaMemory, Gpu, PoolStream};
+use gstnvcodec::testing::driver::gstcuda::{CudaMemory, Gpu, PoolStream};
 
 use super::fixture::{CUDA, GL, PipelineFixture, SYSTEM};
 use super::frames::{info, noise, picture, scribble};

@@ -5,11 +5,13 @@ use std::sync::Arc;
 
 use gst_video::VideoFormat::Rgba;
 use gst_video::VideoInfo;
-use gstnvcodec::convert::Framing;
-use gstnvcodec::convert::cuda::{Converter, OutputConverter};
-use gstnvcodec::driver::cuda::{DeviceBuffer, Plane, Stream};
-use gstnvcodec::memory::{Contexts, Exporter, Importer, MemoryKind, OwnedPlanes, with_kinds};
-use gstnvcodec::trace::Metrics;
+use gstnvcodec::testing::convert::Framing;
+use gstnvcodec::testing::convert::cuda::{Converter, OutputConverter};
+use gstnvcodec::testing::driver::cuda::{DeviceBuffer, Plane, Stream};
+use gstnvcodec::testing::memory::{
+    Contexts, Exporter, Importer, MemoryKind, OwnedPlanes, with_kinds,
+};
+use gstnvcodec::testing::trace::Metrics;
 
 use super::frames::{info, noise, picture};
 use crate::case;

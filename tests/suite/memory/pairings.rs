@@ -112,9 +112,9 @@ case!(
         for _ in 0..8 {
             assert!(pinned.pull_picture() == pageable.pull_picture());
         }
-        assert_eq!(pinned.moved("convert", "host-to-device"), 0);
+        assert_eq!(pinned.count_copy("convert", "host-to-device"), 0);
         assert_eq!(
-            pageable.moved("convert", "host-to-device"),
+            pageable.count_copy("convert", "host-to-device"),
             8 * info.size() as u64
         );
     }

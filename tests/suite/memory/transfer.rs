@@ -1,10 +1,8 @@
 //! `cudaupload` and `cudadownload` as elements: formats, metadata, negotiation and events.
 
 use gst::prelude::*;
-use gst_video::VideoFormat::{
-    Nv12, Rgba, {self},
-};
-use gstnvcodec::memory::{FORMATS, MemoryKind};
+use gst_video::VideoFormat::{self, Nv12, Rgba};
+use gstnvcodec::testing::memory::{FORMATS, MemoryKind};
 
 use super::fixture::{CUDA, PipelineFixture, round_trip};
 use super::frames::{info, noise, padded_noise, picture};
@@ -32,7 +30,7 @@ case!(
                 );
             }
         }
-        assert!(fixture.moved("down", "device-to-host") > 0);
+        assert!(fixture.count_copy("down", "device-to-host") > 0);
     }
 );
 

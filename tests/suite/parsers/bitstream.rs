@@ -1,7 +1,7 @@
 //! What must hold for any bytes read as H.264 or H.265. The seeded pass and the fuzz target share it.
 
-use gstnvcodec::codec::syntax::{
-    Codec, Cut, Framer, HeaderFeed, PictureHeader, Reader, SyncPointGate,
+use gstnvcodec::testing::codec::syntax::{
+    Codec, Cut, Framer, ParameterSetInserter, PictureHeader, Reader, SyncPointGate,
 };
 
 /// Gives the number of pictures that it found.
@@ -23,7 +23,7 @@ fn read_as_byte_stream(codec: Codec, bytes: &[u8]) -> usize {
         check(&unit.header);
         gate.admit(&unit.header);
         // What a decoder gets that joins here.
-        let packet = HeaderFeed::default().packet(&unit);
+        let packet = ParameterSetInserter::default().packet(&unit);
         assert!(packet.ends_with(&unit.data) && unit.data.starts_with(&[0, 0, 0, 1]));
         pictures += 1;
     }

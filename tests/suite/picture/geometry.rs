@@ -3,9 +3,9 @@
 use std::path::Path;
 
 use glam::{DVec2, DVec3, UVec2};
-use gstnvcodec::stitch::calibration::Calibration;
-use gstnvcodec::stitch::plan::{Blend, Field, NONE, Plan, Settings, TILE, sphere};
-use gstnvcodec::stitch::rig::{Projection, Rig, View};
+use gstnvcodec::testing::stitch::calibration::Calibration;
+use gstnvcodec::testing::stitch::plan::{Blend, Field, NONE, Plan, Settings, TILE, sphere};
+use gstnvcodec::testing::stitch::rig::{Projection, Rig, View};
 
 use super::fixture::*;
 use super::frame::{Frame, info};

@@ -5,14 +5,14 @@ use std::time::{Duration, Instant};
 
 use glam::{DVec3, UVec2};
 use gst_video::VideoFrameRef;
-use gstnvcodec::driver::cuda::Stream;
-use gstnvcodec::memory::{Contexts, Importer};
-use gstnvcodec::stitch::calibration::Calibration;
-use gstnvcodec::stitch::plan::{Blend, Plan, Settings};
-use gstnvcodec::stitch::render::{CpuRenderer, CudaRenderer};
-use gstnvcodec::stitch::rig::View;
-use gstnvcodec::stitch::seams::{LumaSamples, SeamUpdater};
-use gstnvcodec::trace::Metrics;
+use gstnvcodec::testing::driver::cuda::Stream;
+use gstnvcodec::testing::memory::{Contexts, Importer};
+use gstnvcodec::testing::stitch::calibration::Calibration;
+use gstnvcodec::testing::stitch::plan::{Blend, Plan, Settings};
+use gstnvcodec::testing::stitch::render::{CpuRenderer, CudaRenderer};
+use gstnvcodec::testing::stitch::rig::View;
+use gstnvcodec::testing::stitch::seams::{LumaSamples, SeamUpdater};
+use gstnvcodec::testing::trace::Metrics;
 
 use super::colour::{MIXES, mixed};
 use super::fixture::*;

@@ -221,7 +221,7 @@ case!(
     a_gpu_that_does_not_exist_is_an_error_that_names_those_that_do,
     [TestDriver, Gpu],
     {
-        let gpu = &gstnvcodec::driver::cuda::devices().unwrap()[0].name;
+        let gpu = &gstnvcodec::testing::driver::cuda::devices().unwrap()[0].name;
         for description in pipelines() {
             let pipeline = launch(&description.replace("name=it", "name=it cuda-device-id=99"));
             let error = run_pipeline(&pipeline).error().expect(&description);

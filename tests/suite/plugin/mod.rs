@@ -4,7 +4,7 @@ mod contexts;
 mod metadata;
 mod names;
 
-use gstnvcodec::driver::cuda;
+use gstnvcodec::testing::driver::cuda;
 
 use crate::case;
 use crate::support::{Level, level};

@@ -5,7 +5,7 @@ use std::fs;
 use std::path::PathBuf;
 
 use gst::prelude::*;
-use gstnvcodec::plugin::upstream;
+use gstnvcodec::testing::plugin::upstream;
 
 use crate::case;
 use crate::support::files::{PLUGIN_FILE, built, link_plugin};

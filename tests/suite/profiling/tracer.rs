@@ -2,8 +2,8 @@ use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::time::Instant;
 
-use gstnvcodec::driver::cuda;
-use gstnvcodec::trace::{Metrics, Recorder, Stage};
+use gstnvcodec::testing::driver::cuda;
+use gstnvcodec::testing::trace::{Metrics, Recorder, Stage};
 use serde_json::Value;
 
 use super::{json_of, kinds, named, records, stitch, text};

@@ -1,6 +1,6 @@
 //! A GPU whose memory another process has taken.
 
-use gstnvcodec::driver::cuda::{Context, DeviceBuffer};
+use gstnvcodec::testing::driver::cuda::{Context, DeviceBuffer};
 
 use super::{clip, only_on_request, open_gpu};
 use crate::case;

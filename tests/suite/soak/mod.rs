@@ -10,7 +10,7 @@ mod usage;
 
 use std::path::{Path, PathBuf};
 
-use gstnvcodec::driver::cuda;
+use gstnvcodec::testing::driver::cuda;
 
 use crate::support::{Level, level, need_elements, run, scratch, skip};
 

@@ -5,7 +5,7 @@ use std::fs;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
-use gstnvcodec::driver::cuda::{Context, DeviceBuffer, PinnedBuffer};
+use gstnvcodec::testing::driver::cuda::{Context, DeviceBuffer, PinnedBuffer};
 
 use crate::support::{Level, driver, level};
 

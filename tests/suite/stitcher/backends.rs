@@ -1,6 +1,6 @@
 //! The choice of backend, and the three kinds of memory.
 
-use gstnvcodec::memory::MemoryKind;
+use gstnvcodec::testing::memory::MemoryKind;
 
 use super::harness::StitcherHarness;
 use super::{BLUE, GREEN, Picture, RED, assert_colours, counted, source};

@@ -1,7 +1,7 @@
 //! The `pts` and `map` properties.
 
 use gst::prelude::*;
-use gstnvcodec::stitch::calibration::{Calibration, map};
+use gstnvcodec::testing::stitch::calibration::{Calibration, map};
 
 use super::harness::StitcherHarness;
 use super::{GREEN, Picture, RED, assert_colours, project, source};

@@ -2,7 +2,7 @@
 
 use glib::translate::from_glib_full;
 use gst::ffi::{GstContext, GstObject};
-use gstnvcodec::driver::{cuda, library};
+use gstnvcodec::testing::driver::{cuda, library};
 
 /// A GPU's primary context. Holding it spares each of a case's pipelines the making of a context,
 /// which takes a second on a real GPU.

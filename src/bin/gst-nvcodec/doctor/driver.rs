@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use gstnvcodec::driver::{cuda, library};
+use gstnvcodec::command::driver::{cuda, library};
 use serde::Serialize;
 
 use super::{field, finding};

@@ -3,10 +3,10 @@
 use std::fmt;
 use std::time::{Duration, Instant};
 
-use gstnvcodec::driver::cuda::{Context, Device, DeviceBuffer, PinnedBuffer, Stream};
-use gstnvcodec::driver::nvdec::{self, ChromaFormat, CodecType, Profile};
-use gstnvcodec::driver::nvenc;
-use gstnvcodec::error::Result;
+use gstnvcodec::command::driver::cuda::{Context, Device, DeviceBuffer, PinnedBuffer, Stream};
+use gstnvcodec::command::driver::nvdec::{self, ChromaFormat, CodecType, Profile};
+use gstnvcodec::command::driver::nvenc;
+use gstnvcodec::command::error::Result;
 use serde::Serialize;
 
 use super::{field, finding};

@@ -12,8 +12,8 @@ mod round_trip;
 use std::fmt;
 use std::process::ExitCode;
 
-use gstnvcodec::driver::cuda;
-use gstnvcodec::error::Result;
+use gstnvcodec::command::driver::cuda;
+use gstnvcodec::command::error::Result;
 use serde::Serialize;
 
 use crate::output::{self, Finding};

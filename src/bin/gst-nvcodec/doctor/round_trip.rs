@@ -2,7 +2,7 @@
 
 use gst::prelude::*;
 use gst_video::{VideoFormat, VideoFrameRef, VideoInfo};
-use gstnvcodec::codec::hosted::{Candidate, Hosted, Output};
+use gstnvcodec::command::hosted::{Candidate, Hosted, HostedOutput};
 
 use super::clip::{Change, Clip, lowest_psnr};
 
@@ -56,7 +56,7 @@ impl Codec {
         hosted.is_ok_and(|hosted| hosted.element().set_state(gst::State::Ready).is_ok())
     }
 
-    fn host(&self, output: gst::Caps) -> gstnvcodec::error::Result<Hosted> {
+    fn host(&self, output: gst::Caps) -> gstnvcodec::command::error::Result<Hosted> {
         let hosted = Hosted::new("H.264 codec", &[self.element], output)?;
         for (name, value) in &self.properties {
             hosted.element().set_property_from_str(name, value);
@@ -74,7 +74,7 @@ pub fn check(clip: &Clip, encoder: &Codec, decoder: &Codec) -> Result<(), String
     check_pictures(clip, &pictures, packets[0].buffer.pts())
 }
 
-fn encode(clip: &Clip, encoder: &Codec) -> gstnvcodec::error::Result<Vec<Output>> {
+fn encode(clip: &Clip, encoder: &Codec) -> gstnvcodec::command::error::Result<Vec<HostedOutput>> {
     let output = gst::Caps::builder("video/x-h264").field("stream-format", clip.stream_format);
     let mut hosted = encoder.host(output.build())?;
     for (name, value) in clip.properties {
@@ -94,7 +94,10 @@ fn encode(clip: &Clip, encoder: &Codec) -> gstnvcodec::error::Result<Vec<Output>
     Ok(std::iter::from_fn(|| hosted.pull()).collect())
 }
 
-fn decode(packets: &[Output], decoder: &Codec) -> gstnvcodec::error::Result<Vec<Output>> {
+fn decode(
+    packets: &[HostedOutput],
+    decoder: &Codec,
+) -> gstnvcodec::command::error::Result<Vec<HostedOutput>> {
     let formats = [VideoFormat::I420, VideoFormat::Nv12];
     let mut hosted = decoder.host(
         gst_video::VideoCapsBuilder::new()
@@ -112,7 +115,7 @@ fn decode(packets: &[Output], decoder: &Codec) -> gstnvcodec::error::Result<Vec<
     Ok(std::iter::from_fn(|| hosted.pull()).collect())
 }
 
-fn check_timestamps(clip: &Clip, packets: &[Output]) -> Result<(), String> {
+fn check_timestamps(clip: &Clip, packets: &[HostedOutput]) -> Result<(), String> {
     if packets.len() as u64 != clip.frames {
         return Err(format!(
             "{} of {} frames come out",
@@ -140,11 +143,11 @@ fn check_timestamps(clip: &Clip, packets: &[Output]) -> Result<(), String> {
 /// Checks that the bitrate falls after the change. It compares the last third of each half of the clip,
 /// where rate control has settled. It asks only for a fall by a third, because encoders differ in how
 /// closely they meet a rate in so short a time.
-fn check_bitrate(clip: &Clip, packets: &[Output]) -> Result<(), String> {
+fn check_bitrate(clip: &Clip, packets: &[HostedOutput]) -> Result<(), String> {
     let Change::Bitrate(kbit) = clip.change else {
         return Ok(());
     };
-    let settled_bytes = |half: &[Output]| -> usize {
+    let settled_bytes = |half: &[HostedOutput]| -> usize {
         let settled = &half[half.len() * 2 / 3..];
         settled.iter().map(|packet| packet.buffer.size()).sum()
     };
@@ -161,7 +164,7 @@ fn check_bitrate(clip: &Clip, packets: &[Output]) -> Result<(), String> {
 /// `start` is the first frame's PTS, which the encoder shifts when there are B-frames.
 fn check_pictures(
     clip: &Clip,
-    pictures: &[Output],
+    pictures: &[HostedOutput],
     start: Option<gst::ClockTime>,
 ) -> Result<(), String> {
     if pictures.len() as u64 != clip.frames {
@@ -185,7 +188,7 @@ fn check_pictures(
         .try_for_each(|(number, picture)| check_pixels(clip, number, picture))
 }
 
-fn check_pixels(clip: &Clip, number: u64, picture: &Output) -> Result<(), String> {
+fn check_pixels(clip: &Clip, number: u64, picture: &HostedOutput) -> Result<(), String> {
     let unreadable = |cause| format!("frame {number} cannot be read: {cause}");
     let (input, input_info) = (clip.picture(number), clip.info_of(number));
     let info = VideoInfo::from_caps(&picture.caps).map_err(unreadable)?;

@@ -5,8 +5,8 @@
 
 use std::collections::BTreeMap;
 
-use gstnvcodec::trace::Stage;
-use gstnvcodec::trace::format::Role;
+use gstnvcodec::command::trace::Stage;
+use gstnvcodec::command::trace::format::Role;
 use serde::Serialize;
 
 use super::load::{Activity, Trace, Track};

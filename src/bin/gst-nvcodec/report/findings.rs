@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use gstnvcodec::trace::format::{Link, Memory};
-use gstnvcodec::trace::{Move, Stage};
+use gstnvcodec::command::trace::format::{Link, Memory};
+use gstnvcodec::command::trace::{CopyRoute, Stage};
 
 use super::graph::{Graph, is_on_host};
 use super::load::Trace;
@@ -125,8 +125,8 @@ fn replacement(factory: &str, element: &str) -> String {
 
 fn pageable_source(trace: &Trace, timing: &Timing, path: &[&str]) -> Option<Finding> {
     let (&uploader, before) = path.split_last()?;
-    let staged = trace.total(uploader, Move::HostToDeviceStaged.name());
-    let pinned = trace.total(uploader, Move::HostToDevicePinned.name());
+    let staged = trace.total(uploader, CopyRoute::HostToDeviceStaged.name());
+    let pinned = trace.total(uploader, CopyRoute::HostToDevicePinned.name());
     let share = timing.share_in(uploader, &[Stage::Staging]);
     if staged <= pinned / 8 || share < SLOW_STAGING {
         return None;

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use gstnvcodec::trace::format::{Element, Fact, Link, Memory, Role};
+use gstnvcodec::command::trace::format::{Element, Fact, Link, Memory, Role};
 
 #[derive(Default)]
 pub struct Graph {

@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use gstnvcodec::trace::format::{Category, GPU_PROCESS};
+use gstnvcodec::command::trace::format::{Category, GPU_PROCESS};
 use serde::Serialize;
 use serde_json::json;
 

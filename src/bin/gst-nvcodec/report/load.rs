@@ -4,12 +4,12 @@ use std::collections::{BTreeMap, HashMap};
 use std::io::{BufRead, BufReader};
 
 use encoding_rs_io::DecodeReaderBytes;
-use gstnvcodec::error;
-use gstnvcodec::error::Result;
-use gstnvcodec::trace::format::{Category, Fact, LATENCY_SUFFIX, Phase, Record};
+use gstnvcodec::command::error::Result;
+use gstnvcodec::command::trace::format::{Category, Fact, LATENCY_SUFFIX, Phase, Record};
 use serde::de::{self, DeserializeSeed, IgnoredAny, MapAccess, SeqAccess, Visitor};
 
 use super::graph::Graph;
+use crate::output::error;
 
 /// Three centuries in microseconds. Sums of times within it stay finite.
 const LONGEST: f64 = 1e16;
@@ -71,7 +71,7 @@ impl Trace {
     }
 }
 
-pub fn unreadable(name: &str, cause: std::io::Error) -> error::Error {
+pub fn unreadable(name: &str, cause: std::io::Error) -> gstnvcodec::command::error::Error {
     error!(NotFound, "cannot read {name}: {cause}")
 }
 

@@ -13,12 +13,12 @@ use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use gstnvcodec::error;
-use gstnvcodec::error::Result;
-use gstnvcodec::output_file::{OutputFile, is_same_file, start_of};
+use gstnvcodec::command::error::Result;
+use gstnvcodec::command::output_file::{OutputFile, is_same_file, start_of};
 use summary::Summary;
 
 use crate::output;
+use crate::output::error;
 
 /// Reads a saved trace, and says where the pipeline's time went
 #[derive(clap::Args)]

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use gstnvcodec::trace::format::{Category, Role};
-use gstnvcodec::trace::{Counter, Move};
+use gstnvcodec::command::trace::format::{Category, Role};
+use gstnvcodec::command::trace::{CopyRoute, Counter};
 use serde::Serialize;
 
 use super::bottleneck::{self, Bottleneck};
@@ -105,7 +105,9 @@ impl Summary {
             let counts = Counter::ALL
                 .iter()
                 .map(|counter| row.totals[counter.name()].to_string());
-            let bytes = Move::ALL.iter().map(|route| size(row.totals[route.name()]));
+            let bytes = CopyRoute::ALL
+                .iter()
+                .map(|route| size(row.totals[route.name()]));
             labels.into_iter().chain(counts).chain(bytes).collect()
         };
         Table {
@@ -198,7 +200,7 @@ fn stage_rows(trace: &Trace, timing: &Timing) -> Vec<StageRow> {
 fn element_rows(trace: &Trace) -> Vec<ElementRow> {
     let row = |element: &String| {
         let counters = Counter::ALL.iter().map(|counter| counter.name());
-        let names = counters.chain(Move::ALL.iter().map(|route| route.name()));
+        let names = counters.chain(CopyRoute::ALL.iter().map(|route| route.name()));
         ElementRow {
             element: element.clone(),
             backend: trace.graph.backends.get(element).cloned(),

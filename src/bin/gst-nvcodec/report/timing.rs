@@ -3,12 +3,12 @@
 use std::collections::HashMap;
 use std::ops::Range;
 
-use gstnvcodec::error;
-use gstnvcodec::error::Result;
-use gstnvcodec::trace::Stage;
-use gstnvcodec::trace::format::{Category, Role};
+use gstnvcodec::command::error::Result;
+use gstnvcodec::command::trace::Stage;
+use gstnvcodec::command::trace::format::{Category, Role};
 
 use super::load::{Activity, Slice, Trace, Track};
+use crate::output::error;
 
 /// Times are in microseconds.
 pub struct Timing<'a> {

@@ -5,9 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::profile;
 use crate::codec::syntax::{Chroma, Codec, Coding};
 use crate::driver::cuda::{Context, Device};
-use crate::driver::nvdec::{
-    Limits, {self},
-};
+use crate::driver::nvdec::{self, Limits};
 use crate::error::Result;
 
 const DEPTHS: [u32; 3] = [8, 10, 12];

@@ -11,11 +11,10 @@ use super::surface_map::{ReadyFrame, SurfaceMap};
 use crate::codec::decode::{
     Decoded, Decoder, Emit, FrameTag, Outcome, Parallel, Picture, Pixels, Unit,
 };
-use crate::codec::syntax::{HeaderFeed, Sequence};
+use crate::codec::syntax::{ParameterSetInserter, Sequence};
 use crate::driver::cuda::Stream;
 use crate::driver::nvdec::{CodedPicture, DisplayInfo, Parser, ParserCallbacks, Session};
-use crate::error;
-use crate::error::{Error, Kind, Result};
+use crate::error::{Error, Kind, Result, error};
 use crate::memory::WrappedSurfaces;
 use crate::trace::Stage;
 
@@ -26,7 +25,7 @@ const MAX_REFUSALS: u32 = 30;
 pub struct Engine {
     /// Dropped at each drain and flush, so that the next GOP starts without old reference pictures.
     parser: Option<Parser>,
-    feed: HeaderFeed,
+    feed: ParameterSetInserter,
     sequence: Option<Arc<Sequence>>,
     state: SessionState,
 }
@@ -47,10 +46,12 @@ impl Engine {
         let stream = Stream::new(&shared.context, &shared.metrics.name())?;
         Ok(Self {
             parser: None,
-            feed: HeaderFeed::default(),
+            feed: ParameterSetInserter::default(),
             sequence: None,
             state: SessionState {
-                wrapped: Arc::new(WrappedSurfaces::new(shared.settings.loans as usize).into()),
+                wrapped: Arc::new(
+                    WrappedSurfaces::new(shared.settings.downstream_surfaces as usize).into(),
+                ),
                 session,
                 stream,
                 surface_map: SurfaceMap::default(),
@@ -111,12 +112,12 @@ impl Decoder for Engine {
         self.state.emit_due(keep, emit)
     }
 
-    fn emit_kept(&mut self, emit: Emit) -> Result<bool> {
+    fn emit_delayed(&mut self, emit: Emit) -> Result<bool> {
         self.state.emit_next(emit)
     }
 
     fn drain(&mut self, emit: Emit) -> Result<()> {
-        self.feed = HeaderFeed::default();
+        self.feed = ParameterSetInserter::default();
         let mut call = ParseCall {
             state: &mut self.state,
             frame: 0,
@@ -134,7 +135,7 @@ impl Decoder for Engine {
 
     fn flush(&mut self) {
         self.parser = None;
-        self.feed = HeaderFeed::default();
+        self.feed = ParameterSetInserter::default();
         self.state.surface_map = SurfaceMap::default();
         self.state.shared.spare_pool.clear();
     }
@@ -239,7 +240,7 @@ impl ParserCallbacks for ParseCall<'_> {
             .is_some_and(|open| open.config().satisfies(&wanted))
         {
             // Surfaces that are still downstream keep the old session open.
-            *wrapped.lock() = WrappedSurfaces::new(shared.settings.loans as usize);
+            *wrapped.lock() = WrappedSurfaces::new(shared.settings.downstream_surfaces as usize);
             if let Some(open) = session
                 && open.reconfigure(&wanted)
             {

@@ -20,10 +20,9 @@ use crate::codec::syntax::{Chroma, Codec, Coding, Crop, Sequence};
 use crate::driver::cuda::{Context, Stream};
 pub use crate::driver::nvdec::load;
 use crate::driver::nvdec::{
-    ChromaFormat, CodecType, Limits, MAX_SURFACES, Profile, Session, SessionConfig, {self},
+    self, ChromaFormat, CodecType, Limits, MAX_SURFACES, Profile, Session, SessionConfig,
 };
-use crate::error;
-use crate::error::Result;
+use crate::error::{Result, error};
 use crate::trace::Metrics;
 
 /// The estimated memory of a session beyond its surfaces: motion vectors, as a percentage of each surface, and
@@ -37,9 +36,9 @@ pub struct Settings {
     /// Pictures that are queued on the engine ahead of the one being read.
     pub display_delay: u32,
     /// The output surfaces that may be downstream at once. With none, every picture is copied.
-    pub loans: u32,
+    pub downstream_surfaces: u32,
     /// The size up to which a session is reconfigured and not replaced.
-    pub headroom: (u32, u32),
+    pub init_max_size: (u32, u32),
     pub max_engines: usize,
     pub max_memory: usize,
 }
@@ -95,7 +94,15 @@ pub fn open(
         read_stream: Stream::new(context, &format!("{} output", metrics.name()))?,
         metrics,
     };
-    Ok(Box::new(Engine::new(Arc::new(shared), None)?))
+    // The session is normally opened at the first picture, when the parser says how many surfaces it needs.
+    // If it may not fit, it is opened now, while a failure still lets `auto` take another backend.
+    let size = (sequence.coding.width, sequence.coding.height);
+    let expected = shared.config(size, sequence.references + 1, Some(sequence.crop));
+    let may_not_fit = context.free_memory()? < 2 * shared.session_bytes(&expected);
+    let session = may_not_fit
+        .then(|| shared.open_session(expected))
+        .transpose()?;
+    Ok(Box::new(Engine::new(Arc::new(shared), session)?))
 }
 
 fn profile_of(coding: &Coding) -> Profile {
@@ -140,9 +147,9 @@ impl SharedState {
         crop: Option<Crop>,
     ) -> SessionConfig {
         let Settings {
-            headroom,
+            init_max_size,
             display_delay,
-            loans,
+            downstream_surfaces,
             ..
         } = self.settings;
         let limit = self.limits.max_size;
@@ -150,20 +157,28 @@ impl SharedState {
             |size: u32, wanted: u32, limit: u32| size.max(wanted.next_multiple_of(16).min(limit));
         // A surface that goes downstream uncopied must have its chroma plane right after the visible rows, so
         // NVDEC crops the bottom. Otherwise the copy does the cropping.
-        let wrapped_crop = crop.filter(|crop| loans > 0 && (crop.left, crop.top) == (0, 0));
+        let wrapped_crop =
+            crop.filter(|crop| downstream_surfaces > 0 && (crop.left, crop.top) == (0, 0));
         SessionConfig {
             profile: self.profile,
             size: (width, height),
             max_size: (
-                max_side(width, headroom.0, limit.0),
-                max_side(height, headroom.1, limit.1),
+                max_side(width, init_max_size.0, limit.0),
+                max_side(height, init_max_size.1, limit.1),
             ),
             rows: wrapped_crop.map_or(height, |crop| crop.height.next_multiple_of(2).min(height)),
             // The parser takes an answer of one surface to mean "unchanged".
             decode_surfaces: (needed + display_delay).clamp(2, MAX_SURFACES),
             // One more than downstream may hold, so that decoding never waits for a surface.
-            output_surfaces: loans + 1,
+            output_surfaces: downstream_surfaces + 1,
         }
+    }
+
+    /// An estimate of the GPU memory that a session takes.
+    fn session_bytes(&self, config: &SessionConfig) -> usize {
+        let surface = SurfaceLayout::new(self.profile, config.max_size).bytes();
+        let surfaces = (config.decode_surfaces + config.output_surfaces) as usize;
+        surfaces * surface * (100 + SURFACE_OVERHEAD_PERCENT) / 100 + SESSION_OVERHEAD_BYTES
     }
 
     fn open_session(&self, config: SessionConfig) -> Result<Session> {
@@ -213,11 +228,8 @@ impl DecoderFactory for Arc<SharedState> {
 
     fn costs(&self) -> (usize, usize) {
         self.current_config.lock().map_or((0, 0), |config| {
-            let surface = SurfaceLayout::new(self.profile, config.max_size).bytes();
-            let surfaces = (config.decode_surfaces + config.output_surfaces) as usize;
-            let session = surfaces * surface * (100 + SURFACE_OVERHEAD_PERCENT) / 100;
             (
-                session + SESSION_OVERHEAD_BYTES,
+                self.session_bytes(&config),
                 SurfaceLayout::new(self.profile, config.size).footprint(),
             )
         })

@@ -9,10 +9,9 @@ use super::SharedState;
 use crate::codec::decode::{FrameTag, OutputPool, Pixels};
 use crate::driver::cuda::{DeviceBuffer, Event, Plane, Stream};
 use crate::driver::nvdec::{ChromaFormat, MappedSurface, Profile};
-use crate::error;
-use crate::error::Result;
+use crate::error::{Result, error};
 use crate::memory::{OwnedPlanes, Owner, Pending, WrappedSurfaces};
-use crate::trace::{Move, Stage};
+use crate::trace::{CopyRoute, Stage};
 
 const PITCH_ALIGNMENT: usize = 128;
 /// The driver rounds an allocation of more than half a page up to whole pages.
@@ -218,7 +217,7 @@ impl DevicePicture {
         // buffer is not given up before the event below.
         unsafe { self.stream.copy(from, to) }?;
         drop(timed);
-        metrics.moved(Move::DeviceToDevice, to.bytes());
+        metrics.count_copy(CopyRoute::DeviceToDevice, to.bytes());
         self.backing = Some(Backing::Spare(buffer, self.stream.record()?));
         drop(span);
         Ok(self)

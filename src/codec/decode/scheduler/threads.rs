@@ -15,9 +15,9 @@ use super::gop::{ChunkId, GopScheduler, Step, WorkerLimits, is_picture};
 use super::meter::{EngineDemand, Meter};
 use crate::codec::decode::{Claim, Decoded, Decoder, OutputPool, Pixels, Unit};
 use crate::codec::syntax::Access;
-use crate::error::Result;
+use crate::error::{Result, error};
+use crate::trace;
 use crate::work_queue::catch_panic;
-use crate::{error, trace};
 
 /// Results go out in batches of up to this size. A batch pays the fixed cost of GL once.
 const BATCH_BYTES: usize = 24 << 20;
@@ -345,7 +345,7 @@ impl Shared {
                 Step::Decode(unit) => decoder.decode(unit, emit)?,
                 Step::Drain => return decoder.drain(emit),
                 Step::CatchUp | Step::Wait => {
-                    if !decoder.emit_kept(emit)? {
+                    if !decoder.emit_delayed(emit)? {
                         self.state.lock().scheduler.caught_up(chunk);
                     }
                 }
@@ -430,7 +430,7 @@ impl Shared {
     }
 }
 
-fn cancelled() -> error::Error {
+fn cancelled() -> crate::error::Error {
     error!(Flushing, "The decoder is flushing")
 }
 

@@ -16,8 +16,7 @@ use super::backend::{
 use super::config::{Config, named_if_set};
 use super::h264_cuda::kernels::SLOTS;
 use crate::driver::cuda::{Event, Plane, Stream};
-use crate::error;
-use crate::error::Result;
+use crate::error::{Result, error};
 use crate::trace::Metrics;
 
 /// The widths and heights that it takes.

@@ -11,9 +11,8 @@ use crate::codec::encode::backend::{CAT, Packet, Picture};
 use crate::codec::encode::config::Config;
 use crate::codec::syntax::h264::write::{self, SliceHeader, Sps};
 use crate::driver::cuda::{Event, Plane, Stream};
-use crate::error;
-use crate::error::Result;
-use crate::trace::{Metrics, Move, Stage};
+use crate::error::{Result, error};
+use crate::trace::{CopyRoute, Metrics, Stage};
 
 /// The `passes`, `moves` and `partitions` of the motion [`Search`], for presets P1 to P7.
 const SEARCH_BY_PRESET: [(u32, u32, bool); 7] = [
@@ -254,7 +253,8 @@ impl Queue {
                 .append_slice(&mut data, first_macroblock, slice);
             moved += slice.len();
         }
-        self.metrics.moved(Move::DeviceToHostPinned, moved);
+        self.metrics
+            .count_copy(CopyRoute::DeviceToHostPinned, moved);
         drop(span.bytes(moved));
         let before = self.rate;
         match self
@@ -305,7 +305,7 @@ fn parameter_sets(config: &Config) -> Vec<u8> {
     })
 }
 
-fn unknown_picture() -> error::Error {
+fn unknown_picture() -> crate::error::Error {
     error!(
         Device,
         "the CUDA encoder does not hold the picture that was asked for"

@@ -10,8 +10,7 @@ use crate::driver::nvenc::sdk::NV_ENC_PARAMS_RC_MODE::*;
 use crate::driver::nvenc::sdk::NV_ENC_TUNING_INFO::*;
 use crate::driver::nvenc::sdk::*;
 use crate::driver::nvenc::{EncoderParams, Limits, RateControl, VideoSignal};
-use crate::error;
-use crate::error::Result;
+use crate::error::{Result, error};
 
 const PRESETS: [GUID; 7] = [
     NV_ENC_PRESET_P1_GUID,

@@ -8,15 +8,14 @@
 use super::{Format, Notice, OpenEncoder, Session, not_negotiated};
 use crate::codec::encode::backend::Capabilities;
 use crate::codec::encode::choice::{self, Chosen, Running};
-use crate::codec::encode::config::{Config, Peer, Rate, coded_colorimetry};
-use crate::codec::encode::input::Route;
+use crate::codec::encode::config::{Config, DownstreamCaps, Rate, coded_colorimetry};
+use crate::codec::encode::input::InputConverter;
 use crate::codec::encode::packaging::Packager;
 use crate::codec::encode::sei;
 use crate::codec::encode::settings::{BackendChoice, Change, Settings};
 use crate::codec::syntax::h264::parameter_sets::ParameterSets;
 use crate::codec::syntax::nal::split_byte_stream;
-use crate::error;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, error};
 
 /// Whether a change was made, or why the stream goes on without it.
 enum Outcome {
@@ -27,20 +26,20 @@ enum Outcome {
 impl Session {
     /// Frames of the old format have all been delivered when this returns, unless the stream goes on unchanged.
     pub fn set_format(&mut self, format: Format, settings: &Settings) -> Result<()> {
-        let peer = Peer::new(&format.allowed);
-        let old = self.format.replace((format.clone(), peer.clone()));
+        let downstream = DownstreamCaps::new(&format.allowed);
+        let old = self.format.replace((format.clone(), downstream.clone()));
         if old
             .as_ref()
             .is_some_and(|(old, _)| caps_fields(old) != caps_fields(&format))
         {
             self.finish()?;
         }
-        let is_refused = |level| !peer.levels.contains(&level);
-        let continues = old.is_some_and(|(old, old_peer)| {
+        let is_refused = |level| !downstream.levels.contains(&level);
+        let continues = old.is_some_and(|(old, old_downstream)| {
             sps_fields(&old) == sps_fields(&format)
-                && self
-                    .level
-                    .is_some_and(|level| old_peer.levels == peer.levels || !is_refused(level))
+                && self.level.is_some_and(|level| {
+                    old_downstream.levels == downstream.levels || !is_refused(level)
+                })
         });
         if continues {
             // The next frame brings any new settings, which are then judged as a change.
@@ -151,8 +150,8 @@ impl Session {
 
     /// The stream keeps its level if that allows the rates. With `keep_level` they are lowered to fit it.
     fn config_for(&self, settings: &Settings, keep_level: bool) -> Result<Config> {
-        let (format, peer) = self.format.as_ref().ok_or_else(not_negotiated)?;
-        let config = Config::new(settings, &format.info, peer)?;
+        let (format, downstream) = self.format.as_ref().ok_or_else(not_negotiated)?;
+        let config = Config::new(settings, &format.info, downstream)?;
         Ok(match self.level {
             Some(level) if keep_level || config.fits(level) => config.at_level(level),
             _ => config,
@@ -176,7 +175,7 @@ impl Session {
             && open.config.same_but_for_rate(config)
             && (open.config.rate == config.rate || open.running.set_rate(config)?);
         if adjusted {
-            open.route = Route::new(
+            open.input_converter = InputConverter::new(
                 &format.info,
                 config,
                 &open.capabilities,
@@ -206,7 +205,7 @@ impl Session {
         let (choice, running) = chosen;
         let backend = choice.backend;
         let capabilities = running.capabilities();
-        let route = Route::new(
+        let input_converter = InputConverter::new(
             &format.info,
             &config,
             &capabilities,
@@ -227,7 +226,7 @@ impl Session {
             running,
             config,
             capabilities,
-            route,
+            input_converter,
             finished: false,
         });
         Ok(())

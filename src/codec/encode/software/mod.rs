@@ -9,10 +9,9 @@ use gst_video::{VideoBufferFlags, VideoFormat, VideoInfo};
 
 use super::backend::{CAT, Capabilities, Encoder, Packet, PendingPacket, PendingPackets, Picture};
 use super::config::Config;
-use crate::codec::hosted::{Candidate, Hosted, Output};
+use crate::codec::hosted::{Candidate, Hosted, HostedOutput};
 use crate::codec::syntax::h264::profile::Profile;
-use crate::error;
-use crate::error::Result;
+use crate::error::{Result, error};
 
 const X264: Candidate = Candidate {
     factory: "x264enc",
@@ -133,7 +132,7 @@ impl Software {
     }
 
     /// The picture's number is recovered from the timestamp that `submit` gave it.
-    fn packet(&self, output: &Output) -> Result<Packet> {
+    fn packet(&self, output: &HostedOutput) -> Result<Packet> {
         let unusable = || error!(Device, "the software encoder returned an unusable buffer");
         let pts = output.buffer.pts().ok_or_else(unusable)?;
         let since_first = pts.saturating_sub(FIRST_PTS);

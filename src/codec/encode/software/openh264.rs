@@ -4,8 +4,7 @@ use gst::prelude::*;
 
 use crate::codec::encode::config::{Config, named_if_set};
 use crate::codec::encode::preset::RateMode;
-use crate::error;
-use crate::error::Result;
+use crate::error::{Result, error};
 
 /// Sets the element up, and names the properties that OpenH264 has no use for.
 pub fn configure(element: &gst::Element, config: &Config) -> Result<Vec<&'static str>> {

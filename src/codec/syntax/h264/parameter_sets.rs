@@ -8,8 +8,7 @@ use super::levels::Level;
 use super::nal_type::{PPS, SPS};
 use super::profile::{Profile, constraint_set, profile_idc};
 use super::unit_type;
-use crate::error;
-use crate::error::Result;
+use crate::error::{Result, error};
 
 /// Where an SPS NAL unit has `profile_idc`, the constraint flags and `level_idc`.
 const PROFILE_IDC: usize = 1;

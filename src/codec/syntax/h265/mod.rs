@@ -112,7 +112,7 @@ impl HeaderParser for Headers {
             },
             structure: Structure::Frame,
             reference: !disposable,
-            lead: match unit_type {
+            leading: match unit_type {
                 RADL_N | RADL_R => LeadingPicture::Closed,
                 RASL_N | RASL_R => LeadingPicture::Open,
                 _ => LeadingPicture::Never,

@@ -17,8 +17,7 @@ use crate::elements::base::output_queue::{OutputFrame, OutputQueue};
 use crate::elements::base::properties::{HasProperties, Property, object_properties};
 use crate::elements::base::segment_done::SegmentDone;
 use crate::elements::base::{self, FallbackWarning, KernelBackend};
-use crate::error;
-use crate::error::{Error, Flow};
+use crate::error::{Error, Flow, error};
 use crate::fallback::{self, Backend, Choice};
 use crate::memory::{
     Contexts, Exporter, FrameWork, Importer, MemoryKind, OutputChoice, with_kinds,

@@ -31,7 +31,7 @@ glib::wrapper! {
 
 pub trait FilterImpl: BaseTransformImpl + ObjectSubclass<Type: glib::object::IsA<Filter>> {}
 
-crate::derivable!(Filter, FilterImpl);
+crate::driver::plugin::derivable!(Filter, FilterImpl);
 
 /// Declares an element derived from [`Filter`], with its metadata and its own items of each subclassing trait.
 macro_rules! element {

@@ -57,7 +57,7 @@ enum Step {
 }
 
 fn step(sink: &gst::Pad) -> Step {
-    let verdict = |follows| {
+    let follows_if = |follows| {
         if follows {
             Step::Follows
         } else {
@@ -78,7 +78,7 @@ fn step(sink: &gst::Pad) -> Step {
     if sink.parent().is_none() || is_named("appsink") {
         // The application takes the stream. A byte stream carries its parameter sets with it.
         let caps = sink.current_caps().unwrap_or_else(|| sink.query_caps(None));
-        return verdict(caps.can_intersect(&with_format("byte-stream")));
+        return follows_if(caps.can_intersect(&with_format("byte-stream")));
     }
     // A bin is judged by the elements in it.
     let element = sink.parent_element().filter(|it| !it.is::<gst::Bin>());
@@ -93,11 +93,11 @@ fn step(sink: &gst::Pad) -> Step {
         Step::PassesOn(past_depayloaders(sink))
     } else if is("Muxer") {
         // Containers such as MPEG-TS, which take only a byte stream, have no copy of the parameter sets.
-        verdict(!template.can_intersect(&with_format("avc")))
+        follows_if(!template.can_intersect(&with_format("avc")))
     } else if is("Sink") {
         // These write the bytes as they are, or discard them. Others may feed any muxer.
         let writes_bytes = (is("File") || is("Network")) && template.is_any();
-        verdict(writes_bytes || is_named("fakesink"))
+        follows_if(writes_bytes || is_named("fakesink"))
     } else {
         match internal_links(sink) {
             pads if pads.is_empty() => Step::MayNotFollow,

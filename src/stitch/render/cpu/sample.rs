@@ -9,8 +9,7 @@ use gst_video::prelude::*;
 use super::Frame;
 use super::simd::prefetch;
 use crate::convert::cuda::sample::ChromaGrid;
-use crate::error;
-use crate::error::Result;
+use crate::error::{Result, error};
 use crate::stitch::plan::{Filter, round_to_u32};
 
 /// Positions are rounded to this fraction of a sample, as in a GPU's texture unit.

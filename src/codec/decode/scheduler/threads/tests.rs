@@ -54,12 +54,12 @@ impl Decoder for Fake {
         }
         self.kept.push(frame);
         if self.kept.len() > 2 {
-            self.emit_kept(emit)?;
+            self.emit_delayed(emit)?;
         }
         Ok(())
     }
 
-    fn emit_kept(&mut self, emit: Emit) -> Result<bool> {
+    fn emit_delayed(&mut self, emit: Emit) -> Result<bool> {
         if self.kept.is_empty() {
             return Ok(false);
         }
@@ -77,7 +77,7 @@ impl Decoder for Fake {
     }
 
     fn drain(&mut self, emit: Emit) -> Result<()> {
-        while self.emit_kept(emit)? {}
+        while self.emit_delayed(emit)? {}
         self.last = None;
         Ok(())
     }

@@ -11,10 +11,9 @@ use arguments::{CODED_BYTES, EntropyBuffers, Frame, PyramidLevel, SearchPass, So
 pub use storage::{Geometry, SLOTS};
 use storage::{SIZES_BYTES, Storage};
 
-use crate::driver::cuda::{Context, Event, Function, Launch, Plane, Ptx, Stream};
-use crate::error::Result;
+use crate::driver::cuda::{Context, Event, Function, Launch, Plane, Ptx, Stream, ptx};
+use crate::error::{Result, error};
 use crate::trace::{Metrics, Stage};
-use crate::{error, ptx};
 
 static SOURCE: Ptx = ptx!("h264_source");
 static MOTION: Ptx = ptx!("h264_motion");

@@ -2,7 +2,7 @@
 //! six.
 
 use super::*;
-use crate::codec::encode::config::Peer;
+use crate::codec::encode::config::DownstreamCaps;
 use crate::codec::encode::settings::{QpSetting, RcMode, Settings};
 use crate::codec::syntax::h264::profile::Profile;
 
@@ -12,7 +12,7 @@ const AVERAGE_BITS: f64 = KILOBITS as f64 * 1024.0 / 30.0;
 fn config(settings: &Settings) -> Config {
     gst::init().unwrap();
     let info = gst_video::VideoInfo::builder(gst_video::VideoFormat::Nv12, 1280, 720);
-    let downstream = Peer {
+    let downstream = DownstreamCaps {
         profiles: Profile::ALL.to_vec(),
         levels: crate::codec::syntax::h264::levels::Level::all().collect(),
         avc: false,

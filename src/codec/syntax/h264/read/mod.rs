@@ -128,7 +128,7 @@ impl HeaderParser for Headers {
             access,
             structure,
             reference,
-            lead: if slice.kind == slice_type::B {
+            leading: if slice.kind == slice_type::B {
                 LeadingPicture::Open
             } else {
                 LeadingPicture::Never

@@ -6,9 +6,8 @@ use std::ffi::CStr;
 use bytemuck::{Pod, Zeroable};
 
 use crate::convert::cuda::sample::Source;
-use crate::driver::cuda::{Argument, Launch, Ptx, Stream};
+use crate::driver::cuda::{Argument, Launch, Ptx, Stream, ptx};
 use crate::error::Result;
-use crate::ptx;
 
 static BILINEAR: Ptx = ptx!("stitch");
 static GENERAL: Ptx = ptx!("stitch_general");

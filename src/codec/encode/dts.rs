@@ -10,7 +10,7 @@ use std::collections::VecDeque;
 use gst::ClockTime;
 
 #[derive(Debug, Default)]
-pub struct Timeline {
+pub struct DtsGenerator {
     upcoming: VecDeque<Option<ClockTime>>,
     /// How many of the first `reorder` packets, which have no earlier PTS to take, are still to come.
     early_packets: u64,
@@ -18,7 +18,7 @@ pub struct Timeline {
     last: Option<ClockTime>,
 }
 
-impl Timeline {
+impl DtsGenerator {
     /// Starts over for a new encoder, after all packets of the previous one have come out.
     pub fn start(&mut self, reorder: u32, frame_duration: ClockTime) {
         self.upcoming.clear();
@@ -76,18 +76,18 @@ mod tests {
         fn dts_rises_and_never_exceeds_pts(
             runs in prop::collection::vec((0..5usize, prop::collection::vec(100..90_000_000u64, 1..20)), 1..5),
         ) {
-            let mut timeline = Timeline::default();
+            let mut dts = DtsGenerator::default();
             let (mut now, mut last) = (0, None);
             for (bframes, gaps) in runs {
-                timeline.start(bframes as u32, ClockTime::from_mseconds(40));
+                dts.start(bframes as u32, ClockTime::from_mseconds(40));
                 let advance = |gap: &u64| {
                     now += gap;
                     Some(ClockTime::from_nseconds(now))
                 };
                 let times: Vec<_> = gaps.iter().map(advance).collect();
-                times.iter().for_each(|&pts| timeline.push(pts));
+                times.iter().for_each(|&pts| dts.push(pts));
                 for index in decoding_order(times.len(), bframes) {
-                    let dts = timeline.next_dts(times[index]);
+                    let dts = dts.next_dts(times[index]);
                     prop_assert!(last < dts && dts <= times[index], "{last:?} {dts:?}");
                     last = dts;
                 }
