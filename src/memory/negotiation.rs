@@ -53,7 +53,11 @@ impl OutputChoice<'_> {
         let as_accepted = |&kind: &MemoryKind| possible(kind).filter(|_| self.can_allocate(kind));
         let chosen = (self.kinds.iter().find_map(as_named))
             .or_else(|| possible(MemoryKind::System))
-            .or_else(|| self.kinds.iter().find_map(as_accepted));
+            .or_else(|| self.kinds.iter().find_map(as_accepted))
+            // The GPU cannot be used. Making the pool then fails with the reason.
+            .or_else(|| {
+                possible(MemoryKind::Cuda).filter(|_| self.kinds.contains(&MemoryKind::Cuda))
+            });
         let kind = chosen
             .as_ref()
             .map_or("no", |it| MemoryKind::of_caps(it).name());

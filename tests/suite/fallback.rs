@@ -44,7 +44,8 @@ fn assert_falls_back(chain: &str) {
         (None, 20),
         "{chain}"
     );
-    let warnings = outcome.warnings();
+    let mut warnings = outcome.warnings();
+    warnings.retain(|text| !text.contains("for want of pinned memory"));
     assert!(
         matches!(&warnings[..], [only] if only.contains("nvidia-smi shows who holds")),
         "{chain}: {warnings:?}"

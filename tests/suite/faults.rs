@@ -301,7 +301,7 @@ case!(stitcher_with_bands_and_exposure, [TestDriver], {
     assert!(findings.is_empty(), "{findings:#?}");
 });
 
-// The survey has one size whatever the frames', which makes a sweep of every call take minutes.
+// The overlap map has one size whatever the frames', which makes a sweep of every call take minutes.
 case!(
     every_call_of_a_stitcher_with_bands,
     [TestDriver],

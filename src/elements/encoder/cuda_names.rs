@@ -9,7 +9,7 @@ use gst_video::subclass::prelude::*;
 use super::H264Encoder;
 use super::properties::{MAX_BFRAMES, count, optional, switch};
 use crate::codec::encode::preset::{RateMode, ResolvedPreset};
-use crate::codec::encode::settings::{Preset, QpSetting, RcMode};
+use crate::codec::encode::settings::{Preset, RcMode};
 use crate::driver::plugin::empty_subclass;
 use crate::elements::base;
 use crate::elements::base::per_gpu;
@@ -70,11 +70,11 @@ impl HasProperties for CudaH264Encoder {
                 "zerolatency" => alias::<bool>(switch(old).blurb(&blurb).build(), new),
                 _ => {
                     let spec = optional(old, 51).default_value(-1).blurb(&blurb).build();
-                    let property = alias::<i32>(spec, new);
-                    match old.starts_with("qp-") {
-                        true => property.on_change(Self::keep_variable_bitrate),
-                        false => property,
-                    }
+                    Property::new(
+                        spec,
+                        move |it: &Self| it.qp(new),
+                        move |it, qp| it.set_qp(new, qp),
+                    )
                 }
             }
         });
@@ -137,13 +137,19 @@ impl CudaH264Encoder {
         )
     }
 
+    fn qp(&self, name: &str) -> i32 {
+        let value = self.with_parent(|parent| parent.read(name));
+        value.get().expect("a QP is an integer")
+    }
+
     /// With `rc-mode=default`, setting `qp-const-i` chooses a constant quantiser. Setting `qp-i` must not.
-    fn keep_variable_bitrate(&self) {
+    fn set_qp(&self, name: &str, qp: i32) {
+        let sets_constant = name.starts_with("qp-const") && qp != self.qp(name);
         self.with_parent(|parent| {
-            let mut settings = parent.settings();
-            if settings.rc_mode == RcMode::Default && settings.qp_const != QpSetting::UNSET {
-                settings.rc_mode = RcMode::Vbr;
+            if sets_constant && parent.settings().rc_mode == RcMode::Default {
+                parent.settings().rc_mode = RcMode::Vbr;
             }
+            parent.write(name, &qp.to_value());
         });
     }
 }

@@ -6,6 +6,7 @@
 
 use std::time::{Duration, Instant};
 
+use crossbeam_channel::RecvTimeoutError;
 use gst_base::AGGREGATOR_FLOW_NEED_DATA;
 use gst_base::prelude::*;
 use gst_video::subclass::prelude::*;
@@ -18,6 +19,7 @@ use crate::elements::base::KernelBackend;
 use crate::error::{Error, Flow, error};
 use crate::stitch::planner::PadMatch;
 use crate::trace;
+use crate::work_queue::catch_panic;
 
 /// How long a pipeline in which nothing is under way has to request a pad.
 const IDLE_LIMIT: Duration = Duration::from_secs(5);
@@ -178,12 +180,14 @@ impl Stitcher {
         // It is not joined, because a handler of its error may stop the element from this thread.
         trace::spawn(format!("{}:wait", self.obj().name()), move || {
             let mut timers = Timers::default();
-            while stopped.recv_timeout(WATCH_PERIOD)
-                == Err(crossbeam_channel::RecvTimeoutError::Timeout)
+            while stopped.recv_timeout(WATCH_PERIOD) == Err(RecvTimeoutError::Timeout)
                 && let Some(element) = weak.upgrade()
             {
-                if let Some(error) = element.imp().find_unlinked(&mut timers) {
-                    return element.post_error_message(error.into());
+                let find = || element.imp().find_unlinked(&mut timers);
+                match catch_panic(&element.upcast_ref::<gst::Element>().downgrade(), find) {
+                    Some(None) => {}
+                    Some(Some(error)) => return element.post_error_message(error.into()),
+                    None => return,
                 }
             }
         });

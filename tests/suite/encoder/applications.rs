@@ -60,8 +60,8 @@ case!(
             gst::Rank::PRIMARY
         );
         assert!(gst::ElementFactory::find("nvh264device2enc").is_none());
-        let dialect = gst::ElementFactory::find("nvcudah264device1enc").unwrap();
-        assert_eq!(dialect.rank(), gst::Rank::NONE);
+        let cuda_names = gst::ElementFactory::find("nvcudah264device1enc").unwrap();
+        assert_eq!(cuda_names.rank(), gst::Rank::NONE);
         let chains = [
             "nvh264device1enc",
             "rsnvh264device1enc",
@@ -110,13 +110,13 @@ case!(the_third_dialect_leads_to_the_same_encoder, [TestDriver], {
         .set_size(SMALL);
         events("initialize").pop().unwrap()
     };
-    for (dialect, usual) in same {
+    for (cuda_names, usual) in same {
         let expected = configuration("nvh264enc", usual);
         for element in ["nvcudah264enc", "nvautogpuh264enc"] {
             assert_eq!(
-                configuration(element, dialect),
+                configuration(element, cuda_names),
                 expected,
-                "{element} {dialect}"
+                "{element} {cuda_names}"
             );
         }
     }

@@ -70,11 +70,11 @@ on_every_backend!(queued_gl_frames_keep_their_order, |backend| {
     rig.feed(10);
     rig.set_size((176, 80));
     rig.feed(20);
-    let has_feeder = std::fs::read_dir("/proc/self/task").unwrap().any(|task| {
+    let has_input_thread = std::fs::read_dir("/proc/self/task").unwrap().any(|task| {
         std::fs::read_to_string(task.unwrap().path().join("comm"))
-            .is_ok_and(|name| name.contains("encode-in"))
+            .is_ok_and(|name| name.ends_with(":in\n"))
     });
-    assert!(has_feeder);
+    assert!(has_input_thread);
     let samples = rig.finish();
     assert_eq!(idrs(&samples), [0, 20, 30, 40]);
     assert_shows(&samples[..40], 0..40);

@@ -163,8 +163,8 @@ case!(
     {
         // Another element's pinned pool stands for the pool of a display sink.
         let info = info(Nv12, 320, 240);
-        let lender = PipelineFixture::new(&format!("cudaupload ! {CUDA}"), &info);
-        let pool = lender.offered_pool(&info);
+        let owner = PipelineFixture::new(&format!("cudaupload ! {CUDA}"), &info);
+        let pool = owner.offered_pool(&info);
         pool.set_active(false).unwrap();
         let fixture = PipelineFixture::prepared(&round_trip(), &info, |pipeline| {
             let pad = pipeline
