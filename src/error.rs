@@ -2,6 +2,16 @@
 
 use std::fmt;
 
+use once_cell::sync::Lazy;
+
+static CAT: Lazy<gst::DebugCategory> = Lazy::new(|| {
+    gst::DebugCategory::new(
+        "rsnverror",
+        gst::DebugColorFlags::empty(),
+        Some("Errors on their way to the bus"),
+    )
+});
+
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// How downstream took a buffer.
@@ -88,6 +98,7 @@ impl Error {
     #[track_caller]
     fn in_domain(&self, code: impl gst::MessageErrorDomain) -> gst::ErrorMessage {
         let at = std::panic::Location::caller();
+        gst::warning!(CAT, "{at}: {}", self.message);
         gst::ErrorMessage::new(&code, Some(&self.message), None, at.file(), "", at.line())
     }
 }

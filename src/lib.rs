@@ -9,6 +9,7 @@ mod plugin;
 mod elements;
 
 mod codec;
+
 mod stitch;
 
 mod convert;
@@ -16,6 +17,7 @@ mod convert;
 mod memory;
 
 mod driver;
+
 mod fallback;
 mod work_queue;
 

@@ -6,7 +6,7 @@
 //! - The refusal goes upstream once, as the result of the next frame.
 //! - Until then the frames behind the refused one are dropped. NOT_LINKED drops none, because the pad may
 //!   be linked in time for them.
-//! - EOS holds only for its segment. A flush or a new stream ends any refusal.
+//! - A new segment clears a refusal with EOS. A flush, a new stream or the end of the stream clears any refusal.
 //! - A panic in the thread posts an error, and every later frame fails.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -137,7 +137,7 @@ impl<T: Send + 'static> WorkQueue<T> {
         self.wait_below(1);
     }
 
-    /// Has the thread discard its items, until [`WorkQueue::take_flow`] is called.
+    /// Makes the thread discard its items, until [`WorkQueue::take_flow`] is called.
     pub fn start_flush(&self) {
         self.status.lock().failure = Some(FlowError::Flushing);
     }

@@ -80,12 +80,12 @@ impl Contexts {
         let take = |offer: &gst::ContextRef| offered_on(offer, &candidates);
         // A bin hands all its elements the context that was announced last. With several GPUs that
         // may be another branch's, and every frame would then cross between them.
-        let elsewhere = || {
+        let neighbour_on_other_gpu = || {
             let stored = take(&*element.context(CONTEXT_TYPE)?)?;
             let neighbours = ask_neighbours(element, CONTEXT_TYPE, take)?;
             Some(neighbours).filter(|gpu| gpu.context().device().id != stored.context().device().id)
         };
-        let offered = elsewhere().or_else(|| find(element, CONTEXT_TYPE, take));
+        let offered = neighbour_on_other_gpu().or_else(|| find(element, CONTEXT_TYPE, take));
         let created = offered.is_none();
         let gpu = offered.map_or_else(|| Gpu::primary(self.likely_device()), Ok);
         let gpu = self.gpu.lock().get_or_insert(gpu).clone()?;
@@ -111,7 +111,7 @@ impl Contexts {
 
     /// The GPU to offer a neighbour that asks before this element has started. There is one if
     /// `cuda-device-id` is set, or if GPU 0, which the neighbour would take, does not suit this element.
-    fn named_gpu(&self, element: &gst::Element) -> Option<Gpu> {
+    fn gpu_to_offer_before_start(&self, element: &gst::Element) -> Option<Gpu> {
         let candidates = self.candidates();
         let id = *candidates
             .first()
@@ -150,7 +150,7 @@ impl Contexts {
         let offer = match query.context_type() {
             CONTEXT_TYPE => self
                 .held_gpu()
-                .or_else(|| self.named_gpu(element.upcast_ref()))
+                .or_else(|| self.gpu_to_offer_before_start(element.upcast_ref()))
                 .map(|gpu| gpu.offer()),
             GL_DISPLAY => gl.map(|gl| offer_display(&gl.display())),
             GL_LOCAL => gl.map(|gl| {

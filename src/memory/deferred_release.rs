@@ -28,7 +28,7 @@ pub(super) struct DeferredRelease {
 
 struct Inputs {
     _held: Box<dyn Any + Send>,
-    /// So many such frames may be queued that the GPU stays busy through a [`PAUSE`].
+    /// The frame is small enough for the most frames to be queued, which keep the GPU busy through a [`PAUSE`].
     is_small: bool,
 }
 
@@ -95,7 +95,7 @@ impl Worker for Releaser {
             (Err(error), Some(element)) => Err(error.post(&element)),
             _ => Ok(gst::FlowSuccess::Ok),
         };
-        // After a long batch the streaming thread is about to wait for this one.
+        // There is no pause after a long batch, because the streaming thread is probably waiting for room.
         let pauses = batch.len() < MAX_FRAMES.end() / 2 && batch.iter().all(|it| it.is_small);
         self.until_pause = pauses.then_some(batch.len());
         batch

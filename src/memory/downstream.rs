@@ -121,8 +121,8 @@ fn reaches_its_users(sink: &gst::Pad, kind: MemoryKind, frames: &gst::CapsRef) -
         _ => false,
     };
     let next = following(sink);
-    // On a single way the kind may have been asked for right here, by a caps filter. A `tee` answers
-    // with what its branches have in common, which hides a branch that has only a wildcard.
+    // With one successor, a caps filter right here may have asked for the kind. With several, each must
+    // name it: a `tee` answers with what its branches have in common, which hides one that has only a wildcard.
     let is_branch = next.len() > 1;
     let suits = |sink: &gst::Pad| match names(&sink.query_caps(None), kind) {
         true => reaches_its_users(sink, kind, frames),

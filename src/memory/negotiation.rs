@@ -64,7 +64,7 @@ impl OutputChoice<'_> {
         gst::debug!(
             CAT,
             obj = self.pad,
-            "Chose {kind} memory. Downstream names {named}"
+            "Chose {kind} memory. What downstream accepts, without wildcards: {named}"
         );
         chosen
     }

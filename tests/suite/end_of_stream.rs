@@ -55,13 +55,39 @@ case!(
     }
 );
 
-case!(an_encoder_on_a_loose_branch_is_no_error, [NoGpu], {
-    let pipeline = launch(
-        "videotestsrc num-buffers=60 ! video/x-raw,format=NV12,width=64,height=64,framerate=60/1 ! tee name=t \
-         t. ! queue max-size-buffers=0 ! identity sync=true ! fakesink t. ! nvh264enc",
-    );
-    assert_eq!(run_pipeline(&pipeline).error(), None);
-});
+case!(
+    an_element_on_a_loose_branch_is_no_error,
+    [NoGpu, TestDriver],
+    {
+        for branch in ["nvh264enc", &format!("cudaupload ! {CUDA} ! cudadownload")] {
+            let pipeline = launch(&format!(
+                "videotestsrc num-buffers=60 ! video/x-raw,format=NV12,width=64,height=64,framerate=60/1 ! tee name=t \
+             t. ! queue max-size-buffers=0 ! identity sync=true ! fakesink t. ! {branch}",
+            ));
+            assert_eq!(run_pipeline(&pipeline).error(), None, "{branch}");
+        }
+    }
+);
+
+case!(
+    a_filters_position_is_the_end_of_its_last_frame,
+    [NoGpu, TestDriver],
+    {
+        for (filter, tail) in [
+            ("videoconvert", "video/x-raw,format=RGBA"),
+            ("cudaconvert", "video/x-raw,format=RGBA"),
+            ("cudaconvert", "video/x-raw,format=NV12"),
+            ("cudaupload", CUDA),
+        ] {
+            let outcome = run(&format!(
+                "videotestsrc num-buffers=10 ! video/x-raw,format=NV12,width=64,height=64,framerate=25/1 \
+             ! {filter} name=filter ! {tail} ! fakesink"
+            ));
+            let position = outcome.element("filter").src_pads()[0].query_position();
+            assert_eq!(position, Some(10 * FRAME), "{filter}");
+        }
+    }
+);
 
 const SEGMENT_FRAMES: u64 = 6;
 const FRAME: gst::ClockTime = gst::ClockTime::from_mseconds(40);
@@ -75,7 +101,8 @@ fn after_a_refused_segment(source: &str, chain: &str, refused: u64) -> Vec<gst::
         2 * SEGMENT_FRAMES
     ));
     let mut harness = gst_check::Harness::new_parse(&format!("{chain} ! identity"));
-    harness.set_live(false);
+    // A live decoder pushes on this thread, so its answer to each buffer does not depend on timing.
+    harness.set_live(true);
     harness.set_src_caps(input.samples[0].caps_owned().unwrap());
     // Encoders shift their times by whole hours.
     let hour = gst::ClockTime::from_seconds(3600);
@@ -145,16 +172,37 @@ case!(
             );
             after_a_refused_segment("identity", &chain, refused)
         };
-        // Packets of the first segment were lost, so the second must not refer to them.
-        let first = &encode("zerolatency=true", SEGMENT_FRAMES - 1)[0];
-        assert!(
-            !first
-                .buffer()
+        // Packets of the first segment were lost, so the second must not refer to them. With B-frames,
+        // the refused frames are still in the encoder when the second segment comes.
+        for settings in ["zerolatency=true", "bframes=3"] {
+            let first = &encode(settings, SEGMENT_FRAMES - 1)[0];
+            let flags = first.buffer().unwrap().flags();
+            assert!(!flags.contains(gst::BufferFlags::DELTA_UNIT), "{settings}");
+        }
+    }
+);
+
+case!(
+    b_frames_keep_their_times_across_segments,
+    [NoGpu, TestDriver],
+    {
+        let clip = "videotestsrc num-buffers=6 ! video/x-raw,format=NV12,width=160,height=64,framerate=25/1";
+        let outcome = run(&format!(
+            "concat name=c ! nvh264enc bframes=3 ! appsink name=sink {clip} ! c. {clip} ! c."
+        ));
+        let running_time = |sample: &gst::Sample| {
+            let segment = sample
+                .segment()
                 .unwrap()
-                .flags()
-                .contains(gst::BufferFlags::DELTA_UNIT)
-        );
-        // Here the refused frames are still in the encoder when the second segment begins.
-        encode("bframes=3", SEGMENT_FRAMES - 1);
+                .downcast_ref::<gst::ClockTime>()
+                .unwrap();
+            segment
+                .to_running_time(sample.buffer().unwrap().pts())
+                .unwrap()
+                / FRAME
+        };
+        let mut frames = Vec::from_iter(outcome.samples.iter().map(running_time));
+        frames.sort();
+        assert_eq!(frames, Vec::from_iter(0..12));
     }
 );

@@ -99,3 +99,36 @@ case!(
         );
     }
 );
+
+case!(late_frames_are_logged_and_counted, [NoGpu], {
+    let element = "cudaconvert qos=true";
+    let log = Log::capture();
+    let mut harness = gst_check::Harness::with_element(
+        &gst::parse::launch(element).unwrap(),
+        Some("sink"),
+        Some("src"),
+    );
+    harness.set_src_caps_str("video/x-raw,format=NV12,width=64,height=64,framerate=25/1");
+    for number in 0..5 {
+        let mut buffer = gst::Buffer::from_mut_slice(vec![128; 64 * 96]);
+        buffer
+            .make_mut()
+            .set_pts(gst::ClockTime::from_mseconds(40 * number));
+        harness.push(buffer).unwrap();
+        if number == 0 {
+            let second = gst::ClockTime::SECOND;
+            harness.push_upstream_event(gst::event::Qos::new(
+                gst::QOSType::Underflow,
+                2.0,
+                1_000_000_000,
+                second,
+            ));
+        }
+    }
+    let element = harness.element().unwrap();
+    let dropped = element
+        .property::<gst::Structure>("stats")
+        .get::<u64>("dropped");
+    let logged = log.count(&element.name(), DebugLevel::Debug, &["Dropping", "late"]);
+    assert_eq!((dropped, logged), (Ok(4), 4));
+});

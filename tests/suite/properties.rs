@@ -30,23 +30,22 @@ case!(
             "nvcudah264enc preset=low-latency",
             "nvautogpuh264enc qp-const=20",
         ] {
-            let encode = |prepare: fn(&gst::Element)| {
+            let encode = |meanwhile: fn(&gst::Element)| {
                 let pipeline = launch(&format!(
-                    "videotestsrc num-buffers=3 pattern=ball ! video/x-raw,format=NV12,width=160,height=64 \
+                    "videotestsrc num-buffers=4 pattern=ball ! video/x-raw,format=NV12,width=160,height=64 \
                      ! {encoder} name=encoder ! appsink name=sink"
                 ));
-                prepare(&pipeline.by_name("encoder").unwrap());
+                let element = pipeline.by_name("encoder").unwrap();
+                element.sink_pads()[0].add_probe(gst::PadProbeType::BUFFER, move |pad, info| {
+                    if info.buffer().unwrap().offset() == 2 {
+                        meanwhile(&pad.parent_element().unwrap());
+                    }
+                    gst::PadProbeReturn::Ok
+                });
                 let outcome = run_pipeline(&pipeline);
                 let stream = Vec::from_iter(outcome.samples.iter().map(bytes_of));
-                assert_eq!(stream.len(), 3, "{encoder}");
-                // The CUDA encoder has no CABAC, and says so to whoever asks for it.
-                let warnings = outcome.warnings().into_iter();
-                (
-                    stream,
-                    warnings
-                        .filter(|it| !it.contains("stream: cabac ("))
-                        .count(),
-                )
+                assert_eq!(stream.len(), 4, "{encoder}");
+                (stream, outcome.warnings().len())
             };
             assert!(encode(|_| {}) == encode(write_back), "{encoder}");
         }

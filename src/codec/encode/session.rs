@@ -61,7 +61,7 @@ struct OpenEncoder {
     config: Config,
     capabilities: Capabilities,
     input_converter: InputConverter,
-    /// Whether it has given up its last picture, and must restart before it takes another.
+    /// The backend has been drained, and must restart before the next picture.
     finished: bool,
 }
 
@@ -192,11 +192,22 @@ impl Session {
 
     /// Delivers the finished frames ahead of a new segment or stream. If downstream has refused the old one,
     /// it flushes, and gives the refusal.
-    pub fn drain_before(&mut self, event: gst::EventType) -> Option<gst::FlowError> {
+    ///
+    /// Where the segment `changes_times`, frames that are held for B-frames or lookahead are coded now, and
+    /// the next is an IDR. They would otherwise go out after the new segment, and be timed by that.
+    pub fn drain_before(
+        &mut self,
+        event: gst::EventType,
+        changes_times: bool,
+    ) -> Result<Option<gst::FlowError>> {
+        let holds_frames = |open: &OpenEncoder| open.capabilities.delay > 0;
+        if changes_times && self.open.as_ref().is_some_and(holds_frames) {
+            self.finish()?;
+        }
         let refusal = self.output.queue.drain_before(event);
-        refusal
+        Ok(refusal
             .filter(|&refusal| ends_stream(Err(refusal)))
-            .inspect(|_| self.flush())
+            .inspect(|_| self.flush()))
     }
 
     fn finish(&mut self) -> Result<()> {

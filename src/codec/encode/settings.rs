@@ -197,8 +197,8 @@ pub struct Settings {
     pub nonref_p: bool,
     pub strict_gop: bool,
     pub zerolatency: bool,
-    /// `None` until the user sets it, so that a backend without CABAC warns only those who asked.
-    pub cabac: Option<bool>,
+    /// Only where the profile and the backend have it.
+    pub cabac: bool,
     pub num_slices: u32,
     pub aud: bool,
     pub repeat_sequence_header: bool,
@@ -233,7 +233,7 @@ impl Default for Settings {
             nonref_p: false,
             strict_gop: false,
             zerolatency: false,
-            cabac: None,
+            cabac: true,
             num_slices: 0,
             aud: true,
             repeat_sequence_header: false,

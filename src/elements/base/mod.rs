@@ -10,7 +10,7 @@ mod registration;
 pub mod segment_done;
 
 pub use backend::{FallbackWarning, KernelBackend, check_kernels, has_gpu};
-pub use flow::{end_codec_stream, flushes};
+pub use flow::{check_last_frames, count_qos_drop, is_flushing, post_refusal};
 pub use registration::{
     AUTHOR, codec_rank, name_after_factory, register, register_alias, upstream_factory,
 };

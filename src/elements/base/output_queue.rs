@@ -9,7 +9,7 @@ use std::sync::{Arc, OnceLock};
 
 use gst::prelude::*;
 
-use super::flow::report_refusal_at_eos;
+use super::check_last_frames;
 use crate::error::Flow;
 use crate::memory::{FrameWork, Pending};
 use crate::trace::{Counter, LatencySpan, Metrics};
@@ -82,15 +82,13 @@ impl OutputQueue {
         self.queue.get().inspect(|queue| queue.drain());
     }
 
-    /// Drains ahead of a serialised event. At EOS it posts a refusal that no frame has taken upstream.
-    pub fn drain_before(&self, event: gst::EventType) {
-        let refusal = self.queue.get().and_then(|queue| queue.drain_before(event));
-        if let Some(refusal @ (gst::FlowError::NotLinked | gst::FlowError::NotNegotiated)) = refusal
-            && event == gst::EventType::Eos
-            && let Ok(element) = self.source.element()
-        {
-            report_refusal_at_eos(&element, refusal);
+    /// Drains ahead of a serialised event, and gives a refusal that the event ends.
+    pub fn drain_before(&self, event: gst::EventType) -> Option<gst::FlowError> {
+        let refusal = self.queue.get()?.drain_before(event)?;
+        if event == gst::EventType::Eos {
+            let _ = check_last_frames(&self.source.element().ok()?, Err(refusal));
         }
+        Some(refusal)
     }
 }
 

@@ -27,7 +27,7 @@ use crate::elements::base::segment_done::SegmentDone;
 use crate::error::error;
 use crate::fallback;
 use crate::memory::{Contexts, MemoryKind};
-use crate::trace::{Counter, Metrics};
+use crate::trace::Metrics;
 
 /// An unparsed stream is searched for the next access unit this much at a time.
 const PARSE_BYTES: usize = 16 << 10;
@@ -106,12 +106,12 @@ where
     /// tries another GPU's decoder, or else the software decoder that we would have used.
     fn declined(&self, caps: &gst::CapsRef) -> Option<Coding> {
         let (element, gpu) = (self.element(), self.contexts.likely_device());
-        let is_on_offer = !element.sink_pad().has_current_caps()
+        let autoplugger_is_probing = !element.sink_pad().has_current_caps()
             && hardware::gpus_for(V::CODEC).contains(&gpu)
             && negotiation::is_autoplugged(&element);
         let is_auto = self.settings.lock().backend == Backend::Auto;
         hardware::unsupported_stream(gpu, V::CODEC, caps)
-            .filter(|_| is_auto && (is_on_offer || !fallback::cpu_allowed()))
+            .filter(|_| is_auto && (autoplugger_is_probing || !fallback::cpu_allowed()))
     }
 
     /// A pad refuses caps that it does not accept with no more than "not negotiated". This says why.
@@ -208,12 +208,8 @@ where
         self.parent_change_state(transition)
     }
 
-    /// The base class posts a QoS message for each finished frame that it drops, and tells nobody else.
     fn post_message(&self, message: gst::Message) -> bool {
-        if message.type_() == gst::MessageType::Qos {
-            gst::debug!(CAT, imp = self, "Dropping a decoded frame: it is late");
-            self.metrics.count(Counter::Dropped);
-        }
+        base::count_qos_drop(&message, *CAT, &self.metrics);
         self.parent_post_message(message)
     }
 }
@@ -331,7 +327,7 @@ where
     }
 
     fn finish(&self) -> crate::error::Flow {
-        base::end_codec_stream(&*self.obj(), self.with_input(DecoderInput::finish))
+        base::check_last_frames(&*self.obj(), self.with_input(DecoderInput::finish))
     }
 
     fn flush(&self) -> bool {
@@ -343,7 +339,7 @@ where
     }
 
     fn negotiate(&self) -> Result<(), gst::LoggableError> {
-        if self.output()?.postpones_negotiation() {
+        if self.output()?.defer_negotiation() {
             Ok(())
         } else {
             self.parent_negotiate()

@@ -14,7 +14,7 @@ use super::runner::Flow;
 use super::{CAT, negotiation};
 use crate::codec::decode::{Decoded, Outcome, OutputPool, Picture, Pixels, PlanarConverter};
 use crate::codec::syntax::{Access, LeadingPicture};
-use crate::elements::base::flushes;
+use crate::elements::base::is_flushing;
 use crate::error::{Error, Result, error};
 use crate::memory::{Contexts, Exporter, Importer, Pending};
 use crate::trace::{Counter, LatencySpan, Metrics};
@@ -117,7 +117,7 @@ impl DecoderOutput {
 
     /// The base class negotiates inside `finish_frame`, when the frame's memory has been chosen already. So
     /// once there are caps, its request is only noted, and carried out before the next frame.
-    pub fn postpones_negotiation(&self) -> bool {
+    pub fn defer_negotiation(&self) -> bool {
         let mut state = self.state.lock();
         state.asked_to_negotiate = state.negotiated.is_some();
         state.asked_to_negotiate
@@ -325,12 +325,12 @@ impl DecoderOutput {
         let buffer = copy.map(Pending::wait).transpose()?;
         let corrupt = info
             .as_ref()
-            .is_some_and(|info| self.is_corrupt(element, number, info, &outcome));
+            .is_some_and(|info| self.track_corruption(element, number, info, &outcome));
         let Some(mut frame) = element.frame(number as i32) else {
             return Ok(Ok(()));
         };
-        // A flush that waits for this thread has already taken the segment from the frame's events.
-        if flushes(element.src_pad()) {
+        // Nothing is pushed during a flush: the base class has already removed this frame's pending segment event.
+        if is_flushing(element.src_pad()) {
             return Ok(Err(gst::FlowError::Flushing));
         }
         if let Outcome::Lost(refusal) = &outcome {
@@ -359,6 +359,11 @@ impl DecoderOutput {
         if corrupt {
             buffer.make_mut().set_flags(gst::BufferFlags::CORRUPTED);
             self.metrics.count(Counter::Corrupt);
+            // The base class drops it without a QoS message.
+            if element.property("discard-corrupted-frames") {
+                gst::debug!(CAT, obj = element, "Dropping frame {number}: it is corrupt");
+                self.metrics.count(Counter::Dropped);
+            }
         }
         self.metrics.count(Counter::Frames);
         gst::log!(
@@ -368,7 +373,7 @@ impl DecoderOutput {
             frame.pts().display()
         );
         frame.set_output_buffer(buffer);
-        // The base class leaves the buffer in it, with the timestamps and metas that it gave it.
+        // With this second reference, the timestamped buffer can be read back if the push is refused.
         let finished = element.frame(number as i32).filter(|_| is_first);
         let flow = element.finish_frame(frame).map(drop);
         // Downstream has changed while the frame was on its way, as when a probe held it up for a link.
@@ -380,8 +385,16 @@ impl DecoderOutput {
             Some(((format, pixels), refused)) => {
                 self.push_again(element, format, &pixels, &refused, number)
             }
-            // A `tee` has given it to its older branches, which must not get it twice.
-            None => Ok(Ok(())),
+            // It is not pushed again, because a `tee` may have given it to its older branches.
+            None => {
+                gst::debug!(
+                    CAT,
+                    obj = element,
+                    "Dropping frame {number}: downstream wants new caps"
+                );
+                self.metrics.count(Counter::Dropped);
+                Ok(Ok(()))
+            }
         }
     }
 
@@ -422,8 +435,8 @@ impl DecoderOutput {
         }
     }
 
-    /// Asks upstream for a key unit where damage begins.
-    fn is_corrupt(
+    /// Says whether the picture is wrong, and asks upstream for a key unit where damage begins.
+    fn track_corruption(
         &self,
         element: &VideoDecoder,
         frame: u32,
@@ -448,6 +461,11 @@ impl DecoderOutput {
         let begins = !std::mem::replace(&mut state.was_corrupt, corrupt) && corrupt;
         drop(state);
         if begins {
+            gst::debug!(
+                CAT,
+                obj = element,
+                "Frames are corrupt from {frame} on. Asking for a key frame"
+            );
             request_key_unit(element, frame);
         }
         corrupt
@@ -481,7 +499,9 @@ pub fn request_key_unit(element: &VideoDecoder, frame: u32) {
 /// Negotiation and pools also fail when a flush or a shutdown interrupts them, which is no fault.
 pub fn post(element: &VideoDecoder, error: &Error) -> gst::FlowError {
     let pad = element.src_pad();
-    if flushes(pad) || flushes(element.sink_pad()) || pad.peer().is_some_and(|peer| flushes(&peer))
+    if is_flushing(pad)
+        || is_flushing(element.sink_pad())
+        || pad.peer().is_some_and(|peer| is_flushing(&peer))
     {
         return gst::FlowError::Flushing;
     }

@@ -90,7 +90,11 @@ impl HasProperties for CudaH264Encoder {
             .blurb("Frames from one key frame to the next (-1 = endless, 0 = all intra)");
         let own = [
             Property::new(rate_control.build(), Self::rate_control, |it, mode| {
-                it.with_parent(|parent| parent.settings().rc_mode = MODES[mode as usize].1)
+                // `vbr-minqp` has no value here, and reads as `vbr`.
+                it.with_parent(|parent| match (&mut parent.settings().rc_mode, mode) {
+                    (RcMode::VbrMinQp, RateControl::Vbr) => {}
+                    (usual, _) => *usual = MODES[mode as usize].1,
+                })
             }),
             // These two hide the parent's, for the sake of their defaults.
             alias::<Preset>(preset.build(), "preset"),

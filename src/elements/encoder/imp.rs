@@ -20,7 +20,6 @@ use parking_lot::{Mutex, MutexGuard};
 use self::input_queue::QueuedFrame;
 use super::output::FRAME_STATS;
 use super::{CAT, caps};
-use crate::codec::decode::precedes;
 use crate::codec::encode::availability;
 use crate::codec::encode::choice::Resources;
 use crate::codec::encode::session::{Format, Frame, Session};
@@ -46,12 +45,10 @@ pub struct H264Encoder {
     pub(super) key_units: KeyUnits,
     /// Locked only with the stream lock released, and never by the output thread.
     session: Mutex<Option<Session>>,
-    /// Whether frames go through `input_queue`. The streaming thread then leaves `session` to that.
+    /// Whether frames go through `input_queue`. The streaming thread must drain that before it uses `session`.
     queues_input: AtomicBool,
     /// Started by the first frame that needs it.
     input_queue: Mutex<Option<Arc<WorkQueue<QueuedFrame>>>>,
-    /// The number of the first frame of the current segment. `None` until that frame has come.
-    segment_start: Mutex<Option<u32>>,
     pub(super) contexts: Contexts,
     pub(super) external_pool: Mutex<Option<gst::Object>>,
     pub(super) metrics: Metrics,
@@ -85,42 +82,35 @@ impl H264Encoder {
             && !query.result().0
     }
 
-    /// Ends a refusal of the old segment or stream, so that the next one is encoded from its first frame.
-    fn begin_segment(&self, event: gst::EventType) {
-        let queued = self
-            .with_input_queue(|queue| queue.drain_before(event))
-            .flatten();
-        let coded = self.with_session(|session, _| Ok(session.drain_before(event)));
-        if let Some(refusal) = coded.ok().flatten().or(queued) {
+    /// Finishes the old segment or stream, and ends any refusal of it, so that the next one is encoded whole.
+    fn begin_segment(&self, event: &gst::Event) {
+        let kind = event.type_();
+        let changes_times = matches!(event.view(), gst::EventView::Segment(new) if *new.segment() != self.obj().input_segment());
+        let queued = self.with_input_queue(|queue| queue.drain_before(kind));
+        let coded = self.with_session(|session, _| session.drain_before(kind, changes_times));
+        let coded = coded.unwrap_or_else(|error| Some(error.post(&*self.obj())));
+        // Before the first caps there is no session, and that counts as flushing. No frame is waiting then.
+        if let Some(refusal) = coded.or(queued.flatten()) {
             self.drop_frames_after(refusal);
         }
-        *self.segment_start.lock() = None;
     }
 
-    /// Whether this frame came before the current segment. B-frames and lookahead hold such frames back.
-    pub(super) fn is_of_earlier_segment(&self, frame: u32) -> bool {
-        self.segment_start
-            .lock()
-            .is_none_or(|start| precedes(frame, start))
-    }
-
-    /// Logs the frames that were discarded behind a refused one. After EOS the stream may go on without
-    /// a flush, so the base class is told to release them.
+    /// Logs the frames that were discarded behind a refused one. After EOS or refused caps the stream may go
+    /// on without a flush, so the base class is told to release them.
     fn drop_frames_after(&self, refusal: gst::FlowError) {
         if !ends_stream(Err(refusal)) {
             return;
         }
         let element = self.obj();
+        let may_go_on = matches!(refusal, gst::FlowError::Eos | gst::FlowError::NotNegotiated);
+        let releases = may_go_on && element.output_state().is_some();
         for frame in element.frames() {
-            gst::debug!(
-                CAT,
-                imp = self,
-                "Dropping frame {}: {refusal:?}",
-                frame.system_frame_number()
-            );
-            if refusal == gst::FlowError::Eos {
-                // Without an output buffer it pushes nothing.
+            if releases {
+                // Without an output buffer it pushes nothing, and posts a QoS message, which is logged.
                 let _ = element.finish_frame(frame);
+            } else {
+                let number = frame.system_frame_number();
+                gst::debug!(CAT, imp = self, "Dropping frame {number}: {refusal:?}");
             }
         }
     }
@@ -283,6 +273,11 @@ impl ElementImpl for H264Encoder {
         });
         &*TEMPLATES
     }
+
+    fn post_message(&self, message: gst::Message) -> bool {
+        base::count_qos_drop(&message, *CAT, &self.metrics);
+        self.parent_post_message(message)
+    }
 }
 
 impl VideoEncoderImpl for H264Encoder {
@@ -362,7 +357,6 @@ impl VideoEncoderImpl for H264Encoder {
             pts: frame.pts(),
         };
         drop(frame);
-        self.segment_start.lock().get_or_insert(id);
         let flow = match self.queues_input.load(Ordering::Relaxed) {
             true => self.queue_input(input),
             false => self
@@ -381,10 +375,9 @@ impl VideoEncoderImpl for H264Encoder {
         });
         self.stop_input_queue();
         let drained = self.flow(self.with_session(|session, _| session.drain()));
-        base::end_codec_stream(
-            &*self.obj(),
-            queued.map_or(drained, |queued| queued.and(drained)),
-        )
+        let flow = queued.map_or(drained, |queued| queued.and(drained));
+        base::check_last_frames(&*self.obj(), flow)
+            .inspect_err(|&refusal| self.drop_frames_after(refusal))
     }
 
     fn flush(&self) -> bool {
@@ -412,14 +405,14 @@ impl VideoEncoderImpl for H264Encoder {
     }
 
     fn sink_event(&self, event: gst::Event) -> bool {
-        if let kind @ (gst::EventType::Segment | gst::EventType::StreamStart) = event.type_() {
-            self.begin_segment(kind);
+        if let gst::EventType::Segment | gst::EventType::StreamStart = event.type_() {
+            self.begin_segment(&event);
         }
-        self.key_units.take(&event) || self.parent_sink_event(event)
+        self.key_units.intercept_request(&event) || self.parent_sink_event(event)
     }
 
     fn src_event(&self, event: gst::Event) -> bool {
-        self.key_units.take(&event) || self.parent_src_event(event)
+        self.key_units.intercept_request(&event) || self.parent_src_event(event)
     }
 
     fn sink_query(&self, query: &mut gst::QueryRef) -> bool {

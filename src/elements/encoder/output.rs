@@ -53,11 +53,7 @@ impl H264Encoder {
         // It ends an access unit, so a parser need not wait for the next.
         buffer.make_mut().set_flags(gst::BufferFlags::MARKER);
         frame.set_output_buffer(buffer);
-        match element.finish_frame(frame) {
-            // That segment is over, and the frames of the next one refer to this frame.
-            Err(gst::FlowError::Eos) if self.is_of_earlier_segment(id) => Ok(gst::FlowSuccess::Ok),
-            flow => flow,
-        }
+        element.finish_frame(frame)
     }
 
     /// Stands for the base class's `pre_push`, which a Rust subclass cannot override.

@@ -107,7 +107,6 @@ impl H264Encoder {
 
     #[rustfmt::skip]
     fn stream_properties() -> Vec<Property<Self>> {
-        let cabac = switch("cabac").default_value(true).nick("CABAC").blurb("Use CABAC where the profile allows it");
         vec![
             setting!(enumeration("backend").mutable_ready(), backend, "Backend",
                 "What does the encoding. A named backend that cannot run is an error").on_change(Self::choose_suitable_gpus),
@@ -126,7 +125,7 @@ impl H264Encoder {
             setting!(enumeration("cc-insert").mutable_playing(), cc_insert, "Closed captions", "What becomes of closed-caption metas"),
             setting!(switch("emit-frame-stats"), emit_frame_stats, "Emit frame statistics",
                 "Emit the frame-stats signal for each frame"),
-            Property::<Self>::new(cabac.build(), |it| it.settings().cabac.unwrap_or(true), |it, value| it.settings().cabac = Some(value)),
+            setting!(switch("cabac"), cabac, "CABAC", "Use CABAC where the profile allows it"),
         ]
     }
 }

@@ -24,7 +24,7 @@ use crate::stitch::planner::Planner;
 use crate::stitch::render::backend::Renderer;
 use crate::stitch::render::{INPUT_FORMATS, OUTPUT_FORMATS};
 use crate::stitch::rig::MAX_CAMERAS;
-use crate::trace::{Counter, Metrics};
+use crate::trace::Metrics;
 
 /// The buffers of one camera that are held at once: one queued on the pad, one being shown, and the one
 /// before that. Frames in flight make the camera's pool grow further.
@@ -147,11 +147,7 @@ impl ElementImpl for Stitcher {
     }
 
     fn post_message(&self, message: gst::Message) -> bool {
-        // This is the only sign that the base class has skipped a late frame.
-        if message.type_() == gst::MessageType::Qos {
-            gst::debug!(CAT, imp = self, "Dropping a frame: it is late");
-            self.metrics.count(Counter::Dropped);
-        }
+        base::count_qos_drop(&message, *CAT, &self.metrics);
         self.parent_post_message(message)
     }
 
@@ -268,7 +264,7 @@ impl AggregatorImpl for Stitcher {
                 // The base class applies a pad's first caps at once and keeps later ones for the next
                 // buffer, even across a stop. A second call replaces any that are left from before.
                 let camera = pad.downcast_ref::<CameraPad>();
-                let twice = camera.is_some_and(|camera| camera.restarts_with_other(&caps));
+                let twice = camera.is_some_and(|camera| camera.caps_changed_since_stop(&caps));
                 send() && (!twice || send())
             }
             gst::EventView::FlushStart(_) => {
@@ -276,7 +272,7 @@ impl AggregatorImpl for Stitcher {
                 // The queue is emptied now. In `flush` it would be too late: pushing an old frame there makes
                 // the base class send the new segment. But downstream starts flushing only when every
                 // camera has, and before that a push may block for ever.
-                if base::flushes(self.obj().src_pad()) {
+                if base::is_flushing(self.obj().src_pad()) {
                     self.flush_output();
                 }
                 handled
@@ -384,8 +380,12 @@ impl AggregatorImpl for Stitcher {
         if flow.is_err_and(|flow| flow != AGGREGATOR_FLOW_NEED_DATA) {
             self.drain();
         }
-        if flow == Err(gst::FlowError::Eos) {
-            self.output_queue().drain_before(gst::EventType::Eos);
+        // The stitcher is the source of its stream, so nothing upstream can report an unlinked pad for it.
+        if flow == Err(gst::FlowError::Eos)
+            && let Some(refusal @ gst::FlowError::NotLinked) =
+                self.output_queue().drain_before(gst::EventType::Eos)
+        {
+            base::post_refusal(&*self.obj(), refusal);
         }
         flow
     }

@@ -24,7 +24,7 @@ impl CameraPad {
     }
 
     /// Notes new caps, and says whether they are the first since a stop and differ from those before it.
-    pub fn restarts_with_other(&self, caps: &gst::Caps) -> bool {
+    pub fn caps_changed_since_stop(&self, caps: &gst::Caps) -> bool {
         let before = self.imp().last_caps.lock().replace(caps.clone());
         self.video_info().is_none() && before.is_some_and(|before| before != *caps)
     }

@@ -122,12 +122,12 @@ case!(
     }
 );
 
-case!(warns_once_about_b_frames_and_cabac, [TestDriver, Gpu], {
+case!(warns_once_about_b_frames, [TestDriver, Gpu], {
     assert_eq!(run_pipeline(&pipeline(3, "")).warnings(), [""; 0]);
-    let outcome = run_pipeline(&pipeline(3, "bframes=2 cabac=true"));
+    let outcome = run_pipeline(&pipeline(3, "bframes=2 b-adapt=true"));
     let warnings = outcome.warnings();
     assert!(
-        matches!(&warnings[..], [only] if only.contains("bframes") && only.contains("cabac")),
+        matches!(&warnings[..], [only] if only.contains("bframes") && only.contains("b-adapt")),
         "{warnings:?}"
     );
     assert_eq!(units(&outcome).len(), 3);

@@ -1,7 +1,8 @@
 //! Runs decoders on threads of their own, and delivers their results in order on another.
 //!
 //! The output thread has no `WorkQueue`, because its input is the scheduler, which puts the pictures of
-//! several decoders back in order. It follows the same rules for EOS, an unlinked pad and a panic.
+//! several decoders back in order. It follows the same rules for EOS, an unlinked pad and a panic. Any other
+//! failure lasts until a flush, because the pictures after it would lack their references.
 
 use std::sync::Arc;
 use std::thread::JoinHandle;
@@ -377,6 +378,8 @@ impl Shared {
             let results = self.next_results(&mut state);
             let has_input = state.scheduler.has_input();
             let pictures = results.iter().filter(|result| is_picture(result)).count();
+            // A worker that has failed leaves its chunk unfinished, so nothing can follow.
+            let has_failed = results.iter().any(Result::is_err);
             let before_segment = results
                 .iter()
                 .flatten()
@@ -405,7 +408,7 @@ impl Shared {
             match flow {
                 Ok(()) => {}
                 // Downstream may take buffers again later.
-                Err(FlowError::NotLinked | FlowError::Eos | FlowError::Flushing) => {
+                Err(FlowError::NotLinked | FlowError::Eos | FlowError::Flushing) if !has_failed => {
                     state.flow = state.flow.and(flow);
                 }
                 Err(fatal) => MutexGuard::unlocked(&mut state, || self.end(fatal)),

@@ -95,7 +95,6 @@ fn ignored_properties(config: &Config) -> Vec<&'static str> {
     let settings = &config.settings;
     named_if_set(&[
         ("bframes", settings.bframes > 0),
-        ("cabac", settings.cabac == Some(true)),
         ("rc-lookahead", settings.rc_lookahead > 0),
         ("i-adapt", settings.i_adapt),
         ("b-adapt", settings.b_adapt),

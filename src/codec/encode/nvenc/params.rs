@@ -89,8 +89,8 @@ pub fn from_config(config: &Config, limits: &Limits) -> Result<EncoderParams> {
             _ if !limits.cabac || !profile.allows_cabac() => {
                 NV_ENC_H264_ENTROPY_CODING_MODE_AUTOSELECT
             }
-            Some(false) => NV_ENC_H264_ENTROPY_CODING_MODE_CAVLC,
-            _ => NV_ENC_H264_ENTROPY_CODING_MODE_CABAC,
+            false => NV_ENC_H264_ENTROPY_CODING_MODE_CAVLC,
+            true => NV_ENC_H264_ENTROPY_CODING_MODE_CABAC,
         },
         slices: (settings.num_slices > 0)
             .then(|| settings.num_slices.min(config.height.div_ceil(16))),

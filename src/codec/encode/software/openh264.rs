@@ -52,7 +52,7 @@ pub fn configure(element: &gst::Element, config: &Config) -> Result<Vec<&'static
         ("aq-strength", settings.aq_strength > 0),
         ("temporal-aq", settings.temporal_aq),
         ("weighted-pred", settings.weighted_pred),
-        ("cabac", settings.cabac.is_some()),
+        ("cabac", !settings.cabac),
         ("nonref-p", settings.nonref_p),
         ("strict-gop", settings.strict_gop),
         ("emit-frame-stats", settings.emit_frame_stats),

@@ -92,7 +92,7 @@ fn structure_options(config: &Config) -> Vec<String> {
         format!("mbtree={}", u8::from(settings.temporal_aq)),
         format!("aq-mode={}", u8::from(settings.spatial_aq)),
         format!("weightp={}", u8::from(settings.weighted_pred)),
-        format!("cabac={}", u8::from(settings.cabac != Some(false))),
+        format!("cabac={}", u8::from(settings.cabac)),
         format!("slices={}", settings.num_slices),
     ];
     if !settings.i_adapt {

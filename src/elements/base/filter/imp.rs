@@ -35,6 +35,8 @@ struct Running {
     importer: Importer,
     exporter: Mutex<Option<Arc<Exporter>>>,
     frames: AtomicU64,
+    /// The timestamp at which the latest frame ends, unless the base class has pushed that frame.
+    position: Mutex<Option<gst::ClockTime>>,
 }
 
 #[derive(Default)]
@@ -73,7 +75,13 @@ impl ObjectImpl for Filter {
 }
 
 impl GstObjectImpl for Filter {}
-impl ElementImpl for Filter {}
+
+impl ElementImpl for Filter {
+    fn post_message(&self, message: gst::Message) -> bool {
+        base::count_qos_drop(&message, *CAT, &self.metrics);
+        self.parent_post_message(message)
+    }
+}
 
 impl BaseTransformImpl for Filter {
     const MODE: BaseTransformMode = BaseTransformMode::NeverInPlace;
@@ -95,6 +103,7 @@ impl BaseTransformImpl for Filter {
             importer,
             exporter: Mutex::default(),
             frames: AtomicU64::new(0),
+            position: Mutex::default(),
         }));
         Ok(())
     }
@@ -174,6 +183,7 @@ impl BaseTransformImpl for Filter {
         if decided.is_none() {
             return self.parent_propose_allocation(decided, query);
         }
+        // The importer adds two buffers for the copies that are under way.
         let proposed =
             self.running()?
                 .importer
@@ -211,6 +221,16 @@ impl BaseTransformImpl for Filter {
         if direction == gst::PadDirection::Sink && query.is_serialized() {
             self.drain();
         }
+        // The base class moves its position only for buffers that it pushes itself.
+        if let gst::QueryViewMut::Position(query) = query.view_mut()
+            && query.format() == gst::Format::Time
+            && let Some(end) = self.running().ok().and_then(|it| *it.position.lock())
+            && let Ok(segment) = self.obj().segment().downcast::<gst::ClockTime>()
+            && let Some(position) = segment.to_stream_time(end.min(segment.stop().unwrap_or(end)))
+        {
+            query.set(position);
+            return true;
+        }
         self.contexts.answer(&*self.obj(), query)
             || BaseTransformImplExt::parent_query(self, direction, query)
     }
@@ -226,6 +246,9 @@ impl BaseTransformImpl for Filter {
         }
         if let (true, Ok(running)) = (event.is_serialized(), self.running()) {
             running.output_queue.drain_before(event.type_());
+            if let gst::EventType::Segment | gst::EventType::FlushStop = event.type_() {
+                *running.position.lock() = None;
+            }
             self.drain();
         }
         self.parent_sink_event(event)
@@ -238,7 +261,7 @@ impl BaseTransformImpl for Filter {
             self.drain();
             // Downstream may want what only an element further up can make, such as another size.
             // That one has been asked too, and its frames in flight go on under the old caps.
-            if self.awaits_new_input() && pad.check_reconfigure() {
+            if self.downstream_rejects_current_input() && pad.check_reconfigure() {
                 let flow = self.parent_submit_input_buffer(discont, input);
                 pad.mark_reconfigure();
                 return flow;
@@ -252,6 +275,9 @@ impl BaseTransformImpl for Filter {
             return Ok(GenerateOutputSuccess::NoOutput);
         };
         if self.obj().is_passthrough() {
+            if let Ok(running) = self.running() {
+                *running.position.lock() = None;
+            }
             self.count_passthrough(&input);
             return Ok(GenerateOutputSuccess::Buffer(input));
         }
@@ -275,8 +301,8 @@ impl BaseTransformImpl for Filter {
 
 impl Filter {
     fn choose_backend(&self) -> Result<(), Error> {
-        // On a machine without a GPU the transfers pass frames through, which is nothing to warn of. A
-        // converter warns when it first has work to do.
+        // This is the one exception to `fallback`. On a machine without a GPU the transfers pass frames
+        // through, which is nothing to warn of. A converter warns when it first has work to do.
         if let Err(reason) = gstcuda::available() {
             gst::debug!(CAT, imp = self, "Chose backend=cpu: {reason}");
             self.metrics.set_backend(KernelBackend::Cpu.nick());
@@ -323,7 +349,7 @@ impl Filter {
     }
 
     /// Whether output caps are set, and downstream now takes nothing that the input can be made into.
-    fn awaits_new_input(&self) -> bool {
+    fn downstream_rejects_current_input(&self) -> bool {
         let element = self.obj();
         let input = element.sink_pad().current_caps();
         element.src_pad().has_current_caps()
@@ -340,6 +366,10 @@ impl Filter {
         let exporter = running.exporter.lock().clone();
         let exporter = exporter.ok_or(gst::FlowError::NotNegotiated)?;
         let frame = running.frames.fetch_add(1, Ordering::Relaxed);
+        let end = input
+            .pts()
+            .map(|pts| pts.saturating_add(input.duration().unwrap_or_default()));
+        *running.position.lock() = end;
         let latency_span = self.metrics.latency_span(frame);
         let kinds = [MemoryKind::of_buffer(&input), exporter.kind()];
         self.metrics.set_memory_in(kinds[0].name());

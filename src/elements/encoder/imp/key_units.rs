@@ -55,7 +55,7 @@ pub struct KeyUnits(Mutex<State>);
 
 impl KeyUnits {
     /// Notes the event if it is a request, and tells whether it is.
-    pub fn take(&self, event: &gst::EventRef) -> bool {
+    pub fn intercept_request(&self, event: &gst::EventRef) -> bool {
         Request::parse(event).is_some_and(|request| {
             self.0.lock().waiting.push(request);
             true

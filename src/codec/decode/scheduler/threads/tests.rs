@@ -18,6 +18,8 @@ struct Record {
     emitted: AtomicUsize,
     refuse_workers: bool,
     fail_at: Option<u32>,
+    /// What downstream makes of that failure, if not an error.
+    failure_flow: Option<FlowError>,
     panic_at: Option<u32>,
 }
 
@@ -155,7 +157,9 @@ impl Fixture {
         let (seen, most) = (Arc::clone(&record), Arc::clone(&most_waiting));
         let deliver = move |results: Vec<Result<Decoded>>| {
             results.into_iter().try_for_each(|result| {
-                let frame = result.map_err(|_| FlowError::Error)?.frame;
+                let frame = result
+                    .map_err(|_| seen.failure_flow.unwrap_or(FlowError::Error))?
+                    .frame;
                 most.fetch_max(
                     seen.emitted.load(SeqCst).saturating_sub(frame as usize),
                     SeqCst,
@@ -283,6 +287,18 @@ fn a_failure_comes_after_the_frames_before_it() {
     let mut fixture = Fixture::new(record, 7, usize::MAX);
     assert_eq!(fixture.play(&[30; 40]), Err(FlowError::Error));
     fixture.assert_delivered(200);
+}
+
+#[test]
+fn a_failure_while_downstream_flushes_leaves_no_thread_waiting() {
+    let record = Record {
+        fail_at: Some(5),
+        failure_flow: Some(FlowError::Flushing),
+        ..Record::default()
+    };
+    let mut fixture = Fixture::new(record, 1, usize::MAX);
+    assert_eq!(fixture.play(&[30]), Err(FlowError::Flushing));
+    assert_eq!(fixture.threads.drain(), Err(FlowError::Flushing));
 }
 
 #[test]
