@@ -4,6 +4,7 @@
 
 use gst::prelude::*;
 use gst::subclass::prelude::*;
+use gst_video::prelude::*;
 use gst_video::subclass::prelude::*;
 
 use super::H264Encoder;
@@ -89,13 +90,11 @@ impl HasProperties for CudaH264Encoder {
             .default_value(DEFAULT_GOP)
             .blurb("Frames from one key frame to the next (-1 = endless, 0 = all intra)");
         let own = [
-            Property::new(rate_control.build(), Self::rate_control, |it, mode| {
-                // `vbr-minqp` has no value here, and reads as `vbr`.
-                it.with_parent(|parent| match (&mut parent.settings().rc_mode, mode) {
-                    (RcMode::VbrMinQp, RateControl::Vbr) => {}
-                    (usual, _) => *usual = MODES[mode as usize].1,
-                })
-            }),
+            Property::new(
+                rate_control.build(),
+                Self::rate_control,
+                Self::set_rate_control,
+            ),
             // These two hide the parent's, for the sake of their defaults.
             alias::<Preset>(preset.build(), "preset"),
             alias::<i32>(gop_size.build(), "gop-size"),
@@ -139,6 +138,19 @@ impl CudaH264Encoder {
             },
             |(own, _)| *own,
         )
+    }
+
+    fn set_rate_control(&self, mode: RateControl) {
+        let is_in_force = mode == self.rate_control();
+        let has_started = self.obj().sink_pad().is_active();
+        self.with_parent(|parent| {
+            let usual = &mut parent.settings().rc_mode;
+            // Before the start, naming the default mode keeps a later `preset` from choosing another.
+            // Otherwise the mode in force is left alone, since any change of `rc-mode` brings an IDR.
+            if !is_in_force || (*usual == RcMode::Default && !has_started) {
+                *usual = MODES[mode as usize].1;
+            }
+        });
     }
 
     fn qp(&self, name: &str) -> i32 {
