@@ -1,10 +1,19 @@
 //! Matrices between the colour encodings of video formats.
 //!
 //! They act on three samples, Y'CbCr or R'G'B', normalised to 0..1 by the largest value of their bit
-//! depth. Primaries and transfer functions are not converted, which is also `videoconvert`'s default.
+//! depth. Primaries and transfer functions are the job of [`ToneMap`].
 
-use glam::{DAffine3, DMat3, DVec3};
+mod primaries;
+mod tone;
+mod transfer;
+
+use glam::{Affine3A, DAffine3, DMat3, DVec3};
 use gst_video::{VideoColorMatrix, VideoColorRange, VideoInfo};
+pub use tone::{ToneMap, ToneTables, is_hdr, is_ordinary};
+pub use transfer::Curve;
+
+/// A matrix entry that cannot move even a 16-bit code.
+pub const NEGLIGIBLE: f32 = 1e-6;
 
 /// A 3x4 matrix: a linear map and an offset.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -74,6 +83,15 @@ impl Affine {
 
     pub fn apply(&self, samples: [f64; 3]) -> [f64; 3] {
         self.0.transform_point3(samples.into()).into()
+    }
+
+    /// Whether component `output` of the result changes with component `input`.
+    pub fn depends_on(&self, output: usize, input: usize) -> bool {
+        self.0.matrix3.col(input)[output].abs() > NEGLIGIBLE.into()
+    }
+
+    pub fn single_precision(&self) -> Affine3A {
+        Affine3A::from_cols_array(&self.0.to_cols_array().map(|entry| entry as f32))
     }
 
     /// Three rows of three factors and an offset, as the kernels take it.

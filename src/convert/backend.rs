@@ -5,8 +5,9 @@ use std::sync::Arc;
 use gst_video::{VideoFrameRef, VideoInfo};
 use once_cell::sync::OnceCell;
 
-use super::cuda::OutputConverter;
+use super::cuda::{Converter, OutputConverter};
 use super::{Framing, cpu};
+use crate::colour::ToneMap;
 use crate::driver::cuda::Stream;
 use crate::error::{Result, error};
 use crate::memory::{Exporter, FrameWork, Gpu, Importer};
@@ -21,6 +22,7 @@ pub struct Conversion {
     pub input: VideoInfo,
     pub output: VideoInfo,
     pub framing: Framing,
+    pub tone: Option<ToneMap>,
 }
 
 pub enum Backend {
@@ -43,14 +45,21 @@ impl Backend {
             input,
             output,
             framing,
+            tone,
         } = conversion;
-        let converter = OutputConverter::new(stream, metrics, input, output, framing)?;
+        let kernel =
+            Converter::with_tone_map(stream.context(), input, output, framing, tone.as_ref())?;
+        let converter = OutputConverter::with_kernel(kernel, stream, metrics);
         Ok(Self::Cuda(Arc::new(converter)))
     }
 
     pub fn cpu(conversion: &Conversion, metrics: &Metrics) -> Result<Self> {
-        let converter =
-            cpu::Converter::new(&conversion.input, &conversion.output, &conversion.framing)?;
+        let converter = cpu::Converter::with_tone_map(
+            &conversion.input,
+            &conversion.output,
+            &conversion.framing,
+            conversion.tone.as_ref(),
+        )?;
         Ok(Self::Cpu(Box::new(converter), metrics.clone()))
     }
 

@@ -2,6 +2,8 @@
 
 use gst_video::{VideoInfo, VideoOrientationMethod};
 
+use crate::error::{Result, error};
+
 /// A rectangle in luma pixels. Index 0 is horizontal and 1 is vertical.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Rect {
@@ -69,6 +71,40 @@ pub struct Framing {
 }
 
 impl Framing {
+    pub fn check(&self, input: &VideoInfo, output: &VideoInfo) -> Result<()> {
+        match self.crop.lies_in(input) && self.picture.lies_in(output) {
+            true => Ok(()),
+            false => Err(error!(Corrupt, "{self:?} reaches outside its frames")),
+        }
+    }
+
+    /// Where a region of the input appears in the output, if any of it does.
+    pub fn place(&self, region: Rect) -> Option<Rect> {
+        let spans = [0, 1].map(|axis| {
+            let (first, last) = (self.crop.start[axis], self.crop.end(axis));
+            let [start, end] =
+                [region.start[axis], region.end(axis)].map(|at| at.clamp(first, last));
+            let span = match self.orientation.mirrored[axis] {
+                true => [last - end, last - start],
+                false => [start - first, end - first],
+            };
+            (span.map(u64::from), u64::from(self.crop.size[axis]))
+        });
+        let mut placed = self.picture;
+        for (axis, ([start, end], length)) in
+            self.orientation.swap_axes(spans).into_iter().enumerate()
+        {
+            if start == end {
+                return None;
+            }
+            let size = u64::from(self.picture.size[axis]);
+            let (start, end) = (start * size / length, (end * size).div_ceil(length));
+            placed.start[axis] += start as u32;
+            placed.size[axis] = (end - start) as u32;
+        }
+        Some(placed)
+    }
+
     /// All of the input fills all of the output.
     pub fn whole(input: &VideoInfo, output: &VideoInfo) -> Self {
         Self {

@@ -1,5 +1,6 @@
 //! Cropping, scaling, rotating and converting the format of a frame, in a CUDA kernel or on the CPU.
 
+mod axis;
 mod backend;
 pub mod cpu;
 pub mod cuda;

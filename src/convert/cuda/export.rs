@@ -23,11 +23,16 @@ impl OutputConverter {
         output: &VideoInfo,
         framing: &Framing,
     ) -> Result<Self> {
-        Ok(Self {
-            kernel: Converter::new(stream.context(), input, output, framing)?,
+        let kernel = Converter::new(stream.context(), input, output, framing)?;
+        Ok(Self::with_kernel(kernel, stream, metrics))
+    }
+
+    pub fn with_kernel(kernel: Converter, stream: &Stream, metrics: &Metrics) -> Self {
+        Self {
+            kernel,
             stream: stream.clone(),
             metrics: metrics.clone(),
-        })
+        }
     }
 
     /// Converts `source` into `buffer`, which comes from `exporter`.

@@ -3,6 +3,7 @@
 mod export;
 mod params;
 pub mod sample;
+pub mod tone;
 
 use std::sync::Arc;
 
@@ -12,41 +13,68 @@ use params::{Kernel, ParamsTemplate};
 use sample::{Sampling, Textures};
 
 use super::Framing;
+use crate::colour::ToneMap;
 use crate::driver::cuda::{Context, Event, Function, Plane, Ptx, Stream, ptx};
-use crate::error::{Result, error};
+use crate::error::Result;
 use crate::memory::{DeviceFrame, Exporter, Pending, shape, shape_mismatch};
 use crate::trace::{Metrics, Stage};
 
 static PTX: Ptx = ptx!("convert");
+static GENERAL_PTX: Ptx = ptx!("convert_general");
 
 pub struct Converter {
     sampling: Sampling,
     output: VideoInfo,
     template: ParamsTemplate,
-    samples: Function,
-    shrinking: Function,
-    tiles: Function,
+    functions: Functions,
+}
+
+enum Functions {
+    /// The choice among them depends on each frame's alignment.
+    Common {
+        samples: Function,
+        shrinking: Function,
+        tiles: Function,
+    },
+    General(Function),
 }
 
 impl Converter {
     /// This is cheap once the context has loaded the kernels, so make a new one whenever the framing changes.
+    ///
+    /// It keeps the fields apart if `input` is interleaved, and leaves primaries and transfer function alone.
     pub fn new(
         context: &Context,
         input: &VideoInfo,
         output: &VideoInfo,
         framing: &Framing,
     ) -> Result<Self> {
-        if !framing.crop.lies_in(input) || !framing.picture.lies_in(output) {
-            return Err(error!(Corrupt, "{framing:?} reaches outside its frames"));
-        }
+        Self::with_tone_map(context, input, output, framing, None)
+    }
+
+    pub fn with_tone_map(
+        context: &Context,
+        input: &VideoInfo,
+        output: &VideoInfo,
+        framing: &Framing,
+        tone: Option<&ToneMap>,
+    ) -> Result<Self> {
+        framing.check(input, output)?;
         let sampling = Sampling::new(input)?;
+        let template = ParamsTemplate::new(&sampling, output, framing, tone)?;
+        let functions = match template.general_kernel() {
+            Some(name) => Functions::General(context.function(&GENERAL_PTX, name)?),
+            None => Functions::Common {
+                samples: context.function(&PTX, c"convert_samples")?,
+                shrinking: context.function(&PTX, c"convert_shrinking")?,
+                tiles: context.function(&PTX, c"convert_tiles")?,
+            },
+        };
         Ok(Self {
-            template: ParamsTemplate::new(&sampling, output, framing)?,
+            template,
             sampling,
             output: output.clone(),
-            samples: context.function(&PTX, c"convert_samples")?,
-            shrinking: context.function(&PTX, c"convert_shrinking")?,
-            tiles: context.function(&PTX, c"convert_tiles")?,
+            functions,
         })
     }
 
@@ -88,10 +116,15 @@ impl Converter {
             source.planes(),
             target,
         )?;
-        let function = match kernel {
-            Kernel::Samples => &self.samples,
-            Kernel::Shrinking => &self.shrinking,
-            Kernel::Tiles => &self.tiles,
+        let function = match (&self.functions, kernel) {
+            (Functions::Common { samples, .. }, Kernel::Samples) => samples,
+            (Functions::Common { shrinking, .. }, Kernel::Shrinking) => shrinking,
+            (Functions::Common { tiles, .. }, Kernel::Tiles) => tiles,
+            (Functions::General(function), _) => {
+                let (params, shape) = self.template.general_params(params);
+                // SAFETY: `GeneralParams` mirrors the kernel's parameter, and the caller keeps valid what it points to.
+                return unsafe { stream.launch(function, shape, &[&params]) };
+            }
         };
         // SAFETY: `ConvertParams` mirrors the kernels' parameter, and the caller keeps valid what it points to.
         unsafe { stream.launch(function, shape, &[&params]) }

@@ -8,8 +8,7 @@ struct Axis {
     float origin, step;
     // The radius of the triangle filter, in texels. At 1 it is plain bilinear sampling.
     float radius;
-    // Each tap fetches two neighbouring texels at once, and the next starts `spacing` texels on.
-    float spacing;
+    // Each tap fetches two neighbouring texels at once.
     int taps;
     // The centres of the first and last texels inside the crop.
     float low, high;

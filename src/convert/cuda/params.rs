@@ -1,10 +1,15 @@
-//! Works out the argument of the kernels in `convert.cu`. The structures mirror those of `params.cuh`.
+//! Works out the argument of the kernels in `convert.cu` and `convert_general.cu`, and chooses among them.
+//! The structures mirror those of `params.cuh`.
+
+use std::ffi::CStr;
 
 use bytemuck::{Pod, Zeroable};
 use gst_video::VideoInfo;
 
 use super::sample::{ChromaGrid, Layout, Sampling, Source};
-use crate::colour::Affine;
+use super::tone::ToneParams;
+use crate::colour::{Affine, NEGLIGIBLE, ToneMap};
+use crate::convert::axis::{Axis, FULL, is_by_field};
 use crate::convert::{Framing, Rect};
 use crate::driver::cuda::{Launch, Plane};
 use crate::error::{Result, error};
@@ -18,63 +23,8 @@ const TILE: [u32; 2] = [4, 2];
 const PATCH: [u32; 2] = [32, 16];
 const COLUMN_HEIGHT: u32 = 4;
 const LARGEST_RADIUS: f32 = 8.0;
-/// Bounds the time that one thread takes. Beyond this ratio the filter skips texels.
-const MAX_TAPS: f64 = 64.0;
-/// A matrix entry that cannot move even a 16-bit code.
-const NEGLIGIBLE: f32 = 1e-6;
-
-/// The samples of a channel that is not subsampled.
-const FULL: ChromaGrid = ChromaGrid {
-    step: [1, 1],
-    first: [0.5, 0.5],
-};
-
-#[repr(C)]
-#[derive(Clone, Copy, Pod, Zeroable)]
-struct Axis {
-    origin: f32,
-    step: f32,
-    radius: f32,
-    spacing: f32,
-    taps: u32,
-    low: f32,
-    high: f32,
-}
-
-impl Axis {
-    /// Maps the output's sample grid `to` onto the source's grid `from`, along the source's `axis`.
-    fn new(framing: &Framing, axis: usize, from: ChromaGrid, to: ChromaGrid) -> Self {
-        let Framing {
-            crop,
-            picture,
-            orientation,
-        } = framing;
-        let out = orientation.swap_axes([0, 1])[axis];
-        let ratio = f64::from(crop.size[axis]) / f64::from(picture.size[out]);
-        let (edge, slope) = match orientation.mirrored[axis] {
-            true => (crop.end(axis), -ratio),
-            false => (crop.start[axis], ratio),
-        };
-        let first =
-            f64::from(edge) + (f64::from(to.first[out]) - f64::from(picture.start[out])) * slope;
-        let texel = f64::from(from.step[axis]);
-        let origin = 0.5 + (first - f64::from(from.first[axis])) / texel;
-        let step = f64::from(to.step[out]) * slope / texel;
-        // Without scaling, a chroma sample half way between two pixels is their mean: one bilinear fetch.
-        let is_mean = ratio == 1.0 && origin.fract() == 0.0;
-        let radius = if is_mean { 1.0 } else { step.abs().max(1.0) };
-        let taps = radius.ceil().min(MAX_TAPS);
-        Self {
-            origin: origin as f32,
-            step: step as f32,
-            radius: radius as f32,
-            spacing: (2.0 * radius.ceil() / taps) as f32,
-            taps: taps as u32,
-            low: (crop.start[axis] / from.step[axis]) as f32 + 0.5,
-            high: crop.end(axis).div_ceil(from.step[axis]) as f32 - 0.5,
-        }
-    }
-}
+/// Bounds the time that one thread takes. Beyond this ratio a whole block makes each sample.
+const MAX_TAPS: u32 = 64;
 
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -128,10 +78,29 @@ pub struct ConvertParams {
     padding: u32,
 }
 
+/// Mirrors `GeneralParams` in `convert_general.cu`.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct GeneralParams {
+    convert: ConvertParams,
+    to_rgb: [f32; 12],
+    tone: ToneParams,
+    maps_tone: u32,
+    by_field: u32,
+}
+
+/// The kernels of `convert.cu`.
 pub enum Kernel {
     Samples,
     Shrinking,
     Tiles,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum GeneralKernel {
+    Tone,
+    Fields,
+    Far,
 }
 
 /// The part of the kernel's parameter that is the same for every frame.
@@ -141,22 +110,33 @@ pub struct ParamsTemplate {
     planes: [usize; 4],
     can_tile: bool,
     can_shrink: bool,
+    /// The kernel of `convert_general.cu` that the conversion needs, if any, and its parameter.
+    general: Option<(GeneralKernel, GeneralParams)>,
 }
 
 impl ParamsTemplate {
-    pub fn new(sampling: &Sampling, output: &VideoInfo, framing: &Framing) -> Result<Self> {
+    pub fn new(
+        sampling: &Sampling,
+        output: &VideoInfo,
+        framing: &Framing,
+        tone: Option<&ToneMap>,
+    ) -> Result<Self> {
         let input = sampling.info();
         let layout = Layout::of(output.format())?;
         let order = layout.components(&output.format_info());
         let in_order =
             |matrix: [f32; 12]| std::array::from_fn(|n| matrix[order[n / 4] * 4 + n % 4]);
-        let black: [f32; 12] = in_order(Affine::from_rgb(output).rows());
+        let from_rgb: [f32; 12] = in_order(Affine::from_rgb(output).rows());
         let components = [order[0], order[1], order[2], 3];
         let source_chroma = ChromaGrid::of(input);
+        let by_field = is_by_field(input, output, framing, tone.is_some());
         let mut params = ConvertParams {
             channels: components.map(|component| channel(output, layout, component)),
-            matrix: in_order(sampling.fold(Affine::between(input, output).rows())),
-            border: [black[3], black[7], black[11], 1.0],
+            matrix: match tone {
+                Some(_) => from_rgb,
+                None => in_order(sampling.fold(Affine::between(input, output).rows())),
+            },
+            border: [from_rgb[3], from_rgb[7], from_rgb[11], 1.0],
             source_is_8_bit: (input.format_info().depth()[0] == 8).into(),
             transposed: framing.orientation.transposed.into(),
             source_subsampled: (source_chroma.step != FULL.step).into(),
@@ -167,7 +147,7 @@ impl ParamsTemplate {
             },
             ..ConvertParams::zeroed()
         };
-        params.add_grids(output, framing, source_chroma);
+        params.add_grids(output, framing, source_chroma, by_field, tone.is_some());
         params.chroma_first_row = output.height().next_multiple_of(PATCH[1]);
 
         let tile_store = tile_store(output, layout);
@@ -195,12 +175,54 @@ impl ParamsTemplate {
                 .get(component)
                 .map_or(0, |plane| *plane as usize)
         });
+        let general = match (params.most_taps() > MAX_TAPS, by_field) {
+            (true, _) => Some(GeneralKernel::Far),
+            (false, true) => Some(GeneralKernel::Fields),
+            (false, false) => tone.map(|_| GeneralKernel::Tone),
+        };
+        let general_params = GeneralParams {
+            convert: params,
+            to_rgb: sampling.fold(Affine::to_rgb(input).rows()),
+            tone: tone.map_or_else(ToneParams::zeroed, ToneParams::from),
+            maps_tone: tone.is_some().into(),
+            by_field: by_field.into(),
+        };
         Ok(Self {
+            general: general.map(|kernel| (kernel, general_params)),
             params,
             planes,
             can_tile,
             can_shrink,
         })
+    }
+
+    /// The name of the kernel in `convert_general.cu`, if those of `convert.cu` cannot do the conversion.
+    pub fn general_kernel(&self) -> Option<&'static CStr> {
+        self.general.as_ref().map(|(kernel, _)| match kernel {
+            GeneralKernel::Tone => c"convert_tone",
+            GeneralKernel::Fields => c"convert_fields",
+            GeneralKernel::Far => c"convert_far",
+        })
+    }
+
+    /// The parameter and the launch of the general kernel, given the result of [`Self::params`].
+    pub fn general_params(&self, convert: ConvertParams) -> (GeneralParams, Launch) {
+        let (kernel, template) = self.general.expect("there is a general kernel");
+        let samples = [
+            convert.grids[0].size[0],
+            convert.chroma_first_row + convert.grids[1].size[1],
+        ];
+        let threads = match kernel {
+            GeneralKernel::Far => [0, 1].map(|axis| samples[axis].saturating_mul(BLOCK[axis])),
+            _ => samples,
+        };
+        (
+            GeneralParams {
+                convert,
+                ..template
+            },
+            Launch::covering(threads, BLOCK),
+        )
     }
 
     pub fn params(
@@ -262,7 +284,28 @@ impl ConvertParams {
             })
     }
 
-    fn add_grids(&mut self, output: &VideoInfo, framing: &Framing, source_chroma: ChromaGrid) {
+    /// The length of the longest filter that is used.
+    fn most_taps(&self) -> u32 {
+        let filters = (self.grids.iter()).flat_map(|grid| {
+            [
+                (grid.reads_luma, grid.luma),
+                (grid.reads_chroma, grid.chroma),
+            ]
+        });
+        let used = filters
+            .filter(|(reads, _)| *reads != 0)
+            .flat_map(|(_, axes)| axes);
+        used.map(|axis| axis.taps).max().unwrap_or(1)
+    }
+
+    fn add_grids(
+        &mut self,
+        output: &VideoInfo,
+        framing: &Framing,
+        source_chroma: ChromaGrid,
+        by_field: bool,
+        reads_all: bool,
+    ) {
         let grid = |samples: ChromaGrid, first_channel: usize, channel_count: usize| {
             let in_samples =
                 |pixels: [u32; 2]| [0, 1].map(|axis| pixels[axis].div_ceil(samples.step[axis]));
@@ -272,10 +315,11 @@ impl ConvertParams {
                     .skip(first_channel)
                     .take(channel_count)
             };
-            let reads = |column: usize| rows().any(|row| row[column].abs() > NEGLIGIBLE);
+            let reads =
+                |column: usize| reads_all || rows().any(|row| row[column].abs() > NEGLIGIBLE);
             Grid {
-                luma: [0, 1].map(|axis| Axis::new(framing, axis, FULL, samples)),
-                chroma: [0, 1].map(|axis| Axis::new(framing, axis, source_chroma, samples)),
+                luma: Axis::both(framing, FULL, samples, by_field),
+                chroma: Axis::both(framing, source_chroma, samples, by_field),
                 size: in_samples(Rect::whole(output).size),
                 picture_start: in_samples(framing.picture.start),
                 picture_end: in_samples([0, 1].map(|axis| framing.picture.end(axis))),

@@ -35,14 +35,14 @@ __device__ __forceinline__ float4 filter(const Axis *axes, float2 index, Fetch f
         Tap column[COLUMNS];
         float width = 0.0f;
 #pragma unroll
-        for (int n = 0; n < COLUMNS; n++, left += across.spacing) {
+        for (int n = 0; n < COLUMNS; n++, left += 2.0f) {
             if (n > 0 && n >= remaining) continue;
             column[n] = tap(across, x, left);
             width += column[n].weight;
         }
         float texel = top;
 #pragma unroll 1
-        for (int j = 0; j < down.taps; j++, texel += down.spacing) {
+        for (int j = 0; j < down.taps; j++, texel += 2.0f) {
             Tap row = tap(down, y, texel);
             float4 v[COLUMNS], line = make_float4(0.0f, 0.0f, 0.0f, 0.0f);
 #pragma unroll
@@ -61,22 +61,30 @@ __device__ __forceinline__ float4 filter(const Axis *axes, float2 index, Fetch f
     return make_float4(sum.x * scale, sum.y * scale, sum.z * scale, sum.w * scale);
 }
 
+// The filter for progressive frames. `convert_general.cu` has another.
+struct FrameFilter {
+    template <int COLUMNS, class Fetch>
+    __device__ __forceinline__ float4 run(const Axis *axes, float2 index, Fetch fetch_at) const {
+        return filter<COLUMNS>(axes, index, fetch_at);
+    }
+};
+
 // For sources whose channels all have the same resolution.
-template <int LAYOUT>
-__device__ __forceinline__ float4 resample(const Source &s, const Grid &grid, float2 index) {
-    return filter<LAYOUT == LAYOUT_PACKED ? 3 : 1>(grid.luma, index, [&](float x, float y) { return sample_with_alpha<LAYOUT>(s, x, y); });
+template <int LAYOUT, class Filter>
+__device__ __forceinline__ float4 resample(const Source &s, const Grid &grid, float2 index, Filter filter) {
+    return filter.template run<LAYOUT == LAYOUT_PACKED ? 3 : 1>(grid.luma, index, [&](float x, float y) { return sample_with_alpha<LAYOUT>(s, x, y); });
 }
 
-template <int LAYOUT>
-__device__ __forceinline__ float4 resample_subsampled(const Source &s, const Grid &grid, float2 index) {
+template <int LAYOUT, class Filter>
+__device__ __forceinline__ float4 resample_subsampled(const Source &s, const Grid &grid, float2 index, Filter filter) {
     float4 luma = make_float4(0.0f, 0.0f, 0.0f, 0.0f), chroma = luma;
     if (grid.reads_luma) {
-        luma = filter<3>(grid.luma, index, [&](float x, float y) {
+        luma = filter.template run<3>(grid.luma, index, [&](float x, float y) {
             return make_float4(sample_luma<LAYOUT>(s, x, y), 0.0f, 0.0f, 0.0f);
         });
     }
     if (grid.reads_chroma) {
-        chroma = filter<3>(grid.chroma, index, [&](float x, float y) {
+        chroma = filter.template run<3>(grid.chroma, index, [&](float x, float y) {
             float2 v = fetch_chroma<LAYOUT>(s, make_float2(x, y));
             return make_float4(v.x, v.y, 0.0f, 0.0f);
         });
@@ -84,25 +92,26 @@ __device__ __forceinline__ float4 resample_subsampled(const Source &s, const Gri
     return make_float4(luma.x, chroma.x, chroma.y, 1.0f);
 }
 
-__device__ __forceinline__ float4 resample_any(const ConvertParams &params, const Grid &grid, float2 index) {
+template <class Filter>
+__device__ __forceinline__ float4 resample_any(const ConvertParams &params, const Grid &grid, float2 index, Filter filter) {
     const Source &s = params.source;
     switch (s.layout) {
     case LAYOUT_PLANAR:
-        if (params.source_subsampled) return resample_subsampled<LAYOUT_PLANAR>(s, grid, index);
-        return resample<LAYOUT_PLANAR>(s, grid, index);
-    case LAYOUT_SEMI_PLANAR: return resample_subsampled<LAYOUT_SEMI_PLANAR>(s, grid, index);
-    case LAYOUT_UYVY: return resample_subsampled<LAYOUT_UYVY>(s, grid, index);
-    case LAYOUT_YUY2: return resample_subsampled<LAYOUT_YUY2>(s, grid, index);
-    case LAYOUT_PACKED: return resample<LAYOUT_PACKED>(s, grid, index);
-    case LAYOUT_ALPHA_FIRST: return resample<LAYOUT_ALPHA_FIRST>(s, grid, index);
-    case LAYOUT_THREE_BYTES: return resample<LAYOUT_THREE_BYTES>(s, grid, index);
-    default: return resample<LAYOUT_TEN_BITS>(s, grid, index);
+        if (params.source_subsampled) return resample_subsampled<LAYOUT_PLANAR>(s, grid, index, filter);
+        return resample<LAYOUT_PLANAR>(s, grid, index, filter);
+    case LAYOUT_SEMI_PLANAR: return resample_subsampled<LAYOUT_SEMI_PLANAR>(s, grid, index, filter);
+    case LAYOUT_UYVY: return resample_subsampled<LAYOUT_UYVY>(s, grid, index, filter);
+    case LAYOUT_YUY2: return resample_subsampled<LAYOUT_YUY2>(s, grid, index, filter);
+    case LAYOUT_PACKED: return resample<LAYOUT_PACKED>(s, grid, index, filter);
+    case LAYOUT_ALPHA_FIRST: return resample<LAYOUT_ALPHA_FIRST>(s, grid, index, filter);
+    case LAYOUT_THREE_BYTES: return resample<LAYOUT_THREE_BYTES>(s, grid, index, filter);
+    default: return resample<LAYOUT_TEN_BITS>(s, grid, index, filter);
     }
 }
 
 __device__ __forceinline__ void convert_sample(const ConvertParams &params, const Grid &grid, int x, int y) {
     if (x >= grid.width || y >= grid.height) return;
     float4 sample = make_float4(0.0f, 0.0f, 0.0f, 0.0f);
-    if (is_in_picture(grid, x, y)) sample = resample_any(params, grid, params.transposed ? make_float2(y, x) : make_float2(x, y));
+    if (is_in_picture(grid, x, y)) sample = resample_any(params, grid, params.transposed ? make_float2(y, x) : make_float2(x, y), FrameFilter());
     store_column<1>(params, grid, x, y, &sample);
 }

@@ -3,7 +3,7 @@
 use gst::Fraction;
 use gst_video::{VideoFormat, VideoFormatInfo};
 
-use super::Scope;
+use super::{Scope, colours};
 use crate::convert::Orientation;
 
 const PAR: &str = "pixel-aspect-ratio";
@@ -18,6 +18,7 @@ pub fn open(caps: &gst::Caps, scope: Scope) -> gst::Caps {
         let mut structure = structure.to_owned();
         if scope.colour {
             structure.remove_fields(["format", "colorimetry", "chroma-site"]);
+            structure.remove_fields(colours::HDR_FIELDS);
         }
         if scope.size {
             structure.set("width", gst::IntRange::new(1, i32::MAX));
@@ -32,7 +33,12 @@ pub fn open(caps: &gst::Caps, scope: Scope) -> gst::Caps {
 }
 
 /// Each structure of `allowed` fixed as close to `known` as it can be, the best format first.
-pub fn closest(known: &gst::Caps, allowed: &gst::Caps, orientation: Orientation) -> gst::Caps {
+pub fn closest(
+    known: &gst::Caps,
+    allowed: &gst::Caps,
+    scope: Scope,
+    orientation: Orientation,
+) -> gst::Caps {
     let Some((from, input)) = known
         .structure(0)
         .and_then(|from| Some((from, format_of(from)?)))
@@ -41,8 +47,9 @@ pub fn closest(known: &gst::Caps, allowed: &gst::Caps, orientation: Orientation)
     };
     let fix = |(structure, features): (&gst::StructureRef, &gst::CapsFeaturesRef)| {
         let mut to = structure.to_owned();
-        colour(from, &input, &mut to);
+        format(&input, &mut to);
         size(from, &mut to, orientation);
+        colours::fixate(from, &mut to, scope);
         (to, features.to_owned())
     };
     let mut candidates: Vec<_> = allowed.iter_with_features().map(fix).collect();
@@ -50,8 +57,7 @@ pub fn closest(known: &gst::Caps, allowed: &gst::Caps, orientation: Orientation)
     candidates.into_iter().collect()
 }
 
-/// Fixes the format, and keeps the input's colorimetry and chroma siting where they still apply.
-fn colour(from: &gst::StructureRef, input: &VideoFormatInfo, to: &mut gst::StructureRef) {
+fn format(input: &VideoFormatInfo, to: &mut gst::StructureRef) {
     let offered = to.get::<gst::List>("format").unwrap_or_default();
     let candidates = offered
         .iter()
@@ -59,21 +65,9 @@ fn colour(from: &gst::StructureRef, input: &VideoFormatInfo, to: &mut gst::Struc
     if let Some(best) = candidates.min_by_key(|output| loss(input, output)) {
         to.set("format", best.name());
     }
-    let Some(output) = format_of(to) else { return };
-    let same_model = input.is_yuv() == output.is_yuv();
-    let same_sampling = same_model
-        && input.w_sub()[1] == output.w_sub()[1]
-        && input.h_sub()[1] == output.h_sub()[1];
-    for (field, applies) in [("colorimetry", same_model), ("chroma-site", same_sampling)] {
-        match from.get::<&str>(field) {
-            Ok(value) if applies && to.has_field(field) => _ = to.fixate_field_str(field, value),
-            Ok(value) if applies => to.set(field, value),
-            _ => {}
-        }
-    }
 }
 
-fn format_of(structure: &gst::StructureRef) -> Option<VideoFormatInfo> {
+pub fn format_of(structure: &gst::StructureRef) -> Option<VideoFormatInfo> {
     format_info(structure.get("format").ok()?)
 }
 

@@ -7,14 +7,16 @@ use gst_base::prelude::*;
 use gst_base::subclass::BaseTransformMode;
 use gst_base::subclass::prelude::*;
 use gst_video::video_meta::{VideoMetaTransformScale, tags};
-use gst_video::{VideoCropMeta, VideoInfo, VideoOrientationMethod};
+use gst_video::{VideoCropMeta, VideoInfo, VideoRegionOfInterestMeta};
 use once_cell::sync::Lazy;
 use parking_lot::Mutex;
 
 use super::operation::ConvertOperation;
+use super::orientation_tags::OrientationTags;
 use super::settings::Settings;
 use super::{Scope, fixate};
-use crate::convert::{ConvertStream, Framing};
+use crate::colour::ToneMap;
+use crate::convert::{ConvertStream, Framing, Rect};
 use crate::elements::base::KernelBackend;
 use crate::elements::base::filter::{self, Filter, FilterImpl};
 use crate::memory::MemoryKind;
@@ -25,6 +27,7 @@ pub struct Base {
     pub(super) wanted: Mutex<Settings>,
     /// Follows `wanted` only between frames, so that the caps and the picture always agree.
     applied: Mutex<Settings>,
+    tags: Mutex<OrientationTags>,
     /// Whether the latest frame had a crop meta, which rules out passing frames through.
     is_cropped: AtomicBool,
     stream: Mutex<Arc<ConvertStream>>,
@@ -67,7 +70,7 @@ impl BaseTransformImpl for Base {
     const TRANSFORM_IP_ON_PASSTHROUGH: bool = false;
 
     fn stop(&self) -> Result<(), gst::ErrorMessage> {
-        self.wanted.lock().tagged = Default::default();
+        self.forget_tags();
         *self.conversion.lock() = None;
         *self.stream.lock() = Arc::default();
         self.parent_stop()
@@ -90,7 +93,8 @@ impl BaseTransformImpl for Base {
         other: gst::Caps,
     ) -> gst::Caps {
         let orientation = self.applied.lock().orientation();
-        self.parent_fixate_caps(direction, caps, fixate::closest(caps, &other, orientation))
+        let closest = fixate::closest(caps, &other, *self.scope.lock(), orientation);
+        self.parent_fixate_caps(direction, caps, closest)
     }
 
     fn set_caps(&self, input: &gst::Caps, output: &gst::Caps) -> Result<(), gst::LoggableError> {
@@ -118,6 +122,7 @@ impl BaseTransformImpl for Base {
 
     fn sink_event(&self, event: gst::Event) -> bool {
         match event.view() {
+            gst::EventView::StreamStart(_) => self.forget_tags(),
             gst::EventView::Caps(_) => self.apply_settings(),
             gst::EventView::Tag(tags) => {
                 return self.parent_sink_event(self.follow_orientation_tag(tags));
@@ -137,6 +142,11 @@ impl BaseTransformImpl for Base {
             let _ = element.sync_values(time);
         }
         self.apply_settings();
+        let follows_tag = self.applied.lock().follows_tag();
+        let corrections = self.tags.lock().corrections(follows_tag);
+        for event in corrections {
+            self.parent_sink_event(event);
+        }
         let is_cropped = input.meta::<VideoCropMeta>().is_some();
         if self.is_cropped.swap(is_cropped, Ordering::Relaxed) != is_cropped
             && self.configure_again()
@@ -146,7 +156,7 @@ impl BaseTransformImpl for Base {
         self.parent_submit_input_buffer(discont, input)
     }
 
-    /// Keeps the metas that still hold, scales those that can be, and drops the rest.
+    /// Keeps the metas that still hold, moves those that can be with the picture, and drops the rest.
     fn transform_meta<'a>(
         &self,
         output: &mut gst::BufferRef,
@@ -166,7 +176,20 @@ impl BaseTransformImpl for Base {
         if !placed || (conversion.keeps_geometry() && !cropped) {
             return self.parent_transform_meta(output, meta, input);
         }
-        if !cropped && conversion.framing == Framing::whole(&conversion.input, &conversion.output) {
+        if let Some(region) = meta.downcast_ref::<VideoRegionOfInterestMeta>() {
+            if let Ok((_, crop)) = conversion.source(input) {
+                place_region(
+                    region,
+                    &Framing {
+                        crop,
+                        ..conversion.framing
+                    },
+                    output,
+                );
+            }
+        } else if !cropped
+            && conversion.framing == Framing::whole(&conversion.input, &conversion.output)
+        {
             // A meta that cannot be scaled is dropped.
             let _ = meta.transform(
                 output,
@@ -183,12 +206,14 @@ impl Base {
         let filter = element.upcast_ref::<Filter>();
         let (from, to) = (VideoInfo::from_caps(input)?, VideoInfo::from_caps(output)?);
         let framing = self.applied.lock().framing(&from, &to);
+        let tone = ToneMap::between(input, output);
         let conversion = Arc::new(ConvertOperation::new(
             filter,
             self.stream.lock().clone(),
             from,
             to,
             framing,
+            tone,
         ));
         let same_memory = MemoryKind::of_caps(input) == MemoryKind::of_caps(output);
         element.set_passthrough(
@@ -201,7 +226,7 @@ impl Base {
         gst::debug!(
             filter::CAT,
             imp = self,
-            "Converting with {framing:?}, passthrough: {passthrough}"
+            "Converting with {framing:?} and {tone:?}, passthrough: {passthrough}"
         );
         filter.set_operation(conversion.clone());
         *self.conversion.lock() = Some(conversion);
@@ -229,21 +254,43 @@ impl Base {
         caps.is_some_and(|(input, output)| self.configure(&input, &output).is_ok())
     }
 
-    /// Notes the orientation in a tag event. If the picture is turned here, the tag is passed on as `rotate-0`.
+    fn forget_tags(&self) {
+        self.wanted.lock().tagged = Default::default();
+        *self.tags.lock() = OrientationTags::default();
+    }
+
+    /// Notes the orientation in a tag event, and returns the event to pass on.
     fn follow_orientation_tag(&self, event: &gst::event::Tag) -> gst::Event {
-        let mut wanted = self.wanted.lock();
-        let Some(method) = VideoOrientationMethod::from_tag(event.tag()) else {
-            return event.to_owned().into();
-        };
-        wanted.tagged = method.into();
-        if !wanted.follows_tag() {
-            return event.to_owned().into();
-        }
-        let mut tags = event.tag_owned();
-        tags.make_mut()
-            .add::<gst::tags::ImageOrientation>(&"rotate-0", gst::TagMergeMode::Replace);
-        gst::event::Tag::builder(tags)
-            .seqnum(event.seqnum())
-            .build()
+        let (mut wanted, mut tags) = (self.wanted.lock(), self.tags.lock());
+        let passed_on = tags.note(event, wanted.follows_tag());
+        wanted.tagged = tags.orientation();
+        passed_on
+    }
+}
+
+/// Adds a region of the input to `output`, unless it is cropped away.
+fn place_region(
+    region: &VideoRegionOfInterestMeta,
+    framing: &Framing,
+    output: &mut gst::BufferRef,
+) {
+    let (x, y, width, height) = region.rect();
+    let rect = Rect {
+        start: [x, y],
+        size: [width, height],
+    };
+    let Some(Rect {
+        start: [x, y],
+        size: [width, height],
+    }) = framing.place(rect)
+    else {
+        return;
+    };
+    let mut placed =
+        VideoRegionOfInterestMeta::add(output, region.roi_type(), (x, y, width, height));
+    placed.set_id(region.id());
+    placed.set_parent_id(region.parent_id());
+    for param in region.params() {
+        placed.add_param(param.to_owned());
     }
 }

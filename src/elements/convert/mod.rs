@@ -1,8 +1,10 @@
 //! `cudaconvert`, `cudascale` and `cudaconvertscale`: one implementation, and what each name lets it change.
 
+mod colours;
 mod fixate;
 mod imp;
 mod operation;
+mod orientation_tags;
 mod settings;
 
 use gst::prelude::*;

@@ -3,11 +3,13 @@
 use std::sync::Arc;
 
 use gst::prelude::*;
-use gst_video::{VideoCropMeta, VideoInfo, VideoMeta};
+use gst_video::prelude::*;
+use gst_video::{VideoBufferFlags, VideoCropMeta, VideoInfo, VideoInterlaceMode, VideoMeta};
 use parking_lot::Mutex;
 
+use crate::colour::ToneMap;
 use crate::convert::cuda::sample::ChromaGrid;
-use crate::convert::{Backend, Conversion, ConvertStream, Framing, Rect, cpu};
+use crate::convert::{Backend, Conversion, ConvertStream, Framing, Rect};
 use crate::elements::base::KernelBackend;
 use crate::elements::base::filter::{Filter, Io, Operation};
 use crate::error::{Result, error};
@@ -20,8 +22,10 @@ pub struct ConvertOperation {
     pub input: VideoInfo,
     pub output: VideoInfo,
     pub framing: Framing,
-    /// Opened for the first frame, and again whenever a crop meta changes the conversion.
-    backend: Mutex<Option<(Conversion, Backend)>>,
+    tone: Option<ToneMap>,
+    /// For progressive and for interlaced frames. Each is opened for its first frame, and again whenever a
+    /// crop meta changes the conversion.
+    backends: Mutex<[Option<(Conversion, Backend)>; 2]>,
 }
 
 impl ConvertOperation {
@@ -31,6 +35,7 @@ impl ConvertOperation {
         input: VideoInfo,
         output: VideoInfo,
         framing: Framing,
+        tone: Option<ToneMap>,
     ) -> Self {
         Self {
             element: element.downgrade(),
@@ -38,7 +43,8 @@ impl ConvertOperation {
             input,
             output,
             framing,
-            backend: Mutex::default(),
+            tone,
+            backends: Mutex::default(),
         }
     }
 
@@ -57,11 +63,11 @@ impl ConvertOperation {
                 ChromaGrid::of(info),
             )
         };
-        encoding(&self.input) == encoding(&self.output)
+        self.tone.is_none() && encoding(&self.input) == encoding(&self.output)
     }
 
     /// The whole frame in `buffer`, and the part of it to use. With a crop meta, the caps give only that part's size.
-    fn source(&self, buffer: &gst::BufferRef) -> Result<(VideoInfo, Rect)> {
+    pub fn source(&self, buffer: &gst::BufferRef) -> Result<(VideoInfo, Rect)> {
         let Some((x, y, width, height)) = buffer.meta::<VideoCropMeta>().map(|meta| meta.rect())
         else {
             return Ok((self.input.clone(), self.framing.crop));
@@ -73,7 +79,7 @@ impl ConvertOperation {
             start: [x, y],
             size: [width, height],
         };
-        let frame = cpu::resized(&self.input, self.input.format(), size)
+        let frame = like(&self.input, size, self.input.interlace_mode())
             .ok()
             .filter(|frame| crop.lies_in(frame));
         let [across, down] = size;
@@ -82,12 +88,36 @@ impl ConvertOperation {
         })
     }
 
-    fn open(&self, input: VideoInfo, crop: Rect) -> Result<(Conversion, Backend)> {
+    fn is_interlaced(&self, buffer: &gst::BufferRef) -> bool {
+        match self.input.interlace_mode() {
+            VideoInterlaceMode::Interleaved => true,
+            VideoInterlaceMode::Mixed => {
+                buffer.video_flags().contains(VideoBufferFlags::INTERLACED)
+            }
+            _ => false,
+        }
+    }
+
+    fn open(
+        &self,
+        input: &VideoInfo,
+        crop: Rect,
+        is_interlaced: bool,
+    ) -> Result<(Conversion, Backend)> {
         let element =
             (self.element.upgrade()).ok_or_else(|| error!(Flushing, "the element is gone"))?;
+        let mode = match is_interlaced {
+            true => VideoInterlaceMode::Interleaved,
+            false => VideoInterlaceMode::Progressive,
+        };
+        let in_mode = |info| {
+            like(info, Rect::whole(info).size, mode)
+                .map_err(|cause| error!(Unsupported, "cannot describe {mode:?} frames: {cause}"))
+        };
         let conversion = Conversion {
-            input,
-            output: self.output.clone(),
+            input: in_mode(input)?,
+            output: in_mode(&self.output)?,
+            tone: self.tone,
             framing: Framing {
                 crop,
                 ..self.framing
@@ -105,6 +135,19 @@ impl ConvertOperation {
     }
 }
 
+/// A frame with the format and the colours of `info`.
+fn like(
+    info: &VideoInfo,
+    [width, height]: [u32; 2],
+    mode: VideoInterlaceMode,
+) -> Result<VideoInfo, glib::BoolError> {
+    VideoInfo::builder(info.format(), width, height)
+        .colorimetry(&info.colorimetry())
+        .chroma_site(info.chroma_site())
+        .interlace_mode(mode)
+        .build()
+}
+
 impl Operation for ConvertOperation {
     fn process(&self, buffer: gst::Buffer, io: &Io<'_>) -> Result<FrameWork> {
         let (input, crop) = self.source(&buffer)?;
@@ -118,11 +161,14 @@ impl Operation for ConvertOperation {
                 .transfer(buffer, io.frame)
                 .map(FrameWork::Queued);
         }
-        let mut slot = self.backend.lock();
-        let still_fits = |(it, _): &(Conversion, _)| it.framing.crop == crop && it.input == input;
+        let is_interlaced = self.is_interlaced(&buffer);
+        let slot = &mut self.backends.lock()[usize::from(is_interlaced)];
+        let still_fits = |(it, _): &(Conversion, _)| {
+            it.framing.crop == crop && Rect::whole(&it.input) == Rect::whole(&input)
+        };
         let (_, backend) = match slot.take().filter(still_fits) {
             Some(open) => slot.insert(open),
-            None => slot.insert(self.open(input.clone(), crop)?),
+            None => slot.insert(self.open(&input, crop, is_interlaced)?),
         };
         backend.submit(&buffer, &input, io.importer, io.exporter, io.frame)
     }

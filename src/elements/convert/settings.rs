@@ -58,7 +58,8 @@ fn displayed_size(info: &VideoInfo) -> [f64; 2] {
     ]
 }
 
-/// The largest rectangle of the given shape in the middle of `output`. It starts on a chroma sample.
+/// The largest rectangle of the given shape in the middle of `output`. It starts on a chroma sample, of
+/// the top field if there are fields.
 fn letterbox(shape: [f64; 2], output: &VideoInfo) -> Rect {
     let (room, whole) = (displayed_size(output), Rect::whole(output).size);
     let zoom = f64::min(room[0] / shape[0], room[1] / shape[1]);
@@ -71,7 +72,10 @@ fn letterbox(shape: [f64; 2], output: &VideoInfo) -> Rect {
             (pixels.round() as u32).clamp(1, whole[axis])
         }
     });
-    let step = ChromaGrid::of(output).step;
+    let mut step = ChromaGrid::of(output).step;
+    if output.is_interlaced() {
+        step[1] *= 2;
+    }
     Rect {
         start: [0, 1].map(|axis| (whole[axis] - size[axis]) / 2 / step[axis] * step[axis]),
         size,

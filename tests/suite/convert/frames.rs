@@ -34,6 +34,23 @@ impl Frame {
         }
     }
 
+    /// Y, U and V from a function of the sample's column and row in its own plane, for 8-bit planar `fields`.
+    pub fn planar(fields: &str, sample: impl Fn(usize, u32, u32) -> u8) -> Self {
+        let mut frame = Self::noise(fields);
+        let info = &frame.info;
+        let mut bytes = frame.buffer.make_mut().map_writable().unwrap();
+        for plane in 0..3 {
+            for y in 0..info.comp_height(plane as u8) {
+                for x in 0..info.comp_width(plane as u8) {
+                    let row = info.offset()[plane] + y as usize * info.stride()[plane] as usize;
+                    bytes[row + x as usize] = sample(plane, x, y);
+                }
+            }
+        }
+        drop(bytes);
+        frame
+    }
+
     /// A different slope in every channel. Filters that differ in detail agree on it.
     pub fn ramps(size: [u32; 2]) -> Self {
         Self::rgba(size, |x, y| {
@@ -161,14 +178,45 @@ impl Chain {
             .unwrap()
     }
 
+    /// The tags that the last element has passed on.
+    pub fn tags(&self) -> Option<gst::TagList> {
+        let event = self
+            .filter
+            .static_pad("src")?
+            .sticky_event::<gst::event::Tag>(0)?;
+        Some(event.tag_owned())
+    }
+
+    /// The output caps exactly as they were negotiated.
+    pub fn caps(&self) -> gst::Structure {
+        let caps = self
+            .filter
+            .static_pad("src")
+            .unwrap()
+            .current_caps()
+            .unwrap();
+        caps.structure(0).unwrap().to_owned()
+    }
+
     pub fn send(&mut self, event: gst::Event) {
         assert!(self.harness.push_event(event));
     }
 
     #[track_caller]
     pub fn try_convert(&mut self, frame: &Frame, wanted: &str) -> Result<Frame, gst::FlowError> {
+        self.try_convert_as(frame, frame.info.to_caps().unwrap(), wanted)
+    }
+
+    /// For input caps with more or fewer fields than a `VideoInfo` gives.
+    #[track_caller]
+    pub fn try_convert_as(
+        &mut self,
+        frame: &Frame,
+        caps: gst::Caps,
+        wanted: &str,
+    ) -> Result<Frame, gst::FlowError> {
         self.filter.set_property("caps", raw_caps(wanted));
-        self.harness.set_src_caps(frame.info.to_caps().unwrap());
+        self.harness.set_src_caps(caps);
         self.harness.push(frame.buffer.clone())?;
         let buffer = self.harness.pull().unwrap();
         let caps = self

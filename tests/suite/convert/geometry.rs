@@ -27,18 +27,17 @@ fn triangle(index: u32, from: u32, to: u32) -> Vec<(usize, f32)> {
         .collect()
 }
 
-case!(scaling_is_a_triangle_filter, [TestDriver, Gpu], {
+fn assert_triangle_filter(from: [u32; 2], sizes: &[[u32; 2]], noise: &Frame) {
     let mut ours = Chain::new("cudascale add-borders=false");
-    let noise = Frame::noise(&sized("RGBA", [120, 90]));
     let source = noise.pixels();
-    for [width, height] in [[60, 45], [40, 30], [53, 17], [119, 91], [200, 130], [3, 2]] {
+    for &[width, height] in sizes {
         let expected = Frame::rgba([width, height], |x, y| {
-            let (columns, rows) = (triangle(x, 120, width), triangle(y, 90, height));
+            let (columns, rows) = (triangle(x, from[0], width), triangle(y, from[1], height));
             [1, 2, 3, 0].map(|channel| {
                 let row = |y: usize| {
                     columns
                         .iter()
-                        .map(|(x, weight)| source[y * 120 + x][channel] * weight)
+                        .map(|(x, weight)| source[y * from[0] as usize + x][channel] * weight)
                         .sum::<f32>()
                 };
                 rows.iter()
@@ -47,13 +46,30 @@ case!(scaling_is_a_triangle_filter, [TestDriver, Gpu], {
                     .round() as u8
             })
         });
-        let got = ours.convert(&noise, &sized("RGBA", [width, height]));
+        let got = ours.convert(noise, &sized("RGBA", [width, height]));
         let difference = got
             .colour_difference(&expected)
             .max(got.alpha_difference(&expected));
         // Texture hardware has weights of eight bits.
         assert!(difference <= 2.0, "{width}x{height}: {difference}");
     }
+}
+
+case!(scaling_is_a_triangle_filter, [TestDriver, Gpu], {
+    let sizes = [[60, 45], [40, 30], [53, 17], [119, 91], [200, 130], [3, 2]];
+    assert_triangle_filter([120, 90], &sizes, &Frame::noise(&sized("RGBA", [120, 90])));
+});
+
+// A filter that skipped pixels would see these stripes as all white or all black.
+case!(shrinking_far_reads_every_pixel, [NoGpu, TestDriver, Gpu], {
+    let stripes = Frame::rgba([512, 512], |x, y| {
+        [255 * (x / 2 % 2), 255 * (y / 2 % 2), (x + y) / 4, x / 2].map(|value| value as u8)
+    });
+    assert_triangle_filter(
+        [512, 512],
+        &[[4, 4], [1, 1], [3, 20], [20, 2], [64, 50]],
+        &stripes,
+    );
 });
 
 // NV12 has a kernel of its own for shrinking by up to eight.
@@ -261,7 +277,7 @@ case!(auto_direction_follows_the_tag, [NoGpu, TestDriver], {
 });
 
 /// A frame with the caps of the picture inside it, as `videocrop` sends when it may use a crop meta.
-fn with_crop_meta(whole: &Frame, (x, y, width, height): (u32, u32, u32, u32)) -> Frame {
+pub fn with_crop_meta(whole: &Frame, (x, y, width, height): (u32, u32, u32, u32)) -> Frame {
     let (info, mut buffer) = (&whole.info, whole.buffer.copy());
     let flags = gst_video::VideoFrameFlags::empty();
     gst_video::VideoMeta::add(

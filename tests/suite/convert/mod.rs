@@ -1,5 +1,6 @@
 //! `cudaconvert`, `cudascale` and `cudaconvertscale`.
 
+mod fields;
 mod frames;
 mod geometry;
 mod ladder;

@@ -107,7 +107,8 @@ case!(
         let reds = [
             ("bt601", [81.0, 90.0, 240.0]),
             ("bt709", [63.0, 102.0, 240.0]),
-            ("bt2020", [74.0, 97.0, 240.0]),
+            // The matrix of BT.2020 alone. Its primaries would make this red another mixture.
+            ("2:6:5:1", [74.0, 97.0, 240.0]),
             ("1:4:0:0", [76.0, 85.0, 255.0]),
         ];
         for (first, _) in reds {
