@@ -1,6 +1,7 @@
 //! Transcodes the video of a file to H.264 in MP4, and shows how far it has come.
 //!
 //! With a GPU, decodebin picks our decoder, and frames stay in CUDA memory until they are encoded.
+//! The output is upright, and SDR: asking for BT.709 makes the converter tone-map an HDR file.
 //!
 //!     cargo run --release --example transcode -- in.mkv out.mp4 --height 720
 
@@ -46,7 +47,8 @@ fn transcode(arguments: &Arguments) -> Outcome {
     });
     let running = Running::new(&format!(
         "filesrc name=in ! decodebin caps=video/x-raw(ANY) expose-all-streams=false \
-         ! cudaconvertscale ! video/x-raw(ANY),format=NV12{size} \
+         ! cudaconvertscale video-direction=auto \
+         ! video/x-raw(ANY),format=NV12,colorimetry=bt709{size} \
          ! nvh264enc name=encoder bitrate={} ! h264parse ! mp4mux ! filesink name=out",
         arguments.bitrate
     ))?;

@@ -9,11 +9,14 @@ inventory::submit!(Area(cases));
 const FRAME: &str = "videotestsrc num-buffers=1";
 
 fn cases() -> Vec<Case> {
-    let on_gpu = |name: &str, input: &str, element: &str, output: &str, frames: u64| {
+    let ours_alone = |name: &str, input: &str, element: &str, output: &str, frames: u64| {
         let chain = format!(
             "{FRAME} ! video/x-raw,{input} ! cudaupload ! {CUDA} ! imagefreeze num-buffers={frames} ! {element} ! {CUDA},{output}"
         );
-        Case::new(format!("convert/{name}"), move |_| rate(&chain, frames)).against_upstream_1_28()
+        Case::new(format!("convert/{name}"), move |_| rate(&chain, frames))
+    };
+    let on_gpu = |name: &str, input: &str, element: &str, output: &str, frames: u64| {
+        ours_alone(name, input, element, output, frames).against_upstream_1_28()
     };
     let (hd, uhd) = ("width=1920,height=1080", "width=3840,height=2160");
     let (nv12, bgrx) = (format!("format=NV12,{uhd}"), format!("format=BGRx,{uhd}"));
@@ -59,6 +62,22 @@ fn cases() -> Vec<Case> {
         )
         .target(Target::Ratio(1.5)),
         on_gpu("2160p-nv12-to-1080p", &nv12, "cudascale", hd, 4000),
+        // Upstream neither maps tones nor keeps fields apart, so there is nothing to compare these with.
+        ours_alone(
+            "2160p-p010-pq-to-1080p-nv12-bt709",
+            &format!("format=P010_10LE,colorimetry=bt2100-pq,{uhd}"),
+            "cudaconvertscale",
+            &format!("format=NV12,colorimetry=bt709,{hd}"),
+            4000,
+        )
+        .target(Target::AtLeast(5000.0)),
+        ours_alone(
+            "1080i-uyvy-to-nv12",
+            &format!("format=UYVY,interlace-mode=interleaved,{hd}"),
+            "cudaconvert",
+            "format=NV12",
+            10_000,
+        ),
         Case::new("convert/1080p-system-bgrx-to-nv12", move |_| {
             rate(&uploaded, 600)
         })

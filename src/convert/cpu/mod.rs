@@ -80,23 +80,29 @@ fn stock_is_right(input: &VideoInfo, output: &VideoInfo, framing: &Framing) -> b
     *orientation == Orientation::default()
         && !(only_range || shrinks_far || scales_packed)
         && !mixes_fields
-        && stock_sites_chroma(input, output)
+        && stock_sites_chroma(input, output, framing)
 }
 
-/// Whether GStreamer's converter puts chroma where `output` says. It never co-sites rows, and its short cuts
-/// between YUV formats copy or average samples whatever the siting.
-fn stock_sites_chroma(input: &VideoInfo, output: &VideoInfo) -> bool {
-    let (from, to) = (ChromaGrid::of(input), ChromaGrid::of(output));
-    let may_cut_short =
-        input.is_yuv() && input.colorimetry().matrix() == output.colorimetry().matrix();
-    (0..2).all(|axis| {
-        let is_centred = to.first[axis] != FULL.first[axis];
-        match (from.step[axis], to.step[axis]) {
-            (_, 1) => true,
-            (1, _) => is_centred || (axis == 0 && !may_cut_short),
-            _ => from.first[axis] == to.first[axis],
-        }
-    })
+/// Whether co-sited chroma has to be resampled along `axis`, on either side.
+fn resamples_cosited(
+    (input, crop): (&VideoInfo, Rect),
+    (output, picture): (&VideoInfo, Rect),
+    axis: usize,
+) -> bool {
+    let [from, to] = [input, output]
+        .map(ChromaGrid::of)
+        .map(|it| (it.step[axis], it.first[axis]));
+    let is_cosited = |(step, first)| step > 1 && first == FULL.first[axis];
+    (is_cosited(from) || is_cosited(to)) && (from != to || crop.size[axis] != picture.size[axis])
+}
+
+/// Whether GStreamer's converter follows the siting of both sides. It takes all rows of chroma for centred,
+/// and its columns too when the filter is off for a crop.
+fn stock_sites_chroma(input: &VideoInfo, output: &VideoInfo, framing: &Framing) -> bool {
+    let cosited = |axis| resamples_cosited((input, framing.crop), (output, framing.picture), axis);
+    let crops_chroma_rows =
+        framing.crop.size[1] != input.height() && ChromaGrid::of(input).step != FULL.step;
+    !(cosited(1) || (cosited(0) && crops_chroma_rows))
 }
 
 /// A progressive frame with the colours of `like`.
@@ -126,6 +132,11 @@ fn converter(
     if crop.size[1] != input.height() {
         // Its chroma filter would read the rows above and below the crop.
         config.set_chroma_mode(VideoChromaMode::DownsampleOnly);
+    }
+    if resamples_cosited((input, crop), (output, picture), 0) {
+        // Its short cuts take all chroma for centred. Any value but 1 turns them off, and without dithering
+        // changes nothing else.
+        config.set_dither_quantization(0);
     }
     config.set_threads(std::thread::available_parallelism().map_or(1, |cores| cores.get() as u32));
     config.set_src_x(crop.start[0] as i32);

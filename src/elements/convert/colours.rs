@@ -12,19 +12,57 @@ use crate::colour::{is_hdr, is_ordinary};
 /// They describe the light of one transfer function, and do not hold after a change to another.
 pub const HDR_FIELDS: [&str; 2] = ["mastering-display-info", "content-light-level"];
 
+/// The frames of fixed `caps`. GStreamer alone would ignore a `chroma-site` that has no `colorimetry` beside it.
+pub fn describe(caps: &gst::CapsRef) -> Result<VideoInfo, glib::BoolError> {
+    let info = VideoInfo::from_caps(caps)?;
+    if !caps
+        .iter()
+        .all(|it| it.has_field("chroma-site") && !it.has_field("colorimetry"))
+    {
+        return Ok(info);
+    }
+    let mut completed = caps.to_owned();
+    completed
+        .make_mut()
+        .set("colorimetry", info.colorimetry().to_string());
+    VideoInfo::from_caps(&completed)
+}
+
 /// Completes `to`, whose format and size are fixed, for the input `from`.
 pub fn fixate(from: &gst::StructureRef, to: &mut gst::StructureRef, scope: Scope) {
-    let input = VideoInfo::from_caps(&gst::Caps::from(from.to_owned()));
+    let input = describe(&gst::Caps::from(from.to_owned()));
     let (Ok(input), Some(output)) = (input, format_of(to)) else {
         return;
     };
+    if scope.colour {
+        fixate_light(from, &input, to, &output);
+    }
     if let Some(site) = chroma_site(from, &input, to, &output) {
         prefer(to, "chroma-site", &site);
+        make_siting_count(to, &output);
     }
-    if !scope.colour {
-        return;
+}
+
+/// Names the default colorimetry where other elements would otherwise read the default siting and not ours.
+fn make_siting_count(to: &mut gst::StructureRef, output: &VideoFormatInfo) -> Option<()> {
+    let [width, height] = ["width", "height"].map(|field| to.get::<i32>(field).ok());
+    let default = VideoInfo::builder(output.format(), width? as u32, height? as u32)
+        .build()
+        .ok()?;
+    let site: VideoChromaSite = to.get::<&str>("chroma-site").ok()?.parse().ok()?;
+    if !to.has_field("colorimetry") && site != default.chroma_site() {
+        to.set("colorimetry", default.colorimetry().to_string());
     }
-    if let Some(colorimetry) = colorimetry(from, &input, &output) {
+    Some(())
+}
+
+fn fixate_light(
+    from: &gst::StructureRef,
+    input: &VideoInfo,
+    to: &mut gst::StructureRef,
+    output: &VideoFormatInfo,
+) {
+    if let Some(colorimetry) = colorimetry(from, input, output) {
         // Of a list without that value, the input's own is the next best.
         let own = from.get::<String>("colorimetry").ok();
         let offered = to.get::<gst::List>("colorimetry").unwrap_or_default();

@@ -7,14 +7,14 @@ use gst_base::prelude::*;
 use gst_base::subclass::BaseTransformMode;
 use gst_base::subclass::prelude::*;
 use gst_video::video_meta::{VideoMetaTransformScale, tags};
-use gst_video::{VideoCropMeta, VideoInfo, VideoRegionOfInterestMeta};
+use gst_video::{VideoCropMeta, VideoRegionOfInterestMeta};
 use once_cell::sync::Lazy;
 use parking_lot::Mutex;
 
 use super::operation::ConvertOperation;
 use super::orientation_tags::OrientationTags;
 use super::settings::Settings;
-use super::{Scope, fixate};
+use super::{Scope, colours, fixate};
 use crate::colour::ToneMap;
 use crate::convert::{ConvertStream, Framing, Rect};
 use crate::elements::base::KernelBackend;
@@ -204,7 +204,7 @@ impl Base {
     fn configure(&self, input: &gst::Caps, output: &gst::Caps) -> Result<(), glib::BoolError> {
         let element = self.obj();
         let filter = element.upcast_ref::<Filter>();
-        let (from, to) = (VideoInfo::from_caps(input)?, VideoInfo::from_caps(output)?);
+        let (from, to) = (colours::describe(input)?, colours::describe(output)?);
         let framing = self.applied.lock().framing(&from, &to);
         let tone = ToneMap::between(input, output);
         let conversion = Arc::new(ConvertOperation::new(

@@ -298,7 +298,8 @@ pub fn with_crop_meta(whole: &Frame, (x, y, width, height): (u32, u32, u32, u32)
 case!(only_the_crop_meta_is_read, [NoGpu, TestDriver, Gpu], {
     let mut ours = Chain::new("cudaconvertscale");
     let inside = |x: u32, y: u32| [60 + 3 * x, 200 - 3 * y, 90, 255].map(|value| value as u8);
-    for format in ["format=BGRx", "format=NV12"] {
+    // Centred chroma, because making left-sited chroma would blend the surround into the first column.
+    for format in ["format=BGRx", "format=NV12,chroma-site=jpeg"] {
         let alone = ours.convert(&Frame::rgba([32, 24], inside), format);
         for (left, top) in [(10, 6), (32, 24)] {
             let framed = Frame::rgba([64, 48], |x, y| {

@@ -6,3 +6,6 @@ mod geometry;
 mod ladder;
 mod negotiation;
 mod pixels;
+mod siting;
+mod streams;
+mod tone;

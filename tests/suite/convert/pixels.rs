@@ -69,6 +69,34 @@ case!(every_format_scaled, [NoGpu, TestDriver, Gpu], {
     compare_formats([30, 20], [53, 41], 11);
 });
 
+// On the CPU a turn takes our own resampler, and not GStreamer's converter.
+case!(
+    every_format_turned_there_and_back,
+    [NoGpu, TestDriver, Gpu],
+    {
+        let mut ours = Chain::new("cudaconvertscale video-direction=ul-lr");
+        let (ramps, mut reference) = (
+            Frame::ramps([47, 31]),
+            Chain::new("videoflip video-direction=ul-lr"),
+        );
+        let turned = reference.convert(&ramps, "format=RGBA");
+        let mut reference = Chain::new(REFERENCE);
+        for format in formats() {
+            let there = ours.convert(&ramps, &format!("format={format}"));
+            let read_by_gstreamer = reference
+                .convert(&there, "format=RGBA")
+                .colour_difference(&turned);
+            let read_by_ours = ours
+                .convert(&there, "format=RGBA")
+                .colour_difference(&ramps);
+            assert!(
+                read_by_gstreamer <= 8.0 && read_by_ours <= 4.0,
+                "{format}: {read_by_gstreamer} and {read_by_ours}"
+            );
+        }
+    }
+);
+
 case!(repacking_loses_nothing, [TestDriver, Gpu], {
     let mut ours = Chain::new("cudaconvert");
     let pairs = [

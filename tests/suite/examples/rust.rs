@@ -57,6 +57,29 @@ case!(transcode_scales_and_shows_progress, [NoGpu, Gpu], {
     assert!(fs::read(&output).unwrap() == written);
 });
 
+// Reference white is 58% in PQ. The EETF of ITU-R BT.2390 takes it to 111 cd/m², which is 78% in SDR.
+case!(transcode_gives_sdr, [NoGpu], {
+    need_elements(&["x264enc"]);
+    let (input, output) = (scratch("hdr.mkv"), scratch("out.mp4"));
+    run(&format!(
+        "videotestsrc num-buffers=3 pattern=solid-color foreground-color=0xff949494 \
+         ! video/x-raw,format=I420,width=320,height=180,colorimetry=bt2100-pq \
+         ! x264enc ! matroskamux ! filesink location={}",
+        input.display()
+    ));
+    let outcome = example("transcode").arg(input).arg(&output).output();
+    assert!(outcome.unwrap().status.success());
+    let decoded = run(&format!(
+        "filesrc location={} ! qtdemux ! h264parse name=parser ! {TO_RGB}",
+        output.display()
+    ));
+    let white = colour(&decoded.samples[0], 0.5, 0.5);
+    assert!(is_near(white, [198; 3]), "{white:?}");
+    let parsed = decoded.element("parser").static_pad("src").unwrap();
+    let caps = parsed.current_caps().unwrap();
+    assert_eq!(caps.structure(0).unwrap().get("colorimetry"), Ok("bt709"));
+});
+
 case!(a_failed_transcode_leaves_no_file, [NoGpu], {
     let (sound, output) = (scratch("sound.mka"), scratch("out.mp4"));
     run(&format!(
