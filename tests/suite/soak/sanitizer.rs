@@ -27,6 +27,18 @@ fn branches() -> String {
             source("UYVY", 70, 34)
         ),
         format!(
+            "{} ! cudaconvert ! video/x-raw,format=NV12 ! fakesink",
+            source("P010_10LE,colorimetry=bt2100-pq", 70, 34)
+        ),
+        format!(
+            "{} ! cudaconvert ! video/x-raw,format=RGBA ! fakesink",
+            source("I420,interlace-mode=interleaved", 70, 36)
+        ),
+        format!(
+            "{} ! cudascale add-borders=false ! video/x-raw,width=3,height=3 ! fakesink",
+            source("NV12", 290, 70)
+        ),
+        format!(
             "{} ! cudascale ! video/x-raw,width=37,height=19 ! fakesink",
             source("NV12", 290, 70)
         ),
