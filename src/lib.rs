@@ -13,6 +13,7 @@ mod codec;
 mod stitch;
 
 mod convert;
+mod deinterlace;
 
 mod memory;
 
@@ -47,6 +48,7 @@ pub mod testing {
     export!(
         codec,
         convert,
+        deinterlace,
         driver,
         error,
         memory,

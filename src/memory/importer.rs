@@ -185,6 +185,11 @@ impl Importer {
         })
     }
 
+    /// A recycled frame with undefined contents, aligned for textures like those of [`Importer::to_device`].
+    pub fn scratch_frame(&self, info: &VideoInfo) -> Result<DeviceFrame> {
+        self.copy_engine()?.scratch(info)
+    }
+
     /// A recycled frame with undefined contents, for a backend that converts its input before using it.
     /// Its planes follow each other without a gap, as NVENC needs.
     pub fn work_frame(&self, info: &VideoInfo) -> Result<DeviceFrame> {

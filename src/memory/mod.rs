@@ -39,7 +39,7 @@ pub use downstream::{awaits_link, has_tee_downstream, is_unlisted_downstream};
 pub use exporter::Exporter;
 pub use frame_work::FrameWork;
 pub use importer::{Importer, Incoming};
-pub use layout::{shape, shape_mismatch};
+pub use layout::{plane_size, shape, shape_mismatch};
 pub use negotiation::OutputChoice;
 pub use owned_planes::{OwnedPlanes, Owner};
 pub use pending::Pending;
