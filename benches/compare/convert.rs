@@ -68,7 +68,7 @@ fn cases() -> Vec<Case> {
     ]
 }
 
-fn rate(chain: &str, frames: u64) -> Measurement {
+pub fn rate(chain: &str, frames: u64) -> Measurement {
     let pipeline = launch(&format!("{chain} ! fakesink name=sink"));
     let pad = pipeline
         .by_name("sink")

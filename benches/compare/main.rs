@@ -2,6 +2,7 @@
 
 mod convert;
 mod decode;
+mod deinterlace;
 mod encode;
 pub mod harness;
 mod kinds;

@@ -20,9 +20,11 @@
 //! Without a next frame the first field gives the better picture, because the fields on both sides of it
 //! are known. With no neighbour at all, only the chosen field is read. `interpolate.rs` has the arithmetic.
 
+mod backend;
 pub mod cpu;
 pub mod cuda;
 mod interpolate;
 mod window;
 
+pub use backend::{Backend, Input};
 pub use window::{Field, Window};

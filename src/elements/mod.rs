@@ -4,6 +4,7 @@
 pub mod base;
 pub mod convert;
 pub mod decoder;
+pub mod deinterlace;
 pub mod encoder;
 pub mod stitcher;
 pub mod tracer;

@@ -47,7 +47,7 @@ impl Exporter {
         Self::open(contexts, element, metrics, query, false)
     }
 
-    /// Like [`Exporter::new`], for a converter. From
+    /// Like [`Exporter::new`], for a converter or the deinterlacer. From
     /// GStreamer 1.24, CUDA buffers are then pushed as soon as their kernel is queued on the memory's stream.
     /// Waiting for each kernel would take longer than the kernel itself.
     pub fn ordered(

@@ -3,7 +3,7 @@
 
 pub mod upstream;
 
-use crate::elements::{convert, decoder, encoder, stitcher, tracer, transfer};
+use crate::elements::{convert, decoder, deinterlace, encoder, stitcher, tracer, transfer};
 
 /// Registers every element of the plugin.
 pub fn register(plugin: &gst::Plugin) -> Result<(), glib::BoolError> {
@@ -16,5 +16,6 @@ pub fn register(plugin: &gst::Plugin) -> Result<(), glib::BoolError> {
     stitcher::register(plugin)?;
     transfer::register(plugin)?;
     convert::register(plugin)?;
+    deinterlace::register(plugin)?;
     tracer::register(plugin)
 }

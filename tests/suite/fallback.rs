@@ -26,6 +26,7 @@ fn with_auto() -> impl Iterator<Item = String> {
     let filters = [
         "cudaupload",
         "cudadownload",
+        "cudadeinterlace mode=interlaced fields=top",
         "cudaconvertscale ! video/x-raw,format=RGBA,width=32",
     ];
     (pipelines("", "", "").into_iter()).chain(filters.map(|filter| format!("{SOURCE} ! {filter}")))

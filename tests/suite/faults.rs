@@ -41,9 +41,9 @@ fn source_of(frames: usize, format: &str) -> String {
 struct Subject {
     description: String,
     frames: usize,
-    /// It encodes B-frames. The source answers an error with EOS, at which the frames that are held
-    /// get other types than they would have, so what follows an error cannot be compared.
-    reorders: bool,
+    /// It encodes B-frames, or deinterlaces. The source answers an error with EOS, at which the frames that are
+    /// held come out otherwise than they would have, so what follows an error cannot be compared.
+    looks_ahead: bool,
 }
 
 impl Subject {
@@ -51,7 +51,7 @@ impl Subject {
         Self {
             description: format!("{chain} ! appsink name=sink"),
             frames: FRAMES,
-            reorders: false,
+            looks_ahead: false,
         }
     }
 }
@@ -151,7 +151,7 @@ fn sweep_with(
         inject(function, skip, status);
         let mut ending = play(&pipeline);
         driver::stop_failing();
-        if subject.reorders {
+        if subject.looks_ahead {
             ending.output.truncate(ending.in_time);
         }
         let after = driver::report();
@@ -268,6 +268,20 @@ case!(converter_that_does_not_wait_for_the_gpu, [TestDriver], {
     ));
 });
 
+case!(deinterlacer, [TestDriver], {
+    let element = "cudadeinterlace mode=interlaced";
+    for chain in [
+        element.into(),
+        format!("cudaupload ! {CUDA} ! {element} ! {CUDA} ! cudadownload"),
+    ] {
+        sweep_subject(&Subject {
+            frames: 2 * FRAMES,
+            looks_ahead: true,
+            ..Subject::new(&format!("{} ! {chain} ! video/x-raw", source("NV12")))
+        });
+    }
+});
+
 fn stitched(properties: &str) -> String {
     let camera = source("UYVY");
     format!(
@@ -379,7 +393,7 @@ case!(nvenc_encoder_with_b_frames_for_mp4, [TestDriver], {
         + " ! nvh264enc backend=nvenc bframes=2 ! video/x-h264,stream-format=avc";
     sweep_subject(&Subject {
         frames: 3,
-        reorders: true,
+        looks_ahead: true,
         ..Subject::new(&chain)
     });
     assert_failed(&["nvEncGetSequenceParams"]);

@@ -49,11 +49,20 @@ case!(
         let outcome = run(&format!(
             "filesrc location={} ! qtdemux ! h264parse ! nvh264dec name=decoder ! cudadownload name=down \
              ! video/x-raw ! cudaupload name=up ! cudaconvertscale name=converter ! video/x-raw,width=160,height=96 \
+             ! cudadeinterlace name=deinterlacer mode=interlaced fields=top \
              ! videostitcher name=stitcher width=192 height=96 ! nvh264enc name=encoder ! appsink name=sink",
             BASELINE.path().display()
         ));
         let frames = outcome.samples.len();
-        for name in ["decoder", "down", "up", "converter", "stitcher", "encoder"] {
+        for name in [
+            "decoder",
+            "down",
+            "up",
+            "converter",
+            "deinterlacer",
+            "stitcher",
+            "encoder",
+        ] {
             let stats: gst::Structure = outcome.element(name).property("stats");
             let backend = format!("Chose backend={}: ", stats.get::<&str>("backend").unwrap());
             assert_ne!(log.count(name, DebugLevel::Debug, &[&backend]), 0, "{name}");

@@ -11,6 +11,7 @@ mod container;
 mod convert;
 mod cuda_encoder;
 mod decoder;
+mod deinterlace;
 mod encoder;
 mod end_of_stream;
 mod examples;

@@ -202,6 +202,7 @@ case!(
             "rscudaconvert",
             "rscudascale",
             "rscudaconvertscale",
+            "rscudadeinterlace",
         ] {
             let error = error_on_the_way_to_ready(element);
             assert!(

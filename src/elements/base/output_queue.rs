@@ -1,4 +1,4 @@
-//! The output thread of the transfers, the converters and the stitcher. It waits for the GPU to finish
+//! The output thread of the filters and the stitcher. It waits for the GPU to finish
 //! each frame and pushes it, while the streaming thread queues the next.
 //!
 //! [`WorkQueue`] has the rules for refused frames. A flush needs nothing more: the first push fails at

@@ -32,7 +32,7 @@ pub const ENCODER: &str = "nvh264enc";
 
 /// The replacement for each element that is missing without the plugin. Neither encoder makes a key
 /// frame unless asked.
-const SUBSTITUTES: [(&str, &str); 5] = [
+const SUBSTITUTES: [(&str, &str); 6] = [
     (
         ENCODER,
         "capsfilter caps=\"video/x-raw,format={I420,NV12}\" \
@@ -42,6 +42,7 @@ const SUBSTITUTES: [(&str, &str); 5] = [
     ("cudadownload", "identity"),
     ("cudaconvertscale", "videoconvertscale"),
     ("cudascale", "videoscale"),
+    ("cudadeinterlace", "deinterlace"),
 ];
 
 /// `description` with the elements that this process has.
@@ -176,6 +177,7 @@ pub const TAILS: &[Tail] = &[
     close("cudaconvert", "cudaupload ! cudaconvertscale ! cudadownload ! video/x-raw,format=BGRx ! fakesink name=out"),
     exact("videocrop-convert", "videocrop name=it left=16 top=8 ! cudaconvertscale ! cudadownload ! video/x-raw ! fakesink name=out")
         .changing("right", "32"),
+    exact("cudadeinterlace", "cudadeinterlace ! fakesink name=out"),
     exact("videocrop-download", "videocrop left=16 top=8 ! cudadownload ! video/x-raw ! fakesink name=out"),
     close("encode", "nvh264enc name=it ! fakesink name=out").changing("bitrate", "1000"),
     close("encode-mp4", "videoconvert ! nvh264enc name=it ! h264parse name=out ! mp4mux ! filesink location=FILE")

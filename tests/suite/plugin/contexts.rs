@@ -18,6 +18,7 @@ fn pipelines() -> impl Iterator<Item = String> {
         "nvh264enc name=it",
         "videostitcher name=it width=128 height=64",
         "cudaconvert name=it ! video/x-raw,format=RGBA",
+        "cudadeinterlace name=it mode=interlaced",
         "cudascale name=it ! video/x-raw,width=128,height=64",
         "cudaconvertscale name=it ! video/x-raw,format=RGBA,width=128,height=64",
     ]

@@ -6,7 +6,7 @@ use crate::case;
 use crate::support::{Level, active_backend, launch, level, run, run_pipeline, tool};
 
 /// Each element, a part of its classification, and the values of its `backend`.
-const ELEMENTS: [(&str, &str, &[&str]); 9] = [
+const ELEMENTS: [(&str, &str, &[&str]); 10] = [
     (
         "nvh264dec",
         "Codec/Decoder/Video",
@@ -27,6 +27,7 @@ const ELEMENTS: [(&str, &str, &[&str]); 9] = [
     ("cudaconvert", "Filter/Converter/Video", &[]),
     ("cudascale", "Filter/Converter/Video/Scaler", &[]),
     ("cudaconvertscale", "Filter/Converter/Video/Scaler", &[]),
+    ("cudadeinterlace", "Filter/Effect/Video/Deinterlace", &[]),
     ("videostitcher", "Video", &["auto", "cuda", "cpu"]),
 ];
 

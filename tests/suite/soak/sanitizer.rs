@@ -31,6 +31,12 @@ fn branches() -> String {
             source("NV12", 290, 70)
         ),
     ];
+    for format in ["I420", "P010_10LE", "RGB10A2_LE"] {
+        branches.push(format!(
+            "{} ! cudadeinterlace mode=interlaced ! fakesink",
+            source(format, 37, 18)
+        ));
+    }
     let stitches = [
         ("blend=feather exposure=off", "I420"),
         ("blend=feather exposure=off", "RGBA"),

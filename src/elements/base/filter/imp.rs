@@ -1,5 +1,5 @@
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use gst::prelude::*;
 use gst::subclass::prelude::*;
@@ -11,7 +11,7 @@ use gst_video::VideoInfo;
 use once_cell::sync::OnceCell;
 use parking_lot::Mutex;
 
-use super::{CAT, Io, Operation};
+use super::{CAT, Io, Operation, SEQUENCE_HOLDS, Sequence};
 use crate::driver::gstcuda;
 use crate::elements::base::output_queue::{OutputFrame, OutputQueue};
 use crate::elements::base::properties::{HasProperties, Property, object_properties};
@@ -39,11 +39,23 @@ struct Running {
     position: Mutex<Option<gst::ClockTime>>,
 }
 
+impl Running {
+    /// Gives the next output frame its number, and moves the position to its end.
+    fn number(&self, frame: &gst::BufferRef) -> u64 {
+        let duration = frame.duration().unwrap_or_default();
+        *self.position.lock() = frame.pts().map(|pts| pts.saturating_add(duration));
+        self.frames.fetch_add(1, Ordering::Relaxed)
+    }
+}
+
 #[derive(Default)]
 pub struct Filter {
     pub(super) contexts: Contexts,
     pub(super) metrics: Metrics,
     pub(super) operation: Mutex<Option<Arc<dyn Operation>>>,
+    /// It is locked while its frames are pushed, so only serialised calls may wait for it.
+    sequence: Mutex<Option<Box<dyn Sequence>>>,
+    has_sequence: AtomicBool,
     pub(super) preferred_kind: OnceCell<MemoryKind>,
     fallback_warning: FallbackWarning,
     running: Mutex<Option<Arc<Running>>>,
@@ -112,6 +124,7 @@ impl BaseTransformImpl for Filter {
         self.segment_done.wait();
         let running = self.running.lock().take();
         drop(running);
+        self.set_sequence(None);
         *self.operation.lock() = None;
         self.contexts.release();
         Ok(())
@@ -155,6 +168,7 @@ impl BaseTransformImpl for Filter {
 
     fn set_caps(&self, input: &gst::Caps, output: &gst::Caps) -> Result<(), gst::LoggableError> {
         let running = self.running()?;
+        self.finish_sequence();
         running.output_queue.drain();
         // The templates allow any size, but GStreamer cannot describe a frame of 4 GB.
         let describe = |caps| {
@@ -184,10 +198,12 @@ impl BaseTransformImpl for Filter {
             return self.parent_propose_allocation(decided, query);
         }
         // The importer adds two buffers for the copies that are under way.
-        let proposed =
-            self.running()?
-                .importer
-                .propose_allocation(&self.contexts, query, DEPTH as u32 - 2);
+        let held = DEPTH as u32 - 2
+            + SEQUENCE_HOLDS * u32::from(self.has_sequence.load(Ordering::Relaxed));
+        let proposed = self
+            .running()?
+            .importer
+            .propose_allocation(&self.contexts, query, held);
         proposed.map_err(|error| gst::loggable_error!(CAT, "{error}"))
     }
 
@@ -198,10 +214,11 @@ impl BaseTransformImpl for Filter {
         let running = self.running()?;
         // Downstream may offer the same pool again, which has to be inactive by then.
         *running.exporter.lock() = None;
-        let open = match self.operation.lock().is_some() {
-            true => Exporter::ordered,
-            false => Exporter::new,
-        };
+        let open =
+            match self.operation.lock().is_some() || self.has_sequence.load(Ordering::Relaxed) {
+                true => Exporter::ordered,
+                false => Exporter::new,
+            };
         let exporter = open(
             &self.contexts,
             self.obj().upcast_ref::<gst::Element>(),
@@ -219,6 +236,9 @@ impl BaseTransformImpl for Filter {
 
     fn query(&self, direction: gst::PadDirection, query: &mut gst::QueryRef) -> bool {
         if direction == gst::PadDirection::Sink && query.is_serialized() {
+            if let gst::QueryView::Drain(_) = query.view() {
+                self.finish_sequence();
+            }
             self.drain();
         }
         // The base class moves its position only for buffers that it pushes itself.
@@ -239,12 +259,20 @@ impl BaseTransformImpl for Filter {
         if event.type_() == gst::EventType::SegmentDone {
             let this = self.ref_counted();
             self.segment_done.defer(self.obj().sink_pad(), move || {
+                this.finish_sequence();
                 this.drain();
                 this.parent_sink_event(event);
             });
             return true;
         }
         if let (true, Ok(running)) = (event.is_serialized(), self.running()) {
+            if ends_sequence(&event) {
+                self.finish_sequence();
+            } else if event.type_() == gst::EventType::FlushStop
+                && let Some(sequence) = &mut *self.sequence.lock()
+            {
+                sequence.discard(&self.obj());
+            }
             running.output_queue.drain_before(event.type_());
             if let gst::EventType::Segment | gst::EventType::FlushStop = event.type_() {
                 *running.position.lock() = None;
@@ -339,7 +367,7 @@ impl Filter {
     }
 
     /// Waits until every frame has been pushed, and every input released.
-    fn drain(&self) {
+    pub(super) fn drain(&self) {
         let Ok(running) = self.running() else { return };
         running.output_queue.drain();
         let exporter = running.exporter.lock().clone();
@@ -361,44 +389,81 @@ impl Filter {
         gst::loggable_error!(CAT, "{error}")
     }
 
+    pub(super) fn set_sequence(&self, sequence: Option<Box<dyn Sequence>>) {
+        self.has_sequence
+            .store(sequence.is_some(), Ordering::Relaxed);
+        *self.sequence.lock() = sequence;
+    }
+
+    /// No buffer can take a refusal of these frames upstream. If it lasts, the next frame meets it too.
+    pub(super) fn finish_sequence(&self) {
+        if let Some(sequence) = &mut *self.sequence.lock() {
+            let flow = sequence.finish(&self.obj());
+            let _ = base::check_last_frames(&*self.obj(), flow);
+        }
+    }
+
     fn process(&self, input: gst::Buffer) -> Flow {
+        if let Some(sequence) = &mut *self.sequence.lock() {
+            return sequence.push(input, &self.obj());
+        }
+        let Some(operation) = self.operation.lock().clone() else {
+            return self.forward(input);
+        };
+        let (kind, metadata) = (MemoryKind::of_buffer(&input), self.metadata_of(&input)?);
+        self.send(kind, metadata, |io| operation.process(input, io))
+    }
+
+    pub(super) fn forward(&self, input: gst::Buffer) -> Flow {
+        let (running, exporter) = self.output()?;
+        let kind = MemoryKind::of_buffer(&input);
+        if !exporter.passes(&input) {
+            return self.send(kind, self.metadata_of(&input)?, |io| {
+                io.exporter.transfer(input, io.frame).map(FrameWork::Queued)
+            });
+        }
+        let _latency_span = self.metrics.latency_span(running.number(&input));
+        self.metrics.set_memory_in(kind.name());
+        running.output_queue.drain();
+        self.count_passthrough(&input);
+        self.obj().src_pad().push(input)
+    }
+
+    pub(super) fn metadata_of(
+        &self,
+        input: &gst::BufferRef,
+    ) -> Result<gst::Buffer, gst::FlowError> {
+        let mut metadata = gst::Buffer::new();
+        self.parent_copy_metadata(input, metadata.make_mut())
+            .map_err(|_| gst::FlowError::Error)?;
+        Ok(metadata)
+    }
+
+    fn output(&self) -> Result<(Arc<Running>, Arc<Exporter>), gst::FlowError> {
         let running = self.running().map_err(|_| gst::FlowError::Flushing)?;
         let exporter = running.exporter.lock().clone();
-        let exporter = exporter.ok_or(gst::FlowError::NotNegotiated)?;
-        let frame = running.frames.fetch_add(1, Ordering::Relaxed);
-        let end = input
-            .pts()
-            .map(|pts| pts.saturating_add(input.duration().unwrap_or_default()));
-        *running.position.lock() = end;
-        let latency_span = self.metrics.latency_span(frame);
-        let kinds = [MemoryKind::of_buffer(&input), exporter.kind()];
-        self.metrics.set_memory_in(kinds[0].name());
+        Ok((running, exporter.ok_or(gst::FlowError::NotNegotiated)?))
+    }
 
-        let operation = self.operation.lock().clone();
-        let mut metadata = gst::Buffer::new();
-        if operation.is_none() && exporter.passes(&input) {
-            running.output_queue.drain();
-            self.count_passthrough(&input);
-            return self.obj().src_pad().push(input);
-        }
-        self.parent_copy_metadata(&input, metadata.make_mut())
-            .map_err(|_| gst::FlowError::Error)?;
-        let work = match operation {
-            None => exporter.transfer(input, frame).map(FrameWork::Queued),
-            Some(operation) => {
-                let io = Io {
-                    importer: &running.importer,
-                    exporter: &exporter,
-                    frame,
-                };
-                operation.process(input, &io)
-            }
+    pub(super) fn send(
+        &self,
+        input_kind: MemoryKind,
+        metadata: gst::Buffer,
+        work: impl FnOnce(&Io<'_>) -> Result<FrameWork, Error>,
+    ) -> Flow {
+        let (running, exporter) = self.output()?;
+        let frame = running.number(&metadata);
+        let latency_span = self.metrics.latency_span(frame);
+        self.metrics.set_memory_in(input_kind.name());
+        let io = Io {
+            importer: &running.importer,
+            exporter: &exporter,
+            frame,
         };
-        let work = work.map_err(|error| error.post(&*self.obj()))?;
-        let depth = if kinds.contains(&MemoryKind::Gl) {
-            GL_DEPTH
-        } else {
-            DEPTH
+        let work = work(&io).map_err(|error| error.post(&*self.obj()))?;
+        let depth = match [input_kind, exporter.kind()].contains(&MemoryKind::Gl) {
+            true => GL_DEPTH,
+            false => DEPTH,
         };
         running.output_queue.send(
             OutputFrame {
@@ -409,4 +474,13 @@ impl Filter {
             depth,
         )
     }
+}
+
+/// Whether no frame soon follows `event`, or none that belongs with those before it.
+fn ends_sequence(event: &gst::EventRef) -> bool {
+    use gst::EventType::{Eos, Gap, Segment, StreamGroupDone, StreamStart};
+    matches!(
+        event.type_(),
+        Eos | Gap | Segment | StreamGroupDone | StreamStart
+    ) || event.has_name("GstEventStillFrame")
 }

@@ -1,4 +1,4 @@
-//! The base class of elements that turn each frame into one other: the transfers and the converters.
+//! The base class of the transfers, the converters and the deinterlacer.
 //!
 //! It owns the contexts, the pools and the output thread. On its own it moves frames unchanged
 //! between the kinds of memory that a subclass's pad templates allow.
@@ -12,7 +12,7 @@ use gst_base::subclass::prelude::BaseTransformImpl;
 use once_cell::sync::Lazy;
 
 use super::KernelBackend;
-use crate::error::Result;
+use crate::error::{Flow, Result};
 use crate::fallback::Choice;
 use crate::memory::{Contexts, Exporter, FORMATS, FrameWork, Importer, MemoryKind, template_caps};
 use crate::trace::Metrics;
@@ -116,7 +116,49 @@ pub trait Operation: Send + Sync {
     fn process(&self, input: gst::Buffer, io: &Io<'_>) -> Result<FrameWork>;
 }
 
+/// The work of a subclass that holds frames back, or makes several from one. It gives its results to
+/// [`Filter::send`] and [`Filter::forward`], and keeps at most [`SEQUENCE_HOLDS`] inputs between calls.
+pub trait Sequence: Send {
+    fn push(&mut self, input: gst::Buffer, filter: &Filter) -> Flow;
+
+    /// Sends what is held back, and forgets all frames. Nothing that follows belongs with them.
+    fn finish(&mut self, filter: &Filter) -> Flow;
+
+    /// Forgets all frames, after a flush.
+    fn discard(&mut self, filter: &Filter);
+}
+
+pub const SEQUENCE_HOLDS: u32 = 2;
+
 impl Filter {
+    /// Like [`Filter::set_operation`]. The sequence that it replaces is finished first.
+    pub fn set_sequence(&self, sequence: Option<Box<dyn Sequence>>) {
+        self.imp().finish_sequence();
+        self.imp().drain();
+        self.imp().set_sequence(sequence);
+    }
+
+    /// A buffer without memory that has the timestamps and flags of `input`, and the metas that `transform_meta` keeps.
+    pub fn metadata_of(&self, input: &gst::BufferRef) -> Result<gst::Buffer, gst::FlowError> {
+        self.imp().metadata_of(input)
+    }
+
+    /// Sends the frame that `work` makes from `input`, with the timestamps, flags and metas of `metadata`.
+    pub fn send(
+        &self,
+        input: &gst::BufferRef,
+        metadata: gst::Buffer,
+        work: impl FnOnce(&Io<'_>) -> Result<FrameWork>,
+    ) -> Flow {
+        self.imp()
+            .send(MemoryKind::of_buffer(input), metadata, work)
+    }
+
+    /// Sends a frame unchanged, after those that were sent before it.
+    pub fn forward(&self, input: gst::Buffer) -> Flow {
+        self.imp().forward(input)
+    }
+
     /// Call it from `set_caps`, after chaining up. Without an operation, frames are only copied.
     pub fn set_operation(&self, operation: Arc<dyn Operation>) {
         *self.imp().operation.lock() = Some(operation);
