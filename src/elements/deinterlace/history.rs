@@ -19,9 +19,13 @@ const OK: Flow = Ok(gst::FlowSuccess::Ok);
 pub struct History {
     settings: Settings,
     info: VideoInfo,
+    /// Whether interlaced caps put the planes elsewhere than progressive ones, as they do at some heights.
+    moves_planes: bool,
     only_field: Option<Field>,
     /// Opened for the first interlaced frame.
     backend: Option<Backend>,
+    /// That of the frames here. Asking the element takes the stream lock, which `finish` must not wait for.
+    segment: Option<gst::FormattedSegment<gst::ClockTime>>,
     previous: Option<Input>,
     /// The frame that waits for the next, with its earlier field.
     waiting: Option<(Input, Field)>,
@@ -36,6 +40,7 @@ impl Sequence for History {
             flow = self.finish(filter);
             self.discont = true;
         }
+        self.segment = filter.segment().downcast().ok();
         let first = self.settings.first_field(&buffer, &self.info);
         let input = Input::from(buffer);
         let waited = self.waiting.take();
@@ -53,6 +58,9 @@ impl Sequence for History {
         if std::mem::take(&mut self.discont) && !buffer.flags().contains(gst::BufferFlags::DISCONT)
         {
             buffer.make_mut().set_flags(gst::BufferFlags::DISCONT);
+        }
+        if self.moves_planes {
+            metadata::state_layout(&mut buffer, &self.info);
         }
         if let Err(reason) = flow {
             let pts = buffer.pts().display();
@@ -83,8 +91,10 @@ impl History {
         Self {
             settings,
             only_field: settings.only_field(&input, output),
+            moves_planes: input.offset() != output.offset(),
             info: input,
             backend: None,
+            segment: None,
             previous: None,
             waiting: None,
             discont: false,
@@ -99,7 +109,7 @@ impl History {
         next: Option<&Input>,
         filter: &Filter,
     ) -> Flow {
-        let segment = filter.segment().downcast::<gst::ClockTime>().ok();
+        let segment = self.segment.clone();
         let is_reverse = segment.as_ref().is_some_and(|segment| segment.rate() < 0.0);
         let previous = self.previous.as_ref();
         let mut around = [previous, next].map(|frame| frame.and_then(|it| it.buffer.pts()));

@@ -61,6 +61,12 @@ impl HasProperties for Deinterlace {
 
 impl ObjectImpl for Deinterlace {
     object_properties!();
+
+    fn constructed(&self) {
+        self.parent_constructed();
+        // Upstream would else be offered downstream's frame rate before the one that doubles to it.
+        self.obj().set_prefer_passthrough(false);
+    }
 }
 
 impl GstObjectImpl for Deinterlace {}

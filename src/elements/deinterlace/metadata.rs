@@ -3,12 +3,31 @@
 use gst::meta::MetaAPI;
 use gst_video::prelude::*;
 use gst_video::{
-    ValidVideoTimeCode, VideoBufferFlags, VideoCaptionMeta, VideoTimeCode, VideoTimeCodeFlags,
-    VideoTimeCodeMeta,
+    ValidVideoTimeCode, VideoBufferFlags, VideoCaptionMeta, VideoFrameFlags, VideoInfo, VideoMeta,
+    VideoTimeCode, VideoTimeCodeFlags, VideoTimeCodeMeta,
 };
+
+use crate::memory::MemoryKind;
 
 pub fn has_one_field(buffer: &gst::BufferRef) -> bool {
     buffer.video_flags().contains(VideoBufferFlags::ONEFIELD)
+}
+
+/// Adds a video meta with the layout of `info`, unless the buffer has one or its memory has a layout of its own.
+pub fn state_layout(buffer: &mut gst::Buffer, info: &VideoInfo) {
+    if buffer.meta::<VideoMeta>().is_none() && MemoryKind::of_buffer(buffer) == MemoryKind::System {
+        let (format, flags) = (info.format(), VideoFrameFlags::empty());
+        // This fails only for a buffer that is too short, which whoever reads it reports.
+        let _ = VideoMeta::add_full(
+            buffer.make_mut(),
+            flags,
+            format,
+            info.width(),
+            info.height(),
+            info.offset(),
+            info.stride(),
+        );
+    }
 }
 
 /// Removes what describes fields or the input's place in its stream.

@@ -70,6 +70,13 @@ fn windows(frames: &[gst::Buffer]) -> impl Iterator<Item = Window<&gst::Buffer>>
     })
 }
 
+/// At some heights its planes lie elsewhere than those of the interlaced `info`.
+fn progressive(info: &VideoInfo) -> VideoInfo {
+    VideoInfo::builder(info.format(), info.width(), info.height())
+        .build()
+        .unwrap()
+}
+
 #[track_caller]
 fn assert_matches_the_cpu(chain: &str, caps: &str, count: u64) {
     let info = info(caps);
@@ -77,7 +84,7 @@ fn assert_matches_the_cpu(chain: &str, caps: &str, count: u64) {
     let output = play(&mut harness(chain, caps), frames.clone());
     assert_eq!(output.len(), 2 * frames.len(), "{chain} on {caps}");
     for (index, (buffer, window)) in output.iter().zip(windows(&frames)).enumerate() {
-        let is_same = picture(buffer, &info) == on_cpu(window, &info);
+        let is_same = picture(buffer, &progressive(&info)) == on_cpu(window, &info);
         assert!(is_same, "field {index} of {chain} on {caps}");
     }
 }
@@ -137,6 +144,18 @@ case!(
                 assert_matches_the_cpu(&chain, &interlaced(VideoFormat::Nv12, [176, 96]), 12);
             }
         }
+    }
+);
+
+case!(
+    a_progressive_frame_keeps_its_planes_under_the_new_caps,
+    [NoGpu, TestDriver],
+    {
+        let caps = "video/x-raw,format=I420,width=32,height=22,framerate=25/1,interlace-mode=mixed";
+        let (from, to) = (info(caps), progressive(&info(caps)));
+        assert_ne!(from.offset(), to.offset());
+        let output = play(&mut harness("cudadeinterlace", caps), [noise(&from, 0)]);
+        assert!(picture(&output[0], &to) == picture(&noise(&from, 0), &from));
     }
 );
 

@@ -37,6 +37,8 @@ struct Running {
     frames: AtomicU64,
     /// The timestamp at which the latest frame ends, unless the base class has pushed that frame.
     position: Mutex<Option<gst::ClockTime>>,
+    /// A copy for queries. Reading the base class's takes the stream lock, which a paused push holds.
+    segment: Mutex<gst::Segment>,
 }
 
 impl Running {
@@ -116,6 +118,7 @@ impl BaseTransformImpl for Filter {
             exporter: Mutex::default(),
             frames: AtomicU64::new(0),
             position: Mutex::default(),
+            segment: Mutex::default(),
         }));
         Ok(())
     }
@@ -244,8 +247,9 @@ impl BaseTransformImpl for Filter {
         // The base class moves its position only for buffers that it pushes itself.
         if let gst::QueryViewMut::Position(query) = query.view_mut()
             && query.format() == gst::Format::Time
-            && let Some(end) = self.running().ok().and_then(|it| *it.position.lock())
-            && let Ok(segment) = self.obj().segment().downcast::<gst::ClockTime>()
+            && let Ok(running) = self.running()
+            && let Some(end) = { *running.position.lock() }
+            && let Ok(segment) = { running.segment.lock().clone() }.downcast::<gst::ClockTime>()
             && let Some(position) = segment.to_stream_time(end.min(segment.stop().unwrap_or(end)))
         {
             query.set(position);
@@ -276,6 +280,9 @@ impl BaseTransformImpl for Filter {
             running.output_queue.drain_before(event.type_());
             if let gst::EventType::Segment | gst::EventType::FlushStop = event.type_() {
                 *running.position.lock() = None;
+            }
+            if let gst::EventView::Segment(event) = event.view() {
+                *running.segment.lock() = event.segment().clone();
             }
             self.drain();
         }
