@@ -8,11 +8,11 @@ use glam::UVec2;
 
 use super::calibration::{Calibration, map};
 use super::plan::{self, Blend, Exposure, Plan};
-use super::rig::{MAX_CAMERAS, Projection, Rig, View};
+use super::rig::{FrameShape, MAX_CAMERAS, Projection, Rig, View};
 use crate::error::{Error, Result, error};
 
-/// The frame size on each pad, by its number, once it is known.
-pub type Pads = BTreeMap<usize, Option<UVec2>>;
+/// The shape of the frames on each pad, by its number, once it is known.
+pub type Pads = BTreeMap<usize, Option<FrameShape>>;
 
 /// The properties that decide what the output shows.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
@@ -67,7 +67,7 @@ pub struct PlanKey {
     pub pads: Pads,
     /// Which pads have a frame, by number.
     pub present: [bool; MAX_CAMERAS],
-    pub size: UVec2,
+    pub output: FrameShape,
     pub options: PictureOptions,
 }
 
@@ -175,14 +175,14 @@ impl Planner {
 
     pub fn plan(&mut self, key: &PlanKey) -> Result<Arc<Plan>> {
         let view = |canvas: View| {
-            if key.options.grid {
-                canvas
-            } else {
-                key.options.framing.of(canvas).resized(key.size)
-            }
+            let framed = match key.options.grid {
+                true => canvas,
+                false => key.options.framing.of(canvas),
+            };
+            (framed.resized(key.output.size)).with_pixel_aspect(key.output.pixel_aspect)
         };
         let only_moved = |known: &PlanKey| {
-            (&known.pads, known.present, known.size) == (&key.pads, key.present, key.size)
+            (&known.pads, known.present, known.output) == (&key.pads, key.present, key.output)
                 && PictureOptions {
                     framing: key.options.framing,
                     ..known.options
@@ -194,7 +194,7 @@ impl Planner {
                 plan.with_view(view(plan.scene().rig.canvas))
             }
             _ => {
-                let rig = self.rig(&key.pads, &key.options, Some(key.size))?;
+                let rig = self.rig(&key.pads, &key.options, Some(key.output.display_size()))?;
                 let mut settings = key.options.settings;
                 if key.options.grid {
                     (settings.blend, settings.exposure) = (Blend::None, Exposure::Off);
@@ -215,6 +215,16 @@ impl Planner {
                 true => new.clone(),
                 false => Arc::new(new.with_view(*plan.view())),
             };
+        }
+    }
+
+    /// Puts the seams back in their geometric places.
+    pub fn reset_seams(&mut self) {
+        if let Some((_, plan)) = &mut self.current
+            && let Some(overlap_map) = &plan.scene().overlap_map
+            && overlap_map.has_moved()
+        {
+            *plan = Arc::new(plan.with_seams(overlap_map.overlaps.geometric_owners.clone()));
         }
     }
 
@@ -245,15 +255,15 @@ impl Planner {
 
     fn uncalibrated(&mut self, pads: &Pads, arrange: impl Fn(&[UVec2]) -> Rig) -> Rig {
         self.matched.extend(pads.keys());
-        let usual = pads.values().find_map(|size| *size).unwrap_or(UVec2::ONE);
-        let sizes: Vec<_> = self
-            .matched
-            .iter()
-            .map(|pad| pads.get(pad).copied().flatten().unwrap_or(usual))
+        let usual = (pads.values().find_map(|shape| *shape)).unwrap_or(UVec2::ONE.into());
+        let shape = |pad: &usize| pads.get(pad).copied().flatten().unwrap_or(usual);
+        let sizes: Vec<_> = (self.matched.iter())
+            .map(|pad| shape(pad).display_size())
             .collect();
         let mut rig = arrange(&sizes);
-        for (camera, &pad) in rig.cameras.iter_mut().zip(&self.matched) {
-            camera.pad = pad;
+        for (camera, pad) in rig.cameras.iter_mut().zip(&self.matched) {
+            camera.pad = *pad;
+            camera.fit_upright(&shape(pad));
         }
         rig
     }
@@ -279,13 +289,17 @@ impl Planner {
             .iter()
             .find(|pads| calibration.rig_for(pads).is_ok())
             .unwrap_or(&candidates[1]);
-        let sizes: Vec<_> = (0..MAX_CAMERAS)
+        let shapes: Vec<_> = (0..MAX_CAMERAS)
             .map(|pad| pads.get(&pad).copied().flatten())
             .collect();
-        let rig = calibration.rig_for(matched)?.fitted(&sizes);
+        let rig = calibration.rig_for(matched)?.fitted(&shapes);
         let name = calibration.path.display();
-        for camera in rig.cameras.iter().filter(|camera| camera.is_stretched()) {
-            let (pad, size, calibrated) = (camera.pad, camera.size, camera.calibrated_size);
+        for camera in &rig.cameras {
+            let Some(shape) = shapes[camera.pad].filter(|shape| camera.is_stretched(shape)) else {
+                continue;
+            };
+            let (pad, size, calibrated) =
+                (camera.pad, shape.display_size(), camera.calibrated_size);
             let misfit = format!(
                 "{name} was made for {}x{} frames, and the {}x{} on sink_{pad} have another shape",
                 calibrated.x, calibrated.y, size.x, size.y

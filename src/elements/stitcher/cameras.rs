@@ -7,7 +7,7 @@ use gst_base::prelude::*;
 use gst_video::prelude::*;
 use gst_video::subclass::AggregateFramesToken;
 
-use super::pad::CameraPad;
+use super::pad::{CameraPad, StreamInfo};
 use crate::stitch::render::backend::CameraFrame;
 
 /// The output frame that inputs are being gathered for.
@@ -29,6 +29,8 @@ pub struct CameraStates {
 #[derive(Default)]
 struct CameraState {
     frame: Option<CameraFrame>,
+    /// The stream that `frame` came in.
+    stream: StreamInfo,
     /// When the next frame was expected.
     due: Option<ClockTime>,
     presence: Presence,
@@ -88,14 +90,14 @@ impl CameraStates {
         self.cameras.values().all(has_expired)
     }
 
-    /// The frames to stitch, with the numbers of their pads.
-    pub fn frames(&self) -> Vec<(usize, CameraFrame)> {
+    /// The frames to stitch, with the numbers of their pads and their streams.
+    pub fn frames(&self) -> Vec<(usize, CameraFrame, StreamInfo)> {
         let showing = self
             .cameras
             .iter()
             .filter(|(_, camera)| camera.presence == Presence::Showing);
         showing
-            .filter_map(|(&number, camera)| Some((number, camera.frame.clone()?)))
+            .filter_map(|(&number, camera)| Some((number, camera.frame.clone()?, camera.stream)))
             .collect()
     }
 }
@@ -108,6 +110,7 @@ impl CameraState {
         now: OutputTime,
     ) -> Option<&'static str> {
         let current = pad.current_buffer(token);
+        let stream = pad.take_current(current.as_ref());
         let is_new = |buffer: &gst::Buffer| {
             buffer.size() > 0
                 && self
@@ -116,6 +119,7 @@ impl CameraState {
                     .is_none_or(|known| known.buffer.as_ptr() != buffer.as_ptr())
         };
         if let Some((buffer, info)) = current.clone().filter(is_new).zip(pad.video_info()) {
+            self.stream = stream.unwrap_or_else(|| pad.stream());
             return self.show(CameraFrame { buffer, info }, now);
         }
         // In a file, a frame with no duration lasts until the next one.
@@ -127,18 +131,28 @@ impl CameraState {
             return None;
         }
         let due = *self.due.get_or_insert(now.running_time);
-        let hold = match pad.max_last_buffer_repeat() {
-            u64::MAX => now.hold?,
-            own => ClockTime::from_nseconds(own),
+        let mut hold = match pad.max_last_buffer_repeat() {
+            u64::MAX => now.hold,
+            own => Some(ClockTime::from_nseconds(own)),
         };
+        // A file's last frame is not held into the next file, though it may have been taken up to one output
+        // frame early. A live camera that starts again is still the same camera.
+        let is_over = !now.live && self.frame.is_some() && self.stream.start != pad.stream().start;
+        if is_over {
+            hold = Some(hold.map_or(now.duration, |hold| hold.min(now.duration)));
+        }
         // Half a frame absorbs the rounding of timestamps.
         if self.presence == Presence::Lost
-            || now.running_time + now.duration / 2 < due.saturating_add(hold)
+            || now.running_time + now.duration / 2 < due.saturating_add(hold?)
         {
             return None;
         }
         self.presence = Presence::Lost;
-        Some(if pad.is_eos() { "ended" } else { "stalled" })
+        Some(if pad.is_eos() || is_over {
+            "ended"
+        } else {
+            "stalled"
+        })
     }
 
     fn show(&mut self, frame: CameraFrame, now: OutputTime) -> Option<&'static str> {

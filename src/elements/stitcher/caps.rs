@@ -41,7 +41,17 @@ pub fn fixate(mut caps: gst::Caps, natural: UVec2, inputs: &[VideoInfo]) -> Resu
             .get("format")
             .map_or(VideoFormat::Nv12, VideoFormat::from_string),
     );
-    fixate_size(structure, natural, format.is_yuv())?;
+    if structure.has_field("pixel-aspect-ratio") {
+        structure
+            .fixate_field_nearest_fraction("pixel-aspect-ratio", gst::Fraction::from_integer(1));
+    } else {
+        structure.set("pixel-aspect-ratio", gst::Fraction::from_integer(1));
+    }
+    let aspect = structure
+        .get("pixel-aspect-ratio")
+        .map_or(1.0, pixel_aspect);
+    let width = (f64::from(natural.x) / aspect).round().max(1.0) as u32;
+    fixate_size(structure, natural.with_x(width), format.is_yuv())?;
     let fastest = inputs
         .iter()
         .map(VideoInfo::fps)
@@ -54,12 +64,6 @@ pub fn fixate(mut caps: gst::Caps, natural: UVec2, inputs: &[VideoInfo]) -> Resu
             Settings,
             "downstream asks for framerate=0/1, and the stitcher needs a fixed rate; leave it out, or give one such as 30/1"
         ));
-    }
-    if structure.has_field("pixel-aspect-ratio") {
-        structure
-            .fixate_field_nearest_fraction("pixel-aspect-ratio", gst::Fraction::from_integer(1));
-    } else {
-        structure.set("pixel-aspect-ratio", gst::Fraction::from_integer(1));
     }
     if format.is_yuv() {
         let colorimetry = inputs
@@ -74,6 +78,14 @@ pub fn fixate(mut caps: gst::Caps, natural: UVec2, inputs: &[VideoInfo]) -> Resu
     }
     caps.fixate();
     Ok(caps)
+}
+
+/// The width of a pixel over its height. Caps that do not know it say 0/1.
+pub fn pixel_aspect(ratio: gst::Fraction) -> f64 {
+    match ratio.numer() {
+        ..=0 => 1.0,
+        width => f64::from(width) / f64::from(ratio.denom()),
+    }
 }
 
 /// An input's colorimetry, if encoders and players can be relied on to honour it.

@@ -20,7 +20,6 @@ use crate::elements::base::{self, FallbackWarning, KernelBackend};
 use crate::error::{Flow, error};
 use crate::fallback::{self, Backend};
 use crate::memory::{self, Contexts, Exporter, MemoryKind};
-use crate::stitch::planner::Planner;
 use crate::stitch::render::backend::Renderer;
 use crate::stitch::render::{INPUT_FORMATS, OUTPUT_FORMATS};
 use crate::stitch::rig::MAX_CAMERAS;
@@ -30,12 +29,14 @@ use crate::trace::Metrics;
 /// before that. Frames in flight make the camera's pool grow further.
 const HELD_INPUTS: u32 = 3;
 
-/// `state` may be held while `calibration` is taken. No other two locks are held together.
+/// `state` or `loading` may be held while `calibration` is taken. No other two locks are held together.
 #[derive(Default)]
 pub struct Stitcher {
     pub(super) settings: Mutex<Settings>,
     pub(super) active: Mutex<KernelBackend>,
     pub(super) calibration: Mutex<Calibration>,
+    /// Held from reading the paths of the calibration until their planner is in place, so that no change is lost.
+    pub(super) loading: Mutex<()>,
     pub(super) state: Mutex<Option<State>>,
     pub(super) startup: Mutex<Startup>,
     /// Held from finding a free pad number until the pad is added. A `pad-added` handler may ask for more.
@@ -178,8 +179,7 @@ impl ChildProxyImpl for Stitcher {
 
 impl AggregatorImpl for Stitcher {
     fn start(&self) -> Result<(), gst::ErrorMessage> {
-        let paths = self.calibration.lock().paths.clone();
-        let planner = Planner::load(paths.map.as_deref(), paths.project.as_deref())?;
+        self.load_calibration()?;
         self.metrics.reset();
         self.metrics.set_name(&self.obj().name());
         let wanted = self.settings().backend;
@@ -188,12 +188,12 @@ impl AggregatorImpl for Stitcher {
                 .and_then(|gpu| Renderer::cuda(&gpu, &self.metrics))
                 .inspect_err(|_| self.contexts.release()),
             _ => Ok(Renderer::cpu()),
-        })?;
+        })
+        .inspect_err(|_| self.calibration.lock().planner = None)?;
         FallbackWarning::default().announce(&*self.obj(), *CAT, &choice);
         *self.active.lock() = choice.backend;
         self.metrics.set_backend(choice.backend.nick());
         self.obj().notify("active-backend");
-        self.calibration.lock().planner = Some(planner);
         *self.state.lock() = Some(State::new(choice.backend, renderer));
         self.begin_startup();
         self.post_messages();
@@ -218,7 +218,9 @@ impl AggregatorImpl for Stitcher {
 
     fn clip(&self, pad: &AggregatorPad, buffer: gst::Buffer) -> Option<gst::Buffer> {
         let pts = buffer.pts().display();
-        let placed = pad.downcast_ref::<CameraPad>()?.place(buffer);
+        let placed = pad
+            .downcast_ref::<CameraPad>()?
+            .place(buffer, self.obj().src_pad().upcast_ref());
         if placed.is_none() {
             gst::debug!(
                 CAT,
@@ -252,6 +254,8 @@ impl AggregatorImpl for Stitcher {
         {
             self.drain();
         }
+        let camera = pad.downcast_ref::<CameraPad>();
+        camera.inspect(|camera| camera.follow(&event));
         match event.view() {
             gst::EventView::Segment(_) => {
                 self.output_queue().drain_before(event.type_());
@@ -263,7 +267,6 @@ impl AggregatorImpl for Stitcher {
                 let send = || self.parent_sink_event(pad, gst::event::Caps::new(&caps));
                 // The base class applies a pad's first caps at once and keeps later ones for the next
                 // buffer, even across a stop. A second call replaces any that are left from before.
-                let camera = pad.downcast_ref::<CameraPad>();
                 let twice = camera.is_some_and(|camera| camera.caps_changed_since_stop(&caps));
                 send() && (!twice || send())
             }

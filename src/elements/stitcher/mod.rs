@@ -7,6 +7,7 @@
 
 mod cameras;
 mod caps;
+mod frame_time;
 mod imp;
 mod negotiation;
 mod pad;

@@ -7,7 +7,7 @@ use gst_video::subclass::prelude::*;
 
 use super::caps;
 use super::imp::Stitcher;
-use super::state::sizes;
+use super::state::shapes;
 use crate::elements::base::KernelBackend;
 use crate::error::{Result, error};
 use crate::memory::{self, MemoryKind, OutputChoice};
@@ -60,7 +60,7 @@ impl Stitcher {
         }
         let options = settings.options(*self.active.lock());
         let natural =
-            self.with_planner(|planner| planner.natural_size(&sizes(&cameras), &options))?;
+            self.with_planner(|planner| planner.natural_size(&shapes(&cameras), &options))?;
         let element = self.obj();
         let choice = OutputChoice {
             pad: element.src_pad().upcast_ref(),

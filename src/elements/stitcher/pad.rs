@@ -1,15 +1,20 @@
-//! The stitcher's sink pad, which places its frames in time.
+//! The stitcher's sink pad, which places its frames in time and remembers the stream that each came in.
 
-use std::sync::atomic::{AtomicI64, Ordering};
+use std::collections::VecDeque;
+use std::sync::atomic::{AtomicI64, AtomicU64, Ordering};
 
 use gst::ClockTime;
 use gst_base::prelude::*;
+use gst_video::VideoOrientationMethod;
 use gst_video::prelude::*;
 use gst_video::subclass::AggregateFramesToken;
 use gst_video::subclass::prelude::*;
 use gst_video::video_frame::{Readable, VideoFrame};
 use parking_lot::Mutex;
 
+use super::CAT;
+use super::frame_time::{FrameTime, period_of};
+use crate::convert::Orientation;
 use crate::elements::base::properties::{HasProperties, Property, object_properties};
 
 glib::wrapper! {
@@ -17,7 +22,76 @@ glib::wrapper! {
         @extends gst_video::VideoAggregatorPad, gst_base::AggregatorPad, gst::Pad, gst::Object;
 }
 
+/// What the events in front of a frame say about it.
+#[derive(Clone, Copy, Default)]
+pub struct StreamInfo {
+    /// The number of the stream's STREAM_START. Its id would not do: a playlist may play one file twice.
+    pub start: Option<gst::Seqnum>,
+    pub orientation: Orientation,
+    period: Option<ClockTime>,
+}
+
+/// A frame that the base class has been given. Later events may be handled before it is stitched.
+struct Offered {
+    /// Identifies the buffer without keeping it from its pool.
+    address: usize,
+    pts: ClockTime,
+    stream: StreamInfo,
+}
+
 impl CameraPad {
+    /// The stream that the pad's next frame will belong to.
+    pub fn stream(&self) -> StreamInfo {
+        *self.imp().stream.lock()
+    }
+
+    /// Takes note of an event that has reached the head of the pad's queue.
+    pub fn follow(&self, event: &gst::Event) {
+        let mut stream = self.imp().stream.lock();
+        match event.view() {
+            gst::EventView::StreamStart(_) if stream.start != Some(event.seqnum()) => {
+                (stream.start, stream.orientation) = (Some(event.seqnum()), Orientation::default());
+            }
+            gst::EventView::Caps(event) => stream.period = period_of(event.caps()),
+            gst::EventView::Tag(event) => {
+                if let Some(method) = VideoOrientationMethod::from_tag(event.tag()) {
+                    stream.orientation = method.into();
+                }
+            }
+            _ => {}
+        }
+    }
+
+    /// Call it for each output frame with the buffer that the base class has chosen. If that is a new one, it
+    /// gives its stream. The frames that were passed over are logged.
+    pub fn take_current(&self, current: Option<&gst::Buffer>) -> Option<StreamInfo> {
+        let (address, has_ended) = (current.map(|it| it.as_ptr().addr()), self.is_eos());
+        let mut offered = self.imp().offered.lock();
+        // A skipped buffer may have come round again, so the last with the address is the one.
+        let place = (offered.iter()).rposition(|frame| Some(frame.address) == address);
+        let newest_waits = !has_ended && place.is_none_or(|place| place + 1 < offered.len());
+        let settled = offered.len().saturating_sub(usize::from(newest_waits));
+        let mut stream = None;
+        for (index, frame) in offered.drain(..settled).enumerate() {
+            if Some(index) == place {
+                stream = Some(frame.stream);
+            } else {
+                gst::debug!(
+                    CAT,
+                    obj = self,
+                    "Skipping the frame at {}: no output frame shows that time",
+                    frame.pts
+                );
+            }
+        }
+        stream
+    }
+
+    /// How many buffers the pad has had, if the stitcher now lacks one from it.
+    pub fn awaited_after(&self) -> Option<u64> {
+        (!self.has_buffer() && !self.is_eos()).then(|| self.imp().buffers.load(Ordering::Relaxed))
+    }
+
     /// The N of `sink_N`.
     pub fn number(&self) -> usize {
         number_in(&self.name()).unwrap_or_default()
@@ -29,13 +103,18 @@ impl CameraPad {
         self.video_info().is_none() && before.is_some_and(|before| before != *caps)
     }
 
-    /// The buffer at the time it should be stitched, or `None` if that is before the stream starts.
-    pub fn place(&self, mut buffer: gst::Buffer) -> Option<gst::Buffer> {
+    /// The buffer at the time it should be stitched, or `None` if that is before the stream starts. The
+    /// `output` pad's rate stands in if the camera has neither times nor a rate.
+    pub fn place(&self, mut buffer: gst::Buffer, output: &gst::Pad) -> Option<gst::Buffer> {
+        self.imp().buffers.fetch_add(1, Ordering::Relaxed);
         let segment = self.segment().downcast::<ClockTime>().ok()?;
-        let mut next = self.imp().next_pts.lock();
-        // The base class fails on a buffer with no time, as a lone decoded picture is.
-        let own = buffer.pts().or(*next).or(segment.start())?;
-        *next = own.opt_checked_add(buffer.duration()).ok().flatten();
+        let stream = self.stream();
+        let period = || (stream.period).or_else(|| period_of(output.current_caps()?.as_ref()));
+        let mut previous = self.imp().previous.lock();
+        // The base class fails on a buffer with no time.
+        let time = FrameTime::next(previous.as_ref(), &buffer, &segment, period)?;
+        let (own, duration) = (time.pts(), time.duration());
+        *previous = Some(time);
         let offset = self.imp().offset.load(Ordering::Relaxed);
         let pts = own
             .nseconds()
@@ -47,8 +126,19 @@ impl CameraPad {
         if segment.stop().is_none_or(|stop| inside < stop) {
             segment.to_running_time(inside)?;
         }
-        if buffer.pts() != Some(pts) {
-            buffer.make_mut().set_pts(pts);
+        if (buffer.pts(), buffer.duration()) != (Some(pts), duration) {
+            let buffer = buffer.make_mut();
+            buffer.set_pts(pts);
+            buffer.set_duration(duration);
+        }
+        // An empty buffer stands for a gap.
+        if buffer.size() > 0 {
+            let address = buffer.as_ptr().addr();
+            (self.imp().offered.lock()).push_back(Offered {
+                address,
+                pts,
+                stream,
+            });
         }
         Some(buffer)
     }
@@ -61,8 +151,11 @@ pub fn number_in(name: &str) -> Option<usize> {
 #[derive(Default)]
 pub struct Imp {
     offset: AtomicI64,
-    /// Where the previous buffer ended.
-    next_pts: Mutex<Option<ClockTime>>,
+    buffers: AtomicU64,
+    previous: Mutex<Option<FrameTime>>,
+    stream: Mutex<StreamInfo>,
+    /// The frames that have been neither stitched nor logged as skipped, oldest first.
+    offered: Mutex<VecDeque<Offered>>,
     last_caps: Mutex<Option<gst::Caps>>,
 }
 
@@ -96,7 +189,8 @@ impl PadImpl for Imp {}
 
 impl AggregatorPadImpl for Imp {
     fn flush(&self, aggregator: &gst_base::Aggregator) -> crate::error::Flow {
-        *self.next_pts.lock() = None;
+        *self.previous.lock() = None;
+        self.offered.lock().clear();
         self.parent_flush(aggregator)
     }
 }

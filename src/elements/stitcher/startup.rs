@@ -11,6 +11,7 @@ use gst_base::AGGREGATOR_FLOW_NEED_DATA;
 use gst_base::prelude::*;
 use gst_video::subclass::prelude::*;
 
+use super::CAT;
 use super::imp::Stitcher;
 use super::pad::CameraPad;
 use super::seek::DeferredSeek;
@@ -37,8 +38,8 @@ pub struct Startup {
     phase: Phase,
     timers: Timers,
     pub seek: DeferredSeek,
-    /// Dropping it ends the thread that watches for pads with no source.
-    watchdog: Option<crossbeam_channel::Sender<()>>,
+    /// Dropping it ends the thread that watches the pads.
+    _watchdog: Option<crossbeam_channel::Sender<()>>,
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -157,7 +158,7 @@ impl Stitcher {
         if self.send_deferred_seek(&mut startup.seek) {
             return false;
         }
-        (startup.phase, startup.watchdog) = (phase, None);
+        startup.phase = phase;
         true
     }
 
@@ -168,22 +169,27 @@ impl Stitcher {
             .unwrap_or(PadMatch::All)
     }
 
-    /// Begins the wait. A pad with no source keeps the base class from ever calling `aggregate`, so a
-    /// thread watches for those until the hold ends.
+    /// Begins the wait. A pad with no data keeps the base class from calling `aggregate`, so a thread
+    /// logs those, and until the hold ends looks for any that have no source.
     pub fn begin_startup(&self) {
         let (watchdog, stopped) = crossbeam_channel::bounded(0);
         *self.startup.lock() = Startup {
-            watchdog: Some(watchdog),
+            _watchdog: Some(watchdog),
             ..Startup::default()
         };
         let weak = self.obj().downgrade();
         // It is not joined, because a handler of its error may stop the element from this thread.
         trace::spawn(format!("{}:wait", self.obj().name()), move || {
-            let mut timers = Timers::default();
+            let (mut timers, mut awaited) = (Timers::default(), Vec::new());
             while stopped.recv_timeout(WATCH_PERIOD) == Err(RecvTimeoutError::Timeout)
                 && let Some(element) = weak.upgrade()
             {
-                let find = || element.imp().find_unlinked(&mut timers);
+                let find = || {
+                    let stitcher = element.imp();
+                    stitcher.log_awaited(&mut awaited);
+                    let is_holding = stitcher.startup.lock().is_holding();
+                    is_holding.then(|| stitcher.find_unlinked(&mut timers))?
+                };
                 match catch_panic(&element.upcast_ref::<gst::Element>().downgrade(), find) {
                     Some(None) => {}
                     Some(Some(error)) => return element.post_error_message(error.into()),
@@ -191,6 +197,26 @@ impl Stitcher {
                 }
             }
         });
+    }
+
+    /// Logs the pads that have sent nothing since the last call, which left its findings in `awaited`.
+    fn log_awaited(&self, awaited: &mut Vec<(usize, u64)>) {
+        if !CAT.above_threshold(gst::DebugLevel::Debug) {
+            return;
+        }
+        let (cameras, before) = (self.cameras(), std::mem::take(awaited));
+        awaited
+            .extend((cameras.iter()).filter_map(|pad| Some((pad.number(), pad.awaited_after()?))));
+        for (number, buffers) in awaited.iter().filter(|pad| before.contains(pad)) {
+            gst::debug!(
+                CAT,
+                imp = self,
+                "Waiting for a frame on sink_{number}, which has had {buffers}"
+            );
+        }
+        if let PadMatch::TooFew(mismatch) = self.match_cameras(&cameras) {
+            gst::debug!(CAT, imp = self, "Waiting for more pads: {mismatch}");
+        }
     }
 
     fn find_unlinked(&self, timers: &mut Timers) -> Option<Error> {

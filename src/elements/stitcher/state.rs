@@ -15,7 +15,8 @@ use super::cameras::{CameraStates, OutputTime};
 use super::imp::Stitcher;
 use super::pad::CameraPad;
 use super::properties::{PathField, Paths};
-use super::{CAT, VideoStitcher};
+use super::{CAT, VideoStitcher, caps};
+use crate::convert::Orientation;
 use crate::elements::base::KernelBackend;
 use crate::elements::base::output_queue::{OutputFrame, OutputQueue};
 use crate::error::{Flow, Result, error};
@@ -23,7 +24,7 @@ use crate::memory::{Exporter, Importer, MemoryKind};
 use crate::stitch::plan::Plan;
 use crate::stitch::planner::{Pads, PlanKey, Planner};
 use crate::stitch::render::backend::{CameraInput, RenderJob, Renderer};
-use crate::stitch::rig::MAX_CAMERAS;
+use crate::stitch::rig::{FrameShape, MAX_CAMERAS};
 use crate::stitch::seams::SeamUpdater;
 
 /// Frames in flight when the stream is not live: enough to overlap upload, stitch and download.
@@ -36,6 +37,8 @@ pub struct State {
     backend: KernelBackend,
     renderer: Renderer,
     cameras: CameraStates,
+    /// The stream that each pad last showed, by the number of its STREAM_START. A seek does not clear it.
+    streams: BTreeMap<usize, Option<gst::Seqnum>>,
     seam_updater: SeamUpdater,
     importers: BTreeMap<usize, Arc<Importer>>,
     exporter: Option<Arc<Exporter>>,
@@ -51,6 +54,7 @@ impl State {
             backend,
             renderer,
             cameras: CameraStates::default(),
+            streams: BTreeMap::new(),
             seam_updater: SeamUpdater::default(),
             importers: BTreeMap::new(),
             exporter: None,
@@ -103,9 +107,19 @@ impl Stitcher {
         cameras
     }
 
+    /// Reads the files that are set, at the start of a stream.
+    pub fn load_calibration(&self) -> Result<()> {
+        let _loading = self.loading.lock();
+        let paths = self.calibration.lock().paths.clone();
+        let planner = Planner::load(paths.map.as_deref(), paths.project.as_deref())?;
+        self.calibration.lock().planner = Some(planner);
+        Ok(())
+    }
+
     /// Sets `map` or `pts`. While playing, the caller's thread reads the file and makes the plan, so the
     /// stream misses no frame, and a bad file changes nothing.
     pub fn recalibrate(&self, field: PathField, path: Option<PathBuf>) {
+        let loading = self.loading.lock();
         let mut calibration = self.calibration.lock();
         let paths = calibration.paths.clone().with(field, path.clone());
         let Some(previous) = calibration.planner.clone() else {
@@ -129,7 +143,11 @@ impl Stitcher {
                 calibration.paths = paths;
                 calibration.planner = calibration.planner.is_some().then_some(next);
             }
-            Err(cause) => self.warn(&format!("{cause}; the previous calibration stays in force")),
+            Err(cause) => {
+                // A handler of the warning may set another file.
+                drop(loading);
+                self.warn(&format!("{cause}; the previous calibration stays in force"));
+            }
         }
     }
 
@@ -203,9 +221,12 @@ impl Stitcher {
                 return Ok(Err(gst::FlowError::Eos));
             }
             let (mut pads, mut present, mut inputs) =
-                (sizes(&cameras), [false; MAX_CAMERAS], Vec::new());
-            for (pad, frame) in state.cameras.frames() {
-                pads.insert(pad, Some(size_of(&frame.info)));
+                (shapes(&cameras), [false; MAX_CAMERAS], Vec::new());
+            let mut begins_stream = false;
+            for (pad, frame, stream) in state.cameras.frames() {
+                let before = state.streams.insert(pad, stream.start);
+                begins_stream |= before.is_some_and(|before| before != stream.start);
+                pads.insert(pad, Some(shape_of(&frame.info, stream.orientation)));
                 present[pad] = true;
                 inputs.push(CameraInput {
                     pad,
@@ -216,14 +237,21 @@ impl Stitcher {
             let key = PlanKey {
                 pads,
                 present,
-                size: size_of(&info),
+                output: shape_of(&info, Orientation::default()),
                 options: settings.options(state.backend),
             };
-            let plan = self.with_planner(|planner| planner.plan(&key))?;
+            let plan = self.with_planner(|planner| {
+                if begins_stream {
+                    planner.reset_seams();
+                    state.seam_updater.restart();
+                }
+                planner.plan(&key)
+            })?;
             let mut job = RenderJob {
                 number: state.frames,
                 plan,
                 inputs,
+                begins_stream,
             };
             let sample_luma = || state.renderer.sample_luma(&job);
             if let Some(plan) = state
@@ -334,13 +362,15 @@ fn stopped() -> crate::error::Error {
     error!(Flushing, "the stitcher is stopped")
 }
 
-fn size_of(info: &gst_video::VideoInfo) -> UVec2 {
-    UVec2::new(info.width(), info.height())
+fn shape_of(info: &gst_video::VideoInfo, orientation: Orientation) -> FrameShape {
+    FrameShape {
+        size: UVec2::new(info.width(), info.height()),
+        pixel_aspect: caps::pixel_aspect(info.par()),
+        orientation,
+    }
 }
 
-pub fn sizes(cameras: &[CameraPad]) -> Pads {
-    cameras
-        .iter()
-        .map(|pad| (pad.number(), pad.video_info().as_ref().map(size_of)))
-        .collect()
+pub fn shapes(cameras: &[CameraPad]) -> Pads {
+    let shape = |pad: &CameraPad| Some(shape_of(&pad.video_info()?, pad.stream().orientation));
+    (cameras.iter().map(|pad| (pad.number(), shape(pad)))).collect()
 }

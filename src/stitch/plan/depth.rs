@@ -24,11 +24,10 @@ impl Depth {
             Some(Shape::Circle { centre, radius }) => (centre - radius, centre + radius),
             _ => (DVec2::ZERO, frame),
         };
-        let scale = camera.size.as_dvec2() / frame;
-        let (min, max) = (min.max(DVec2::ZERO) * scale, max.min(frame) * scale);
+        let [from, to] = [min.max(DVec2::ZERO), max.min(frame)].map(|at| camera.stored(at - 0.5));
         Self {
-            centre: (min + max) / 2.0 - 0.5,
-            half_size: ((max - min) / 2.0).max(DVec2::ONE),
+            centre: from.midpoint(to),
+            half_size: ((to - from).abs() / 2.0).max(DVec2::ONE),
         }
     }
 
@@ -94,6 +93,12 @@ pub fn weights(depths: &[PerPixel<f32>], blend: Blend) -> Vec<PerPixel<u8>> {
         }
     }
     weights
+}
+
+/// A camera's weights in the full mesh, which are above zero wherever its depth is.
+pub fn fill_weights(depths: &PerPixel<f32>) -> PerPixel<u8> {
+    let scale = 255.0 / Blend::Feather.fade_width();
+    depths.map(|row| row.map(|depth| (depth * scale).ceil() as u8))
 }
 
 /// Compiles to one instruction. `f32::max` needs more, because of its rules for NaN.

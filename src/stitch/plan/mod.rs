@@ -12,7 +12,7 @@ mod settings;
 pub mod sphere;
 mod tile;
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 pub use depth::Depth;
 use glam::{DVec2, UVec2};
@@ -37,7 +37,11 @@ pub struct Plan {
     scene: Arc<Scene>,
     view: View,
     mesh: Mesh,
+    full_mesh: FullMesh,
 }
+
+/// Where [`Plan::full_mesh`] is kept once it is made. Plans that differ only in their seams share it.
+pub type FullMesh = Arc<OnceLock<Mesh>>;
 
 impl Plan {
     /// `rig` must be fitted to the frames that will arrive. `present` says which pads have one; the other
@@ -62,7 +66,10 @@ impl Plan {
             depths: scene.depths.clone(),
             ..*scene
         };
-        Self::of(Arc::new(scene), self.view)
+        Self {
+            full_mesh: self.full_mesh.clone(),
+            ..Self::of(Arc::new(scene), self.view)
+        }
     }
 
     fn of(scene: Arc<Scene>, view: View) -> Self {
@@ -83,7 +90,35 @@ impl Plan {
             mesh
         });
         let mesh = Mesh::joined(&rows.collect::<Vec<_>>());
-        Self { scene, view, mesh }
+        Self {
+            scene,
+            view,
+            mesh,
+            full_mesh: FullMesh::default(),
+        }
+    }
+
+    /// A mesh with every camera that sees a tile, for frames with transparent pixels. It is made on first use.
+    ///
+    /// Layer N has weights N. They do not add up to 255, but say how gladly the camera fills in for a
+    /// transparent one: 0 where it sees nothing, and more with the distance from its border.
+    pub fn full_mesh(&self) -> &Mesh {
+        self.full_mesh.get_or_init(|| {
+            let tiles = self.tile_counts();
+            let rows = (0..tiles.y).into_par_iter().map(|row| {
+                let mut mesh = Mesh::default();
+                for origin in (0..tiles.x).map(|column| UVec2::new(column, row) * TILE as u32) {
+                    Tile::new(&self.scene, &self.view, origin).plan_in_full(&mut mesh);
+                }
+                mesh
+            });
+            Mesh::joined(&rows.collect::<Vec<_>>())
+        })
+    }
+
+    /// Identifies the full mesh without making it.
+    pub fn full_mesh_handle(&self) -> &FullMesh {
+        &self.full_mesh
     }
 
     pub fn view(&self) -> &View {

@@ -101,7 +101,7 @@ impl OverlapMap {
             .unwrap_or(&self.overlaps.geometric_owners)
     }
 
-    pub(super) fn has_moved(&self) -> bool {
+    pub fn has_moved(&self) -> bool {
         self.moved.is_some()
     }
 

@@ -115,11 +115,21 @@ impl<'a> Tile<'a> {
             Some((camera, patches)) => mesh.push(camera, Warp::Smooth(patches), None),
             None => self.push_blended(&coverages, seam_weights, mesh),
         }
-        mesh.tiles.push([first as u32, mesh.layers.len() as u32]);
-        if let Some(on_sphere) = on_sphere {
-            let layer = mesh.layer(on_sphere);
-            mesh.spheres.push(layer);
+        mesh.end_tile(first, on_sphere);
+    }
+
+    /// Appends the tile to a mesh that is to be [`super::Plan::full_mesh`].
+    pub fn plan_in_full(&self, mesh: &mut Mesh) {
+        let first = mesh.layers.len();
+        let coverages = (self.scene.present.iter()).map(|&camera| self.coverage(camera));
+        for coverage in coverages.filter(TileCoverage::may_be_seen) {
+            let (warp, depths) = self.warp(&coverage);
+            let weights = depth::fill_weights(&depths);
+            if weights != [[0; TILE]; TILE] {
+                mesh.push(coverage.camera, warp, Some(&weights));
+            }
         }
+        mesh.end_tile(first, self.scene.is_multiband().then(|| self.on_sphere()));
     }
 
     /// Appends a layer with per-pixel weights for each camera that shows in the tile.
@@ -190,7 +200,7 @@ impl<'a> Tile<'a> {
         let mut found: Vec<_> = coverages(true).collect();
         if found.is_empty() || !found.iter().all(|it| it.is_deeper_than(SECURE_DEPTH)) {
             found.extend(coverages(false));
-            found.retain(|it| it.slack.is_infinite() || it.depths.iter().any(|at| *at > -it.slack));
+            found.retain(TileCoverage::may_be_seen);
         }
         found
     }
@@ -332,6 +342,10 @@ impl<'a> Tile<'a> {
 }
 
 impl TileCoverage {
+    fn may_be_seen(&self) -> bool {
+        self.slack.is_infinite() || self.depths.iter().any(|depth| *depth > -self.slack)
+    }
+
     /// Whether the camera's depth is certain to exceed `least` at every pixel of the tile.
     fn is_deeper_than(&self, least: f64) -> bool {
         self.depths.iter().all(|depth| *depth > least + self.slack)
@@ -357,6 +371,15 @@ impl Warp {
 }
 
 impl Mesh {
+    /// Makes a tile of the layers from `first` on.
+    fn end_tile(&mut self, first: usize, on_sphere: Option<Warp>) {
+        self.tiles.push([first as u32, self.layers.len() as u32]);
+        if let Some(on_sphere) = on_sphere {
+            let layer = self.layer(on_sphere);
+            self.spheres.push(layer);
+        }
+    }
+
     fn push(&mut self, camera: usize, warp: Warp, weights: Option<&PerPixel<u8>>) {
         let mut layer = self.layer(warp);
         layer.camera = camera as u32;

@@ -20,6 +20,8 @@ pub struct RenderJob {
     pub number: u64,
     pub plan: Arc<Plan>,
     pub inputs: Vec<CameraInput>,
+    /// Whether a camera has gone on to another stream, for which the exposure so far says nothing.
+    pub begins_stream: bool,
 }
 
 #[derive(Clone)]
@@ -124,11 +126,15 @@ impl Cuda {
         let (renderer, stream, exporter) =
             (self.renderer.clone(), self.stream.clone(), exporter.clone());
         let (plan, number, metrics) = (job.plan.clone(), job.number, metrics.clone());
+        let begins_stream = job.begins_stream;
         FrameWork::new(self.defers, move || {
             let inputs = ready_on(&stream, &incoming)?;
             let target = exporter.target(&buffer, &stream)?;
             let rendered = {
                 let mut renderer = renderer.lock();
+                if begins_stream {
+                    renderer.forget_exposure();
+                }
                 let _span = metrics.span(Stage::Stitch, number);
                 let _timed = stream.timed(&metrics, Stage::Stitch, number);
                 renderer.render(&plan, &inputs.each_ref().map(Option::as_ref), &target)
@@ -189,6 +195,9 @@ fn render_on_cpu(
     exporter: &Exporter,
     metrics: &Metrics,
 ) -> Result<Pending> {
+    if job.begins_stream {
+        renderer.forget_exposure();
+    }
     let buffer = on_host(job, |inputs| {
         let mut buffer = exporter.acquire_host()?;
         let mut output =

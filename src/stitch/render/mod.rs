@@ -1,5 +1,6 @@
 //! Draws a [`Plan`], on the CPU or with CUDA. Both follow the same arithmetic.
 
+mod alpha;
 pub mod backend;
 mod colours;
 mod cpu;

@@ -4,9 +4,12 @@ use std::sync::Arc;
 
 use glam::{DMat3, DVec2, DVec3, UVec2};
 
+use super::frame_shape::{as_stored, as_upright};
 use super::{Area, Lens, Photometry, Table, rotation};
+use crate::convert::Orientation;
 
-/// A camera of a rig. Methods take and give pixels of the arriving frames, whatever size was calibrated.
+/// A camera of a rig. Methods take and give pixels of the frames as they are stored, whatever size and way
+/// up was calibrated.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Camera {
     /// The image file that the project names, for messages and for sharing a pad.
@@ -15,6 +18,8 @@ pub struct Camera {
     pub pad: usize,
     /// The size of the frames that arrive.
     pub size: UVec2,
+    /// What turns those frames into the picture that was calibrated.
+    pub orientation: Orientation,
     /// The frame size in whose pixels `optics`, `area` and `photometry` are given.
     pub calibrated_size: UVec2,
     pub optics: Optics,
@@ -75,6 +80,7 @@ impl Camera {
             name: String::new(),
             pad,
             size,
+            orientation: Orientation::default(),
             calibrated_size: size,
             optics,
             area: Area::default(),
@@ -89,7 +95,7 @@ impl Camera {
             Optics::Model { pose, lens } => lens.project(pose.local_ray(ray)?)?,
             Optics::Table(table) => table.look_up(ray)?,
         };
-        let pixel = (calibrated + 0.5) * self.scale() - 0.5;
+        let pixel = self.stored(calibrated);
         pixel.is_finite().then_some(pixel)
     }
 
@@ -116,16 +122,18 @@ impl Camera {
             .vignetting_at(self.calibrated(pixel), self.calibrated_size)
     }
 
-    /// Whether the frames' aspect ratio differs from the calibrated one by more than rounding explains.
-    pub fn is_stretched(&self) -> bool {
-        self.scale().max_element() > 1.02 * self.scale().min_element()
-    }
-
-    fn scale(&self) -> DVec2 {
-        self.size.as_dvec2() / self.calibrated_size.as_dvec2()
+    /// Where a pixel of the calibrated picture lies in the frames.
+    pub fn stored(&self, calibrated: DVec2) -> DVec2 {
+        let upright = (calibrated + 0.5) * self.scale() - 0.5;
+        as_stored(self.orientation, upright, self.size)
     }
 
     fn calibrated(&self, pixel: DVec2) -> DVec2 {
-        (pixel + 0.5) / self.scale() - 0.5
+        (as_upright(self.orientation, pixel, self.size) + 0.5) / self.scale() - 0.5
+    }
+
+    fn scale(&self) -> DVec2 {
+        let upright = UVec2::from(self.orientation.swap_axes(self.size.into()));
+        upright.as_dvec2() / self.calibrated_size.as_dvec2()
     }
 }

@@ -9,6 +9,7 @@
 mod area;
 mod camera;
 mod coverage;
+mod frame_shape;
 mod layout;
 mod lens;
 mod photometry;
@@ -18,6 +19,7 @@ mod view;
 pub use area::{Area, Bitmap, Shape};
 pub use camera::{Camera, Optics, Pose};
 pub use coverage::Coverage;
+pub use frame_shape::FrameShape;
 use glam::{DMat3, DVec2, DVec3, UVec2};
 pub use lens::{Intrinsics, Lens, LensMapping, Panotools};
 pub use photometry::{Photometry, Response};
@@ -59,18 +61,6 @@ impl Rig {
         let allowed = (-included_by_others).max(own.include_distance(pixel));
         let edge = own.edge_distance(pixel).min(allowed);
         Some(Hit { pixel, edge })
-    }
-
-    /// The rig with each camera rescaled to the frames on its pad. `sizes` is indexed by pad, and a
-    /// camera whose pad has no size keeps the one it had.
-    pub fn fitted(&self, sizes: &[Option<UVec2>]) -> Self {
-        let mut rig = self.clone();
-        for camera in &mut rig.cameras {
-            if let Some(Some(size)) = sizes.get(camera.pad) {
-                camera.size = *size;
-            }
-        }
-        rig
     }
 
     /// How many pads feed the cameras.

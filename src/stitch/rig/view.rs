@@ -83,6 +83,8 @@ pub struct View {
     span: f64,
     /// Where the middle of a cropped canvas lies on that plane.
     offset: DVec2,
+    /// The height of a pixel over its width.
+    pixel_height: f64,
 }
 
 impl View {
@@ -98,6 +100,7 @@ impl View {
             rotation: DMat3::IDENTITY,
             span: 2.0 * half_span.unwrap_or(1.0),
             offset: DVec2::ZERO,
+            pixel_height: 1.0,
         }
     }
 
@@ -109,6 +112,14 @@ impl View {
     /// The same horizontal field of view at another size in pixels.
     pub fn resized(self, size: UVec2) -> Self {
         Self { size, ..self }
+    }
+
+    /// The same with pixels that are `aspect` times as wide as they are high.
+    pub fn with_pixel_aspect(self, aspect: f64) -> Self {
+        Self {
+            pixel_height: 1.0 / aspect,
+            ..self
+        }
     }
 
     pub fn rotated(self, yaw: f64, pitch: f64, roll: f64) -> Self {
@@ -235,6 +246,7 @@ impl View {
     }
 
     fn on_plane(&self, pixel: DVec2) -> DVec2 {
-        (pixel - centre_of(self.size)) * self.pixel_pitch() + self.offset
+        let pitch = DVec2::new(1.0, self.pixel_height) * self.pixel_pitch();
+        (pixel - centre_of(self.size)) * pitch + self.offset
     }
 }

@@ -49,6 +49,11 @@ impl Drop for SeamUpdater {
 }
 
 impl SeamUpdater {
+    /// Makes the next frame count as the first of its scene.
+    pub fn restart(&mut self) {
+        self.scene = None;
+    }
+
     /// Call this before a frame is drawn. For the first frame of a scene that is not live, it searches at
     /// once and returns a plan with better seams, if there are any.
     pub fn before_frame(

@@ -142,7 +142,7 @@ case!(a_folding_polynomial_paints_no_false_copy, [NoGpu], {
 
 case!(a_calibration_is_rescaled_to_the_frames, [NoGpu], {
     let rig = parse(HUGIN).rig;
-    let doubled = rig.fitted(&[Some(UVec2::new(400, 320))]);
+    let doubled = rig.fitted(&[Some(UVec2::new(400, 320).into())]);
     let (before, after) = (
         rig.locate(0, towards(30.0, 20.0)).unwrap(),
         doubled.locate(0, towards(30.0, 20.0)).unwrap(),

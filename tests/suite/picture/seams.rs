@@ -41,7 +41,7 @@ fn multiband(sizes: impl Iterator<Item = UVec2>) -> Arc<Plan> {
         blend: Blend::Multiband,
         ..Settings::default()
     };
-    let rig = rig.fitted(&sizes.map(Some).collect::<Vec<_>>());
+    let rig = rig.fitted(&sizes.map(|size| Some(size.into())).collect::<Vec<_>>());
     let view = View::new(rig.canvas.projection(), UVec2::splat(32), 10.0);
     Arc::new(Plan::new(&rig, view, settings, &[true; 4]))
 }

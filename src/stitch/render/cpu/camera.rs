@@ -4,6 +4,7 @@ use glam::Vec3;
 use gst_video::prelude::*;
 
 use super::Frame;
+use super::alpha::has_transparency;
 use super::sample::{Channel, clamp_to};
 use crate::colour::Affine;
 use crate::error::Result;
@@ -15,6 +16,8 @@ pub type Colours<const N: usize> = [[f32; N]; 3];
 
 pub struct CameraSource<'a> {
     pub channels: [Channel<'a>; 3],
+    /// `None` if the whole frame is opaque.
+    pub alpha: Option<Channel<'a>>,
     pub is_rgb: bool,
     decoding: Affine,
     to_rgb: [f32; 12],
@@ -31,6 +34,7 @@ impl<'a> CameraSource<'a> {
         let decoding = Affine::to_rgb(frame.info());
         Ok(Self {
             channels: [channel(0)?, channel(1)?, channel(2)?],
+            alpha: has_transparency(frame).then(|| channel(3)).transpose()?,
             is_rgb: frame.info().is_rgb(),
             decoding,
             to_rgb: decoding.rows(),

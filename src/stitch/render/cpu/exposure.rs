@@ -44,13 +44,15 @@ pub fn log_gains(overlaps: &Overlaps, colours: &[Vec4]) -> Vec<Vec3> {
 /// The logarithm of the ratio of the first camera's mean colour to the second's, and the pair's weight in the
 /// fit.
 fn compare(overlaps: &Overlaps, pair: &Pair, colours: &[Vec4]) -> (Vec3, f32) {
-    let usable = |colour: &Vec3| (DARKEST..BRIGHTEST).contains(&colour.max_element());
+    let usable = |colour: &Vec4| {
+        colour.w == 0.0 && (DARKEST..BRIGHTEST).contains(&colour.xyz().max_element())
+    };
     let (mut sums, mut count) = ([Vec3::ZERO; 2], 0.0);
     for &texel in &overlaps.pair_texels[pair.texels[0] as usize..pair.texels[1] as usize] {
         let seen = (pair.cameras)
-            .map(|camera| colours[camera as usize * Level::FINEST.texels() + texel as usize].xyz());
+            .map(|camera| colours[camera as usize * Level::FINEST.texels() + texel as usize]);
         if seen.iter().all(usable) {
-            sums = [sums[0] + seen[0], sums[1] + seen[1]];
+            sums = [sums[0] + seen[0].xyz(), sums[1] + seen[1].xyz()];
             count += 1.0;
         }
     }

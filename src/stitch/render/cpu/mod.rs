@@ -1,5 +1,6 @@
 //! The renderer for machines with no GPU. Rows of tiles are spread over all cores.
 
+mod alpha;
 mod camera;
 mod exposure;
 mod overlap;
@@ -61,8 +62,10 @@ impl CpuRenderer {
                 source.set_output(colours.from_rgb, gain);
             }
         }
+        let is_see_through = (sources.iter().flatten()).any(|source| source.alpha.is_some());
+        let weighted = is_see_through.then(|| alpha::weighted_mesh(plan, &sources));
         let args = DrawArgs {
-            mesh: plan.mesh(),
+            mesh: weighted.as_ref().unwrap_or(plan.mesh()),
             sources: &sources,
             bicubic: scene.settings.interpolation == Interpolation::Bicubic,
             chroma_site: colours.chroma_site,
@@ -71,6 +74,11 @@ impl CpuRenderer {
         };
         draw(&args, TileRow::split(output, colours.black));
         Ok(())
+    }
+
+    /// Makes the next frame get its own gains at once.
+    pub fn forget_exposure(&mut self) {
+        self.log_gains.clear();
     }
 
     /// The luma of `inputs` at the scene's sample points.

@@ -10,6 +10,7 @@ use super::camera::CameraSource;
 use super::sample::{Scratch, Sites};
 use crate::stitch::plan::sphere::Level;
 use crate::stitch::plan::{OverlapMap, SamplePoint, reduce_all};
+use crate::stitch::render::alpha::OPAQUE;
 use crate::stitch::render::sample_luma::{FULL_TAP, TAP_GRID};
 
 const TEXELS: usize = Level::FINEST.texels();
@@ -22,7 +23,8 @@ const LANES: usize = 128;
 pub struct Pyramids(Vec<Vec<Vec4>>);
 
 impl Pyramids {
-    /// Colours after [`Self::sample_colours`], and corrections after [`Self::blend`].
+    /// Colours after [`Self::sample_colours`], and corrections after [`Self::blend`]. A colour's fourth
+    /// component is 1 where the camera is transparent, and else 0.
     pub fn finest(&self) -> &[Vec4] {
         &self.0[0]
     }
@@ -73,17 +75,18 @@ impl Pyramids {
     /// known, and else 0.
     fn subtract_owners(&mut self, overlap_map: &OverlapMap, gains: &[Vec3]) {
         let colours = &self.0[0];
-        let cut: Vec<Vec3> = (overlap_map.owners.par_iter().enumerate())
+        let cut: Vec<Vec4> = (overlap_map.owners.par_iter().enumerate())
             .map(|(texel, &owner)| {
-                colours[usize::from(owner) * TEXELS + texel].xyz() * gains[usize::from(owner)]
+                colours[usize::from(owner) * TEXELS + texel] * gains[usize::from(owner)].extend(1.0)
             })
             .collect();
         (self.0[0].par_chunks_mut(TEXELS).enumerate()).for_each(|(camera, texels)| {
             for (index, texel) in texels.iter_mut().enumerate() {
                 let known = overlap_map.overlaps.sampled_by[index] >> camera & 1 != 0
-                    && usize::from(overlap_map.owners[index]) != camera;
+                    && usize::from(overlap_map.owners[index]) != camera
+                    && texel.w + cut[index].w == 0.0;
                 *texel = match known {
-                    true => (texel.xyz() * gains[camera] - cut[index]).extend(1.0),
+                    true => (texel.xyz() * gains[camera] - cut[index].xyz()).extend(1.0),
                     false => Vec4::ZERO,
                 };
             }
@@ -124,17 +127,28 @@ impl Pyramids {
 fn colours(source: &CameraSource, points: &[SamplePoint]) -> [Vec4; LANES] {
     let point = |lane: usize| &points[lane.min(points.len() - 1)];
     let (mut scratch, mut means) = (Scratch::<LANES>::default(), [[0.0; LANES]; 3]);
+    let mut alphas = [[f32::from(source.alpha.is_none()); LANES]];
     for sites in taps(points, |position| position) {
+        let add = |sum, value, _| sum + value / 4.0;
+        scratch.tap(&source.channels, &sites, Vec2::ZERO, &mut means, add);
         scratch.tap(
-            &source.channels,
+            source.alpha.as_slice(),
             &sites,
             Vec2::ZERO,
-            &mut means,
-            |sum, value, _| sum + value / 4.0,
+            &mut alphas,
+            add,
         );
     }
     source.make_rgb(&mut means, &from_fn(|lane| point(lane).vignetting_gain));
-    from_fn(|lane| Vec4::new(means[0][lane], means[1][lane], means[2][lane], 0.0))
+    from_fn(|lane| {
+        let is_transparent = alphas[0][lane] < OPAQUE;
+        Vec4::new(
+            means[0][lane],
+            means[1][lane],
+            means[2][lane],
+            is_transparent.into(),
+        )
+    })
 }
 
 /// The integer luma sum at each sample point, as [`crate::stitch::render::sample_luma`] defines it.

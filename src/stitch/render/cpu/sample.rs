@@ -11,6 +11,7 @@ use super::simd::prefetch;
 use crate::convert::cuda::sample::ChromaGrid;
 use crate::error::{Result, error};
 use crate::stitch::plan::{Filter, round_to_u32};
+use crate::stitch::render::alpha::LEAST_SHARE;
 
 /// Positions are rounded to this fraction of a sample, as in a GPU's texture unit.
 const SUBPIXELS: u32 = 256;
@@ -53,7 +54,7 @@ impl<const N: usize> Default for Scratch<N> {
     }
 }
 
-/// One component of a frame: Y, U, V or R, G, B.
+/// One component of a frame: Y, U, V, or R, G, B, or alpha.
 pub struct Channel<'a> {
     bytes: &'a [u8],
     grid: Grid,
@@ -79,7 +80,7 @@ impl<'a> Channel<'a> {
             .ok_or_else(|| error!(Corrupt, "an input frame lacks a plane"))?;
         let chroma = ChromaGrid::of(frame.info());
         let (step, first) = match component {
-            0 => (Vec2::ONE, Vec2::splat(0.5)),
+            0 | 3 => (Vec2::ONE, Vec2::splat(0.5)),
             _ => (
                 chroma.step.map(|step| step as f32).into(),
                 chroma.first.into(),
@@ -95,6 +96,22 @@ impl<'a> Channel<'a> {
             last: size.map(|side| ((side - 1) * SUBPIXELS) as f32).into(),
         };
         Ok(Self { bytes, grid })
+    }
+
+    /// The least of the samples that a bilinear tap mixes, for a channel with a sample for each pixel.
+    #[inline(always)]
+    pub fn least_around(&self, at: Vec2) -> u8 {
+        let grid = &self.grid;
+        let offsets = |at: f32, last: f32, stride: u32| {
+            [LEAST_SHARE - 0.5, 0.5 - LEAST_SHARE].map(|reach| {
+                clamp_to(at + reach, last / SUBPIXELS as f32) as usize * stride as usize
+            })
+        };
+        let [left, right] = offsets(at.x, grid.last.x, grid.pixel_stride);
+        let [top, bottom] = offsets(at.y, grid.last.y, grid.stride);
+        let sample = |offset: usize| self.bytes.get(offset).copied().unwrap_or(0);
+        let row = |start: usize| sample(start + left).min(sample(start + right));
+        row(top).min(row(bottom))
     }
 
     /// Starts fetching the rows between two positions.

@@ -22,6 +22,8 @@ pub struct ColourState {
     loaded: Option<Box<ColourParams>>,
     /// The number of cameras for which `log_gains` holds an estimate. If it is 0, all gains are 1.
     estimated: usize,
+    /// Whether that estimate is of another stream.
+    is_stale: bool,
 }
 
 impl ColourState {
@@ -31,6 +33,7 @@ impl ColourState {
             log_gains: DeviceBuffer::from_slice(stream, &[[0f32; 4]; MAX_CAMERAS])?,
             loaded: None,
             estimated: 0,
+            is_stale: false,
         })
     }
 
@@ -52,7 +55,12 @@ impl ColourState {
     /// Records that gains are about to be estimated for this many cameras. Returns whether the previous
     /// estimate was for as many, so that the new one can be smoothed with it.
     pub fn continue_estimate(&mut self, cameras: usize) -> bool {
-        std::mem::replace(&mut self.estimated, cameras) == cameras
+        let is_stale = std::mem::take(&mut self.is_stale);
+        std::mem::replace(&mut self.estimated, cameras) == cameras && !is_stale
+    }
+
+    pub fn forget_estimate(&mut self) {
+        self.is_stale = true;
     }
 
     pub fn reset_gains(&mut self, stream: &Stream) -> Result<()> {

@@ -1,6 +1,7 @@
 //! The renderer for NVIDIA GPUs. It queues work without waiting, except to upload a new plan or read luma
 //! samples.
 
+mod alpha;
 mod arena;
 mod colour_state;
 mod kernels;
@@ -8,6 +9,7 @@ mod overlap;
 
 use std::sync::Arc;
 
+use alpha::AlphaPass;
 use arena::{Arena, ArenaPart};
 use bytemuck::Zeroable;
 use colour_state::{ColourParams, ColourState};
@@ -36,6 +38,8 @@ pub struct CudaRenderer {
     overlap_arena: Arena,
     seams_arena: Arena,
     luma_arena: Arena,
+    /// Made for the first frame in a format with alpha.
+    alpha_pass: Option<AlphaPass>,
     /// The plan whose mesh is loaded, with the arguments that point at it.
     mesh: Option<(Arc<Plan>, Box<DrawArgs>)>,
     /// The scene whose overlap map is loaded, with the arguments that point at it if there is one.
@@ -52,6 +56,7 @@ impl CudaRenderer {
             overlap_arena: Arena::default(),
             seams_arena: Arena::default(),
             luma_arena: Arena::default(),
+            alpha_pass: None,
             mesh: None,
             overlap_map: None,
         })
@@ -82,7 +87,22 @@ impl CudaRenderer {
         self.colour_state.set(&self.stream, &params)?;
         set_output(&mut draw, output, &colours)?;
         self.queue_overlap_kernels(scene, &mut draw)?;
-        self.queue(KernelLaunch::Draw(&draw, plan.tile_counts().into()))
+        self.queue(KernelLaunch::Draw(&draw, plan.tile_counts().into()))?;
+        if draw.sources.iter().all(|source| source.has_alpha == 0) {
+            return Ok(());
+        }
+        let alpha_pass = match &mut self.alpha_pass {
+            Some(alpha_pass) => alpha_pass,
+            none => none.insert(AlphaPass::new(&self.stream)?),
+        };
+        // SAFETY: `draw` is valid for as long as in `queue`, and the pass is freed only after the stream has
+        // drained.
+        unsafe { alpha_pass.queue(&self.stream, plan, &draw) }
+    }
+
+    /// Makes the next frame get its own gains at once.
+    pub fn forget_exposure(&mut self) {
+        self.colour_state.forget_estimate();
     }
 
     /// Loads a plan ahead of its first frame.

@@ -243,6 +243,8 @@ template <typename Sampler, bool SUBSAMPLED>
 __device__ __forceinline__ void draw_tile(const DrawArgs &draw) {
     int tile = blockIdx.y * gridDim.x + blockIdx.x;
     uint2 layers = __ldg(draw.tiles + tile);
+    // `stitch_weigh` marks a tile that is to stay as it is.
+    if (layers.x == NONE) return;
     Sums<SUBSAMPLED> sums;
 #pragma unroll
     for (int pixel = 0; pixel < PIXELS; pixel++) {

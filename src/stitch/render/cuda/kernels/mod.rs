@@ -11,11 +11,13 @@ use crate::error::Result;
 
 static BILINEAR: Ptx = ptx!("stitch");
 static GENERAL: Ptx = ptx!("stitch_general");
+static ALPHA: Ptx = ptx!("stitch_alpha");
 static OVERLAP: Ptx = ptx!("stitch_overlap");
 
 pub const MAX_CAMERAS: usize = 32;
 const THREADS_PER_TILE: u32 = 128;
 const OVERLAP_THREADS: u32 = 256;
+const SCAN_THREADS: u32 = 256;
 
 #[repr(C)]
 #[derive(Debug, Clone, Copy, PartialEq, Pod, Zeroable)]
@@ -132,10 +134,42 @@ pub struct SubtractArgs {
     pub log_gains: u64,
 }
 
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct AlphaArgs {
+    pub sources: [Source; MAX_CAMERAS],
+    pub last_transparent: u64,
+    pub usual_tiles: u64,
+    pub usual_layers: u64,
+    pub usual_weights: u64,
+    pub full_tiles: u64,
+    pub full_layers: u64,
+    pub full_weights: u64,
+    pub full_tables: u64,
+    pub tiles: u64,
+    pub weights: u64,
+    pub frame: u32,
+    pub padding: u32,
+}
+
+impl AlphaArgs {
+    /// A block for every two rows of the highest frame with alpha, for each camera up to the last such.
+    fn scan_grid(&self) -> [u32; 2] {
+        let with_alpha = (1..).zip(&self.sources).filter(|(_, it)| it.has_alpha != 0);
+        with_alpha.fold([1, 1], |[blocks, _], (cameras, source)| {
+            [blocks.max((source.size[1] as u32).div_ceil(2)), cameras]
+        })
+    }
+}
+
 /// One kernel launch, or several that belong together.
 pub enum KernelLaunch<'a> {
     /// Draws the output frame, which has this many tiles across and down.
     Draw(&'a DrawArgs, [u32; 2]),
+    /// Records the frame's number if any camera has a transparent pixel.
+    FindTransparency(&'a AlphaArgs),
+    /// Writes the tiles and weights with which to draw the full mesh, which has this many tiles.
+    Weigh(&'a AlphaArgs, [u32; 2]),
     /// Writes each camera's colour at its sample points to the finest level of its pyramid.
     SampleColours(&'a SampleArgs),
     /// Writes a 16-bit luma sum for each sample point to this address.
@@ -172,6 +206,16 @@ impl KernelLaunch<'_> {
             Self::Draw(draw, tiles) => {
                 let (ptx, name) = draw.kernel();
                 launch(ptx, name, tiles, THREADS_PER_TILE, &[draw])
+            }
+            Self::FindTransparency(args) => launch(
+                &ALPHA,
+                c"stitch_find_transparency",
+                args.scan_grid(),
+                SCAN_THREADS,
+                &[args],
+            ),
+            Self::Weigh(args, tiles) => {
+                launch(&ALPHA, c"stitch_weigh", tiles, THREADS_PER_TILE, &[args])
             }
             Self::SampleColours(args) => launch_overlap(
                 c"stitch_sample_colours",

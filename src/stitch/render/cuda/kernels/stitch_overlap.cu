@@ -5,6 +5,8 @@
 
 #define THREADS 256
 #define LEAST_WEIGHT 1e-9f
+// As in stitch/render/alpha.rs.
+#define OPAQUE 0.98f
 
 // These mirror `SamplePoint` and `Pair` in stitch/plan/overlap.rs.
 struct __align__(16) SamplePoint {
@@ -85,7 +87,8 @@ __device__ __forceinline__ float2 tap_of(const SamplePoint &point, int tap) {
     return make_float2(point.position.x + sign * diagonal.x, point.position.y + sign * diagonal.y);
 }
 
-// Writes the R'G'B' colour at each sample point. The grid has a row of blocks for each camera.
+// Writes the R'G'B' colour at each sample point, with a fourth component of 1 where it is transparent. The grid
+// has a row of blocks for each camera.
 extern "C" __global__ void __launch_bounds__(THREADS) stitch_sample_colours(SampleArgs args) {
     unsigned camera = blockIdx.y, index = args.ranges[camera].x + thread_index();
     if (index >= args.ranges[camera].y) return;
@@ -98,7 +101,14 @@ extern "C" __global__ void __launch_bounds__(THREADS) stitch_sample_colours(Samp
     }
     float3 rgb = apply(args.camera_colours[camera].to_rgb.m, mean);
     if (args.has_photometry) rgb = apply_photometry(args.camera_colours[camera], rgb, point.vignetting_gain);
-    args.colours[camera * SPHERE_TEXELS + point.texel] = with_w(rgb, 0.0f);
+    float alpha = 1.0f;
+    if (args.sources[camera].has_alpha) {
+        for (int tap = 0; tap < 4; tap++) {
+            float2 at = tap_of(point, tap);
+            alpha -= 0.25f * (1.0f - fetch(args.sources[camera].texture[0], at.x, at.y).w);
+        }
+    }
+    args.colours[camera * SPHERE_TEXELS + point.texel] = with_w(rgb, alpha < OPAQUE);
 }
 
 // Writes the luma sums that stitch/render/sample_luma.rs defines, with the same grid. It does not use
@@ -132,7 +142,8 @@ extern "C" __global__ void __launch_bounds__(THREADS) stitch_compare_pairs(GainA
         const float4 *texel = args.colours + args.texels[index];
         float4 a = texel[pair.cameras[0] * SPHERE_TEXELS], b = texel[pair.cameras[1] * SPHERE_TEXELS];
         float peak_a = fmaxf(a.x, fmaxf(a.y, a.z)), peak_b = fmaxf(b.x, fmaxf(b.y, b.z));
-        float usable = fminf(peak_a, peak_b) >= args.darkest && fmaxf(peak_a, peak_b) < args.brightest;
+        float usable =
+            a.w + b.w == 0.0f && fminf(peak_a, peak_b) >= args.darkest && fmaxf(peak_a, peak_b) < args.brightest;
         float values[SUMS] = {a.x, a.y, a.z, b.x, b.y, b.z, 1.0f};
         for (int sum = 0; sum < SUMS; sum++) sums[sum] += usable * values[sum];
     }
@@ -202,9 +213,11 @@ extern "C" __global__ void __launch_bounds__(THREADS) stitch_subtract(SubtractAr
         float3 colour = xyz(texels[camera * SPHERE_TEXELS + texel]), gain = gain_of(args.log_gains[camera]);
         return make_float3(colour.x * gain.x, colour.y * gain.y, colour.z * gain.z);
     };
+    auto is_opaque = [&](unsigned camera) { return texels[camera * SPHERE_TEXELS + texel].w == 0.0f; };
     float3 cut = matched(owner);
+    if (!is_opaque(owner)) known = 0;
     for (unsigned camera = 0; camera < cameras; camera++) {
-        texels[camera * SPHERE_TEXELS + texel] = known >> camera & 1
+        texels[camera * SPHERE_TEXELS + texel] = (known >> camera & 1) && is_opaque(camera)
                                                      ? with_w(add_scaled(matched(camera), cut, -1.0f), 1.0f)
                                                      : make_float4(0.0f, 0.0f, 0.0f, 0.0f);
     }
