@@ -6,6 +6,7 @@ mod opencv;
 mod pipelines;
 mod rigs;
 
+use gpu_time::Frames;
 use gstnvcodec::testing::stitch::plan::{Blend, Exposure, Interpolation, Settings};
 use main_job::Front;
 use pipelines::Memory;
@@ -29,7 +30,13 @@ fn gpu_time_cases() -> Vec<Case> {
     };
     let gpu_time = |name: &str, test_rig, settings| {
         Case::new(format!("stitch/gpu-time/{name}"), move |_| {
-            gpu_time::per_frame(test_rig, settings)
+            gpu_time::per_frame(test_rig, settings, Frames::Uyvy)
+        })
+        .once()
+    };
+    let rgb = |name: &str, frames| {
+        Case::new(format!("stitch/gpu-time/feather-{name}"), move |_| {
+            gpu_time::per_frame(&FOUR, feather, frames)
         })
         .once()
     };
@@ -37,6 +44,9 @@ fn gpu_time_cases() -> Vec<Case> {
         gpu_time("feather", &FOUR, feather).target(Target::AtMost(60.0)),
         gpu_time("multiband-auto", &FOUR, multiband).target(Target::AtMost(400.0)),
         gpu_time("feather-bicubic", &FOUR, bicubic),
+        rgb("rgbx", Frames::Rgbx),
+        rgb("rgba-opaque", Frames::OpaqueRgba),
+        rgb("rgba-transparent", Frames::TransparentRgba),
         gpu_time("12x2160p-feather", &TWELVE, feather),
         gpu_time("12x2160p-multiband-auto", &TWELVE, multiband),
     ]

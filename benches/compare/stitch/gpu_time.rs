@@ -17,7 +17,16 @@ use crate::harness::{Measurement, Unit};
 const SETS: usize = 4;
 const FRAMES: usize = 200;
 
-pub fn per_frame(test_rig: &TestRig, settings: Settings) -> Measurement {
+/// What the cameras send.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Frames {
+    Uyvy,
+    Rgbx,
+    OpaqueRgba,
+    TransparentRgba,
+}
+
+pub fn per_frame(test_rig: &TestRig, settings: Settings, frames: Frames) -> Measurement {
     let (element, contexts) = (gst::Bin::new(), Contexts::default());
     let context = contexts.gpu(&element).unwrap().context().clone();
     let stream = Stream::new(&context, "benchmark").unwrap();
@@ -26,16 +35,23 @@ pub fn per_frame(test_rig: &TestRig, settings: Settings) -> Measurement {
         let info = VideoInfo::builder(format, size.x, size.y).build().unwrap();
         let mut bytes = vec![0; info.size()];
         fastrand::Rng::with_seed(1).fill(&mut bytes);
+        if frames == Frames::OpaqueRgba {
+            bytes
+                .iter_mut()
+                .skip(3)
+                .step_by(4)
+                .for_each(|alpha| *alpha = u8::MAX);
+        }
         importer
             .to_device(&gst::Buffer::from_mut_slice(bytes), &info, &stream, 0)
             .unwrap()
     };
-    let cameras = || {
-        test_rig
-            .poses
-            .iter()
-            .map(|_| noise(VideoFormat::Uyvy, test_rig.size))
+    let format = match frames {
+        Frames::Uyvy => VideoFormat::Uyvy,
+        Frames::Rgbx => VideoFormat::Rgbx,
+        Frames::OpaqueRgba | Frames::TransparentRgba => VideoFormat::Rgba,
     };
+    let cameras = || test_rig.poses.iter().map(|_| noise(format, test_rig.size));
     let sets: [(Vec<_>, _); SETS] = std::array::from_fn(|_| {
         (
             cameras().collect(),

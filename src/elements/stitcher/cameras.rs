@@ -6,9 +6,11 @@ use gst::ClockTime;
 use gst_base::prelude::*;
 use gst_video::prelude::*;
 use gst_video::subclass::AggregateFramesToken;
+use gst_video::{VideoBufferFlags, VideoInfo};
 
-use super::pad::{CameraPad, StreamInfo};
-use crate::stitch::render::backend::CameraFrame;
+use super::pad::{CameraPad, Offered, StreamInfo};
+use crate::memory::shape;
+use crate::stitch::render::inputs::{CameraFrame, Fields};
 
 /// The output frame that inputs are being gathered for.
 #[derive(Clone, Copy)]
@@ -29,8 +31,10 @@ pub struct CameraStates {
 #[derive(Default)]
 struct CameraState {
     frame: Option<CameraFrame>,
-    /// The stream that `frame` came in.
-    stream: StreamInfo,
+    /// What the pad knew of `frame`.
+    offered: Offered,
+    /// When its second field is to be shown, if it has one.
+    second_field: Option<ClockTime>,
     /// When the next frame was expected.
     due: Option<ClockTime>,
     presence: Presence,
@@ -97,7 +101,9 @@ impl CameraStates {
             .iter()
             .filter(|(_, camera)| camera.presence == Presence::Showing);
         showing
-            .filter_map(|(&number, camera)| Some((number, camera.frame.clone()?, camera.stream)))
+            .filter_map(|(&number, camera)| {
+                Some((number, camera.frame.clone()?, camera.offered.stream))
+            })
             .collect()
     }
 }
@@ -110,7 +116,7 @@ impl CameraState {
         now: OutputTime,
     ) -> Option<&'static str> {
         let current = pad.current_buffer(token);
-        let stream = pad.take_current(current.as_ref());
+        let offered = pad.take_current(current.as_ref());
         let is_new = |buffer: &gst::Buffer| {
             buffer.size() > 0
                 && self
@@ -119,8 +125,24 @@ impl CameraState {
                     .is_none_or(|known| known.buffer.as_ptr() != buffer.as_ptr())
         };
         if let Some((buffer, info)) = current.clone().filter(is_new).zip(pad.video_info()) {
-            self.stream = stream.unwrap_or_else(|| pad.stream());
-            return self.show(CameraFrame { buffer, info }, now);
+            let offered = offered.unwrap_or(self.offered);
+            let fields = self.fields(&buffer, &info, &offered);
+            self.offered = offered;
+            return self.show(
+                CameraFrame {
+                    buffer,
+                    info,
+                    fields,
+                },
+                now,
+            );
+        }
+        // The same buffer may be pushed twice.
+        self.offered = offered.unwrap_or(self.offered);
+        if let Some(fields) = self.frame.as_mut().and_then(|frame| frame.fields.as_mut())
+            && (self.second_field).is_some_and(|due| due <= now.running_time + now.duration / 2)
+        {
+            fields.shown = fields.first.other();
         }
         // In a file, a frame with no duration lasts until the next one.
         let lasting = current
@@ -137,7 +159,8 @@ impl CameraState {
         };
         // A file's last frame is not held into the next file, though it may have been taken up to one output
         // frame early. A live camera that starts again is still the same camera.
-        let is_over = !now.live && self.frame.is_some() && self.stream.start != pad.stream().start;
+        let is_over =
+            !now.live && self.frame.is_some() && self.offered.stream.start != pad.stream().start;
         if is_over {
             hold = Some(hold.map_or(now.duration, |hold| hold.min(now.duration)));
         }
@@ -155,6 +178,26 @@ impl CameraState {
         })
     }
 
+    /// How to deinterlace the frame that replaces the current one, if it is interlaced.
+    fn fields(&self, buffer: &gst::Buffer, info: &VideoInfo, offered: &Offered) -> Option<Fields> {
+        let first = offered.first_field?;
+        let follows = self.presence == Presence::Showing
+            && offered.number == self.offered.number + 1
+            && offered.stream.start == self.offered.stream.start
+            && !buffer.flags().contains(gst::BufferFlags::DISCONT);
+        let previous = (self.frame.as_ref())
+            .filter(|known| follows && shape(&known.info) == shape(info))
+            .map(|known| known.buffer.clone());
+        // Half of the rows of a buffer with one field hold nothing.
+        let previous =
+            previous.filter(|previous| has_two_fields(previous) && has_two_fields(buffer));
+        Some(Fields {
+            first,
+            shown: first,
+            previous,
+        })
+    }
+
     fn show(&mut self, frame: CameraFrame, now: OutputTime) -> Option<&'static str> {
         let size = |frame: &CameraFrame| (frame.info.width(), frame.info.height());
         let resized = self
@@ -168,10 +211,17 @@ impl CameraState {
             .unwrap_or_default()
             .max(now.duration);
         self.due = Some(now.running_time.saturating_add(lasts));
+        self.second_field = (frame.buffer.duration().or(self.offered.stream.period))
+            .filter(|_| has_two_fields(&frame.buffer))
+            .map(|duration| now.running_time.saturating_add(duration / 2));
         self.frame = Some(frame);
         match std::mem::replace(&mut self.presence, Presence::Showing) {
             Presence::Showing => resized.then_some("resized"),
             Presence::Awaited | Presence::Lost => Some("joined"),
         }
     }
+}
+
+fn has_two_fields(buffer: &gst::Buffer) -> bool {
+    !buffer.video_flags().contains(VideoBufferFlags::ONEFIELD)
 }

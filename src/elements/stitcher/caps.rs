@@ -126,7 +126,7 @@ fn fixate_size(structure: &mut gst::StructureRef, natural: UVec2, even: bool) ->
 }
 
 /// The caps as the base class should see them. It refuses inputs whose interlacing differs from the
-/// output's, and decoders often call progressive video "mixed". Fields are stitched as one picture.
+/// output's, and decoders often call progressive video "mixed". The pad keeps track of the fields.
 pub fn as_progressive(caps: &gst::CapsRef) -> gst::Caps {
     let mut caps = caps.to_owned();
     for structure in caps.make_mut().iter_mut() {

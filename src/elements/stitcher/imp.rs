@@ -291,8 +291,11 @@ impl AggregatorImpl for Stitcher {
             return self.parent_sink_query_pre_queue(pad, query);
         };
         let number = pad.downcast_ref().map_or(0, CameraPad::number);
+        // Deinterlacing keeps one more.
+        let info = (query.get().0).and_then(|caps| gst_video::VideoInfo::from_caps(caps).ok());
+        let held = HELD_INPUTS + u32::from(info.is_some_and(|info| info.is_interlaced()));
         self.with_state(|state| self.importer(state, number))
-            .and_then(|importer| importer.propose_allocation(&self.contexts, query, HELD_INPUTS))
+            .and_then(|importer| importer.propose_allocation(&self.contexts, query, held))
             .inspect_err(|error| gst::warning!(CAT, imp = self, "{error}"))
             .is_ok()
     }

@@ -5,16 +5,17 @@ use std::sync::atomic::{AtomicI64, AtomicU64, Ordering};
 
 use gst::ClockTime;
 use gst_base::prelude::*;
-use gst_video::VideoOrientationMethod;
 use gst_video::prelude::*;
 use gst_video::subclass::AggregateFramesToken;
 use gst_video::subclass::prelude::*;
 use gst_video::video_frame::{Readable, VideoFrame};
+use gst_video::{VideoInfo, VideoOrientationMethod};
 use parking_lot::Mutex;
 
 use super::CAT;
 use super::frame_time::{FrameTime, period_of};
 use crate::convert::Orientation;
+use crate::deinterlace::Field;
 use crate::elements::base::properties::{HasProperties, Property, object_properties};
 
 glib::wrapper! {
@@ -28,15 +29,20 @@ pub struct StreamInfo {
     /// The number of the stream's STREAM_START. Its id would not do: a playlist may play one file twice.
     pub start: Option<gst::Seqnum>,
     pub orientation: Orientation,
-    period: Option<ClockTime>,
+    pub period: Option<ClockTime>,
 }
 
 /// A frame that the base class has been given. Later events may be handled before it is stitched.
-struct Offered {
+#[derive(Clone, Copy, Default)]
+pub struct Offered {
     /// Identifies the buffer without keeping it from its pool.
     address: usize,
     pts: ClockTime,
-    stream: StreamInfo,
+    /// Counts the pad's buffers.
+    pub number: u64,
+    pub stream: StreamInfo,
+    /// `None` if the frame is progressive.
+    pub first_field: Option<Field>,
 }
 
 impl CameraPad {
@@ -52,7 +58,10 @@ impl CameraPad {
             gst::EventView::StreamStart(_) if stream.start != Some(event.seqnum()) => {
                 (stream.start, stream.orientation) = (Some(event.seqnum()), Orientation::default());
             }
-            gst::EventView::Caps(event) => stream.period = period_of(event.caps()),
+            gst::EventView::Caps(event) => {
+                stream.period = period_of(event.caps());
+                *self.imp().info.lock() = VideoInfo::from_caps(event.caps()).ok();
+            }
             gst::EventView::Tag(event) => {
                 if let Some(method) = VideoOrientationMethod::from_tag(event.tag()) {
                     stream.orientation = method.into();
@@ -63,18 +72,18 @@ impl CameraPad {
     }
 
     /// Call it for each output frame with the buffer that the base class has chosen. If that is a new one, it
-    /// gives its stream. The frames that were passed over are logged.
-    pub fn take_current(&self, current: Option<&gst::Buffer>) -> Option<StreamInfo> {
+    /// gives what is known of it. The frames that were passed over are logged.
+    pub fn take_current(&self, current: Option<&gst::Buffer>) -> Option<Offered> {
         let (address, has_ended) = (current.map(|it| it.as_ptr().addr()), self.is_eos());
         let mut offered = self.imp().offered.lock();
         // A skipped buffer may have come round again, so the last with the address is the one.
         let place = (offered.iter()).rposition(|frame| Some(frame.address) == address);
         let newest_waits = !has_ended && place.is_none_or(|place| place + 1 < offered.len());
         let settled = offered.len().saturating_sub(usize::from(newest_waits));
-        let mut stream = None;
+        let mut taken = None;
         for (index, frame) in offered.drain(..settled).enumerate() {
             if Some(index) == place {
-                stream = Some(frame.stream);
+                taken = Some(frame);
             } else {
                 gst::debug!(
                     CAT,
@@ -84,7 +93,7 @@ impl CameraPad {
                 );
             }
         }
-        stream
+        taken
     }
 
     /// How many buffers the pad has had, if the stitcher now lacks one from it.
@@ -106,7 +115,7 @@ impl CameraPad {
     /// The buffer at the time it should be stitched, or `None` if that is before the stream starts. The
     /// `output` pad's rate stands in if the camera has neither times nor a rate.
     pub fn place(&self, mut buffer: gst::Buffer, output: &gst::Pad) -> Option<gst::Buffer> {
-        self.imp().buffers.fetch_add(1, Ordering::Relaxed);
+        let number = self.imp().buffers.fetch_add(1, Ordering::Relaxed);
         let segment = self.segment().downcast::<ClockTime>().ok()?;
         let stream = self.stream();
         let period = || (stream.period).or_else(|| period_of(output.current_caps()?.as_ref()));
@@ -133,11 +142,15 @@ impl CameraPad {
         }
         // An empty buffer stands for a gap.
         if buffer.size() > 0 {
+            let first_field =
+                (self.imp().info.lock().as_ref()).and_then(|info| Field::first_in(&buffer, info));
             let address = buffer.as_ptr().addr();
             (self.imp().offered.lock()).push_back(Offered {
                 address,
                 pts,
+                number,
                 stream,
+                first_field,
             });
         }
         Some(buffer)
@@ -154,6 +167,8 @@ pub struct Imp {
     buffers: AtomicU64,
     previous: Mutex<Option<FrameTime>>,
     stream: Mutex<StreamInfo>,
+    /// The latest caps, with the interlacing that the base class is not told of.
+    info: Mutex<Option<VideoInfo>>,
     /// The frames that have been neither stitched nor logged as skipped, oldest first.
     offered: Mutex<VecDeque<Offered>>,
     last_caps: Mutex<Option<gst::Caps>>,

@@ -23,7 +23,8 @@ use crate::error::{Flow, Result, error};
 use crate::memory::{Exporter, Importer, MemoryKind};
 use crate::stitch::plan::Plan;
 use crate::stitch::planner::{Pads, PlanKey, Planner};
-use crate::stitch::render::backend::{CameraInput, RenderJob, Renderer};
+use crate::stitch::render::backend::{RenderJob, Renderer};
+use crate::stitch::render::inputs::CameraInput;
 use crate::stitch::rig::{FrameShape, MAX_CAMERAS};
 use crate::stitch::seams::SeamUpdater;
 

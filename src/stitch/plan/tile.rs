@@ -265,7 +265,11 @@ impl<'a> Tile<'a> {
                 (depth.at(*place) - camera_depth.at(hit)).abs()
                     <= TOLERANCE * camera_depth.per_pixel()
             });
-            if follows_edge || coverage.is_deeper_than(0.0) {
+            // A small mask may lie between the checks, where a border that is closer to them hides it.
+            let reach = coverage.slack / camera_depth.per_pixel();
+            let is_near_mask =
+                || (self.nodes.iter()).any(|&ray| rig.is_near_mask(camera, ray, reach));
+            if coverage.is_deeper_than(0.0) || (follows_edge && !is_near_mask()) {
                 return (Warp::Smooth(patches), depth.pixels());
             }
             if !self.scene.has_include_masks {

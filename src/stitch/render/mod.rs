@@ -6,6 +6,7 @@ mod colours;
 mod cpu;
 mod cuda;
 mod exposure;
+pub mod inputs;
 mod sample_luma;
 
 pub use cpu::CpuRenderer;

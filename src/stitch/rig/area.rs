@@ -31,6 +31,12 @@ impl Area {
         crop.chain(masks).fold(frame, f64::min)
     }
 
+    /// The distance to the nearest outline of a mask of either kind.
+    pub(super) fn mask_distance(&self, pixel: DVec2) -> f64 {
+        let masks = self.masks.iter().chain(&self.include_masks);
+        (masks.map(|mask| mask.depth(pixel).abs())).fold(f64::INFINITY, f64::min)
+    }
+
     pub(super) fn include_distance(&self, pixel: DVec2) -> f64 {
         let depths = self
             .include_masks

@@ -116,6 +116,11 @@ impl Camera {
         include.min(self.edge_distance(pixel))
     }
 
+    /// Pixels to the nearest outline of one of this camera's masks.
+    pub(super) fn mask_distance(&self, pixel: DVec2) -> f64 {
+        self.area.mask_distance(self.calibrated(pixel)) * self.scale().min_element()
+    }
+
     /// The share of light that reaches `pixel`. A renderer divides by it.
     pub fn vignetting(&self, pixel: DVec2) -> f64 {
         self.photometry

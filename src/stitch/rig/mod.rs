@@ -63,6 +63,15 @@ impl Rig {
         Some(Hit { pixel, edge })
     }
 
+    /// Whether `ray` lands within `pixels` of the outline of a mask that can hide a part of `camera`.
+    pub fn is_near_mask(&self, camera: usize, ray: DVec3, pixels: f64) -> bool {
+        (self.cameras.iter().enumerate()).any(|(index, it)| {
+            let has_masks =
+                !it.area.include_masks.is_empty() || (index == camera && !it.area.masks.is_empty());
+            has_masks && (it.project(ray)).is_some_and(|pixel| it.mask_distance(pixel) < pixels)
+        })
+    }
+
     /// How many pads feed the cameras.
     pub fn pad_count(&self) -> usize {
         let last = self.cameras.iter().map(|camera| camera.pad).max();

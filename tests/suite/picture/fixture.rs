@@ -1,10 +1,12 @@
 //! A known panorama, cameras cut from it, and a way to run the stitcher on them.
 
 use std::f64::consts::{PI, TAU};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use glam::{DMat3, DVec2, DVec3, UVec2};
-use gst::prelude::*;
-use gst_video::VideoInfo;
+use gst_video::prelude::*;
+use gst_video::{VideoBufferFlags, VideoInfo};
 
 use super::frame::{Frame, info};
 use crate::support::{Level, launch, level, run_pipeline, scratch};
@@ -102,6 +104,54 @@ pub fn stitch(properties: &str, inputs: &[Frame], output: &VideoInfo) -> Frame {
 
 /// `frames` is by time, then pad. `properties` may name another backend.
 pub fn stitch_all(properties: &str, frames: &[&[Frame]], output: &VideoInfo) -> Vec<Frame> {
+    let pads = (0..frames[0].len()).map(|pad| vec![Clip::of(frames.iter().map(|it| &it[pad]))]);
+    let stitched = stitch_clips(properties, &pads.collect::<Vec<_>>(), output).0;
+    assert_eq!(stitched.len(), frames.len(), "{properties}");
+    stitched
+}
+
+/// One stream of one camera, at 30 frames a second.
+#[derive(Clone)]
+pub struct Clip {
+    pub frames: Vec<Frame>,
+    /// The value of its `image-orientation` tag.
+    pub orientation: Option<&'static str>,
+    pub flags: VideoBufferFlags,
+    /// The time of its first frame, in frames.
+    pub start: usize,
+}
+
+impl Clip {
+    pub fn of<'a>(frames: impl IntoIterator<Item = &'a Frame>) -> Self {
+        Self {
+            frames: frames.into_iter().cloned().collect(),
+            orientation: None,
+            flags: VideoBufferFlags::empty(),
+            start: 0,
+        }
+    }
+
+    fn play_from(&self, source: &gst_app::AppSrc) {
+        source.set_caps(Some(&self.frames[0].info.to_caps().unwrap()));
+        let time = |index: usize| gst::ClockTime::SECOND * index as u64 / 30;
+        for (index, frame) in (self.start..).zip(&self.frames) {
+            let mut buffer = gst::Buffer::from_slice(frame.bytes.clone());
+            let writable = buffer.make_mut();
+            writable.set_pts(time(index));
+            writable.set_duration(time(index + 1) - time(index));
+            writable.set_video_flags(self.flags);
+            source.push_buffer(buffer).unwrap();
+        }
+        source.end_of_stream().unwrap();
+    }
+}
+
+/// Plays each pad's clips one after the other. Gives the output and the warnings.
+pub fn stitch_clips(
+    properties: &str,
+    pads: &[Vec<Clip>],
+    output: &VideoInfo,
+) -> (Vec<Frame>, Vec<String>) {
     let backend = if level() == Level::NoGpu {
         "cpu"
     } else {
@@ -109,33 +159,44 @@ pub fn stitch_all(properties: &str, frames: &[&[Frame]], output: &VideoInfo) -> 
     };
     let mut description =
         format!("videostitcher name=st backend={backend} {properties} ! appsink name=sink");
-    for pad in 0..frames[0].len() {
-        description += &format!(" appsrc name=in{pad} format=time ! st.sink_{pad}");
+    for (pad, clips) in pads.iter().enumerate() {
+        let mut to = format!("st.sink_{pad}");
+        if clips.len() > 1 {
+            description += &format!(" concat name=list{pad} ! {to}");
+            to = format!("list{pad}.");
+        }
+        for (index, clip) in clips.iter().enumerate() {
+            let tag = |tag| format!("taginject tags=image-orientation={tag} !");
+            let tag = clip.orientation.map(tag).unwrap_or_default();
+            description += &format!(" appsrc name=in{pad}_{index} format=time ! {tag} {to}");
+        }
     }
     let pipeline = launch(&description);
-    pipeline
-        .by_name("sink")
-        .unwrap()
-        .set_property("caps", output.to_caps().unwrap());
-    for pad in 0..frames[0].len() {
-        let source: gst_app::AppSrc = pipeline
-            .by_name(&format!("in{pad}"))
-            .and_downcast()
-            .unwrap();
-        source.set_caps(Some(&frames[0][pad].info.to_caps().unwrap()));
-        let time = |index: usize| gst::ClockTime::SECOND * index as u64 / 30;
-        for (index, inputs) in frames.iter().enumerate() {
-            let mut buffer = gst::Buffer::from_slice(inputs[pad].bytes.clone());
-            buffer.make_mut().set_pts(time(index));
-            buffer
-                .make_mut()
-                .set_duration(time(index + 1) - time(index));
-            source.push_buffer(buffer).unwrap();
+    let sink = pipeline.by_name("sink").unwrap();
+    sink.set_property("caps", output.to_caps().unwrap());
+    for (pad, clips) in pads.iter().enumerate() {
+        for (index, clip) in clips.iter().enumerate() {
+            let source = pipeline.by_name(&format!("in{pad}_{index}"));
+            clip.play_from(&source.and_downcast().unwrap());
         }
-        source.end_of_stream().unwrap();
     }
+    let is_tagged = Arc::new(AtomicBool::new(false));
+    let seen = is_tagged.clone();
+    sink.sink_pads()[0].add_probe(gst::PadProbeType::EVENT_DOWNSTREAM, move |_, info| {
+        if let Some(gst::EventView::Tag(event)) = info.event().map(|event| event.view()) {
+            let orientation = event.tag().get::<gst::tags::ImageOrientation>();
+            seen.fetch_or(orientation.is_some(), Ordering::Relaxed);
+        }
+        gst::PadProbeReturn::Ok
+    });
     let outcome = run_pipeline(&pipeline);
     assert_eq!(outcome.error(), None, "{description}");
-    assert_eq!(outcome.samples.len(), frames.len(), "{description}");
-    outcome.samples.iter().map(Frame::of).collect()
+    assert!(
+        !is_tagged.load(Ordering::Relaxed),
+        "a player would turn the panorama"
+    );
+    (
+        outcome.samples.iter().map(Frame::of).collect(),
+        outcome.warnings(),
+    )
 }

@@ -251,3 +251,26 @@ case!(
         }
     }
 );
+
+case!(
+    a_small_mask_beside_a_border_is_not_missed,
+    [NoGpu, TestDriver, Gpu],
+    {
+        // The camera's top border lies four pixels above the end of the first row of tiles.
+        let (camera, output) = (
+            info("RGBx", UVec2::new(128, 72)),
+            info("RGBA", UVec2::splat(128)),
+        );
+        for left in 40..56 {
+            let (from, to) = (f64::from(left) - 0.5, f64::from(left) + 0.5);
+            let properties = project(&format!(
+                "p f0 w128 h128 v40\ni w128 h72 f0 v40 n\"a\"\nk i0 t0 p\"{from} -0.5 {to} -0.5 {to} 0.5 {from} 0.5\"\n"
+            ));
+            let stitched = stitch(&properties, &[Frame::flat(&camera, DVec3::ONE)], &output);
+            let masked: Vec<_> = (0..128)
+                .filter(|&x| stitched.at(0, x, 28) < 128.0)
+                .collect();
+            assert_eq!(masked, [left]);
+        }
+    }
+);

@@ -1,10 +1,14 @@
 //! What the stitcher draws: on the CPU without a GPU, and with CUDA at the other levels.
 
+mod alpha;
 mod blending;
 mod colour;
 mod exposure;
+mod fields;
 mod fixture;
 mod frame;
 mod geometry;
+mod orientation;
+mod playlist;
 mod sampling;
 mod seams;

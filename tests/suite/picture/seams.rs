@@ -28,7 +28,7 @@ fn with_disc(ray: DVec3) -> DVec3 {
 }
 
 /// Only the first camera sees the disc, as it might something close to its lens.
-fn passer_by() -> Vec<Frame> {
+pub fn passer_by() -> Vec<Frame> {
     let mut inputs = capture_all("NV12", [DVec3::ONE; 4], scenery);
     inputs[0] = capture(0, &inputs[0].info, with_disc);
     inputs

@@ -144,3 +144,61 @@ case!(
         }
     }
 );
+
+case!(
+    a_project_that_is_set_during_the_start_is_used,
+    [NoGpu, TestDriver],
+    {
+        let (before, after) = (
+            project("before.pto", &[0, 180]),
+            project("after.pto", &[180, 0]),
+        );
+        let camera = |colour| source(1, colour, "format=RGBx,width=32,height=32");
+        let pipeline = launch(&format!(
+            "videostitcher name=st blend=none pts={} ! appsink name=sink {} ! st.sink_0 {} ! st.sink_1",
+            before.display(),
+            camera(RED),
+            camera(GREEN)
+        ));
+        // The element tells its backend after it has read the files.
+        let set =
+            move |stitcher: &gst::Element, _: &_| stitcher.set_property("pts", after.to_str());
+        pipeline
+            .by_name("st")
+            .unwrap()
+            .connect_notify(Some("active-backend"), set);
+        let picture = Picture::of(&run_pipeline(&pipeline).samples[0]);
+        assert_colours([picture.towards(0), picture.towards(180)], [GREEN, RED]);
+    }
+);
+
+case!(
+    a_map_and_a_project_that_are_set_at_once_both_stay,
+    [NoGpu],
+    {
+        let (project, map) = (project("rig.pto", &[0, 180]), scratch("rig.map"));
+        export("rig.map", &[0, 180], 32);
+        let mut harness = StitcherHarness::new("", 2, false);
+        (0..2).for_each(|camera| harness.push(camera, 0, RED));
+        harness.pull(0);
+        let (stitcher, both) = (&harness.stitcher, [("map", &map), ("pts", &project)]);
+        for _ in 0..5 {
+            let barrier = &std::sync::Barrier::new(2);
+            std::thread::scope(|scope| {
+                for (name, path) in both {
+                    scope.spawn(move || {
+                        barrier.wait();
+                        stitcher.set_property(name, path.to_str());
+                    });
+                }
+            });
+            for (name, path) in both {
+                assert_eq!(
+                    stitcher.property::<Option<String>>(name).as_deref(),
+                    path.to_str()
+                );
+                stitcher.set_property(name, "");
+            }
+        }
+    }
+);

@@ -204,3 +204,104 @@ case!(
         assert_eq!(super::counted(&harness.stitcher, &["dropped"]), 1);
     }
 );
+
+case!(
+    frames_with_no_times_follow_one_another,
+    [NoGpu, TestDriver, Gpu],
+    {
+        for (rate, output, period) in [
+            ("30/1", "", 33_333_333),
+            ("30000/1001", "", 33_366_666),
+            ("0/1", "", 33_333_333),
+            ("0/1", ",framerate=50/1", 20_000_000),
+        ] {
+            let source = |name| {
+                format!(
+                    "appsrc name={name} format=time caps=video/x-raw,format=RGBx,width=8,height=8,framerate={rate} ! st."
+                )
+            };
+            let pipeline = launch(&format!(
+                "videostitcher name=st layout=grid ! video/x-raw,format=RGBA{output} ! appsink name=sink {} {}",
+                source("a"),
+                source("b")
+            ));
+            for name in ["a", "b"] {
+                let source: gst_app::AppSrc = pipeline.by_name(name).and_downcast().unwrap();
+                for number in 0..30 {
+                    source
+                        .push_buffer(gst::Buffer::from_slice([8 * number; 256]))
+                        .unwrap();
+                }
+                source.end_of_stream().unwrap();
+            }
+            let samples = run_pipeline(&pipeline).samples.clone();
+            assert_eq!(samples.len(), 30, "{rate}");
+            for (number, sample) in (0..).zip(&samples) {
+                let (picture, pts) = (Picture::of(sample), sample.buffer().unwrap().pts().unwrap());
+                assert_eq!(
+                    [0.25, 0.75].map(|x| picture.at(x, 0.5)),
+                    [[8 * number; 3]; 2],
+                    "{rate}"
+                );
+                assert!(pts.nseconds().abs_diff(period * u64::from(number)) < 30);
+            }
+        }
+    }
+);
+
+case!(
+    an_interlaced_frame_does_not_wait_for_the_next,
+    [NoGpu, TestDriver, Gpu],
+    {
+        let mut harness = StitcherHarness::new("layout=grid", 1, true);
+        harness.cameras[0].set_src_caps_str(&format!(
+            "video/x-raw,{SMALL},interlace-mode=interleaved,field-order=top-field-first"
+        ));
+        for (number, colour) in (0..).zip([RED, GREEN, BLUE]) {
+            let fields = |_, row: u32| if row.is_multiple_of(2) { colour } else { BLACK };
+            harness
+                .push_painted(0, FRAME * number, FRAME, fields)
+                .unwrap();
+            let picture = harness.pull(number);
+            assert_colours([picture.at(0.5, 16.5 / 32.0)], [colour]);
+            if number == 0 {
+                assert_colours([picture.at(0.5, 17.5 / 32.0)], [colour]);
+            }
+        }
+    }
+);
+
+case!(skipped_frames_and_awaited_pads_are_logged, [NoGpu], {
+    let (log, lines) = std::sync::mpsc::channel();
+    gst::log::remove_default_log_function();
+    gst::log::set_active(true);
+    gst::log::set_threshold_for_name("rs*", gst::DebugLevel::Debug);
+    gst::log::add_log_function(move |_, _, _, _, _, object, message| {
+        let object = object.map(ToString::to_string).unwrap_or_default();
+        let _ = log.send(format!("{object} {}", message.get().unwrap()));
+    });
+    let mut harness = StitcherHarness::new("layout=grid", 2, false);
+    // The second camera has twice the rate, and stops first.
+    for number in 0..3 {
+        harness.push(0, number, RED);
+        for half in (2 * number).saturating_sub(1)..=2 * number {
+            harness
+                .push_at(1, FRAME * half / 2, FRAME / 2, GREEN)
+                .unwrap();
+        }
+        harness.pull(number);
+    }
+    harness.push(0, 3, RED);
+    let mut skipped = Vec::new();
+    for line in lines
+        .iter()
+        .take_while(|line| !line.contains("Waiting for a frame on sink_1, which has had 5"))
+    {
+        assert!(!line.contains("sink_0, which has had 4"), "{line}");
+        if let Some((pad, rest)) = line.split_once(" Skipping the frame at ") {
+            assert!(pad.contains("sink_1"), "{line}");
+            skipped.push(rest[..10].to_owned());
+        }
+    }
+    assert_eq!(skipped, ["0:00:00.02", "0:00:00.06"]);
+});
