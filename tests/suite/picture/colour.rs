@@ -128,6 +128,9 @@ case!(
         for format in ["NV12", "I420", "RGBA"] {
             let mut input = Frame::flat(&info(format, UVec2::new(100, 70)), DVec3::ZERO);
             fastrand::Rng::with_seed(1).fill(&mut input.bytes);
+            if input.info.has_alpha() {
+                (input.bytes.iter_mut().skip(3).step_by(4)).for_each(|alpha| *alpha = u8::MAX);
+            }
             let stitched = stitch("layout=grid", std::slice::from_ref(&input), &input.info);
             stitched.assert_within(0.0, &input, format);
         }

@@ -11,16 +11,16 @@ use super::frame::{Frame, info};
 use crate::case;
 use crate::support::tool;
 
-/// Each tag, and the FFmpeg filter that shows such a frame upright.
+/// Each tag, and the FFmpeg filter that shows such a frame upright. A flip comes before the rotation.
 const TAGS: [(&str, &str); 8] = [
     ("rotate-0", "null"),
     ("rotate-90", "transpose=clock"),
     ("rotate-180", "hflip,vflip"),
     ("rotate-270", "transpose=cclock"),
     ("flip-rotate-0", "hflip"),
-    ("flip-rotate-90", "transpose=cclock_flip"),
+    ("flip-rotate-90", "hflip,transpose=clock"),
     ("flip-rotate-180", "vflip"),
-    ("flip-rotate-270", "transpose=clock_flip"),
+    ("flip-rotate-270", "hflip,transpose=cclock"),
 ];
 
 /// Where a player shows a stored point. Both are from -0.5 to 0.5 across the picture.
@@ -31,9 +31,9 @@ fn shown_at(tag: &str, DVec2 { x, y }: DVec2) -> DVec2 {
         "rotate-180" => [-x, -y],
         "rotate-270" => [y, -x],
         "flip-rotate-0" => [-x, y],
-        "flip-rotate-90" => [y, x],
+        "flip-rotate-90" => [-y, -x],
         "flip-rotate-180" => [x, -y],
-        _ => [-y, -x],
+        _ => [y, x],
     })
 }
 

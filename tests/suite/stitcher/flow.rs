@@ -253,10 +253,13 @@ case!(
     an_interlaced_frame_does_not_wait_for_the_next,
     [NoGpu, TestDriver, Gpu],
     {
-        let mut harness = StitcherHarness::new("layout=grid", 1, true);
-        harness.cameras[0].set_src_caps_str(&format!(
-            "video/x-raw,{SMALL},interlace-mode=interleaved,field-order=top-field-first"
-        ));
+        let mut harness = StitcherHarness::new("layout=grid", 0, true);
+        harness.add_camera();
+        harness.set_caps(
+            0,
+            32,
+            ",interlace-mode=interleaved,field-order=top-field-first",
+        );
         for (number, colour) in (0..).zip([RED, GREEN, BLUE]) {
             let fields = |_, row: u32| if row.is_multiple_of(2) { colour } else { BLACK };
             harness
@@ -280,28 +283,30 @@ case!(skipped_frames_and_awaited_pads_are_logged, [NoGpu], {
         let object = object.map(ToString::to_string).unwrap_or_default();
         let _ = log.send(format!("{object} {}", message.get().unwrap()));
     });
-    let mut harness = StitcherHarness::new("layout=grid", 2, false);
-    // The second camera has twice the rate, and stops first.
-    for number in 0..3 {
-        harness.push(0, number, RED);
-        for half in (2 * number).saturating_sub(1)..=2 * number {
-            harness
-                .push_at(1, FRAME * half / 2, FRAME / 2, GREEN)
-                .unwrap();
-        }
-        harness.pull(number);
+    // The camera has twice the output's rate.
+    let mut harness = StitcherHarness::new("layout=grid", 1, false);
+    for half in 0..5 {
+        harness
+            .push_at(0, FRAME * half / 2, FRAME / 2, GREEN)
+            .unwrap();
     }
-    harness.push(0, 3, RED);
-    let mut skipped = Vec::new();
-    for line in lines
-        .iter()
-        .take_while(|line| !line.contains("Waiting for a frame on sink_1, which has had 5"))
-    {
-        assert!(!line.contains("sink_0, which has had 4"), "{line}");
-        if let Some((pad, rest)) = line.split_once(" Skipping the frame at ") {
-            assert!(pad.contains("sink_1"), "{line}");
-            skipped.push(rest[..10].to_owned());
-        }
-    }
+    (0..3).for_each(|number| drop(harness.pull(number)));
+    drop(harness);
+    let time = |line: String| Some(line.split_once(" Skipping the frame at ")?.1[..10].to_owned());
+    let skipped: Vec<_> = lines.try_iter().filter_map(time).collect();
     assert_eq!(skipped, ["0:00:00.02", "0:00:00.06"]);
+
+    let mut harness = StitcherHarness::new("layout=grid", 2, false);
+    harness.push(0, 0, RED);
+    let next_wait = || loop {
+        let line = lines
+            .recv_timeout(std::time::Duration::from_secs(30))
+            .unwrap();
+        if line.contains("Waiting for a frame") {
+            return line;
+        }
+    };
+    for line in [next_wait(), next_wait()] {
+        assert!(line.contains("on sink_1,"), "{line}");
+    }
 });

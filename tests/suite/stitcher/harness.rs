@@ -54,9 +54,14 @@ impl StitcherHarness {
     }
 
     pub fn resize(&mut self, camera: usize, side: u32) {
+        self.set_caps(camera, side, "");
+    }
+
+    /// `more` has further fields, each after a comma.
+    pub fn set_caps(&mut self, camera: usize, side: u32, more: &str) {
         self.sides[camera] = side;
         self.cameras[camera].set_src_caps_str(&format!(
-            "video/x-raw,format=RGBx,width={side},height={side},framerate=25/1"
+            "video/x-raw,format=RGBx,width={side},height={side},framerate=25/1{more}"
         ));
     }
 
