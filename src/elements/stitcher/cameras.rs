@@ -102,7 +102,7 @@ impl CameraStates {
             .filter(|(_, camera)| camera.presence == Presence::Showing);
         showing
             .filter_map(|(&number, camera)| {
-                Some((number, camera.frame.clone()?, camera.offered.stream))
+                Some((number, camera.frame.clone()?, camera.offered.stream.clone()))
             })
             .collect()
     }
@@ -125,7 +125,7 @@ impl CameraState {
                     .is_none_or(|known| known.buffer.as_ptr() != buffer.as_ptr())
         };
         if let Some((buffer, info)) = current.clone().filter(is_new).zip(pad.video_info()) {
-            let offered = offered.unwrap_or(self.offered);
+            let offered = offered.unwrap_or_else(|| self.offered.clone());
             let fields = self.fields(&buffer, &info, &offered);
             self.offered = offered;
             return self.show(
@@ -138,7 +138,9 @@ impl CameraState {
             );
         }
         // The same buffer may be pushed twice.
-        self.offered = offered.unwrap_or(self.offered);
+        if let Some(offered) = offered {
+            self.offered = offered;
+        }
         if let Some(fields) = self.frame.as_mut().and_then(|frame| frame.fields.as_mut())
             && (self.second_field).is_some_and(|due| due <= now.running_time + now.duration / 2)
         {

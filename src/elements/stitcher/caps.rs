@@ -3,6 +3,7 @@
 use glam::UVec2;
 use gst_video::{VideoColorMatrix, VideoColorRange, VideoFormat, VideoFormatInfo, VideoInfo};
 
+use crate::colour::is_hdr;
 use crate::error::{Result, error};
 use crate::stitch::rig::MAX_SIDE;
 
@@ -66,8 +67,12 @@ pub fn fixate(mut caps: gst::Caps, natural: UVec2, inputs: &[VideoInfo]) -> Resu
         ));
     }
     if format.is_yuv() {
+        // The output is HDR only if every camera is.
+        let is_sdr = |input: &VideoInfo| !is_hdr(&input.colorimetry());
+        let has_sdr = inputs.iter().any(is_sdr);
         let colorimetry = inputs
             .iter()
+            .filter(|input| is_sdr(input) == has_sdr)
             .find_map(broadcast_colorimetry)
             .unwrap_or_else(|| "bt709".into());
         if structure.has_field("colorimetry") {

@@ -24,16 +24,17 @@ glib::wrapper! {
 }
 
 /// What the events in front of a frame say about it.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Default)]
 pub struct StreamInfo {
     /// The number of the stream's STREAM_START. Its id would not do: a playlist may play one file twice.
     pub start: Option<gst::Seqnum>,
     pub orientation: Orientation,
     pub period: Option<ClockTime>,
+    pub caps: Option<gst::Caps>,
 }
 
 /// A frame that the base class has been given. Later events may be handled before it is stitched.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Default)]
 pub struct Offered {
     /// Identifies the buffer without keeping it from its pool.
     address: usize,
@@ -48,7 +49,7 @@ pub struct Offered {
 impl CameraPad {
     /// The stream that the pad's next frame will belong to.
     pub fn stream(&self) -> StreamInfo {
-        *self.imp().stream.lock()
+        self.imp().stream.lock().clone()
     }
 
     /// Takes note of an event that has reached the head of the pad's queue.
@@ -60,6 +61,7 @@ impl CameraPad {
             }
             gst::EventView::Caps(event) => {
                 stream.period = period_of(event.caps());
+                stream.caps = Some(event.caps_owned());
                 *self.imp().info.lock() = VideoInfo::from_caps(event.caps()).ok();
             }
             gst::EventView::Tag(event) => {

@@ -7,15 +7,17 @@ use std::sync::Arc;
 use glam::UVec2;
 use gst::ClockTime;
 use gst_base::prelude::*;
+use gst_video::VideoInfo;
 use gst_video::prelude::*;
 use gst_video::subclass::AggregateFramesToken;
 use gst_video::subclass::prelude::*;
 
 use super::cameras::{CameraStates, OutputTime};
 use super::imp::Stitcher;
-use super::pad::CameraPad;
+use super::pad::{CameraPad, StreamInfo};
 use super::properties::{PathField, Paths};
 use super::{CAT, VideoStitcher, caps};
+use crate::colour::{ToneMap, is_ordinary};
 use crate::convert::Orientation;
 use crate::elements::base::KernelBackend;
 use crate::elements::base::output_queue::{OutputFrame, OutputQueue};
@@ -231,6 +233,7 @@ impl Stitcher {
                 present[pad] = true;
                 inputs.push(CameraInput {
                     pad,
+                    tone: self.tone_map(&frame.info, &stream, &info),
                     frame,
                     importer: self.importer(state, pad)?,
                 });
@@ -266,6 +269,20 @@ impl Stitcher {
             state.frames += 1;
             Ok(Ok(gst::FlowSuccess::Ok))
         })
+    }
+
+    /// What gives a camera's frames the transfer function and primaries of the output, if they have others.
+    fn tone_map(
+        &self,
+        input: &VideoInfo,
+        stream: &StreamInfo,
+        output: &VideoInfo,
+    ) -> Option<ToneMap> {
+        if is_ordinary(&input.colorimetry()) && is_ordinary(&output.colorimetry()) {
+            return None;
+        }
+        let output = self.obj().src_pad().current_caps()?;
+        ToneMap::between(stream.caps.as_ref()?, &output)
     }
 
     /// Renders the selected frame. A live one goes out at once. Otherwise the next ones are submitted while
@@ -363,7 +380,7 @@ fn stopped() -> crate::error::Error {
     error!(Flushing, "the stitcher is stopped")
 }
 
-fn shape_of(info: &gst_video::VideoInfo, orientation: Orientation) -> FrameShape {
+fn shape_of(info: &VideoInfo, orientation: Orientation) -> FrameShape {
     FrameShape {
         size: UVec2::new(info.width(), info.height()),
         pixel_aspect: caps::pixel_aspect(info.par()),

@@ -1,17 +1,19 @@
-//! Brings the cameras' frames to where a renderer reads them, and makes interlaced ones progressive.
+//! Brings the cameras' frames to where a renderer reads them, progressive and in the output's dynamic range.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use gst_video::video_frame::Readable;
-use gst_video::{VideoFrame, VideoFrameRef, VideoInfo};
+use gst_video::{VideoFormat, VideoFrame, VideoFrameRef, VideoInfo};
 use parking_lot::Mutex;
 
+use crate::colour::ToneMap;
+use crate::convert::{self, Framing};
 use crate::deinterlace::cuda::Deinterlacer;
 use crate::deinterlace::{self, Field, Window};
 use crate::driver::cuda::Stream;
 use crate::error::{Result, error};
-use crate::memory::{DeviceFrame, Importer, Incoming, shape};
+use crate::memory::{DeviceFrame, Importer, Incoming};
 use crate::stitch::rig::MAX_CAMERAS;
 use crate::trace::Metrics;
 
@@ -39,11 +41,6 @@ impl CameraFrame {
         self.buffer.as_ptr() == buffer.as_ptr()
     }
 
-    fn is_same_picture(&self, other: &Self) -> bool {
-        let shown = |frame: &Self| frame.fields.as_ref().map(|fields| fields.shown);
-        self.is_in(&other.buffer) && shown(self) == shown(other)
-    }
-
     fn previous(&self) -> Option<&gst::Buffer> {
         self.fields.as_ref()?.previous.as_ref()
     }
@@ -65,7 +62,34 @@ impl Fields {
 pub struct CameraInput {
     pub pad: usize,
     pub frame: CameraFrame,
+    /// `None` if the frame has the output's transfer function and primaries.
+    pub tone: Option<ToneMap>,
     pub importer: Arc<Importer>,
+}
+
+impl CameraInput {
+    /// Whether a renderer can read the frame as it is.
+    fn is_plain(&self) -> bool {
+        self.frame.fields.is_none() && self.tone.is_none()
+    }
+
+    fn is_same_picture(&self, other: &Self) -> bool {
+        let shown = |input: &Self| input.frame.fields.as_ref().map(|fields| fields.shown);
+        self.frame.is_in(&other.frame.buffer)
+            && (shown(self), self.tone) == (shown(other), other.tone)
+    }
+
+    /// The frame after tone mapping. Renderers look only at its matrix and range, which are those of any RGB.
+    fn toned_info(&self) -> Result<VideoInfo> {
+        let info = &self.frame.info;
+        let format = if info.has_alpha() {
+            VideoFormat::Rgba
+        } else {
+            VideoFormat::Rgbx
+        };
+        (VideoInfo::builder(format, info.width(), info.height()).build())
+            .map_err(|cause| error!(Unsupported, "cannot map the tones of a frame: {cause}"))
+    }
 }
 
 fn with_pad_name<T>(pad: usize, result: Result<T>) -> Result<T> {
@@ -73,7 +97,7 @@ fn with_pad_name<T>(pad: usize, result: Result<T>) -> Result<T> {
 }
 
 /// The last frame of each pad, on the GPU. One that is held, or comes from a slower camera, is uploaded and
-/// deinterlaced once.
+/// prepared once.
 #[derive(Clone, Default)]
 pub struct DeviceInputs(BTreeMap<usize, Arc<DeviceInput>>);
 
@@ -81,7 +105,7 @@ struct DeviceInput {
     input: CameraInput,
     current: Arc<Incoming>,
     previous: Option<Arc<Incoming>>,
-    progressive: Mutex<Option<DeviceFrame>>,
+    prepared: Mutex<Option<DeviceFrame>>,
 }
 
 impl DeviceInputs {
@@ -90,7 +114,7 @@ impl DeviceInputs {
         (self.0).retain(|&pad, _| inputs.iter().any(|input| input.pad == pad));
         for input in inputs {
             let fetched = match self.0.remove(&input.pad) {
-                Some(known) if known.input.frame.is_same_picture(&input.frame) => known,
+                Some(known) if known.input.is_same_picture(input) => known,
                 known => Arc::new(with_pad_name(
                     input.pad,
                     DeviceInput::new(input, known, number),
@@ -105,7 +129,7 @@ impl DeviceInputs {
         self.0.values().any(|input| input.current.awaits_gl())
     }
 
-    /// The progressive frames, for later work on `stream`, which must always be the same.
+    /// The prepared frames, for later work on `stream`, which must always be the same.
     pub fn ready_on(
         &self,
         stream: &Stream,
@@ -143,82 +167,114 @@ impl DeviceInput {
             input: input.clone(),
             current,
             previous,
-            progressive: Mutex::default(),
+            prepared: Mutex::default(),
         })
     }
 
     fn ready_on(&self, stream: &Stream, metrics: &Metrics, number: u64) -> Result<DeviceFrame> {
-        let CameraInput {
-            frame, importer, ..
-        } = &self.input;
-        let Some(fields) = &frame.fields else {
+        if self.input.is_plain() {
             return self.current.ready_on(stream);
-        };
-        let mut progressive = self.progressive.lock();
-        if let Some(progressive) = &*progressive {
-            return Ok(progressive.clone());
         }
-        let window = (fields.window(self.previous.as_ref(), &self.current))
-            .try_map(|frame| frame.ready_on(stream))?;
-        let target = importer.scratch_frame(&frame.info)?;
-        let kernel = Deinterlacer::new(stream.context())?;
-        let queued = kernel.deinterlace(window, target, stream, metrics, number)?;
-        Ok(progressive.insert(queued.into_frame()?).clone())
+        let mut prepared = self.prepared.lock();
+        if let Some(prepared) = &*prepared {
+            return Ok(prepared.clone());
+        }
+        let CameraInput {
+            frame,
+            tone,
+            importer,
+            ..
+        } = &self.input;
+        let mut picture = self.current.ready_on(stream)?;
+        if let Some(fields) = &frame.fields {
+            let previous = self.previous.as_ref().map(|frame| frame.ready_on(stream));
+            let window = fields.window(previous.transpose()?, picture);
+            let target = importer.scratch_frame(&frame.info)?;
+            let kernel = Deinterlacer::new(stream.context())?;
+            picture = kernel
+                .deinterlace(window, target, stream, metrics, number)?
+                .into_frame()?;
+        }
+        if tone.is_some() {
+            let (from, to) = (&frame.info, &self.input.toned_info()?);
+            let (context, whole) = (stream.context(), Framing::whole(from, to));
+            let kernel =
+                convert::cuda::Converter::with_tone_map(context, from, to, &whole, tone.as_ref())?;
+            let target = importer.work_frame(to)?;
+            picture = kernel
+                .convert(picture, target, stream, metrics, number)?
+                .into_frame()?;
+        }
+        Ok(prepared.insert(picture).clone())
     }
 }
 
-/// The last interlaced frame of each pad, with its progressive picture in system memory.
+type HostFrame = Arc<VideoFrame<Readable>>;
+
+/// The last frame of each pad with the picture that was prepared from it, if it needed that.
 #[derive(Default)]
-pub struct HostInputs(BTreeMap<usize, (CameraFrame, gst::Buffer)>);
+pub struct HostInputs(BTreeMap<usize, (CameraInput, HostFrame)>);
 
 impl HostInputs {
-    /// Gives `work` the progressive frames, by pad.
+    /// Gives `work` the prepared frames, by pad.
     pub fn with<T>(
         &mut self,
         inputs: &[CameraInput],
         number: u64,
         work: impl FnOnce(&[Option<VideoFrameRef<&gst::BufferRef>>]) -> Result<T>,
     ) -> Result<T> {
-        let is_interlaced = |input: &&CameraInput| input.frame.fields.is_some();
-        (self.0).retain(|&pad, _| (inputs.iter().filter(is_interlaced)).any(|it| it.pad == pad));
-        let mut mapped = ByPad::default();
+        self.0.retain(|&pad, (known, _)| {
+            (inputs.iter()).any(|input| input.pad == pad && input.is_same_picture(known))
+        });
+        let mut frames = ByPad::default();
         for input in inputs {
-            mapped[input.pad] = Some(with_pad_name(input.pad, self.map(input, number))?);
+            let frame = match self.0.get(&input.pad) {
+                Some((_, frame)) => frame.clone(),
+                None => Arc::new(with_pad_name(input.pad, prepare_on_host(input, number))?),
+            };
+            if !input.is_plain() {
+                self.0.insert(input.pad, (input.clone(), frame.clone()));
+            }
+            frames[input.pad] = Some(frame);
         }
         work(
-            &mapped
+            &frames
                 .each_ref()
-                .map(|frame| frame.as_ref().map(VideoFrame::as_video_frame_ref)),
+                .map(|frame| frame.as_deref().map(VideoFrame::as_video_frame_ref)),
         )
     }
+}
 
-    fn map(&mut self, input: &CameraInput, number: u64) -> Result<VideoFrame<Readable>> {
-        let (frame, info) = (&input.frame, &input.frame.info);
-        let to_host = |buffer: &&gst::Buffer| input.importer.to_host(buffer, info, number);
-        let Some(fields) = &frame.fields else {
-            return to_host(&&frame.buffer);
-        };
-        let no_memory = || error!(Device, "there is no memory for a deinterlaced frame");
-        let progressive = match self.0.remove(&input.pad) {
-            Some((known, progressive)) if known.is_same_picture(frame) => progressive,
-            last => {
-                let mut buffer = match last {
-                    Some((known, buffer)) if shape(&known.info) == shape(info) => buffer,
-                    _ => gst::Buffer::with_size(info.size()).map_err(|_| no_memory())?,
-                };
-                let mapped = fields
-                    .window(frame.previous(), &frame.buffer)
-                    .try_map(to_host)?;
-                let window = mapped.try_map(|frame| Result::<_>::Ok(frame.as_video_frame_ref()))?;
-                let mut target = VideoFrameRef::from_buffer_ref_writable(buffer.make_mut(), info)
-                    .map_err(|_| no_memory())?;
-                deinterlace::cpu::deinterlace(&window, &mut target)?;
-                drop(target);
-                buffer
-            }
-        };
-        self.0
-            .insert(input.pad, (frame.clone(), progressive.clone()));
-        VideoFrame::from_buffer_readable(progressive, info).map_err(|_| no_memory())
+fn prepare_on_host(input: &CameraInput, number: u64) -> Result<VideoFrame<Readable>> {
+    let (frame, from) = (&input.frame, &input.frame.info);
+    let to_host = |buffer| input.importer.to_host(buffer, from, number);
+    let mut picture = to_host(&frame.buffer)?;
+    if let Some(fields) = &frame.fields {
+        let mapped = fields.window(frame.previous().map(to_host).transpose()?, picture);
+        let window = mapped.try_map(|frame| Result::<_>::Ok(frame.as_video_frame_ref()))?;
+        picture = new_frame(from, |target| {
+            deinterlace::cpu::deinterlace(&window, target)
+        })?;
     }
+    if let Some(tone) = &input.tone {
+        let to = &input.toned_info()?;
+        let whole = Framing::whole(from, to);
+        let mut converter = convert::cpu::Converter::with_tone_map(from, to, &whole, Some(tone))?;
+        picture = new_frame(to, |target| {
+            converter.run(&picture.as_video_frame_ref(), target);
+            Ok(())
+        })?;
+    }
+    Ok(picture)
+}
+
+fn new_frame(
+    info: &VideoInfo,
+    fill: impl FnOnce(&mut VideoFrameRef<&mut gst::BufferRef>) -> Result<()>,
+) -> Result<VideoFrame<Readable>> {
+    let no_memory = || error!(Device, "there is no memory for a copy of the frame");
+    let mut buffer = gst::Buffer::with_size(info.size()).map_err(|_| no_memory())?;
+    let target = VideoFrameRef::from_buffer_ref_writable(buffer.make_mut(), info);
+    fill(&mut target.map_err(|_| no_memory())?)?;
+    VideoFrame::from_buffer_readable(buffer, info).map_err(|_| no_memory())
 }

@@ -5,6 +5,7 @@ use glam::{DVec2, DVec3, UVec2};
 use super::fixture::*;
 use super::frame::{Frame, info};
 use crate::case;
+use crate::support::run;
 
 /// Four cameras that share no format, size or colorimetry.
 pub fn mixed(formats: [&str; 4], scene: impl Fn(usize, DVec3) -> DVec3) -> Vec<Frame> {
@@ -176,6 +177,49 @@ case!(
             let cpu = stitch(&format!("{rig} {properties} backend=cpu"), inputs, &output);
             cuda.assert_within(2.0, &cpu, properties);
             assert!(cuda.psnr(&cpu) >= 55.0, "{properties}: {}", cuda.psnr(&cpu));
+        }
+    }
+);
+
+case!(
+    an_hdr_camera_is_tone_mapped_as_by_the_converter,
+    [NoGpu, TestDriver, Gpu],
+    {
+        let source = |colorimetry: &str| {
+            format!(
+                "videotestsrc num-buffers=2 pattern=smpte75 ! video/x-raw,format=Y444,width=56,height=16,colorimetry={colorimetry}"
+            )
+        };
+        let last = |front: String, caps: &str| {
+            Frame::of(
+                &run(&format!(
+                    "{front} ! video/x-raw,format={caps} ! appsink name=sink"
+                ))
+                .samples[1],
+            )
+        };
+        let through = |colorimetry, element: &str| {
+            last(
+                format!("{} ! {element}", source(colorimetry)),
+                "RGBA,colorimetry=sRGB",
+            )
+        };
+        let relabelled = through("bt709", "videostitcher layout=grid");
+        for colorimetry in ["bt2100-pq", "bt2100-hlg"] {
+            let expected = through(colorimetry, "cudaconvert");
+            assert!(expected.psnr(&relabelled) < 30.0);
+            through(colorimetry, "videostitcher layout=grid").assert_within(
+                1.0,
+                &expected,
+                colorimetry,
+            );
+            let (hdr, sdr) = (source(colorimetry), source("bt709"));
+            for (second, output) in [(&hdr, colorimetry), (&sdr, "bt709")] {
+                let both = format!(
+                    "{hdr} ! st.sink_0 {second} ! st.sink_1 videostitcher name=st layout=grid"
+                );
+                assert_eq!(last(both, "NV12").info.colorimetry().to_string(), output);
+            }
         }
     }
 );
