@@ -6,9 +6,11 @@ use gst::ClockTime;
 use gst_base::prelude::*;
 use gst_video::prelude::*;
 use gst_video::subclass::AggregateFramesToken;
+use gst_video::{VideoBufferFlags, VideoInfo};
 
-use super::pad::CameraPad;
-use crate::stitch::render::backend::CameraFrame;
+use super::pad::{CameraPad, Offered, StreamInfo};
+use crate::memory::shape;
+use crate::stitch::render::inputs::{CameraFrame, Fields};
 
 /// The output frame that inputs are being gathered for.
 #[derive(Clone, Copy)]
@@ -29,6 +31,10 @@ pub struct CameraStates {
 #[derive(Default)]
 struct CameraState {
     frame: Option<CameraFrame>,
+    /// What the pad knew of `frame`.
+    offered: Offered,
+    /// When its second field is to be shown, if it has one.
+    second_field: Option<ClockTime>,
     /// When the next frame was expected.
     due: Option<ClockTime>,
     presence: Presence,
@@ -88,14 +94,16 @@ impl CameraStates {
         self.cameras.values().all(has_expired)
     }
 
-    /// The frames to stitch, with the numbers of their pads.
-    pub fn frames(&self) -> Vec<(usize, CameraFrame)> {
+    /// The frames to stitch, with the numbers of their pads and their streams.
+    pub fn frames(&self) -> Vec<(usize, CameraFrame, StreamInfo)> {
         let showing = self
             .cameras
             .iter()
             .filter(|(_, camera)| camera.presence == Presence::Showing);
         showing
-            .filter_map(|(&number, camera)| Some((number, camera.frame.clone()?)))
+            .filter_map(|(&number, camera)| {
+                Some((number, camera.frame.clone()?, camera.offered.stream.clone()))
+            })
             .collect()
     }
 }
@@ -108,6 +116,7 @@ impl CameraState {
         now: OutputTime,
     ) -> Option<&'static str> {
         let current = pad.current_buffer(token);
+        let offered = pad.take_current(current.as_ref());
         let is_new = |buffer: &gst::Buffer| {
             buffer.size() > 0
                 && self
@@ -116,7 +125,26 @@ impl CameraState {
                     .is_none_or(|known| known.buffer.as_ptr() != buffer.as_ptr())
         };
         if let Some((buffer, info)) = current.clone().filter(is_new).zip(pad.video_info()) {
-            return self.show(CameraFrame { buffer, info }, now);
+            let offered = offered.unwrap_or_else(|| self.offered.clone());
+            let fields = self.fields(&buffer, &info, &offered);
+            self.offered = offered;
+            return self.show(
+                CameraFrame {
+                    buffer,
+                    info,
+                    fields,
+                },
+                now,
+            );
+        }
+        // The same buffer may be pushed twice.
+        if let Some(offered) = offered {
+            self.offered = offered;
+        }
+        if let Some(fields) = self.frame.as_mut().and_then(|frame| frame.fields.as_mut())
+            && (self.second_field).is_some_and(|due| due <= now.running_time + now.duration / 2)
+        {
+            fields.shown = fields.first.other();
         }
         // In a file, a frame with no duration lasts until the next one.
         let lasting = current
@@ -127,18 +155,49 @@ impl CameraState {
             return None;
         }
         let due = *self.due.get_or_insert(now.running_time);
-        let hold = match pad.max_last_buffer_repeat() {
-            u64::MAX => now.hold?,
-            own => ClockTime::from_nseconds(own),
+        let mut hold = match pad.max_last_buffer_repeat() {
+            u64::MAX => now.hold,
+            own => Some(ClockTime::from_nseconds(own)),
         };
+        // A file's last frame is not held into the next file, though it may have been taken up to one output
+        // frame early. A live camera that starts again is still the same camera.
+        let is_over =
+            !now.live && self.frame.is_some() && self.offered.stream.start != pad.stream().start;
+        if is_over {
+            hold = Some(hold.map_or(now.duration, |hold| hold.min(now.duration)));
+        }
         // Half a frame absorbs the rounding of timestamps.
         if self.presence == Presence::Lost
-            || now.running_time + now.duration / 2 < due.saturating_add(hold)
+            || now.running_time + now.duration / 2 < due.saturating_add(hold?)
         {
             return None;
         }
         self.presence = Presence::Lost;
-        Some(if pad.is_eos() { "ended" } else { "stalled" })
+        Some(if pad.is_eos() || is_over {
+            "ended"
+        } else {
+            "stalled"
+        })
+    }
+
+    /// How to deinterlace the frame that replaces the current one, if it is interlaced.
+    fn fields(&self, buffer: &gst::Buffer, info: &VideoInfo, offered: &Offered) -> Option<Fields> {
+        let first = offered.first_field?;
+        let follows = self.presence == Presence::Showing
+            && offered.number == self.offered.number + 1
+            && offered.stream.start == self.offered.stream.start
+            && !buffer.flags().contains(gst::BufferFlags::DISCONT);
+        let previous = (self.frame.as_ref())
+            .filter(|known| follows && shape(&known.info) == shape(info))
+            .map(|known| known.buffer.clone());
+        // Half of the rows of a buffer with one field hold nothing.
+        let previous =
+            previous.filter(|previous| has_two_fields(previous) && has_two_fields(buffer));
+        Some(Fields {
+            first,
+            shown: first,
+            previous,
+        })
     }
 
     fn show(&mut self, frame: CameraFrame, now: OutputTime) -> Option<&'static str> {
@@ -154,10 +213,17 @@ impl CameraState {
             .unwrap_or_default()
             .max(now.duration);
         self.due = Some(now.running_time.saturating_add(lasts));
+        self.second_field = (frame.buffer.duration().or(self.offered.stream.period))
+            .filter(|_| has_two_fields(&frame.buffer))
+            .map(|duration| now.running_time.saturating_add(duration / 2));
         self.frame = Some(frame);
         match std::mem::replace(&mut self.presence, Presence::Showing) {
             Presence::Showing => resized.then_some("resized"),
             Presence::Awaited | Presence::Lost => Some("joined"),
         }
     }
+}
+
+fn has_two_fields(buffer: &gst::Buffer) -> bool {
+    !buffer.video_flags().contains(VideoBufferFlags::ONEFIELD)
 }

@@ -3,6 +3,7 @@
 use glam::UVec2;
 use gst_video::{VideoColorMatrix, VideoColorRange, VideoFormat, VideoFormatInfo, VideoInfo};
 
+use crate::colour::is_hdr;
 use crate::error::{Result, error};
 use crate::stitch::rig::MAX_SIDE;
 
@@ -41,7 +42,17 @@ pub fn fixate(mut caps: gst::Caps, natural: UVec2, inputs: &[VideoInfo]) -> Resu
             .get("format")
             .map_or(VideoFormat::Nv12, VideoFormat::from_string),
     );
-    fixate_size(structure, natural, format.is_yuv())?;
+    if structure.has_field("pixel-aspect-ratio") {
+        structure
+            .fixate_field_nearest_fraction("pixel-aspect-ratio", gst::Fraction::from_integer(1));
+    } else {
+        structure.set("pixel-aspect-ratio", gst::Fraction::from_integer(1));
+    }
+    let aspect = structure
+        .get("pixel-aspect-ratio")
+        .map_or(1.0, pixel_aspect);
+    let width = (f64::from(natural.x) / aspect).round().max(1.0) as u32;
+    fixate_size(structure, natural.with_x(width), format.is_yuv())?;
     let fastest = inputs
         .iter()
         .map(VideoInfo::fps)
@@ -55,15 +66,13 @@ pub fn fixate(mut caps: gst::Caps, natural: UVec2, inputs: &[VideoInfo]) -> Resu
             "downstream asks for framerate=0/1, and the stitcher needs a fixed rate; leave it out, or give one such as 30/1"
         ));
     }
-    if structure.has_field("pixel-aspect-ratio") {
-        structure
-            .fixate_field_nearest_fraction("pixel-aspect-ratio", gst::Fraction::from_integer(1));
-    } else {
-        structure.set("pixel-aspect-ratio", gst::Fraction::from_integer(1));
-    }
     if format.is_yuv() {
+        // The output is HDR only if every camera is.
+        let is_sdr = |input: &VideoInfo| !is_hdr(&input.colorimetry());
+        let has_sdr = inputs.iter().any(is_sdr);
         let colorimetry = inputs
             .iter()
+            .filter(|input| is_sdr(input) == has_sdr)
             .find_map(broadcast_colorimetry)
             .unwrap_or_else(|| "bt709".into());
         if structure.has_field("colorimetry") {
@@ -74,6 +83,14 @@ pub fn fixate(mut caps: gst::Caps, natural: UVec2, inputs: &[VideoInfo]) -> Resu
     }
     caps.fixate();
     Ok(caps)
+}
+
+/// The width of a pixel over its height. Caps that do not know it say 0/1.
+pub fn pixel_aspect(ratio: gst::Fraction) -> f64 {
+    match ratio.numer() {
+        ..=0 => 1.0,
+        width => f64::from(width) / f64::from(ratio.denom()),
+    }
 }
 
 /// An input's colorimetry, if encoders and players can be relied on to honour it.
@@ -114,7 +131,7 @@ fn fixate_size(structure: &mut gst::StructureRef, natural: UVec2, even: bool) ->
 }
 
 /// The caps as the base class should see them. It refuses inputs whose interlacing differs from the
-/// output's, and decoders often call progressive video "mixed". Fields are stitched as one picture.
+/// output's, and decoders often call progressive video "mixed". The pad keeps track of the fields.
 pub fn as_progressive(caps: &gst::CapsRef) -> gst::Caps {
     let mut caps = caps.to_owned();
     for structure in caps.make_mut().iter_mut() {

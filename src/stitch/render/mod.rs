@@ -1,10 +1,12 @@
 //! Draws a [`Plan`], on the CPU or with CUDA. Both follow the same arithmetic.
 
+mod alpha;
 pub mod backend;
 mod colours;
 mod cpu;
 mod cuda;
 mod exposure;
+pub mod inputs;
 mod sample_luma;
 
 pub use cpu::CpuRenderer;

@@ -9,6 +9,7 @@
 mod area;
 mod camera;
 mod coverage;
+mod frame_shape;
 mod layout;
 mod lens;
 mod photometry;
@@ -18,6 +19,7 @@ mod view;
 pub use area::{Area, Bitmap, Shape};
 pub use camera::{Camera, Optics, Pose};
 pub use coverage::Coverage;
+pub use frame_shape::FrameShape;
 use glam::{DMat3, DVec2, DVec3, UVec2};
 pub use lens::{Intrinsics, Lens, LensMapping, Panotools};
 pub use photometry::{Photometry, Response};
@@ -61,16 +63,13 @@ impl Rig {
         Some(Hit { pixel, edge })
     }
 
-    /// The rig with each camera rescaled to the frames on its pad. `sizes` is indexed by pad, and a
-    /// camera whose pad has no size keeps the one it had.
-    pub fn fitted(&self, sizes: &[Option<UVec2>]) -> Self {
-        let mut rig = self.clone();
-        for camera in &mut rig.cameras {
-            if let Some(Some(size)) = sizes.get(camera.pad) {
-                camera.size = *size;
-            }
-        }
-        rig
+    /// Whether `ray` lands within `pixels` of the outline of a mask that can hide a part of `camera`.
+    pub fn is_near_mask(&self, camera: usize, ray: DVec3, pixels: f64) -> bool {
+        (self.cameras.iter().enumerate()).any(|(index, it)| {
+            let has_masks =
+                !it.area.include_masks.is_empty() || (index == camera && !it.area.masks.is_empty());
+            has_masks && (it.project(ray)).is_some_and(|pixel| it.mask_distance(pixel) < pixels)
+        })
     }
 
     /// How many pads feed the cameras.

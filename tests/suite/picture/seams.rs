@@ -28,7 +28,7 @@ fn with_disc(ray: DVec3) -> DVec3 {
 }
 
 /// Only the first camera sees the disc, as it might something close to its lens.
-fn passer_by() -> Vec<Frame> {
+pub fn passer_by() -> Vec<Frame> {
     let mut inputs = capture_all("NV12", [DVec3::ONE; 4], scenery);
     inputs[0] = capture(0, &inputs[0].info, with_disc);
     inputs
@@ -41,7 +41,7 @@ fn multiband(sizes: impl Iterator<Item = UVec2>) -> Arc<Plan> {
         blend: Blend::Multiband,
         ..Settings::default()
     };
-    let rig = rig.fitted(&sizes.map(Some).collect::<Vec<_>>());
+    let rig = rig.fitted(&sizes.map(|size| Some(size.into())).collect::<Vec<_>>());
     let view = View::new(rig.canvas.projection(), UVec2::splat(32), 10.0);
     Arc::new(Plan::new(&rig, view, settings, &[true; 4]))
 }

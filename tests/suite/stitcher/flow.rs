@@ -204,3 +204,109 @@ case!(
         assert_eq!(super::counted(&harness.stitcher, &["dropped"]), 1);
     }
 );
+
+case!(
+    frames_with_no_times_follow_one_another,
+    [NoGpu, TestDriver, Gpu],
+    {
+        for (rate, output, period) in [
+            ("30/1", "", 33_333_333),
+            ("30000/1001", "", 33_366_666),
+            ("0/1", "", 33_333_333),
+            ("0/1", ",framerate=50/1", 20_000_000),
+        ] {
+            let source = |name| {
+                format!(
+                    "appsrc name={name} format=time caps=video/x-raw,format=RGBx,width=8,height=8,framerate={rate} ! st."
+                )
+            };
+            let pipeline = launch(&format!(
+                "videostitcher name=st layout=grid ! video/x-raw,format=RGBA{output} ! appsink name=sink {} {}",
+                source("a"),
+                source("b")
+            ));
+            for name in ["a", "b"] {
+                let source: gst_app::AppSrc = pipeline.by_name(name).and_downcast().unwrap();
+                for number in 0..30 {
+                    source
+                        .push_buffer(gst::Buffer::from_slice([8 * number; 256]))
+                        .unwrap();
+                }
+                source.end_of_stream().unwrap();
+            }
+            let samples = run_pipeline(&pipeline).samples.clone();
+            assert_eq!(samples.len(), 30, "{rate}");
+            for (number, sample) in (0..).zip(&samples) {
+                let (picture, pts) = (Picture::of(sample), sample.buffer().unwrap().pts().unwrap());
+                assert_eq!(
+                    [0.25, 0.75].map(|x| picture.at(x, 0.5)),
+                    [[8 * number; 3]; 2],
+                    "{rate}"
+                );
+                assert!(pts.nseconds().abs_diff(period * u64::from(number)) < 30);
+            }
+        }
+    }
+);
+
+case!(
+    an_interlaced_frame_does_not_wait_for_the_next,
+    [NoGpu, TestDriver, Gpu],
+    {
+        let mut harness = StitcherHarness::new("layout=grid", 0, true);
+        harness.add_camera();
+        harness.set_caps(
+            0,
+            32,
+            ",interlace-mode=interleaved,field-order=top-field-first",
+        );
+        for (number, colour) in (0..).zip([RED, GREEN, BLUE]) {
+            let fields = |_, row: u32| if row.is_multiple_of(2) { colour } else { BLACK };
+            harness
+                .push_painted(0, FRAME * number, FRAME, fields)
+                .unwrap();
+            let picture = harness.pull(number);
+            assert_colours([picture.at(0.5, 16.5 / 32.0)], [colour]);
+            if number == 0 {
+                assert_colours([picture.at(0.5, 17.5 / 32.0)], [colour]);
+            }
+        }
+    }
+);
+
+case!(skipped_frames_and_awaited_pads_are_logged, [NoGpu], {
+    let (log, lines) = std::sync::mpsc::channel();
+    gst::log::remove_default_log_function();
+    gst::log::set_active(true);
+    gst::log::set_threshold_for_name("rs*", gst::DebugLevel::Debug);
+    gst::log::add_log_function(move |_, _, _, _, _, object, message| {
+        let object = object.map(ToString::to_string).unwrap_or_default();
+        let _ = log.send(format!("{object} {}", message.get().unwrap()));
+    });
+    // The camera has twice the output's rate.
+    let mut harness = StitcherHarness::new("layout=grid", 1, false);
+    for half in 0..5 {
+        harness
+            .push_at(0, FRAME * half / 2, FRAME / 2, GREEN)
+            .unwrap();
+    }
+    (0..3).for_each(|number| drop(harness.pull(number)));
+    drop(harness);
+    let time = |line: String| Some(line.split_once(" Skipping the frame at ")?.1[..10].to_owned());
+    let skipped: Vec<_> = lines.try_iter().filter_map(time).collect();
+    assert_eq!(skipped, ["0:00:00.02", "0:00:00.06"]);
+
+    let mut harness = StitcherHarness::new("layout=grid", 2, false);
+    harness.push(0, 0, RED);
+    let next_wait = || loop {
+        let line = lines
+            .recv_timeout(std::time::Duration::from_secs(30))
+            .unwrap();
+        if line.contains("Waiting for a frame") {
+            return line;
+        }
+    };
+    for line in [next_wait(), next_wait()] {
+        assert!(line.contains("on sink_1,"), "{line}");
+    }
+});
