@@ -38,6 +38,19 @@ pub struct Picture<Frame> {
     pub caption_bytes: usize,
 }
 
+impl<Frame> Picture<Frame> {
+    /// The same picture with its frame in another form.
+    pub fn try_map<T>(self, convert: impl FnOnce(Frame) -> Result<T>) -> Result<Picture<T>> {
+        Ok(Picture {
+            number: self.number,
+            frame: convert(self.frame)?,
+            force_idr: self.force_idr,
+            top_field_first: self.top_field_first,
+            caption_bytes: self.caption_bytes,
+        })
+    }
+}
+
 /// One coded picture.
 pub struct Packet {
     /// The [`Picture::number`] that it codes.
@@ -100,9 +113,9 @@ pub trait Encoder: Send {
     /// Annex B that holds the SPS and PPS of its IDRs. Call it on the thread that submits.
     fn parameter_sets(&mut self) -> Result<Vec<u8>>;
 
-    /// Applies a config that differs only in `rate`, from the next picture and with no IDR. In the
-    /// parameter sets, only the level and the HRD parameters may change. Returns `false` if that takes
-    /// a new encoder.
+    /// Applies a config that differs only in `rate` and `measured_frame_rate`, from the next picture and
+    /// with no IDR. In the parameter sets, only the level, the timing and the HRD parameters may change.
+    /// Returns `false` if that takes a new encoder.
     fn set_rate(&mut self, config: &Config) -> Result<bool>;
 
     /// Starts a new stream with any config. It is called after `finish`, when no packet is pending.

@@ -1,24 +1,17 @@
 //! The stream that a backend must produce, worked out from the properties and the caps on both sides.
 
-use gst_video::{VideoColorMatrix, VideoColorRange, VideoColorimetry, VideoInfo};
+use gst_video::{VideoChromaSite, VideoColorMatrix, VideoColorRange, VideoColorimetry, VideoInfo};
 
 use super::preset::{RateMode, ResolvedPreset};
+use super::quantisers::{DEFAULT_QP, MAX_QP, Qp, constant_qp, qp_bound, within_bounds};
 use super::settings::{QpSetting, RcMode, Settings, Tune};
-use crate::codec::syntax::Signal;
 use crate::codec::syntax::h264::levels::{Level, Requirements};
 use crate::codec::syntax::h264::profile::Profile;
+use crate::codec::syntax::{Signal, Vui};
 use crate::error::{Result, error};
 
-/// The frame rate assumed where the caps give none.
+/// The frame rate assumed where the caps give none, until the timestamps have shown it.
 const NOMINAL_RATE: (u32, u32) = (25, 1);
-
-/// A quantiser for each picture type.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Qp<T = u32> {
-    pub i: T,
-    pub p: T,
-    pub b: T,
-}
 
 /// The part of a [`Config`] that changes without an IDR. `None` leaves the value to the backend.
 #[derive(Debug, Default, Clone, Copy, PartialEq, Eq)]
@@ -59,12 +52,16 @@ pub struct Config {
     pub height: u32,
     /// Numerator and denominator; `None` where the rate is variable or unknown.
     pub frame_rate: Option<(u32, u32)>,
+    /// The frame rate by the timestamps, where it differs. Only rate control uses it.
+    pub measured_frame_rate: Option<(u32, u32)>,
     pub pixel_aspect: (u32, u32),
     pub interlaced: bool,
     /// 4:4:4 rather than 4:2:0.
     pub full_chroma: bool,
     /// The colorimetry of the coded pictures, which has a YUV matrix even for RGB input.
     pub colorimetry: VideoColorimetry,
+    /// One of the four sitings that both H.264 and GStreamer can name.
+    pub chroma_site: VideoChromaSite,
     /// The profiles that downstream takes and that can carry this stream, best first. Never empty.
     pub profiles: Vec<Profile>,
     pub avc: bool,
@@ -92,8 +89,16 @@ pub struct Config {
 impl Config {
     /// The quantiser of P pictures in constant-QP mode.
     pub fn constant_p_qp(&self) -> u32 {
-        const DEFAULT: u32 = 25;
-        self.qp_const.p.or(self.qp_const.i).unwrap_or(DEFAULT)
+        self.qp_const.p.or(self.qp_const.i).unwrap_or(DEFAULT_QP)
+    }
+
+    /// The range of quantisers that keeps the bounds of every picture type, for a backend that has only
+    /// one range.
+    pub fn common_qp_bounds(&self) -> (Option<u32>, Option<u32>) {
+        let used = |qp: Qp| [qp.i, qp.p, if self.bframes > 0 { qp.b } else { qp.p }];
+        let highest = self.qp_max.and_then(|qp| used(qp).into_iter().min());
+        let lowest = self.qp_min.and_then(|qp| used(qp).into_iter().max());
+        (lowest.map(|qp| qp.min(highest.unwrap_or(MAX_QP))), highest)
     }
 
     pub fn new(wanted: &Settings, input: &VideoInfo, downstream: &DownstreamCaps) -> Result<Self> {
@@ -119,24 +124,30 @@ impl Config {
             .map_or(0, |frames| frames.saturating_sub(2));
         overruled.extend((settings.bframes > 0 && room == 0).then_some("bframes"));
         // H.264 crops 4:2:0 pictures in steps of two.
-        let codable = |size: u32| if full_chroma { size } else { size & !1 };
+        let codable = |size: u32| size.next_multiple_of(if full_chroma { 1 } else { 2 });
+        let (qp_min, qp_max) = (
+            qp_bound(settings.qp_min, 0),
+            qp_bound(settings.qp_max, MAX_QP),
+        );
         let config = Self {
             width: codable(input.width()),
             height: codable(input.height()),
             frame_rate: positive(input.fps()),
+            measured_frame_rate: None,
             pixel_aspect: positive(input.par()).unwrap_or((1, 1)),
             interlaced: input.is_interlaced(),
             full_chroma,
             colorimetry: coded_colorimetry(input),
+            chroma_site: given_chroma_site(input).unwrap_or(VideoChromaSite::MPEG2),
             profiles,
             avc: downstream.avc,
             preset,
             level: Level::HIGHEST,
             level_is_fixed: false,
             rate: Rate::new(&settings),
-            qp_const: constant_qp(settings.qp_const),
-            qp_min: qp_bound(settings.qp_min),
-            qp_max: qp_bound(settings.qp_max),
+            qp_const: within_bounds(constant_qp(settings.qp_const), qp_min, qp_max),
+            qp_min,
+            qp_max,
             gop,
             bframes: settings.bframes.min(room),
             overruled,
@@ -198,12 +209,11 @@ impl Config {
             RateMode::Constant => (average, vbv_size),
             RateMode::Variable => (average.max(peak), vbv_size),
         };
-        let (frames, seconds) = self.nominal_frame_rate();
         let (columns, rows) = self.macroblocks();
         Requirements {
             columns,
             rows,
-            frames_per_second: f64::from(frames) / f64::from(seconds),
+            frames_per_second: per_second(self.nominal_frame_rate()),
             bits_per_second: bits_per_second.unwrap_or(0),
             cpb_bits: cpb_bits.unwrap_or(0),
         }
@@ -236,6 +246,35 @@ impl Config {
         self.frame_rate.unwrap_or(NOMINAL_RATE)
     }
 
+    /// The frame rate by which a bitrate is divided among the pictures.
+    pub fn actual_frame_rate(&self) -> (u32, u32) {
+        self.measured_frame_rate
+            .unwrap_or(self.nominal_frame_rate())
+    }
+
+    /// How many times longer a frame lasts than the nominal frame rate says.
+    pub fn slowdown(&self) -> f64 {
+        per_second(self.nominal_frame_rate()) / per_second(self.actual_frame_rate())
+    }
+
+    /// Whether the size of a picture depends on how long it lasts. The default bitrate is one for each
+    /// pixel, and does not.
+    pub fn has_bitrate(&self) -> bool {
+        self.preset.rate_mode != RateMode::ConstantQp
+            && self.rate.average.or(self.rate.peak).is_some()
+    }
+
+    pub fn has_quality_target(&self) -> bool {
+        self.preset.rate_mode == RateMode::Variable && self.settings.const_quality > 0.0
+    }
+
+    pub fn with_measured_frame_rate(&self, measured_frame_rate: Option<(u32, u32)>) -> Self {
+        Self {
+            measured_frame_rate,
+            ..self.clone()
+        }
+    }
+
     pub fn frame_duration(&self) -> gst::ClockTime {
         let (frames, seconds) = self.nominal_frame_rate();
         (gst::ClockTime::SECOND * u64::from(seconds) / u64::from(frames))
@@ -248,11 +287,7 @@ impl Config {
     }
 
     /// Describes the backend's input frames in this format.
-    pub fn coded_info(
-        &self,
-        format: gst_video::VideoFormat,
-        site: gst_video::VideoChromaSite,
-    ) -> Result<VideoInfo> {
+    pub fn coded_info(&self, format: gst_video::VideoFormat) -> Result<VideoInfo> {
         use gst_video::VideoInterlaceMode::{Interleaved, Progressive};
         let fraction = |(numerator, denominator): (u32, u32)| {
             gst::Fraction::new(numerator as i32, denominator as i32)
@@ -266,7 +301,7 @@ impl Config {
                 Progressive
             })
             .colorimetry(&self.colorimetry)
-            .chroma_site(site)
+            .chroma_site(self.chroma_site)
             .build()
             .map_err(|_| {
                 error!(
@@ -279,9 +314,8 @@ impl Config {
     /// Bits per second for a backend with no default of its own: 0.1 bit per pixel unless set.
     pub fn average_bitrate(&self) -> u32 {
         self.rate.average.unwrap_or_else(|| {
-            let (frames, seconds) = self.nominal_frame_rate();
             let pixels = f64::from(self.width) * f64::from(self.height);
-            let automatic = (pixels * f64::from(frames) / f64::from(seconds) / 10.0) as u32;
+            let automatic = (pixels * per_second(self.actual_frame_rate()) / 10.0) as u32;
             automatic.min(self.rate.peak.unwrap_or(u32::MAX)).max(1024)
         })
     }
@@ -314,6 +348,24 @@ impl Config {
             (sar_width, sar_height) = (sar_width.div_ceil(2), sar_height.div_ceil(2));
         }
         (sar_width as u16, sar_height as u16)
+    }
+
+    /// What the SPS must say about showing the pictures, whichever backend writes it.
+    pub fn vui(&self) -> Vui {
+        let (sar_width, sar_height) = self.sample_aspect();
+        // Figure E-1. Type 0 is implied where none is given.
+        let location = match self.chroma_site {
+            VideoChromaSite::JPEG => Some(1),
+            VideoChromaSite::COSITED => Some(2),
+            VideoChromaSite::V_COSITED => Some(3),
+            _ => None,
+        };
+        Vui {
+            pixel_aspect: Some((sar_width.into(), sar_height.into())),
+            frame_rate: self.frame_rate,
+            signal: Some(self.signal()),
+            chroma_location: location.filter(|_| !self.full_chroma),
+        }
     }
 
     /// The colorimetry as the VUI gives it.
@@ -360,6 +412,27 @@ fn for_lossless(wanted: &Settings) -> (Settings, Vec<&'static str>) {
     (settings, overruled)
 }
 
+pub fn per_second((frames, seconds): (u32, u32)) -> f64 {
+    f64::from(frames) / f64::from(seconds)
+}
+
+/// The siting that leaves the input's chroma samples where they are, if it is subsampled at all. Where the
+/// encoder halves the rows of 4:2:2, the new samples lie between them.
+pub(super) fn given_chroma_site(input: &VideoInfo) -> Option<VideoChromaSite> {
+    let format = input.format_info();
+    let axes = match (format.w_sub()[1], format.h_sub()[1]) {
+        (0, _) => return None,
+        (_, 0) => VideoChromaSite::H_COSITED,
+        _ => VideoChromaSite::COSITED,
+    };
+    let cosited = input.chroma_site() & axes;
+    Some(if cosited.is_empty() {
+        VideoChromaSite::JPEG
+    } else {
+        cosited
+    })
+}
+
 fn positive(fraction: gst::Fraction) -> Option<(u32, u32)> {
     (fraction.numer() > 0 && fraction.denom() > 0)
         .then(|| (fraction.numer() as u32, fraction.denom() as u32))
@@ -401,26 +474,4 @@ pub(super) fn coded_colorimetry(input: &VideoInfo) -> VideoColorimetry {
         transfer,
         source.primaries(),
     )
-}
-
-fn constant_qp(setting: QpSetting) -> Qp<Option<u32>> {
-    let pick = |own: i32| u32::try_from(setting.all).or(u32::try_from(own)).ok();
-    Qp {
-        i: pick(setting.i),
-        p: pick(setting.p),
-        b: pick(setting.b),
-    }
-}
-
-/// `qp-min` or `qp-max` for each picture type. It is unset unless I pictures have a value. P pictures
-/// default to that value, and B pictures to that of P.
-fn qp_bound(setting: QpSetting) -> Option<Qp> {
-    let given = constant_qp(setting);
-    let i = given.i?;
-    let p = given.p.unwrap_or(i);
-    Some(Qp {
-        i,
-        p,
-        b: given.b.unwrap_or(p),
-    })
 }

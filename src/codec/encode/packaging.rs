@@ -60,9 +60,11 @@ pub struct AccessUnit {
 
 pub struct StreamDescription {
     pub caps: gst::Caps,
-    /// The coded size and colorimetry, which can differ from the input's.
+    /// The coded size, colours and frame rate, which can differ from the input's.
     pub size: (u32, u32),
     pub colorimetry: gst_video::VideoColorimetry,
+    pub chroma_site: gst_video::VideoChromaSite,
+    pub frame_rate: Option<(u32, u32)>,
 }
 
 pub struct Packager {
@@ -156,7 +158,7 @@ impl Packager {
 
     /// Takes new parameter sets, and describes the stream that they begin.
     fn adopt(&mut self, units: &[&[u8]]) -> Result<StreamDescription> {
-        let mut sets = ParameterSets::new(units)?;
+        let mut sets = ParameterSets::new(units, &self.config.vui())?;
         let mut caps = stream_caps(self.config.avc, self.signal_profile(&mut sets));
         let least = self.least_level(&sets);
         // A stream also conforms to every higher level, so it takes the lowest that downstream allows.
@@ -179,6 +181,8 @@ impl Packager {
             caps,
             size: (self.config.width, self.config.height),
             colorimetry: self.config.colorimetry,
+            chroma_site: self.config.chroma_site,
+            frame_rate: self.config.frame_rate,
         })
     }
 

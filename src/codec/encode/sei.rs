@@ -6,15 +6,49 @@ use gst_video::{
 
 use crate::codec::syntax::h264::sei;
 
-/// The NAL units that carry the buffer's raw CEA-708 captions.
+/// The first byte of a `cc_data` packet that holds valid CEA-608 data of the first or the second field.
+const FIRST_FIELD: u8 = 0xfc;
+const SECOND_FIELD: u8 = 0xfd;
+
+/// The NAL units that carry all of the buffer's captions, in the order of their metas. They share one
+/// message where they fit, because `h264parse` keeps only the last of a picture.
 pub fn captions(buffer: &gst::BufferRef) -> Vec<Vec<u8>> {
-    let mut units = Vec::new();
+    let mut packets = Vec::new();
     for meta in buffer.iter_meta::<VideoCaptionMeta>() {
-        if meta.caption_type() == VideoCaptionType::Cea708Raw {
-            units.extend(sei::closed_captions(meta.data()));
+        let data = meta.data();
+        match meta.caption_type() {
+            VideoCaptionType::Cea708Raw => packets.extend(data.as_chunks::<3>().0),
+            VideoCaptionType::Cea708Cdp => packets.extend(cdp_packets(data).unwrap_or_default()),
+            VideoCaptionType::Cea608Raw => {
+                let pairs = data.as_chunks().0.iter();
+                packets.extend(pairs.map(|&[first, second]| [FIRST_FIELD, first, second]));
+            }
+            VideoCaptionType::Cea608S3341a => {
+                packets.extend(data.as_chunks().0.iter().map(|&[line, first, second]| {
+                    let field = if line & 0x80 != 0 {
+                        FIRST_FIELD
+                    } else {
+                        SECOND_FIELD
+                    };
+                    [field, first, second]
+                }));
+            }
+            _ => {}
         }
     }
-    units
+    sei::closed_captions(packets.as_flattened()).collect()
+}
+
+/// The `cc_data` packets of a caption distribution packet (SMPTE ST 334-2), if it has any and is whole.
+fn cdp_packets(cdp: &[u8]) -> Option<&[[u8; 3]]> {
+    let [0x96, 0x69, _length, _rate, _flags, _, _, sections @ ..] = cdp else {
+        return None;
+    };
+    // A time code may come first.
+    let ([0x71, _, _, _, _, 0x72, count, data @ ..] | [0x72, count, data @ ..]) = sections else {
+        return None;
+    };
+    data.as_chunks().0.get(..usize::from(count & 0x1f))
 }
 
 pub fn remove_captions(buffer: &mut gst::BufferRef) {

@@ -4,11 +4,14 @@ mod configure;
 
 use gst::ClockTime;
 use gst_video::prelude::*;
-use gst_video::{VideoBufferFlags, VideoFieldOrder, VideoInfo, VideoInterlaceMode};
+use gst_video::{
+    VideoBufferFlags, VideoChromaSite, VideoFieldOrder, VideoInfo, VideoInterlaceMode,
+};
 
-use super::backend::{Capabilities, PendingPackets, Picture};
+use super::backend::{CAT, Capabilities, PendingPackets, Picture};
 use super::choice::{Resources, Running};
 use super::config::{Config, DownstreamCaps};
+use super::frame_rate::FrameRateMeter;
 use super::input::InputConverter;
 use super::output::{PacketOutput, Sink, Submitted};
 use super::sei;
@@ -43,6 +46,8 @@ pub struct Frame {
     pub id: u32,
     pub buffer: gst::Buffer,
     pub pts: Option<ClockTime>,
+    /// What rate control measures time by.
+    pub running_time: Option<ClockTime>,
     pub force_idr: bool,
 }
 
@@ -55,6 +60,31 @@ pub struct Format {
     pub allowed: gst::Caps,
 }
 
+impl Format {
+    /// Subsampled chroma whose siting neither the caps nor GStreamer's defaults give is left-sited, as in
+    /// H.264 itself.
+    pub fn new(mut caps: gst::Caps, allowed: gst::Caps) -> Result<Self> {
+        let parse = |caps: &gst::Caps| {
+            VideoInfo::from_caps(caps)
+                .map_err(|cause| error!(Unsupported, "cannot encode {caps}: {cause}"))
+        };
+        let usual = parse(&caps)?;
+        if let Some(fields) = caps.make_mut().structure_mut(0).filter(|_| usual.is_yuv()) {
+            // Without a colorimetry, GStreamer would replace the stated siting by its default too.
+            if fields.has_field("chroma-site") && !fields.has_field("colorimetry") {
+                fields.set("colorimetry", usual.colorimetry().to_string());
+            } else if usual.chroma_site().is_empty() {
+                fields.set("chroma-site", "mpeg2");
+            }
+        }
+        Ok(Self {
+            info: parse(&caps)?,
+            caps,
+            allowed,
+        })
+    }
+}
+
 struct OpenEncoder {
     choice: Choice<BackendChoice>,
     running: Running,
@@ -63,6 +93,26 @@ struct OpenEncoder {
     input_converter: InputConverter,
     /// The backend has been drained, and must restart before the next picture.
     finished: bool,
+    meter: FrameRateMeter,
+    /// What the backend was last told. In `config` it is always `None`.
+    measured_frame_rate: Option<(u32, u32)>,
+}
+
+impl OpenEncoder {
+    /// Has the backend budget the next picture for the time that it really lasts.
+    fn follow_time(&mut self, running_time: Option<ClockTime>) -> Result<()> {
+        if !self.config.has_bitrate() {
+            return Ok(());
+        }
+        let measured = self.meter.measure(running_time);
+        if std::mem::replace(&mut self.measured_frame_rate, measured) != measured {
+            let config = self.config.with_measured_frame_rate(measured);
+            if !self.running.set_rate(&config)? {
+                gst::warning!(CAT, "The encoder refuses the frame rate {measured:?}");
+            }
+        }
+        Ok(())
+    }
 }
 
 pub struct Session {
@@ -80,6 +130,8 @@ pub struct Session {
     settings: Settings,
     /// The level of the stream. `None` until a picture of the current format has been submitted.
     level: Option<Level>,
+    /// Where the chroma samples of the stream lie. Input with another siting is resampled.
+    chroma_site: VideoChromaSite,
     /// The level that was last reported to lower the rates.
     limiting_level: Option<Level>,
     next_number: u64,
@@ -106,6 +158,7 @@ impl Session {
             requested: Settings::default(),
             settings: Settings::default(),
             level: None,
+            chroma_site: VideoChromaSite::MPEG2,
             limiting_level: None,
             next_number: 0,
             backend: None,
@@ -193,15 +246,17 @@ impl Session {
     /// Delivers the finished frames ahead of a new segment or stream. If downstream has refused the old one,
     /// it flushes, and gives the refusal.
     ///
-    /// Where the segment `changes_times`, frames that are held for B-frames or lookahead are coded now, and
-    /// the next is an IDR. They would otherwise go out after the new segment, and be timed by that.
+    /// A stream that `is_new` starts with an IDR and fresh rate control. Before a segment that is, frames that
+    /// are held for B-frames or lookahead are coded now, and the next is an IDR. They would otherwise go out
+    /// after the new segment, and be timed by that.
     pub fn drain_before(
         &mut self,
         event: gst::EventType,
-        changes_times: bool,
+        is_new: bool,
     ) -> Result<Option<gst::FlowError>> {
         let holds_frames = |open: &OpenEncoder| open.capabilities.delay > 0;
-        if changes_times && self.open.as_ref().is_some_and(holds_frames) {
+        let is_stream = event == gst::EventType::StreamStart;
+        if is_new && (is_stream || self.open.as_ref().is_some_and(holds_frames)) {
             self.finish()?;
         }
         let refusal = self.output.queue.drain_before(event);
@@ -232,8 +287,10 @@ impl Session {
             id,
             buffer,
             pts,
+            running_time,
             force_idr,
         } = frame;
+        open.follow_time(running_time)?;
         let (number, metrics) = (self.next_number, &self.resources.metrics);
         let top_field_first = top_field_first(&format.info, &buffer);
         let wants_captions = self.settings.cc_insert != CaptionMode::Disabled;
@@ -250,43 +307,31 @@ impl Session {
             sei,
             latency_span: metrics.latency_span(number),
         };
+        let picture = Picture {
+            number,
+            frame: &buffer,
+            force_idr,
+            top_field_first,
+            caption_bytes,
+        };
         let packets = match &mut open.running {
             Running::Device(encoder) => {
                 let stream = &self.resources.gpu.as_ref().map_err(Clone::clone)?.stream;
                 let fetch = || self.importer.fetch(&buffer, &format.info, number);
-                let incoming = incoming.map_or_else(fetch, Ok)?;
+                let picture = picture.try_map(|_| incoming.map_or_else(fetch, Ok))?;
                 let can_read = |frame: &_| encoder.can_read(frame, number);
                 let is_cuda = MemoryKind::of_buffer(&buffer) == MemoryKind::Cuda;
                 let pool = self.resources.application_pool.as_ref().filter(|_| is_cuda);
-                let frame = open.input_converter.on_device(
-                    &self.importer,
-                    incoming,
-                    pool,
-                    stream,
-                    number,
-                    can_read,
-                )?;
+                let converter = &mut open.input_converter;
+                let picture =
+                    converter.on_device(&self.importer, picture, pool, stream, can_read)?;
                 let _span = metrics.span(Stage::EncodeSubmit, number);
-                encoder.submit(Picture {
-                    number,
-                    frame,
-                    force_idr,
-                    top_field_first,
-                    caption_bytes,
-                })
+                encoder.submit(picture)
             }
             Running::Host(encoder) => {
-                let frame = open
-                    .input_converter
-                    .on_host(&self.importer, &buffer, number)?;
+                let picture = open.input_converter.on_host(&self.importer, picture)?;
                 let _span = metrics.span(Stage::EncodeSubmit, number);
-                encoder.submit(Picture {
-                    number,
-                    frame,
-                    force_idr,
-                    top_field_first,
-                    caption_bytes,
-                })
+                encoder.submit(picture)
             }
         }?;
         self.output.expect(number, submitted);

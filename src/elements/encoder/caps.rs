@@ -1,8 +1,9 @@
-//! The pad templates.
+//! The pad templates, and the caps that make the base class notice a change.
 
 use std::ops::RangeInclusive;
 
 use gst_video::VideoFormat::{self, *};
+use gst_video::VideoInfo;
 
 use crate::codec::syntax::h264::profile::Profile;
 use crate::memory::{MemoryKind, template_caps};
@@ -37,6 +38,25 @@ pub fn preferring(caps: gst::Caps, sizes: [RangeInclusive<u32>; 2]) -> gst::Caps
     let mut preferred = caps.intersect_with_mode(&within, gst::CapsIntersectMode::First);
     preferred.merge(caps);
     preferred
+}
+
+/// The field that marks caps as made by [`placeholder_between`].
+const PLACEHOLDER: &str = "nvcodec-placeholder";
+
+/// The base class ignores new caps that have the `VideoInfo` of the old ones, and would go on with the old
+/// HDR metadata. In that case, these are caps of another size to give it first.
+pub fn placeholder_between(old: &gst::Caps, new: &gst::CapsRef) -> Option<gst::Caps> {
+    let info = VideoInfo::from_caps(old).ok()?;
+    (**old != *new && info == VideoInfo::from_caps(new).ok()?).then(|| {
+        let mut caps = old.clone();
+        caps.make_mut().set("width", info.width() as i32 + 2);
+        caps.make_mut().set(PLACEHOLDER, true);
+        caps
+    })
+}
+
+pub fn is_placeholder(caps: &gst::CapsRef) -> bool {
+    caps.iter().any(|fields| fields.has_field(PLACEHOLDER))
 }
 
 pub fn source() -> gst::Caps {

@@ -85,13 +85,24 @@ impl H264Encoder {
     /// Finishes the old segment or stream, and ends any refusal of it, so that the next one is encoded whole.
     fn begin_segment(&self, event: &gst::Event) {
         let kind = event.type_();
-        let changes_times = matches!(event.view(), gst::EventView::Segment(new) if *new.segment() != self.obj().input_segment());
+        let element = self.obj();
+        let is_new = match event.view() {
+            gst::EventView::Segment(new) => *new.segment() != element.input_segment(),
+            // A sticky event is sent again after a relink, and then starts nothing.
+            _ => (element
+                .sink_pad()
+                .sticky_event::<gst::event::StreamStart>(0))
+            .is_some_and(|old| old.seqnum() != event.seqnum()),
+        };
         let queued = self.with_input_queue(|queue| queue.drain_before(kind));
-        let coded = self.with_session(|session, _| session.drain_before(kind, changes_times));
+        let coded = self.with_session(|session, _| session.drain_before(kind, is_new));
         let coded = coded.unwrap_or_else(|error| Some(error.post(&*self.obj())));
         // Before the first caps there is no session, and that counts as flushing. No frame is waiting then.
         if let Some(refusal) = coded.or(queued.flatten()) {
             self.drop_frames_after(refusal);
+        }
+        if is_new && kind == gst::EventType::StreamStart {
+            self.key_units.end_stream();
         }
     }
 
@@ -309,16 +320,16 @@ impl VideoEncoderImpl for H264Encoder {
         state: &VideoCodecState<'static, Readable>,
     ) -> Result<(), gst::LoggableError> {
         let element = self.obj();
-        let format = Format {
-            info: state.info().clone(),
-            caps: state
-                .caps_owned()
-                .ok_or_else(|| gst::loggable_error!(CAT, "the input has no caps"))?,
-            allowed: element
-                .src_pad()
-                .allowed_caps()
-                .unwrap_or_else(caps::source),
-        };
+        let caps = (state.caps_owned())
+            .ok_or_else(|| gst::loggable_error!(CAT, "the input has no caps"))?;
+        if caps::is_placeholder(&caps) {
+            return Ok(());
+        }
+        let allowed = element
+            .src_pad()
+            .allowed_caps()
+            .unwrap_or_else(caps::source);
+        let format = Format::new(caps, allowed).map_err(|error| self.loggable(error))?;
         gst::debug!(
             CAT,
             imp = self,
@@ -350,9 +361,15 @@ impl VideoEncoderImpl for H264Encoder {
     fn handle_frame(&self, frame: VideoCodecFrame) -> Flow {
         let id = frame.system_frame_number();
         let buffer = frame.input_buffer_owned().ok_or(gst::FlowError::Error)?;
+        let segment = self.obj().input_segment().downcast::<gst::ClockTime>().ok();
+        let running_time =
+            segment.and_then(|it| it.to_running_time(buffer.pts()?.max(it.start()?)));
         let input = Frame {
             id,
-            force_idr: self.key_units.forces(self.obj().upcast_ref(), id, &buffer),
+            running_time,
+            force_idr: self
+                .key_units
+                .forces(self.obj().upcast_ref(), id, running_time),
             buffer,
             pts: frame.pts(),
         };
@@ -407,6 +424,16 @@ impl VideoEncoderImpl for H264Encoder {
     fn sink_event(&self, event: gst::Event) -> bool {
         if let gst::EventType::Segment | gst::EventType::StreamStart = event.type_() {
             self.begin_segment(&event);
+        }
+        if let gst::EventView::Caps(new) = event.view() {
+            let old = self
+                .input_state
+                .lock()
+                .as_ref()
+                .and_then(|it| it.caps_owned());
+            if let Some(between) = old.and_then(|old| caps::placeholder_between(&old, new.caps())) {
+                self.parent_sink_event(gst::event::Caps::new(&between));
+            }
         }
         self.key_units.intercept_request(&event) || self.parent_sink_event(event)
     }

@@ -81,16 +81,19 @@ impl H264Encoder {
             caps,
             size: (width, height),
             colorimetry,
+            chroma_site,
+            frame_rate,
         } = description;
+        let (frames, seconds) = frame_rate.unwrap_or((0, 1));
         gst::debug!(CAT, imp = self, "Negotiated {caps} out");
         let mut state = element.set_output_state(caps, Some(&input))?;
         // The base class writes the size, rate and colorimetry of this info into the caps.
         let given = state.info();
         let info = gst_video::VideoInfo::builder(given.format(), width, height)
             .colorimetry(&colorimetry)
-            .chroma_site(given.chroma_site())
+            .chroma_site(chroma_site)
             .par(given.par())
-            .fps(given.fps())
+            .fps((frames as i32, seconds as i32))
             .interlace_mode(given.interlace_mode())
             .field_order(given.field_order())
             .multiview_mode(given.multiview_mode())

@@ -186,16 +186,24 @@ fn apply_differences(config: &mut Fields, properties: &str, downstream: &str) {
     };
     let before = config.clone();
     let mut set = |name: &str, value: &str| *config.get_mut(name).unwrap() = value.into();
-    let mut set_qp = |family: &str, qp: &str| {
+    let set_qp = |set: &mut dyn FnMut(&str, &str), family: &str, qp: &str| {
         for member in ["qpIntra", "qpInterP", "qpInterB"] {
             set(&format!("{family}.{member}"), qp);
         }
     };
     if let Some(qp) = value("qp-max") {
-        set_qp("maxQP", qp);
+        set_qp(&mut set, "maxQP", qp);
+    }
+    if let Some(qp) = value("qp-min-p").filter(|_| value("qp-min-i").is_none()) {
+        set("enableMinQP", "1");
+        set("minQP.qpInterP", qp);
+        set("minQP.qpInterB", qp);
+    }
+    if before["frameRateNum"] == "0" {
+        set("frameRateNum", "25");
     }
     if let (Some(qp), None) = (value("qp-const"), value("rc-mode")) {
-        set_qp("constQP", qp);
+        set_qp(&mut set, "constQP", qp);
         set("rateControlMode", "0");
     }
     if (value("preset"), value("tune")) == (Some("hq"), Some("ultra-low-latency")) {

@@ -53,7 +53,10 @@ macro_rules! on_every_backend {
 }
 
 mod applications;
+mod bitrate;
+mod captions;
 mod changes;
+mod chroma;
 mod drop_in;
 mod fallback;
 mod ffmpeg;
@@ -62,6 +65,8 @@ mod key_units;
 mod levels;
 mod nvenc;
 mod pictures;
+mod playlists;
+mod quantisers;
 mod recordings;
 mod rig;
 mod stand_in;

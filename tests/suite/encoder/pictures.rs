@@ -1,7 +1,8 @@
 //! Frames that tell their number by their colours, and the check that a decoder gives them back.
 
 use gst::prelude::*;
-use gst_video::{VideoConverter, VideoFormat, VideoFrameRef, VideoInfo};
+use gst_video::prelude::*;
+use gst_video::{VideoConverter, VideoFormat, VideoFrame, VideoFrameRef, VideoInfo};
 
 use crate::support::{launch, psnr, run_pipeline};
 
@@ -49,6 +50,61 @@ pub fn frame(target: &VideoInfo, number: u64) -> gst::Buffer {
             &mut VideoFrameRef::from_buffer_ref_writable(output.make_mut(), target).unwrap(),
         );
     output
+}
+
+/// A frame whose pixels have these limited-range BT.709 values of Y, U and V. Subsampled chroma has the
+/// values of the first pixel that it covers.
+pub fn painted(info: &VideoInfo, colour: impl Fn(u32, u32) -> [u8; 3]) -> gst::Buffer {
+    let (format, mut bytes) = (info.format_info(), vec![255; info.size()]);
+    for component in 0..3 {
+        let plane = format.plane()[component] as usize;
+        let (across, down) = (format.w_sub()[component], format.h_sub()[component]);
+        for y in (0..info.height()).step_by(1 << down) {
+            for x in (0..info.width()).step_by(1 << across) {
+                let at = info.offset()[plane]
+                    + format.poffset()[component] as usize
+                    + (y >> down) as usize * info.stride()[plane] as usize
+                    + (x >> across) as usize * format.pixel_stride()[component] as usize;
+                let yuv = colour(x, y);
+                bytes[at] = if info.is_rgb() { as_rgb(yuv) } else { yuv }[component];
+            }
+        }
+    }
+    gst::Buffer::from_mut_slice(bytes)
+}
+
+fn as_rgb(yuv: [u8; 3]) -> [u8; 3] {
+    let [y, u, v] = yuv.map(f64::from);
+    let (y, u, v) = ((y - 16.0) / 219.0, (u - 128.0) / 224.0, (v - 128.0) / 224.0);
+    [y + 1.5748 * v, y - 0.1873 * u - 0.4681 * v, y + 1.8556 * u]
+        .map(|it| (255.0 * it).round() as u8)
+}
+
+/// A decoded picture with its samples as they were coded.
+pub struct Planes(VideoFrame<gst_video::video_frame::Readable>);
+
+impl Planes {
+    pub fn decode(samples: &[gst::Sample]) -> Vec<Self> {
+        let map = |sample: &gst::Sample| {
+            let info = VideoInfo::from_caps(sample.caps().unwrap()).unwrap();
+            Self(VideoFrame::from_buffer_readable(sample.buffer_owned().unwrap(), &info).unwrap())
+        };
+        decode(samples, "video/x-raw").iter().map(map).collect()
+    }
+
+    pub fn size(&self) -> [u32; 2] {
+        [self.0.width(), self.0.height()]
+    }
+
+    /// The position counts samples of the component.
+    pub fn at(&self, component: u32, x: u32, y: u32) -> u8 {
+        let (stride, step) = (
+            self.0.comp_stride(component),
+            self.0.comp_pstride(component),
+        );
+        let plane = self.0.plane_data(self.0.comp_plane(component)).unwrap();
+        plane[(self.0.comp_poffset(component) + y * stride as u32 + x * step as u32) as usize]
+    }
 }
 
 /// Mild noise, which takes as many bits as it is given.

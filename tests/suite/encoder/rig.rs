@@ -4,6 +4,8 @@ use std::sync::{Arc, Mutex};
 
 use gst::prelude::*;
 use gst_video::{VideoFormat, VideoInfo};
+use h264_reader::nal::sps::SeqParameterSet;
+use h264_reader::rbsp::{self, BitReader};
 
 use super::pictures;
 use crate::support::active_backend;
@@ -168,6 +170,13 @@ impl Rig {
     pub fn active_backend(&self) -> String {
         active_backend(&self.encoder)
     }
+}
+
+/// The first SPS of a byte stream.
+pub fn sps(sample: &gst::Sample) -> SeqParameterSet {
+    let unit = units(sample).into_iter().find(|unit| unit[0] & 0x1f == SPS);
+    let unit = unit.unwrap();
+    SeqParameterSet::from_bits(BitReader::new(&rbsp::decode_nal(&unit).unwrap()[..])).unwrap()
 }
 
 /// Takes an element out of this process's registry.

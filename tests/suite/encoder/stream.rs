@@ -81,21 +81,40 @@ on_every_backend!(queued_gl_frames_keep_their_order, |backend| {
     assert_shows(&samples[40..], 40..60);
 });
 
-on_every_backend!(an_odd_size_loses_its_last_row_and_column, |backend| {
-    let mut rig = Rig::new(backend, FINE);
-    rig.set_size((163, 67));
-    rig.feed(2);
-    let samples = rig.finish();
-    for sample in [&samples[0], &assert_shows(&samples, 0..2)[0]] {
-        let fields = sample.caps().unwrap().structure(0).unwrap();
-        assert_eq!(
-            (fields.get("width"), fields.get("height")),
-            (Ok(162), Ok(66))
-        );
+on_every_encoder!(an_odd_size_repeats_its_last_row_and_column, |backend| {
+    use VideoFormat::*;
+    for (format, (width, height)) in [
+        (Nv12, (163, 67)),
+        (I420, (163, 66)),
+        (Bgrx, (162, 67)),
+        (Bgrx, (163, 67)),
+        (Uyvy, (163, 67)),
+    ] {
+        // Dark, but for a bright last column and row.
+        let is_edge = |x: u32, y: u32| x + 1 >= width || y + 1 >= height;
+        let mut rig = Rig::new(backend, "qp-const=8");
+        rig.set_info(pictures::info(format, width, height));
+        let grey = |x, y| [if is_edge(x, y) { 200 } else { 60 }, 128, 128];
+        rig.push(pictures::painted(&rig.info, grey));
+        let samples = rig.finish();
+        let decoded = pictures::Planes::decode(&samples).remove(0);
+        let even = [width, height].map(|side| side.next_multiple_of(2));
+        let fields = samples[0].caps().unwrap().structure(0).unwrap();
+        let in_caps = ["width", "height"].map(|name| fields.get::<i32>(name).unwrap() as u32);
+        assert_eq!([in_caps, decoded.size()], [even; 2]);
+        for (x, y) in (0..even[1]).flat_map(|y| (0..even[0]).map(move |x| (x, y))) {
+            let found = [
+                decoded.at(0, x, y),
+                decoded.at(1, x / 2, y / 2),
+                decoded.at(2, x / 2, y / 2),
+            ];
+            let is_near = found.iter().zip(grey(x, y)).all(|(a, b)| a.abs_diff(b) < 8);
+            assert!(is_near, "{format} {width}x{height}: {found:?} at {x},{y}");
+        }
     }
 });
 
-on_every_backend!(the_vui_names_the_colours_and_the_aspect, |backend| {
+on_every_encoder!(the_vui_names_the_colours_and_the_aspect, |backend| {
     let cases = [
         ("NV12", "bt601", "bt601"),
         ("I420", "bt709", "bt709"),
@@ -312,7 +331,7 @@ on_every_backend!(captions_become_sei, |backend| {
     }
 });
 
-fn without_metas(sample: &gst::Sample) -> gst::Sample {
+pub fn without_metas(sample: &gst::Sample) -> gst::Sample {
     let flags = gst::BufferCopyFlags::MEMORY
         | gst::BufferCopyFlags::TIMESTAMPS
         | gst::BufferCopyFlags::FLAGS;

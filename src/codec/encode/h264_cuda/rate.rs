@@ -4,7 +4,7 @@
 //! picture that would underflow the VBV is coded again. Sizes are in bits, and the model is that a
 //! picture's size halves when the QP rises by six.
 
-use crate::codec::encode::config::Config;
+use crate::codec::encode::config::{Config, per_second};
 use crate::codec::encode::preset::RateMode;
 use crate::codec::syntax::h264::write::MIN_FILLER_BYTES;
 
@@ -82,6 +82,7 @@ struct RateParams {
     min_qp: [f64; 2],
     max_qp: [f64; 2],
     average_bits: f64,
+    bits_per_second: f64,
     vbv: Option<Vbv>,
     uses_filler: bool,
     /// The number of pictures over which a deviation from the average bitrate is corrected.
@@ -92,8 +93,7 @@ struct RateParams {
 
 impl RateParams {
     fn new(config: &Config) -> Self {
-        let (frames, seconds) = config.nominal_frame_rate();
-        let frame_rate = f64::from(frames) / f64::from(seconds);
+        let frame_rate = per_second(config.actual_frame_rate());
         let average = f64::from(config.average_bitrate());
         let peak = config.rate.peak.map(f64::from);
         let quality = config.settings.const_quality;
@@ -146,6 +146,7 @@ impl RateParams {
                 .map_or([0.0; 2], |qp| [qp.p, qp.i].map(f64::from)),
             max_qp: config.qp_max.map_or([51; 2], |qp| [qp.p, qp.i]).map(max_qp),
             average_bits: average / frame_rate,
+            bits_per_second: average,
             vbv,
             uses_filler,
             horizon: (vbv_pictures / 2.0).min(frame_rate).max(1.0)
@@ -224,14 +225,18 @@ impl RateControl {
         }
     }
 
-    /// Follows a new rate from the next picture on, and keeps what is known of the content.
+    /// Follows a new bitrate or frame rate from the next picture on, and keeps what is known of the content.
     pub fn retarget(&mut self, config: &Config) {
         let mut next = Self::new(config);
         if let (Some(old), Some(new)) = (self.params.vbv, next.params.vbv) {
             next.fullness = (self.fullness / old.size * new.size).max(new.inflow);
         }
         let scale = next.params.average_bits / self.params.average_bits;
-        next.debt = self.debt * scale;
+        // A debt stands for a time at the bitrate, however many pictures that time has.
+        let debt_scale = next.params.bits_per_second / self.params.bits_per_second;
+        next.debt = self.debt * debt_scale;
+        next.idr_debt = self.idr_debt * debt_scale;
+        next.idr_repayment = self.idr_repayment * scale;
         next.complexity = self.complexity;
         next.recent_qp = self.recent_qp.map(|qp| qp - 6.0 * scale.log2());
         *self = next;
@@ -291,7 +296,7 @@ impl RateControl {
             Some(_) => self
                 .params
                 .clamp_qp(wanted.max(qp_delta(complexity, self.max_bits())), idr),
-            None => wanted.max(0.0),
+            None => self.params.clamp_qp(wanted, idr),
         };
         Attempt {
             idr,

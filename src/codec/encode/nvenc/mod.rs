@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use super::backend::{
     CAT, Capabilities, DeviceInput, Encoder, Gpu, Packet, PendingPacket, PendingPackets, Picture,
 };
-use super::config::Config;
+use super::config::{Config, per_second};
 use crate::driver::nvenc::{
     Bitstream, EncoderParams, FieldOrder, InputLayout, Limits, MappedInput, PictureParams,
     Registration, Session, SubmitStatus,
@@ -108,7 +108,7 @@ impl Nvenc {
         let params = &self.params;
         gst::debug!(
             CAT,
-            "{}: NVENC {action}: {}x{}, preset P{}, {:?}, profile {}, GOP {}, {} B-frames, lookahead {}, {:?}",
+            "{}: NVENC {action}: {}x{}, preset P{}, {:?}, profile {}, GOP {}, {} B-frames, lookahead {}, {:.2} fps, {:?}",
             self.metrics.name(),
             config.width,
             config.height,
@@ -118,6 +118,7 @@ impl Nvenc {
             params.gop,
             params.bframes(),
             self.lookahead,
+            per_second(params.frame_rate),
             params.rate
         );
     }

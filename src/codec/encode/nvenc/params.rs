@@ -1,7 +1,8 @@
 //! Translates a [`Config`] to NVENC's parameters, within the capabilities of the GPU.
 
-use crate::codec::encode::config::{Config, Qp, named_if_set};
+use crate::codec::encode::config::{Config, named_if_set};
 use crate::codec::encode::preset::RateMode;
+use crate::codec::encode::quantisers::Qp;
 use crate::codec::encode::settings::{MultiPass, Tune};
 use crate::codec::syntax::h264::profile::Profile;
 use crate::driver::nvenc::sdk::NV_ENC_H264_ENTROPY_CODING_MODE::*;
@@ -72,7 +73,7 @@ pub fn from_config(config: &Config, limits: &Limits) -> Result<EncoderParams> {
         size: (config.width, config.height),
         max_size: (config.width, config.height),
         display_aspect: (aspect.numer() as u32, aspect.denom() as u32),
-        frame_rate: config.frame_rate.unwrap_or((0, 1)),
+        frame_rate: config.actual_frame_rate(),
         gop: config.gop.unwrap_or(NVENC_INFINITE_GOPLENGTH),
         p_interval: if config.gop == Some(1) {
             0

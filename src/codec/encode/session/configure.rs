@@ -5,10 +5,15 @@
 //! parameter sets all the same, it is made only where downstream follows them, and is otherwise
 //! undone before any picture is coded with it. Only the backend can tell which changes those are.
 
+use gst_video::VideoChromaSite;
+
 use super::{Format, Notice, OpenEncoder, Session, not_negotiated};
 use crate::codec::encode::backend::Capabilities;
 use crate::codec::encode::choice::{self, Chosen, Running};
-use crate::codec::encode::config::{Config, DownstreamCaps, Rate, coded_colorimetry};
+use crate::codec::encode::config::{
+    Config, DownstreamCaps, Rate, coded_colorimetry, given_chroma_site,
+};
+use crate::codec::encode::frame_rate::FrameRateMeter;
 use crate::codec::encode::input::InputConverter;
 use crate::codec::encode::packaging::Packager;
 use crate::codec::encode::sei;
@@ -25,7 +30,9 @@ enum Outcome {
 
 impl Session {
     /// Frames of the old format have all been delivered when this returns, unless the stream goes on unchanged.
-    pub fn set_format(&mut self, format: Format, settings: &Settings) -> Result<()> {
+    pub fn set_format(&mut self, mut format: Format, settings: &Settings) -> Result<()> {
+        let chroma_site = self.keep_what_can_stay(&mut format)?;
+        let keeps_site = std::mem::replace(&mut self.chroma_site, chroma_site) == chroma_site;
         let downstream = DownstreamCaps::new(&format.allowed);
         let old = self.format.replace((format.clone(), downstream.clone()));
         if old
@@ -36,7 +43,9 @@ impl Session {
         }
         let is_refused = |level| !downstream.levels.contains(&level);
         let continues = old.is_some_and(|(old, old_downstream)| {
-            sps_fields(&old) == sps_fields(&format)
+            keeps_site
+                && old.info.fps() == format.info.fps()
+                && picture_fields(&old) == picture_fields(&format)
                 && self.level.is_some_and(|level| {
                     old_downstream.levels == downstream.levels || !is_refused(level)
                 })
@@ -52,6 +61,24 @@ impl Session {
         self.finish()?;
         self.begin(settings)
             .or_else(|_| self.begin(&self.settings.clone()))
+    }
+
+    /// Spares a recording a new SPS where only the frame rate or the chroma siting changes. Rate control
+    /// follows the timestamps and chroma can be resampled, so neither needs one. Gives the siting to code.
+    fn keep_what_can_stay(&self, format: &mut Format) -> Result<VideoChromaSite> {
+        let given = given_chroma_site(&format.info);
+        let old = self.format.as_ref().map(|(old, _)| old);
+        let Some(old) =
+            old.filter(|old| self.level.is_some() && picture_fields(old) == picture_fields(format))
+        else {
+            return Ok(given.unwrap_or(VideoChromaSite::MPEG2));
+        };
+        if (self.downstream_follows)() {
+            return Ok(given.unwrap_or(self.chroma_site));
+        }
+        format.caps.make_mut().set("framerate", old.info.fps());
+        *format = Format::new(format.caps.clone(), format.allowed.clone())?;
+        Ok(self.chroma_site)
     }
 
     fn begin(&mut self, settings: &Settings) -> Result<()> {
@@ -119,7 +146,7 @@ impl Session {
         if !self.adjust(&config)? {
             let open = self.open.as_mut().filter(|_| keep_sets);
             let kept = open
-                .map(|open| parameter_sets(&mut open.running))
+                .map(|open| parameter_sets(&mut open.running, &open.config))
                 .transpose()?;
             self.finish()?;
             match self.open_with_sets(&config, kept) {
@@ -138,7 +165,7 @@ impl Session {
             return self.restart_or_open(config, config.settings.backend);
         };
         let mut chosen = self.restart_or_open(config, self.running_backend(&config.settings))?;
-        if !kept.same_but_for_level(&parameter_sets(&mut chosen.1)?) {
+        if !kept.same_but_for_level(&parameter_sets(&mut chosen.1, config)?) {
             return Err(error!(
                 Unsupported,
                 "it needs another SPS or PPS, which would ruin a recording downstream. \
@@ -151,7 +178,10 @@ impl Session {
     /// The stream keeps its level if that allows the rates. With `keep_level` they are lowered to fit it.
     fn config_for(&self, settings: &Settings, keep_level: bool) -> Result<Config> {
         let (format, downstream) = self.format.as_ref().ok_or_else(not_negotiated)?;
-        let config = Config::new(settings, &format.info, downstream)?;
+        let config = Config {
+            chroma_site: self.chroma_site,
+            ..Config::new(settings, &format.info, downstream)?
+        };
         Ok(match self.level {
             Some(level) if keep_level || config.fits(level) => config.at_level(level),
             _ => config,
@@ -173,7 +203,10 @@ impl Session {
         };
         let adjusted = !open.finished
             && open.config.same_but_for_rate(config)
-            && (open.config.rate == config.rate || open.running.set_rate(config)?);
+            && (open.config.rate == config.rate
+                || open
+                    .running
+                    .set_rate(&config.with_measured_frame_rate(open.measured_frame_rate))?);
         if adjusted {
             open.input_converter = InputConverter::new(
                 &format.info,
@@ -224,6 +257,8 @@ impl Session {
         self.open = Some(OpenEncoder {
             choice,
             running,
+            meter: FrameRateMeter::new(config.frame_duration()),
+            measured_frame_rate: None,
             config,
             capabilities,
             input_converter,
@@ -262,17 +297,19 @@ impl Session {
     }
 }
 
-fn parameter_sets(encoder: &mut Running) -> Result<ParameterSets> {
-    ParameterSets::new(&split_byte_stream(&encoder.parameter_sets()?))
+fn parameter_sets(encoder: &mut Running, config: &Config) -> Result<ParameterSets> {
+    ParameterSets::new(
+        &split_byte_stream(&encoder.parameter_sets()?),
+        &config.vui(),
+    )
 }
 
-/// What an SPS says about the input.
-fn sps_fields(Format { info, .. }: &Format) -> impl PartialEq {
+/// What an SPS says about the input, but for its frame rate and chroma siting.
+fn picture_fields(Format { info, .. }: &Format) -> impl PartialEq {
     let colours = coded_colorimetry(info);
     (
         info.width(),
         info.height(),
-        info.fps(),
         info.par(),
         info.is_interlaced(),
         colours,

@@ -1,12 +1,14 @@
 //! The `software` backend: an installed H.264 encoder element, driven frame by frame.
 
 mod openh264;
+mod pacing;
 mod x264;
 
 use gst::ClockTime;
 use gst_video::prelude::*;
 use gst_video::{VideoBufferFlags, VideoFormat, VideoInfo};
 
+use self::pacing::Pacing;
 use super::backend::{CAT, Capabilities, Encoder, Packet, PendingPacket, PendingPackets, Picture};
 use super::config::Config;
 use crate::codec::hosted::{Candidate, Hosted, HostedOutput};
@@ -48,6 +50,7 @@ pub struct Software {
     ignored: Vec<&'static str>,
     /// The first picture's number.
     first_number: Option<u64>,
+    pacing: Pacing,
 }
 
 impl Software {
@@ -79,10 +82,14 @@ impl Software {
             VideoFormat::Nv12 | VideoFormat::Yv12 if is_x264 => input,
             _ => VideoFormat::I420,
         };
-        let info = config.coded_info(format, gst_video::VideoChromaSite::MPEG2)?;
+        let info = config.coded_info(format)?;
         let mut caps = info
             .to_caps()
             .map_err(|cause| error!(Unsupported, "{cause}"))?;
+        // The element's clock runs at the nominal frame rate, as the timestamps that `submit` gives it do.
+        let (frames, seconds) = config.nominal_frame_rate();
+        let frame_rate = gst::Fraction::new(frames as i32, seconds as i32);
+        caps.make_mut().set("framerate", frame_rate);
         // x264enc codes fields whenever the caps are interlaced. With `mixed` it marks each frame
         // as its buffer's flags say.
         if is_x264 && config.allows_fields() {
@@ -96,7 +103,7 @@ impl Software {
             caps.make_mut().set("interlace-mode", "progressive");
         }
         hosted.set_caps(&caps)?;
-        let mut encoder = Self {
+        let encoder = Self {
             hosted,
             config: config.clone(),
             info,
@@ -105,10 +112,11 @@ impl Software {
             bframes: if is_x264 { config.bframes } else { 0 },
             ignored,
             first_number: None,
+            pacing: Pacing::default(),
         };
         encoder.log("opened");
         if !is_x264 {
-            encoder.set_rate(config)?;
+            encoder.apply_rate();
         }
         Ok(encoder)
     }
@@ -123,9 +131,30 @@ impl Software {
         );
     }
 
+    fn apply_rate(&self) {
+        let config = self
+            .config
+            .with_measured_frame_rate(self.pacing.frame_rate());
+        match self.hosted.name() == X264.factory {
+            true => x264::set_rate(self.hosted.element(), &config),
+            false => openh264::set_rate(self.hosted.element(), &config),
+        }
+    }
+
+    fn follow_frame_rate(&mut self) {
+        let lookahead = match self.hosted.name() == X264.factory {
+            true => self.config.settings.rc_lookahead.max(self.bframes),
+            false => 0,
+        };
+        if self.pacing.submit(&self.config, lookahead as usize) {
+            self.apply_rate();
+        }
+    }
+
     fn collect(&mut self) -> Result<PendingPackets> {
         let mut packets = PendingPackets::new();
         while let Some(output) = self.hosted.pull() {
+            self.pacing.collect(output.buffer.size());
             packets.push(Box::new(self.packet(&output)?) as Box<dyn PendingPacket>);
         }
         Ok(packets)
@@ -203,6 +232,7 @@ impl Encoder for Software {
             Some(false) => VideoBufferFlags::INTERLACED,
             None => VideoBufferFlags::empty(),
         });
+        self.follow_frame_rate();
         self.hosted.push(buffer)?;
         self.collect()
     }
@@ -231,15 +261,11 @@ impl Encoder for Software {
     }
 
     fn set_rate(&mut self, config: &Config) -> Result<bool> {
-        if self.hosted.name() == X264.factory {
-            if !x264::can_change_rate(&self.config, config) {
-                return Ok(false);
-            }
-            x264::set_rate(self.hosted.element(), config);
-        } else {
-            openh264::set_rate(self.hosted.element(), config);
+        if self.hosted.name() == X264.factory && !x264::can_change_rate(&self.config, config) {
+            return Ok(false);
         }
         self.config = config.clone();
+        self.apply_rate();
         self.log("reconfigured");
         Ok(true)
     }

@@ -31,10 +31,8 @@ pub fn configure(element: &gst::Element, config: &Config) -> Result<Vec<&'static
         let qp = config.constant_p_qp();
         (qp, qp)
     } else {
-        (
-            config.qp_min.map_or(0, |qp| qp.p),
-            config.qp_max.map_or(51, |qp| qp.p),
-        )
+        let (lowest, highest) = config.common_qp_bounds();
+        (lowest.unwrap_or(0), highest.unwrap_or(51))
     };
     // OpenH264 drops both bounds if one is zero.
     element.set_property("qp-min", lowest.max(1));
@@ -59,11 +57,17 @@ pub fn configure(element: &gst::Element, config: &Config) -> Result<Vec<&'static
     ]))
 }
 
+/// The element's clock runs at the nominal frame rate, so the rates are converted to that. OpenH264 refuses
+/// any that is beyond the level.
 pub fn set_rate(element: &gst::Element, config: &Config) {
-    let average = config.average_bitrate();
-    element.set_property(
-        "max-bitrate",
-        config.rate.peak.map_or(0, |peak| peak.max(average)),
-    );
+    let nominal = |bits: u32| {
+        ((f64::from(bits) * config.slowdown()) as u32).clamp(1024, config.level.max_bitrate())
+    };
+    let average = nominal(config.average_bitrate());
+    let peak = config
+        .rate
+        .peak
+        .map_or(0, |peak| nominal(peak).max(average));
+    element.set_property("max-bitrate", peak);
     element.set_property("bitrate", average);
 }

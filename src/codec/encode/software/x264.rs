@@ -2,7 +2,7 @@
 
 use gst::prelude::*;
 
-use crate::codec::encode::config::{Config, named_if_set};
+use crate::codec::encode::config::{Config, named_if_set, per_second};
 use crate::codec::encode::preset::RateMode;
 
 /// For P1 to P7. `ultrafast` is left out because it drops to Constrained Baseline.
@@ -19,7 +19,9 @@ const SPEEDS: [&str; 7] = [
 const SLOW_REFERENCES: u32 = 5;
 const MAX_KBIT: u32 = 2_048_000;
 const MAX_QUANTIZER: u32 = 50;
-const MAX_VBV_MS: u64 = 10_000;
+const MAX_VBV_MS: f64 = 10_000.0;
+/// With a VBV of fewer frames than this, x264 stays well below the bitrate.
+const MIN_DEFAULT_VBV_FRAMES: f64 = 4.0;
 
 /// Sets the element up, and names the properties that x264 has no use for.
 pub fn configure(element: &gst::Element, config: &Config) -> Vec<&'static str> {
@@ -35,19 +37,16 @@ pub fn configure(element: &gst::Element, config: &Config) -> Vec<&'static str> {
     options.extend(header_options(config));
     if config.preset.rate_mode == RateMode::ConstantQp {
         options.extend(constant_qp(element, config));
-    } else if has_quality_target(config) {
+    } else if config.has_quality_target() {
         element.set_property_from_str("pass", "qual");
         element.set_property(
             "quantizer",
             (settings.const_quality.round() as u32).clamp(1, MAX_QUANTIZER),
         );
     }
-    options.extend(config.qp_min.map(|qp| format!("qpmin={}", qp.i.min(qp.p))));
-    options.extend(
-        config
-            .qp_max
-            .map(|qp| format!("qpmax={}", qp.i.max(qp.p).max(1))),
-    );
+    let (lowest, highest) = config.common_qp_bounds();
+    options.extend(lowest.map(|qp| format!("qpmin={qp}")));
+    options.extend(highest.map(|qp| format!("qpmax={}", qp.max(1))));
     element.set_property("option-string", options.join(":"));
     element.set_property("key-int-max", config.gop.unwrap_or(i32::MAX as u32));
     set_rate(element, config);
@@ -75,11 +74,7 @@ fn header_options(config: &Config) -> Vec<String> {
 
 /// x264 can change the limits of a running VBV, but can neither start nor stop one.
 pub fn can_change_rate(from: &Config, to: &Config) -> bool {
-    !has_quality_target(to) || from.rate.peak.is_some() == to.rate.peak.is_some()
-}
-
-fn has_quality_target(config: &Config) -> bool {
-    config.preset.rate_mode == RateMode::Variable && config.settings.const_quality > 0.0
+    !to.has_quality_target() || from.rate.peak.is_some() == to.rate.peak.is_some()
 }
 
 fn structure_options(config: &Config) -> Vec<String> {
@@ -123,8 +118,9 @@ fn constant_qp(element: &gst::Element, config: &Config) -> [String; 2] {
 }
 
 /// x264enc's `bitrate` is both the target and the VBV's rate, or with a quality target only the latter.
+/// Its clock runs at the nominal frame rate, so the rate and the VBV's length are converted to that.
 pub fn set_rate(element: &gst::Element, config: &Config) {
-    let bitrate = if has_quality_target(config) {
+    let bitrate = if config.has_quality_target() {
         config.rate.peak
     } else {
         Some(config.average_bitrate())
@@ -133,16 +129,21 @@ pub fn set_rate(element: &gst::Element, config: &Config) {
         element.set_property("vbv-buf-capacity", 0u32);
         return;
     };
-    let default_ms = if config.preset.rate_mode == RateMode::Variable {
-        2000
+    let default_ms: f64 = if config.preset.rate_mode == RateMode::Variable {
+        2000.0
     } else {
-        600
+        600.0
     };
-    let vbv_ms = config.rate.vbv_size.map_or(default_ms, |bits| {
-        u64::from(bits) * 1000 / u64::from(bitrate)
-    });
-    let level_ms = u64::from(config.level.max_buffer_bits()) * 1000 / u64::from(bitrate);
-    let vbv_ms = vbv_ms.min(level_ms).clamp(1, MAX_VBV_MS);
-    element.set_property("vbv-buf-capacity", vbv_ms as u32);
-    element.set_property("bitrate", (bitrate / 1000).clamp(1, MAX_KBIT));
+    let frame_ms = 1000.0 / per_second(config.actual_frame_rate());
+    let as_ms = |bits: u32| f64::from(bits) * 1000.0 / f64::from(bitrate);
+    let vbv_ms = (config.rate.vbv_size)
+        .map_or(default_ms.max(MIN_DEFAULT_VBV_FRAMES * frame_ms), as_ms)
+        .min(as_ms(config.level.max_buffer_bits()));
+    let slowdown = config.slowdown();
+    let kbit = (f64::from(bitrate) * slowdown / 1000.0) as u32;
+    element.set_property(
+        "vbv-buf-capacity",
+        (vbv_ms / slowdown).clamp(1.0, MAX_VBV_MS) as u32,
+    );
+    element.set_property("bitrate", kbit.clamp(1, MAX_KBIT));
 }

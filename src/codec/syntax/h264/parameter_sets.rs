@@ -1,6 +1,9 @@
 //! The SPS and PPS of a stream, in the form in which they are sent.
 
-use h264_reader::nal::sps::SeqParameterSet;
+use h264_reader::nal::sps::{
+    AspectRatioInfo, ChromaLocInfo, ColourDescription, SeqParameterSet, TimingInfo, VideoFormat,
+    VideoSignalType, VuiParameters,
+};
 use h264_reader::nal::{NalHeader, WritableNal};
 use h264_reader::rbsp::{self, BitReader};
 
@@ -8,6 +11,7 @@ use super::levels::Level;
 use super::nal_type::{PPS, SPS};
 use super::profile::{Profile, constraint_set, profile_idc};
 use super::unit_type;
+use crate::codec::syntax::Vui;
 use crate::error::{Result, error};
 
 /// Where an SPS NAL unit has `profile_idc`, the constraint flags and `level_idc`.
@@ -24,14 +28,20 @@ pub struct ParameterSets {
 }
 
 impl ParameterSets {
-    /// Picks the SPS and each PPS out of an encoder's NAL units, and removes the HRD parameters.
-    pub fn new(units: &[&[u8]]) -> Result<Self> {
+    /// Picks the SPS and each PPS out of an encoder's NAL units, and makes the SPS state `vui` and
+    /// no HRD parameters.
+    pub fn new(units: &[&[u8]], vui: &Vui) -> Result<Self> {
         let of_type = |wanted| units.iter().filter(move |unit| unit_type(unit) == wanted);
         let sps = of_type(SPS)
             .find(|unit| unit.len() > LEVEL_IDC)
             .ok_or_else(|| error!(Device, "the encoder returned no sequence parameter set"))?;
         Ok(Self {
-            sps: without_hrd(sps).unwrap_or_else(|| sps.to_vec()),
+            sps: rewritten(sps, vui).ok_or_else(|| {
+                error!(
+                    Device,
+                    "the encoder returned an unreadable sequence parameter set"
+                )
+            })?,
             all_pps: of_type(PPS).map(|pps| pps.to_vec()).collect(),
         })
     }
@@ -97,18 +107,60 @@ impl ParameterSets {
     }
 }
 
-/// The SPS without its HRD parameters (E.1.2), or `None` to keep it as it is. They state the bitrate,
-/// so with them every change of bitrate would need a new SPS.
+/// The backends differ in what they can write into the VUI, and NVENC's follows each change of rate. The
+/// slices do not depend on it, so it is replaced.
+fn rewritten(unit: &[u8], wanted: &Vui) -> Option<Vec<u8>> {
+    let mut payload = rbsp::decode_nal(unit).ok()?.into_owned();
+    // h264-reader refuses a level that is too low for the references, but not an unknown one.
+    let level_idc = std::mem::replace(payload.get_mut(LEVEL_IDC - 1)?, u8::MAX);
+    let mut sps = SeqParameterSet::from_bits(BitReader::new(&payload[..])).ok()?;
+    sps.level_idc = level_idc;
+    let vui = sps.vui_parameters.get_or_insert_default();
+    describe_pictures(vui, wanted);
+    describe_timing(vui, wanted.frame_rate);
+    Some(sps.to_vec_with_header(NalHeader::new(unit[0]).ok()?))
+}
+
+fn describe_pictures(vui: &mut VuiParameters, wanted: &Vui) {
+    vui.aspect_ratio_info = wanted.pixel_aspect.map(|aspect| match aspect {
+        (1, 1) => AspectRatioInfo::Ratio1_1,
+        (width, height) => AspectRatioInfo::Extended(width as u16, height as u16),
+    });
+    vui.video_signal_type = wanted.signal.map(|signal| VideoSignalType {
+        video_format: VideoFormat::Unspecified,
+        video_full_range_flag: signal.full_range,
+        colour_description: Some(ColourDescription {
+            colour_primaries: signal.primaries,
+            transfer_characteristics: signal.transfer,
+            matrix_coefficients: signal.matrix,
+        }),
+    });
+    vui.chroma_loc_info = wanted.chroma_location.map(|location| ChromaLocInfo {
+        chroma_sample_loc_type_top_field: location,
+        chroma_sample_loc_type_bottom_field: location,
+    });
+}
+
+/// Removes the HRD parameters (E.1.2). They state the bitrate, so with them every change of bitrate would
+/// need a new SPS.
 ///
 /// Buffering period and picture timing SEI messages depend on them. No backend is asked for those, but
 /// `pic_struct_present_flag` brings timing messages anyway, and then the parameters must stay.
-fn without_hrd(unit: &[u8]) -> Option<Vec<u8>> {
-    let payload = rbsp::decode_nal(unit).ok()?;
-    let mut sps = SeqParameterSet::from_bits(BitReader::new(&payload[..])).ok()?;
-    let vui = sps.vui_parameters.as_mut();
-    let vui = vui.filter(|vui| !vui.pic_struct_present_flag)?;
-    // The SPS has this flag exactly when it has HRD parameters of either kind.
-    vui.low_delay_hrd_flag.take()?;
-    (vui.nal_hrd_parameters, vui.vcl_hrd_parameters) = (None, None);
-    Some(sps.to_vec_with_header(NalHeader::new(unit[0]).ok()?))
+fn describe_timing(vui: &mut VuiParameters, frame_rate: Option<(u32, u32)>) {
+    if !vui.pic_struct_present_flag {
+        (vui.nal_hrd_parameters, vui.vcl_hrd_parameters) = (None, None);
+        vui.low_delay_hrd_flag = None;
+    }
+    // HRD parameters need a clock. This one is MPEG's, and claims no frame rate.
+    let clock = vui.low_delay_hrd_flag.map(|_| (45_000, 1));
+    let is_fixed = vui
+        .timing_info
+        .as_ref()
+        .is_some_and(|it| it.fixed_frame_rate_flag);
+    // A tick is one field, so a frame lasts two.
+    vui.timing_info = frame_rate.or(clock).map(|(frames, seconds)| TimingInfo {
+        num_units_in_tick: seconds,
+        time_scale: 2 * frames,
+        fixed_frame_rate_flag: is_fixed && frame_rate.is_some(),
+    });
 }

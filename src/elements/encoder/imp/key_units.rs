@@ -15,6 +15,8 @@ struct Request {
     running_time: Option<ClockTime>,
     all_headers: bool,
     count: u32,
+    /// Whether it came with the input, and not from downstream.
+    is_in_stream: bool,
 }
 
 impl Request {
@@ -34,6 +36,7 @@ impl Request {
             running_time,
             all_headers,
             count,
+            is_in_stream: event.is_downstream(),
         })
     }
 }
@@ -66,13 +69,20 @@ impl KeyUnits {
         *self.0.lock() = State::default();
     }
 
-    /// Whether the frame with this number, which holds `input`, must be an IDR.
-    pub fn forces(&self, encoder: &VideoEncoder, number: u32, input: &gst::BufferRef) -> bool {
+    /// Forgets what belongs to an input stream whose frames have all been pushed. Requests from downstream
+    /// stay: they are about the output, which goes on, and `splitmuxsink` does not repeat them.
+    pub fn end_stream(&self) {
+        let state = &mut *self.0.lock();
+        state.waiting.retain(|request| !request.is_in_stream);
+        state.submitted.retain(|(_, request)| !request.is_in_stream);
+        state.last_key_unit = None;
+    }
+
+    /// Whether the frame with this number, whose running time is `now`, must be an IDR.
+    pub fn forces(&self, encoder: &VideoEncoder, number: u32, now: Option<ClockTime>) -> bool {
         if self.0.lock().waiting.is_empty() {
             return false;
         }
-        let segment = encoder.input_segment().downcast::<ClockTime>().ok();
-        let now = segment.and_then(|it| it.to_running_time(input.pts()?.max(it.start()?)));
         let interval = encoder.min_force_key_unit_interval().unwrap_or_default();
 
         let state = &mut *self.0.lock();
