@@ -130,12 +130,12 @@ on_every_encoder!(a_recording_keeps_its_siting, |backend| {
 
 // The top field is bluish and the bottom field yellowish. A progressive frame with such rows is grey in 4:2:0.
 on_every_encoder!(subsampling_keeps_the_fields_apart, |backend| {
-    let stripes = |_, y: u32| [128, [168, 88][y as usize % 2], 128];
-    for format in ["BGRx", "UYVY", "Y444"] {
+    let stripes = |_, y: u32| [[110, 168, 128], [150, 88, 128]][y as usize % 2];
+    for (format, height) in [("BGRx", 64), ("UYVY", 64), ("Y444", 67)] {
         for mode in ["interleaved", "mixed"] {
             let downstream = "video/x-h264,profile={high,constrained-baseline}";
             let mut rig = Rig::with_downstream(backend, FINE, downstream);
-            rig.set_caps(caps(format, 64, &format!(",interlace-mode={mode}")));
+            rig.set_caps(caps(format, height, &format!(",interlace-mode={mode}")));
             let flagged = [true, mode != "mixed", true];
             for is_interlaced in flagged {
                 let mut frame = painted(&rig.info, stripes);
@@ -153,6 +153,12 @@ on_every_encoder!(subsampling_keeps_the_fields_apart, |backend| {
                 let expected = if is_interlaced { [168, 88] } else { [128; 2] };
                 let is_near = found.iter().zip(expected).all(|(a, b)| a.abs_diff(b) < 5);
                 assert!(is_near, "{format} {mode}: {found:?} for {expected:?}");
+                // The row that makes a height even belongs to the bottom field.
+                let last = picture.at(0, 40, picture.size()[1] - 1);
+                assert!(
+                    !is_interlaced || last.abs_diff(150) < 5,
+                    "{format} {mode}: {last}"
+                );
             }
         }
     }
