@@ -35,6 +35,8 @@ pub struct FrameRateMeter {
     /// The time that has passed and that no picture was given. It is negative if they were given more.
     credit: f64,
     frames_since_gap: u32,
+    /// The length of the previous interval if that was taken for a pause, or else zero.
+    pause: f64,
 }
 
 impl FrameRateMeter {
@@ -47,6 +49,7 @@ impl FrameRateMeter {
             intervals: VecDeque::new(),
             credit: 0.0,
             frames_since_gap: u32::MAX,
+            pause: 0.0,
         }
     }
 
@@ -65,8 +68,17 @@ impl FrameRateMeter {
     /// The bits of a pause are not spent afterwards, where they would exceed the rate of a network link.
     fn is_pause(&mut self, interval: f64) -> bool {
         self.frames_since_gap = self.frames_since_gap.saturating_add(1);
-        interval > SHORTEST_GAP.max(4.0 * self.period)
-            && std::mem::take(&mut self.frames_since_gap) > FRAMES_BETWEEN_PAUSES
+        let previous_pause = std::mem::take(&mut self.pause);
+        if interval <= SHORTEST_GAP.max(4.0 * self.period) {
+            return false;
+        }
+        if std::mem::take(&mut self.frames_since_gap) > FRAMES_BETWEEN_PAUSES {
+            self.pause = interval;
+            return true;
+        }
+        // Two gaps in a row are a low frame rate, so the first was no pause after all.
+        self.credit += previous_pause.min(interval);
+        false
     }
 
     fn follow(&mut self, interval: f64) {

@@ -39,7 +39,10 @@ fn assert_within(level_idc: u8, samples: &[gst::Sample], frame_rate: f64) {
 
 fn feed_noise(rig: &mut Rig, count: u64) {
     for _ in 0..count {
-        rig.push(pictures::noise(&rig.info, rig.number));
+        let mut frame = pictures::noise(&rig.info, rig.number);
+        let pts = gst::ClockTime::SECOND * rig.number / rig.info.fps().numer() as u64;
+        frame.make_mut().set_pts(pts);
+        rig.push(frame);
     }
 }
 
