@@ -59,6 +59,23 @@ case!(transfers, [NoGpu, TestDriver, Gpu], timeout = NO_LIMIT, {
     });
 });
 
+case!(
+    deinterlacer,
+    [NoGpu, TestDriver, Gpu],
+    timeout = NO_LIMIT,
+    {
+        run_random_actions(&PipelineSpec {
+            chain: "cudadeinterlace name=it mode=interlaced",
+            outputs: raw(&[""]),
+            settings: &[
+                ("mode", &["interlaced", "auto"]),
+                ("fields", &["all", "top", "auto"]),
+            ],
+            ..PipelineSpec::default()
+        });
+    }
+);
+
 case!(converters, [NoGpu, TestDriver, Gpu], timeout = NO_LIMIT, {
     run_random_actions(&PipelineSpec {
         chain: "cudaconvertscale name=it ! video/x-raw(ANY),width=48,height=32 ! cudaconvert ! cudascale",
