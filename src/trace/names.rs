@@ -69,5 +69,6 @@ named_enum! {
         Frames = "frames",
         Dropped = "dropped",
         Corrupt = "corrupt",
+        Lost = "lost",
     }
 }

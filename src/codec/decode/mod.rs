@@ -1,18 +1,23 @@
 //! Decoding: the backend trait, its two implementations, and the threads that drive them.
 
+mod host_picture;
+mod input_buffer;
 pub mod nvdec;
 mod output_pool;
 mod scheduler;
 pub mod software;
+mod weave;
 
 use std::sync::Arc;
 
 use gst_video::{VideoBufferFlags, VideoFormat};
+pub use input_buffer::input_buffer_mut;
 use once_cell::sync::Lazy;
 pub use output_pool::{OutputPool, PlanarConverter};
 pub use scheduler::{
     Budget, Canceller, Claim, DecodeThreads, DecoderFactory, Downstream, Hints, Parallel,
 };
+pub use weave::FieldWeaver;
 
 use super::syntax::{AccessUnit, Chroma, Sequence};
 use crate::error::{Error, Result};
@@ -36,7 +41,8 @@ pub fn precedes(frame: u32, other: u32) -> bool {
     frame.wrapping_sub(other).cast_signed() < 0
 }
 
-/// The result for a [`Unit`]. Each unit gets exactly one, unless the decoder is flushed.
+/// The result for a [`Unit`]. Each unit gets exactly one, unless the decoder is flushed or the unit
+/// is a [`Picture::second_field`].
 pub struct Decoded {
     pub frame: u32,
     pub outcome: Outcome,
@@ -64,13 +70,15 @@ pub enum Outcome {
 pub struct Picture {
     pub pixels: Pixels,
     pub fields: VideoBufferFlags,
-    /// The decoder found errors in it.
-    pub damaged: bool,
+    /// Why the decoder takes it for wrong.
+    pub damage: Option<Error>,
+    /// The unit that gave the other field, where a [`FieldWeaver`] has made one frame of two pictures.
+    pub second_field: Option<u32>,
 }
 
 pub enum Pixels {
     Device(nvdec::DevicePicture),
-    Host(software::HostPicture),
+    Host(host_picture::HostPicture),
     /// A copy into an output buffer of CUDA memory has been queued.
     Copying(Pending),
     /// In an output buffer in CUDA memory.

@@ -4,19 +4,17 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use gst::prelude::*;
+use gst_video::VideoBufferFlags;
 use gst_video::prelude::*;
-use gst_video::{
-    VideoBufferFlags, VideoChromaMode, VideoConverter, VideoConverterConfig, VideoDitherMethod,
-    VideoFormat, VideoFrameRef, VideoInfo, VideoMatrixMode,
-};
 
+use super::host_picture::{HostPicture, Repack};
 use super::{
     CAT, Decoded, Decoder, Emit, FrameTag, Outcome, Parallel, Picture, Pixels, Unit, precedes,
 };
 use crate::codec::hosted::{Candidate, Hosted, HostedOutput};
 use crate::codec::syntax::{
-    Access, Chroma, Codec, Coding, LeadingPicture, ParameterSetInserter, PictureHeader, Sequence,
-    Structure,
+    Access, Chroma, Codec, Coding, Dependence, LeadingPicture, ParameterSetInserter, PictureHeader,
+    Sequence, Structure,
 };
 use crate::error::{Kind, Result, error};
 use crate::trace::{Metrics, Stage};
@@ -68,8 +66,10 @@ const MAX_PENDING: usize = 2 * MAX_OVERTAKEN as usize;
 struct Submitted {
     tag: FrameTag,
     is_idr: bool,
-    /// A decoder may drop this frame without any damage: it is a leading picture of an open GOP, or a first
-    /// field whose second has not come.
+    dependence: Dependence,
+    order: Option<i32>,
+    /// A decoder may drop this frame without any damage: it is not for display, a leading picture of an open
+    /// GOP, or a first field whose second has not come.
     is_optional: bool,
 }
 
@@ -149,7 +149,10 @@ impl Software {
             header.access.is_key() || (self.leading && header.leading != LeadingPicture::Never);
         self.pending.push_back(Submitted {
             is_idr: header.access == Access::Idr,
-            is_optional: (self.leading && header.leading == LeadingPicture::Open)
+            dependence: header.dependence,
+            order: header.order,
+            is_optional: !header.shown
+                || (self.leading && header.leading == LeadingPicture::Open)
                 || header.structure == Structure::FirstField,
             tag: FrameTag {
                 frame,
@@ -160,21 +163,52 @@ impl Software {
 
     fn collect(&mut self, emit: Emit) -> Result<()> {
         while let Some(output) = self.hosted.pull() {
-            let Some(Submitted { tag, is_idr, .. }) = self.take_submitted(&output.buffer) else {
+            let Some(submitted) = self.take_submitted(&output.buffer) else {
                 continue;
             };
+            let lacks_reference = self.lacks_reference(&submitted);
+            let Submitted { tag, is_idr, .. } = submitted;
             let horizon = (tag.frame).wrapping_sub(if is_idr { 0 } else { MAX_OVERTAKEN });
             let overtaken = |old: &Submitted| precedes(old.tag.frame, horizon);
             while self.pending.front().is_some_and(overtaken) {
                 self.give_up_oldest(emit)?;
             }
-            let outcome = Outcome::Picture(self.picture(output, &tag.sequence)?);
+            let mut picture = self.picture(output, &tag.sequence)?;
+            if lacks_reference {
+                let name = self.hosted.name();
+                picture.damage = Some(error!(
+                    Corrupt,
+                    "{name} gave no picture for an earlier reference frame"
+                ));
+            }
+            let outcome = Outcome::Picture(picture);
             emit(Decoded {
                 frame: tag.frame,
                 outcome,
             })?;
         }
         Ok(())
+    }
+
+    /// Whether a reference frame should have come out before `picture` and has not. That shows a dropped
+    /// frame long before the frame is given up.
+    fn lacks_reference(&mut self, picture: &Submitted) -> bool {
+        let in_order = picture.tag.sequence.reorder == 0;
+        let mut lacks_one = false;
+        for old in &mut self.pending {
+            let is_overdue = precedes(old.tag.frame, picture.tag.frame)
+                && (in_order
+                    || old
+                        .order
+                        .zip(picture.order)
+                        .is_some_and(|(old, new)| old < new));
+            if is_overdue && old.dependence.reference && !old.is_optional {
+                lacks_one = true;
+                // From a reference picture on, the element itself follows the damage.
+                old.dependence.reference = !picture.dependence.reference;
+            }
+        }
+        lacks_one && picture.dependence.recovery != Some(0)
     }
 
     fn take_submitted(&mut self, buffer: &gst::Buffer) -> Option<Submitted> {
@@ -216,7 +250,9 @@ impl Software {
         }
         Ok(Picture {
             fields,
-            damaged: buffer.flags().contains(gst::BufferFlags::CORRUPTED),
+            damage: (buffer.flags().contains(gst::BufferFlags::CORRUPTED))
+                .then(|| error!(Corrupt, "{} found errors in it", self.hosted.name())),
+            second_field: None,
             pixels: Pixels::Host(HostPicture { buffer, repack }),
         })
     }
@@ -285,75 +321,5 @@ impl Decoder for Software {
 
     fn parallel(&self) -> Option<Parallel> {
         None
-    }
-}
-
-/// Moves samples from the hosted decoder's layout to ours without changing them.
-struct Repack {
-    caps: gst::Caps,
-    sequence: Arc<Sequence>,
-    interleaved: bool,
-    source: VideoInfo,
-    /// For the format that was last asked for.
-    converter: parking_lot::Mutex<Option<(VideoFormat, VideoConverter)>>,
-}
-
-impl Repack {
-    fn new(caps: gst::Caps, sequence: Arc<Sequence>) -> Result<Self> {
-        let unusable = |cause| error!(Unsupported, "The software decoder gave {caps}: {cause}");
-        let given = VideoInfo::from_caps(&caps).map_err(unusable)?;
-        let source = VideoInfo::builder(given.format(), given.width(), given.height()).build();
-        Ok(Self {
-            interleaved: given.interlace_mode() == gst_video::VideoInterlaceMode::Interleaved,
-            source: source.map_err(unusable)?,
-            caps,
-            sequence,
-            converter: Default::default(),
-        })
-    }
-
-    fn converter_to(&self, format: VideoFormat) -> Result<VideoConverter, glib::BoolError> {
-        let (crop, width) = (self.sequence.crop, self.source.width());
-        let target = VideoInfo::builder(format, crop.width, crop.height).build()?;
-        let mut config = VideoConverterConfig::new();
-        config.set_dither_method(VideoDitherMethod::None);
-        config.set_chroma_mode(VideoChromaMode::None);
-        config.set_matrix_mode(VideoMatrixMode::None);
-        // libav leaves part of a left crop undone, to keep its rows aligned.
-        config.set_src_x(width.saturating_sub(crop.width) as i32);
-        config.set_src_width(Some(crop.width.min(width) as i32));
-        VideoConverter::new(&self.source, &target, Some(config))
-    }
-}
-
-/// A picture in the hosted decoder's memory.
-pub struct HostPicture {
-    buffer: gst::Buffer,
-    repack: Arc<Repack>,
-}
-
-impl HostPicture {
-    /// Writes it into a buffer of the sequence's cropped size.
-    pub fn write(&self, buffer: &mut gst::BufferRef, info: &VideoInfo) -> Result<()> {
-        let failed = |cause| error!(Device, "Cannot copy a decoded frame: {cause}");
-        let repack = &self.repack;
-        let source = VideoFrameRef::from_buffer_ref_readable(self.buffer.as_ref(), &repack.source)
-            .map_err(failed)?;
-        // The target is described as progressive, or the converter would reorder the rows of chroma.
-        let rows = VideoInfo::builder(info.format(), info.width(), info.height())
-            .offset(info.offset())
-            .stride(info.stride());
-        let rows = rows.build().map_err(failed)?;
-        let target = &mut VideoFrameRef::from_buffer_ref_writable(buffer, &rows).map_err(failed)?;
-        let mut slot = repack.converter.lock();
-        let (_, converter) = match slot.take().filter(|(format, _)| *format == info.format()) {
-            Some(known) => slot.insert(known),
-            None => slot.insert((
-                info.format(),
-                repack.converter_to(info.format()).map_err(failed)?,
-            )),
-        };
-        converter.frame_ref(&source, target);
-        Ok(())
     }
 }

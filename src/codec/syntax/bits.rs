@@ -1,18 +1,36 @@
 //! Reads and writes syntax elements. The methods are named after the standards' descriptors: `u(n)`
 //! is an unsigned number of n bits, and `ue(v)` and `se(v)` are unsigned and signed Exp-Golomb codes.
 
+use std::io::BufRead;
+use std::marker::PhantomData;
+
 use bitstream_io::{BigEndian, BitWrite};
 use h264_reader::rbsp::{self, BitRead, ByteReader};
 
 /// Reads a NAL unit and removes its emulation prevention bytes. Every method gives `None` past the end.
-pub struct BitReader<'a>(rbsp::BitReader<ByteReader<&'a [u8]>>);
+pub struct BitReader<'a, R: BufRead + Clone = ByteReader<&'a [u8]>>(
+    rbsp::BitReader<R>,
+    PhantomData<&'a [u8]>,
+);
 
 impl<'a> BitReader<'a> {
     /// `payload` is the NAL unit without its header.
     pub fn new(payload: &'a [u8]) -> Self {
-        Self(rbsp::BitReader::new(ByteReader::without_skip(payload)))
+        Self(
+            rbsp::BitReader::new(ByteReader::without_skip(payload)),
+            PhantomData,
+        )
     }
+}
 
+impl<'a> BitReader<'a, &'a [u8]> {
+    /// For bytes from which the emulation prevention has been removed already.
+    pub fn unescaped(bytes: &'a [u8]) -> Self {
+        Self(rbsp::BitReader::new(bytes), PhantomData)
+    }
+}
+
+impl<R: BufRead + Clone> BitReader<'_, R> {
     pub fn flag(&mut self) -> Option<bool> {
         self.0.read_bit("flag").ok()
     }

@@ -9,13 +9,14 @@ mod h265;
 pub(super) mod nal;
 mod reader;
 mod recovery;
+pub mod sei;
 
 use std::fmt;
 use std::sync::Arc;
 
 pub use framer::{Cut, Framer};
-pub use reader::{AccessUnit, ParameterSetInserter, Reader};
-pub use recovery::{Admission, Damage, SyncPointGate};
+pub use reader::{AccessUnit, NoPicture, ParameterSetInserter, Reader};
+pub use recovery::{Admission, Damage, Dependence, SyncPointGate};
 
 /// The longest side that any level of either codec allows.
 const MAX_SIDE: u32 = 16888;
@@ -38,6 +39,22 @@ impl Codec {
         match self {
             Self::H264 => h264::read::role(nal),
             Self::H265 => h265::role(nal),
+        }
+    }
+
+    /// What follows the header of a NAL unit of SEI messages.
+    fn sei_payload(self, nal: &[u8]) -> Option<&[u8]> {
+        match self {
+            Self::H264 => (h264::unit_type(nal) == h264::nal_type::SEI).then(|| &nal[1..]),
+            Self::H265 => h265::is_sei(nal).then(|| &nal[2..]),
+        }
+    }
+
+    /// Whether later pictures may depend on a slice, going by its NAL unit header alone.
+    fn is_reference(self, slice: &[u8]) -> bool {
+        match self {
+            Self::H264 => h264::read::is_reference(slice),
+            Self::H265 => h265::is_reference(slice),
         }
     }
 }
@@ -168,8 +185,10 @@ pub struct Vui {
 pub struct Sequence {
     pub coding: Coding,
     pub crop: Crop,
-    /// Pictures may be coded as fields.
+    /// A picture may hold two fields, which H.264 may also code one by one.
     pub interlaced: bool,
+    /// H.265's `field_seq_flag`: each picture is one field, and `coding` and `crop` have a field's size.
+    pub field_pictures: bool,
     /// The most frames that are kept for prediction.
     pub references: u32,
     /// `max_num_reorder_frames`: the most frames that precede a frame in decoding order and follow it
@@ -191,6 +210,17 @@ impl Sequence {
             self.reorder
         }
     }
+
+    /// The same sequence with the size of its frames, where each picture is a field.
+    pub fn woven(&self) -> Self {
+        let mut frames = self.clone();
+        if std::mem::take(&mut frames.field_pictures) {
+            frames.coding.height *= 2;
+            frames.crop.top *= 2;
+            frames.crop.height *= 2;
+        }
+        frames
+    }
 }
 
 /// Whether a picture is a random access point, at which decoding can start.
@@ -198,10 +228,11 @@ impl Sequence {
 pub enum Access {
     /// Nothing after it depends on anything before it.
     Idr,
-    /// An intra picture. Pictures that follow it but are shown first may need earlier ones.
+    /// An intra picture. Pictures that follow it may need earlier ones: those that are shown first, and
+    /// any other too unless it is a recovery point.
     Intra,
-    /// The start of a gradual refresh that is complete after this many reference frames.
-    Refresh(u32),
+    /// The start of a gradual refresh.
+    Refresh,
     None,
 }
 
@@ -216,6 +247,14 @@ pub enum Structure {
     Frame,
     FirstField,
     SecondField,
+}
+
+/// A picture of a sequence with [`Sequence::field_pictures`].
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Field {
+    pub bottom: bool,
+    /// Whether it is the first of its frame to be shown, if the stream says so.
+    pub is_first: Option<bool>,
 }
 
 /// Whether a picture may be shown before the key frame that it follows.
@@ -235,11 +274,18 @@ pub struct PictureHeader {
     pub sequence: Arc<Sequence>,
     pub access: Access,
     pub structure: Structure,
-    /// Later pictures may be predicted from it.
-    pub reference: bool,
+    pub field: Option<Field>,
+    pub dependence: Dependence,
     pub leading: LeadingPicture,
+    /// Grows with display order between two IDR pictures. Not every stream has it in its slice headers.
+    pub order: Option<i32>,
+    /// False for a picture that serves only for prediction.
+    pub shown: bool,
+    pub timing: sei::Timing,
     /// A reference picture before it is missing.
     pub follows_loss: bool,
+    /// It lacks a reference picture that only leading pictures need.
+    pub orphaned: bool,
     /// Part of it is missing.
     pub incomplete: bool,
 }
@@ -263,10 +309,26 @@ trait HeaderParser: Send {
     fn read_non_slice(&mut self, nal: &[u8]) -> Option<ParameterSetKey>;
 
     /// Reads the slices of an access unit. `discont` says that upstream saw a break before them.
-    fn picture(&mut self, slices: &[&[u8]], discont: bool) -> Option<PictureHeader>;
+    fn picture(
+        &mut self,
+        slices: &[&[u8]],
+        messages: &[sei::Message],
+        discont: bool,
+    ) -> Option<PictureHeader>;
 }
 
 /// A ratio, unless a part of it is zero.
 fn ratio(numerator: u32, denominator: u32) -> Option<(u32, u32)> {
     (numerator > 0 && denominator > 0).then_some((numerator, denominator))
+}
+
+/// The picture order count that is nearest to `previous` and ends in the `bits` bits of `low`.
+fn nearest_order(previous: i32, low: u32, bits: u32) -> i32 {
+    let (range, ahead) = (1 << bits, low.cast_signed().wrapping_sub(previous));
+    let ahead = ahead & (range - 1);
+    previous.wrapping_add(if ahead > range / 2 {
+        ahead - range
+    } else {
+        ahead
+    })
 }

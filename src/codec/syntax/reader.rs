@@ -4,7 +4,10 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::{Codec, HeaderParser, NalRole, ParameterSetKey, PictureHeader, h264, h265, nal};
+use super::sei::{self, Annotations, Presentation};
+use super::{
+    Access, Codec, HeaderParser, NalRole, ParameterSetKey, PictureHeader, h264, h265, nal,
+};
 use crate::error::{Result, error};
 
 /// One coded frame or field in Annex B framing.
@@ -12,6 +15,8 @@ use crate::error::{Result, error};
 pub struct AccessUnit {
     pub header: PictureHeader,
     pub data: Vec<u8>,
+    pub annotations: Annotations,
+    pub presentation: Presentation,
     /// Every parameter set in force before this unit, and after it.
     sets: [Arc<[u8]>; 2],
 }
@@ -22,9 +27,20 @@ impl AccessUnit {
         Self {
             header,
             data: Vec::new(),
+            annotations: Annotations::default(),
+            presentation: Presentation::default(),
             sets: Default::default(),
         }
     }
+}
+
+/// Why a buffer gives no access unit.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum NoPicture {
+    /// It has only other things, such as parameter sets.
+    NoSlices,
+    /// Its header is damaged, or names parameter sets that have not come.
+    Unreadable,
 }
 
 /// Puts the parameter sets in front of an access unit if this decoder has not seen them. That happens
@@ -51,6 +67,13 @@ pub struct Reader {
     length_size: Option<usize>,
     sets: BTreeMap<ParameterSetKey, Vec<u8>>,
     annex_b_sets: Arc<[u8]>,
+    /// The SEI messages that wait for their picture.
+    messages: Vec<sei::Message>,
+    /// What `codec_data` says for the whole stream, and what holds for the current sequence.
+    declared: Presentation,
+    presentation: Presentation,
+    /// The last picture was unreadable, and may have been a reference.
+    lost_reference: bool,
 }
 
 impl Reader {
@@ -64,6 +87,10 @@ impl Reader {
             length_size: None,
             sets: BTreeMap::new(),
             annex_b_sets: Arc::default(),
+            messages: Vec::new(),
+            declared: Presentation::default(),
+            presentation: Presentation::default(),
+            lost_reference: false,
         }
     }
 
@@ -88,11 +115,17 @@ impl Reader {
         };
         self.length_size = (!byte_stream).then_some(length_size);
         self.read_non_slices(&sets);
+        let mut messages = Vec::new();
+        for payload in sets.iter().filter_map(|unit| codec.sei_payload(unit)) {
+            sei::split(payload, &mut messages);
+        }
+        self.declared = Presentation::default();
+        self.declared.update(&messages);
+        self.presentation.update(&messages);
         Ok(())
     }
 
-    /// Gives `None` for a buffer that holds no picture, or one whose parameter sets are unknown.
-    pub fn read(&mut self, buffer: &[u8], discont: bool) -> Option<AccessUnit> {
+    pub fn read(&mut self, buffer: &[u8], discont: bool) -> Result<AccessUnit, NoPicture> {
         let (units, whole) = match self.length_size {
             Some(length_size) => nal::split_sample(buffer, length_size),
             None => (nal::split_byte_stream(buffer), true),
@@ -107,12 +140,34 @@ impl Reader {
             units.iter().partition(|nal| is_slice(nal));
         let before = Arc::clone(&self.annex_b_sets);
         self.read_non_slices(&others);
-        let first_role = self.codec.role(slices.first()?);
-        let mut header = self.parser.picture(&slices, discont)?;
-        header.incomplete = !whole || first_role != NalRole::FirstSlice;
-        Some(AccessUnit {
+        for payload in others
+            .iter()
+            .filter_map(|unit| self.codec.sei_payload(unit))
+        {
+            sei::split(payload, &mut self.messages);
+        }
+        if slices.is_empty() && whole {
+            return Err(NoPicture::NoSlices);
+        }
+        let messages = std::mem::take(&mut self.messages);
+        let header =
+            (slices.first()).and_then(|_| self.parser.picture(&slices, &messages, discont));
+        let Some(mut header) = header else {
+            self.lost_reference |=
+                (slices.first()).is_none_or(|slice| self.codec.is_reference(slice));
+            return Err(NoPicture::Unreadable);
+        };
+        header.incomplete |= !whole || self.codec.role(slices[0]) != NalRole::FirstSlice;
+        header.follows_loss |= std::mem::take(&mut self.lost_reference);
+        if header.access == Access::Idr {
+            self.presentation = self.declared;
+        }
+        self.presentation.update(&messages);
+        Ok(AccessUnit {
             header,
             data: nal::join_byte_stream(&units),
+            annotations: Annotations::read(&messages),
+            presentation: self.presentation,
             sets: [before, Arc::clone(&self.annex_b_sets)],
         })
     }
@@ -162,8 +217,14 @@ mod tests {
     #[test]
     fn a_decoder_gets_the_parameter_sets_it_missed_once() {
         let mut reader = Reader::new(Codec::H264);
-        assert!(reader.read(&join(&[IDR]), false).is_none());
-        assert!(reader.read(&join(&[SPS, PPS]), false).is_none());
+        assert_eq!(
+            reader.read(&join(&[IDR]), false).err(),
+            Some(NoPicture::Unreadable)
+        );
+        assert_eq!(
+            reader.read(&join(&[SPS, PPS]), false).err(),
+            Some(NoPicture::NoSlices)
+        );
         let unit = reader.read(&join(&[IDR]), false).unwrap();
         assert_eq!(unit.header.sequence.coding.width, 64);
         let mut feed = ParameterSetInserter::default();
@@ -192,7 +253,7 @@ mod tests {
             let h264 = join(&[&h264_sps, PPS, IDR]);
             let h265 = join(&[&h265_sps[..], &[0x44, 1, 0xc1], &[0x26, 1, 0xaf]]);
             for (codec, data) in [(Codec::H264, h264), (Codec::H265, h265)] {
-                if let Some(unit) = Reader::new(codec).read(&data, false) {
+                if let Ok(unit) = Reader::new(codec).read(&data, false) {
                     let (crop, coding) = (unit.header.sequence.crop, unit.header.sequence.coding);
                     prop_assert!(crop.width > 0 && crop.left + crop.width <= coding.width);
                     prop_assert!(crop.height > 0 && crop.top + crop.height <= coding.height);

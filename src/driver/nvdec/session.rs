@@ -13,8 +13,11 @@ use nvidia_video_codec_sdk::sys::cuviddec::{
 
 use super::api::{self, Api, call};
 use super::{ChromaFormat, CodedPicture, DisplayInfo, Profile};
-use crate::driver::cuda::{Context, Stream};
+use crate::driver::cuda::{Context, Stream, check};
 use crate::error::Result;
+
+/// `CUDA_ERROR_NOT_SUPPORTED`.
+const NOT_SUPPORTED: u32 = 801;
 
 /// What a session is opened with. Sizes are coded widths and heights.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -194,18 +197,20 @@ impl Session {
         })
     }
 
-    /// Whether the engine found errors in a surface that has been mapped. GPUs before Maxwell do
-    /// not say.
-    pub fn is_damaged(&mut self, surface: i32) -> bool {
+    /// Whether the engine found errors in a surface that it has finished. GPUs before Maxwell do not say.
+    pub fn is_damaged(&mut self, surface: i32) -> Result<bool> {
         let Handle { api, raw, context } = &*self.handle;
-        let _current = context.enter();
+        let _current = context.enter()?;
         let mut report = MaybeUninit::<CUVIDGETDECODESTATUS>::zeroed();
-        // SAFETY: the session is live. The status is the first field, read as the integer it is in C.
-        let status = unsafe {
-            (api.cuvidGetDecodeStatus)(*raw, surface, report.as_mut_ptr());
-            report.as_ptr().cast::<u32>().read()
-        };
-        status >= cuvidDecodeStatus::cuvidDecodeStatus_Error as u32
+        // SAFETY: the session is live, and the pointer is valid.
+        let result = unsafe { (api.cuvidGetDecodeStatus)(*raw, surface, report.as_mut_ptr()) };
+        if result == NOT_SUPPORTED {
+            return Ok(false);
+        }
+        check("cuvidGetDecodeStatus", result)?;
+        // SAFETY: the status is the first field, read as the integer it is in C.
+        let status = unsafe { report.as_ptr().cast::<u32>().read() };
+        Ok(status >= cuvidDecodeStatus::cuvidDecodeStatus_Error as u32)
     }
 }
 

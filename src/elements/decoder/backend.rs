@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use super::settings::{Backend, Settings};
 use super::{CAT, hardware};
 use crate::codec::decode::software::{self, Software};
-use crate::codec::decode::{Decoder, nvdec};
+use crate::codec::decode::{Decoder, FieldWeaver, nvdec};
 use crate::codec::syntax::{Codec, Coding, Sequence};
 use crate::driver::{cuda, gstcuda};
 use crate::elements::base::FallbackWarning;
@@ -49,6 +49,11 @@ pub fn check_available(backend: Backend, codec: Codec, gpu: u32) -> Result<()> {
     fallback::choose(backend, check).map(drop)
 }
 
+pub fn upstream_is_live(element: &VideoDecoder) -> bool {
+    let mut query = gst::query::Latency::new();
+    element.sink_pad().peer_query(&mut query) && query.result().0
+}
+
 pub struct Chooser {
     settings: Settings,
     /// The GPU, or why NVDEC cannot be used at all.
@@ -56,6 +61,8 @@ pub struct Chooser {
     live: bool,
     /// What the open decoder was made for, if it is on NVDEC.
     on_nvdec: Option<Coding>,
+    /// The open decoder is inside a [`FieldWeaver`].
+    weaves: bool,
     fallback_warning: FallbackWarning,
     status: Arc<Mutex<Status>>,
     metrics: Metrics,
@@ -90,6 +97,7 @@ impl Chooser {
             gpu,
             live: false,
             on_nvdec: None,
+            weaves: false,
             fallback_warning,
             status,
             metrics,
@@ -104,11 +112,11 @@ impl Chooser {
         previous: Option<Box<dyn Decoder>>,
     ) -> Result<Box<dyn Decoder>> {
         if previous.is_none() {
-            let mut query = gst::query::Latency::new();
-            self.live = element.sink_pad().peer_query(&mut query) && query.result().0;
+            self.live = upstream_is_live(element);
         }
         let continues = |from: Coding| nvdec::can_continue(&from, &sequence.coding);
-        let mut previous = previous.filter(|_| self.on_nvdec.is_some_and(continues));
+        let mut previous =
+            previous.filter(|_| !self.weaves && self.on_nvdec.is_some_and(continues));
         self.on_nvdec = None;
         let (choice, decoder) = fallback::choose(self.settings.backend, |backend| match backend {
             Backend::Nvdec => self.open_nvdec(element, sequence, previous.take()),
@@ -131,7 +139,17 @@ impl Chooser {
         if std::mem::replace(&mut self.status.lock().backend, choice.backend) != choice.backend {
             element.notify("active-backend");
         }
-        Ok(decoder)
+        self.weaves = sequence.field_pictures;
+        Ok(match self.weaves {
+            true => Box::new(FieldWeaver::new(decoder)),
+            false => decoder,
+        })
+    }
+
+    /// Whether the open decoder can go on with another stream. NVDEC forgets a stream when it is drained,
+    /// but a software decoder keeps such things as its reordering delay and its guess of the encoder.
+    pub fn suits_next_stream(&self, element: &VideoDecoder) -> bool {
+        self.on_nvdec.is_some() && !self.weaves && self.live == upstream_is_live(element)
     }
 
     fn open_nvdec(
@@ -164,7 +182,12 @@ impl Chooser {
             .on_nvdec
             .filter(|_| self.live)
             .map(|_| self.settings.display_delay(true));
-        sequence.reorder_delay(self.live) + kept.unwrap_or(0)
+        let pictures = sequence.reorder_delay(self.live) + kept.unwrap_or(0);
+        match sequence.field_pictures {
+            // A first field also waits for its second.
+            true => (pictures + 1).div_ceil(2),
+            false => pictures,
+        }
     }
 
     pub fn note_engines(&self, element: &VideoDecoder, engines: usize) {

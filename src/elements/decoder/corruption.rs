@@ -4,12 +4,12 @@
 //! before pictures that were decoded earlier, or after later ones.
 
 use crate::codec::decode::precedes;
-use crate::codec::syntax::{Access, Damage};
+use crate::codec::syntax::{Damage, Dependence};
 
 #[derive(Debug, Default)]
 pub struct CorruptionTracker {
     damage: Damage,
-    /// The latest key frame that has come out.
+    /// The latest IDR picture or immediate recovery point that has come out.
     key: Option<u32>,
     /// The earliest lost reference that no picture has followed yet.
     lost: Option<u32>,
@@ -26,14 +26,14 @@ impl CorruptionTracker {
     }
 
     /// Moves on by one picture, and says whether that picture is wrong.
-    pub fn next(&mut self, frame: u32, access: Access, reference: bool, damaged: bool) -> bool {
+    pub fn next(&mut self, frame: u32, picture: Dependence, damaged: bool) -> bool {
         if self.lost.take_if(|lost| precedes(*lost, frame)).is_some() {
             self.damage = Damage::Corrupt;
         }
-        if access.is_key() {
+        if picture.recovery == Some(0) {
             self.key = Some(frame);
         }
-        self.damage.next(access, reference, damaged)
+        self.damage.next(picture, damaged)
     }
 }
 
@@ -45,16 +45,16 @@ mod tests {
     fn a_key_frame_that_is_shown_after_a_later_loss_does_not_heal_it() {
         let mut corruption = CorruptionTracker::default();
         assert!(corruption.lose(0));
-        assert!(!corruption.next(u32::MAX, Access::Idr, true, false));
-        assert!(corruption.next(1, Access::None, false, false));
-        assert!(!corruption.next(2, Access::Idr, true, false));
+        assert!(!corruption.next(u32::MAX, Dependence::IDR, false));
+        assert!(corruption.next(1, Dependence::DISPOSABLE, false));
+        assert!(!corruption.next(2, Dependence::IDR, false));
     }
 
     #[test]
     fn a_loss_that_is_reported_after_a_later_key_frame_spoils_nothing() {
         let mut corruption = CorruptionTracker::default();
-        assert!(!corruption.next(30, Access::Idr, true, false));
+        assert!(!corruption.next(30, Dependence::IDR, false));
         assert!(!corruption.lose(29));
-        assert!(!corruption.next(31, Access::None, true, false));
+        assert!(!corruption.next(31, Dependence::PREDICTED, false));
     }
 }

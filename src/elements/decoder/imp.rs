@@ -372,10 +372,14 @@ where
         match event.view() {
             gst::EventView::FlushStart(_) => self.cancel(),
             gst::EventView::Gap(_) => self.settle(),
-            gst::EventView::StreamStart(_) => {
+            gst::EventView::StreamStart(start) => {
+                let identity = (start.stream_id().to_owned(), start.group_id());
+                // The base class first drains the old stream, whose last bytes may be still unread.
+                let handled = self.parent_sink_event(event);
                 if let Some(input) = &mut *self.input.lock() {
-                    input.begin_stream();
+                    input.begin_stream(&self.element(), identity);
                 }
+                return handled;
             }
             gst::EventView::SegmentDone(_) => {
                 let this = self.ref_counted();
@@ -391,6 +395,9 @@ where
                 // A capsfilter can claim alignment for a file that it never looked into.
                 if segment.segment().format() == gst::Format::Bytes {
                     self.element().set_packetized(false);
+                    if let Some(input) = &mut *self.input.lock() {
+                        input.note_untimed();
+                    }
                 }
             }
             _ => {}

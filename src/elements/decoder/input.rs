@@ -4,30 +4,34 @@ use std::sync::Arc;
 
 use gst::prelude::*;
 use gst_video::prelude::*;
-use gst_video::{VideoCodecFrame, VideoDecoder};
+use gst_video::{VideoBufferFlags, VideoCodecFrame, VideoDecoder};
 
-use super::CAT;
-use super::backend::Chooser;
+use super::backend::{Chooser, upstream_is_live};
 use super::format::{Format, InputState};
+use super::frame_info::FrameInfo;
 use super::length::LengthEstimate;
-use super::output::{DecoderOutput, FrameInfo};
+use super::output::DecoderOutput;
 use super::runner::{Flow, Runner, SharedCanceller};
+use super::{CAT, metas};
 use crate::codec::decode::{Hints, Unit};
 use crate::codec::syntax::{
-    Access, AccessUnit, Admission, Codec, PictureHeader, Reader, Sequence, Structure, SyncPointGate,
+    Access, AccessUnit, Admission, Codec, NoPicture, PictureHeader, Reader, Sequence, Structure,
+    SyncPointGate,
 };
 use crate::error::{Result, error};
-use crate::trace::{Counter, Metrics, Stage};
+use crate::trace::{Metrics, Stage};
+
+/// The ids of a stream and of its group.
+pub type StreamIdentity = (String, Option<gst::GroupId>);
 
 pub struct DecoderInput {
+    stream: Stream,
     reader: Reader,
     gate: SyncPointGate,
     state: Option<InputState>,
     /// Follows `state` and the latest picture's sequence.
     format: Option<Arc<Format>>,
     new_state: bool,
-    /// The last known frame rate of this stream.
-    frame_rate: Option<gst::Fraction>,
     first_field: Option<u32>,
     length: LengthEstimate,
     /// Buffers came, and none of them has been a picture with its parameter sets.
@@ -37,6 +41,20 @@ pub struct DecoderInput {
     output: Arc<DecoderOutput>,
     canceller: SharedCanceller,
     metrics: Metrics,
+}
+
+/// What is known of the current stream, beyond its headers.
+#[derive(Default)]
+struct Stream {
+    identity: Option<StreamIdentity>,
+    /// A picture of it has been read.
+    has_begun: bool,
+    /// The last known frame rate.
+    frame_rate: Option<gst::Fraction>,
+    /// Whether upstream gives timestamps.
+    timed: Option<bool>,
+    /// Whether decoding is yet to start after a seek or a live join, where undecodable pictures are no fault.
+    is_joining: Option<bool>,
 }
 
 /// What is needed of a `VideoCodecFrame`. That holds the stream lock for as long as it lives, so it is not kept.
@@ -55,12 +73,12 @@ impl DecoderInput {
         metrics: Metrics,
     ) -> Self {
         Self {
+            stream: Stream::default(),
             reader: Reader::new(codec),
             gate: SyncPointGate::default(),
             state: None,
             format: None,
             new_state: false,
-            frame_rate: None,
             first_field: None,
             length: LengthEstimate::default(),
             nothing_readable: false,
@@ -85,8 +103,29 @@ impl DecoderInput {
         Ok(!byte_stream || text("alignment") == Some("au"))
     }
 
-    pub fn begin_stream(&mut self) {
-        self.frame_rate = None;
+    /// Forgets the stream before, which has been drained. Its caps hold until others come, since elements
+    /// do not send equal caps again.
+    pub fn begin_stream(&mut self, element: &VideoDecoder, identity: StreamIdentity) {
+        let identity = Some(identity);
+        if self.stream.identity == identity {
+            return;
+        }
+        self.stream = Stream {
+            identity,
+            ..Stream::default()
+        };
+        self.reader = Reader::new(self.reader.codec());
+        self.first_field = None;
+        self.length = LengthEstimate::default();
+        self.output.reporter.begin_stream();
+        if let Some(state) = self.state.take() {
+            element.set_packetized(self.set_state(&state).unwrap_or(false));
+        }
+    }
+
+    /// The input is a file's bytes, and any timestamp on them means nothing.
+    pub fn note_untimed(&mut self) {
+        self.stream.timed = Some(false);
     }
 
     pub fn handle(&mut self, element: &VideoDecoder, frame: VideoCodecFrame) -> Flow {
@@ -96,23 +135,29 @@ impl DecoderInput {
             late: element.max_decode_time(&frame) < 0,
         };
         drop(frame);
-        let mut coded = self.read(&input).map_err(|error| error.post(element))?;
+        let read = self.read(&input).map_err(|error| error.post(element))?;
+        if read
+            .as_ref()
+            .is_err_and(|&why| why == NoPicture::Unreadable)
+        {
+            let reason = "its header is damaged, or its parameter sets are missing";
+            self.leave_out(element, input.number, reason);
+        }
+        let mut coded = read.ok();
         let unreadable = coded.is_none() && self.format.is_none();
         let is_first = !std::mem::replace(&mut self.nothing_readable, unreadable);
         if unreadable && is_first && !self.reader.has_parameter_sets() {
             // The stream was joined in the middle of a GOP. The next key frame brings the parameter sets.
             super::output::request_key_unit(element, input.number);
         }
-        if coded.is_none() {
-            let number = input.number;
-            gst::debug!(
-                CAT,
-                obj = element,
-                "Dropping frame {number}: it has no picture with known parameter sets"
-            );
-        }
         if let Some(unit) = &coded {
-            let format = self.follow(element, &unit.header.sequence)?;
+            (self.stream.timed).get_or_insert(input.buffer.pts().is_some());
+            let format = self.follow(element, unit)?;
+            if metas::has_any(unit)
+                && let Some(mut frame) = element.frame(input.number as i32)
+            {
+                metas::attach(&mut frame, unit, format.info.fps());
+            }
             if !self.admit(element, &input, &unit.header, format) {
                 coded = None;
             }
@@ -141,7 +186,7 @@ impl DecoderInput {
         flow
     }
 
-    fn read(&mut self, input: &InputFrame) -> Result<Option<AccessUnit>> {
+    fn read(&mut self, input: &InputFrame) -> Result<Result<AccessUnit, NoPicture>> {
         let _span = self.metrics.span(Stage::Parse, input.number.into());
         let data = input
             .buffer
@@ -151,31 +196,43 @@ impl DecoderInput {
         let mut unit = self
             .reader
             .read(&data, flags.contains(gst::BufferFlags::DISCONT));
-        if let Some(unit) = &mut unit {
+        if let Ok(unit) = &mut unit {
             unit.header.incomplete |= flags.contains(gst::BufferFlags::CORRUPTED);
         }
         Ok(unit)
+    }
+
+    /// Reports a picture that cannot be decoded.
+    fn leave_out(&mut self, element: &VideoDecoder, frame: u32, reason: &str) {
+        match *(self.stream.is_joining).get_or_insert_with(|| upstream_is_live(element)) {
+            true => self.output.reporter.dropped(element, frame, reason),
+            false => self.output.reporter.lost(element, frame, reason),
+        }
     }
 
     /// Keeps the format and the backend in step with the stream.
     fn follow(
         &mut self,
         element: &VideoDecoder,
-        sequence: &Arc<Sequence>,
+        unit: &AccessUnit,
     ) -> Result<Arc<Format>, gst::FlowError> {
+        let sequence = &unit.header.sequence;
+        let is_new_stream = !std::mem::replace(&mut self.stream.has_begun, true);
         let old = self.format.clone();
         if let Some(format) = old
             .as_ref()
-            .filter(|old| !self.new_state && old.sequence == *sequence)
+            .filter(|_| !self.new_state && !is_new_stream)
+            .filter(|old| old.sequence == *sequence && old.presentation == unit.presentation)
         {
             return Ok(Arc::clone(format));
         }
         let post = |error: crate::error::Error| error.post(element);
         let format = Format::new(
             Arc::clone(sequence),
+            unit.presentation,
             self.state.clone(),
-            element.is_packetized(),
-            self.frame_rate,
+            self.stream.timed == Some(true),
+            self.stream.frame_rate,
         );
         let format = Arc::new(format.map_err(post)?);
         let layout = |format: &Format| {
@@ -185,11 +242,13 @@ impl DecoderInput {
             (
                 coding,
                 interlaced,
+                format.sequence.field_pictures,
                 format.sequence.reorder_delay(true) > 0,
                 format.info.format(),
             )
         };
-        if old.as_deref().map(layout) != Some(layout(&format)) {
+        let is_stale = is_new_stream && !self.chooser.suits_next_stream(element);
+        if is_stale || old.as_deref().map(layout) != Some(layout(&format)) {
             match self.drain(element) {
                 Err(gst::FlowError::NotLinked) => {}
                 flow => flow?,
@@ -198,7 +257,8 @@ impl DecoderInput {
             let previous = self
                 .runner
                 .take()
-                .and_then(|runner| runner.into_decoder(element));
+                .and_then(|runner| runner.into_decoder(element))
+                .filter(|_| !is_stale);
             let decoder = self
                 .chooser
                 .open(element, sequence, previous)
@@ -220,7 +280,7 @@ impl DecoderInput {
             element.set_latency(latency, latency);
         }
         self.new_state = false;
-        self.frame_rate = Some(format.info.fps()).filter(|rate| rate.numer() > 0);
+        self.stream.frame_rate = Some(format.info.fps()).filter(|rate| rate.numer() > 0);
         self.format = Some(Arc::clone(&format));
         Ok(format)
     }
@@ -255,33 +315,35 @@ impl DecoderInput {
                 if first {
                     super::output::request_key_unit(element, input.number);
                 }
-                gst::debug!(
-                    CAT,
-                    obj = element,
-                    "Dropping frame {}: waiting for a key frame",
-                    input.number
-                );
-                self.metrics.count(Counter::Dropped);
+                if header.structure != Structure::SecondField {
+                    self.leave_out(element, input.number, "it comes before the first key frame");
+                }
                 return false;
             }
             Admission::Entry { corrupt } => {
+                self.stream.is_joining = Some(false);
                 let open = header.access == Access::Intra;
                 self.output.begin(open.then_some(input.number));
                 corrupt
             }
             Admission::Admitted { corrupt } => corrupt,
         };
-        let dispensable = !header.reference && header.structure == Structure::Frame;
-        let skipped = dispensable && input.late && element.is_qos();
+        let is_frame = header.structure == Structure::Frame && header.field.is_none();
+        let skipped = is_frame && !header.dependence.reference && input.late && element.is_qos();
         if let Some(first) = first_field {
-            add_duration(element, first, input.buffer.duration());
+            add_second_field(element, first, input.number);
+            if corrupt {
+                self.output.mark_corrupt(first);
+            }
         } else if header.structure == Structure::FirstField {
             self.first_field = Some(input.number);
         }
         let info = FrameInfo {
+            duration: (header.timing.repeated_length()).map(|fields| format.duration(fields) / 2),
+            fields: signalled_fields(header),
             format,
-            access: header.access,
-            reference: header.reference,
+            dependence: header.dependence,
+            shown: header.shown && header.structure != Structure::SecondField,
             leading: header.leading,
             corrupt,
             late: skipped,
@@ -321,6 +383,7 @@ impl DecoderInput {
 
     pub fn flush(&mut self, element: &VideoDecoder) {
         self.gate = SyncPointGate::default();
+        self.stream.is_joining = Some(true);
         self.first_field = None;
         self.length = LengthEstimate::default();
         if let Some(runner) = &mut self.runner {
@@ -342,9 +405,28 @@ fn is_before_segment(element: &VideoDecoder, buffer: &gst::Buffer) -> bool {
         .is_some_and(|(pts, start)| pts < start)
 }
 
-/// A frame whose fields came in two buffers lasts as long as both.
-fn add_duration(element: &VideoDecoder, number: u32, more: Option<gst::ClockTime>) {
-    if let Some(mut frame) = element.frame(number as i32) {
-        frame.set_duration(frame.duration().opt_add(more));
+/// A frame whose fields came in two buffers lasts as long as both, and has the captions of both.
+fn add_second_field(element: &VideoDecoder, first: u32, second: u32) {
+    if let Some((mut frame, second)) = element
+        .frame(first as i32)
+        .zip(element.frame(second as i32))
+    {
+        frame.set_duration(frame.duration().opt_add(second.duration()));
+        metas::append_second_field(&mut frame, &second);
     }
+}
+
+/// The field order of an H.265 frame, which only its picture timing message gives (Table D.2).
+fn signalled_fields(header: &PictureHeader) -> Option<VideoBufferFlags> {
+    use VideoBufferFlags as Flags;
+    let sequence = &header.sequence;
+    (sequence.coding.codec == Codec::H265 && sequence.interlaced).then(|| {
+        match header.timing.pic_struct {
+            Some(3) => Flags::INTERLACED | Flags::TFF,
+            Some(4) => Flags::INTERLACED,
+            Some(5) => Flags::RFF | Flags::TFF,
+            Some(6) => Flags::RFF,
+            _ => Flags::empty(),
+        }
+    })
 }

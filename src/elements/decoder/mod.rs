@@ -4,14 +4,18 @@
 //! the output thread of the scheduler; `runner` decides which. A new codec starts in `variants`.
 
 mod backend;
+mod colour;
 mod corruption;
 mod format;
+mod frame_info;
 pub mod hardware;
 mod imp;
 mod input;
 mod length;
+mod metas;
 mod negotiation;
 mod output;
+mod report;
 mod runner;
 mod settings;
 mod variants;

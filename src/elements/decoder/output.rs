@@ -10,29 +10,16 @@ use parking_lot::Mutex;
 
 use super::corruption::CorruptionTracker;
 use super::format::Format;
+use super::frame_info::{FrameInfo, set_duration};
+use super::report::Reporter;
 use super::runner::Flow;
-use super::{CAT, negotiation};
+use super::{CAT, metas, negotiation};
 use crate::codec::decode::{Decoded, Outcome, OutputPool, Picture, Pixels, PlanarConverter};
-use crate::codec::syntax::{Access, LeadingPicture};
+use crate::codec::syntax::LeadingPicture;
 use crate::elements::base::is_flushing;
 use crate::error::{Error, Result, error};
 use crate::memory::{Contexts, Exporter, Importer, Pending};
-use crate::trace::{Counter, LatencySpan, Metrics};
-
-/// What the input side knows about a frame that it submits.
-pub struct FrameInfo {
-    pub format: Arc<Format>,
-    pub access: Access,
-    pub reference: bool,
-    pub leading: LeadingPicture,
-    /// The headers show that it, or what it refers to, is incomplete.
-    pub corrupt: bool,
-    /// It is not being decoded, because downstream is past it.
-    pub late: bool,
-    /// From [`DecoderOutput::segment`].
-    pub segment: u64,
-    pub _latency_span: LatencySpan,
-}
+use crate::trace::{Counter, Metrics};
 
 /// A result on its way out.
 struct OutputJob {
@@ -41,6 +28,8 @@ struct OutputJob {
     frame: u32,
     outcome: Outcome,
     info: Option<FrameInfo>,
+    /// See [`Picture::second_field`].
+    second_field: Option<(u32, FrameInfo)>,
 }
 
 /// What the negotiated caps were made for.
@@ -63,8 +52,6 @@ struct State {
     was_corrupt: bool,
     /// A frame has been pushed.
     has_begun: bool,
-    /// A lost picture has been announced on the bus.
-    warned: bool,
     /// The key frame at which decoding began, until it has come out.
     entry: Option<u32>,
     /// Counts the input's segments.
@@ -75,6 +62,7 @@ struct State {
 
 /// Its lock is never held across a call into the base class.
 pub struct DecoderOutput {
+    pub reporter: Reporter,
     state: Mutex<State>,
     contexts: Arc<Contexts>,
     metrics: Metrics,
@@ -83,6 +71,7 @@ pub struct DecoderOutput {
 impl DecoderOutput {
     pub fn new(contexts: Arc<Contexts>, metrics: Metrics) -> Self {
         Self {
+            reporter: Reporter::new(metrics.clone()),
             state: Mutex::default(),
             contexts,
             metrics,
@@ -91,6 +80,13 @@ impl DecoderOutput {
 
     pub fn expect(&self, frame: u32, info: FrameInfo) {
         self.state.lock().infos.insert(frame, info);
+    }
+
+    /// For a frame whose second field has turned out to be wrong.
+    pub fn mark_corrupt(&self, frame: u32) {
+        if let Some(info) = self.state.lock().infos.get_mut(&frame) {
+            info.corrupt = true;
+        }
     }
 
     /// Decoding starts afresh. `open_entry` is the first frame if that begins an open GOP, whose leading
@@ -171,7 +167,7 @@ impl DecoderOutput {
         let mut failure = None;
         for result in results {
             match result {
-                Ok(decoded) => jobs.push_back(self.job(element, decoded)),
+                Ok(decoded) => jobs.push_back(self.job(decoded)),
                 Err(error) => {
                     failure = Some(error);
                     break;
@@ -193,8 +189,9 @@ impl DecoderOutput {
             };
             if segment.is_some() && segment == ended {
                 gst::debug!(CAT, obj = element, "Dropping frame {}: Eos", job.frame);
-                if let Some(frame) = element.frame(job.frame as i32) {
-                    element.release_frame(frame);
+                release(element, job.frame);
+                if let Some((second, _)) = job.second_field {
+                    release(element, second);
                 }
                 jobs.pop_front();
                 flow = flow.and(eos);
@@ -217,30 +214,43 @@ impl DecoderOutput {
         failure.map_or(flow, |error| Err(post(element, &error)))
     }
 
-    fn job(&self, element: &VideoDecoder, Decoded { frame, mut outcome }: Decoded) -> OutputJob {
+    fn job(&self, Decoded { frame, mut outcome }: Decoded) -> OutputJob {
         let mut state = self.state.lock();
-        let info = state.infos.remove(&frame);
-        if let (Some(entry), Some(info), Outcome::Picture(_)) = (state.entry, &info, &outcome) {
-            if info.leading == LeadingPicture::Open {
-                gst::debug!(
-                    CAT,
-                    obj = element,
-                    "Dropping frame {frame}: it refers to pictures before the start"
-                );
+        let mut info = state.infos.remove(&frame);
+        let mut second_field = None;
+        if let (Some(info), Outcome::Picture(picture)) = (&mut info, &outcome) {
+            second_field =
+                (picture.second_field).and_then(|second| state.infos.remove_entry(&second));
+            if state.entry.is_some() && info.leading == LeadingPicture::Open {
+                state
+                    .entry
+                    .take_if(|entry| Some(*entry) == picture.second_field);
+                (outcome, info.corrupt) = (Outcome::Nothing, true);
+            } else if !info.shown {
                 outcome = Outcome::Nothing;
-            } else if info.leading == LeadingPicture::Never {
-                state.entry = None;
-                if frame != entry {
-                    // The decoder lost the key frame, as libav can when frame numbers start high.
-                    state.corruption.lose(entry);
-                }
+            } else if info.leading == LeadingPicture::Never
+                && let Some(entry) = state.entry.take().filter(|&entry| entry != frame)
+            {
+                // The decoder lost the key frame, as libav can when frame numbers start high.
+                state.corruption.lose(entry);
             }
+        }
+        if let (Some(info), Outcome::Nothing) = (&info, &outcome)
+            && info.shown
+            && !info.late
+            && !info.is_orphan()
+        {
+            outcome = Outcome::Lost(error!(
+                Corrupt,
+                "the backend gave neither a picture nor an error"
+            ));
         }
         OutputJob {
             copy: None,
             frame,
             outcome,
             info,
+            second_field,
         }
     }
 
@@ -318,14 +328,18 @@ impl DecoderOutput {
             frame: number,
             outcome,
             info,
+            second_field,
         }) = job
         else {
             return Ok(Ok(()));
         };
         let buffer = copy.map(Pending::wait).transpose()?;
-        let corrupt = info
+        let mut corrupt = info
             .as_ref()
             .is_some_and(|info| self.track_corruption(element, number, info, &outcome));
+        if let Some((second, info)) = &second_field {
+            corrupt |= self.track_corruption(element, *second, info, &outcome);
+        }
         let Some(mut frame) = element.frame(number as i32) else {
             return Ok(Ok(()));
         };
@@ -333,24 +347,40 @@ impl DecoderOutput {
         if is_flushing(element.src_pad()) {
             return Ok(Err(gst::FlowError::Flushing));
         }
-        if let Outcome::Lost(refusal) = &outcome {
-            gst::debug!(CAT, obj = element, "Dropping frame {number}: {refusal}");
-            self.report_loss(element, refusal);
-        } else if info.as_ref().is_some_and(|info| info.late) {
-            gst::debug!(
-                CAT,
-                obj = element,
-                "Dropping frame {number} undecoded: it is late"
-            );
-            self.metrics.count(Counter::Dropped);
+        let second = second_field.and_then(|(second, _)| element.frame(second as i32));
+        if let Some(info) = &info {
+            set_duration(&mut frame, second.as_ref(), info);
         }
-        let (Some(mut buffer), Outcome::Picture(Picture { fields, pixels, .. })) =
-            (buffer, outcome)
+        if let Some(second) = second {
+            metas::append_second_field(&mut frame, &second);
+            element.release_frame(second);
+        }
+        match (&outcome, &info) {
+            (Outcome::Lost(refusal), _) => self.reporter.lost(element, number, refusal),
+            (_, Some(info)) if info.late => {
+                self.reporter
+                    .dropped(element, number, "it is late, and was not decoded")
+            }
+            (Outcome::Nothing, Some(info)) if info.shown => {
+                (self.reporter).dropped(element, number, "it refers to pictures that never came")
+            }
+            _ => {}
+        }
+        let (
+            Some(mut buffer),
+            Outcome::Picture(Picture {
+                fields,
+                pixels,
+                damage,
+                ..
+            }),
+        ) = (buffer, outcome)
         else {
             // `drop_frame` would take this frame's timestamp for the latest shown.
             element.release_frame(frame);
             return Ok(Ok(()));
         };
+        let fields = (info.as_ref().and_then(|info| info.fields)).unwrap_or(fields);
         let is_first = !std::mem::replace(&mut self.state.lock().has_begun, true);
         let first = info
             .filter(|_| is_first)
@@ -358,11 +388,13 @@ impl DecoderOutput {
         buffer.make_mut().set_video_flags(fields);
         if corrupt {
             buffer.make_mut().set_flags(gst::BufferFlags::CORRUPTED);
-            self.metrics.count(Counter::Corrupt);
-            // The base class drops it without a QoS message.
-            if element.property("discard-corrupted-frames") {
-                gst::debug!(CAT, obj = element, "Dropping frame {number}: it is corrupt");
-                self.metrics.count(Counter::Dropped);
+            match damage {
+                Some(cause) => self.reporter.corrupt(element, number, cause),
+                None => (self.reporter).corrupt(
+                    element,
+                    number,
+                    "it, or a picture that it depends on, is incomplete or missing",
+                ),
             }
         }
         self.metrics.count(Counter::Frames);
@@ -387,12 +419,8 @@ impl DecoderOutput {
             }
             // It is not pushed again, because a `tee` may have given it to its older branches.
             None => {
-                gst::debug!(
-                    CAT,
-                    obj = element,
-                    "Dropping frame {number}: downstream wants new caps"
-                );
-                self.metrics.count(Counter::Dropped);
+                self.reporter
+                    .dropped(element, number, "downstream wants new caps");
                 Ok(Ok(()))
             }
         }
@@ -421,20 +449,6 @@ impl DecoderOutput {
         Ok(element.src_pad().push(buffer).map(drop))
     }
 
-    /// Only the first is a warning, since a lossy link can bring one with every frame.
-    fn report_loss(&self, element: &VideoDecoder, refusal: &Error) {
-        self.metrics.count(Counter::Dropped);
-        if !std::mem::replace(&mut self.state.lock().warned, true) {
-            gst::element_warning!(
-                element,
-                gst::StreamError::Decode,
-                ("A picture is left out, because the decoder refused it. The stream is probably \
-                     damaged or spliced: check its source. The stats property counts such pictures as dropped"),
-                ["{refusal}"]
-            );
-        }
-    }
-
     /// Says whether the picture is wrong, and asks upstream for a key unit where damage begins.
     fn track_corruption(
         &self,
@@ -447,17 +461,20 @@ impl DecoderOutput {
         // Damage that the headers show is tracked by the input side, which also knows when it ends.
         let corrupt = match outcome {
             Outcome::Picture(picture) => {
-                let damaged = picture.damaged && !info.corrupt;
-                state
-                    .corruption
-                    .next(frame, info.access, info.reference, damaged)
-                    || info.corrupt
+                let damaged = picture.damage.is_some() && !info.corrupt;
+                state.corruption.next(frame, info.dependence, damaged) || info.corrupt
             }
-            Outcome::Lost(_) if info.reference && !info.corrupt && state.corruption.lose(frame) => {
+            Outcome::Lost(_)
+                if info.dependence.reference && !info.corrupt && state.corruption.lose(frame) =>
+            {
                 true
             }
             Outcome::Lost(_) | Outcome::Nothing => return false,
         };
+        // An intra picture is right even while the damage lasts.
+        if !corrupt && info.dependence.intra && info.dependence.recovery != Some(0) {
+            return false;
+        }
         let begins = !std::mem::replace(&mut state.was_corrupt, corrupt) && corrupt;
         drop(state);
         if begins {
@@ -469,6 +486,12 @@ impl DecoderOutput {
             request_key_unit(element, frame);
         }
         corrupt
+    }
+}
+
+fn release(element: &VideoDecoder, frame: u32) {
+    if let Some(frame) = element.frame(frame as i32) {
+        element.release_frame(frame);
     }
 }
 

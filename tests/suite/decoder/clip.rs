@@ -282,6 +282,11 @@ impl DecoderFixture {
         super::dropped_by(&self.harness.element().unwrap())
     }
 
+    pub fn counted(&self, counter: &str) -> u64 {
+        let stats: gst::Structure = self.harness.element().unwrap().property("stats");
+        stats.get(counter).unwrap()
+    }
+
     pub fn key_unit_requests(&mut self) -> usize {
         let events = std::iter::from_fn(|| self.harness.try_pull_upstream_event());
         events

@@ -32,6 +32,9 @@ recordings! {
     MANY_REFERENCES = "many-references",
     LARGER = "larger",
     H265_OPEN_GOP = "h265-open-gop",
+    FLASH = "flash",
+    H265_TOP_FIELD_FIRST = "h265-top-field-first",
+    H265_BOTTOM_FIELD_FIRST = "h265-bottom-field-first",
 }
 
 impl Recording {

@@ -2,13 +2,19 @@
 
 mod backends;
 mod clip;
+mod colour;
 mod conformance;
+mod damage;
 mod engines;
 pub mod ffmpeg;
+mod fields;
 mod hardware;
+mod messages;
+mod next_stream;
 mod playback;
 mod real_streams;
 mod refusals;
+mod sei;
 mod surfaces;
 
 use gst::prelude::*;

@@ -8,7 +8,7 @@ use crate::case;
 use crate::support::{driver, need_elements};
 
 /// A live decoder, and the bus that it posts on.
-fn decoder() -> (DecoderFixture, gst::Bus) {
+pub fn decoder() -> (DecoderFixture, gst::Bus) {
     let (fixture, bus) = (DecoderFixture::new("nvh264dec", true), gst::Bus::new());
     fixture.harness.element().unwrap().set_bus(Some(&bus));
     (fixture, bus)
@@ -27,7 +27,7 @@ fn complaints(bus: &gst::Bus) -> Vec<String> {
 }
 
 #[track_caller]
-fn assert_complains_once(bus: &gst::Bus, words: &[&str]) {
+pub fn assert_complains_once(bus: &gst::Bus, words: &[&str]) {
     let complaints = complaints(bus);
     assert!(
         matches!(&complaints[..], [only] if words.iter().all(|word| only.contains(word))),
@@ -35,7 +35,7 @@ fn assert_complains_once(bus: &gst::Bus, words: &[&str]) {
     );
 }
 
-fn flagged(frames: &[Frame]) -> Vec<usize> {
+pub fn flagged(frames: &[Frame]) -> Vec<usize> {
     let corrupt = frames.iter().filter(|frame| frame.corrupt);
     corrupt.map(Frame::index).collect()
 }
@@ -62,12 +62,16 @@ case!(libav_leaves_out_no_picture_unannounced, [NoGpu], {
     fixture.push(&clip.caps, &units[..45]);
     assert_eq!(fixture.dropped(), 2, "the next key frame shows the loss");
     fixture.push(&clip.caps, &units[45..]);
-    assert_eq!(
-        indices(&fixture.end()),
-        Vec::from_iter((0..25).chain(27..59))
-    );
+    let frames = fixture.end();
+    assert_eq!(indices(&frames), Vec::from_iter((0..25).chain(27..59)));
+    assert_eq!(flagged(&frames), Vec::from_iter(27..40));
     assert_eq!(fixture.dropped(), 3);
-    assert_complains_once(&bus, &["is left out", "avdec_h264"]);
+    let complaints = complaints(&bus);
+    let is_about = |text: &str, what| text.contains(what) && text.contains("avdec_h264");
+    assert!(
+        matches!(&complaints[..], [damage, loss] if is_about(damage, "flagged as corrupt") && is_about(loss, "is left out")),
+        "{complaints:?}"
+    );
 });
 
 case!(frames_that_libav_refuses_do_not_pile_up, [NoGpu], {
@@ -86,7 +90,7 @@ case!(frames_that_libav_refuses_do_not_pile_up, [NoGpu], {
 });
 
 /// Two GOPs of I P B B P B B in decoding order, so that each P-frame waits for reordering.
-fn reordered() -> Clip {
+pub fn reordered() -> Clip {
     Clip::new(176, 144, 14, "keyint=7:bframes=2:b-pyramid=none")
 }
 

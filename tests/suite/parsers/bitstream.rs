@@ -19,7 +19,10 @@ fn read_as_byte_stream(codec: Codec, bytes: &[u8]) -> usize {
     assert_eq!(cut(codec, bytes, 1 + bytes.len() % 61), units);
 
     let (mut reader, mut gate, mut pictures) = (Reader::new(codec), SyncPointGate::default(), 0);
-    for unit in units.iter().filter_map(|unit| reader.read(unit, false)) {
+    for unit in units
+        .iter()
+        .filter_map(|unit| reader.read(unit, false).ok())
+    {
         check(&unit.header);
         gate.admit(&unit.header);
         // What a decoder gets that joins here.
@@ -35,7 +38,7 @@ fn read_as_mp4(codec: Codec, bytes: &[u8]) {
     let mut reader = Reader::new(codec);
     if reader.configure(false, Some(bytes)).is_ok() {
         let samples = (0..bytes.len().min(200)).map(|start| &bytes[start..]);
-        for unit in samples.filter_map(|sample| reader.read(sample, true)) {
+        for unit in samples.filter_map(|sample| reader.read(sample, true).ok()) {
             check(&unit.header);
         }
     }

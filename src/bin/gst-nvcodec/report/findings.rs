@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use gstnvcodec::command::trace::format::{Link, Memory};
-use gstnvcodec::command::trace::{CopyRoute, Stage};
+use gstnvcodec::command::trace::{CopyRoute, Counter, Stage};
 
 use super::graph::{Graph, is_on_host};
 use super::load::Trace;
@@ -21,6 +21,7 @@ pub fn all(trace: &Trace, timing: &Timing) -> Vec<Finding> {
     let graph = &trace.graph;
     let mut findings = Vec::new();
     for element in graph.elements.keys() {
+        findings.extend(damaged_stream(trace, element));
         findings.extend(cpu_fallback(graph, element));
         if graph.works_on_gpu(element) {
             for input in graph.inputs(element).filter(|link| is_on_host(link)) {
@@ -199,5 +200,21 @@ fn cpu_fallback(graph: &Graph, element: &str) -> Option<Finding> {
             "Run `gst-nvcodec doctor` to see what this machine lacks and what its GPU can do. If \
              the CPU is what you want, set backend={backend}."
         ),
+    })
+}
+
+fn damaged_stream(trace: &Trace, element: &str) -> Option<Finding> {
+    let [lost, corrupt] =
+        [Counter::Lost, Counter::Corrupt].map(|it| trace.total(element, it.name()));
+    (lost > 0 || corrupt > 0).then(|| Finding {
+        kind: "damaged-stream",
+        subject: element.into(),
+        problem: format!(
+            "The input of {element} is damaged or incomplete. Pictures that it could not decode: {lost}. \
+             Frames that it flagged as corrupt: {corrupt}."
+        ),
+        remedy: "Check the source for lost packets or a bad cut, and have it repeat its parameter sets \
+                 at each key frame. GST_DEBUG=rsnvdec:5 gives the reason for each picture that is left out."
+            .into(),
     })
 }

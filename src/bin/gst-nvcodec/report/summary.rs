@@ -118,6 +118,7 @@ impl Summary {
                 "Frames",
                 "Dropped",
                 "Corrupt",
+                "Lost",
                 "Up pinned",
                 "Up staged",
                 "Down pinned",

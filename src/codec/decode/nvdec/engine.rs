@@ -11,7 +11,7 @@ use super::surface_map::{ReadyFrame, SurfaceMap};
 use crate::codec::decode::{
     Decoded, Decoder, Emit, FrameTag, Outcome, Parallel, Picture, Pixels, Unit,
 };
-use crate::codec::syntax::{ParameterSetInserter, Sequence};
+use crate::codec::syntax::{ParameterSetInserter, Sequence, Structure};
 use crate::driver::cuda::Stream;
 use crate::driver::nvdec::{CodedPicture, DisplayInfo, Parser, ParserCallbacks, Session};
 use crate::error::{Error, Kind, Result, error};
@@ -27,6 +27,8 @@ pub struct Engine {
     parser: Option<Parser>,
     feed: ParameterSetInserter,
     sequence: Option<Arc<Sequence>>,
+    /// The surface that the latest unit was decoded into.
+    last_surface: Option<i32>,
     state: SessionState,
 }
 
@@ -48,6 +50,7 @@ impl Engine {
             parser: None,
             feed: ParameterSetInserter::default(),
             sequence: None,
+            last_surface: None,
             state: SessionState {
                 wrapped: Arc::new(
                     WrappedSurfaces::new(shared.settings.downstream_surfaces as usize).into(),
@@ -102,12 +105,15 @@ impl Decoder for Engine {
             Some(refusal) => Some(self.state.accept_as_damage(refusal)?),
             None => None,
         };
+        let first_field = std::mem::replace(&mut self.last_surface, surface)
+            .filter(|_| coded.header.structure == Structure::SecondField);
+        if let Some((surface, refusal)) = surface.or(first_field).zip(refusal.clone()) {
+            self.state.surface_map.mark_corrupt(surface, refusal);
+        }
         if unused {
             self.state
                 .surface_map
                 .push(ReadyFrame::missing(frame, refusal));
-        } else if let Some((surface, refusal)) = surface.zip(refusal) {
-            self.state.surface_map.mark_corrupt(surface, refusal);
         }
         self.state.emit_due(keep, emit)
     }
@@ -189,11 +195,14 @@ impl SessionState {
         emit(Decoded { frame, outcome }).map(|()| true)
     }
 
-    fn picture(&mut self, tag: FrameTag, display: DisplayInfo) -> Result<Picture> {
+    fn picture(&mut self, tag: FrameTag, mut display: DisplayInfo) -> Result<Picture> {
         let (shared, stream) = (Arc::clone(&self.shared), self.stream.clone());
         let wrapped = Arc::clone(&self.wrapped);
         wrapped.lock().reclaim(&stream)?;
-        let corrupt = self.surface_map.is_corrupt(display.surface);
+        if tag.sequence.field_pictures {
+            // The surface holds one field as if it were a frame, and NVDEC is to leave its rows alone.
+            display = DisplayInfo::progressive(display.surface);
+        }
         let session = self.session()?;
         let span = shared.metrics.span(Stage::SurfaceMap, tag.frame.into());
         let mapped = session.map(display, &stream)?;
@@ -207,9 +216,40 @@ impl SessionState {
         }
         Ok(Picture {
             fields,
-            damaged: corrupt || session.is_damaged(display.surface),
+            damage: self.damage(tag.frame, display.surface),
+            second_field: None,
             pixels: Pixels::Device(DevicePicture::new(mapped, wrapped, stream, tag, shared)?),
         })
+    }
+
+    /// What is wrong with a picture that has been mapped. A B-frame comes out before a picture that it
+    /// refers to, so the pictures that it has overtaken count too.
+    fn damage(&mut self, frame: u32, surface: i32) -> Option<Error> {
+        let session = self.session.as_mut()?;
+        let found = || {
+            error!(
+                Corrupt,
+                "NVDEC found errors in it or in a picture that it refers to"
+            )
+        };
+        let own = match session.is_damaged(surface) {
+            Ok(damaged) => damaged.then(found),
+            // A picture whose status cannot be read is not known to be right.
+            Err(unread) => Some(unread),
+        };
+        let surfaces = &self.surface_map;
+        own.or_else(|| surfaces.refusal(surface).cloned())
+            .or_else(|| {
+                // A failure to read the status of these is met again when their turn comes.
+                let is_damaged = |other| {
+                    surfaces.refusal(other).is_some() || session.is_damaged(other).unwrap_or(false)
+                };
+                surfaces
+                    .overtaken_by(frame)
+                    .into_iter()
+                    .any(is_damaged)
+                    .then(found)
+            })
     }
 }
 

@@ -18,7 +18,7 @@ const PITCH_ALIGNMENT: usize = 128;
 const PAGE_BYTES: usize = 2 << 20;
 
 /// NVDEC's arrangement of a picture: planes of one pitch, one after another.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub struct SurfaceLayout {
     width: usize,
     height: usize,
@@ -56,6 +56,13 @@ impl SurfaceLayout {
             ptr,
             (self.width * self.sample_bytes).next_multiple_of(PITCH_ALIGNMENT),
         )
+    }
+
+    fn with_double_rows(self) -> Self {
+        Self {
+            height: 2 * self.height,
+            ..self
+        }
     }
 
     pub fn bytes(&self) -> usize {
@@ -164,6 +171,9 @@ impl DevicePicture {
         mut self,
         output_pool: Option<&OutputPool>,
     ) -> Result<Pixels> {
+        if matches!(self.backing, Some(Backing::Spare(..))) {
+            return Ok(Pixels::Device(self));
+        }
         if let Some(buffer) =
             output_pool.map_or(Ok(None), |output_pool| self.wrap_surface(output_pool))?
         {
@@ -221,6 +231,57 @@ impl DevicePicture {
         self.backing = Some(Backing::Spare(buffer, self.stream.record()?));
         drop(span);
         Ok(self)
+    }
+
+    /// A frame in a spare buffer, which has this field in place of both.
+    pub(in crate::codec::decode) fn double_rows(self) -> Result<Self> {
+        let (layout, pool) = (self.layout.with_double_rows(), &self.shared.spare_pool);
+        let buffer = pool.take(&self.stream, layout.bytes())?;
+        let neutral_chroma =
+            (self.neutral_chroma.as_ref()).map(|_| pool.neutral_chroma(&self.stream, layout));
+        let mut frame = Self {
+            neutral_chroma: neutral_chroma.transpose()?,
+            backing: Some(Backing::Spare(buffer, self.stream.record()?)),
+            layout,
+            stream: self.stream.clone(),
+            tag: FrameTag {
+                frame: self.tag.frame,
+                sequence: Arc::new(self.tag.sequence.woven()),
+            },
+            shared: Arc::clone(&self.shared),
+        };
+        frame.set_field(&self, false)?;
+        frame.set_field(&self, true)?;
+        Ok(frame)
+    }
+
+    /// Copies a mapped field into every other row of a frame from [`Self::double_rows`], if it fits.
+    pub(in crate::codec::decode) fn set_field(
+        &mut self,
+        field: &Self,
+        bottom: bool,
+    ) -> Result<bool> {
+        let fits = field.layout.with_double_rows() == self.layout
+            && field.tag.sequence.woven().crop == self.tag.sequence.crop
+            && field.stream == self.stream;
+        let (from, rows) = (field.whole(), self.whole());
+        let (true, Some(Backing::Spare(_, written))) = (fits, &mut self.backing) else {
+            return Ok(false);
+        };
+        // The planes follow one another, so one copy interleaves them all.
+        let to = Plane {
+            ptr: rows.ptr + u64::from(bottom) * rows.pitch as u64,
+            pitch: 2 * rows.pitch,
+            ..from
+        };
+        let metrics = &self.shared.metrics;
+        let _span = metrics.span(Stage::DeviceCopy, field.tag.frame.into());
+        // SAFETY: the frame has twice the field's rows. The surface's next writer is on this stream, and
+        // the buffer is not given up before the event below, or the wait in its place.
+        unsafe { self.stream.copy(from, to) }?;
+        *written = (self.stream.record()).inspect_err(|_| _ = self.stream.synchronize())?;
+        metrics.count_copy(CopyRoute::DeviceToDevice, to.bytes());
+        Ok(true)
     }
 
     /// See [`Pixels::export`].

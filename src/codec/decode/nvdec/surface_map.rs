@@ -4,7 +4,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use crate::codec::decode::FrameTag;
+use crate::codec::decode::{FrameTag, precedes};
 use crate::driver::nvdec::DisplayInfo;
 use crate::error::Error;
 
@@ -16,7 +16,7 @@ pub enum ReadyFrame {
 }
 
 impl ReadyFrame {
-    /// A frame without a picture, which is a loss only if the driver refused it.
+    /// A frame without a picture, and the driver's error if it gave one.
     pub fn missing(frame: u32, refusal: Option<Error>) -> Self {
         refusal.map_or(Self::Nothing(frame), |refusal| Self::Lost(frame, refusal))
     }
@@ -55,8 +55,20 @@ impl SurfaceMap {
         self.refusals.insert(surface, refusal);
     }
 
-    pub fn is_corrupt(&self, surface: i32) -> bool {
-        self.refusals.contains_key(&surface)
+    pub fn refusal(&self, surface: i32) -> Option<&Error> {
+        self.refusals.get(&surface)
+    }
+
+    /// The surfaces of the pictures that were decoded before `frame`, and are shown after it.
+    pub fn overtaken_by(&self, frame: u32) -> Vec<i32> {
+        let ready = self.ready.iter().filter_map(|ready| match ready {
+            ReadyFrame::Picture(tag, at) => Some((&at.surface, tag)),
+            _ => None,
+        });
+        let earlier = ready
+            .chain(&self.waiting)
+            .filter(|(_, tag)| precedes(tag.frame, frame));
+        earlier.map(|(surface, _)| *surface).collect()
     }
 
     /// Queues the surface's picture for output, unless it has been displayed already.

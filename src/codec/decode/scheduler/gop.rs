@@ -42,7 +42,7 @@ enum Progress {
 
 /// What a worker does next with its chunk.
 pub enum Step {
-    Decode(Unit),
+    Decode(Box<Unit>),
     /// No unit is queued, so the worker gives out the pictures that its display delay has held back.
     CatchUp,
     Wait,
@@ -232,7 +232,7 @@ impl GopScheduler {
         chunk.progress = Progress::Busy;
         self.queued_units -= 1;
         self.queued_bytes -= size_of(&unit);
-        Step::Decode(unit)
+        Step::Decode(Box::new(unit))
     }
 
     pub fn caught_up(&mut self, id: ChunkId) {

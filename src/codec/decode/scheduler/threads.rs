@@ -343,7 +343,7 @@ impl Shared {
         };
         loop {
             match self.wait_for(&self.work, next_step).ok_or_else(cancelled)? {
-                Step::Decode(unit) => decoder.decode(unit, emit)?,
+                Step::Decode(unit) => decoder.decode(*unit, emit)?,
                 Step::Drain => return decoder.drain(emit),
                 Step::CatchUp | Step::Wait => {
                     if !decoder.emit_delayed(emit)? {

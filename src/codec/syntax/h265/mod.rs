@@ -1,14 +1,18 @@
 //! H.265 headers. Clause numbers are those of ITU-T H.265.
 
+mod references;
 mod sps;
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use self::references::{PictureSet, References};
 use super::bits::BitReader;
 use super::reader::take_sized_units;
+use super::sei::{self, Message, TimeCode, Timing};
 use super::{
-    Access, HeaderParser, LeadingPicture, NalRole, ParameterSetKey, PictureHeader, Structure,
+    Access, Dependence, Field, HeaderParser, LeadingPicture, NalRole, ParameterSetKey,
+    PictureHeader, Structure,
 };
 
 const RADL_N: u8 = 6;
@@ -25,7 +29,7 @@ const SPS: u8 = 33;
 const PPS: u8 = 34;
 const DELIMITER: u8 = 35;
 const PREFIX_SEI: u8 = 39;
-const RECOVERY_POINT: u32 = 6;
+const SUFFIX_SEI: u8 = 40;
 
 /// The type of a NAL unit of the base layer.
 fn unit_type(nal: &[u8]) -> Option<u8> {
@@ -45,6 +49,15 @@ pub(super) fn role(nal: &[u8]) -> NalRole {
     }
 }
 
+pub(super) fn is_sei(nal: &[u8]) -> bool {
+    matches!(unit_type(nal), Some(PREFIX_SEI | SUFFIX_SEI))
+}
+
+/// Whether pictures of a slice's own sub-layer may be predicted from it.
+pub(super) fn is_reference(slice: &[u8]) -> bool {
+    unit_type(slice).is_some_and(|kind| kind > LAST_SUB_LAYER_NON_REFERENCE || kind % 2 == 1)
+}
+
 /// The NAL length size and the parameter sets of an `hvcC` box.
 pub(super) fn configuration_record(mut data: &[u8]) -> Option<(usize, Vec<&[u8]>)> {
     let &[.., length_size, arrays] = data.split_off(..23)? else {
@@ -59,12 +72,19 @@ pub(super) fn configuration_record(mut data: &[u8]) -> Option<(usize, Vec<&[u8]>
     Some((usize::from(length_size & 3) + 1, sets))
 }
 
+/// What the start of a slice header depends on.
+struct Pps {
+    sps_id: u32,
+    has_output_flag: bool,
+    extra_header_bits: u32,
+}
+
 #[derive(Default)]
 pub(super) struct Headers {
     sps: HashMap<u32, sps::Sps>,
-    sps_of_pps: HashMap<u32, u32>,
-    /// From a recovery point message that waits for its picture.
-    recovery_frames: Option<u32>,
+    pps: HashMap<u32, Pps>,
+    references: References,
+    time_code: TimeCode,
 }
 
 impl HeaderParser for Headers {
@@ -81,66 +101,121 @@ impl HeaderParser for Headers {
             }
             PPS => {
                 let id = bits.ue_up_to(63)?;
-                self.sps_of_pps.insert(id, bits.ue()?);
+                let sps_id = bits.ue()?;
+                bits.skip(1)?;
+                let pps = Pps {
+                    sps_id,
+                    has_output_flag: bits.flag()?,
+                    extra_header_bits: bits.u(3)?,
+                };
+                self.pps.insert(id, pps);
                 id
-            }
-            PREFIX_SEI => {
-                self.recovery_frames = recovery_frames(&mut bits).or(self.recovery_frames);
-                return None;
             }
             _ => return None,
         };
         Some((unit_type, id))
     }
 
-    fn picture(&mut self, slices: &[&[u8]], discont: bool) -> Option<PictureHeader> {
-        let recovery_frames = self.recovery_frames.take();
+    fn picture(
+        &mut self,
+        slices: &[&[u8]],
+        messages: &[Message],
+        discont: bool,
+    ) -> Option<PictureHeader> {
         let nal = slices[0];
         let unit_type = unit_type(nal)?;
         let mut bits = BitReader::new(&nal[2..]);
-        bits.skip(1 + u32::from(unit_type >= FIRST_IRAP))?;
-        let sps = self.sps.get(self.sps_of_pps.get(&bits.ue()?)?)?;
-        let disposable = unit_type <= LAST_SUB_LAYER_NON_REFERENCE
-            && unit_type % 2 == 0
-            && u32::from(nal[1] & 7) == sps.sub_layers;
+        let is_first_slice = bits.flag()?;
+        bits.skip(u32::from(unit_type >= FIRST_IRAP))?;
+        let pps = self.pps.get(&bits.ue()?)?;
+        let sps = self.sps.get(&pps.sps_id)?;
+        // The count is a signed code, of which this is the magnitude (D.2.8).
+        let refresh = sei::find(messages, sei::RECOVERY_POINT)
+            .and_then(|mut bits| Some(bits.ue()?.div_ceil(2)));
+        let access = match unit_type {
+            IDR_W_RADL | IDR_N_LP => Access::Idr,
+            FIRST_IRAP.. => Access::Intra,
+            _ => refresh.map_or(Access::None, |_| Access::Refresh),
+        };
+        let leading = match unit_type {
+            RADL_N | RADL_R => LeadingPicture::Closed,
+            RASL_N | RASL_R => LeadingPicture::Open,
+            _ => LeadingPicture::Never,
+        };
+        let (sub_layer, is_leading) = (u32::from(nal[1] & 7), leading != LeadingPicture::Never);
+
+        let offered = sps.reference_sets.as_ref().filter(|_| is_first_slice);
+        let rest = offered.and_then(|offered| {
+            bits.skip(pps.extra_header_bits)?;
+            bits.skip_golombs(1)?;
+            let shown = !pps.has_output_flag || bits.flag()?;
+            bits.skip(2 * u32::from(sps.separate_colour_planes))?;
+            Some(match access {
+                Access::Idr => (shown, PictureSet::default()),
+                _ => (shown, self.references.read(&mut bits, sps, offered)?),
+            })
+        });
+        let is_anchor = sub_layer == 1 && is_reference(nal) && !is_leading;
+        let lacks_reference = (rest.as_ref())
+            .is_some_and(|(_, set)| self.references.advance(set, is_leading, is_anchor));
+        let order = rest.as_ref().map(|(_, set)| set.order);
+
+        let mut timing = Timing::default();
+        if sps.has_pic_struct {
+            timing.pic_struct =
+                sei::find(messages, sei::PICTURE_TIMING).and_then(|mut bits| bits.u(4));
+        }
+        if let Some(bits) = sei::find(messages, sei::TIME_CODE) {
+            read_time_codes(bits, sps, &mut self.time_code, &mut timing);
+        }
         Some(PictureHeader {
             sequence: Arc::clone(&sps.sequence),
-            access: match unit_type {
-                IDR_W_RADL | IDR_N_LP => Access::Idr,
-                FIRST_IRAP.. => Access::Intra,
-                _ => recovery_frames.map_or(Access::None, Access::Refresh),
-            },
+            access,
             structure: Structure::Frame,
-            reference: !disposable,
-            leading: match unit_type {
-                RADL_N | RADL_R => LeadingPicture::Closed,
-                RASL_N | RASL_R => LeadingPicture::Open,
-                _ => LeadingPicture::Never,
+            field: (sps.sequence.field_pictures).then(|| field(timing.pic_struct, order)),
+            dependence: Dependence {
+                reference: is_reference(nal) || sub_layer != sps.sub_layers,
+                intra: access.is_key(),
+                recovery: if access.is_key() { Some(0) } else { refresh },
             },
-            follows_loss: discont,
-            incomplete: false,
+            leading,
+            order,
+            shown: rest.as_ref().is_none_or(|(shown, _)| *shown),
+            timing,
+            // A break can also have taken slices from the end of the picture before.
+            follows_loss: discont || (lacks_reference && !is_leading),
+            orphaned: lacks_reference && is_leading,
+            incomplete: offered.is_some() && rest.is_none(),
         })
     }
 }
 
-/// Clauses 7.3.5 and D.2.8.
-fn recovery_frames(bits: &mut BitReader) -> Option<u32> {
-    let number = |bits: &mut BitReader| {
-        let mut sum = 0u32;
-        loop {
-            let byte = bits.u(8)?;
-            sum = sum.checked_add(byte)?;
-            if byte != 0xff {
-                return Some(sum);
-            }
-        }
+/// Table D.2. Where the message is missing, fields are taken to alternate from a top one.
+fn field(pic_struct: Option<u32>, order: Option<i32>) -> Field {
+    let (bottom, is_first) = match pic_struct {
+        Some(kind @ (1 | 2)) => (kind == 2, None),
+        Some(kind @ 9..=12) => (kind % 2 == 0, Some(kind >= 11)),
+        _ => (order.is_some_and(|order| order % 2 != 0), None),
     };
-    loop {
-        let (kind, size) = (number(bits)?, number(bits)?);
-        if kind == RECOVERY_POINT {
-            // The magnitude of a signed code.
-            return Some(bits.ue()?.div_ceil(2));
+    Field { bottom, is_first }
+}
+
+/// D.2.27. `last` is the stream's latest time code.
+fn read_time_codes(
+    mut bits: sei::PayloadBits,
+    sps: &sps::Sps,
+    last: &mut TimeCode,
+    timing: &mut Timing,
+) -> Option<()> {
+    for index in 0..bits.u(2)? {
+        if bits.flag()? {
+            last.field = timing.field_of_timestamp(index);
+            last.interlaced = last.field != 0;
+            last.read_next(&mut bits, 9, 1 + u32::from(sps.sequence.field_pictures))?;
+            timing.time_codes.push(*last);
+            let offset_bits = bits.u(5)?;
+            bits.skip(offset_bits)?;
         }
-        bits.skip(size.checked_mul(8)?)?;
     }
+    Some(())
 }

@@ -2,10 +2,12 @@
 
 use std::sync::Arc;
 
+use super::references::{Candidates, ShortTermSet};
 use crate::codec::syntax::bits::BitReader;
 use crate::codec::syntax::{Chroma, Codec, Coding, Crop, MAX_SIDE, Sequence, Signal, Vui, ratio};
 
 const PROFILE_BITS: u32 = 88;
+const BITS_BEFORE_SOURCE_FLAGS: u32 = 40;
 const EXTENDED_ASPECT: u32 = 255;
 /// Table E.1, from `aspect_ratio_idc` 1.
 #[rustfmt::skip]
@@ -17,17 +19,30 @@ const PIXEL_ASPECTS: [(u32, u32); 16] = [
 pub struct Sps {
     pub id: u32,
     pub sub_layers: u32,
+    pub separate_colour_planes: bool,
+    pub order_count_bits: u32,
+    /// `None` if that part of the SPS cannot be read.
+    pub reference_sets: Option<Candidates>,
+    /// Picture timing messages have a `pic_struct`.
+    pub has_pic_struct: bool,
     pub sequence: Arc<Sequence>,
+}
+
+/// The VUI's `field_seq_flag` and `frame_field_info_present_flag`.
+#[derive(Default)]
+struct Scan {
+    field_pictures: bool,
+    has_pic_struct: bool,
 }
 
 pub fn read(bits: &mut BitReader) -> Option<Sps> {
     bits.skip(4)?;
     let sub_layers = bits.u(3)? + 1;
     bits.skip(1)?;
-    skip_profiles(bits, sub_layers)?;
+    let progressive_source = read_profiles(bits, sub_layers)?;
     let id = bits.ue_up_to(15)?;
     let chroma = Chroma::from_idc(bits.ue()?)?;
-    bits.skip(u32::from(chroma == Chroma::Yuv444))?;
+    let separate_colour_planes = chroma == Chroma::Yuv444 && bits.flag()?;
     let mut side = || bits.ue_up_to(MAX_SIDE).filter(|&side| side > 0);
     let (width, height) = (side()?, side()?);
     let mut margins = [0; 4];
@@ -51,13 +66,16 @@ pub fn read(bits: &mut BitReader) -> Option<Sps> {
 
     // What cannot be read of the VUI is left out: the pictures decode without it.
     let mut vui = Vui::default();
-    if skip_coding_tools(bits, order_count_bits).and_then(|()| bits.flag()) == Some(true) {
-        read_vui(bits, &mut vui);
+    let mut scan = Scan::default();
+    let reference_sets = read_coding_tools(bits, order_count_bits);
+    if reference_sets.is_some() && bits.flag() == Some(true) {
+        read_vui(bits, &mut vui, &mut scan);
     }
     let sequence = Arc::new(Sequence {
         coding,
         crop: Crop::from_margins(&coding, margins, 1),
-        interlaced: false,
+        interlaced: scan.has_pic_struct && !scan.field_pictures && !progressive_source,
+        field_pictures: scan.field_pictures,
         references,
         reorder,
         presumed_in_order: false,
@@ -66,13 +84,19 @@ pub fn read(bits: &mut BitReader) -> Option<Sps> {
     Some(Sps {
         id,
         sub_layers,
+        separate_colour_planes,
+        order_count_bits,
+        reference_sets,
+        has_pic_struct: scan.has_pic_struct,
         sequence,
     })
 }
 
-/// Clause 7.3.3.
-fn skip_profiles(bits: &mut BitReader, sub_layers: u32) -> Option<()> {
-    bits.skip(PROFILE_BITS + 8)?;
+/// Clause 7.3.3. Says whether the source is known to be progressive throughout.
+fn read_profiles(bits: &mut BitReader, sub_layers: u32) -> Option<bool> {
+    bits.skip(BITS_BEFORE_SOURCE_FLAGS)?;
+    let (progressive, interlaced) = (bits.flag()?, bits.flag()?);
+    bits.skip(PROFILE_BITS - BITS_BEFORE_SOURCE_FLAGS - 2 + 8)?;
     let mut length = if sub_layers > 1 {
         2 * (9 - sub_layers)
     } else {
@@ -81,11 +105,12 @@ fn skip_profiles(bits: &mut BitReader, sub_layers: u32) -> Option<()> {
     for _ in 1..sub_layers {
         length += PROFILE_BITS * bits.u(1)? + 8 * bits.u(1)?;
     }
-    bits.skip(length)
+    bits.skip(length)?;
+    Some(progressive && !interlaced)
 }
 
 /// Everything from the block sizes to the flag that announces the VUI.
-fn skip_coding_tools(bits: &mut BitReader, order_count_bits: u32) -> Option<()> {
+fn read_coding_tools(bits: &mut BitReader, order_count_bits: u32) -> Option<Candidates> {
     bits.skip_golombs(6)?;
     let scaling_lists_enabled = bits.flag()?;
     if scaling_lists_enabled && bits.flag()? {
@@ -98,13 +123,21 @@ fn skip_coding_tools(bits: &mut BitReader, order_count_bits: u32) -> Option<()> 
         bits.skip_golombs(2)?;
         bits.skip(1)?;
     }
-    skip_reference_sets(bits)?;
-    let has_long_term_references = bits.flag()?;
-    if has_long_term_references {
-        let count = bits.ue_up_to(32)?;
-        bits.skip(count * (order_count_bits + 1))?;
+    let mut short_term = Vec::new();
+    for _ in 0..bits.ue_up_to(64)? {
+        short_term.push(ShortTermSet::read(bits, &short_term, false)?);
     }
-    bits.skip(2)
+    let mut long_term = None;
+    if bits.flag()? {
+        let pictures =
+            (0..bits.ue_up_to(32)?).map(|_| Some((bits.u(order_count_bits)?, bits.flag()?)));
+        long_term = Some(pictures.collect::<Option<_>>()?);
+    }
+    bits.skip(2)?;
+    Some(Candidates {
+        short_term,
+        long_term,
+    })
 }
 
 /// Clause 7.3.4.
@@ -118,31 +151,8 @@ fn skip_scaling_lists(bits: &mut BitReader) -> Option<()> {
     Some(())
 }
 
-/// Clause 7.3.7.
-fn skip_reference_sets(bits: &mut BitReader) -> Option<()> {
-    let mut pictures = 0;
-    for index in 0..bits.ue_up_to(64)? {
-        let predicted = index > 0 && bits.flag()?;
-        if predicted {
-            bits.skip(1)?;
-            bits.skip_golombs(1)?;
-            for _ in 0..=std::mem::take(&mut pictures) {
-                let used = bits.flag()?;
-                pictures += u32::from(used || bits.flag()?);
-            }
-        } else {
-            pictures = bits.ue_up_to(16)? + bits.ue_up_to(16)?;
-            for _ in 0..pictures {
-                bits.skip_golombs(1)?;
-                bits.skip(1)?;
-            }
-        }
-    }
-    Some(())
-}
-
 /// Clause E.2.1.
-fn read_vui(bits: &mut BitReader, vui: &mut Vui) -> Option<()> {
+fn read_vui(bits: &mut BitReader, vui: &mut Vui, scan: &mut Scan) -> Option<()> {
     if bits.flag()? {
         vui.pixel_aspect = match bits.u(8)? {
             EXTENDED_ASPECT => ratio(bits.u(16)?, bits.u(16)?),
@@ -165,7 +175,8 @@ fn read_vui(bits: &mut BitReader, vui: &mut Vui) -> Option<()> {
         vui.chroma_location = Some(bits.ue()?);
         bits.skip_golombs(1)?;
     }
-    bits.skip(3)?;
+    bits.skip(1)?;
+    (scan.field_pictures, scan.has_pic_struct) = (bits.flag()?, bits.flag()?);
     let has_display_window = bits.flag()?;
     bits.skip_golombs(if has_display_window { 4 } else { 0 })?;
     if bits.flag()? {

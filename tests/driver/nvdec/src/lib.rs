@@ -1,8 +1,8 @@
 //! A stand-in for `libnvcuvid.so.1`, over the stand-in for libcuda.
 //!
-//! It follows H.264 streams whose B-frames are not references, and decodes nothing: each picture
-//! is one that a test has stored in [`PICTURES`], or else a [`pattern`] that depends on its last slice.
-//! A breach of the API's contract aborts.
+//! It follows H.264 streams whose B-frames are not references, and on request 8-bit H.265 streams
+//! without B-frames. It decodes nothing: each picture one that a test has stored in [`PICTURES`], or
+//! else a [`pattern`] that depends on its last slice. A breach of the API's contract aborts.
 
 // The functions carry the driver's names, and NVIDIA's headers state their pointer rules.
 #![allow(non_snake_case, clippy::missing_safety_doc)]
@@ -23,13 +23,26 @@ mod session;
 /// Set this variable to a number, and opening more sessions than that runs out of memory.
 pub const MAX_SESSIONS: &str = "TEST_NVDEC_MAX_SESSIONS";
 
-/// What each GPU decodes, with commas between: `h264` (the default), `none` as on a GeForce MX, or
-/// `refusing` as in a container in which the driver answers `CUDA_ERROR_NO_DEVICE`.
+/// What each GPU decodes, with commas between: `h264` (the default), `h265` for both codecs, `none` as on
+/// a GeForce MX, or `refusing` as in a container in which the driver answers `CUDA_ERROR_NO_DEVICE`.
 pub const GPUS: &str = "TEST_NVDEC_GPUS";
 
 /// Set this variable to a folder of decoded pictures, each in a file with its [`picture_name`]. A file
 /// holds NV12 of the coded size, without padding.
 pub const PICTURES: &str = "TEST_NVDEC_PICTURES";
+
+/// Set this variable to a number, and the picture with that place in a session's decoding order, from 0,
+/// has the status "error concealed".
+pub const DAMAGED: &str = "TEST_NVDEC_DAMAGED";
+
+/// Set this variable to a number, and a parser skips the packet with that place without a word.
+pub const SKIPPED: &str = "TEST_NVDEC_SKIPPED";
+
+/// Counts one more, and says whether it is the one that `variable` names.
+fn is_chosen(variable: &str, count: &mut usize) -> bool {
+    *count += 1;
+    std::env::var(variable).is_ok_and(|text| text.parse() == Ok(*count - 1))
+}
 
 /// Names the picture whose access unit, in any framing, ends with these bytes.
 pub fn picture_name(access_unit: &[u8]) -> String {

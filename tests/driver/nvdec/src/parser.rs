@@ -4,7 +4,8 @@ use std::ffi::c_ulong;
 
 use h264_reader::nal::sps::SeqParameterSet;
 use h264_reader::nal::{Nal, RefNal};
-use nvidia_video_codec_sdk::sys::cuviddec::CUVIDPICPARAMS;
+use h264_reader::rbsp::{BitRead, BitReader, ByteReader};
+use nvidia_video_codec_sdk::sys::cuviddec::{CUVIDPICPARAMS, cudaVideoCodec};
 use nvidia_video_codec_sdk::sys::nvcuvid::CUvideopacketflags::*;
 use nvidia_video_codec_sdk::sys::nvcuvid::*;
 
@@ -14,6 +15,9 @@ pub struct Parser {
     params: CUVIDPARSERPARAMS,
     sps: Option<SeqParameterSet>,
     announced: Option<SeqParameterSet>,
+    /// The coded size of the announced sequence.
+    size: (u32, u32),
+    packets: usize,
     has_pps: bool,
     /// A packet was refused, so the caller is not to blame for missing parameter sets.
     lost_packet: bool,
@@ -38,8 +42,33 @@ fn is_reference(data: &[u8]) -> Option<bool> {
     Some(slice[0] & 0x60 != 0)
 }
 
+/// The coded size in an H.265 SPS of 4:2:0 pictures with one sub-layer.
+fn h265_size(sps: &[u8]) -> Option<(u32, u32)> {
+    let mut bits = BitReader::new(ByteReader::without_skip(&sps[2..]));
+    bits.skip(8 + 96, "up to the level").ok()?;
+    let mut next = || bits.read_ue("id, chroma format, width and height").ok();
+    let [_, _, width, height] = [next()?, next()?, next()?, next()?];
+    Some((width, height))
+}
+
 impl Parser {
+    fn parse_h265(&mut self, data: &[u8]) -> Option<()> {
+        let size = nals(data)
+            .filter(|nal| nal[0] >> 1 == 33)
+            .find_map(h265_size);
+        if let Some(size) = size.filter(|&size| size != self.size) {
+            self.announce_size(size, 2)?;
+        }
+        self.decode(data, false)
+    }
+
     fn parse(&mut self, data: &[u8]) -> Option<()> {
+        if crate::is_chosen(crate::SKIPPED, &mut self.packets) {
+            return Some(());
+        }
+        if self.params.CodecType == cudaVideoCodec::cudaVideoCodec_HEVC {
+            return self.parse_h265(data);
+        }
         for nal in nals(data) {
             match nal[0] & 0x1f {
                 7 => {
@@ -68,10 +97,19 @@ impl Parser {
     fn announce(&mut self) -> Option<()> {
         self.announced.clone_from(&self.sps);
         let sps = self.sps.as_ref()?;
+        let size = (
+            16 * sps.pic_width_in_mbs(),
+            16 * sps.pic_height_in_map_units(),
+        );
+        self.announce_size(size, sps.max_num_ref_frames as u8 + 1)
+    }
+
+    fn announce_size(&mut self, size: (u32, u32), surfaces: u8) -> Option<()> {
+        self.size = size;
         let mut format = CUVIDEOFORMAT {
-            coded_width: 16 * sps.pic_width_in_mbs(),
-            coded_height: 16 * sps.pic_height_in_map_units(),
-            min_num_decode_surfaces: sps.max_num_ref_frames as u8 + 1,
+            coded_width: size.0,
+            coded_height: size.1,
+            min_num_decode_surfaces: surfaces,
             ..Default::default()
         };
         // SAFETY: the caller gave this callback and its user data.
@@ -85,10 +123,9 @@ impl Parser {
         let mut candidates = (1..=self.surfaces).map(|ahead| (self.last + ahead) % self.surfaces);
         let surface = candidates.find(|&surface| Some(surface) != self.waiting)?;
         self.last = surface;
-        let format = self.sps.as_ref()?;
         let mut picture = CUVIDPICPARAMS {
-            PicWidthInMbs: format.pic_width_in_mbs() as i32,
-            FrameHeightInMbs: format.pic_height_in_map_units() as i32,
+            PicWidthInMbs: self.size.0 as i32 / 16,
+            FrameHeightInMbs: self.size.1 as i32 / 16,
             CurrPicIdx: surface,
             pBitstreamData: data.as_ptr(),
             nBitstreamDataLen: data.len() as u32,
@@ -132,6 +169,7 @@ pub extern "C" fn cuvidCreateVideoParser(
     check!(step(c"cuvidCreateVideoParser"));
     *handle = Box::into_raw(Box::new(Parser {
         params: CUVIDPARSERPARAMS {
+            CodecType: params.CodecType,
             pUserData: params.pUserData,
             pfnSequenceCallback: params.pfnSequenceCallback,
             pfnDecodePicture: params.pfnDecodePicture,
@@ -140,6 +178,8 @@ pub extern "C" fn cuvidCreateVideoParser(
         },
         sps: None,
         announced: None,
+        size: (0, 0),
+        packets: 0,
         has_pps: false,
         lost_packet: false,
         lost_reference: false,

@@ -69,6 +69,9 @@ pub struct Session {
     /// The rows that reach an output surface.
     rows: usize,
     pictures: Vec<Option<Picture>>,
+    decoded: usize,
+    /// The surface that holds the [`crate::DAMAGED`] picture.
+    damaged: Option<i32>,
     /// The output surfaces, in one allocation. A mapping overwrites the first that is free.
     output: u64,
     mapped: Vec<bool>,
@@ -107,12 +110,13 @@ pub extern "C" fn cuvidGetDecoderCaps(caps: &mut CUVIDDECODECAPS) -> u32 {
     let mut device = 0;
     cuda!("cuCtxGetDevice", &mut device => *mut i32);
     let gpus = std::env::var(crate::GPUS).unwrap_or_default();
-    match gpus.split(',').nth(device as usize) {
+    let gpu = gpus.split(',').nth(device as usize);
+    match gpu {
         Some("none") => return 0,
         Some("refusing") => return NO_DEVICE,
         _ => {}
     }
-    if caps.eCodecType == cudaVideoCodec::cudaVideoCodec_H264
+    if (caps.eCodecType == cudaVideoCodec::cudaVideoCodec_H264 || gpu == Some("h265"))
         && caps.eChromaFormat as u32 <= cudaVideoChromaFormat::cudaVideoChromaFormat_420 as u32
         && caps.nBitDepthMinus8 == 0
     {
@@ -155,6 +159,8 @@ pub extern "C" fn cuvidCreateDecoder(
         rows: info.ulTargetHeight as usize,
         max_size,
         pictures: vec![None; info.ulNumDecodeSurfaces as usize],
+        decoded: 0,
+        damaged: None,
         output,
         mapped: vec![false; outputs],
     })));
@@ -199,17 +205,26 @@ pub unsafe extern "C" fn cuvidDecodePicture(handle: &Handle, picture: &CUVIDPICP
         std::slice::from_raw_parts(picture.pBitstreamData, picture.nBitstreamDataLen as usize)
     };
     session.pictures[picture.CurrPicIdx as usize] = Some(Picture::of(data));
+    session
+        .damaged
+        .take_if(|surface| *surface == picture.CurrPicIdx);
+    if crate::is_chosen(crate::DAMAGED, &mut session.decoded) {
+        session.damaged = Some(picture.CurrPicIdx);
+    }
     0
 }
 
 #[unsafe(no_mangle)]
 pub extern "C" fn cuvidGetDecodeStatus(
-    _: &Handle,
-    _surface: i32,
+    handle: &Handle,
+    surface: i32,
     status: &mut CUVIDGETDECODESTATUS,
 ) -> u32 {
     check!(step(c"cuvidGetDecodeStatus"));
-    status.decodeStatus = cuvidDecodeStatus::cuvidDecodeStatus_Success;
+    status.decodeStatus = match handle.lock().unwrap().damaged == Some(surface) {
+        true => cuvidDecodeStatus::cuvidDecodeStatus_Error_Concealed,
+        false => cuvidDecodeStatus::cuvidDecodeStatus_Success,
+    };
     0
 }
 

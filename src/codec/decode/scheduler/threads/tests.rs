@@ -68,7 +68,8 @@ impl Decoder for Fake {
         let picture = Picture {
             pixels: Pixels::Blank,
             fields: gst_video::VideoBufferFlags::empty(),
-            damaged: false,
+            damage: None,
+            second_field: None,
         };
         emit(Decoded {
             frame: self.kept.remove(0),

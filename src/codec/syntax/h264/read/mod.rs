@@ -1,22 +1,24 @@
 //! Reads as much of H.264's headers as a decoder element needs.
 
 mod sps;
+mod timing;
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
 use h264_reader::nal::pps::PicParameterSet;
 use h264_reader::nal::slice::{DecRefPicMarking, MemoryManagementControlOperation, SliceHeader};
-use h264_reader::nal::sps::SeqParameterSet;
+use h264_reader::nal::sps::{PicOrderCntType, SeqParameterSet};
 use h264_reader::nal::{Nal, RefNal};
 
 use super::nal_type::{AUD, IDR, PARTITION_A, PPS, SEI, SLICE, SPS, SUBSET_SPS};
 use super::{NAL_REF_IDC, sei, slice_type, unit_type};
 use crate::codec::syntax::bits::BitReader;
 use crate::codec::syntax::reader::take_sized_units;
+use crate::codec::syntax::sei::{Message, PICTURE_TIMING, TimeCode, Timing, find};
 use crate::codec::syntax::{
-    Access, HeaderParser, LeadingPicture, NalRole, ParameterSetKey, PictureHeader, Sequence,
-    Structure,
+    Access, Dependence, HeaderParser, LeadingPicture, NalRole, ParameterSetKey, PictureHeader,
+    Sequence, Structure, nearest_order,
 };
 
 /// Enough of a slice to hold its header.
@@ -31,6 +33,10 @@ pub(in crate::codec::syntax) fn role(nal: &[u8]) -> NalRole {
         (SEI..=AUD | SUBSET_SPS, _) => NalRole::Prefix,
         _ => NalRole::Other,
     }
+}
+
+pub(in crate::codec::syntax) fn is_reference(slice: &[u8]) -> bool {
+    slice[0] & NAL_REF_IDC != 0
 }
 
 /// The NAL length size and the parameter sets of an `avcC` box.
@@ -64,6 +70,8 @@ struct SliceStart {
     frame_num: u32,
     /// For a field, whether it is the bottom one.
     bottom: Option<bool>,
+    /// From `pic_order_cnt_lsb`, where the slice has that.
+    order: Option<i32>,
 }
 
 #[derive(Default)]
@@ -75,6 +83,9 @@ pub(in crate::codec::syntax) struct Headers {
     /// The last reference picture, and its first slice's header.
     last_reference: Option<(SliceStart, Vec<u8>)>,
     unpaired_field: Option<SliceStart>,
+    /// The order count of the last I or P frame.
+    anchor_order: Option<i32>,
+    time_code: TimeCode,
 }
 
 impl HeaderParser for Headers {
@@ -102,7 +113,12 @@ impl HeaderParser for Headers {
         }
     }
 
-    fn picture(&mut self, slices: &[&[u8]], _discont: bool) -> Option<PictureHeader> {
+    fn picture(
+        &mut self,
+        slices: &[&[u8]],
+        messages: &[Message],
+        _discont: bool,
+    ) -> Option<PictureHeader> {
         let recovery_frames = self.recovery_frames.take();
         let nal = slices[0];
         let slice = self.slice(nal)?;
@@ -115,25 +131,55 @@ impl HeaderParser for Headers {
             _ if structure == Structure::SecondField => Access::None,
             _ if unit_type(nal) == IDR => Access::Idr,
             _ if slice.kind == slice_type::I && all_intra() => Access::Intra,
-            Some(frames) => Access::Refresh(frames),
+            Some(_) => Access::Refresh,
             None => Access::None,
         };
-        let reference = nal[0] & NAL_REF_IDC != 0;
-        let follows_loss = access != Access::Idr && self.has_frame_num_gap(slice);
+        let reference = is_reference(nal);
+        let follows_loss = access != Access::Idr && self.has_frame_num_gap(slice, structure);
         if reference {
             self.last_reference = Some((slice, nal[..nal.len().min(HEADER_BYTES)].to_vec()));
         }
+        if slice.kind != slice_type::B && structure != Structure::SecondField {
+            self.anchor_order = slice.order;
+        }
+        let sps = self.sps.get(&self.pps.get(&slice.pps_id)?.sps_id)?;
+        let is_intra = |nal: &&[u8]| self.slice(nal).is_some_and(|it| it.kind == slice_type::I);
+        let intra = access.is_key() && slices.iter().all(is_intra);
+        let recovery = match access {
+            Access::Idr => Some(0),
+            // There is room for no other reference frame, so nothing can reach past this one.
+            Access::Intra if reference && sps.sequence.references <= 1 => Some(0),
+            Access::Intra | Access::Refresh => recovery_frames,
+            Access::None => None,
+        };
+        let trails = sps.sequence.reorder == 0
+            || (slice.order.zip(self.anchor_order)).is_some_and(|(own, anchor)| own > anchor);
+        let mut timing = Timing::default();
+        if let Some((bits, vui)) =
+            find(messages, PICTURE_TIMING).zip(sps.syntax.vui_parameters.as_ref())
+        {
+            timing::read(bits, vui, &mut self.time_code, &mut timing);
+        }
         Some(PictureHeader {
-            sequence: Arc::clone(&self.sps_of(slice.pps_id)?.sequence),
+            sequence: Arc::clone(&sps.sequence),
             access,
             structure,
-            reference,
-            leading: if slice.kind == slice_type::B {
+            field: None,
+            dependence: Dependence {
+                reference,
+                intra,
+                recovery,
+            },
+            leading: if slice.kind == slice_type::B && !trails {
                 LeadingPicture::Open
             } else {
                 LeadingPicture::Never
             },
+            order: slice.order,
+            shown: true,
+            timing,
             follows_loss,
+            orphaned: false,
             incomplete: false,
         })
     }
@@ -156,7 +202,21 @@ impl Headers {
         let frame_num = bits.u(sps.syntax.log2_max_frame_num().into())?;
         let is_field = sps.sequence.interlaced && bits.flag()?;
         let bottom = if is_field { Some(bits.flag()?) } else { None };
+        let mut order = None;
+        if let PicOrderCntType::TypeZero {
+            log2_max_pic_order_cnt_lsb_minus4: extra_bits,
+        } = sps.syntax.pic_order_cnt
+        {
+            let (is_idr, length) = (unit_type(nal) == IDR, u32::from(extra_bits) + 4);
+            let last =
+                (self.last_reference.as_ref()).and_then(|(last, _)| last.order.filter(|_| !is_idr));
+            let low = bits
+                .skip_golombs(is_idr.into())
+                .and_then(|()| bits.u(length));
+            order = low.map(|low| nearest_order(last.unwrap_or(0), low, length));
+        }
         Some(SliceStart {
+            order,
             kind,
             pps_id,
             frame_num,
@@ -180,7 +240,7 @@ impl Headers {
     }
 
     /// Whether a reference frame was lost. By clause 7.4.3, `frame_num` goes up by one after each.
-    fn has_frame_num_gap(&self, slice: SliceStart) -> bool {
+    fn has_frame_num_gap(&self, slice: SliceStart, structure: Structure) -> bool {
         let (Some((last, last_nal)), Some(sps)) = (&self.last_reference, self.sps_of(slice.pps_id))
         else {
             return false;
@@ -188,7 +248,9 @@ impl Headers {
         let mask = (1 << sps.syntax.log2_max_frame_num()) - 1;
         let step = slice.frame_num.wrapping_sub(last.frame_num) & mask;
         let restarted = || slice.frame_num <= 1 && self.has_mmco5(last, last_nal) != Some(false);
-        step > 1 && !sps.syntax.gaps_in_frame_num_value_allowed_flag && !restarted()
+        // Only a second field repeats the number. Otherwise the count has gone round, or begun again.
+        let is_gap = step > 1 || (step == 0 && structure != Structure::SecondField);
+        is_gap && !sps.syntax.gaps_in_frame_num_value_allowed_flag && !restarted()
     }
 
     /// Whether a slice has memory management control operation 5, which resets `frame_num`. That takes

@@ -60,6 +60,7 @@ fn describe(sps: &SeqParameterSet) -> Option<Sequence> {
         coding,
         crop: Crop::from_margins(&coding, margins, fields),
         interlaced,
+        field_pictures: false,
         references: sps.max_num_ref_frames.min(MAX_DPB_FRAMES),
         reorder: signalled.unwrap_or_else(|| dpb_frames(sps.level(), &coding)),
         presumed_in_order: signalled.is_none() && has_no_b_frames(sps),
