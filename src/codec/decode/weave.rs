@@ -20,6 +20,8 @@ struct Pairing {
     submitted: HashMap<u32, (Field, bool)>,
     /// A frame that has its first field in all rows, and waits for its second.
     half: Option<(u32, Picture)>,
+    /// The stream did not say which field `half` has, so the next one decides.
+    half_is_guess: bool,
     /// Whether frames begin with their bottom field. Most streams do not say which fields belong
     /// together, so this follows the first one.
     bottom_first: Option<bool>,
@@ -42,9 +44,11 @@ impl Pairing {
         };
         if let Some((_, half)) = &mut self.half
             && field.is_first != Some(true)
-            && half.fields.contains(VideoBufferFlags::TFF) == field.bottom
+            && (self.half_is_guess || half.fields.contains(VideoBufferFlags::TFF) == field.bottom)
             && half.pixels.set_field(&picture.pixels, field.bottom)?
         {
+            half.fields.set(VideoBufferFlags::TFF, field.bottom);
+            self.bottom_first = Some(!field.bottom);
             half.second_field = Some(frame);
             half.damage = half.damage.take().or(picture.damage);
             return self.emit_half(emit);
@@ -53,14 +57,15 @@ impl Pairing {
         if is_idr {
             self.bottom_first = None;
         }
-        let is_first = (field.is_first)
-            .unwrap_or_else(|| *self.bottom_first.get_or_insert(field.bottom) == field.bottom);
+        let is_first = field.is_guess
+            || (field.is_first)
+                .unwrap_or_else(|| *self.bottom_first.get_or_insert(field.bottom) == field.bottom);
         picture.pixels = picture.pixels.double_rows()?;
         picture.fields = VideoBufferFlags::INTERLACED;
         picture
             .fields
             .set(VideoBufferFlags::TFF, field.bottom != is_first);
-        self.half = Some((frame, picture));
+        (self.half, self.half_is_guess) = (Some((frame, picture)), field.is_guess);
         // A second field that has no first goes out alone.
         if is_first {
             Ok(())

@@ -253,6 +253,8 @@ pub enum Structure {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Field {
     pub bottom: bool,
+    /// The message that gives `bottom` is missing. h265parse can drop that of the first picture.
+    pub is_guess: bool,
     /// Whether it is the first of its frame to be shown, if the stream says so.
     pub is_first: Option<bool>,
 }

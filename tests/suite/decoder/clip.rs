@@ -46,12 +46,17 @@ impl Clip {
         let fields = field_order.map_or(String::new(), |(_, first)| {
             format!(",interlace-mode=interleaved,field-order={first}-field-first")
         });
-        let colorimetry = value("colormatrix=").map_or("", |_| ",colorimetry=bt2020");
+        let colorimetry = match (value("colormatrix="), value("fullrange=")) {
+            (_, Some(_)) => ",colorimetry=(string)1:6:5:7",
+            (Some(_), None) => ",colorimetry=bt2020",
+            (None, None) => "",
+        };
+        let site = value("chromaloc=1").map_or("", |_| ",chroma-site=jpeg");
         let options = options.trim_end_matches(':');
         let source = format!(
             "videotestsrc num-buffers={frames} horizontal-speed=3 \
              ! video/x-raw,format=I420,width={width},height={height},framerate=25/1,\
-               pixel-aspect-ratio={aspect}{fields}{colorimetry} \
+               pixel-aspect-ratio={aspect}{fields}{colorimetry}{site} \
              ! x264enc speed-preset=veryfast threads=1 bitrate=600 key-int-max={keyint} \
                option-string=\"scenecut=0:b-adapt=0:{options}:dump-yuv={}\" \
              ! video/x-h264,stream-format={stream_format}",

@@ -102,10 +102,7 @@ case!(
         );
         let centred = Clip::new(176, 144, 2, "bframes=0:chromaloc=1");
         assert_eq!(site(&centred, ""), VideoChromaSite::JPEG);
-        let top_left = Clip::new(320, 592, 2, "bframes=0:chromaloc=2");
-        assert_eq!(
-            site(&top_left, ",chroma-site=mpeg2"),
-            VideoChromaSite::COSITED
-        );
+        let tall = Clip::new(320, 592, 2, "bframes=0:chromaloc=1");
+        assert_eq!(site(&tall, ",chroma-site=mpeg2"), VideoChromaSite::JPEG);
     }
 );

@@ -72,15 +72,28 @@ case!(
     env = [(test_nvdec::GPUS, "h265")],
     {
         let recording = H265_BOTTOM_FIELD_FIRST;
-        let pictures = collect(&format!(
-            "filesrc location={} ! qtdemux ! h265parse ! avdec_h265 ! videoconvert chroma-mode=none ! video/x-raw,format=NV12",
+        let frames = collect(&format!(
+            "filesrc location={} ! qtdemux ! nvh265dec backend=software ! video/x-raw,format=NV12",
             recording.path().display()
         ));
+        let field = |frame: &gst::Sample, first_row| {
+            Vec::from_iter(
+                bytes_of(frame)
+                    .chunks(320)
+                    .skip(first_row)
+                    .step_by(2)
+                    .flatten()
+                    .copied(),
+            )
+        };
+        let pictures = frames
+            .iter()
+            .flat_map(|frame| [field(frame, 1), field(frame, 0)]);
         let folder = nvdec::pictures_folder();
         std::fs::create_dir_all(&folder).unwrap();
-        for (unit, picture) in recording.clip("byte-stream").units.iter().zip(&pictures) {
+        for (unit, picture) in recording.clip("byte-stream").units.iter().zip(pictures) {
             let name = test_nvdec::picture_name(&unit.map_readable().unwrap());
-            std::fs::write(folder.join(name), bytes_of(picture)).unwrap();
+            std::fs::write(folder.join(name), picture).unwrap();
         }
         // SAFETY: no pipeline is running, so no other thread reads the environment.
         unsafe { std::env::set_var(test_nvdec::PICTURES, folder) };

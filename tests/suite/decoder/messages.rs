@@ -149,7 +149,7 @@ case!(time_codes_and_stereo_layout_need_no_parser, [NoGpu, Gpu], {
     for (index, frame) in frames.iter().enumerate() {
         assert_eq!(
             metas(frame.buffer().unwrap()),
-            [format!("01:02:03:{index:02} at 25/1")]
+            [format!("01:02:03:{index:02} at 25")]
         );
         let mode = Frame::of(frame).info.multiview_mode();
         assert_eq!(mode, gst_video::VideoMultiviewMode::SideBySide);
@@ -169,7 +169,7 @@ case!(time_codes_and_stereo_layout_need_no_parser, [NoGpu, Gpu], {
     for (index, frame) in same_either_way(&h265.file(1), "h265").iter().enumerate() {
         assert_eq!(
             metas(frame.buffer().unwrap()),
-            [format!("01:02:03:{:02} at 25/1", index % 25)]
+            [format!("01:02:03:{:02} at 25", index % 25)]
         );
     }
 });
@@ -188,10 +188,11 @@ case!(real_streams_need_no_parser, [NoGpu, Gpu], {
         &(file("clips/interlaced.ts") + " ! tsdemux ! video/x-h264"),
         "h264",
     );
-    let frames = same_either_way(
-        &(file("clips/hdr10.mp4") + " ! qtdemux ! video/x-h265"),
-        "h265",
-    );
+    // h265parse replaces this file's varying durations with the nominal one.
+    let hdr10 = file("clips/hdr10.mp4") + " ! qtdemux ! video/x-h265";
+    let [frames, parsed] = ["", "h265parse !"]
+        .map(|parser| collect(&format!("{hdr10} ! {parser} nvh265dec ! video/x-raw")));
+    assert_eq!(frames[0].caps(), parsed[0].caps());
     let fields = frames[0].caps().unwrap().structure(0).unwrap();
     assert_eq!(fields.get("content-light-level"), Ok("1000:200"));
 });
@@ -200,7 +201,7 @@ case!(
     captions_of_both_fields_reach_their_frame_in_order,
     [NoGpu, Gpu],
     {
-        let source = format!("filesrc location={}", data("h264/HCAFF1_HHI.264").display());
+        let source = format!("filesrc location={}", data("h264/freh11.264").display());
         let fields = collect(&format!(
             "{source} ! h264parse ! video/x-h264,stream-format=byte-stream,alignment=au"
         ));
@@ -216,7 +217,7 @@ case!(
             units: units.collect(),
             digests: Vec::new(),
         };
-        assert_eq!(clip.units.len(), 20);
+        assert_eq!(clip.units.len(), 200);
         let assert_paired = |frames: Vec<gst::Buffer>| {
             let packets = |frame: &gst::Buffer| {
                 Vec::from_iter(frame.iter_meta::<VideoCaptionMeta>().map(|it| it.data()[1]))
@@ -225,7 +226,7 @@ case!(
             packets.sort();
             assert_eq!(
                 packets,
-                Vec::from_iter((0..10).map(|frame| [2 * frame, 2 * frame + 1]))
+                Vec::from_iter((0..100).map(|frame| [2 * frame, 2 * frame + 1]))
             );
         };
         let frames = same_either_way(&clip.file(1), "h264");

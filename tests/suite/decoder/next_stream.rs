@@ -80,8 +80,7 @@ case!(
         }
         assert_eq!(indices(&fixture.end()), Vec::from_iter(20..25));
         assert_eq!(fixture.counted("lost"), 40);
-        let is_loss = |message: &gst::Message| format!("{message:?}").contains("is left out");
-        assert_eq!(bus.iter().filter(is_loss).count(), 2);
+        assert_eq!(super::refusals::complaints(&bus).len(), 2);
     }
 );
 

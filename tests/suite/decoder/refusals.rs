@@ -15,7 +15,7 @@ pub fn decoder() -> (DecoderFixture, gst::Bus) {
 }
 
 /// The errors, and the warnings about the stream, each with its debug text.
-fn complaints(bus: &gst::Bus) -> Vec<String> {
+pub fn complaints(bus: &gst::Bus) -> Vec<String> {
     let text = |message: gst::Message| match message.view() {
         gst::MessageView::Error(error) => Some(format!("error: {}", error.error())),
         gst::MessageView::Warning(warning) if warning.error().is::<gst::StreamError>() => {

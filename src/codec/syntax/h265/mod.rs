@@ -197,7 +197,12 @@ fn field(pic_struct: Option<u32>, order: Option<i32>) -> Field {
         Some(kind @ 9..=12) => (kind % 2 == 0, Some(kind >= 11)),
         _ => (order.is_some_and(|order| order % 2 != 0), None),
     };
-    Field { bottom, is_first }
+    let is_guess = !matches!(pic_struct, Some(1 | 2 | 9..=12));
+    Field {
+        bottom,
+        is_guess,
+        is_first,
+    }
 }
 
 /// D.2.27. `last` is the stream's latest time code.
