@@ -21,6 +21,9 @@ const UNTIMED_FRAME_RATE: gst::Fraction = gst::Fraction::new_raw(25, 1);
 /// Above this, the headers give the clock of a stream with a variable rate.
 const HIGHEST_FRAME_RATE: gst::Fraction = gst::Fraction::new_raw(1000, 1);
 
+/// The shape of the widest cinema picture.
+const WIDEST_VIEW: f64 = 2.39;
+
 pub type InputState = VideoCodecState<'static, Readable>;
 
 pub struct Format {
@@ -73,20 +76,28 @@ impl Format {
         let rate = rate
             .or(earlier_rate.filter(|_| stated("framerate").is_some()))
             .or(in_headers.filter(|rate| !timed || *rate <= HIGHEST_FRAME_RATE));
-        let aspect = stated("pixel-aspect-ratio").map(VideoInfo::par);
+        let aspect = stated("pixel-aspect-ratio")
+            .map(VideoInfo::par)
+            .or(vui.pixel_aspect.and_then(fraction));
+        let pixel = aspect.map_or(1.0, |it| f64::from(it.numer()) / f64::from(it.denom()));
+        let shape = pixel * f64::from(crop.width) / f64::from(crop.height);
         // `given` has defaults in place of the parts that the caps leave unknown.
         let colorimetry =
             fields.and_then(|fields| fields.get::<&str>("colorimetry").ok()?.parse().ok());
         let colorimetry = colour::colorimetry(colorimetry, &vui, &presentation, &usual);
         let site = stated("chroma-site").map(VideoInfo::chroma_site);
         let views = stated("multiview-mode").map(|it| (it.multiview_mode(), it.multiview_flags()));
-        let (view_mode, view_flags) = views.or(presentation.packing.and_then(multiview)).unzip();
+        let (view_mode, view_flags) = views
+            .or(presentation
+                .packing
+                .and_then(|packing| multiview(packing, shape)))
+            .unzip();
         let interleaved = given.filter(|given| {
             sequence.interlaced && given.interlace_mode() == VideoInterlaceMode::Interleaved
         });
         let info = plain()
             .fps_if_some(rate.or((!timed).then_some(UNTIMED_FRAME_RATE)))
-            .par_if_some(aspect.or(vui.pixel_aspect.and_then(fraction)))
+            .par_if_some(aspect)
             .colorimetry(&colorimetry)
             .chroma_site_if_some(colour::chroma_site(site, &vui, &usual))
             .interlace_mode(match interleaved {
@@ -136,8 +147,11 @@ fn halved(rate: gst::Fraction) -> Option<gst::Fraction> {
     ))
 }
 
-/// Table D-8 of H.264.
-fn multiview(packing: FramePacking) -> Option<(VideoMultiviewMode, VideoMultiviewFlags)> {
+/// Table D-8 of H.264. `shape` is the width of the whole picture over its height.
+fn multiview(
+    packing: FramePacking,
+    shape: f64,
+) -> Option<(VideoMultiviewMode, VideoMultiviewFlags)> {
     use {VideoMultiviewFlags as Flags, VideoMultiviewMode as Mode};
     let mode = match packing.arrangement {
         0 => Mode::Checkerboard,
@@ -160,5 +174,12 @@ fn multiview(packing: FramePacking) -> Option<(VideoMultiviewMode, VideoMultivie
         _ => Flags::empty(),
     };
     flags.set(Flags::RIGHT_VIEW_FIRST, right_first);
+    // Nothing says whether the views were squeezed into the size of one. This is GStreamer's guess.
+    let is_squeezed = match packing.arrangement {
+        1 | 3 => shape < WIDEST_VIEW,
+        2 | 4 => shape >= 1.0,
+        _ => false,
+    };
+    flags.set(Flags::HALF_ASPECT, is_squeezed);
     Some((mode, flags))
 }

@@ -51,12 +51,11 @@ impl Clip {
             (Some(_), None) => ",colorimetry=bt2020",
             (None, None) => "",
         };
-        let site = value("chromaloc=1").map_or("", |_| ",chroma-site=jpeg");
         let options = options.trim_end_matches(':');
         let source = format!(
             "videotestsrc num-buffers={frames} horizontal-speed=3 \
              ! video/x-raw,format=I420,width={width},height={height},framerate=25/1,\
-               pixel-aspect-ratio={aspect}{fields}{colorimetry}{site} \
+               pixel-aspect-ratio={aspect}{fields}{colorimetry} \
              ! x264enc speed-preset=veryfast threads=1 bitrate=600 key-int-max={keyint} \
                option-string=\"scenecut=0:b-adapt=0:{options}:dump-yuv={}\" \
              ! video/x-h264,stream-format={stream_format}",

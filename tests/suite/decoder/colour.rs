@@ -102,7 +102,7 @@ case!(
         );
         let centred = Clip::new(176, 144, 2, "bframes=0:chromaloc=1");
         assert_eq!(site(&centred, ""), VideoChromaSite::JPEG);
-        let tall = Clip::new(320, 592, 2, "bframes=0:chromaloc=1");
-        assert_eq!(site(&tall, ",chroma-site=mpeg2"), VideoChromaSite::JPEG);
+        let tall = Clip::new(320, 592, 2, "bframes=0");
+        assert_eq!(site(&tall, ""), VideoChromaSite::MPEG2);
     }
 );

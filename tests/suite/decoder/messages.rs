@@ -127,7 +127,7 @@ case!(
 );
 
 case!(time_codes_and_stereo_layout_need_no_parser, [NoGpu, Gpu], {
-    let mut h264 = Clip::new(176, 144, 10, "bframes=0:pic-struct=1:frame-packing=3");
+    let mut h264 = Clip::new(176, 144, 10, "bframes=0:pic-struct=1");
     for (index, unit) in (0..).zip(&mut h264.units) {
         // x264's own picture timing message becomes a reserved one.
         let mut bytes = unit.map_readable().unwrap().to_vec();

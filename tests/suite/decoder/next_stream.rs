@@ -26,9 +26,13 @@ case!(
             320,
             240,
             6,
-            "bframes=0:sar=4/3:colormatrix=bt2020nc:fullrange=on:frame-packing=4",
+            "bframes=0:sar=4/3:colormatrix=bt2020nc:fullrange=on",
         );
-        rich.units[0] = with_messages("h264", &rich.units[0], &sei::hdr10());
+        rich.units[0] = with_messages(
+            "h264",
+            &rich.units[0],
+            &[&sei::hdr10()[..], &[sei::side_by_side()]].concat(),
+        );
         let files =
             [("rich", rich), ("plain", BASELINE.clip("byte-stream"))].map(|(name, clip)| {
                 clip.file(1);

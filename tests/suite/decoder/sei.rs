@@ -36,6 +36,25 @@ pub fn user_data(data: &[u8]) -> Message {
     (5, [b"MISPmicrosectime", data].concat())
 }
 
+/// A frame packing arrangement with the left view first, which holds until further notice.
+pub fn side_by_side() -> Message {
+    (
+        45,
+        bits(&[
+            (1, 1),
+            (1, 0),
+            (7, 3),
+            (1, 0),
+            (6, 1),
+            (6, 0),
+            (16, 0),
+            (8, 0),
+            (3, 2),
+            (1, 0),
+        ]),
+    )
+}
+
 /// A P3 display of 1000 cd/m², and content light levels of 900 and 300.
 pub fn hdr10() -> [Message; 2] {
     let display: [u16; 12] = [
