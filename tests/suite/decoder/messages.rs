@@ -145,6 +145,7 @@ case!(time_codes_and_stereo_layout_need_no_parser, [NoGpu, Gpu], {
             &[(1, sei::bits(&timing))],
         );
     }
+    h264.units[0] = with_messages("h264", &h264.units[0], &[sei::side_by_side()]);
     let frames = same_either_way(&h264.file(1), "h264");
     for (index, frame) in frames.iter().enumerate() {
         assert_eq!(
