@@ -46,7 +46,11 @@ impl Clip {
         let fields = field_order.map_or(String::new(), |(_, first)| {
             format!(",interlace-mode=interleaved,field-order={first}-field-first")
         });
-        let colorimetry = value("colormatrix=").map_or("", |_| ",colorimetry=bt2020");
+        let colorimetry = match (value("colormatrix="), value("fullrange=")) {
+            (_, Some(_)) => ",colorimetry=(string)1:6:5:7",
+            (Some(_), None) => ",colorimetry=bt2020",
+            (None, None) => "",
+        };
         let options = options.trim_end_matches(':');
         let source = format!(
             "videotestsrc num-buffers={frames} horizontal-speed=3 \
@@ -280,6 +284,11 @@ impl DecoderFixture {
 
     pub fn dropped(&self) -> u64 {
         super::dropped_by(&self.harness.element().unwrap())
+    }
+
+    pub fn counted(&self, counter: &str) -> u64 {
+        let stats: gst::Structure = self.harness.element().unwrap().property("stats");
+        stats.get(counter).unwrap()
     }
 
     pub fn key_unit_requests(&mut self) -> usize {
