@@ -85,7 +85,8 @@ impl Format {
         let colorimetry =
             fields.and_then(|fields| fields.get::<&str>("colorimetry").ok()?.parse().ok());
         let colorimetry = colour::colorimetry(colorimetry, &vui, &presentation, &usual);
-        let site = stated("chroma-site").map(VideoInfo::chroma_site);
+        // GStreamer 1.28 also leaves the site out of `given` if the caps have no colorimetry.
+        let site = fields.and_then(|fields| fields.get::<&str>("chroma-site").ok()?.parse().ok());
         let views = stated("multiview-mode").map(|it| (it.multiview_mode(), it.multiview_flags()));
         let (view_mode, view_flags) = views
             .or(presentation
