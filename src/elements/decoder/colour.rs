@@ -70,7 +70,11 @@ pub fn chroma_site(
         3 => VideoChromaSite::V_COSITED,
         _ => VideoChromaSite::MPEG2,
     });
-    (stated.filter(|&site| !site.is_empty() && site != usual.chroma_site())).or(signalled)
+    let default = match usual.height() > 576 {
+        true => VideoChromaSite::MPEG2,
+        false => VideoChromaSite::JPEG,
+    };
+    (stated.filter(|&site| !site.is_empty() && site != default)).or(signalled)
 }
 
 /// Adds the HDR10 fields of the `input` caps, or else those of the SEI messages.

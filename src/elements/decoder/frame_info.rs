@@ -45,14 +45,13 @@ pub fn set_duration(
 ) {
     let has_rate = info.format.info.fps().numer() > 0;
     if let Some(second) = second_field {
-        // h265parse can give a field half of its length, so only timestamps vouch for the durations.
+        // h265parse can give a field half of its length, so only timestamps vouch for the durations. The
+        // frame lasts at least twice the time from its first field to its second.
         let is_timed = second.pts().is_some() || !has_rate;
-        frame.set_duration(
-            frame
-                .duration()
-                .opt_add(second.duration())
-                .filter(|_| is_timed),
-        );
+        let stated = frame.duration().opt_add(second.duration());
+        let field = second.pts().opt_checked_sub(frame.pts()).ok().flatten();
+        let by_timestamps = field.filter(|it| !it.is_zero()).map(|it| it * 2);
+        frame.set_duration(stated.filter(|_| is_timed).max(by_timestamps));
     }
     if frame.duration().is_none() {
         let assumed = (!has_rate && frame.pts().is_none()).then(|| info.format.duration(1));

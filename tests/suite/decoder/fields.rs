@@ -5,7 +5,7 @@ use gst_video::{VideoBufferFlags, VideoInterlaceMode};
 use super::clip::{DecoderFixture, FRAME, Frame, collect, indices, play};
 use super::ffmpeg::{H265_BOTTOM_FIELD_FIRST, H265_TOP_FIELD_FIRST, Recording};
 use crate::case;
-use crate::support::{CUDA, active_backend, bytes_of, nvdec};
+use crate::support::{CUDA, active_backend, bytes_of, nvdec, run, scratch};
 
 /// The frames are those of FFmpeg's `weave` filter, in every container and kind of memory.
 fn assert_woven(recording: &Recording, top_first: bool, backend: &str) {
@@ -14,11 +14,20 @@ fn assert_woven(recording: &Recording, top_first: bool, backend: &str) {
         format!("filesrc location={} ! qtdemux", recording.path().display()),
         clip.file(1),
     );
+    let ts = scratch("fields.ts");
+    run(&format!(
+        "{mp4} ! h265parse ! mpegtsmux ! filesink location={}",
+        ts.display()
+    ));
     for (source, output) in [
         (mp4.clone(), "video/x-raw".into()),
         (
             format!("{mp4} ! h265parse"),
             format!("{CUDA} ! cudadownload ! video/x-raw"),
+        ),
+        (
+            format!("filesrc location={} ! tsdemux ! h265parse", ts.display()),
+            "video/x-raw".into(),
         ),
         (raw.clone(), "video/x-raw,format=I420".into()),
         (format!("{raw} ! h265parse"), "video/x-raw".into()),
