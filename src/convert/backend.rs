@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
-use gst_video::{VideoFrameRef, VideoInfo};
+use gst_video::VideoInfo;
 use once_cell::sync::OnceCell;
 
 use super::cuda::{Converter, OutputConverter};
 use super::{Framing, cpu};
 use crate::colour::ToneMap;
 use crate::driver::cuda::Stream;
-use crate::error::{Result, error};
+use crate::error::Result;
 use crate::memory::{Exporter, FrameWork, Gpu, Importer};
 use crate::trace::{Metrics, Stage};
 
@@ -83,15 +83,11 @@ impl Backend {
             }
             Self::Cpu(converter, metrics) => {
                 let source = importer.to_host(buffer, input, frame)?;
-                let mut output = exporter.acquire_host()?;
-                let span = metrics.span(Stage::Convert, frame);
-                let mut target =
-                    VideoFrameRef::from_buffer_ref_writable(output.make_mut(), exporter.info())
-                        .map_err(|cause| {
-                            error!(Device, "cannot write to an output buffer: {cause}")
-                        })?;
-                converter.run(&source.as_video_frame_ref(), &mut target);
-                drop((target, span));
+                let output = exporter.draw_on_host(|target| {
+                    let _span = metrics.span(Stage::Convert, frame);
+                    converter.run(&source.as_video_frame_ref(), target);
+                    Ok(())
+                })?;
                 exporter.transfer(output, frame).map(FrameWork::Queued)
             }
         }

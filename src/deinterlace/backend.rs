@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use gst_video::{VideoFrameRef, VideoInfo};
+use gst_video::VideoInfo;
 use once_cell::sync::OnceCell;
 
 use super::cuda::Deinterlacer;
 use super::{Window, cpu};
 use crate::driver::cuda::Stream;
-use crate::error::{Result, error};
+use crate::error::Result;
 use crate::memory::{Exporter, FrameWork, Gpu, Importer, Incoming};
 use crate::trace::{Metrics, Stage};
 
@@ -71,15 +71,10 @@ impl Backend {
                     window.try_map(|input| importer.to_host(&input.buffer, info, frame))?;
                 let window =
                     sources.try_map(|source| Result::<_>::Ok(source.as_video_frame_ref()))?;
-                let mut output = exporter.acquire_host()?;
-                let span = metrics.span(Stage::Convert, frame);
-                let mut target =
-                    VideoFrameRef::from_buffer_ref_writable(output.make_mut(), exporter.info())
-                        .map_err(|cause| {
-                            error!(Device, "cannot write to an output buffer: {cause}")
-                        })?;
-                cpu::deinterlace(&window, &mut target)?;
-                drop((target, span));
+                let output = exporter.draw_on_host(|target| {
+                    let _span = metrics.span(Stage::Convert, frame);
+                    cpu::deinterlace(&window, target)
+                })?;
                 exporter.transfer(output, frame).map(FrameWork::Queued)
             }
         }

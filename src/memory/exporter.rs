@@ -4,7 +4,7 @@ use std::any::Any;
 use std::sync::Arc;
 
 use gst::prelude::*;
-use gst_video::{VideoInfo, VideoMeta};
+use gst_video::{VideoFrameRef, VideoInfo, VideoMeta};
 
 use super::copy_engine::{CopyEngine, QueuedWork};
 use super::deferred_release::DeferredRelease;
@@ -277,6 +277,19 @@ impl Exporter {
                 .host_scratch
                 .acquire(&self.info, || gst_video::VideoBufferPool::new().upcast()),
         }
+    }
+
+    /// A buffer from [`Exporter::acquire_host`] in which `draw` has drawn.
+    pub fn draw_on_host(
+        &self,
+        draw: impl FnOnce(&mut VideoFrameRef<&mut gst::BufferRef>) -> Result<()>,
+    ) -> Result<gst::Buffer> {
+        let mut buffer = self.acquire_host()?;
+        let mut frame = VideoFrameRef::from_buffer_ref_writable(buffer.make_mut(), &self.info)
+            .map_err(|cause| error!(Device, "cannot write to an output buffer: {cause}"))?;
+        draw(&mut frame)?;
+        drop(frame);
+        Ok(buffer)
     }
 
     /// Whether downstream can take `buffer` as it is.

@@ -10,10 +10,8 @@ use parking_lot::Mutex;
 use crate::colour::ToneMap;
 use crate::convert::cuda::sample::ChromaGrid;
 use crate::convert::{Backend, Conversion, ConvertStream, Framing, Rect};
-use crate::elements::base::KernelBackend;
 use crate::elements::base::filter::{Filter, Io, Operation};
 use crate::error::{Result, error};
-use crate::fallback;
 use crate::memory::FrameWork;
 
 pub struct ConvertOperation {
@@ -123,14 +121,10 @@ impl ConvertOperation {
                 ..self.framing
             },
         };
-        let (choice, backend) = fallback::choose(KernelBackend::Auto, |backend| match backend {
-            KernelBackend::Cuda => {
-                let gpu = element.contexts().gpu(&element)?;
-                Backend::cuda(&conversion, &gpu, &self.stream, element.metrics())
-            }
-            _ => Backend::cpu(&conversion, element.metrics()),
-        })?;
-        element.announce(&choice);
+        let backend = element.open_backend(
+            |gpu| Backend::cuda(&conversion, gpu, &self.stream, element.metrics()),
+            || Backend::cpu(&conversion, element.metrics()),
+        )?;
         Ok((conversion, backend))
     }
 }

@@ -7,10 +7,8 @@ use gst_video::VideoInfo;
 use super::settings::Settings;
 use super::{metadata, timing};
 use crate::deinterlace::{Backend, Field, Input, Window};
-use crate::elements::base::KernelBackend;
 use crate::elements::base::filter::{CAT, Filter, Io, Sequence};
 use crate::error::{Flow, Result};
-use crate::fallback;
 use crate::trace::Counter;
 
 const OK: Flow = Ok(gst::FlowSuccess::Ok);
@@ -199,10 +197,9 @@ fn clip(
 }
 
 fn open_backend(filter: &Filter) -> Result<Backend> {
-    let (choice, backend) = fallback::choose(KernelBackend::Auto, |backend| match backend {
-        KernelBackend::Cuda => Backend::cuda(&filter.contexts().gpu(filter)?, filter.metrics()),
-        _ => Ok(Backend::Cpu(filter.metrics().clone())),
-    })?;
-    filter.announce(&choice);
-    Ok(backend)
+    let metrics = filter.metrics();
+    filter.open_backend(
+        |gpu| Backend::cuda(gpu, metrics),
+        || Ok(Backend::Cpu(metrics.clone())),
+    )
 }

@@ -2,13 +2,12 @@
 
 use std::sync::Arc;
 
-use gst_video::VideoFrameRef;
 use parking_lot::Mutex;
 
 use super::inputs::{CameraInput, DeviceInputs, HostInputs};
 use super::{CpuRenderer, CudaRenderer};
 use crate::driver::cuda::Stream;
-use crate::error::{Result, error};
+use crate::error::Result;
 use crate::memory::{Exporter, FrameWork, Gpu, Pending};
 use crate::stitch::plan::Plan;
 use crate::stitch::seams::LumaSamples;
@@ -152,14 +151,10 @@ fn render_on_cpu(
         renderer.forget_exposure();
     }
     let buffer = inputs.with(&job.inputs, job.number, |inputs| {
-        let mut buffer = exporter.acquire_host()?;
-        let mut output =
-            VideoFrameRef::from_buffer_ref_writable(buffer.make_mut(), exporter.info())
-                .map_err(|_| error!(Device, "cannot write to a buffer of downstream's pool"))?;
-        let _span = metrics.span(Stage::Stitch, job.number);
-        renderer.render(&job.plan, inputs, &mut output)?;
-        drop(output);
-        Ok(buffer)
+        exporter.draw_on_host(|output| {
+            let _span = metrics.span(Stage::Stitch, job.number);
+            renderer.render(&job.plan, inputs, output)
+        })
     })?;
     exporter.transfer(buffer, job.number)
 }

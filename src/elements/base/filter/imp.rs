@@ -18,9 +18,9 @@ use crate::elements::base::properties::{HasProperties, Property, object_properti
 use crate::elements::base::segment_done::SegmentDone;
 use crate::elements::base::{self, FallbackWarning, KernelBackend};
 use crate::error::{Error, Flow, error};
-use crate::fallback::{self, Backend, Choice};
+use crate::fallback::{self, Backend};
 use crate::memory::{
-    Contexts, Exporter, FrameWork, Importer, MemoryKind, OutputChoice, with_kinds,
+    Contexts, Exporter, FrameWork, Gpu, Importer, MemoryKind, OutputChoice, with_kinds,
 };
 use crate::trace::{Counter, Metrics};
 
@@ -52,7 +52,7 @@ impl Running {
 
 #[derive(Default)]
 pub struct Filter {
-    pub(super) contexts: Contexts,
+    contexts: Contexts,
     pub(super) metrics: Metrics,
     pub(super) operation: Mutex<Option<Arc<dyn Operation>>>,
     /// It is locked while its frames are pushed, so only serialised calls may wait for it.
@@ -343,17 +343,22 @@ impl Filter {
             self.metrics.set_backend(KernelBackend::Cpu.nick());
             return Ok(());
         }
-        let (choice, ()) = fallback::choose(KernelBackend::Auto, |backend| match backend {
-            KernelBackend::Cuda => self.contexts.gpu(&*self.obj()).map(drop),
-            _ => Ok(()),
-        })?;
-        self.announce(&choice);
-        Ok(())
+        self.open_backend(|_| Ok(()), || Ok(()))
     }
 
-    pub(super) fn announce(&self, choice: &Choice<KernelBackend>) {
+    pub(super) fn open_backend<T>(
+        &self,
+        on_gpu: impl Fn(&Gpu) -> Result<T, Error>,
+        on_cpu: impl Fn() -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        let element = self.obj();
+        let (choice, opened) = fallback::choose(KernelBackend::Auto, |backend| match backend {
+            KernelBackend::Cuda => on_gpu(&self.contexts.gpu(&*element)?),
+            _ => on_cpu(),
+        })?;
         self.metrics.set_backend(choice.backend.nick());
-        self.fallback_warning.announce(&*self.obj(), *CAT, choice);
+        self.fallback_warning.announce(&*element, *CAT, &choice);
+        Ok(opened)
     }
 
     fn count_passthrough(&self, buffer: &gst::BufferRef) {

@@ -11,10 +11,8 @@ use gst::subclass::prelude::*;
 use gst_base::subclass::prelude::BaseTransformImpl;
 use once_cell::sync::Lazy;
 
-use super::KernelBackend;
 use crate::error::{Flow, Result};
-use crate::fallback::Choice;
-use crate::memory::{Contexts, Exporter, FORMATS, FrameWork, Importer, MemoryKind, template_caps};
+use crate::memory::{Exporter, FORMATS, FrameWork, Gpu, Importer, MemoryKind, template_caps};
 use crate::trace::Metrics;
 
 pub static CAT: Lazy<gst::DebugCategory> = Lazy::new(|| {
@@ -170,13 +168,13 @@ impl Filter {
         self.imp().preferred_kind.get_or_init(|| kind);
     }
 
-    /// Reports the backend that an [`Operation`] has opened.
-    pub fn announce(&self, choice: &Choice<KernelBackend>) {
-        self.imp().announce(choice);
-    }
-
-    pub fn contexts(&self) -> &Contexts {
-        &self.imp().contexts
+    /// Opens a subclass's backend by the rule of [`crate::fallback`], and reports which one it is.
+    pub fn open_backend<T>(
+        &self,
+        on_gpu: impl Fn(&Gpu) -> Result<T>,
+        on_cpu: impl Fn() -> Result<T>,
+    ) -> Result<T> {
+        self.imp().open_backend(on_gpu, on_cpu)
     }
 
     pub fn metrics(&self) -> &Metrics {
