@@ -13,7 +13,7 @@ use nvidia_video_codec_sdk::sys::cuviddec::{
 
 use super::api::{self, Api, call};
 use super::{ChromaFormat, CodedPicture, DisplayInfo, Profile};
-use crate::driver::cuda::{Context, Stream, check};
+use crate::driver::cuda::{Stream, check};
 use crate::error::Result;
 
 /// `CUDA_ERROR_NOT_SUPPORTED`.
@@ -66,7 +66,8 @@ impl fmt::Display for SessionConfig {
 struct Handle {
     api: &'static Api,
     raw: CUvideodecoder,
-    context: Context,
+    /// Writes the output surfaces, and may still be reading one that has been unmapped.
+    stream: Stream,
 }
 
 // SAFETY: a session belongs to no thread, and NVIDIA documents unmapping beside decoding as safe.
@@ -76,8 +77,9 @@ unsafe impl Sync for Handle {}
 
 impl Drop for Handle {
     fn drop(&mut self) {
-        let _current = self.context.enter();
-        // SAFETY: the session is live, and every mapping has been dropped.
+        let _ = self.stream.synchronize();
+        let _current = self.stream.context().enter();
+        // SAFETY: the session is live, every mapping has been dropped, and the stream has read them all.
         unsafe { (self.api.cuvidDestroyDecoder)(self.raw) };
     }
 }
@@ -88,7 +90,8 @@ pub struct Session {
 }
 
 impl Session {
-    pub fn open(context: &Context, config: SessionConfig) -> Result<Self> {
+    /// `stream` is the one on which all its surfaces are mapped.
+    pub fn open(stream: &Stream, config: SessionConfig) -> Result<Self> {
         use cudaVideoSurfaceFormat::*;
         let Profile {
             codec,
@@ -120,14 +123,14 @@ impl Session {
         };
         (info.display_area.right, info.display_area.bottom) = (width as i16, config.rows as i16);
         let api = api::get()?;
-        let _current = context.enter()?;
+        let _current = stream.context().enter()?;
         let mut raw = ptr::null_mut();
         // SAFETY: both pointers are valid and a context is current.
         unsafe { call!(api, cuvidCreateDecoder(&mut raw, &mut info)) }?;
         let handle = Arc::new(Handle {
             api,
             raw,
-            context: context.clone(),
+            stream: stream.clone(),
         });
         Ok(Self { handle, config })
     }
@@ -154,9 +157,10 @@ impl Session {
             ..Default::default()
         };
         (info.display_area.right, info.display_area.bottom) = (width as i16, rows as i16);
-        let Handle { api, raw, context } = &*self.handle;
-        let _current = context.enter()?;
-        // SAFETY: the session is live and the size is within its maximum.
+        let Handle { api, raw, stream } = &*self.handle;
+        stream.synchronize()?;
+        let _current = stream.context().enter()?;
+        // SAFETY: the session is live, the size is within its maximum, and nothing reads its surfaces.
         unsafe { call!(api, cuvidReconfigureDecoder(*raw, &mut info)) }?;
         (self.config.size, self.config.rows) = (wanted.size, rows);
         Ok(())
@@ -164,23 +168,23 @@ impl Session {
 
     /// Queues a picture on the engine.
     pub fn decode(&mut self, picture: CodedPicture) -> Result<()> {
-        let Handle { api, raw, context } = &*self.handle;
-        let _current = context.enter()?;
+        let Handle { api, raw, stream } = &*self.handle;
+        let _current = stream.context().enter()?;
         // SAFETY: the session is live, and the parameters are the parser's own.
         unsafe { call!(api, cuvidDecodePicture(*raw, picture.0)) }
     }
 
-    /// Waits for a surface to be decoded, and queues its conversion to linear memory on `stream`.
-    pub fn map(&mut self, display: DisplayInfo, stream: &Stream) -> Result<MappedSurface> {
+    /// Waits for a surface to be decoded, and queues its conversion to linear memory on the session's stream.
+    pub fn map(&mut self, display: DisplayInfo) -> Result<MappedSurface> {
         let mut params = CUVIDPROCPARAMS {
             progressive_frame: display.progressive.into(),
             top_field_first: display.top_field_first.into(),
             unpaired_field: (display.repeated_fields < 0).into(),
-            output_stream: stream.raw().cast(),
+            output_stream: self.handle.stream.raw().cast(),
             ..Default::default()
         };
-        let Handle { api, raw, context } = &*self.handle;
-        let _current = context.enter()?;
+        let Handle { api, raw, stream } = &*self.handle;
+        let _current = stream.context().enter()?;
         let (mut address, mut pitch) = (0, 0);
         // SAFETY: the session and the stream are live, and the pointers are valid.
         unsafe {
@@ -199,8 +203,8 @@ impl Session {
 
     /// Whether the engine found errors in a surface that it has finished. GPUs before Maxwell do not say.
     pub fn is_damaged(&mut self, surface: i32) -> Result<bool> {
-        let Handle { api, raw, context } = &*self.handle;
-        let _current = context.enter()?;
+        let Handle { api, raw, stream } = &*self.handle;
+        let _current = stream.context().enter()?;
         let mut report = MaybeUninit::<CUVIDGETDECODESTATUS>::zeroed();
         // SAFETY: the session is live, and the pointer is valid.
         let result = unsafe { (api.cuvidGetDecodeStatus)(*raw, surface, report.as_mut_ptr()) };
@@ -216,7 +220,8 @@ impl Session {
 
 /// A decoded picture in device memory. Its planes follow one another without a gap.
 ///
-/// It may be dropped as soon as its readers are queued on the stream that mapped it.
+/// It may be dropped as soon as its readers are queued on the session's stream. Unmapping only lets a later
+/// mapping write the surface, which that does on the same stream. Upstream's decoders rely on this too.
 pub struct MappedSurface {
     handle: Arc<Handle>,
     address: u64,
@@ -240,8 +245,8 @@ impl MappedSurface {
 
 impl Drop for MappedSurface {
     fn drop(&mut self) {
-        let Handle { api, raw, context } = &*self.handle;
-        let _current = context.enter();
+        let Handle { api, raw, stream } = &*self.handle;
+        let _current = stream.context().enter();
         // SAFETY: the session is live and the address is mapped.
         unsafe { (api.cuvidUnmapVideoFrame64)(*raw, self.address) };
     }

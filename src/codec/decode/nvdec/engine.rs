@@ -13,7 +13,9 @@ use crate::codec::decode::{
 };
 use crate::codec::syntax::{ParameterSetInserter, Sequence, Structure};
 use crate::driver::cuda::Stream;
-use crate::driver::nvdec::{CodedPicture, DisplayInfo, Parser, ParserCallbacks, Session};
+use crate::driver::nvdec::{
+    CodedPicture, DisplayInfo, Parser, ParserCallbacks, Session, SessionConfig,
+};
 use crate::error::{Error, Kind, Result, error};
 use crate::memory::WrappedSurfaces;
 use crate::trace::Stage;
@@ -44,8 +46,10 @@ struct SessionState {
 }
 
 impl Engine {
-    pub(super) fn new(shared: Arc<SharedState>, session: Option<Session>) -> Result<Self> {
+    /// With a `config`, the session is opened at once.
+    pub(super) fn new(shared: Arc<SharedState>, config: Option<SessionConfig>) -> Result<Self> {
         let stream = Stream::new(&shared.context, &shared.metrics.name())?;
+        let session = (config.map(|config| shared.open_session(&stream, config))).transpose()?;
         Ok(Self {
             parser: None,
             feed: ParameterSetInserter::default(),
@@ -205,7 +209,7 @@ impl SessionState {
         }
         let session = self.session()?;
         let span = shared.metrics.span(Stage::SurfaceMap, tag.frame.into());
-        let mapped = session.map(display, &stream)?;
+        let mapped = session.map(display)?;
         drop(span);
         let mut fields = VideoBufferFlags::empty();
         if tag.sequence.interlaced {
@@ -271,6 +275,7 @@ impl ParserCallbacks for ParseCall<'_> {
             wrapped,
             session,
             shared,
+            stream,
             ..
         } = self.state;
         let crop = self.tag.as_ref().map(|tag| tag.sequence.crop);
@@ -288,7 +293,7 @@ impl ParserCallbacks for ParseCall<'_> {
             } else {
                 // The old session goes first, so that the two never need memory together.
                 *session = None;
-                *session = Some(shared.open_session(wanted)?);
+                *session = Some(shared.open_session(stream, wanted)?);
             }
         }
         *shared.current_config.lock() = Some(wanted);

@@ -99,10 +99,8 @@ pub fn open(
     let size = (sequence.coding.width, sequence.coding.height);
     let expected = shared.config(size, sequence.references + 1, Some(sequence.crop));
     let may_not_fit = context.free_memory()? < 2 * shared.session_bytes(&expected);
-    let session = may_not_fit
-        .then(|| shared.open_session(expected))
-        .transpose()?;
-    Ok(Box::new(Engine::new(Arc::new(shared), session)?))
+    let engine = Engine::new(Arc::new(shared), may_not_fit.then_some(expected))?;
+    Ok(Box::new(engine))
 }
 
 fn profile_of(coding: &Coding) -> Profile {
@@ -181,8 +179,8 @@ impl SharedState {
         surfaces * surface * (100 + SURFACE_OVERHEAD_PERCENT) / 100 + SESSION_OVERHEAD_BYTES
     }
 
-    fn open_session(&self, config: SessionConfig) -> Result<Session> {
-        let session = Session::open(&self.context, config);
+    fn open_session(&self, stream: &Stream, config: SessionConfig) -> Result<Session> {
+        let session = Session::open(stream, config);
         match &session {
             Ok(_) => self.log_session("opened", &config),
             Err(_) => self.log_session("cannot open", &config),
@@ -222,8 +220,7 @@ impl SharedState {
 impl DecoderFactory for Arc<SharedState> {
     fn open(&self) -> Result<Box<dyn Decoder>> {
         let config = *self.current_config.lock();
-        let session = config.map(|config| self.open_session(config)).transpose()?;
-        Ok(Box::new(Engine::new(Arc::clone(self), session)?))
+        Ok(Box::new(Engine::new(Arc::clone(self), config)?))
     }
 
     fn costs(&self) -> (usize, usize) {
