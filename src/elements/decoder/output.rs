@@ -174,6 +174,23 @@ impl DecoderOutput {
                 }
             }
         }
+        let frames = Vec::from_iter(jobs.iter().flat_map(OutputJob::frames));
+        let flow = self.push_all(element, jobs, failure);
+        // Downstream also answers so while it is shut down, and no flush need follow. In a real flush the
+        // base class releases the frames itself, and first saves the sticky events that they hold.
+        if flow == Err(gst::FlowError::Flushing) && !is_flushing(element.src_pad()) {
+            frames.into_iter().for_each(|frame| release(element, frame));
+        }
+        flow
+    }
+
+    /// `failure` is what follows the jobs.
+    fn push_all(
+        &self,
+        element: &VideoDecoder,
+        mut jobs: VecDeque<OutputJob>,
+        failure: Option<Error>,
+    ) -> Flow {
         let mut flow = Ok(());
         while let Some(job) = jobs.front() {
             let segment = job.info.as_ref().map(|info| info.segment);
@@ -189,10 +206,7 @@ impl DecoderOutput {
             };
             if segment.is_some() && segment == ended {
                 gst::debug!(CAT, obj = element, "Dropping frame {}: Eos", job.frame);
-                release(element, job.frame);
-                if let Some((second, _)) = job.second_field {
-                    release(element, second);
-                }
+                job.frames().for_each(|frame| release(element, frame));
                 jobs.pop_front();
                 flow = flow.and(eos);
                 continue;
@@ -496,6 +510,11 @@ fn release(element: &VideoDecoder, frame: u32) {
 }
 
 impl OutputJob {
+    fn frames(&self) -> impl Iterator<Item = u32> {
+        let second = self.second_field.as_ref().map(|(second, _)| *second);
+        std::iter::once(self.frame).chain(second)
+    }
+
     fn wants(&self) -> Option<OutputFormat> {
         let (Outcome::Picture(picture), Some(info)) = (&self.outcome, &self.info) else {
             return None;

@@ -3,7 +3,7 @@
 use gst::SeekFlags;
 use gst::prelude::*;
 
-use super::clip::{Clip, FRAME, Frame, finish, indices, play, sink_of};
+use super::clip::{Clip, DecoderFixture, FRAME, Frame, finish, indices, play, sink_of};
 use super::ffmpeg::{CLOSED_GOP, H265_OPEN_GOP, OPEN_GOP, Recording};
 use crate::case;
 use crate::end_of_stream::assert_stops_with_its_sink;
@@ -207,3 +207,28 @@ case!(rtp_loopback, [NoGpu, Gpu], {
     let (_, digests) = play(&source, |sample| Frame::of(&sample).digest);
     assert_eq!(digests, movie.clip.digests);
 });
+
+case!(
+    frames_that_a_stopped_branch_refuses_are_released,
+    [NoGpu, TestDriver],
+    {
+        let clip = CLOSED_GOP.clip("byte-stream");
+        let mut fixture = DecoderFixture::new("nvh264dec", false);
+        fixture.push(&clip.caps, &clip.units[..20]);
+        fixture
+            .harness
+            .sinkpad()
+            .unwrap()
+            .set_active(false)
+            .unwrap();
+        for unit in &clip.units[20..] {
+            let _ = fixture.harness.push(unit.clone());
+        }
+        fixture.harness.push_event(gst::event::Eos::new());
+        let decoder: gst_video::VideoDecoder = fixture.harness.element().and_downcast().unwrap();
+        assert_eq!(
+            gst_video::prelude::VideoDecoderExtManual::frames(&decoder).len(),
+            0
+        );
+    }
+);
