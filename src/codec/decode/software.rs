@@ -16,7 +16,7 @@ use crate::codec::syntax::{
     Access, Chroma, Codec, Coding, Dependence, LeadingPicture, ParameterSetInserter, PictureHeader,
     Sequence, Structure,
 };
-use crate::error::{Kind, Result, error};
+use crate::error::{Error, Kind, Result, error};
 use crate::trace::{Metrics, Stage};
 
 const LIBAV: &str = "gstreamer1.0-libav";
@@ -62,6 +62,9 @@ const MAX_OVERTAKEN: u32 = 256;
 /// record of each frame for ever.
 const MAX_PENDING: usize = 2 * MAX_OVERTAKEN as usize;
 
+/// No stream has more B-frames in a row than this.
+const MAX_HELD: usize = 16;
+
 /// A frame that is with the hosted decoder.
 struct Submitted {
     tag: FrameTag,
@@ -73,6 +76,13 @@ struct Submitted {
     is_optional: bool,
 }
 
+/// A picture that has come out, and its place in display order.
+struct Held {
+    frame: u32,
+    order: Option<i32>,
+    picture: Picture,
+}
+
 pub struct Software {
     hosted: Hosted,
     feed: ParameterSetInserter,
@@ -80,6 +90,10 @@ pub struct Software {
     /// do that, since decoders reorder timestamps.
     meta_reference: gst::Caps,
     pending: VecDeque<Submitted>,
+    /// B-frames come out before a picture that they refer to. They wait here until it is known whether the
+    /// decoder has dropped that picture, unless the stream is live.
+    held: VecDeque<Held>,
+    live: bool,
     /// Every picture since the latest key frame may be a leading picture, which is shown before it.
     leading: bool,
     repack: Option<Arc<Repack>>,
@@ -138,6 +152,8 @@ impl Software {
             feed: ParameterSetInserter::default(),
             meta_reference: gst::Caps::new_empty_simple("timestamp/x-nvcodec-frame"),
             pending: VecDeque::new(),
+            held: VecDeque::new(),
+            live,
             leading: false,
             repack: None,
             metrics,
@@ -167,7 +183,9 @@ impl Software {
                 continue;
             };
             let lacks_reference = self.lacks_reference(&submitted);
-            let Submitted { tag, is_idr, .. } = submitted;
+            let Submitted {
+                tag, is_idr, order, ..
+            } = submitted;
             let horizon = (tag.frame).wrapping_sub(if is_idr { 0 } else { MAX_OVERTAKEN });
             let overtaken = |old: &Submitted| precedes(old.tag.frame, horizon);
             while self.pending.front().is_some_and(overtaken) {
@@ -175,17 +193,37 @@ impl Software {
             }
             let mut picture = self.picture(output, &tag.sequence)?;
             if lacks_reference {
-                let name = self.hosted.name();
-                picture.damage = Some(error!(
-                    Corrupt,
-                    "{name} gave no picture for an earlier reference frame"
-                ));
+                picture.damage = Some(missing_reference(&self.hosted));
             }
+            let frame = tag.frame;
+            self.held.push_back(Held {
+                frame,
+                order,
+                picture,
+            });
+            self.emit_held(emit)?;
+        }
+        Ok(())
+    }
+
+    /// Emits the pictures that wait for no reference frame.
+    fn emit_held(&mut self, emit: Emit) -> Result<()> {
+        let may_hold = !self.live && self.held.len() <= MAX_HELD;
+        let waits = |held: &Held| {
+            self.pending.iter().any(|old| {
+                old.is_needed_by(held.frame)
+                    && old
+                        .order
+                        .zip(held.order)
+                        .is_some_and(|(old, new)| old > new)
+            })
+        };
+        let is_due = |held: &Held| !may_hold || held.picture.damage.is_some() || !waits(held);
+        while self.held.front().is_some_and(is_due)
+            && let Some(Held { frame, picture, .. }) = self.held.pop_front()
+        {
             let outcome = Outcome::Picture(picture);
-            emit(Decoded {
-                frame: tag.frame,
-                outcome,
-            })?;
+            emit(Decoded { frame, outcome })?;
         }
         Ok(())
     }
@@ -196,14 +234,11 @@ impl Software {
         let in_order = picture.tag.sequence.reorder == 0;
         let mut lacks_one = false;
         for old in &mut self.pending {
-            let is_overdue = precedes(old.tag.frame, picture.tag.frame)
-                && (in_order
-                    || old
-                        .order
-                        .zip(picture.order)
-                        .is_some_and(|(old, new)| old < new));
-            if is_overdue && old.dependence.reference && !old.is_optional {
+            let is_overdue =
+                in_order || (old.order.zip(picture.order)).is_some_and(|(old, new)| old < new);
+            if is_overdue && old.is_needed_by(picture.tag.frame) {
                 lacks_one = true;
+                flag_dependants(&mut self.held, old, &self.hosted);
                 // From a reference picture on, the element itself follows the damage.
                 old.dependence.reference = !picture.dependence.reference;
             }
@@ -228,6 +263,8 @@ impl Software {
         let Some(oldest) = self.pending.pop_front() else {
             return Ok(());
         };
+        flag_dependants(&mut self.held, &oldest, &self.hosted);
+        self.emit_held(emit)?;
         let outcome = match oldest.is_optional {
             true => Outcome::Nothing,
             false => Outcome::Lost(error!(Corrupt, "{} gave no picture", self.hosted.name())),
@@ -255,6 +292,27 @@ impl Software {
             second_field: None,
             pixels: Pixels::Host(HostPicture { buffer, repack }),
         })
+    }
+}
+
+impl Submitted {
+    /// Whether a frame may be predicted from this one.
+    fn is_needed_by(&self, frame: u32) -> bool {
+        precedes(self.tag.frame, frame) && self.dependence.reference && !self.is_optional
+    }
+}
+
+fn missing_reference(decoder: &Hosted) -> Error {
+    let name = decoder.name();
+    error!(
+        Corrupt,
+        "{name} gave no picture for an earlier reference frame"
+    )
+}
+
+fn flag_dependants(held: &mut VecDeque<Held>, dropped: &Submitted, decoder: &Hosted) {
+    for held in held.iter_mut().filter(|it| dropped.is_needed_by(it.frame)) {
+        held.picture.damage = Some(missing_reference(decoder));
     }
 }
 
@@ -310,12 +368,13 @@ impl Decoder for Software {
         while !self.pending.is_empty() {
             self.give_up_oldest(emit)?;
         }
-        Ok(())
+        self.emit_held(emit)
     }
 
     fn flush(&mut self) {
         self.feed = ParameterSetInserter::default();
         self.pending.clear();
+        self.held.clear();
         self.hosted.flush();
     }
 

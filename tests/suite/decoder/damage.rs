@@ -173,3 +173,21 @@ case!(
         assert!(flagged(&fixture.end()).is_empty());
     }
 );
+
+// As from a depayloader that has lost a packet. libav hides the hole, and its element does not tell.
+case!(
+    a_lost_slice_is_flagged_until_the_next_key_frame,
+    [NoGpu, TestDriver],
+    {
+        let mut clip = Clip::new(176, 144, 12, "keyint=8:bframes=0:slices=3");
+        let bytes = clip.units[4].map_readable().unwrap().to_vec();
+        let slices = Vec::from_iter(memchr::memmem::find_iter(&bytes, &[0, 0, 1, 0x41]));
+        let mut unit = gst::Buffer::from_slice([&bytes[..slices[1]], &bytes[slices[2]..]].concat());
+        unit.make_mut().set_pts(clip.units[4].pts());
+        unit.make_mut().set_flags(gst::BufferFlags::DISCONT);
+        clip.units[4] = unit;
+        let (mut fixture, _bus) = decoder();
+        fixture.push(&clip.caps, &clip.units);
+        assert_eq!(flagged(&fixture.end()), [4, 5, 6, 7]);
+    }
+);

@@ -40,13 +40,16 @@ pub fn flagged(frames: &[Frame]) -> Vec<usize> {
     corrupt.map(Frame::index).collect()
 }
 
-/// A P-frame of x264's, changed to name thousands of references after its four bits of `frame_num`.
-fn with_too_many_references(unit: &gst::Buffer) -> gst::Buffer {
+/// A P-frame of x264's, changed to name thousands of references after its four bits of `frame_num` and
+/// the `order_bits` of its order count.
+fn with_too_many_references(unit: &gst::Buffer, order_bits: u32) -> gst::Buffer {
     let mut unit = unit.copy_deep().unwrap();
     let mut bytes = unit.make_mut().map_writable().unwrap();
     let header = memchr::memmem::find(&bytes, &[0, 0, 1, 0x41]).unwrap() + 4;
-    bytes[header + 1] = bytes[header + 1] & 0xe0 | 0x10;
-    bytes[header + 2] = 0x01;
+    let start = bytes[header..].first_chunk_mut().unwrap();
+    let kept = 11 + order_bits;
+    let changed = u32::from_be_bytes(*start) & !(u32::MAX >> kept) | 0x8008_0000 >> kept;
+    *start = changed.to_be_bytes();
     drop(bytes);
     unit
 }
@@ -56,7 +59,7 @@ case!(libav_leaves_out_no_picture_unannounced, [NoGpu], {
     let clip = NO_B_FRAMES.clip("byte-stream");
     let mut units = clip.units.clone();
     for index in [25, 26, 59] {
-        units[index] = with_too_many_references(&units[index]);
+        units[index] = with_too_many_references(&units[index], 0);
     }
     let (mut fixture, bus) = decoder();
     fixture.push(&clip.caps, &units[..45]);
@@ -74,10 +77,33 @@ case!(libav_leaves_out_no_picture_unannounced, [NoGpu], {
     );
 });
 
+case!(
+    b_frames_before_a_picture_that_libav_drops_are_flagged,
+    [NoGpu],
+    {
+        need_elements(&["avdec_h264"]);
+        let clip = reordered();
+        // The first has a later picture to show the loss, and the last has only the end of the stream.
+        for (dropped, wrong) in [
+            (1, vec![1, 2, 4, 5, 6]),
+            (4, vec![4, 5]),
+            (11, vec![11, 12]),
+        ] {
+            let mut units = clip.units.clone();
+            units[dropped] = with_too_many_references(&units[dropped], 5);
+            let mut fixture = DecoderFixture::new("nvh264dec", false);
+            fixture.push(&clip.caps, &units);
+            let frames = fixture.end();
+            assert_eq!((frames.len(), flagged(&frames)), (13, wrong));
+            clip.assert_right(frames.iter().filter(|frame| !frame.corrupt));
+        }
+    }
+);
+
 case!(frames_that_libav_refuses_do_not_pile_up, [NoGpu], {
     need_elements(&["avdec_h264"]);
     let clip = NO_B_FRAMES.clip("byte-stream");
-    let refused = with_too_many_references(&clip.units[1]);
+    let refused = with_too_many_references(&clip.units[1], 0);
     let (mut fixture, _bus) = decoder();
     fixture.push(&clip.caps, &clip.units[..1]);
     fixture.push(&clip.caps, std::iter::repeat_n(&refused, 1100));

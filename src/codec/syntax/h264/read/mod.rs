@@ -83,6 +83,8 @@ pub(in crate::codec::syntax) struct Headers {
     /// The last reference picture, and its first slice's header.
     last_reference: Option<(SliceStart, Vec<u8>)>,
     unpaired_field: Option<SliceStart>,
+    /// The last picture had more than one slice.
+    had_several_slices: bool,
     /// The order count of the last I or P frame.
     anchor_order: Option<i32>,
     time_code: TimeCode,
@@ -117,7 +119,7 @@ impl HeaderParser for Headers {
         &mut self,
         slices: &[&[u8]],
         messages: &[Message],
-        _discont: bool,
+        discont: bool,
     ) -> Option<PictureHeader> {
         let recovery_frames = self.recovery_frames.take();
         let nal = slices[0];
@@ -135,7 +137,11 @@ impl HeaderParser for Headers {
             None => Access::None,
         };
         let reference = is_reference(nal);
-        let follows_loss = access != Access::Idr && self.has_frame_num_gap(slice, structure);
+        // A break that takes whole pictures shows in `frame_num`. One that takes only some slices does not.
+        let had_several = std::mem::replace(&mut self.had_several_slices, slices.len() > 1);
+        let may_lack_slices = discont && (had_several || self.had_several_slices);
+        let follows_loss =
+            access != Access::Idr && (may_lack_slices || self.has_frame_num_gap(slice, structure));
         if reference {
             self.last_reference = Some((slice, nal[..nal.len().min(HEADER_BYTES)].to_vec()));
         }
