@@ -1,6 +1,7 @@
 //! Feeds the H.264 and H.265 framer and header readers.
 #![no_main]
 
+#[allow(dead_code, reason = "the rest is for the vp9 target")]
 #[path = "../../tests/suite/parsers/bitstream.rs"]
 mod exercise;
 

@@ -44,6 +44,10 @@ struct Subject {
     /// It encodes B-frames, or deinterlaces. The source answers an error with EOS, at which the frames that are
     /// held come out otherwise than they would have, so what follows an error cannot be compared.
     looks_ahead: bool,
+    /// It is prerolled and sought to its start before it plays.
+    seeks: bool,
+    /// Of a pipeline with too many calls to fail each, only one call in so many is failed.
+    stride: usize,
 }
 
 impl Subject {
@@ -52,6 +56,8 @@ impl Subject {
             description: format!("{chain} ! appsink name=sink"),
             frames: FRAMES,
             looks_ahead: false,
+            seeks: false,
+            stride: 1,
         }
     }
 }
@@ -65,13 +71,17 @@ struct Ending {
     warnings: Vec<String>,
 }
 
-fn play(pipeline: &gst::Pipeline) -> Ending {
+fn play(pipeline: &gst::Pipeline, seeks: bool) -> Ending {
     let (failed, in_time) = (
         Arc::new(AtomicBool::new(false)),
         Arc::new(AtomicUsize::new(0)),
     );
     let (flag, counter) = (Arc::clone(&failed), Arc::clone(&in_time));
+    let (sender, prerolled) = std::sync::mpsc::channel();
     pipeline.bus().unwrap().set_sync_handler(move |_, message| {
+        if [gst::MessageType::AsyncDone, gst::MessageType::Error].contains(&message.type_()) {
+            let _ = sender.send(message.type_() == gst::MessageType::AsyncDone);
+        }
         flag.fetch_or(message.type_() == gst::MessageType::Error, SeqCst);
         gst::BusSyncReply::Pass
     });
@@ -80,6 +90,10 @@ fn play(pipeline: &gst::Pipeline) -> Ending {
         counter.fetch_add(usize::from(!failed.load(SeqCst)), SeqCst);
         gst::PadProbeReturn::Ok
     });
+    if seeks && pipeline.set_state(gst::State::Paused).is_ok() && prerolled.recv().unwrap() {
+        // After an error the seek may be refused, and the error ends the run.
+        let _ = pipeline.seek_simple(gst::SeekFlags::FLUSH, gst::ClockTime::ZERO);
+    }
     let outcome = run_pipeline(pipeline);
     Ending {
         output: outcome.samples.iter().map(bytes_of).collect(),
@@ -138,18 +152,18 @@ fn sweep_with(
     findings: &mut BTreeSet<String>,
 ) {
     let description = &subject.description;
-    let expected = play(&launch(description));
+    let expected = play(&launch(description), subject.seeks);
     assert_eq!(
         (&expected.error, expected.output.len()),
         (&None, subject.frames)
     );
     assert_eq!(leaks(&Report::default()), None);
-    for skip in 0.. {
+    for skip in (0..).step_by(subject.stride) {
         let before = driver::report();
         let pipeline = launch(description);
         eprintln!("status {status} after {skip} calls");
         inject(function, skip, status);
-        let mut ending = play(&pipeline);
+        let mut ending = play(&pipeline, subject.seeks);
         driver::stop_failing();
         if subject.looks_ahead {
             ending.output.truncate(ending.in_time);
@@ -172,7 +186,7 @@ fn sweep_with(
             && REFUSALS.contains(&&*calls)
             && lost_pictures_and_said_so(&ending, &expected, &calls);
         let mut problems = Vec::from_iter(judge(&ending, &expected).filter(|_| !excused));
-        let again = play(&pipeline);
+        let again = play(&pipeline, subject.seeks);
         if again.error.is_some() || again.output != expected.output {
             problems.push(format!("no clean restart: {:?}", again.error));
         }
@@ -335,7 +349,8 @@ fn encoded(source: &str) -> Vec<u8> {
     outcome.samples.iter().flat_map(bytes_of).collect()
 }
 
-const DECODER: &str = "nvh264dec ! video/x-raw";
+/// Each run has to end with nothing open.
+const DECODER: &str = "nvh264dec idle-session-time=0 ! video/x-raw";
 
 fn decoding(stream: &[u8], decoder: &str) -> String {
     let clip = scratch("clip.h264");
@@ -358,7 +373,9 @@ case!(decoder, [TestDriver], {
 });
 
 case!(live_decoder_with_b_frames_to_cuda_memory, [TestDriver], {
-    let decoder = format!("identity sync=true ! nvh264dec ! {CUDA} ! cudadownload ! video/x-raw");
+    let decoder = format!(
+        "identity sync=true ! nvh264dec idle-session-time=0 ! {CUDA} ! cudadownload ! video/x-raw"
+    );
     let source = source_of(3, "I420") + ",framerate=1000/1";
     sweep_subject(&Subject {
         frames: 3,
@@ -373,6 +390,60 @@ case!(decoder_through_a_change_of_size, [TestDriver], {
         ))
     });
     sweep(&decoding(&pictures.concat(), DECODER));
+    assert_failed(&["cuvidReconfigureDecoder"]);
+});
+
+case!(decoder_on_two_engines_in_an_open_gop, [TestDriver], {
+    let outcome = run(&format!(
+        "{} ! x264enc threads=1 b-adapt=false bframes=2 key-int-max=17 option-string=open-gop=1:scenecut=0:b-pyramid=none \
+         ! video/x-h264,stream-format=byte-stream ! appsink name=sink",
+        source_of(24, "I420").replace("160,height=64", "48,height=32")
+    ));
+    let stream = Vec::from_iter(outcome.samples.iter().flat_map(bytes_of));
+    let clip = scratch("clip.h264");
+    std::fs::write(&clip, stream).unwrap();
+    let subject = Subject {
+        frames: 24,
+        stride: 29,
+        ..Subject::new(&format!(
+            "filesrc location={} ! h264parse ! nvh264dec name=decoder eager-engines=true idle-session-time=0 ! video/x-raw",
+            clip.display()
+        ))
+    };
+    let stats: gst::Structure = run(&subject.description)
+        .element("decoder")
+        .property("stats");
+    assert_eq!(stats.get("engines"), Ok(2u32));
+    sweep_subject(&subject);
+});
+
+case!(decoder_through_a_flush, [TestDriver], {
+    sweep_subject(&Subject {
+        seeks: true,
+        stride: 2,
+        ..Subject::new(&decoding(&encoded(&source("I420")), DECODER))
+    });
+});
+
+case!(decoder_that_takes_over_a_session, [TestDriver], {
+    let [first, second] = [160, 96].map(|width| {
+        let path = scratch(&format!("{width}.h264"));
+        let source =
+            format!("videotestsrc num-buffers=1 ! video/x-raw,format=I420,width={width},height=64");
+        std::fs::write(&path, encoded(&source)).unwrap();
+        format!("filesrc location={} ! h264parse ! parts.", path.display())
+    });
+    sweep_subject(&Subject {
+        stride: 2,
+        ..Subject::new(&format!(
+            "{first} {second} concat name=parts ! nvh264dec idle-session-time=20 ! video/x-raw"
+        ))
+    });
+    driver::fail_once("cuvidReconfigureDecoder", 0, driver::UNLISTED_STATUS);
+    let frames = run(&format!(
+        "{first} {second} concat name=parts ! nvh264dec ! video/x-raw ! appsink name=sink"
+    ));
+    assert_eq!(frames.samples.len(), 2);
     assert_failed(&["cuvidReconfigureDecoder"]);
 });
 
@@ -415,10 +486,13 @@ case!(
         std::fs::write(&clip, encoded(source).repeat(60)).unwrap();
         for function in REFUSALS.into_iter().rev() {
             driver::keep_failing(function, 5, driver::UNLISTED_STATUS);
-            let ending = play(&launch(&format!(
-                "filesrc location={} ! h264parse ! nvh264dec ! video/x-raw ! appsink name=sink",
-                clip.display()
-            )));
+            let ending = play(
+                &launch(&format!(
+                    "filesrc location={} ! h264parse ! nvh264dec ! video/x-raw ! appsink name=sink",
+                    clip.display()
+                )),
+                false,
+            );
             assert!(
                 ending
                     .error

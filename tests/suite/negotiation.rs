@@ -197,6 +197,7 @@ case!(
         for element in [
             "rsnvh264dec",
             "rsnvh265dec",
+            "rsnvvp9dec",
             "rsnvh264enc",
             "rsvideostitcher",
             "rscudaconvert",

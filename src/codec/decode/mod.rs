@@ -1,5 +1,6 @@
 //! Decoding: the backend trait, its two implementations, and the threads that drive them.
 
+mod backlog;
 mod host_picture;
 mod input_buffer;
 pub mod nvdec;
@@ -10,16 +11,17 @@ mod weave;
 
 use std::sync::Arc;
 
+pub use backlog::{Action, Backlog};
 use gst_video::{VideoBufferFlags, VideoFormat};
 pub use input_buffer::input_buffer_mut;
 use once_cell::sync::Lazy;
 pub use output_pool::{OutputPool, PlanarConverter};
 pub use scheduler::{
-    Budget, Canceller, Claim, DecodeThreads, DecoderFactory, Downstream, Hints, Parallel,
+    Budget, Canceller, Claim, Costs, DecodeThreads, DecoderFactory, Downstream, Hints, Parallel,
 };
 pub use weave::FieldWeaver;
 
-use super::syntax::{AccessUnit, Chroma, Sequence};
+use super::syntax::{Access, AccessUnit, Chroma, OpenGopPart, Sequence};
 use crate::error::{Error, Result};
 use crate::memory::Pending;
 
@@ -29,11 +31,30 @@ static CAT: Lazy<gst::DebugCategory> = Lazy::new(|| {
 });
 
 /// An access unit on its way to a decoder.
+#[derive(Clone)]
 pub struct Unit {
     /// The base class's number for the frame.
     pub frame: u32,
     /// `None` for a frame that is skipped, as for QoS, and only keeps its place in the order.
-    pub coded: Option<AccessUnit>,
+    pub coded: Option<Arc<AccessUnit>>,
+}
+
+impl Unit {
+    pub fn skipped(frame: u32) -> Self {
+        Self { frame, coded: None }
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.coded.as_ref().map_or(0, |coded| coded.data.len())
+    }
+
+    fn is_idr(&self) -> bool {
+        (self.coded.as_ref()).is_some_and(|coded| coded.header.access == Access::Idr)
+    }
+
+    fn open_gop_part(&self) -> Option<OpenGopPart> {
+        self.coded.as_ref()?.header.open_gop_part()
+    }
 }
 
 /// Whether `frame` comes before `other` in decoding order. Frame numbers wrap around at 2^32.
@@ -83,8 +104,8 @@ pub enum Pixels {
     Copying(Pending),
     /// In an output buffer in CUDA memory.
     Finished(gst::Buffer),
-    #[cfg(test)]
-    Blank,
+    /// The picture was decoded only for others to refer to.
+    Omitted,
 }
 
 impl Pixels {

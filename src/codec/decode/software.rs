@@ -41,11 +41,16 @@ const H265: &[Candidate] = &[
         package: BAD,
     },
 ];
+const VP9: &[Candidate] = &[Candidate {
+    factory: "vp9dec",
+    package: "gstreamer1.0-plugins-good",
+}];
 
 fn candidates(codec: Codec) -> &'static [Candidate] {
     match codec {
         Codec::H264 => H264,
         Codec::H265 => H265,
+        Codec::Vp9 => VP9,
     }
 }
 
@@ -135,8 +140,8 @@ impl Software {
                 .set_property_from_str("std-compliance", "normal");
         }
         let caps = gst::Caps::builder(codec.media_type())
-            .field("stream-format", "byte-stream")
-            .field("alignment", "au")
+            .field_if("stream-format", "byte-stream", codec.nal().is_some())
+            .field_if("alignment", "au", codec.nal().is_some())
             .field_if("profile", "high", hosted.name() == "openh264dec");
         gst::debug!(
             CAT,
@@ -160,7 +165,7 @@ impl Software {
         })
     }
 
-    fn note_submitted(&mut self, frame: u32, header: PictureHeader) {
+    fn note_submitted(&mut self, frame: u32, header: &PictureHeader) {
         self.leading =
             header.access.is_key() || (self.leading && header.leading != LeadingPicture::Never);
         self.pending.push_back(Submitted {
@@ -172,7 +177,7 @@ impl Software {
                 || header.structure == Structure::FirstField,
             tag: FrameTag {
                 frame,
-                sequence: header.sequence,
+                sequence: Arc::clone(&header.sequence),
             },
         });
     }
@@ -346,7 +351,12 @@ impl Decoder for Software {
                     outcome: Outcome::Nothing,
                 })?;
             }
-            Ok(()) => self.note_submitted(frame, coded.header),
+            // libvpx gives nothing for a hidden frame.
+            Ok(()) if !coded.header.shown && !coded.frames.is_empty() => emit(Decoded {
+                frame,
+                outcome: Outcome::Nothing,
+            })?,
+            Ok(()) => self.note_submitted(frame, &coded.header),
         }
         self.collect(emit)?;
         if self.pending.len() >= MAX_PENDING {

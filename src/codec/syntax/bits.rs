@@ -28,6 +28,14 @@ impl<'a> BitReader<'a, &'a [u8]> {
     pub fn unescaped(bytes: &'a [u8]) -> Self {
         Self(rbsp::BitReader::new(bytes), PhantomData)
     }
+
+    /// The bytes after the one that is being read.
+    pub fn rest(&mut self) -> Option<&'a [u8]> {
+        while !self.0.byte_aligned() {
+            self.flag()?;
+        }
+        self.0.reader().copied()
+    }
 }
 
 impl<R: BufRead + Clone> BitReader<'_, R> {

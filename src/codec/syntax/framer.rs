@@ -1,6 +1,6 @@
 //! Cuts an unparsed byte stream into access units.
 
-use super::{Codec, NalRole, nal};
+use super::{NalCodec, NalRole, nal};
 
 /// A start code and the bytes after it that tell a NAL unit's role.
 const LOOKAHEAD: usize = 6;
@@ -18,13 +18,13 @@ pub enum Cut {
 }
 
 pub struct Framer {
-    codec: Codec,
+    codec: NalCodec,
     has_slice: bool,
     length: usize,
 }
 
 impl Framer {
-    pub fn new(codec: Codec) -> Self {
+    pub fn new(codec: NalCodec) -> Self {
         Self {
             codec,
             has_slice: false,
@@ -77,7 +77,7 @@ mod tests {
         ];
         let stream = units.concat();
         for chunk in 1..=stream.len() {
-            let mut framer = Framer::new(Codec::H264);
+            let mut framer = Framer::new(NalCodec::H264);
             let (mut found, mut start, mut taken, mut available) = (Vec::new(), 0, 0, 0);
             while taken < stream.len() {
                 match framer.cut(&stream[taken..available], available == stream.len()) {

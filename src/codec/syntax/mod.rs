@@ -1,4 +1,4 @@
-//! The bitstream syntax of H.264 and H.265. The decoders read enough of it to split a stream into
+//! The bitstream syntax of H.264, H.265 and VP9. The decoders read enough of it to split a stream into
 //! pictures, choose a backend, find where decoding can start and describe the output. The encoders also
 //! write H.264 headers.
 
@@ -7,24 +7,31 @@ mod framer;
 pub mod h264;
 mod h265;
 pub(super) mod nal;
+mod nal_parser;
+mod open_gop;
 mod reader;
 mod recovery;
 pub mod sei;
+pub mod vp9;
 
 use std::fmt;
 use std::sync::Arc;
 
 pub use framer::{Cut, Framer};
+pub use nal_parser::NalCodec;
+use nal_parser::{HeaderParser, NalRole, ParameterSetKey};
+pub use open_gop::OpenGopPart;
 pub use reader::{AccessUnit, NoPicture, ParameterSetInserter, Reader};
 pub use recovery::{Admission, Damage, Dependence, SyncPointGate};
 
-/// The longest side that any level of either codec allows.
+/// The longest side that any level of these codecs allows.
 const MAX_SIDE: u32 = 16888;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum Codec {
     H264,
     H265,
+    Vp9,
 }
 
 impl Codec {
@@ -32,29 +39,15 @@ impl Codec {
         match self {
             Self::H264 => "video/x-h264",
             Self::H265 => "video/x-h265",
+            Self::Vp9 => "video/x-vp9",
         }
     }
 
-    fn role(self, nal: &[u8]) -> NalRole {
+    pub fn nal(self) -> Option<NalCodec> {
         match self {
-            Self::H264 => h264::read::role(nal),
-            Self::H265 => h265::role(nal),
-        }
-    }
-
-    /// What follows the header of a NAL unit of SEI messages.
-    fn sei_payload(self, nal: &[u8]) -> Option<&[u8]> {
-        match self {
-            Self::H264 => (h264::unit_type(nal) == h264::nal_type::SEI).then(|| &nal[1..]),
-            Self::H265 => h265::is_sei(nal).then(|| &nal[2..]),
-        }
-    }
-
-    /// Whether later pictures may depend on a slice, going by its NAL unit header alone.
-    fn is_reference(self, slice: &[u8]) -> bool {
-        match self {
-            Self::H264 => h264::read::is_reference(slice),
-            Self::H265 => h265::is_reference(slice),
+            Self::H264 => Some(NalCodec::H264),
+            Self::H265 => Some(NalCodec::H265),
+            Self::Vp9 => None,
         }
     }
 }
@@ -64,6 +57,7 @@ impl fmt::Display for Codec {
         f.write_str(match self {
             Self::H264 => "H.264",
             Self::H265 => "H.265",
+            Self::Vp9 => "VP9",
         })
     }
 }
@@ -180,7 +174,7 @@ pub struct Vui {
     pub chroma_location: Option<u32>,
 }
 
-/// A sequence parameter set.
+/// A sequence parameter set, or the same from the header of a VP9 frame.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Sequence {
     pub coding: Coding,
@@ -197,6 +191,8 @@ pub struct Sequence {
     /// The stream has no B-frames, and gives no reordering limit. Such streams are in display
     /// order in practice, though the standard does not promise it.
     pub presumed_in_order: bool,
+    /// The stream changes its size between key frames, and so predicts from pictures of another size.
+    pub scaled_references: bool,
     pub vui: Vui,
 }
 
@@ -290,33 +286,16 @@ pub struct PictureHeader {
     pub orphaned: bool,
     /// Part of it is missing.
     pub incomplete: bool,
+    /// Read it through [`PictureHeader::open_gop_part`].
+    pub open_gop: Option<OpenGopPart>,
 }
 
-/// What a NAL unit means for the boundaries of access units.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-enum NalRole {
-    /// Belongs before the slices of a picture.
-    Prefix,
-    FirstSlice,
-    LaterSlice,
-    Other,
-}
-
-/// A parameter set's NAL unit type and id. Sets sort in the order that a decoder needs them.
-type ParameterSetKey = (u8, u32);
-
-/// One codec's header syntax.
-trait HeaderParser: Send {
-    /// Reads a NAL unit that is not a slice, and returns its key if it is a parameter set.
-    fn read_non_slice(&mut self, nal: &[u8]) -> Option<ParameterSetKey>;
-
-    /// Reads the slices of an access unit. `discont` says that upstream saw a break before them.
-    fn picture(
-        &mut self,
-        slices: &[&[u8]],
-        messages: &[sei::Message],
-        discont: bool,
-    ) -> Option<PictureHeader>;
+impl PictureHeader {
+    /// Its part in an open GOP at which a second decoder may yet start. Damage rules that out, since a decoder
+    /// conceals it with earlier pictures.
+    pub fn open_gop_part(&self) -> Option<OpenGopPart> {
+        (self.open_gop).filter(|_| !self.incomplete && !self.follows_loss)
+    }
 }
 
 /// A ratio, unless a part of it is zero.

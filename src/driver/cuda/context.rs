@@ -23,7 +23,7 @@ struct Inner {
     modules: Modules,
     events: SpareEvents,
     /// Keeps `raw` alive, and is dropped last.
-    _owner: Box<dyn Any + Send + Sync>,
+    owner: Box<dyn Any + Send + Sync>,
 }
 
 // SAFETY: a context may be current on any number of threads, and the driver locks it internally.
@@ -78,7 +78,7 @@ impl Context {
             device,
             modules: Modules::default(),
             events: SpareEvents::default(),
-            _owner: owner,
+            owner,
         }))
     }
 
@@ -88,6 +88,11 @@ impl Context {
 
     pub fn device(&self) -> &'static Device {
         self.0.device
+    }
+
+    /// Whether it came from [`Context::primary`], and so stays valid whatever the application does with its own.
+    pub fn is_primary(&self) -> bool {
+        self.0.owner.is::<Primary>()
     }
 
     /// Makes the context current on this thread until the guard is dropped.

@@ -13,7 +13,7 @@ pub use nvidia_video_codec_sdk::sys::cuviddec::{
 use once_cell::sync::Lazy;
 use parking_lot::Mutex;
 pub use parser::{CodedPicture, DisplayInfo, Parser, ParserCallbacks};
-pub use session::{MappedSurface, Session, SessionConfig};
+pub use session::{DecodeStatus, IdleSession, MappedSurface, Session, SessionConfig};
 
 use super::cuda::Context;
 use crate::error::{Result, error};

@@ -12,8 +12,8 @@ use nvidia_video_codec_sdk::sys::cuviddec::{
 };
 
 use super::api::{self, Api, call};
-use super::{ChromaFormat, CodedPicture, DisplayInfo, Profile};
-use crate::driver::cuda::{Stream, check};
+use super::{ChromaFormat, CodecType, CodedPicture, DisplayInfo, Profile};
+use crate::driver::cuda::{Context, Stream, check};
 use crate::error::Result;
 
 /// `CUDA_ERROR_NOT_SUPPORTED`.
@@ -38,11 +38,21 @@ impl SessionConfig {
         self.has_room_for(wanted) && (self.size, self.rows) == (wanted.size, wanted.rows)
     }
 
-    fn has_room_for(&self, wanted: &Self) -> bool {
+    /// Whether it can be reconfigured for `wanted`.
+    pub fn has_room_for(&self, wanted: &Self) -> bool {
         wanted.profile == self.profile
             && wanted.decode_surfaces <= self.decode_surfaces
+            && wanted.output_surfaces <= self.output_surfaces
             && wanted.size.0 <= self.max_size.0
             && wanted.size.1 <= self.max_size.1
+    }
+
+    /// The size of an output surface, which has to be even. The picture fills its top left.
+    fn output_size(&self) -> (u32, u32) {
+        (
+            self.size.0.next_multiple_of(2),
+            self.rows.next_multiple_of(2),
+        )
     }
 }
 
@@ -63,30 +73,80 @@ impl fmt::Display for SessionConfig {
     }
 }
 
-struct Handle {
+struct Decoder {
     api: &'static Api,
     raw: CUvideodecoder,
-    /// Writes the output surfaces, and may still be reading one that has been unmapped.
-    stream: Stream,
+    context: Context,
 }
 
 // SAFETY: a session belongs to no thread, and NVIDIA documents unmapping beside decoding as safe.
-unsafe impl Send for Handle {}
+unsafe impl Send for Decoder {}
 // SAFETY: as above. All other calls go through `&mut Session`.
-unsafe impl Sync for Handle {}
+unsafe impl Sync for Decoder {}
 
-impl Drop for Handle {
+impl Drop for Decoder {
     fn drop(&mut self) {
-        let _ = self.stream.synchronize();
-        let _current = self.stream.context().enter();
-        // SAFETY: the session is live, every mapping has been dropped, and the stream has read them all.
+        let _current = self.context.enter();
+        // SAFETY: the session is live, every mapping has been dropped, and its stream has read them all.
         unsafe { (self.api.cuvidDestroyDecoder)(self.raw) };
     }
+}
+
+/// Writes the output surfaces, and may still be reading one that has been unmapped.
+struct OutputStream(Stream);
+
+impl Drop for OutputStream {
+    fn drop(&mut self) {
+        let _ = self.0.synchronize();
+    }
+}
+
+struct Handle {
+    /// First, so that its work ends before the surfaces are freed.
+    stream: OutputStream,
+    decoder: Decoder,
 }
 
 pub struct Session {
     handle: Arc<Handle>,
     config: SessionConfig,
+    /// The driver has refused to decode or to map a picture.
+    has_failed: bool,
+}
+
+/// A session that has no stream and nothing mapped.
+pub struct IdleSession {
+    decoder: Decoder,
+    config: SessionConfig,
+}
+
+impl IdleSession {
+    pub fn config(&self) -> SessionConfig {
+        self.config
+    }
+
+    pub fn context(&self) -> &Context {
+        &self.decoder.context
+    }
+
+    /// `stream` is of the session's context.
+    pub fn resume(self, stream: &Stream) -> Session {
+        let (stream, decoder) = (OutputStream(stream.clone()), self.decoder);
+        Session {
+            handle: Arc::new(Handle { stream, decoder }),
+            config: self.config,
+            has_failed: false,
+        }
+    }
+}
+
+/// What the engine says of a picture.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum DecodeStatus {
+    Clean,
+    Damaged,
+    /// The picture is unfinished, or this GPU gives no status for the codec.
+    Unknown,
 }
 
 impl Session {
@@ -104,8 +164,8 @@ impl Session {
             ulHeight: height.into(),
             ulMaxWidth: config.max_size.0.into(),
             ulMaxHeight: config.max_size.1.into(),
-            ulTargetWidth: width.into(),
-            ulTargetHeight: config.rows.into(),
+            ulTargetWidth: config.output_size().0.into(),
+            ulTargetHeight: config.output_size().1.into(),
             ulNumDecodeSurfaces: config.decode_surfaces.into(),
             ulNumOutputSurfaces: config.output_surfaces.into(),
             CodecType: codec,
@@ -122,17 +182,24 @@ impl Session {
             ..Default::default()
         };
         (info.display_area.right, info.display_area.bottom) = (width as i16, config.rows as i16);
+        (info.target_rect.right, info.target_rect.bottom) = (width as i16, config.rows as i16);
         let api = api::get()?;
         let _current = stream.context().enter()?;
         let mut raw = ptr::null_mut();
         // SAFETY: both pointers are valid and a context is current.
         unsafe { call!(api, cuvidCreateDecoder(&mut raw, &mut info)) }?;
-        let handle = Arc::new(Handle {
-            api,
-            raw,
-            stream: stream.clone(),
-        });
-        Ok(Self { handle, config })
+        let context = stream.context().clone();
+        let decoder = Decoder { api, raw, context };
+        Ok(IdleSession { decoder, config }.resume(stream))
+    }
+
+    /// Waits for its stream and lets go of that. A session that has a surface mapped, or has had a failure, is
+    /// dropped instead.
+    pub fn into_idle(self) -> Option<IdleSession> {
+        let Handle { stream, decoder } = Arc::into_inner(self.handle)?;
+        let is_sound = stream.0.synchronize().is_ok() && !self.has_failed;
+        let config = self.config;
+        is_sound.then_some(IdleSession { decoder, config })
     }
 
     pub fn config(&self) -> SessionConfig {
@@ -151,15 +218,16 @@ impl Session {
         let mut info = CUVIDRECONFIGUREDECODERINFO {
             ulWidth: width,
             ulHeight: height,
-            ulTargetWidth: width,
-            ulTargetHeight: rows,
+            ulTargetWidth: wanted.output_size().0,
+            ulTargetHeight: wanted.output_size().1,
             ulNumDecodeSurfaces: self.config.decode_surfaces,
             ..Default::default()
         };
         (info.display_area.right, info.display_area.bottom) = (width as i16, rows as i16);
-        let Handle { api, raw, stream } = &*self.handle;
-        stream.synchronize()?;
-        let _current = stream.context().enter()?;
+        (info.target_rect.right, info.target_rect.bottom) = (width as i16, rows as i16);
+        self.handle.stream.0.synchronize()?;
+        let Decoder { api, raw, context } = &self.handle.decoder;
+        let _current = context.enter()?;
         // SAFETY: the session is live, the size is within its maximum, and nothing reads its surfaces.
         unsafe { call!(api, cuvidReconfigureDecoder(*raw, &mut info)) }?;
         (self.config.size, self.config.rows) = (wanted.size, rows);
@@ -168,10 +236,11 @@ impl Session {
 
     /// Queues a picture on the engine.
     pub fn decode(&mut self, picture: CodedPicture) -> Result<()> {
-        let Handle { api, raw, stream } = &*self.handle;
-        let _current = stream.context().enter()?;
+        let Decoder { api, raw, context } = &self.handle.decoder;
+        let _current = context.enter()?;
         // SAFETY: the session is live, and the parameters are the parser's own.
         unsafe { call!(api, cuvidDecodePicture(*raw, picture.0)) }
+            .inspect_err(|_| self.has_failed = true)
     }
 
     /// Waits for a surface to be decoded, and queues its conversion to linear memory on the session's stream.
@@ -180,11 +249,11 @@ impl Session {
             progressive_frame: display.progressive.into(),
             top_field_first: display.top_field_first.into(),
             unpaired_field: (display.repeated_fields < 0).into(),
-            output_stream: self.handle.stream.raw().cast(),
+            output_stream: self.handle.stream.0.raw().cast(),
             ..Default::default()
         };
-        let Handle { api, raw, stream } = &*self.handle;
-        let _current = stream.context().enter()?;
+        let Decoder { api, raw, context } = &self.handle.decoder;
+        let _current = context.enter()?;
         let (mut address, mut pitch) = (0, 0);
         // SAFETY: the session and the stream are live, and the pointers are valid.
         unsafe {
@@ -192,29 +261,40 @@ impl Session {
                 api,
                 cuvidMapVideoFrame64(*raw, display.surface, &mut address, &mut pitch, &mut params)
             )
-        }?;
+        }
+        .inspect_err(|_| self.has_failed = true)?;
         Ok(MappedSurface {
             handle: Arc::clone(&self.handle),
             address,
             pitch: pitch as usize,
-            size: (self.config.size.0, self.config.rows),
+            size: self.config.output_size(),
         })
     }
 
-    /// Whether the engine found errors in a surface that it has finished. GPUs before Maxwell do not say.
-    pub fn is_damaged(&mut self, surface: i32) -> Result<bool> {
-        let Handle { api, raw, stream } = &*self.handle;
-        let _current = stream.context().enter()?;
+    /// Whether the engine found errors in a surface that it has finished. NVIDIA promises an answer only for
+    /// H.264 and H.265, from Maxwell on.
+    pub fn status(&mut self, surface: i32) -> Result<DecodeStatus> {
+        let Decoder { api, raw, context } = &self.handle.decoder;
+        let _current = context.enter()?;
         let mut report = MaybeUninit::<CUVIDGETDECODESTATUS>::zeroed();
         // SAFETY: the session is live, and the pointer is valid.
         let result = unsafe { (api.cuvidGetDecodeStatus)(*raw, surface, report.as_mut_ptr()) };
-        if result == NOT_SUPPORTED {
-            return Ok(false);
+        let is_vp9 = self.config.profile.codec == CodecType::cudaVideoCodec_VP9;
+        if result == NOT_SUPPORTED || (is_vp9 && result != 0) {
+            return Ok(DecodeStatus::Unknown);
         }
         check("cuvidGetDecodeStatus", result)?;
         // SAFETY: the status is the first field, read as the integer it is in C.
         let status = unsafe { report.as_ptr().cast::<u32>().read() };
-        Ok(status >= cuvidDecodeStatus::cuvidDecodeStatus_Error as u32)
+        Ok(
+            if status >= cuvidDecodeStatus::cuvidDecodeStatus_Error as u32 {
+                DecodeStatus::Damaged
+            } else if status == cuvidDecodeStatus::cuvidDecodeStatus_Success as u32 {
+                DecodeStatus::Clean
+            } else {
+                DecodeStatus::Unknown
+            },
+        )
     }
 }
 
@@ -245,8 +325,8 @@ impl MappedSurface {
 
 impl Drop for MappedSurface {
     fn drop(&mut self) {
-        let Handle { api, raw, stream } = &*self.handle;
-        let _current = stream.context().enter();
+        let Decoder { api, raw, context } = &self.handle.decoder;
+        let _current = context.enter();
         // SAFETY: the session is live and the address is mapped.
         unsafe { (api.cuvidUnmapVideoFrame64)(*raw, self.address) };
     }

@@ -146,10 +146,12 @@ impl Chooser {
         })
     }
 
-    /// Whether the open decoder can go on with another stream. NVDEC forgets a stream when it is drained,
-    /// but a software decoder keeps such things as its reordering delay and its guess of the encoder.
-    pub fn suits_next_stream(&self, element: &VideoDecoder) -> bool {
-        self.on_nvdec.is_some() && !self.weaves && self.live == upstream_is_live(element)
+    pub fn is_on_nvdec(&self) -> bool {
+        self.on_nvdec.is_some()
+    }
+
+    pub fn starts_on_all_engines(&self) -> bool {
+        self.settings.eager_engines
     }
 
     fn open_nvdec(

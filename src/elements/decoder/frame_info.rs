@@ -15,6 +15,8 @@ pub struct FrameInfo {
     pub dependence: Dependence,
     /// It should give a picture of its own.
     pub shown: bool,
+    /// Its picture is to go downstream.
+    pub wanted: bool,
     /// How long the headers say that it is shown, if that is not one frame period.
     pub duration: Option<gst::ClockTime>,
     /// The field flags, where the headers know better than the backend.
@@ -26,6 +28,7 @@ pub struct FrameInfo {
     pub late: bool,
     /// From [`super::output::DecoderOutput::segment`].
     pub segment: u64,
+    pub begins_segment: bool,
     pub _latency_span: LatencySpan,
 }
 

@@ -103,7 +103,11 @@ fn coding_in(codec: Codec, fields: &gst::StructureRef) -> Option<Coding> {
         .ok()
         .filter(|_| chroma != Chroma::Mono);
     // The smallest block of each codec. Caps give the size after cropping.
-    let block = if codec == Codec::H264 { 16 } else { 8 };
+    let block = match codec {
+        Codec::H264 => 16,
+        Codec::H265 => 8,
+        Codec::Vp9 => 1,
+    };
     let side = |name| {
         Some(
             u32::try_from(fields.get::<i32>(name).ok()?)
@@ -123,7 +127,7 @@ fn coding_in(codec: Codec, fields: &gst::StructureRef) -> Option<Coding> {
 
 /// The profiles, as caps name them, whose streams have at most this chroma format and depth.
 #[rustfmt::skip]
-const PROFILES: [(Codec, Chroma, u32, &[&str]); 13] = [
+const PROFILES: [(Codec, Chroma, u32, &[&str]); 17] = [
     (Codec::H264, Chroma::Yuv420, 8, &["constrained-baseline", "baseline", "main", "high", "constrained-high", "progressive-high"]),
     (Codec::H264, Chroma::Yuv420, 10, &["high-10", "progressive-high-10", "high-10-intra"]),
     (Codec::H264, Chroma::Yuv422, 10, &["high-4:2:2", "high-4:2:2-intra"]),
@@ -137,6 +141,10 @@ const PROFILES: [(Codec, Chroma, u32, &[&str]); 13] = [
     (Codec::H265, Chroma::Yuv444, 10, &["main-444-10", "main-444-10-intra"]),
     (Codec::H265, Chroma::Yuv444, 12, &["main-444-12", "main-444-12-intra"]),
     (Codec::H265, Chroma::Mono, 8, &["monochrome"]),
+    (Codec::Vp9, Chroma::Yuv420, 8, &["0"]),
+    (Codec::Vp9, Chroma::Yuv444, 8, &["1"]),
+    (Codec::Vp9, Chroma::Yuv420, 10, &["2"]),
+    (Codec::Vp9, Chroma::Yuv444, 10, &["3"]),
 ];
 
 /// `caps` with the profiles and sizes that some GPU decodes. They stay open if that is not known, or is none.

@@ -15,9 +15,11 @@ use super::format::InputState;
 use super::input::DecoderInput;
 use super::output::{self, DecoderOutput};
 use super::runner::{Flow, SharedCanceller};
+use super::selection::{Selection, WantedTimes};
 use super::settings::{Backend, Settings};
 use super::variants::Variant;
 use super::{CAT, hardware, negotiation};
+use crate::codec::decode::nvdec;
 use crate::codec::stream_lock::unlocked;
 use crate::codec::syntax::{Coding, Cut, Framer};
 use crate::elements::base;
@@ -37,6 +39,7 @@ pub struct NvDecoder<V> {
     settings: Mutex<Settings>,
     pub(super) status: Arc<Mutex<Status>>,
     pub(super) contexts: Arc<Contexts>,
+    pub(super) wanted_times: WantedTimes,
     /// The streaming thread keeps it locked while it waits for the output.
     input: Mutex<Option<DecoderInput>>,
     output: Mutex<Option<Arc<DecoderOutput>>>,
@@ -250,13 +253,14 @@ where
         *self.input.lock() = Some(DecoderInput::new(
             V::CODEC,
             chooser,
+            Selection::new(Arc::clone(&self.wanted_times)),
             Arc::clone(&output),
             canceller,
             self.metrics.clone(),
         ));
         *self.output.lock() = Some(output);
         // Until caps say otherwise, as when a file is linked straight in.
-        element.set_packetized(false);
+        element.set_packetized(V::CODEC.nal().is_none());
         Ok(())
     }
 
@@ -265,6 +269,9 @@ where
         self.flush();
         self.input.lock().take();
         self.output.lock().take();
+        if let Some(gpu) = self.contexts.held_gpu() {
+            nvdec::leave(gpu.context());
+        }
         self.contexts.release();
         Ok(())
     }
@@ -303,10 +310,11 @@ where
             .copy(0, &mut data)
             .map_err(|_| gst::FlowError::Error)?;
         let whole = data.len() == available;
+        let codec = V::CODEC.nal().ok_or(gst::FlowError::NotNegotiated)?;
         let cut = self
             .framer
             .lock()
-            .get_or_insert_with(|| Framer::new(V::CODEC))
+            .get_or_insert_with(|| Framer::new(codec))
             .cut(&data, at_eos && whole);
         let (Cut::End(length) | Cut::More(length)) = cut;
         let element = self.element();
@@ -394,7 +402,7 @@ where
                 }
                 // A capsfilter can claim alignment for a file that it never looked into.
                 if segment.segment().format() == gst::Format::Bytes {
-                    self.element().set_packetized(false);
+                    self.element().set_packetized(V::CODEC.nal().is_none());
                     if let Some(input) = &mut *self.input.lock() {
                         input.note_untimed();
                     }

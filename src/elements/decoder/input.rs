@@ -9,13 +9,16 @@ use gst_video::{VideoBufferFlags, VideoCodecFrame, VideoDecoder};
 use super::backend::{Chooser, upstream_is_live};
 use super::format::{Format, InputState};
 use super::frame_info::FrameInfo;
+use super::gop_history::GopHistory;
 use super::length::LengthEstimate;
 use super::output::DecoderOutput;
 use super::runner::{Flow, Runner, SharedCanceller};
-use super::{CAT, metas};
-use crate::codec::decode::{Hints, Unit};
+use super::selection::Selection;
+use super::submitter::Submitter;
+use super::{CAT, metas, pace};
+use crate::codec::decode::{Action, Hints, Unit};
 use crate::codec::syntax::{
-    Access, AccessUnit, Admission, Codec, NoPicture, PictureHeader, Reader, Sequence, Structure,
+    Access, AccessUnit, Admission, Codec, NoPicture, PictureHeader, Reader, Structure,
     SyncPointGate,
 };
 use crate::error::{Result, error};
@@ -37,7 +40,10 @@ pub struct DecoderInput {
     /// Buffers came, and none of them has been a picture with its parameter sets.
     nothing_readable: bool,
     chooser: Chooser,
-    runner: Option<Runner>,
+    history: GopHistory,
+    /// The segment of the last frame that was admitted.
+    segment: Option<u64>,
+    submitter: Submitter,
     output: Arc<DecoderOutput>,
     canceller: SharedCanceller,
     metrics: Metrics,
@@ -55,6 +61,8 @@ struct Stream {
     timed: Option<bool>,
     /// Whether decoding is yet to start after a seek or a live join, where undecodable pictures are no fault.
     is_joining: Option<bool>,
+    /// Whether the elements downstream are sure to keep up.
+    is_fast: Option<bool>,
 }
 
 /// What is needed of a `VideoCodecFrame`. That holds the stream lock for as long as it lives, so it is not kept.
@@ -68,6 +76,7 @@ impl DecoderInput {
     pub fn new(
         codec: Codec,
         chooser: Chooser,
+        selection: Selection,
         output: Arc<DecoderOutput>,
         canceller: SharedCanceller,
         metrics: Metrics,
@@ -83,7 +92,9 @@ impl DecoderInput {
             length: LengthEstimate::default(),
             nothing_readable: false,
             chooser,
-            runner: None,
+            history: GopHistory::default(),
+            segment: None,
+            submitter: Submitter::new(selection, Arc::clone(&output)),
             output,
             canceller,
             metrics,
@@ -100,7 +111,8 @@ impl DecoderInput {
         self.reader.configure(byte_stream, codec_data.as_deref())?;
         self.state = Some(state.clone());
         self.new_state = true;
-        Ok(!byte_stream || text("alignment") == Some("au"))
+        let has_frames = self.reader.codec().nal().is_none();
+        Ok(has_frames || !byte_stream || text("alignment") == Some("au"))
     }
 
     /// Forgets the stream before, which has been drained. Its caps hold until others come, since elements
@@ -140,50 +152,85 @@ impl DecoderInput {
             .as_ref()
             .is_err_and(|&why| why == NoPicture::Unreadable)
         {
-            let reason = "its header is damaged, or its parameter sets are missing";
+            let reason = match self.reader.codec().nal() {
+                Some(_) => "its header is damaged, or its parameter sets are missing",
+                None => "it is damaged, or its key frame is missing",
+            };
             self.leave_out(element, input.number, reason);
         }
-        let mut coded = read.ok();
+        let coded = read.ok();
         let unreadable = coded.is_none() && self.format.is_none();
         let is_first = !std::mem::replace(&mut self.nothing_readable, unreadable);
         if unreadable && is_first && !self.reader.has_parameter_sets() {
             // The stream was joined in the middle of a GOP. The next key frame brings the parameter sets.
             super::output::request_key_unit(element, input.number);
         }
-        if let Some(unit) = &coded {
-            (self.stream.timed).get_or_insert(input.buffer.pts().is_some());
-            let format = self.follow(element, unit)?;
-            if metas::has_any(unit)
-                && let Some(mut frame) = element.frame(input.number as i32)
-            {
-                metas::attach(&mut frame, unit, format.info.fps());
-            }
-            if !self.admit(element, &input, &unit.header, format) {
-                coded = None;
-            }
-        }
-        let Some(runner) = &mut self.runner else {
-            element
-                .frame(input.number as i32)
-                .into_iter()
-                .for_each(|frame| element.release_frame(frame));
-            return Ok(());
+        let Some(coded) = coded else {
+            return self.keep_place(element, input.number);
         };
-        let file = self.format.as_ref().filter(|_| !self.chooser.is_live());
-        let hints = file.map_or_else(Hints::default, |format| Hints {
-            before_segment: is_before_segment(element, &input.buffer),
-            length: self.length.update(element, format, input.buffer.size()),
-        });
-        let flow = runner.submit(
-            element,
-            Unit {
-                frame: input.number,
-                coded,
-            },
-            hints,
-        );
-        self.chooser.note_engines(element, runner.engines());
+        let is_timed = *(self.stream.timed).get_or_insert(input.buffer.pts().is_some());
+        if !is_timed && self.submitter.selection.names_times() {
+            return Err(error!(
+                Settings,
+                "wanted-times is set, but the stream has no timestamps. Put it in a container, or flag the \
+                 other buffers as DECODE_ONLY"
+            )
+            .post(element));
+        }
+        let format = self.follow(element, &coded)?;
+        if metas::has_any(&coded)
+            && let Some(mut frame) = element.frame(input.number as i32)
+        {
+            metas::attach(&mut frame, &coded, format.info.fps());
+        }
+        let Some(is_wanted) = self.admit(element, &input, &coded.header, Arc::clone(&format))
+        else {
+            return self.keep_place(element, input.number);
+        };
+        let is_live = self.chooser.is_live();
+        if !is_live {
+            self.submitter.hints = self.hints(element, &input.buffer, &format);
+        }
+        let header = &coded.header;
+        let (is_key, is_reference) = (header.access.is_key(), header.dependence.reference);
+        // A live stream has no time to catch up later. The weaver needs both fields of a frame.
+        let is_due = is_wanted || (is_live && is_reference) || header.field.is_some();
+        let unit = Unit {
+            frame: input.number,
+            coded: Some(Arc::new(coded)),
+        };
+        if self.reader.codec() == Codec::Vp9 && self.chooser.is_on_nvdec() {
+            self.history.note(&unit, is_key);
+        }
+        let flow = self.submitter.push(element, unit, is_due, is_reference);
+        self.note_engines(element);
         flow
+    }
+
+    /// For a frame that is not decoded.
+    fn keep_place(&mut self, element: &VideoDecoder, frame: u32) -> Flow {
+        (self.submitter).perform(element, [Action::Decode(Unit::skipped(frame))])
+    }
+
+    fn note_engines(&self, element: &VideoDecoder) {
+        if let Some(runner) = &self.submitter.runner {
+            self.chooser.note_engines(element, runner.engines());
+        }
+    }
+
+    fn hints(&mut self, element: &VideoDecoder, buffer: &gst::Buffer, format: &Format) -> Hints {
+        let selection = &self.submitter.selection;
+        let is_eager = self.chooser.starts_on_all_engines();
+        let length = (!is_eager)
+            .then(|| self.length.update(element, format, buffer.size()))
+            .flatten();
+        let is_fast = || pace::is_known_to_be_fast(element.src_pad());
+        Hints {
+            length,
+            is_fast: is_eager
+                || selection.is_sparse()
+                || *self.stream.is_fast.get_or_insert_with(is_fast),
+        }
     }
 
     fn read(&mut self, input: &InputFrame) -> Result<Result<AccessUnit, NoPicture>> {
@@ -235,44 +282,12 @@ impl DecoderInput {
             self.stream.frame_rate,
         );
         let format = Arc::new(format.map_err(post)?);
-        let layout = |format: &Format| {
-            let Sequence {
-                coding, interlaced, ..
-            } = *format.sequence;
-            (
-                coding,
-                interlaced,
-                format.sequence.field_pictures,
-                format.sequence.reorder_delay(true) > 0,
-                format.info.format(),
-            )
-        };
-        let is_stale = is_new_stream && !self.chooser.suits_next_stream(element);
-        if is_stale || old.as_deref().map(layout) != Some(layout(&format)) {
-            match self.drain(element) {
-                Err(gst::FlowError::NotLinked) => {}
-                flow => flow?,
-            }
-            self.format = None;
-            let previous = self
-                .runner
-                .take()
-                .and_then(|runner| runner.into_decoder(element))
-                .filter(|_| !is_stale);
-            let decoder = self
-                .chooser
-                .open(element, sequence, previous)
-                .map_err(post)?;
-            let (output, canceller) = (Arc::clone(&self.output), Arc::clone(&self.canceller));
-            let live = self.chooser.is_live();
-            self.runner = Some(Runner::new(
-                decoder,
-                live,
-                format.info.size(),
-                output,
-                canceller,
-            ));
-        }
+        self.prepare_backend(
+            element,
+            &unit.header,
+            old.as_deref().filter(|_| !is_new_stream),
+            &format,
+        )?;
         // Without a parser, only the start of the next frame shows where one ends.
         let framing = u32::from(!element.is_packetized());
         let latency = format.duration(self.chooser.delay(sequence) + framing);
@@ -285,14 +300,64 @@ impl DecoderInput {
         Ok(format)
     }
 
-    /// Says whether to decode a picture, and if so tells the output side what to expect.
+    /// Opens a backend for `format`, unless the one that has this stream's `old` format will do.
+    fn prepare_backend(
+        &mut self,
+        element: &VideoDecoder,
+        header: &PictureHeader,
+        old: Option<&Format>,
+        format: &Format,
+    ) -> Flow {
+        let layout = |format: &Format| {
+            let sequence = &format.sequence;
+            (
+                sequence.coding,
+                [
+                    sequence.interlaced,
+                    sequence.field_pictures,
+                    sequence.scaled_references,
+                ],
+                sequence.reorder_delay(true) > 0,
+                format.info.format(),
+            )
+        };
+        let resizes_within_gop = header.sequence.scaled_references && !header.access.is_key();
+        let software_goes_on = resizes_within_gop && old.is_some() && !self.chooser.is_on_nvdec();
+        if software_goes_on || old.map(layout) == Some(layout(format)) {
+            return Ok(());
+        }
+        let gop = Some(self.history.take()).filter(|gop| resizes_within_gop && !gop.is_empty());
+        let gate = std::mem::take(&mut self.gate);
+        match self.drain(element) {
+            Err(gst::FlowError::NotLinked) => {}
+            flow => flow?,
+        }
+        self.format = None;
+        // A new stream starts with a new decoder, which gets this one's session if it can.
+        let previous = (self.submitter.runner.take())
+            .and_then(|runner| runner.into_decoder(element))
+            .filter(|_| old.is_some());
+        let decoder = (self.chooser.open(element, &header.sequence, previous))
+            .map_err(|error| error.post(element))?;
+        let (output, canceller) = (Arc::clone(&self.output), Arc::clone(&self.canceller));
+        let (live, bytes) = (self.chooser.is_live(), format.info.size());
+        self.submitter.runner = Some(Runner::new(decoder, live, bytes, output, canceller));
+        let Some(gop) = gop else {
+            return Ok(());
+        };
+        self.gate = gate;
+        (self.submitter).perform(element, gop.into_iter().map(Action::DecodeBlind))
+    }
+
+    /// Gives `None` for a picture that is not to be decoded, and otherwise whether it is to go downstream. It
+    /// tells the output side what to expect.
     fn admit(
         &mut self,
         element: &VideoDecoder,
         input: &InputFrame,
         header: &PictureHeader,
         format: Arc<Format>,
-    ) -> bool {
+    ) -> Option<bool> {
         let first_field = self
             .first_field
             .take()
@@ -308,7 +373,7 @@ impl DecoderInput {
                 "Dropping frame {}: the seek asked for key frames only",
                 input.number
             );
-            return false;
+            return None;
         }
         let corrupt = match self.gate.admit(header) {
             Admission::Refused { first } => {
@@ -318,7 +383,7 @@ impl DecoderInput {
                 if header.structure != Structure::SecondField {
                     self.leave_out(element, input.number, "it comes before the first key frame");
                 }
-                return false;
+                return None;
             }
             Admission::Entry { corrupt } => {
                 self.stream.is_joining = Some(false);
@@ -329,7 +394,9 @@ impl DecoderInput {
             Admission::Admitted { corrupt } => corrupt,
         };
         let is_frame = header.structure == Structure::Frame && header.field.is_none();
-        let skipped = is_frame && !header.dependence.reference && input.late && element.is_qos();
+        let wanted = (self.submitter.selection).wants(element, &input.buffer, header, &format);
+        let skipped =
+            wanted && is_frame && !header.dependence.reference && input.late && element.is_qos();
         if let Some(first) = first_field {
             add_second_field(element, first, input.number);
             if corrupt {
@@ -338,7 +405,10 @@ impl DecoderInput {
         } else if header.structure == Structure::FirstField {
             self.first_field = Some(input.number);
         }
+        let segment = self.output.segment();
         let info = FrameInfo {
+            wanted,
+            begins_segment: self.segment.replace(segment) != Some(segment),
             duration: (header.timing.repeated_length()).map(|fields| format.duration(fields) / 2),
             fields: signalled_fields(header),
             format,
@@ -347,34 +417,43 @@ impl DecoderInput {
             leading: header.leading,
             corrupt,
             late: skipped,
-            segment: self.output.segment(),
+            segment,
             _latency_span: self.metrics.latency_span(input.number.into()),
         };
         self.output.expect(input.number, info);
-        !skipped
+        (!skipped).then_some(wanted)
     }
 
     pub fn settle(&mut self, element: &VideoDecoder) -> Flow {
-        self.runner
-            .as_mut()
-            .map_or(Ok(()), |runner| runner.settle(element))
+        self.submitter.settle(element)
     }
 
     pub fn drain(&mut self, element: &VideoDecoder) -> Flow {
         self.gate = SyncPointGate::default();
-        self.runner
-            .as_mut()
-            .map_or(Ok(()), |runner| runner.drain(element))
+        self.history.take();
+        let flow = self.submitter.drain(element);
+        self.note_engines(element);
+        flow
     }
 
     /// Drains at the end of the stream.
     pub fn finish(&mut self, element: &VideoDecoder) -> Flow {
+        let (codec, selection) = (self.reader.codec(), &self.submitter.selection);
         if self.nothing_readable {
-            let codec = self.reader.codec();
+            let start = match codec.nal() {
+                Some(_) => "picture that follows its parameter sets",
+                None => "key frame that is whole, in 4:2:0, 4:2:2 or 4:4:4",
+            };
             return Err(error!(
                 Corrupt,
-                "The stream has no {codec} picture that follows its parameter sets. If it is in a \
-                 container or of another codec, use decodebin3"
+                "The stream has no {codec} {start}. If it is in a container or of another codec, use decodebin3"
+            )
+            .post(element));
+        }
+        if selection.is_sparse() && selection.names_times() && !selection.has_wanted_any() {
+            return Err(error!(
+                Settings,
+                "No frame begins within a millisecond of any of the wanted-times. Give stream times in nanoseconds"
             )
             .post(element));
         }
@@ -383,26 +462,16 @@ impl DecoderInput {
 
     pub fn flush(&mut self, element: &VideoDecoder) {
         self.gate = SyncPointGate::default();
+        self.reader.flush();
+        self.history.take();
         self.stream.is_joining = Some(true);
+        // A seek is often for one frame, so from then on the demand is measured.
+        self.stream.is_fast = self.stream.is_fast.and(Some(false));
         self.first_field = None;
         self.length = LengthEstimate::default();
-        if let Some(runner) = &mut self.runner {
-            runner.flush(element);
-        }
+        self.submitter.flush(element);
         self.output.forget();
     }
-}
-
-fn is_before_segment(element: &VideoDecoder, buffer: &gst::Buffer) -> bool {
-    let start = element
-        .input_segment()
-        .downcast::<gst::ClockTime>()
-        .ok()
-        .and_then(|segment| segment.start());
-    buffer
-        .pts()
-        .zip(start)
-        .is_some_and(|(pts, start)| pts < start)
 }
 
 /// A frame whose fields came in two buffers lasts as long as both, and has the captions of both.

@@ -1,4 +1,4 @@
-//! `nvh264dec` and `nvh265dec`: one element, to which a codec adds its caps.
+//! `nvh264dec`, `nvh265dec` and `nvvp9dec`: one element, to which a codec adds its caps.
 //!
 //! `input` runs on the streaming thread. `output` runs there too if the stream is live, and otherwise on
 //! the output thread of the scheduler; `runner` decides which. A new codec starts in `variants`.
@@ -8,6 +8,7 @@ mod colour;
 mod corruption;
 mod format;
 mod frame_info;
+mod gop_history;
 pub mod hardware;
 mod imp;
 mod input;
@@ -15,9 +16,12 @@ mod length;
 mod metas;
 mod negotiation;
 mod output;
+mod pace;
 mod report;
 mod runner;
+mod selection;
 mod settings;
+mod submitter;
 mod variants;
 
 use once_cell::sync::Lazy;
@@ -28,7 +32,7 @@ static CAT: Lazy<gst::DebugCategory> = Lazy::new(|| {
     gst::DebugCategory::new(
         "rsnvdec",
         gst::DebugColorFlags::empty(),
-        Some("H.264 and H.265 decoders"),
+        Some("H.264, H.265 and VP9 decoders"),
     )
 });
 

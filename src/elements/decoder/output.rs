@@ -82,6 +82,17 @@ impl DecoderOutput {
         self.state.lock().infos.insert(frame, info);
     }
 
+    pub fn wants(&self, frame: u32) -> bool {
+        (self.state.lock().infos.get(&frame)).is_some_and(|info| info.wanted)
+    }
+
+    /// Takes back [`DecoderOutput::expect`]. Whatever then comes for the frame is dropped without a word.
+    pub fn give_up(&self, frame: u32) -> Option<FrameInfo> {
+        let mut state = self.state.lock();
+        state.entry.take_if(|entry| *entry == frame);
+        state.infos.remove(&frame)
+    }
+
     /// For a frame whose second field has turned out to be wrong.
     pub fn mark_corrupt(&self, frame: u32) {
         if let Some(info) = self.state.lock().infos.get_mut(&frame) {
@@ -232,6 +243,11 @@ impl DecoderOutput {
         let mut state = self.state.lock();
         let mut info = state.infos.remove(&frame);
         let mut second_field = None;
+        if let Outcome::Picture(picture) = &mut outcome
+            && !info.as_ref().is_some_and(|info| info.wanted)
+        {
+            picture.pixels = Pixels::Omitted;
+        }
         if let (Some(info), Outcome::Picture(picture)) = (&mut info, &outcome) {
             second_field =
                 (picture.second_field).and_then(|second| state.infos.remove_entry(&second));
@@ -288,10 +304,10 @@ impl DecoderOutput {
             .enumerate()
             .filter(|(_, job)| job.copy.is_none())
         {
-            let Outcome::Picture(picture) = &job.outcome else {
+            let (Outcome::Picture(picture), Some(next)) = (&job.outcome, job.wants()) else {
                 continue;
             };
-            if job.wants().is_none_or(|next| !next.is(&wanted)) {
+            if !next.is(&wanted) {
                 break;
             }
             job.copy = picture
@@ -370,12 +386,12 @@ impl DecoderOutput {
             element.release_frame(second);
         }
         match (&outcome, &info) {
-            (Outcome::Lost(refusal), _) => self.reporter.lost(element, number, refusal),
+            (Outcome::Lost(refusal), Some(_)) => self.reporter.lost(element, number, refusal),
             (_, Some(info)) if info.late => {
                 self.reporter
                     .dropped(element, number, "it is late, and was not decoded")
             }
-            (Outcome::Nothing, Some(info)) if info.shown => {
+            (Outcome::Nothing, Some(info)) if info.shown && info.wanted => {
                 (self.reporter).dropped(element, number, "it refers to pictures that never came")
             }
             _ => {}
@@ -503,7 +519,7 @@ impl DecoderOutput {
     }
 }
 
-fn release(element: &VideoDecoder, frame: u32) {
+pub fn release(element: &VideoDecoder, frame: u32) {
     if let Some(frame) = element.frame(frame as i32) {
         element.release_frame(frame);
     }
@@ -519,7 +535,7 @@ impl OutputJob {
         let (Outcome::Picture(picture), Some(info)) = (&self.outcome, &self.info) else {
             return None;
         };
-        Some(OutputFormat {
+        info.wanted.then(|| OutputFormat {
             format: Arc::clone(&info.format),
             on_gpu: !matches!(picture.pixels, Pixels::Host(_)),
         })

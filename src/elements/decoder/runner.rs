@@ -25,6 +25,10 @@ struct Source {
 }
 
 impl Downstream for Source {
+    fn wants(&self, frame: u32) -> bool {
+        self.output.wants(frame)
+    }
+
     fn output_pool(&self, frame: u32) -> Option<Arc<OutputPool>> {
         self.output.output_pool_ahead(frame)
     }
@@ -91,6 +95,17 @@ impl Runner {
         }
     }
 
+    /// Like [`Runner::drain`], but waits for nothing.
+    pub fn restart(&mut self, element: &gst_video::VideoDecoder) -> Flow {
+        match &mut self.threads {
+            Some(threads) => {
+                threads.restart();
+                Ok(())
+            }
+            None => self.drain(element),
+        }
+    }
+
     /// Delivers all that needs no further input, so that an event cannot overtake it.
     pub fn settle(&mut self, element: &gst_video::VideoDecoder) -> Flow {
         match &mut self.threads {
@@ -102,7 +117,7 @@ impl Runner {
         }
     }
 
-    /// Discards all work. Extra decoders close, and the first stays for what follows.
+    /// Discards all work. Extra decoders go idle, and the first stays for what follows.
     pub fn flush(&mut self, element: &gst_video::VideoDecoder) {
         self.failed = false;
         if let Some(threads) = self.threads.take() {

@@ -1,14 +1,20 @@
 //! The properties that a user sets, with upstream's names and ranges.
 
+use std::time::Duration;
+
 use gst::prelude::*;
 
 use super::imp::{NvDecoder, Registered};
 use super::variants::Variant;
 use crate::codec::decode::nvdec;
-use crate::elements::base::properties::{HasProperties, Property, enumeration, int, setting, uint};
+use crate::elements::base::properties::{
+    HasProperties, Property, boolean, enumeration, int, setting, uint,
+};
 use crate::fallback;
 
-const DEFAULT_MAX_GPU_MEMORY: u64 = 2 << 30;
+/// In milliseconds.
+const DEFAULT_IDLE_SESSION_TIME: u32 = 2000;
+const MAX_IDLE_SESSION_TIME: u32 = 60_000;
 /// The longest side that any NVDEC generation decodes.
 const MAX_SIDE: u32 = 8192;
 /// Keeps the engine busy while a picture is copied out.
@@ -60,6 +66,8 @@ pub struct Settings {
     init_max_height: u32,
     max_engines: u32,
     max_gpu_memory: u64,
+    pub eager_engines: bool,
+    idle_session_time: u32,
 }
 
 impl Default for Settings {
@@ -71,7 +79,9 @@ impl Default for Settings {
             init_max_width: 0,
             init_max_height: 0,
             max_engines: 0,
-            max_gpu_memory: DEFAULT_MAX_GPU_MEMORY,
+            max_gpu_memory: u64::MAX,
+            eager_engines: false,
+            idle_session_time: DEFAULT_IDLE_SESSION_TIME,
         }
     }
 }
@@ -85,6 +95,10 @@ where
         let count = |name, maximum| uint(name, maximum).mutable_ready();
         let active = enumeration::<Backend>("active-backend").nick("Active backend")
             .blurb("What is decoding the stream (auto: not known yet)").read_only();
+        let time = glib::ParamSpecUInt64::builder("time").build();
+        let times = gst::ParamSpecArray::builder("wanted-times").nick("Wanted times")
+            .blurb("Stream times of the only frames to output, in nanoseconds (empty: all frames)")
+            .element_spec(&time).mutable_playing();
         let mut properties = vec![
             setting!(enumeration("backend").mutable_ready(), backend, "Backend", "What decodes the stream"),
             setting!(int("max-display-delay", -1, 16).mutable_ready(), max_display_delay, "Maximum display delay",
@@ -98,7 +112,16 @@ where
             setting!(count("max-engines", 64), max_engines, "Maximum engines",
                 "Decode engines that a stream may use at once if it is not live (0: automatic)"),
             setting!(glib::ParamSpecUInt64::builder("max-gpu-memory").mutable_ready(), max_gpu_memory, "Maximum GPU memory",
-                "Bytes that extra engines and the frames they finish early may take"),
+                "Bytes that extra engines and the frames they finish early may take, within a quarter of the free GPU memory"),
+            setting!(boolean("eager-engines").mutable_ready(), eager_engines, "Eager engines",
+                "Give each GOP an engine from the start, however fast downstream is and however short the stream"),
+            setting!(count("idle-session-time", MAX_IDLE_SESSION_TIME), idle_session_time, "Idle session time",
+                "Milliseconds for which an NVDEC session stays open for a seek or another stream (0: sessions are not shared)"),
+            Property::<Self>::new(times.build(), |it| gst::Array::new(it.wanted_times.lock().iter().copied()), |it, times: gst::Array| {
+                let mut times = Vec::from_iter(times.iter().filter_map(|time| time.get::<u64>().ok()));
+                times.sort_unstable();
+                *it.wanted_times.lock() = times;
+            }),
             Property::<Self>::read_only(active.build(), |it| it.status.lock().backend),
         ];
         properties.extend(Property::<Self>::common(|it| &it.contexts, Self::stats));
@@ -139,6 +162,7 @@ impl Settings {
                 self.max_engines as usize
             },
             max_memory: self.max_gpu_memory.try_into().unwrap_or(usize::MAX),
+            idle_time: Duration::from_millis(self.idle_session_time.into()),
         }
     }
 }

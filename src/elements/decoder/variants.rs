@@ -10,24 +10,15 @@ use crate::fallback;
 
 pub trait Variant: Default + Send + Sync + 'static {
     const CODEC: Codec;
-    /// The `stream-format`s in which each NAL unit follows its length.
-    const SAMPLE_FORMATS: [&str; 2];
 
     /// Profile and size are open where software may take what NVDEC does not.
     fn sink_caps() -> gst::Caps {
-        let [first, second] = Self::SAMPLE_FORMATS;
-        let structure = || gst::Structure::builder(Self::CODEC.media_type());
-        let formats = gst::List::new([first, second, "byte-stream"]);
-        // Parsers go by the first structure, and so give whole access units.
-        let open = gst::Caps::builder_full()
-            .structure(
-                structure()
-                    .field("stream-format", formats)
-                    .field("alignment", "au")
-                    .build(),
-            )
-            .structure(structure().field("stream-format", "byte-stream").build())
-            .build();
+        let open = match Self::CODEC {
+            Codec::H264 => nal_caps(Codec::H264, ["avc", "avc3"]),
+            Codec::H265 => nal_caps(Codec::H265, ["hev1", "hvc1"]),
+            // Superframes may be whole or split.
+            Codec::Vp9 => gst::Caps::new_empty_simple(Codec::Vp9.media_type()),
+        };
         match fallback::cpu_allowed() {
             true => open,
             false => hardware::limited(Self::CODEC, open),
@@ -35,14 +26,29 @@ pub trait Variant: Default + Send + Sync + 'static {
     }
 }
 
+/// The two formats are the `stream-format`s in which each NAL unit follows its length.
+fn nal_caps(codec: Codec, [first, second]: [&str; 2]) -> gst::Caps {
+    let structure = || gst::Structure::builder(codec.media_type());
+    let formats = gst::List::new([first, second, "byte-stream"]);
+    // Parsers go by the first structure, and so give whole access units.
+    gst::Caps::builder_full()
+        .structure(
+            structure()
+                .field("stream-format", formats)
+                .field("alignment", "au")
+                .build(),
+        )
+        .structure(structure().field("stream-format", "byte-stream").build())
+        .build()
+}
+
 macro_rules! variant {
-    ($codec:ident, $element:ident, $imp:ident, $type_name:literal, $sample_formats:expr) => {
+    ($codec:ident, $element:ident, $imp:ident, $type_name:literal) => {
         #[derive(Default)]
         pub struct $codec;
 
         impl Variant for $codec {
             const CODEC: Codec = Codec::$codec;
-            const SAMPLE_FORMATS: [&str; 2] = $sample_formats;
         }
 
         glib::wrapper! {
@@ -61,25 +67,15 @@ macro_rules! variant {
     };
 }
 
-variant!(
-    H264,
-    H264Decoder,
-    H264Imp,
-    "GstRsNvH264Dec",
-    ["avc", "avc3"]
-);
-variant!(
-    H265,
-    H265Decoder,
-    H265Imp,
-    "GstRsNvH265Dec",
-    ["hev1", "hvc1"]
-);
+variant!(H264, H264Decoder, H264Imp, "GstRsNvH264Dec");
+variant!(H265, H265Decoder, H265Imp, "GstRsNvH265Dec");
+variant!(Vp9, Vp9Decoder, Vp9Imp, "GstRsNvVp9Dec");
 
 /// The start of each codec's element names, the codec, and its type.
-pub fn all() -> [(&'static str, Codec, glib::Type); 2] {
+pub fn all() -> [(&'static str, Codec, glib::Type); 3] {
     [
         ("nvh264", Codec::H264, H264Decoder::static_type()),
         ("nvh265", Codec::H265, H265Decoder::static_type()),
+        ("nvvp9", Codec::Vp9, Vp9Decoder::static_type()),
     ]
 }

@@ -291,6 +291,10 @@ impl DecoderFixture {
         stats.get(counter).unwrap()
     }
 
+    pub fn engines(&self) -> u32 {
+        super::engines::engines(&self.harness.element().unwrap())
+    }
+
     pub fn key_unit_requests(&mut self) -> usize {
         let events = std::iter::from_fn(|| self.harness.try_pull_upstream_event());
         events

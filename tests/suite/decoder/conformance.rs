@@ -12,7 +12,7 @@ use crate::case;
 use crate::support::active_backend;
 
 /// What NVDEC may leave to software, depending on the GPU. Without libav they are then refused.
-const BEYOND_SOME_GPUS: [&str; 7] = [
+pub const BEYOND_SOME_GPUS: [&str; 7] = [
     "PPH10I3_Panasonic_A.264",
     "HPCAMOLQ_BRCM_B.264",
     "10bit_128x128.h265",
@@ -47,16 +47,16 @@ impl Setup {
     }
 }
 
-struct Stream {
-    path: std::path::PathBuf,
-    name: String,
+pub struct Stream {
+    pub path: std::path::PathBuf,
+    pub name: String,
     frames: usize,
     depth: u32,
     components: u32,
     md5: String,
 }
 
-fn manifest(codec: &str) -> Vec<Stream> {
+pub fn manifest(codec: &str) -> Vec<Stream> {
     let folder = crate::support::data(codec);
     let text = std::fs::read_to_string(folder.join("manifest.tsv")).unwrap();
     let rows = text.lines().skip(1).map(|line| {

@@ -10,13 +10,14 @@ use crate::support::{self, CUDA, Level, active_backend, driver, level, offer_poo
 
 /// A stream with B-frames and a crop, and the pictures that this level's NVDEC makes of it.
 pub fn clip(width: u32, height: u32, frames: usize, options: &str) -> Clip {
-    let mut clip = Clip::new(
-        width,
-        height,
-        frames,
-        &format!("bframes=2:b-pyramid=none:{options}"),
-    );
+    let options = format!("bframes=2:b-pyramid=none:{options}");
+    as_decoded_here(Clip::new(width, height, frames, &options))
+}
+
+/// Under the test driver, the stream with the stand-in's patterns for its pictures.
+pub fn as_decoded_here(mut clip: Clip) -> Clip {
     if level() == Level::TestDriver {
+        let (width, height) = size_of(&clip);
         let mut units = clip.units.clone();
         units.sort_by_key(|unit| unit.pts());
         let paint = |unit: &gst::Buffer| {
@@ -31,12 +32,17 @@ pub fn clip(width: u32, height: u32, frames: usize, options: &str) -> Clip {
     clip
 }
 
-fn painted(seed: u8, width: u32, height: u32) -> md5::Digest {
+pub fn size_of(clip: &Clip) -> (u32, u32) {
+    let side = |name| clip.caps.structure(0).unwrap().get::<i32>(name).unwrap() as u32;
+    (side("width"), side("height"))
+}
+
+pub fn painted(seed: u8, width: u32, height: u32) -> md5::Digest {
     let (width, height) = (width as usize, height as usize);
     let planes = [
         (0, 0..width, 1, height),
-        (1, 0..width, 2, height / 2),
-        (1, 1..width, 2, height / 2),
+        (1, 0..width, 2, height.div_ceil(2)),
+        (1, 1..width + 1, 2, height.div_ceil(2)),
     ];
     let bytes = planes.into_iter().flat_map(|(plane, columns, step, rows)| {
         (0..rows).flat_map(move |row| {
@@ -91,7 +97,7 @@ pub fn copied_bytes(decoder: &gst::Element) -> usize {
     stats.get::<u64>("device-to-device-bytes").unwrap() as usize
 }
 
-fn engines(decoder: &gst::Element) -> u32 {
+pub fn engines(decoder: &gst::Element) -> u32 {
     assert_eq!(active_backend(decoder), "nvdec");
     decoder
         .property::<gst::Structure>("stats")
@@ -116,19 +122,11 @@ case!(
     }
 );
 
-case!(
-    limits_and_open_gops_keep_a_stream_on_one_engine,
-    [TestDriver],
-    {
-        let closed = engine_bound_clip(20, "keyint=20");
-        assert_eq!(decoders_used(&closed, 10, "max-engines=1"), 1);
-        assert_eq!(decoders_used(&closed, 10, "max-gpu-memory=1000000"), 1);
-        assert_eq!(
-            decoders_used(&engine_bound_clip(200, "keyint=20:open-gop=1"), 1, ""),
-            1
-        );
-    }
-);
+case!(limits_keep_a_stream_on_one_engine, [TestDriver], {
+    let closed = engine_bound_clip(20, "keyint=20");
+    assert_eq!(decoders_used(&closed, 10, "max-engines=1"), 1);
+    assert_eq!(decoders_used(&closed, 10, "max-gpu-memory=1000000"), 1);
+});
 
 case!(
     a_gpu_without_room_for_more_sessions_still_decodes,
@@ -158,6 +156,49 @@ case!(
     }
 );
 
+case!(
+    engines_are_added_once_downstream_has_waited,
+    [TestDriver],
+    {
+        let source = engine_bound_clip(20, "keyint=20").file(20);
+        let outcome = support::run(&format!(
+            "{source} ! nvh264dec name=decoder ! identity ! fakesink"
+        ));
+        assert!(engines(&outcome.element("decoder")) > 1);
+    }
+);
+
+// Its 48 frames are too few for a measurement to end in time.
+case!(
+    a_sink_that_waits_for_nothing_gets_engines_at_once,
+    [TestDriver],
+    {
+        let clip = engine_bound_clip(16, "keyint=16");
+        for (sink, expected) in [
+            ("fakesink", true),
+            ("appsink sync=false max-buffers=100", false),
+        ] {
+            let mut harness = gst_check::Harness::new_parse(&format!(
+                "nvh264dec name=decoder ! {CUDA} ! {sink} async=false"
+            ));
+            harness.set_live(false);
+            harness.set_src_caps(clip.caps.clone());
+            harness.play();
+            for unit in std::iter::repeat_n(&clip.units, 3).flatten() {
+                let bytes = unit.map_readable().unwrap().to_vec();
+                harness.push(gst::Buffer::from_slice(bytes)).unwrap();
+            }
+            let bin: gst::Bin = harness.element().and_downcast().unwrap();
+            harness.push_event(gst::event::Gap::new(gst::ClockTime::ZERO, None));
+            assert_eq!(
+                engines(&bin.by_name("decoder").unwrap()) > 1,
+                expected,
+                "{sink}"
+            );
+        }
+    }
+);
+
 case!(playback_opens_no_extra_decoder, [TestDriver, Gpu], {
     let clip = engine_bound_clip(20, "keyint=20");
     let paced = "identity sleep-time=15000";
@@ -168,7 +209,8 @@ case!(playback_opens_no_extra_decoder, [TestDriver, Gpu], {
     assert_eq!(engines(&support::run(&description).element("decoder")), 1);
 });
 
-fn sessions() -> (usize, usize) {
+/// The stand-in's sessions that are open, and those that were ever opened.
+pub fn sessions() -> (usize, usize) {
     let (mut live, mut opened) = (0, 0);
     // SAFETY: the plugin has loaded the stand-in, and this is the function's type.
     unsafe {
@@ -192,7 +234,10 @@ case!(
         for (properties, opened) in [("", 3), ("init-max-width=160 init-max-height=96", 2)] {
             for live in [false, true] {
                 let before = sessions().1;
-                let mut fixture = DecoderFixture::new(&format!("nvh264dec {properties}"), live);
+                let mut fixture = DecoderFixture::new(
+                    &format!("nvh264dec idle-session-time=0 {properties}"),
+                    live,
+                );
                 parts
                     .iter()
                     .for_each(|part| fixture.push(&part.caps, &part.units));
@@ -292,7 +337,7 @@ case!(a_lost_gpu_ends_the_stream_with_an_error, [TestDriver], {
     for calls in [0, 50, 250] {
         driver::keep_failing("cuMemcpy2DAsync", calls, driver::DEVICE_LOST);
         let outcome = support::run_pipeline(&support::launch(&format!(
-            "{source} ! nvh264dec ! fakesink"
+            "{source} ! nvh264dec idle-session-time=0 ! fakesink"
         )));
         assert!(outcome.error().unwrap().contains("cuMemcpy2DAsync"));
         driver::stop_failing();

@@ -1,4 +1,4 @@
-//! The MP4 files that `scripts/test-streams` made with FFmpeg.
+//! The MP4 and WebM files that `scripts/test-streams` made with FFmpeg.
 
 use std::path::PathBuf;
 
@@ -7,22 +7,25 @@ use crate::support::scratch;
 
 pub struct Recording {
     name: &'static str,
+    extension: &'static str,
     file: &'static [u8],
     /// The MD5 of each frame, as FFmpeg decodes it.
     digests: &'static str,
 }
 
 macro_rules! recordings {
-    ($($constant:ident = $name:literal,)*) => {$(
+    ($extension:literal: $($constant:ident = $name:literal,)*) => {$(
         pub const $constant: Recording = Recording {
             name: $name,
-            file: include_bytes!(concat!("streams/", $name, ".mp4")),
+            extension: $extension,
+            file: include_bytes!(concat!("streams/", $name, ".", $extension)),
             digests: include_str!(concat!("streams/", $name, ".md5")),
         };
     )*};
 }
 
 recordings! {
+    "mp4":
     CLOSED_GOP = "closed-gop",
     OPEN_GOP = "open-gop",
     NO_B_FRAMES = "no-b-frames",
@@ -35,11 +38,21 @@ recordings! {
     FLASH = "flash",
     H265_TOP_FIELD_FIRST = "h265-top-field-first",
     H265_BOTTOM_FIELD_FIRST = "h265-bottom-field-first",
+    OPEN_GOP_PYRAMID = "open-gop-pyramid",
+    H265_OPEN_GOP_FLAT = "h265-open-gop-flat",
+}
+
+recordings! {
+    "webm":
+    VP9 = "vp9",
+    VP9_10_BIT = "vp9-10-bit",
+    VP9_ODD_SIZE = "vp9-odd-size",
+    VP9_RESIZED = "vp9-resized",
 }
 
 impl Recording {
     pub fn path(&self) -> PathBuf {
-        let path = scratch(&format!("{}.mp4", self.name));
+        let path = scratch(&format!("{}.{}", self.name, self.extension));
         if !path.exists() {
             std::fs::write(&path, self.file).unwrap();
         }
@@ -48,11 +61,15 @@ impl Recording {
 
     /// The codec as element names spell it, such as `h264`.
     pub fn codec(&self) -> &'static str {
-        if self.name.starts_with("h265") {
-            "h265"
-        } else {
-            "h264"
-        }
+        let named = ["h265", "vp9"]
+            .into_iter()
+            .find(|it| self.name.starts_with(it));
+        named.unwrap_or("h264")
+    }
+
+    pub fn digests(&self) -> Vec<md5::Digest> {
+        let digest = |hex| md5::Digest(u128::from_str_radix(hex, 16).unwrap().to_be_bytes());
+        self.digests.lines().map(digest).collect()
     }
 
     pub fn clip(&self, stream_format: &str) -> Clip {
@@ -68,7 +85,6 @@ impl Recording {
              ! video/x-{codec},stream-format={stream_format},alignment=au",
             path.display()
         ));
-        let digest = |hex| md5::Digest(u128::from_str_radix(hex, 16).unwrap().to_be_bytes());
-        Clip::of(&samples, self.digests.lines().map(digest).collect())
+        Clip::of(&samples, self.digests())
     }
 }

@@ -78,7 +78,7 @@ case!(nvdec_weaves_fields_into_frames, [Gpu], {
 case!(
     fields_in_device_memory_are_woven,
     [TestDriver],
-    env = [(test_nvdec::GPUS, "h265")],
+    env = [(test_nvdec::GPUS, "all")],
     {
         let recording = H265_BOTTOM_FIELD_FIRST;
         let frames = collect(&format!(

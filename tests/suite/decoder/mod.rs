@@ -1,7 +1,7 @@
-//! `nvh264dec` and `nvh265dec`.
+//! `nvh264dec`, `nvh265dec` and `nvvp9dec`.
 
 mod backends;
-mod clip;
+pub mod clip;
 mod colour;
 mod conformance;
 mod damage;
@@ -9,13 +9,17 @@ mod engines;
 pub mod ffmpeg;
 mod fields;
 mod hardware;
+mod idle_sessions;
 mod messages;
 mod next_stream;
+mod open_gop;
 mod playback;
 mod real_streams;
 mod refusals;
 mod sei;
+mod selection;
 mod surfaces;
+mod vp9;
 
 use gst::prelude::*;
 

@@ -4,7 +4,7 @@ use gst::SeekFlags;
 use gst::prelude::*;
 
 use super::clip::{Clip, DecoderFixture, FRAME, Frame, finish, indices, play, sink_of};
-use super::ffmpeg::{CLOSED_GOP, H265_OPEN_GOP, OPEN_GOP, Recording};
+use super::ffmpeg::{CLOSED_GOP, H265_OPEN_GOP, OPEN_GOP, OPEN_GOP_PYRAMID, Recording};
 use crate::case;
 use crate::end_of_stream::assert_stops_with_its_sink;
 use crate::support::{launch, need_elements};
@@ -35,7 +35,7 @@ impl Movie {
     fn paused(&self) -> gst::Pipeline {
         let (source, codec) = (self.source(), self.codec);
         let pipeline = launch(&format!(
-            "{source} ! qtdemux name=demux {codec}parse name=parse ! nv{codec}dec ! video/x-raw \
+            "{source} ! qtdemux name=demux {codec}parse name=parse ! nv{codec}dec name=decoder ! video/x-raw \
              ! appsink name=frames sync=false max-buffers=1"
         ));
         // A link in the description would not be made again after a restart.
@@ -128,6 +128,31 @@ case!(seeks_into_open_gops, [NoGpu, Gpu], {
         pipeline.set_state(gst::State::Null).unwrap();
     }
 });
+
+case!(
+    an_accurate_seek_decodes_only_the_references_before_its_target,
+    [NoGpu, Gpu],
+    {
+        let movie = Movie::of(&OPEN_GOP_PYRAMID);
+        let pipeline = movie.paused();
+        let decoded = || {
+            let stats: gst::Structure = super::decoder_of(&pipeline).property("stats");
+            stats.get::<u64>("decode-count").unwrap()
+        };
+        // Once a segment has been played to its end, the count stands still.
+        let cost = |range: [u64; 2]| {
+            let before = decoded();
+            let frames = movie.seek(&pipeline, 1.0, SeekFlags::ACCURATE, range);
+            assert_eq!(frames, Vec::from_iter(range[0] as usize..range[1] as usize));
+            decoded() - before
+        };
+        cost([100, 120]);
+        let (whole, end) = (cost([100, 120]), cost([117, 120]));
+        // Of every four frames, two are no references.
+        assert!(end + 8 <= whole, "{end} of {whole}");
+        pipeline.set_state(gst::State::Null).unwrap();
+    }
+);
 
 case!(scrubbing_and_restarting_never_hang, [NoGpu, Gpu], {
     let movie = Movie::new();

@@ -7,9 +7,12 @@ use super::ffmpeg::NO_B_FRAMES;
 use crate::case;
 use crate::support::{driver, need_elements};
 
-/// A live decoder, and the bus that it posts on.
+/// A live decoder with a new session, and the bus that it posts on.
 pub fn decoder() -> (DecoderFixture, gst::Bus) {
-    let (fixture, bus) = (DecoderFixture::new("nvh264dec", true), gst::Bus::new());
+    let (fixture, bus) = (
+        DecoderFixture::new("nvh264dec idle-session-time=0", true),
+        gst::Bus::new(),
+    );
     fixture.harness.element().unwrap().set_bus(Some(&bus));
     (fixture, bus)
 }

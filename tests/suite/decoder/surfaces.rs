@@ -110,7 +110,7 @@ case!(
             whole.assert_right([&Frame::of(&sample)]);
         }
         if level() == Level::TestDriver {
-            assert_eq!(driver::count("live.device-memory"), 0);
+            assert!(support::soon(|| driver::count("live.device-memory") == 0));
         }
     }
 );

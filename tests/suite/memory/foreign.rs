@@ -139,12 +139,12 @@ case!(
     upstreams_decoder_feeds_our_elements_without_a_copy,
     [Gpu],
     {
-        let clip = "videotestsrc num-buffers=30 pattern=ball ! video/x-raw,format=I420,width=320,height=240 ! vp9enc deadline=1 cpu-used=8";
+        let clip = "videotestsrc num-buffers=30 pattern=ball ! video/x-raw,format=I420,width=320,height=240 ! vp8enc deadline=1 cpu-used=8";
         let ours = launched(&format!(
-            "{clip} ! vp9parse ! nvvp9dec ! {CUDA} ! cudaconvert ! {SYSTEM},format=I420"
+            "{clip} ! nvvp8dec ! {CUDA} ! cudaconvert ! {SYSTEM},format=I420"
         ));
         assert_eq!(routes(), ["device-to-host"]);
-        assert!(ours == launched(&format!("{clip} ! vp9dec")));
+        assert!(ours == launched(&format!("{clip} ! vp8dec")));
     }
 );
 

@@ -1,4 +1,4 @@
-//! What must hold for any bytes read as H.264 or H.265. The seeded pass and the fuzz target share it.
+//! What must hold for any bytes read as H.264, H.265 or VP9. The seeded pass and the fuzz target share it.
 
 use gstnvcodec::testing::codec::syntax::{
     Codec, Cut, Framer, ParameterSetInserter, PictureHeader, Reader, SyncPointGate,
@@ -11,6 +11,31 @@ pub fn read_in_every_framing(bytes: &[u8]) -> usize {
         read_as_byte_stream(codec, bytes)
     };
     read(Codec::H264) + read(Codec::H265)
+}
+
+/// Reads the bytes as one VP9 packet, and as packets that each follow their length in two bytes. Gives the
+/// number of packets that it could read.
+pub fn read_as_vp9(mut bytes: &[u8]) -> usize {
+    let mut packets = vec![bytes];
+    while let Some((length, rest)) = bytes.split_first_chunk() {
+        let packet;
+        (packet, bytes) = rest.split_at(rest.len().min(u16::from_le_bytes(*length).into()));
+        packets.push(packet);
+    }
+    let mut reader = Reader::new(Codec::Vp9);
+    let read = |packet: &&[u8]| {
+        let Ok(unit) = reader.read(packet, false) else {
+            return false;
+        };
+        check(&unit.header);
+        assert!(!unit.frames.is_empty());
+        for frame in &unit.frames {
+            assert!(!unit.data[frame.bytes.clone()].is_empty());
+            assert!(frame.shows_existing.is_none_or(|slot| slot < 8));
+        }
+        true
+    };
+    packets.iter().copied().filter(read).count()
 }
 
 fn read_as_byte_stream(codec: Codec, bytes: &[u8]) -> usize {
@@ -46,7 +71,7 @@ fn read_as_mp4(codec: Codec, bytes: &[u8]) {
 
 /// The access units, when the bytes arrive in chunks of this size.
 fn cut(codec: Codec, bytes: &[u8], chunk: usize) -> Vec<&[u8]> {
-    let (mut framer, mut units) = (Framer::new(codec), Vec::new());
+    let (mut framer, mut units) = (Framer::new(codec.nal().unwrap()), Vec::new());
     let (mut start, mut taken, mut offered) = (0, 0, 0);
     while start < bytes.len() {
         match framer.cut(&bytes[taken..offered], offered == bytes.len()) {

@@ -34,11 +34,16 @@ fn bytes_of(samples: &[gst::Sample]) -> Vec<u8> {
 
 fn damage_and_read(streams: &[Vec<gst::Sample>]) {
     let streams: Vec<_> = streams.iter().map(|stream| bytes_of(stream)).collect();
-    assert_eq!(bitstream::read_in_every_framing(&streams[0]), 5);
+    damage_and_read_with(&streams, bitstream::read_in_every_framing);
+}
+
+/// The first stream has five pictures.
+fn damage_and_read_with(streams: &[Vec<u8>], read: fn(&[u8]) -> usize) {
+    assert_eq!(read(&streams[0]), 5);
     let awkward: [&[u8]; 5] = [&[], &[0; 2], &[0, 0, 1], &[0, 0, 3, 0, 0, 3], &[0xff; 4]];
     let (mut random, mut pictures) = (Rng::with_seed(1), 0);
     for _ in 0..4000 {
-        let mut bytes = random.choice(&streams).unwrap().clone();
+        let mut bytes = random.choice(streams).unwrap().clone();
         for _ in 0..random.u32(1..4) {
             let reach = [100.min(bytes.len()), bytes.len()][random.usize(..2)];
             let at = random.usize(..reach);
@@ -49,7 +54,7 @@ fn damage_and_read(streams: &[Vec<gst::Sample>]) {
                 bytes.splice(removed, random.choice(awkward).unwrap().iter().copied());
             }
         }
-        pictures += bitstream::read_in_every_framing(&bytes);
+        pictures += read(&bytes);
     }
     assert!(pictures > 4000, "the damage leaves too little to read");
 }
@@ -83,6 +88,30 @@ case!(damaged_h265_gives_sound_headers_or_none, [NoGpu], {
         stream("format=Y444_10LE", ":scaling-list=default", "byte-stream"),
         stream("format=I420", "", "hvc1"),
     ]);
+});
+
+case!(damaged_vp9_gives_sound_headers_or_none, [NoGpu], {
+    need_elements(&["vp9enc"]);
+    let with_lengths = |samples: &[gst::Sample]| {
+        let packets = samples.iter().map(crate::support::bytes_of);
+        Vec::from_iter(packets.flat_map(|it| [&(it.len() as u16).to_le_bytes()[..], &it].concat()))
+    };
+    let webm = run(&format!(
+        "filesrc location={} ! matroskademux ! appsink name=sink",
+        crate::decoder::ffmpeg::VP9.path().display()
+    ));
+    let streams = [
+        with_lengths(&encoded(
+            "format=I420",
+            "vp9enc deadline=1 aq-mode=cyclic-refresh end-usage=cbr lag-in-frames=0",
+        )),
+        with_lengths(&encoded(
+            "format=Y444",
+            "vp9enc deadline=1 error-resilient=default tile-rows=1",
+        )),
+        with_lengths(&webm.samples[..8]),
+    ];
+    damage_and_read_with(&streams, bitstream::read_as_vp9);
 });
 
 case!(

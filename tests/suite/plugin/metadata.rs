@@ -6,7 +6,7 @@ use crate::case;
 use crate::support::{Level, active_backend, launch, level, run, run_pipeline, tool};
 
 /// Each element, a part of its classification, and the values of its `backend`.
-const ELEMENTS: [(&str, &str, &[&str]); 10] = [
+const ELEMENTS: [(&str, &str, &[&str]); 11] = [
     (
         "nvh264dec",
         "Codec/Decoder/Video",
@@ -14,6 +14,11 @@ const ELEMENTS: [(&str, &str, &[&str]); 10] = [
     ),
     (
         "nvh265dec",
+        "Codec/Decoder/Video",
+        &["auto", "nvdec", "software"],
+    ),
+    (
+        "nvvp9dec",
         "Codec/Decoder/Video",
         &["auto", "nvdec", "software"],
     ),
@@ -133,11 +138,11 @@ case!(gst_inspect_prints_every_element, [NoGpu, TestDriver], {
     }
 });
 
-/// The test driver's GPU decodes H.264 and no H.265, as a GTX 970 does.
+/// The test driver's GPU decodes H.264, and neither H.265 nor VP9, as a GTX 970 does.
 fn runs_on_the_gpu(name: &str) -> bool {
     match level() {
         Level::NoGpu => false,
-        Level::TestDriver => name != "nvh265dec",
+        Level::TestDriver => !["nvh265dec", "nvvp9dec"].contains(&name),
         Level::Gpu => true,
     }
 }

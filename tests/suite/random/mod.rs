@@ -99,7 +99,7 @@ case!(
     {
         run_random_actions(&PipelineSpec {
             footage: Footage::h264(),
-            chain: "nvh264dec name=it",
+            chain: "nvh264dec name=it idle-session-time=100",
             outputs: raw(&[""]),
             ..PipelineSpec::default()
         });
@@ -110,6 +110,15 @@ case!(h265_decoder, [NoGpu, Gpu], timeout = NO_LIMIT, {
     run_random_actions(&PipelineSpec {
         footage: Footage::h265(),
         chain: "nvh265dec name=it",
+        outputs: raw(&[""]),
+        ..PipelineSpec::default()
+    });
+});
+
+case!(vp9_decoder, [NoGpu, Gpu], timeout = NO_LIMIT, {
+    run_random_actions(&PipelineSpec {
+        footage: Footage::vp9(),
+        chain: "nvvp9dec name=it",
         outputs: raw(&[""]),
         ..PipelineSpec::default()
     });

@@ -48,6 +48,14 @@ impl Footage {
         )
     }
 
+    pub fn vp9() -> Self {
+        need_elements(&["vp9enc"]);
+        Self::coded(
+            [(160, 144), (144, 176), (192, 160)],
+            "vp9enc deadline=1 cpu-used=8 threads=1",
+        )
+    }
+
     fn coded(sizes: [(u32, u32); VARIANTS], encoder: &str) -> Self {
         Self::Coded(Arc::new(sizes.map(|(width, height)| {
             let mut outcome = run(&format!(

@@ -7,7 +7,9 @@ use fastrand::Rng;
 
 use super::{clip, open_gpu, rounds};
 use crate::case;
-use crate::support::{data, launch, run, run_pipeline, scratch};
+use crate::decoder::clip::DecoderFixture;
+use crate::decoder::ffmpeg::{OPEN_GOP_PYRAMID, VP9, VP9_10_BIT, VP9_ODD_SIZE};
+use crate::support::{bytes_of, data, launch, run, run_pipeline, scratch};
 
 /// A few of the things that bad links and disks do to a file.
 fn damage(bytes: &mut Vec<u8>, random: &mut Rng) {
@@ -44,7 +46,7 @@ fn survive(codec: &str, sound: &[impl AsRef<Path>], streams: usize) {
             false => format!("video/x-{codec},stream-format=byte-stream"),
         };
         format!(
-            "filesrc location={} ! {framing} ! nv{codec}dec",
+            "filesrc location={} ! {framing} ! nv{codec}dec eager-engines=true",
             path.display()
         )
     };
@@ -78,11 +80,10 @@ case!(h264, [NoGpu, Gpu], timeout = 900, {
         "cabac=false dct8x8=false option-string=slices=3",
         "interlaced=true bframes=1",
     ];
-    survive(
-        "h264",
-        &kinds.map(|options| clip(176, 144, options)),
-        streams,
-    );
+    let mut sound = kinds.map(|options| clip(176, 144, options)).to_vec();
+    OPEN_GOP_PYRAMID.clip("byte-stream").file(1);
+    sound.push(scratch("clip.h264"));
+    survive("h264", &sound, streams);
 });
 
 case!(h265, [NoGpu, Gpu], timeout = 900, {
@@ -96,4 +97,47 @@ case!(h265, [NoGpu, Gpu], timeout = 900, {
         &names.map(|name| data(&format!("h265/{name}.h265"))),
         streams,
     );
+});
+
+// The damage goes into the packets, since a damaged container would keep most of it from the decoder.
+case!(vp9, [NoGpu, Gpu], timeout = 900, {
+    let (streams, _gpu) = (rounds(300, 30), open_gpu());
+    let sound = [VP9, VP9_10_BIT, VP9_ODD_SIZE].map(|recording| {
+        let demuxed = run(&format!(
+            "filesrc location={} ! matroskademux ! appsink name=sink",
+            recording.path().display()
+        ));
+        (
+            Vec::from_iter(demuxed.samples.iter().map(bytes_of)),
+            recording.digests(),
+        )
+    });
+    let caps = gst::Caps::new_empty_simple("video/x-vp9");
+    for seed in 0..streams {
+        eprintln!("seed {seed}");
+        let (mut random, (packets, digests)) =
+            (Rng::with_seed(seed as u64), &sound[seed % sound.len()]);
+        let mut damaged = packets.clone();
+        for _ in 0..random.usize(1..6) {
+            let packet = &mut damaged[random.usize(..packets.len())];
+            let header = packet.len().min(12);
+            match random.bool() {
+                true => packet[random.usize(..header)] ^= 1 << random.u8(..8),
+                false => damage(packet, &mut random),
+            }
+        }
+        // The same decoder then gets the sound stream.
+        let units = damaged
+            .into_iter()
+            .chain(packets.clone())
+            .map(gst::Buffer::from_slice);
+        let mut fixture = DecoderFixture::new("nvvp9dec eager-engines=true", random.bool());
+        fixture.push(&caps, &Vec::from_iter(units));
+        let frames = fixture.end();
+        let end = &frames[frames.len() - digests.len()..];
+        assert!(
+            end.iter().map(|frame| &frame.digest).eq(digests)
+                && end.iter().all(|frame| !frame.corrupt)
+        );
+    }
 });

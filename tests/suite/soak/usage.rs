@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use gstnvcodec::testing::driver::cuda::{Context, DeviceBuffer, PinnedBuffer};
 
-use crate::support::{Level, driver, level};
+use crate::support::{Level, driver, level, soon};
 
 const GPU_MEMORY: &str = "GPU memory";
 const PINNED_MEMORY: &str = "pinned memory";
@@ -46,6 +46,15 @@ impl Usage {
 
     /// The usage now, after making sure that the gauges of a real GPU move when they should.
     pub fn baseline(gpu: Option<&Context>) -> Self {
+        // Idle NVDEC sessions would raise the baseline. Their thread ends with the last of them.
+        let name = |thread: fs::DirEntry| fs::read_to_string(thread.path().join("comm")).ok();
+        let names = || {
+            fs::read_dir("/proc/self/task")
+                .unwrap()
+                .flatten()
+                .filter_map(name)
+        };
+        assert!(soon(|| names().all(|name| name.trim() != "nvdec-idle")));
         if let (Level::Gpu, Some(context)) = (level(), gpu) {
             let before = Self::now(gpu);
             let _device = DeviceBuffer::new(context, 64 << 20).unwrap();

@@ -17,12 +17,14 @@ const TRANSFER_BYTES: usize = 3840 * 2160 * 3 / 2;
 const TRANSFER_ROUNDS: usize = 5;
 
 const H264: &str = "H.264";
-const PROFILES: [(&str, CodecType, u32); 5] = [
+const PROFILES: [(&str, CodecType, u32); 7] = [
     (H264, CodecType::cudaVideoCodec_H264, 8),
     ("H.264 10-bit", CodecType::cudaVideoCodec_H264, 10),
     ("H.265", CodecType::cudaVideoCodec_HEVC, 8),
     ("H.265 10-bit", CodecType::cudaVideoCodec_HEVC, 10),
     ("H.265 12-bit", CodecType::cudaVideoCodec_HEVC, 12),
+    ("VP9", CodecType::cudaVideoCodec_VP9, 8),
+    ("VP9 10-bit", CodecType::cudaVideoCodec_VP9, 10),
 ];
 
 #[derive(Serialize)]

@@ -37,7 +37,7 @@ pub fn capabilities(device: &'static Device) -> Result<Vec<Capability>> {
     }
     let context = Context::primary(device)?;
     let mut found = Vec::new();
-    for codec in [Codec::H264, Codec::H265] {
+    for codec in [Codec::H264, Codec::H265, Codec::Vp9] {
         for chroma in CHROMA_FORMATS {
             for depth in DEPTHS {
                 let limits = nvdec::limits(&context, profile(codec, chroma, depth));

@@ -2,11 +2,18 @@
 
 mod capabilities;
 mod engine;
+mod idle;
+mod inheritance;
 mod picture;
+mod session_state;
 mod surface_map;
+mod wait;
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::time::Duration;
 
 use once_cell::sync::Lazy;
 use parking_lot::Mutex;
@@ -15,12 +22,12 @@ pub use self::capabilities::{Capability, capabilities};
 use self::engine::Engine;
 pub use self::picture::DevicePicture;
 use self::picture::{SparePool, SurfaceLayout};
-use super::{Budget, CAT, Decoder, DecoderFactory, Parallel, output_format};
+use super::{Budget, CAT, Costs, Decoder, DecoderFactory, Parallel, output_format};
 use crate::codec::syntax::{Chroma, Codec, Coding, Crop, Sequence};
 use crate::driver::cuda::{Context, Stream};
 pub use crate::driver::nvdec::load;
 use crate::driver::nvdec::{
-    self, ChromaFormat, CodecType, Limits, MAX_SURFACES, Profile, Session, SessionConfig,
+    self, ChromaFormat, CodecType, Limits, MAX_SURFACES, Profile, SessionConfig,
 };
 use crate::error::{Result, error};
 use crate::trace::Metrics;
@@ -41,6 +48,8 @@ pub struct Settings {
     pub init_max_size: (u32, u32),
     pub max_engines: usize,
     pub max_memory: usize,
+    /// How long a session stays open after its use. With none, the stream takes no idle session either.
+    pub idle_time: Duration,
 }
 
 /// Fails, with the reason, unless the GPU can decode the sequence.
@@ -55,6 +64,13 @@ pub fn check(context: &Context, sequence: &Sequence) -> Result<Limits> {
         return Err(error!(
             Unsupported,
             "backend=nvdec has no output format for {coding}"
+        ));
+    }
+    if sequence.scaled_references {
+        // Upstream's decoder found the pictures broken, and drops them.
+        return Err(error!(
+            Unsupported,
+            "NVDEC does not decode {} that changes its size between key frames", coding.codec
         ));
     }
     let Limits {
@@ -84,23 +100,53 @@ pub fn open(
     settings: Settings,
     metrics: Metrics,
 ) -> Result<Box<dyn Decoder>> {
+    static STREAMS: AtomicU64 = AtomicU64::new(0);
+    let (limits, profile) = (check(context, sequence)?, profile_of(&sequence.coding));
+    let size = (sequence.coding.width, sequence.coding.height);
+    let expected = settings.config(
+        profile,
+        &limits,
+        size,
+        sequence.references + 1,
+        Some(sequence.crop),
+    );
     let shared = SharedState {
-        limits: check(context, sequence)?,
-        profile: profile_of(&sequence.coding),
+        id: STREAMS.fetch_add(1, Relaxed),
+        limits,
+        profile,
         context: context.clone(),
         settings,
-        current_config: Mutex::default(),
+        current_config: Mutex::new(expected),
+        is_announced: AtomicBool::new(false),
         spare_pool: SparePool::default(),
         read_stream: Stream::new(context, &format!("{} output", metrics.name()))?,
         metrics,
     };
     // The session is normally opened at the first picture, when the parser says how many surfaces it needs.
     // If it may not fit, it is opened now, while a failure still lets `auto` take another backend.
-    let size = (sequence.coding.width, sequence.coding.height);
-    let expected = shared.config(size, sequence.references + 1, Some(sequence.crop));
-    let may_not_fit = context.free_memory()? < 2 * shared.session_bytes(&expected);
+    let may_not_fit = context.free_memory()? < 2 * session_bytes(&expected);
     let engine = Engine::new(Arc::new(shared), may_not_fit.then_some(expected))?;
     Ok(Box::new(engine))
+}
+
+/// Call it when an element stops. Whoever made a context that is not ours may destroy it afterwards, so no session
+/// stays in it.
+pub fn leave(context: &Context) {
+    if !context.is_primary() {
+        idle::close(|other| other == context);
+    }
+}
+
+/// An estimate of the GPU memory that a session takes.
+fn session_bytes(config: &SessionConfig) -> usize {
+    let surface = SurfaceLayout::new(config.profile, config.max_size).bytes();
+    let surfaces = (config.decode_surfaces + config.output_surfaces) as usize;
+    surfaces * surface * (100 + SURFACE_OVERHEAD_PERCENT) / 100 + SESSION_OVERHEAD_BYTES
+}
+
+/// What one engine of an H100 takes for an H.264 picture.
+fn usual_frame_time((width, height): (u32, u32)) -> Duration {
+    Duration::from_micros(130) + Duration::from_nanos(u64::from(width * height) * 2 / 3)
 }
 
 fn profile_of(coding: &Coding) -> Profile {
@@ -112,6 +158,7 @@ fn profile(codec: Codec, chroma: Chroma, depth: u32) -> Profile {
         codec: match codec {
             Codec::H264 => CodecType::cudaVideoCodec_H264,
             Codec::H265 => CodecType::cudaVideoCodec_HEVC,
+            Codec::Vp9 => CodecType::cudaVideoCodec_VP9,
         },
         chroma: match chroma {
             Chroma::Mono => ChromaFormat::cudaVideoChromaFormat_Monochrome,
@@ -125,21 +172,27 @@ fn profile(codec: Codec, chroma: Chroma, depth: u32) -> Profile {
 
 /// What the engines that decode one stream have in common.
 struct SharedState {
+    /// Tells the streams of the process apart.
+    id: u64,
     context: Context,
     profile: Profile,
     limits: Limits,
     settings: Settings,
     /// The configuration for the latest sequence, with which further engines are opened.
-    current_config: Mutex<Option<SessionConfig>>,
+    current_config: Mutex<SessionConfig>,
+    /// That configuration is from the driver's parser, and no longer a guess from the headers.
+    is_announced: AtomicBool,
     spare_pool: SparePool,
     /// Copies pictures out of spare buffers. On an engine's own stream they would queue behind later pictures.
     read_stream: Stream,
     metrics: Metrics,
 }
 
-impl SharedState {
+impl Settings {
     fn config(
         &self,
+        profile: Profile,
+        limits: &Limits,
         (width, height): (u32, u32),
         needed: u32,
         crop: Option<Crop>,
@@ -149,8 +202,8 @@ impl SharedState {
             display_delay,
             downstream_surfaces,
             ..
-        } = self.settings;
-        let limit = self.limits.max_size;
+        } = *self;
+        let limit = limits.max_size;
         let max_side =
             |size: u32, wanted: u32, limit: u32| size.max(wanted.next_multiple_of(16).min(limit));
         // A surface that goes downstream uncopied must have its chroma plane right after the visible rows, so
@@ -158,7 +211,7 @@ impl SharedState {
         let wrapped_crop =
             crop.filter(|crop| downstream_surfaces > 0 && (crop.left, crop.top) == (0, 0));
         SessionConfig {
-            profile: self.profile,
+            profile,
             size: (width, height),
             max_size: (
                 max_side(width, init_max_size.0, limit.0),
@@ -171,21 +224,30 @@ impl SharedState {
             output_surfaces: downstream_surfaces + 1,
         }
     }
+}
 
-    /// An estimate of the GPU memory that a session takes.
-    fn session_bytes(&self, config: &SessionConfig) -> usize {
-        let surface = SurfaceLayout::new(self.profile, config.max_size).bytes();
-        let surfaces = (config.decode_surfaces + config.output_surfaces) as usize;
-        surfaces * surface * (100 + SURFACE_OVERHEAD_PERCENT) / 100 + SESSION_OVERHEAD_BYTES
+impl SharedState {
+    /// The configuration for a sequence that a parser has announced.
+    fn announce(&self, size: (u32, u32), needed: u32, crop: Option<Crop>) -> SessionConfig {
+        let config = (self.settings).config(self.profile, &self.limits, size, needed, crop);
+        *self.current_config.lock() = config;
+        self.is_announced.store(true, Relaxed);
+        config
     }
 
-    fn open_session(&self, stream: &Stream, config: SessionConfig) -> Result<Session> {
-        let session = Session::open(stream, config);
-        match &session {
-            Ok(_) => self.log_session("opened", &config),
-            Err(_) => self.log_session("cannot open", &config),
-        }
-        session
+    /// `None` if the stream takes no idle sessions.
+    fn request(&self, config: SessionConfig, may_inherit: bool) -> Option<idle::Request<'_>> {
+        (!self.settings.idle_time.is_zero()).then_some(idle::Request {
+            context: &self.context,
+            config,
+            stream: self.id,
+            may_inherit,
+        })
+    }
+
+    /// Closes all that are on this GPU, and says whether there were any.
+    fn close_idle_sessions(&self) -> bool {
+        idle::close(|other| other.device().id == self.context.device().id)
     }
 
     fn log_session(&self, action: &str, config: &SessionConfig) {
@@ -218,18 +280,27 @@ impl SharedState {
 }
 
 impl DecoderFactory for Arc<SharedState> {
-    fn open(&self) -> Result<Box<dyn Decoder>> {
-        let config = *self.current_config.lock();
-        Ok(Box::new(Engine::new(Arc::clone(self), config)?))
+    fn is_ready(&self) -> bool {
+        self.is_announced.load(Relaxed)
     }
 
-    fn costs(&self) -> (usize, usize) {
-        self.current_config.lock().map_or((0, 0), |config| {
-            (
-                self.session_bytes(&config),
-                SurfaceLayout::new(self.profile, config.size).footprint(),
-            )
-        })
+    fn open(&self) -> Result<Box<dyn Decoder>> {
+        let config = *self.current_config.lock();
+        Ok(Box::new(Engine::new(Arc::clone(self), Some(config))?))
+    }
+
+    fn costs(&self) -> Costs {
+        let config = *self.current_config.lock();
+        Costs {
+            decoder_bytes: session_bytes(&config),
+            picture_bytes: SurfaceLayout::new(self.profile, config.size).footprint(),
+            frame_time: usual_frame_time(config.size),
+        }
+    }
+
+    fn idle_decoders(&self) -> usize {
+        let config = *self.current_config.lock();
+        self.request(config, true).as_ref().map_or(0, idle::count)
     }
 
     fn free_memory(&self) -> usize {

@@ -12,6 +12,8 @@ use crate::error::Error;
 pub enum ReadyFrame {
     Picture(FrameTag, DisplayInfo),
     Nothing(u32),
+    /// The unit had nothing to decode.
+    Skipped(u32),
     Lost(u32, Error),
 }
 
@@ -27,6 +29,8 @@ pub struct SurfaceMap {
     /// Decoded or being decoded, by surface, and not yet due for display.
     waiting: BTreeMap<i32, FrameTag>,
     ready: VecDeque<ReadyFrame>,
+    /// The frame that each VP9 picture came with, by surface, until a picture after it has been read.
+    hidden: BTreeMap<i32, u32>,
     /// The driver's error, by surface, where it refused a part of the picture such as its second field.
     refusals: BTreeMap<i32, Error>,
 }
@@ -46,6 +50,7 @@ impl SurfaceMap {
             None => self.waiting.remove(&surface),
         };
         let refusal = self.refusals.remove(&surface);
+        self.hidden.remove(&surface);
         self.ready
             .extend(displaced.map(|tag| ReadyFrame::missing(tag.frame, refusal)));
     }
@@ -59,16 +64,34 @@ impl SurfaceMap {
         self.refusals.get(&surface)
     }
 
-    /// The surfaces of the pictures that were decoded before `frame`, and are shown after it.
-    pub fn overtaken_by(&self, frame: u32) -> Vec<i32> {
+    /// Records a picture that may never be displayed.
+    pub fn note_hidden(&mut self, surface: i32, frame: u32) {
+        self.hidden.insert(surface, frame);
+    }
+
+    /// The frames without a coded picture that wait for their turn.
+    pub fn skipped(&self) -> Vec<u32> {
+        let frame = |ready: &ReadyFrame| match ready {
+            ReadyFrame::Skipped(frame) => Some(*frame),
+            _ => None,
+        };
+        self.ready.iter().filter_map(frame).collect()
+    }
+
+    /// The surfaces of the pictures that were decoded before `frame`'s, and are shown after it or never. It leaves out
+    /// the `orphans`, on which no picture depends that goes downstream.
+    pub fn take_unseen_references(&mut self, frame: u32, orphans: &[u32]) -> Vec<i32> {
         let ready = self.ready.iter().filter_map(|ready| match ready {
             ReadyFrame::Picture(tag, at) => Some((&at.surface, tag)),
             _ => None,
         });
         let earlier = ready
             .chain(&self.waiting)
-            .filter(|(_, tag)| precedes(tag.frame, frame));
-        earlier.map(|(surface, _)| *surface).collect()
+            .filter(|(_, tag)| precedes(tag.frame, frame) && !orphans.contains(&tag.frame));
+        let hidden = (self.hidden).extract_if(.., |_, own| !precedes(frame, *own));
+        (earlier.map(|(surface, _)| *surface))
+            .chain(hidden.map(|(surface, _)| surface))
+            .collect()
     }
 
     /// Queues the surface's picture for output, unless it has been displayed already.

@@ -19,7 +19,8 @@ impl Budget {
         self.0.lock().streams += 1;
         Claim {
             budget: self.clone(),
-            bytes: None,
+            quarter: None,
+            bytes: 0,
         }
     }
 }
@@ -27,7 +28,8 @@ impl Budget {
 /// A stream's part of a [`Budget`], given back on drop.
 pub struct Claim {
     budget: Budget,
-    bytes: Option<usize>,
+    quarter: Option<usize>,
+    bytes: usize,
 }
 
 impl Claim {
@@ -36,17 +38,19 @@ impl Claim {
         (engines / self.budget.0.lock().streams).max(1)
     }
 
-    /// The memory that this stream may use for extra engines. The first call fixes it, so that
-    /// all streams together stay within a quarter of what is free.
+    /// The memory that this stream may use for extra engines. It grows towards `wanted`, as far as all
+    /// streams together stay within a quarter of what was free at the first call.
     pub fn memory(&mut self, wanted: usize, free_bytes: impl FnOnce() -> usize) -> usize {
-        *self.bytes.get_or_insert_with(|| {
-            let quarter = free_bytes() / 4;
-            let mut grants = self.budget.0.lock();
-            let left = quarter.saturating_sub(grants.granted_bytes);
-            let granted = wanted.min(left).min(quarter / grants.streams);
-            grants.granted_bytes += granted;
-            granted
-        })
+        let quarter = *self.quarter.get_or_insert_with(|| free_bytes() / 4);
+        let mut grants = self.budget.0.lock();
+        let left = quarter.saturating_sub(grants.granted_bytes);
+        let more = (wanted
+            .min(quarter / grants.streams)
+            .saturating_sub(self.bytes))
+        .min(left);
+        grants.granted_bytes += more;
+        self.bytes += more;
+        self.bytes
     }
 }
 
@@ -54,7 +58,7 @@ impl Drop for Claim {
     fn drop(&mut self) {
         let mut grants = self.budget.0.lock();
         grants.streams -= 1;
-        grants.granted_bytes -= self.bytes.unwrap_or(0);
+        grants.granted_bytes -= self.bytes;
     }
 }
 
@@ -71,5 +75,6 @@ mod tests {
         assert_eq!((second.engines(7), second.memory(200, || 1000)), (3, 50));
         drop(first);
         assert_eq!(budget.claim().memory(200, || 1000), 125);
+        assert_eq!(second.memory(usize::MAX, || 0), 250);
     }
 }

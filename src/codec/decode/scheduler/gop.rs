@@ -1,18 +1,27 @@
 //! Decides which worker decodes which part of a stream, and which pictures may go out next.
 //!
-//! The stream is cut into chunks. Each begins at an IDR picture and holds one or more GOPs. A worker is one
+//! The stream is cut into chunks. Each begins at a key frame and holds one or more GOPs. A worker is one
 //! decoder on a thread of its own, and takes the oldest chunk that nobody has. Pictures go out only from the
 //! oldest chunk, which restores their order. This is plain state: `threads` adds the threads and locks.
+//!
+//! The leading pictures of an open GOP refer to its key frame and to the GOP before. So they end the earlier
+//! chunk, which decodes the key frame too. In decoding order, with the results that are dropped in brackets:
+//!
+//! ```text
+//! earlier chunk   ... P B B (I) B B
+//! later chunk                I        P B B ...
+//! ```
 
 use std::collections::VecDeque;
 
-use crate::codec::decode::{Decoded, Outcome, Unit};
-use crate::error::Result;
+use crate::codec::decode::{Decoded, Outcome, Picture, Pixels, Unit, precedes};
+use crate::codec::syntax::OpenGopPart;
+use crate::error::{Result, error};
 
 /// Units queued for a single worker: enough to hide the wake-up of the thread that feeds it.
 const MIN_QUEUED_UNITS: usize = 8;
-/// The most that is read ahead in search of the next IDR picture.
-const MAX_QUEUED_UNITS: usize = 1500;
+/// The most that is read ahead in search of the next key frame.
+const MAX_QUEUED_UNITS: usize = 2500;
 const MAX_QUEUED_BYTES: usize = 128 << 20;
 /// A decoder is drained between chunks, which costs time. So short GOPs are joined into at least this many units.
 const MIN_CHUNK: usize = 16;
@@ -24,6 +33,12 @@ pub type ChunkId = usize;
 struct Chunk {
     units: VecDeque<Unit>,
     results: VecDeque<Result<Decoded>>,
+    /// The frames that it decodes only for others to refer to. Another chunk gives their results.
+    duplicates: Vec<u32>,
+    /// The open GOP's key frame at which it was cut, and whether this chunk's decoder has refused that.
+    next_key: Option<u32>,
+    lacks_next_key: bool,
+    /// The coded units since it began, or since the last place where it could have ended.
     length: usize,
     /// No more units will come.
     closed: bool,
@@ -42,7 +57,7 @@ enum Progress {
 
 /// What a worker does next with its chunk.
 pub enum Step {
-    Decode(Box<Unit>),
+    Decode(Unit),
     /// No unit is queued, so the worker gives out the pictures that its display delay has held back.
     CatchUp,
     Wait,
@@ -99,20 +114,24 @@ pub struct GopScheduler {
     workers: usize,
     workers_wanted: usize,
     limits: WorkerLimits,
+    longest_chunk: usize,
+    /// The key frame of an open GOP that waits for its proof, and the length of the newest chunk before it.
+    open_key: Option<(u32, usize)>,
 }
 
-fn size_of(unit: &Unit) -> usize {
-    unit.coded.as_ref().map_or(0, |coded| coded.data.len())
-}
-
-pub fn is_picture(result: &Result<Decoded>) -> bool {
+pub fn is_omitted(decoded: &Decoded) -> bool {
     matches!(
-        result,
-        Ok(Decoded {
-            outcome: Outcome::Picture(_),
+        decoded.outcome,
+        Outcome::Picture(Picture {
+            pixels: Pixels::Omitted,
             ..
         })
     )
+}
+
+/// Whether a result has pixels, which take room.
+pub fn is_picture(result: &Result<Decoded>) -> bool {
+    (result.as_ref()).is_ok_and(|it| matches!(it.outcome, Outcome::Picture(_)) && !is_omitted(it))
 }
 
 impl GopScheduler {
@@ -128,6 +147,8 @@ impl GopScheduler {
             workers: 1,
             workers_wanted: 1,
             limits: WorkerLimits::default(),
+            longest_chunk: 0,
+            open_key: None,
         }
     }
 
@@ -137,6 +158,11 @@ impl GopScheduler {
 
     pub fn set_limits(&mut self, limits: WorkerLimits) {
         self.limits = limits;
+    }
+
+    /// The pictures that each worker can finish before its turn comes.
+    pub fn pictures_per_worker(&self) -> usize {
+        self.longest_chunk.clamp(2 * MIN_CHUNK, MAX_QUEUED_UNITS)
     }
 
     pub fn has_input(&self) -> bool {
@@ -166,43 +192,115 @@ impl GopScheduler {
             .count()
     }
 
-    pub fn add(&mut self, unit: Unit, is_idr: bool) {
-        let open_length = self
-            .chunks
-            .back()
-            .filter(|chunk| !chunk.closed)
-            .map(|chunk| chunk.length);
-        if let Some(length @ MIN_CHUNK..) = open_length.filter(|_| is_idr) {
-            self.workers_wanted = self.limits.workers_for(length);
-            if self.workers_wanted > 1 {
-                self.close();
-            } else if let Some(chunk) = self.chunks.back_mut() {
-                // The chunk goes on, but its length restarts, so that the next IDR is judged by one GOP.
-                chunk.length = 0;
-            }
+    pub fn add(&mut self, unit: Unit) {
+        if unit.is_idr() && self.is_worth_cutting(self.open_length()) {
+            self.close();
         }
         if self.chunks.back().is_none_or(|chunk| chunk.closed) {
             self.chunks.push_back(Chunk::default());
         }
+        let (frame, part, before) = (unit.frame, unit.open_gop_part(), self.open_length());
+        let is_coded = unit.coded.is_some();
         self.queued_units += 1;
-        self.queued_bytes += size_of(&unit);
-        let chunk = self.chunk(self.oldest + self.chunks.len() - 1);
-        chunk.length += 1;
+        self.queued_bytes += unit.bytes();
+        let chunk = self.newest();
+        chunk.length += usize::from(is_coded);
         chunk.units.push_back(unit);
+        self.longest_chunk = self.longest_chunk.max(before + 1);
+        match part {
+            Some(OpenGopPart::Key) => self.open_key = Some((frame, before)),
+            Some(OpenGopPart::Proven) => {
+                if let Some((key, before)) = self.open_key.take()
+                    && self.is_worth_cutting(before)
+                {
+                    self.cut_open_gop(key);
+                }
+            }
+            None if is_coded => self.open_key = None,
+            _ => {}
+        }
     }
 
-    /// Ends the newest chunk.
+    fn newest(&mut self) -> &mut Chunk {
+        self.chunk(self.oldest + self.chunks.len() - 1)
+    }
+
+    fn open_length(&self) -> usize {
+        let open = self.chunks.back().filter(|chunk| !chunk.closed);
+        open.map_or(0, |chunk| chunk.length)
+    }
+
+    /// For a place that is `length` units into the newest chunk.
+    fn is_worth_cutting(&mut self, length: usize) -> bool {
+        if length < MIN_CHUNK {
+            return false;
+        }
+        // If the chunk goes on, the next key frame is judged by one GOP too.
+        self.newest().length -= length;
+        self.workers_wanted = self.limits.workers_for(length);
+        self.workers_wanted > 1
+    }
+
+    /// Moves `key` and what is shown after it to a new chunk, unless a worker has begun on them.
+    fn cut_open_gop(&mut self, key: u32) {
+        let earlier = self.newest();
+        let Some(place) = earlier.units.iter().rposition(|unit| unit.frame == key) else {
+            return;
+        };
+        let gop = earlier.units.split_off(place);
+        earlier.next_key = Some(key);
+        let is_leading =
+            |unit: &Unit| matches!(unit.open_gop_part(), Some(OpenGopPart::Leading { .. }));
+        let has_leading = gop.iter().any(is_leading);
+        let mut later = Chunk {
+            length: earlier.length,
+            ..Chunk::default()
+        };
+        let (mut copies, mut copied_bytes) = (0, 0);
+        for unit in gop {
+            let (owner, other, is_shared) = match unit.open_gop_part() {
+                Some(OpenGopPart::Leading { needed }) => (&mut *earlier, &mut later, needed),
+                Some(OpenGopPart::Key | OpenGopPart::KeySecondField) => {
+                    (&mut later, &mut *earlier, has_leading)
+                }
+                _ => (&mut later, &mut *earlier, false),
+            };
+            if is_shared {
+                (copies, copied_bytes) = (copies + 1, copied_bytes + unit.bytes());
+                other.duplicates.push(unit.frame);
+                other.units.push_back(unit.clone());
+            }
+            owner.units.push_back(unit);
+        }
+        self.queued_units += copies;
+        self.queued_bytes += copied_bytes;
+        self.close();
+        self.chunks.push_back(later);
+    }
+
+    /// Ends the newest chunk. The next unit must be a key frame.
     pub fn close(&mut self) {
+        self.open_key = None;
         if let Some(chunk) = self.chunks.back_mut() {
             chunk.closed = true;
         }
     }
 
-    /// Counts a new worker if there is a chunk for it and the pictures so far leave it the memory.
+    /// Like [`GopScheduler::close`], in a stream that goes on.
+    pub fn restart(&mut self) {
+        self.workers_wanted = self.limits.workers_for(self.open_length().max(MIN_CHUNK));
+        self.close();
+    }
+
+    /// Whether there is a chunk for another worker, and the pictures so far leave it the memory.
+    pub fn wants_worker(&self) -> bool {
+        self.workers < self.workers_wanted.min(self.unfinished_chunks())
+            && self.most_held <= self.limits.pictures(self.workers + 1) + 2 * self.batch
+    }
+
+    /// Counts a new worker if one is wanted.
     pub fn add_worker(&mut self) -> bool {
-        let useful = self.workers < self.workers_wanted.min(self.unfinished_chunks());
-        let added =
-            useful && self.most_held <= self.limits.pictures(self.workers + 1) + 2 * self.batch;
+        let added = self.wants_worker();
         self.workers += usize::from(added);
         added
     }
@@ -231,8 +329,8 @@ impl GopScheduler {
         };
         chunk.progress = Progress::Busy;
         self.queued_units -= 1;
-        self.queued_bytes -= size_of(&unit);
-        Step::Decode(Box::new(unit))
+        self.queued_bytes -= unit.bytes();
+        Step::Decode(unit)
     }
 
     pub fn caught_up(&mut self, id: ChunkId) {
@@ -242,6 +340,26 @@ impl GopScheduler {
     pub fn finish(&mut self, id: ChunkId) {
         self.chunk(id).progress = Progress::Done;
         self.retire_chunks();
+    }
+
+    /// Gives a worker's result back, unless another chunk has the frame's true one.
+    pub fn sift(&mut self, id: ChunkId, mut decoded: Decoded) -> Option<Decoded> {
+        let (chunk, frame) = (self.chunk(id), decoded.frame);
+        if chunk.duplicates.contains(&frame) {
+            let is_lost = !matches!(decoded.outcome, Outcome::Picture(_));
+            chunk.lacks_next_key |= is_lost && chunk.next_key == Some(frame);
+            return None;
+        }
+        if let Outcome::Picture(picture) = &mut decoded.outcome
+            && chunk.lacks_next_key
+            && chunk.next_key.is_some_and(|key| precedes(key, frame))
+        {
+            picture.damage = Some(error!(
+                Corrupt,
+                "the decoder refused the key frame that it refers to"
+            ));
+        }
+        Some(decoded)
     }
 
     /// Takes room for one picture. The oldest chunk always gets some, so the stream never stalls.

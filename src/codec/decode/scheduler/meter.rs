@@ -41,13 +41,14 @@ impl EngineDemand {
         self.uncertain &= later.uncertain;
     }
 
-    /// The engines to open for a stream of `frames`.
-    pub fn worthwhile(&self, frames: u64) -> usize {
+    /// The engines to use for a stream of `frames`, of which so many are `open` already.
+    pub fn worthwhile(&self, frames: u64, open: usize) -> usize {
         let best = self.fastest(frames);
-        match self.uncertain {
+        let best = match self.uncertain {
             true => best.min(self.fastest(frames / UNCERTAIN_DIVISOR).max(TRIAL_ENGINES)),
             false => best,
-        }
+        };
+        best.max(open.min(self.engines))
     }
 
     /// The engines that finish `frames` soonest, counting the time to open them.
@@ -129,7 +130,7 @@ mod tests {
             uncertain: true,
         };
         let engines = |demand: EngineDemand| {
-            [30, 100, 300, 900, 6000, u64::MAX].map(|n| demand.worthwhile(n))
+            [30, 100, 300, 900, 6000, u64::MAX].map(|n| demand.worthwhile(n, 1))
         };
         assert_eq!(engines(demand), [1, 2, 3, 3, 7, 7]);
         demand.update(EngineDemand {
@@ -138,6 +139,7 @@ mod tests {
             uncertain: false,
         });
         assert_eq!(engines(demand), [1, 2, 3, 5, 5, 5]);
+        assert_eq!([4, 7].map(|open| demand.worthwhile(30, open)), [4, 5]);
     }
 
     #[test]

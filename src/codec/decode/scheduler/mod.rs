@@ -6,4 +6,4 @@ mod meter;
 mod threads;
 
 pub use budget::{Budget, Claim};
-pub use threads::{Canceller, DecodeThreads, DecoderFactory, Downstream, Hints, Parallel};
+pub use threads::{Canceller, Costs, DecodeThreads, DecoderFactory, Downstream, Hints, Parallel};

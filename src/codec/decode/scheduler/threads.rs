@@ -12,10 +12,9 @@ use gst::FlowError;
 use gst::prelude::*;
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
-use super::gop::{ChunkId, GopScheduler, Step, WorkerLimits, is_picture};
+use super::gop::{ChunkId, GopScheduler, Step, WorkerLimits, is_omitted, is_picture};
 use super::meter::{EngineDemand, Meter};
 use crate::codec::decode::{Claim, Decoded, Decoder, OutputPool, Pixels, Unit};
-use crate::codec::syntax::Access;
 use crate::error::{Result, error};
 use crate::trace;
 use crate::work_queue::catch_panic;
@@ -36,17 +35,30 @@ pub struct Parallel {
     pub source: Arc<dyn DecoderFactory>,
 }
 
+pub struct Costs {
+    /// The GPU memory of one decoder, and of one picture.
+    pub decoder_bytes: usize,
+    pub picture_bytes: usize,
+    /// About what one decoder takes for a frame.
+    pub frame_time: Duration,
+}
+
 /// Makes more decoders like one that has begun its stream.
 pub trait DecoderFactory: Send + Sync {
+    /// Whether the first decoder has found out what the others need.
+    fn is_ready(&self) -> bool;
     /// The decoder has all the memory it needs, so a shortage shows here and not in mid-chunk.
     fn open(&self) -> Result<Box<dyn Decoder>>;
-    /// The GPU memory of one decoder, and of one picture.
-    fn costs(&self) -> (usize, usize);
+    fn costs(&self) -> Costs;
+    /// The decoders that take no time to open.
+    fn idle_decoders(&self) -> usize;
     fn free_memory(&self) -> usize;
 }
 
 /// What takes the decoded pictures.
 pub trait Downstream: Send + Sync {
+    /// Whether a frame's picture is to go downstream. Any worker may ask.
+    fn wants(&self, frame: u32) -> bool;
     /// Where a frame's picture will go, if that is known already. Any worker may ask.
     fn output_pool(&self, frame: u32) -> Option<Arc<OutputPool>>;
     /// Gets all results in order, on a thread of its own. An error ends the stream.
@@ -56,10 +68,10 @@ pub trait Downstream: Send + Sync {
 /// What the input side can tell about the need for engines.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Hints {
-    /// The picture lies before the target of a seek. It is clipped, so it says nothing about downstream's speed.
-    pub before_segment: bool,
     /// About how many frames the segment has, if that is known.
     pub length: Option<u64>,
+    /// Downstream is known to keep up with every engine, so there is nothing to measure.
+    pub is_fast: bool,
 }
 
 struct State {
@@ -72,8 +84,6 @@ struct State {
     demand: Option<EngineDemand>,
     /// Decoders that are being opened, which holds up the others.
     opening: usize,
-    /// Frames up to this one say nothing about the speed of the pipeline.
-    unmetered: Option<u32>,
 }
 
 struct Shared {
@@ -102,6 +112,8 @@ pub struct DecodeThreads {
     name: String,
     shared: Arc<Shared>,
     parallel: Option<Parallel>,
+    /// Those of the latest unit.
+    hints: Hints,
     /// The first is the worker of the decoder that was given to `start`.
     workers: Vec<JoinHandle<Option<Box<dyn Decoder>>>>,
     output: Option<JoinHandle<Option<()>>>,
@@ -125,7 +137,6 @@ impl DecodeThreads {
                 flow: Ok(()),
                 demand: None,
                 opening: 0,
-                unmetered: None,
             }),
             element: element.downgrade(),
             downstream: Box::new(downstream),
@@ -142,6 +153,7 @@ impl DecodeThreads {
             name: name.into(),
             shared,
             parallel: decoder.parallel(),
+            hints: Hints::default(),
             workers: Vec::new(),
             output: Some(output),
         };
@@ -160,25 +172,69 @@ impl DecodeThreads {
 
     /// Queues a unit, and waits while enough are queued.
     pub fn submit(&mut self, unit: Unit, hints: Hints) -> Flow {
-        let is_idr = unit
-            .coded
-            .as_ref()
-            .is_some_and(|coded| coded.header.access == Access::Idr);
         let shared = Arc::clone(&self.shared);
         let mut state = shared.state.lock();
         if state.cancelled {
             return state.report();
         }
-        if hints.before_segment {
-            state.unmetered = Some(unit.frame);
-        }
-        self.update_limits(&mut state, hints);
-        state.scheduler.add(unit, is_idr);
+        self.hints = hints;
+        self.update_limits(&mut state);
+        state.scheduler.add(unit);
         shared.work.notify_all();
+        self.add_workers(&mut state);
+        while !state.cancelled && !state.scheduler.has_room(false) {
+            shared.input.wait(&mut state);
+            self.update_limits(&mut state);
+            self.add_workers(&mut state);
+        }
+        state.report()
+    }
+
+    fn update_limits(&mut self, state: &mut State) {
+        let Some(parallel) = &mut self.parallel else {
+            return;
+        };
+        let known = self.hints.is_fast.then(|| EngineDemand {
+            engines: parallel.engines,
+            frame_time: parallel.source.costs().frame_time,
+            uncertain: false,
+        });
+        let Some(demand) = known.or(state.demand) else {
+            return;
+        };
+        let share = parallel.claim.engines(parallel.engines);
+        let engines = demand.engines.min(share).min(parallel.max_engines);
+        let mut open = state.scheduler.workers();
+        if open < engines {
+            // Those that are being opened have yet to take theirs.
+            open += parallel
+                .source
+                .idle_decoders()
+                .saturating_sub(state.opening);
+        }
+        let length = self.hints.length.unwrap_or(u64::MAX);
+        let mut limits = WorkerLimits {
+            workers: EngineDemand { engines, ..demand }.worthwhile(length, open),
+            ..WorkerLimits::default()
+        };
+        if limits.workers > 1 {
+            let costs = parallel.source.costs();
+            let pictures = state.scheduler.pictures_per_worker() * costs.picture_bytes;
+            let useful = limits.workers * (costs.decoder_bytes + pictures);
+            let free = || parallel.source.free_memory();
+            limits.memory = parallel.claim.memory(useful.min(parallel.max_memory), free);
+            (limits.worker_bytes, limits.picture_bytes) =
+                (costs.decoder_bytes, costs.picture_bytes);
+        }
+        state.scheduler.set_limits(limits);
+    }
+
+    fn add_workers(&mut self, state: &mut State) {
         while let Some(parallel) = &self.parallel
+            && parallel.source.is_ready()
             && state.scheduler.add_worker()
         {
-            let (source, shared) = (Arc::clone(&parallel.source), Arc::clone(&shared));
+            let (source, shared) = (Arc::clone(&parallel.source), Arc::clone(&self.shared));
             state.opening += 1;
             self.spawn_worker(move || {
                 // Without the extra decoder, the others take its chunks.
@@ -187,31 +243,6 @@ impl DecodeThreads {
                 decoder
             });
         }
-        while !state.cancelled && !state.scheduler.has_room(false) {
-            shared.input.wait(&mut state);
-            self.update_limits(&mut state, hints);
-        }
-        state.report()
-    }
-
-    fn update_limits(&mut self, state: &mut State, hints: Hints) {
-        let Some((parallel, demand)) = self.parallel.as_mut().zip(state.demand) else {
-            return;
-        };
-        let share = parallel.claim.engines(parallel.engines);
-        let engines = demand.engines.min(share).min(parallel.max_engines);
-        let worthwhile =
-            EngineDemand { engines, ..demand }.worthwhile(hints.length.unwrap_or(u64::MAX));
-        let mut limits = WorkerLimits {
-            workers: worthwhile.max(state.scheduler.workers().min(engines)),
-            ..WorkerLimits::default()
-        };
-        if limits.workers > 1 {
-            let free = || parallel.source.free_memory();
-            limits.memory = parallel.claim.memory(parallel.max_memory, free);
-            (limits.worker_bytes, limits.picture_bytes) = parallel.source.costs();
-        }
-        state.scheduler.set_limits(limits);
     }
 
     fn spawn_worker(&mut self, open: impl FnOnce() -> Option<Box<dyn Decoder>> + Send + 'static) {
@@ -225,11 +256,19 @@ impl DecodeThreads {
 
     /// Waits until everything has been delivered that needs no further input.
     pub fn settle(&mut self) -> Flow {
-        let mut state = self.shared.state.lock();
+        let shared = Arc::clone(&self.shared);
+        let mut state = shared.state.lock();
         while !state.cancelled && (state.delivering || !state.scheduler.is_settled()) {
-            self.shared.input.wait(&mut state);
+            self.add_workers(&mut state);
+            shared.input.wait(&mut state);
         }
         state.report()
+    }
+
+    /// The next unit is a key frame, and does not follow from the last.
+    pub fn restart(&mut self) {
+        self.shared.state.lock().scheduler.restart();
+        self.shared.work.notify_all();
     }
 
     /// Waits until everything has been delivered. The next unit must be a key frame.
@@ -336,14 +375,14 @@ impl Shared {
         let emit = &mut |decoded| self.store(chunk, decoded);
         let next_step = |scheduler: &mut GopScheduler| {
             let step = scheduler.step(chunk);
-            if scheduler.has_room(true) || scheduler.is_settled() {
+            if scheduler.has_room(true) || scheduler.is_settled() || scheduler.wants_worker() {
                 self.input.notify_one();
             }
             (!matches!(step, Step::Wait)).then_some(step)
         };
         loop {
             match self.wait_for(&self.work, next_step).ok_or_else(cancelled)? {
-                Step::Decode(unit) => decoder.decode(*unit, emit)?,
+                Step::Decode(unit) => decoder.decode(unit, emit)?,
                 Step::Drain => return decoder.drain(emit),
                 Step::CatchUp | Step::Wait => {
                     if !decoder.emit_delayed(emit)? {
@@ -356,7 +395,13 @@ impl Shared {
 
     fn store(&self, chunk: ChunkId, decoded: Decoded) -> Result<()> {
         let frame = decoded.frame;
+        let Some(decoded) = self.state.lock().scheduler.sift(chunk, decoded) else {
+            return Ok(());
+        };
         let decoded = decoded.map_pixels(|pixels| {
+            if !self.downstream.wants(frame) {
+                return Ok(Pixels::Omitted);
+            }
             self.wait_for(&self.room, |scheduler| {
                 scheduler.reserve(chunk).then_some(())
             })
@@ -380,10 +425,8 @@ impl Shared {
             let pictures = results.iter().filter(|result| is_picture(result)).count();
             // A worker that has failed leaves its chunk unfinished, so nothing can follow.
             let has_failed = results.iter().any(Result::is_err);
-            let before_segment = results
-                .iter()
-                .flatten()
-                .any(|r| Some(r.frame) <= state.unmetered);
+            // Pictures that lead up to a seek's target say nothing about downstream's speed.
+            let is_unmetered = results.iter().flatten().any(is_omitted);
             state.delivering = true;
             self.room.notify_all();
             let (waited, flow) = MutexGuard::unlocked(&mut state, || {
@@ -400,10 +443,11 @@ impl Shared {
             let measured = meter
                 .as_mut()
                 .and_then(|m| m.note(pictures, starved, began.elapsed(), workers));
-            if before_segment || state.opening > 0 || (meter.is_none() && pictures > 0) {
+            if is_unmetered || state.opening > 0 || (meter.is_none() && pictures > 0) {
                 meter = Some(fresh);
             } else if let Some(demand) = measured {
                 state.demand.get_or_insert(demand).update(demand);
+                self.input.notify_one();
             }
             match flow {
                 Ok(()) => {}

@@ -8,7 +8,8 @@ use std::sync::Arc;
 
 use self::references::{PictureSet, References};
 use super::bits::BitReader;
-use super::reader::take_sized_units;
+use super::nal_parser::take_sized_units;
+use super::open_gop::OpenGopProof;
 use super::sei::{self, Message, TimeCode, Timing};
 use super::{
     Access, Dependence, Field, HeaderParser, LeadingPicture, NalRole, ParameterSetKey,
@@ -84,6 +85,7 @@ pub(super) struct Headers {
     sps: HashMap<u32, sps::Sps>,
     pps: HashMap<u32, Pps>,
     references: References,
+    proof: OpenGopProof,
     time_code: TimeCode,
 }
 
@@ -159,6 +161,23 @@ impl HeaderParser for Headers {
         let lacks_reference = (rest.as_ref())
             .is_some_and(|(_, set)| self.references.advance(set, is_leading, is_anchor));
         let order = rest.as_ref().map(|(_, set)| set.order);
+        let open_gop = match order.filter(|_| !sps.sequence.field_pictures) {
+            Some(order) if unit_type == CRA => Some(self.proof.begin(order, sps.sequence.reorder)),
+            Some(order) if !access.is_key() => match self.proof.key_order() {
+                None => self.proof.settled(),
+                Some(key) if is_leading && order < key => self.proof.leading(false),
+                // Clause 8.3.2 has the first trailing picture let go of all older ones.
+                Some(key)
+                    if !is_leading
+                        && !lacks_reference
+                        && !self.references.holds_any_before(key) =>
+                {
+                    self.proof.trailing(true, false)
+                }
+                Some(_) => self.proof.abandon(),
+            },
+            _ => self.proof.abandon(),
+        };
 
         let mut timing = Timing::default();
         if sps.has_pic_struct {
@@ -186,6 +205,7 @@ impl HeaderParser for Headers {
             follows_loss: discont || (lacks_reference && !is_leading),
             orphaned: lacks_reference && is_leading,
             incomplete: offered.is_some() && rest.is_none(),
+            open_gop,
         })
     }
 }

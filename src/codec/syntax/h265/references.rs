@@ -122,6 +122,10 @@ impl References {
         Some(PictureSet { order, named })
     }
 
+    pub fn holds_any_before(&self, order: i32) -> bool {
+        self.held.iter().any(|&held| held < order)
+    }
+
     /// Moves on by one picture, and says whether a picture that it is predicted from is missing.
     ///
     /// A missing picture then counts as held, so that one loss shows once and a gradual refresh can

@@ -79,6 +79,7 @@ pub fn read(bits: &mut BitReader) -> Option<Sps> {
         references,
         reorder,
         presumed_in_order: false,
+        scaled_references: false,
         vui,
     });
     Some(Sps {

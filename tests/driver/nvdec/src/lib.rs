@@ -1,7 +1,7 @@
 //! A stand-in for `libnvcuvid.so.1`, over the stand-in for libcuda.
 //!
-//! It follows H.264 streams whose B-frames are not references, and on request 8-bit H.265 streams
-//! without B-frames. It decodes nothing: each picture one that a test has stored in [`PICTURES`], or
+//! It follows H.264 streams whose B-frames are not references, and on request such H.265 streams and
+//! VP9, in 8 bits. It decodes nothing: each picture is one that a test has stored in [`PICTURES`], or
 //! else a [`pattern`] that depends on its last slice. A breach of the API's contract aborts.
 
 // The functions carry the driver's names, and NVIDIA's headers state their pointer rules.
@@ -19,11 +19,12 @@ macro_rules! check {
 
 mod parser;
 mod session;
+pub mod vp9;
 
 /// Set this variable to a number, and opening more sessions than that runs out of memory.
 pub const MAX_SESSIONS: &str = "TEST_NVDEC_MAX_SESSIONS";
 
-/// What each GPU decodes, with commas between: `h264` (the default), `h265` for both codecs, `none` as on
+/// What each GPU decodes, with commas between: `h264` (the default), `all` for H.265 and VP9 too, `none` as on
 /// a GeForce MX, or `refusing` as in a container in which the driver answers `CUDA_ERROR_NO_DEVICE`.
 pub const GPUS: &str = "TEST_NVDEC_GPUS";
 
@@ -34,6 +35,10 @@ pub const PICTURES: &str = "TEST_NVDEC_PICTURES";
 /// Set this variable to a number, and the picture with that place in a session's decoding order, from 0,
 /// has the status "error concealed".
 pub const DAMAGED: &str = "TEST_NVDEC_DAMAGED";
+
+/// A picture whose access unit ends with these bytes has the status "error concealed", and leaves its surface
+/// as it was. So does a leading picture of the key frame at which a parser began.
+pub const DAMAGE_MARK: &[u8] = b"damaged";
 
 /// Set this variable to a number, and a parser skips the packet with that place without a word.
 pub const SKIPPED: &str = "TEST_NVDEC_SKIPPED";

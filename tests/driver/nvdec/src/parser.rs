@@ -1,5 +1,6 @@
 //! The bitstream parser.
 
+use std::cell::Cell;
 use std::ffi::c_ulong;
 
 use h264_reader::nal::sps::SeqParameterSet;
@@ -10,6 +11,14 @@ use nvidia_video_codec_sdk::sys::nvcuvid::CUvideopacketflags::*;
 use nvidia_video_codec_sdk::sys::nvcuvid::*;
 
 use crate::session::step;
+use crate::vp9;
+
+thread_local! {
+    pub static IN_SEQUENCE_CALLBACK: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Set in the first reserved field of a picture's parameters if a picture that it refers to is missing.
+pub const LACKS_REFERENCE: u32 = 1;
 
 pub struct Parser {
     params: CUVIDPARSERPARAMS,
@@ -28,6 +37,10 @@ pub struct Parser {
     last: i32,
     /// The reference picture that waits for the B-frames shown before it.
     waiting: Option<i32>,
+    /// The reference pictures so far, with an IDR picture counting as two. A B-frame needs two.
+    references: usize,
+    /// The surfaces in VP9's reference slots.
+    slots: [Option<i32>; 8],
 }
 
 /// Each NAL unit, with all that follows it.
@@ -57,9 +70,38 @@ impl Parser {
             .filter(|nal| nal[0] >> 1 == 33)
             .find_map(h265_size);
         if let Some(size) = size.filter(|&size| size != self.size) {
-            self.announce_size(size, 2)?;
+            self.announce_size(size, 3)?;
         }
-        self.decode(data, false)
+        let kind = nals(data).map(|nal| nal[0] >> 1).find(|&kind| kind < 32)?;
+        self.references += usize::from(matches!(kind, 19 | 20));
+        // RASL pictures of the CRA picture at which decoding began are not output (clause 8.1.3).
+        if matches!(kind, 8 | 9) && self.references < 2 {
+            return Some(());
+        }
+        self.decode(data, kind >= 16 || kind % 2 == 1)
+    }
+
+    fn parse_vp9(&mut self, frame: &[u8]) -> Option<()> {
+        let (size, shown, refreshes) = match vp9::header(frame)? {
+            vp9::Frame::ShowExisting(slot) => return self.display(self.slots[slot]?),
+            vp9::Frame::Coded {
+                size,
+                shown,
+                refreshes,
+            } => (size, shown, refreshes),
+        };
+        if let Some(size) = size.filter(|&size| size != self.size) {
+            self.announce_size(size, 9)?;
+        }
+        let surface = self.queue(frame, false)?;
+        for slot in (0..8).filter(|slot| refreshes & 1 << slot != 0) {
+            self.slots[slot] = Some(surface);
+        }
+        if shown {
+            self.display(surface)
+        } else {
+            Some(())
+        }
     }
 
     fn parse(&mut self, data: &[u8]) -> Option<()> {
@@ -69,8 +111,12 @@ impl Parser {
         if self.params.CodecType == cudaVideoCodec::cudaVideoCodec_HEVC {
             return self.parse_h265(data);
         }
+        if self.params.CodecType == cudaVideoCodec::cudaVideoCodec_VP9 {
+            return (vp9::frames(data).into_iter()).try_for_each(|frame| self.parse_vp9(frame));
+        }
         for nal in nals(data) {
             match nal[0] & 0x1f {
+                5 => self.references += 1,
                 7 => {
                     let length = nal.windows(4).position(|bytes| bytes == [0, 0, 0, 1])?;
                     let nal = RefNal::new(&nal[..length], &[], true);
@@ -112,29 +158,39 @@ impl Parser {
             min_num_decode_surfaces: surfaces,
             ..Default::default()
         };
+        IN_SEQUENCE_CALLBACK.set(true);
         // SAFETY: the caller gave this callback and its user data.
         self.surfaces =
             unsafe { self.params.pfnSequenceCallback?(self.params.pUserData, &mut format) };
+        IN_SEQUENCE_CALLBACK.set(false);
         (self.surfaces > 0).then(|| assert!(self.surfaces >= format.min_num_decode_surfaces.into()))
     }
 
     /// Cycles through the surfaces, and knows nothing of the caller's use of displayed ones.
-    fn decode(&mut self, data: &[u8], reference: bool) -> Option<()> {
+    fn queue(&mut self, data: &[u8], lacks_reference: bool) -> Option<i32> {
         let mut candidates = (1..=self.surfaces).map(|ahead| (self.last + ahead) % self.surfaces);
-        let surface = candidates.find(|&surface| Some(surface) != self.waiting)?;
+        let is_free =
+            |surface| Some(surface) != self.waiting && !self.slots.contains(&Some(surface));
+        let surface = candidates.find(|&surface| is_free(surface))?;
         self.last = surface;
         let mut picture = CUVIDPICPARAMS {
-            PicWidthInMbs: self.size.0 as i32 / 16,
-            FrameHeightInMbs: self.size.1 as i32 / 16,
+            PicWidthInMbs: self.size.0.div_ceil(16) as i32,
+            FrameHeightInMbs: self.size.1.div_ceil(16) as i32,
             CurrPicIdx: surface,
             pBitstreamData: data.as_ptr(),
             nBitstreamDataLen: data.len() as u32,
             ..Default::default()
         };
+        picture.Reserved[0] = if lacks_reference { LACKS_REFERENCE } else { 0 };
         // SAFETY: the caller gave this callback and its user data.
-        if unsafe { self.params.pfnDecodePicture?(self.params.pUserData, &mut picture) } == 0 {
-            return None;
-        }
+        let is_taken =
+            unsafe { self.params.pfnDecodePicture?(self.params.pUserData, &mut picture) } != 0;
+        is_taken.then_some(surface)
+    }
+
+    fn decode(&mut self, data: &[u8], reference: bool) -> Option<()> {
+        let surface = self.queue(data, !reference && self.references < 2)?;
+        self.references += usize::from(reference);
         if !reference {
             return self.display(surface);
         }
@@ -186,6 +242,8 @@ pub extern "C" fn cuvidCreateVideoParser(
         surfaces: 0,
         last: 0,
         waiting: None,
+        references: 0,
+        slots: [None; 8],
     }));
     0
 }

@@ -12,8 +12,26 @@ use nvidia_video_codec_sdk::sys::cuviddec::*;
 
 const OUT_OF_MEMORY: u32 = 2;
 const NO_DEVICE: u32 = 100;
+const NOT_SUPPORTED: u32 = 801;
 /// Makes the decoder the slowest part of a test's pipeline.
 const DECODE_TIME: Duration = Duration::from_millis(2);
+
+/// A target has an even size, and is scaled to unless its rectangle is as large as the display area.
+macro_rules! assert_unscaled {
+    ($info:expr) => {
+        let (area, rectangle) = (&$info.display_area, &$info.target_rect);
+        let target = ($info.ulTargetWidth as i16, $info.ulTargetHeight as i16);
+        let filled = if rectangle.right == 0 {
+            target
+        } else {
+            (rectangle.right, rectangle.bottom)
+        };
+        assert_eq!((area.right, area.bottom), filled, "the output is scaled");
+        assert!(
+            target.0 % 2 == 0 && target.1 % 2 == 0 && filled.0 <= target.0 && filled.1 <= target.1
+        );
+    };
+}
 
 static LIVE: AtomicUsize = AtomicUsize::new(0);
 static OPENED: AtomicUsize = AtomicUsize::new(0);
@@ -64,14 +82,15 @@ impl Picture {
 }
 
 pub struct Session {
+    codec: cudaVideoCodec,
     size: (usize, usize),
     max_size: (usize, usize),
     /// The rows that reach an output surface.
     rows: usize,
     pictures: Vec<Option<Picture>>,
     decoded: usize,
-    /// The surface that holds the [`crate::DAMAGED`] picture.
-    damaged: Option<i32>,
+    /// The surfaces that hold a damaged picture.
+    damaged: Vec<i32>,
     /// The output surfaces, in one allocation. A mapping overwrites the first that is free.
     output: u64,
     mapped: Vec<bool>,
@@ -91,7 +110,7 @@ impl Session {
 }
 
 fn surface_bytes((width, height): (usize, usize)) -> usize {
-    pitch(width) * height * 3 / 2
+    pitch(width) * height.next_multiple_of(2) * 3 / 2
 }
 
 type Handle = Mutex<Session>;
@@ -116,7 +135,7 @@ pub extern "C" fn cuvidGetDecoderCaps(caps: &mut CUVIDDECODECAPS) -> u32 {
         Some("refusing") => return NO_DEVICE,
         _ => {}
     }
-    if (caps.eCodecType == cudaVideoCodec::cudaVideoCodec_H264 || gpu == Some("h265"))
+    if (caps.eCodecType == cudaVideoCodec::cudaVideoCodec_H264 || gpu == Some("all"))
         && caps.eChromaFormat as u32 <= cudaVideoChromaFormat::cudaVideoChromaFormat_420 as u32
         && caps.nBitDepthMinus8 == 0
     {
@@ -143,10 +162,7 @@ pub extern "C" fn cuvidCreateDecoder(
     assert!(info.ulWidth <= info.ulMaxWidth && info.ulMaxWidth <= 4096);
     assert!(info.ulHeight <= info.ulMaxHeight && info.ulMaxHeight <= 4096);
     let max_size = (info.ulMaxWidth as usize, info.ulMaxHeight as usize);
-    assert_eq!(
-        info.ulTargetHeight, info.display_area.bottom as u64,
-        "the output is scaled"
-    );
+    assert_unscaled!(info);
     let (mut output, outputs) = (0, info.ulNumOutputSurfaces as usize);
     let status = allocate(&mut output, outputs * surface_bytes(max_size));
     if status != 0 {
@@ -155,12 +171,13 @@ pub extern "C" fn cuvidCreateDecoder(
     }
     OPENED.fetch_add(1, SeqCst);
     *handle = Box::into_raw(Box::new(Mutex::new(Session {
+        codec: info.CodecType,
         size: (info.ulWidth as usize, info.ulHeight as usize),
         rows: info.ulTargetHeight as usize,
         max_size,
         pictures: vec![None; info.ulNumDecodeSurfaces as usize],
         decoded: 0,
-        damaged: None,
+        damaged: Vec::new(),
         output,
         mapped: vec![false; outputs],
     })));
@@ -173,12 +190,21 @@ pub extern "C" fn cuvidReconfigureDecoder(
     info: &CUVIDRECONFIGUREDECODERINFO,
 ) -> u32 {
     check!(step(c"cuvidReconfigureDecoder"));
+    assert!(
+        crate::parser::IN_SEQUENCE_CALLBACK.get(),
+        "a session is reconfigured from the sequence callback"
+    );
+    assert_unscaled!(info);
     let mut session = handle.lock().unwrap();
     session.assert_unmapped();
     session.size = (info.ulWidth as usize, info.ulHeight as usize);
     session.rows = info.ulTargetHeight as usize;
     assert!(session.size.0 <= session.max_size.0 && session.size.1 <= session.max_size.1);
-    session.pictures.fill(None);
+    // The header does not say that this clears the surfaces.
+    session
+        .pictures
+        .iter_mut()
+        .for_each(|old| _ = old.take_if(|it| matches!(it, Picture::Stored(_))));
     0
 }
 
@@ -199,17 +225,27 @@ pub unsafe extern "C" fn cuvidDecodePicture(handle: &Handle, picture: &CUVIDPICP
         16 * picture.PicWidthInMbs as usize,
         16 * picture.FrameHeightInMbs as usize,
     );
-    assert_eq!(size, session.size, "the picture does not fit the session");
+    let own = (
+        session.size.0.next_multiple_of(16),
+        session.size.1.next_multiple_of(16),
+    );
+    assert_eq!(size, own, "the picture does not fit the session");
     // SAFETY: the parser's parameters describe its packet.
     let data = unsafe {
         std::slice::from_raw_parts(picture.pBitstreamData, picture.nBitstreamDataLen as usize)
     };
-    session.pictures[picture.CurrPicIdx as usize] = Some(Picture::of(data));
+    let is_undecodable =
+        data.ends_with(crate::DAMAGE_MARK) || picture.Reserved[0] == crate::parser::LACKS_REFERENCE;
+    let surface = &mut session.pictures[picture.CurrPicIdx as usize];
+    *surface = Some(match is_undecodable {
+        true => surface.take().unwrap_or(Picture::Pattern(0)),
+        false => Picture::of(data),
+    });
     session
         .damaged
-        .take_if(|surface| *surface == picture.CurrPicIdx);
-    if crate::is_chosen(crate::DAMAGED, &mut session.decoded) {
-        session.damaged = Some(picture.CurrPicIdx);
+        .retain(|&surface| surface != picture.CurrPicIdx);
+    if crate::is_chosen(crate::DAMAGED, &mut session.decoded) || is_undecodable {
+        session.damaged.push(picture.CurrPicIdx);
     }
     0
 }
@@ -221,7 +257,11 @@ pub extern "C" fn cuvidGetDecodeStatus(
     status: &mut CUVIDGETDECODESTATUS,
 ) -> u32 {
     check!(step(c"cuvidGetDecodeStatus"));
-    status.decodeStatus = match handle.lock().unwrap().damaged == Some(surface) {
+    let session = handle.lock().unwrap();
+    if session.codec == cudaVideoCodec::cudaVideoCodec_VP9 {
+        return NOT_SUPPORTED;
+    }
+    status.decodeStatus = match session.damaged.contains(&surface) {
         true => cuvidDecodeStatus::cuvidDecodeStatus_Error_Concealed,
         false => cuvidDecodeStatus::cuvidDecodeStatus_Success,
     };
@@ -242,7 +282,7 @@ pub extern "C" fn cuvidMapVideoFrame64(
     let free = free.expect("too many surfaces are mapped");
     let picture = session.pictures[surface as usize].as_ref();
     let picture = picture.expect("the surface was never decoded");
-    let (width, height) = (session.size.0, session.rows);
+    let (width, height) = (session.size.0.next_multiple_of(2), session.rows);
     let mut bytes = vec![0; surface_bytes((width, height))];
     for (row, line) in bytes.chunks_mut(pitch(width)).enumerate() {
         for (column, byte) in line[..width].iter_mut().enumerate() {

@@ -4,7 +4,7 @@ use std::sync::mpsc;
 
 use super::*;
 use crate::codec::decode::{Budget, Emit, Outcome, Picture};
-use crate::codec::syntax::{AccessUnit, Codec, PictureHeader, Reader};
+use crate::codec::syntax::{Access, AccessUnit, Codec, PictureHeader, Reader};
 use crate::work_queue::tests::{assert_panic_was_posted, element_with_bus};
 
 const PICTURE_BYTES: usize = 8 << 20;
@@ -66,7 +66,7 @@ impl Decoder for Fake {
             return Ok(false);
         }
         let picture = Picture {
-            pixels: Pixels::Blank,
+            pixels: Pixels::Finished(gst::Buffer::new()),
             fields: gst_video::VideoBufferFlags::empty(),
             damage: None,
             second_field: None,
@@ -100,8 +100,20 @@ impl DecoderFactory for Arc<Record> {
         Ok(Fake::boxed(self, None))
     }
 
-    fn costs(&self) -> (usize, usize) {
-        (WORKER_BYTES, PICTURE_BYTES)
+    fn is_ready(&self) -> bool {
+        true
+    }
+
+    fn costs(&self) -> Costs {
+        Costs {
+            decoder_bytes: WORKER_BYTES,
+            picture_bytes: PICTURE_BYTES,
+            frame_time: Duration::from_millis(1),
+        }
+    }
+
+    fn idle_decoders(&self) -> usize {
+        0
     }
 
     fn free_memory(&self) -> usize {
@@ -119,11 +131,15 @@ fn unit(frame: u32, idr: bool) -> Unit {
     let access = if idr { Access::Idr } else { Access::None };
     Unit {
         frame,
-        coded: Some(AccessUnit::empty(PictureHeader { access, ..header })),
+        coded: Some(AccessUnit::empty(PictureHeader { access, ..header }).into()),
     }
 }
 
 impl<F: Fn(Vec<Result<Decoded>>) -> Flow + Send + Sync> Downstream for F {
+    fn wants(&self, _frame: u32) -> bool {
+        true
+    }
+
     fn output_pool(&self, _frame: u32) -> Option<Arc<OutputPool>> {
         None
     }
@@ -265,8 +281,8 @@ fn a_finished_frame_does_not_wait_for_more_input() {
 fn a_stream_known_to_be_short_gets_fewer_workers() {
     let mut fixture = Fixture::new(Record::default(), 7, usize::MAX);
     let hints = Hints {
-        before_segment: false,
         length: Some(300),
+        ..Hints::default()
     };
     for frame in 0..300 {
         fixture
@@ -343,7 +359,7 @@ fn long_chunks_open_only_the_workers_that_memory_can_keep_busy() {
             worker_bytes: WORKER_BYTES,
             picture_bytes: PICTURE_BYTES,
         });
-        (0..10 * chunk).for_each(|frame| scheduler.add(unit(frame, false), frame % chunk == 0));
+        (0..10 * chunk).for_each(|frame| scheduler.add(unit(frame, frame % chunk == 0)));
         while scheduler.add_worker() {}
         assert_eq!(
             scheduler.workers(),

@@ -1,5 +1,6 @@
 //! Reads as much of H.264's headers as a decoder element needs.
 
+mod references;
 mod sps;
 mod timing;
 
@@ -7,18 +8,19 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use h264_reader::nal::pps::PicParameterSet;
-use h264_reader::nal::slice::{DecRefPicMarking, MemoryManagementControlOperation, SliceHeader};
+use h264_reader::nal::slice::{DecRefPicMarking, MemoryManagementControlOperation};
 use h264_reader::nal::sps::{PicOrderCntType, SeqParameterSet};
 use h264_reader::nal::{Nal, RefNal};
 
+use self::references::References;
 use super::nal_type::{AUD, IDR, PARTITION_A, PPS, SEI, SLICE, SPS, SUBSET_SPS};
 use super::{NAL_REF_IDC, sei, slice_type, unit_type};
 use crate::codec::syntax::bits::BitReader;
-use crate::codec::syntax::reader::take_sized_units;
+use crate::codec::syntax::nal_parser::take_sized_units;
 use crate::codec::syntax::sei::{Message, PICTURE_TIMING, TimeCode, Timing, find};
 use crate::codec::syntax::{
-    Access, Dependence, HeaderParser, LeadingPicture, NalRole, ParameterSetKey, PictureHeader,
-    Sequence, Structure, nearest_order,
+    Access, Dependence, HeaderParser, LeadingPicture, NalRole, OpenGopPart, ParameterSetKey,
+    PictureHeader, Sequence, Structure, nearest_order,
 };
 
 /// Enough of a slice to hold its header.
@@ -78,6 +80,9 @@ struct SliceStart {
 pub(in crate::codec::syntax) struct Headers {
     sps: HashMap<u32, Sps>,
     pps: HashMap<u32, Pps>,
+    /// The same sets as h264-reader needs them for a whole slice header. Made again after a change.
+    parsed_sets: Option<h264_reader::Context>,
+    references: References,
     /// From a recovery point message that waits for its picture.
     recovery_frames: Option<u32>,
     /// The last reference picture, and its first slice's header.
@@ -97,6 +102,9 @@ impl HeaderParser for Headers {
                 let (syntax, sequence) = sps::read(nal)?;
                 let id = syntax.id().id().into();
                 let sequence = Arc::new(sequence);
+                if self.sps.get(&id).is_none_or(|old| old.syntax != syntax) {
+                    self.parsed_sets = None;
+                }
                 self.sps.insert(id, Sps { syntax, sequence });
                 Some((SPS, id))
             }
@@ -104,6 +112,9 @@ impl HeaderParser for Headers {
                 let mut bits = BitReader::new(&nal[1..]);
                 let (id, sps_id) = (bits.ue_up_to(255)?, bits.ue()?);
                 let nal = nal.to_vec();
+                if self.pps.get(&id).is_none_or(|old| old.nal != nal) {
+                    self.parsed_sets = None;
+                }
                 self.pps.insert(id, Pps { sps_id, nal });
                 Some((PPS, id))
             }
@@ -123,7 +134,13 @@ impl HeaderParser for Headers {
     ) -> Option<PictureHeader> {
         let recovery_frames = self.recovery_frames.take();
         let nal = slices[0];
-        let slice = self.slice(nal)?;
+        let Some(slice) = self.slice(nal) else {
+            self.references.forget();
+            return None;
+        };
+        if self.parsed_sets.is_none() {
+            self.parsed_sets = Some(self.parse_sets());
+        }
         let structure = self.structure(slice, slices);
         let all_intra = || {
             let mut parsed = slices.iter().filter_map(|nal| self.slice(nal));
@@ -166,8 +183,11 @@ impl HeaderParser for Headers {
         {
             timing::read(bits, vui, &mut self.time_code, &mut timing);
         }
+        let sequence = Arc::clone(&sps.sequence);
+        let is_recovery_point = access == Access::Intra && recovery == Some(0);
+        let open_gop = self.follow_references(slices, structure, is_recovery_point, &sequence);
         Some(PictureHeader {
-            sequence: Arc::clone(&sps.sequence),
+            sequence,
             access,
             structure,
             field: None,
@@ -187,6 +207,7 @@ impl HeaderParser for Headers {
             follows_loss,
             orphaned: false,
             incomplete: false,
+            open_gop,
         })
     }
 }
@@ -194,6 +215,53 @@ impl HeaderParser for Headers {
 impl Headers {
     fn sps_of(&self, pps_id: u32) -> Option<&Sps> {
         self.sps.get(&self.pps.get(&pps_id)?.sps_id)
+    }
+
+    fn parse_sets(&self) -> h264_reader::Context {
+        let mut sets = h264_reader::Context::new();
+        for sps in self.sps.values() {
+            sets.put_seq_param_set(sps.syntax.clone());
+        }
+        for pps in self.pps.values() {
+            let nal = RefNal::new(&pps.nal, &[], true);
+            if let Ok(pps) = PicParameterSet::from_bits(&sets, nal.rbsp_bits()) {
+                sets.put_pic_param_set(pps);
+            }
+        }
+        sets
+    }
+
+    /// Takes the frame, the field or the two fields that the slices make.
+    fn follow_references(
+        &mut self,
+        slices: &[&[u8]],
+        structure: Structure,
+        is_recovery_point: bool,
+        sequence: &Sequence,
+    ) -> Option<OpenGopPart> {
+        let start = self.slice(slices[0])?;
+        let parity = |nal: &&[u8]| self.slice(nal).and_then(|slice| slice.bottom);
+        let count = match start.bottom {
+            Some(_) => slices.partition_point(|nal| parity(nal) == start.bottom),
+            None => slices.len(),
+        };
+        let (first, second) = slices.split_at(count.max(1));
+        let sets = self.parsed_sets.as_ref()?;
+        let mut advance = |slices, is_second_field: bool| {
+            let picture = references::Picture {
+                slices,
+                is_second_field,
+                is_recovery_point: is_recovery_point && !is_second_field,
+                order: start.order,
+                reorder: sequence.reorder,
+            };
+            self.references.advance(sets, &picture)
+        };
+        let part = advance(first, structure == Structure::SecondField);
+        match second.is_empty() {
+            true => part,
+            false => advance(second, true).and(part),
+        }
     }
 
     fn slice(&self, nal: &[u8]) -> Option<SliceStart> {
@@ -253,24 +321,16 @@ impl Headers {
         };
         let mask = (1 << sps.syntax.log2_max_frame_num()) - 1;
         let step = slice.frame_num.wrapping_sub(last.frame_num) & mask;
-        let restarted = || slice.frame_num <= 1 && self.has_mmco5(last, last_nal) != Some(false);
+        let restarted = || slice.frame_num <= 1 && self.has_mmco5(last_nal) != Some(false);
         // Only a second field repeats the number. Otherwise the count has gone round, or begun again.
         let is_gap = step > 1 || (step == 0 && structure != Structure::SecondField);
         is_gap && !sps.syntax.gaps_in_frame_num_value_allowed_flag && !restarted()
     }
 
-    /// Whether a slice has memory management control operation 5, which resets `frame_num`. That takes
-    /// parsing the whole header, so it is done only when a gap is suspected.
-    fn has_mmco5(&self, slice: &SliceStart, nal: &[u8]) -> Option<bool> {
-        let mut context = h264_reader::Context::new();
-        context.put_seq_param_set(self.sps_of(slice.pps_id)?.syntax.clone());
-        let pps = RefNal::new(&self.pps.get(&slice.pps_id)?.nal, &[], true);
-        context.put_pic_param_set(PicParameterSet::from_bits(&context, pps.rbsp_bits()).ok()?);
-        let nal = RefNal::new(nal, &[], true);
-        let parsed =
-            SliceHeader::from_bits(&context, &mut nal.rbsp_bits(), nal.header().ok()?, None);
-        let Some(DecRefPicMarking::Adaptive(operations)) = parsed.ok()?.0.dec_ref_pic_marking
-        else {
+    /// Whether a slice has memory management control operation 5, which resets `frame_num`.
+    fn has_mmco5(&self, nal: &[u8]) -> Option<bool> {
+        let (slice, ..) = references::parse_slice(self.parsed_sets.as_ref()?, nal)?;
+        let Some(DecRefPicMarking::Adaptive(operations)) = slice.dec_ref_pic_marking else {
             return Some(false);
         };
         let resets = |op| matches!(op, &MemoryManagementControlOperation::AllRefPicturesUnused);

@@ -64,6 +64,7 @@ fn describe(sps: &SeqParameterSet) -> Option<Sequence> {
         references: sps.max_num_ref_frames.min(MAX_DPB_FRAMES),
         reorder: signalled.unwrap_or_else(|| dpb_frames(sps.level(), &coding)),
         presumed_in_order: signalled.is_none() && has_no_b_frames(sps),
+        scaled_references: false,
         vui: sps.vui_parameters.as_ref().map(vui).unwrap_or_default(),
     })
 }

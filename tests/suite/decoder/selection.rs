@@ -1,0 +1,153 @@
+//! `wanted-times` and `DECODE_ONLY`: only what the named frames need is decoded.
+
+use gst::prelude::*;
+
+use super::clip::{Clip, DecoderFixture, FRAME, Frame, indices, play};
+use super::engines::as_decoded_here;
+use super::ffmpeg::*;
+use crate::case;
+use crate::support::{Level, launch, level, run_pipeline};
+
+fn times(frames: &[usize]) -> String {
+    let times = frames
+        .iter()
+        .map(|&index| (FRAME * index as u64).nseconds().to_string());
+    format!("wanted-times=\"<{}>\"", Vec::from_iter(times).join(","))
+}
+
+/// Checks the frames, named in either way, and gives the number of pictures that were decoded for them.
+fn cost(decoder: &str, clip: &Clip, wanted: &[usize], live: bool) -> u64 {
+    let mut flagged = clip.units.clone();
+    for unit in &mut flagged {
+        if !wanted.contains(&((unit.pts().unwrap() / FRAME) as usize)) {
+            unit.make_mut().set_flags(gst::BufferFlags::DECODE_ONLY);
+        }
+    }
+    let [by_time, by_flag] =
+        [(times(wanted), &clip.units), (String::new(), &flagged)].map(|(property, units)| {
+            let mut fixture = DecoderFixture::new(&format!("{decoder} {property}"), live);
+            fixture.push(&clip.caps, units);
+            let frames = fixture.end();
+            assert_eq!(
+                (indices(&frames), fixture.dropped()),
+                (wanted.to_vec(), 0),
+                "{decoder} {property}"
+            );
+            clip.assert_right(&frames);
+            let element: gst_video::VideoDecoder =
+                fixture.harness.element().and_downcast().unwrap();
+            assert_eq!(
+                gst_video::prelude::VideoDecoderExtManual::frames(&element).len(),
+                0
+            );
+            fixture.counted("decode-count")
+        });
+    assert_eq!(by_time, by_flag);
+    by_time
+}
+
+case!(
+    other_b_frames_and_whole_gops_are_never_decoded,
+    [NoGpu, TestDriver, Gpu],
+    {
+        // Four GOPs of I P B B P B B ..., in decoding order.
+        let clip = as_decoded_here(Clip::new(
+            176,
+            144,
+            80,
+            "keyint=20:bframes=2:b-pyramid=none",
+        ));
+        let cost = |wanted: &[usize], live| cost("nvh264dec", &clip, wanted, live);
+        assert_eq!(cost(&[0], false), 1);
+        assert_eq!(cost(&[20, 60], false), 2);
+        assert_eq!(cost(&[46], false), 3);
+        assert_eq!(cost(&[4, 5, 67], false), 5 + 5);
+        // A live stream keeps up with its references.
+        assert_eq!(cost(&[4], true), 4 * 8 + 1);
+    }
+);
+
+case!(
+    open_gops_are_left_out_too,
+    [NoGpu, TestDriver, Gpu],
+    env = [(test_nvdec::GPUS, "all")],
+    {
+        let recordings = match level() {
+            Level::TestDriver => [OPEN_GOP, H265_OPEN_GOP_FLAT],
+            _ => [OPEN_GOP_PYRAMID, H265_OPEN_GOP],
+        };
+        for recording in recordings {
+            let clip = as_decoded_here(recording.clip("byte-stream"));
+            let cost = |wanted: &[usize]| {
+                cost(&format!("nv{}dec", recording.codec()), &clip, wanted, false)
+            };
+            // With a leading reference, at most.
+            assert!(cost(&[40]) <= 2);
+            assert!(cost(&[0, 45]) <= 8);
+            // A leading picture needs the GOP before it.
+            assert!((8..=16).contains(&cost(&[39])));
+            let mut random = fastrand::Rng::with_seed(1);
+            for _ in 0..4 {
+                cost(&Vec::from_iter(
+                    (0..clip.units.len()).filter(|&index| index == 57 || random.u8(..12) == 0),
+                ));
+            }
+        }
+    }
+);
+
+case!(
+    the_wanted_gops_are_spread_over_the_engines,
+    [TestDriver, Gpu],
+    {
+        // Small pictures take too little time for a second engine to pay.
+        let (width, height) = if level() == Level::Gpu {
+            (1280, 720)
+        } else {
+            (96, 64)
+        };
+        let mut clip = as_decoded_here(Clip::new(width, height, 160, "keyint=40:bframes=0"));
+        for (index, unit) in clip.units.iter_mut().enumerate() {
+            if index % 40 != 35 {
+                unit.make_mut().set_flags(gst::BufferFlags::DECODE_ONLY);
+            }
+        }
+        let mut fixture = DecoderFixture::new("nvh264dec", false);
+        fixture.push(&clip.caps, &clip.units);
+        let frames = fixture.end();
+        assert_eq!(indices(&frames), [35, 75, 115, 155]);
+        clip.assert_right(&frames);
+        assert!(fixture.engines() > 1);
+    }
+);
+
+case!(
+    times_are_stream_times_to_within_a_millisecond,
+    [NoGpu, Gpu],
+    {
+        // The edit list of this file puts its first frame at a timestamp of 80 ms.
+        let source = format!(
+            "filesrc location={} ! qtdemux ! h264parse",
+            CLOSED_GOP.path().display()
+        );
+        let named = format!(
+            "{source} ! nvh264dec wanted-times=\"<3000000000,1080600000,0,20000000>\" ! video/x-raw"
+        );
+        let digests = play(&named, |sample| Frame::of(&sample).digest).1;
+        assert_eq!(
+            digests,
+            [0, 27, 75].map(|index| CLOSED_GOP.digests()[index])
+        );
+
+        let bare = CLOSED_GOP.clip("byte-stream").file(1);
+        for (source, cause) in [
+            (source, "No frame begins within"),
+            (bare, "has no timestamps"),
+        ] {
+            let description =
+                format!("{source} ! nvh264dec wanted-times=\"<20000000>\" ! fakesink");
+            let error = run_pipeline(&launch(&description)).error().unwrap();
+            assert!(error.contains(cause), "{error}");
+        }
+    }
+);
