@@ -59,7 +59,7 @@ fn trace_file(process: &str) -> PathBuf {
 /// The rate after the warm-up, and the decoder's `stats`.
 fn decode(clip: Clip, engines: u32) -> (Measurement, gst::Structure) {
     let pipeline = launch(&format!(
-        "{} ! rsnvh264dec name=dec backend=nvdec max-engines={engines} ! {CUDA} ! fakesink",
+        "{} ! rsnvh264dec name=dec backend=nvdec max-engines={engines} idle-session-time=0 ! {CUDA} ! fakesink",
         clip.source()
     ));
     let decoder = pipeline.by_name("dec").unwrap();

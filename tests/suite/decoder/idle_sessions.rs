@@ -7,7 +7,7 @@ use super::clip::{Clip, DecoderFixture, Frame};
 use super::engines::{clip, sessions};
 use crate::case;
 use crate::support::contexts::private_context;
-use crate::support::{Level, driver, level, primary_context, soon};
+use crate::support::{Level, driver, level, primary_context, run, soon};
 
 const FOR_LONG: &str = "idle-session-time=60000";
 
@@ -35,6 +35,23 @@ case!(
         let clip = clip(160, 96, 12, "");
         clip.assert_complete(&decode("idle-session-time=0", &clip));
         assert_eq!(sessions(), (2, 3));
+    }
+);
+
+case!(
+    one_short_file_after_another_gets_every_engine,
+    [TestDriver],
+    {
+        let file = clip(96, 64, 16, "keyint=16").file(6);
+        let engines = || {
+            let outcome = run(&format!(
+                "{file} ! nvh264dec name=decoder {FOR_LONG} ! fakesink"
+            ));
+            super::engines::engines(&outcome.element("decoder"))
+        };
+        assert!(engines() < 4);
+        assert_eq!([engines(), engines()], [4, 4]);
+        assert_eq!(sessions(), (4, 4));
     }
 );
 

@@ -7,6 +7,7 @@ mod conformance;
 mod damage;
 mod engines;
 pub mod ffmpeg;
+mod field_headers;
 mod fields;
 mod hardware;
 mod idle_sessions;

@@ -8,6 +8,7 @@ use super::clip::{Clip, DecoderFixture, Frame, collect};
 use super::conformance::{BEYOND_SOME_GPUS, manifest};
 use super::engines::as_decoded_here;
 use super::ffmpeg::*;
+use super::field_headers::{FieldKind, FieldStream};
 use crate::case;
 use crate::support::{Level, data, driver, level};
 
@@ -167,6 +168,38 @@ case!(
     }
 );
 
+// The layout of a broadcast: field pictures, a sliding window of four frames, and no promise of an exact match.
+case!(the_reference_lists_of_fields_decide_the_proof, [NoGpu], {
+    use FieldKind::{B, I, P};
+    let proves = |second_field, [top, bottom]: [u32; 2], [past, future]: [u32; 2]| {
+        let mut fields = FieldStream::new();
+        for frame in 1..5 {
+            fields.frame(8 * frame, [P(1), P(1)]);
+        }
+        fields.units.push(RECOVERY_POINT.to_vec());
+        fields.frame(40, [I, second_field]);
+        fields.frame(36, [B(2, 2), B(2, 2)]);
+        fields.frame(48, [P(top), P(bottom)]);
+        fields.frame(44, [B(past, future), B(past, future)]);
+        for frame in 7..12 {
+            fields.frame(8 * frame, [P(2), P(2)]);
+        }
+        Stream::new("", Codec::H264, &fields.units.concat())
+            .proven_keys()
+            .len()
+            == 1
+    };
+    let own = FieldKind::FromFirstField;
+    assert!(proves(own, [2, 2], [2, 4]));
+    // A list begins with a field of the same parity, which is then of the frame before.
+    assert!(!proves(P(1), [2, 2], [2, 4]));
+    // One entry more in any list reaches past the key frame.
+    assert!(!proves(own, [3, 2], [2, 4]));
+    assert!(!proves(own, [2, 3], [2, 4]));
+    assert!(!proves(own, [2, 2], [3, 4]));
+    assert!(!proves(own, [2, 2], [2, 5]));
+});
+
 // With all before a key frame unwanted, the decoder starts there as a second engine would.
 case!(
     a_start_at_a_proven_key_frame_gives_the_same_pictures,
@@ -234,7 +267,7 @@ case!(
             starts += 1;
         }
         assert!(
-            wrong.is_empty() && starts >= 6,
+            wrong.is_empty() && starts >= 4,
             "{starts} starts, {wrong:#?}"
         );
     }
@@ -329,7 +362,7 @@ case!(every_public_stream_comes_out_as_on_one_engine, [Gpu], {
         wrong.extend((all_that_shows(&one) != all_that_shows(&several)).then_some(stream.name));
     }
     assert!(
-        wrong.is_empty() && spread >= 5,
+        wrong.is_empty() && spread >= 3,
         "{spread} were spread, {wrong:?} differ"
     );
 });

@@ -58,6 +58,7 @@ fn recordings() -> PathBuf {
         (&["in.ts"], format!("{h264} ! mpegtsmux")),
         (&["in.h264", "front.h264", "back.h264"], bare.into()),
         (&["in.h265"], "x265enc".into()),
+        (&["in.webm"], "vp9enc deadline=1 ! webmmux".into()),
     ] {
         for name in names {
             run(&format!(

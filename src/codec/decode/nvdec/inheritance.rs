@@ -24,8 +24,12 @@ pub struct History {
 }
 
 impl History {
+    pub fn is_of(&self, stream: u64) -> bool {
+        self.stream == stream
+    }
+
     pub fn allows(&self, stream: u64, may_inherit: bool) -> bool {
-        (self.stream == stream && self.foreign == 0) || (may_inherit && self.gives_status)
+        (self.is_of(stream) && self.foreign == 0) || (may_inherit && self.gives_status)
     }
 }
 
@@ -86,7 +90,7 @@ impl Inheritance {
     pub fn take_over(&mut self, idle: Option<(History, u32)>) {
         let stream = self.history.stream;
         self.history = match idle {
-            Some((history, _)) if history.stream == stream => history,
+            Some((history, _)) if history.is_of(stream) => history,
             Some((history, surfaces)) => History {
                 stream,
                 foreign: u32::MAX >> (u32::BITS - surfaces),

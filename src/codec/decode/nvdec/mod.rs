@@ -118,6 +118,7 @@ pub fn open(
         settings,
         current_config: Mutex::new(expected),
         is_announced: AtomicBool::new(false),
+        has_inherited: AtomicBool::new(false),
         spare_pool: SparePool::default(),
         read_stream: Stream::new(context, &format!("{} output", metrics.name()))?,
         metrics,
@@ -182,6 +183,8 @@ struct SharedState {
     current_config: Mutex<SessionConfig>,
     /// That configuration is from the driver's parser, and no longer a guess from the headers.
     is_announced: AtomicBool,
+    /// It has taken over a session from another stream.
+    has_inherited: AtomicBool,
     spare_pool: SparePool,
     /// Copies pictures out of spare buffers. On an engine's own stream they would queue behind later pictures.
     read_stream: Stream,
@@ -301,6 +304,10 @@ impl DecoderFactory for Arc<SharedState> {
     fn idle_decoders(&self) -> usize {
         let config = *self.current_config.lock();
         self.request(config, true).as_ref().map_or(0, idle::count)
+    }
+
+    fn is_one_of_many(&self) -> bool {
+        self.has_inherited.load(Relaxed)
     }
 
     fn free_memory(&self) -> usize {

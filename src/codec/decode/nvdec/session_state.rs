@@ -1,6 +1,7 @@
 //! One NVDEC session: getting it, and reading its pictures out in order.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
 use gst_video::VideoBufferFlags;
@@ -71,6 +72,7 @@ impl SessionState {
             return self.open(wanted);
         };
         self.shared.log_session("took over", &idle.config());
+        (self.shared.has_inherited).fetch_or(!history.is_of(self.shared.id), Relaxed);
         (self.inheritance).take_over(Some((history, idle.config().decode_surfaces)));
         self.session = Some(idle.resume(&self.stream));
         Ok(())

@@ -52,6 +52,9 @@ pub trait DecoderFactory: Send + Sync {
     fn costs(&self) -> Costs;
     /// The decoders that take no time to open.
     fn idle_decoders(&self) -> usize;
+    /// Whether the stream got a decoder from one before it. More are then likely to follow, and to gain from
+    /// each decoder that it opens.
+    fn is_one_of_many(&self) -> bool;
     fn free_memory(&self) -> usize;
 }
 
@@ -196,7 +199,9 @@ impl DecodeThreads {
         };
         let known = self.hints.is_fast.then(|| EngineDemand {
             engines: parallel.engines,
-            frame_time: parallel.source.costs().frame_time,
+            // A high bitrate takes longer than the size suggests.
+            frame_time: (state.demand)
+                .map_or_else(|| parallel.source.costs().frame_time, |it| it.frame_time),
             uncertain: false,
         });
         let Some(demand) = known.or(state.demand) else {
@@ -212,7 +217,8 @@ impl DecodeThreads {
                 .idle_decoders()
                 .saturating_sub(state.opening);
         }
-        let length = self.hints.length.unwrap_or(u64::MAX);
+        let length = (self.hints.length).filter(|_| !parallel.source.is_one_of_many());
+        let length = length.unwrap_or(u64::MAX);
         let mut limits = WorkerLimits {
             workers: EngineDemand { engines, ..demand }.worthwhile(length, open),
             ..WorkerLimits::default()

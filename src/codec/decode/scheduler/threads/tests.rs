@@ -116,6 +116,10 @@ impl DecoderFactory for Arc<Record> {
         0
     }
 
+    fn is_one_of_many(&self) -> bool {
+        false
+    }
+
     fn free_memory(&self) -> usize {
         usize::MAX
     }
