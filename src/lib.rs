@@ -28,6 +28,7 @@ mod colour;
 mod error;
 mod output_file;
 mod pads;
+mod property_enum;
 
 /// What the `gst-nvcodec` command uses. It may change in any release.
 #[cfg(feature = "_command")]

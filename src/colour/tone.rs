@@ -10,6 +10,10 @@ use super::transfer::{Curve, HLG_GAMMA, HLG_PEAK, PQ_PEAK, SDR_WHITE};
 /// The luminance of BT.2020's primaries.
 const HLG_LUMINANCE: Vec3 = Vec3::new(0.2627, 0.6780, 0.0593);
 
+/// The peak in cd/m² for which most PQ video is graded. Taking the curve's own 10,000 for video that states
+/// none would spend the output's range on highlights that are not there, and dim everything else.
+const USUAL_PQ_PEAK: f32 = 1000.0;
+
 /// Whether the transfer function is PQ or HLG.
 pub fn is_hdr(colorimetry: &VideoColorimetry) -> bool {
     Curve::of(colorimetry.transfer()).is_some_and(Curve::is_hdr)
@@ -70,8 +74,8 @@ impl ToneMap {
         let gamut = primaries
             .filter(|(from, to)| from != to && !(from.is_ordinary() && to.is_ordinary()))
             .map(|(from, to)| from.to(to).as_mat3());
-        let peak = match (from, peak) {
-            (Curve::Pq, Some(peak)) => (peak / SDR_WHITE).min(PQ_PEAK),
+        let peak = match from {
+            Curve::Pq => (peak.unwrap_or(USUAL_PQ_PEAK) / SDR_WHITE).min(PQ_PEAK),
             _ => from.peak(),
         };
         (from != to || gamut.is_some()).then(|| Self {

@@ -54,7 +54,7 @@ impl Backend {
     }
 
     pub fn cpu(conversion: &Conversion, metrics: &Metrics) -> Result<Self> {
-        let converter = cpu::Converter::with_tone_map(
+        let converter = cpu::Converter::new(
             &conversion.input,
             &conversion.output,
             &conversion.framing,

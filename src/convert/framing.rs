@@ -2,6 +2,7 @@
 
 use gst_video::{VideoInfo, VideoOrientationMethod};
 
+use super::cuda::sample::ChromaGrid;
 use crate::error::{Result, error};
 
 /// A rectangle in luma pixels. Index 0 is horizontal and 1 is vertical.
@@ -105,6 +106,28 @@ impl Framing {
         Some(placed)
     }
 
+    /// The rows of the affine map from a point in the crop to its place in the picture, each relative to its corner.
+    pub fn matrix(&self) -> [[f32; 3]; 3] {
+        let [across, down] = self.orientation.swap_axes([0, 1]);
+        let row = |from: usize, to: usize| {
+            let size = self.picture.size[to] as f32;
+            let scale = size / self.crop.size[from] as f32;
+            let mut row = [0.0; 3];
+            (row[from], row[2]) = match self.orientation.mirrored[from] {
+                true => (-scale, size),
+                false => (scale, 0.0),
+            };
+            row
+        };
+        [row(across, 0), row(down, 1), [0.0, 0.0, 1.0]]
+    }
+
+    /// Shrinks the picture to the largest part of `output` that has the shape of `input`.
+    pub fn with_borders(self, input: &VideoInfo, output: &VideoInfo) -> Self {
+        let picture = letterbox(self.orientation.swap_axes(displayed_size(input)), output);
+        Self { picture, ..self }
+    }
+
     /// All of the input fills all of the output.
     pub fn whole(input: &VideoInfo, output: &VideoInfo) -> Self {
         Self {
@@ -112,5 +135,38 @@ impl Framing {
             picture: Rect::whole(output),
             orientation: Orientation::default(),
         }
+    }
+}
+
+/// In some unit that is the same across and down.
+fn displayed_size(info: &VideoInfo) -> [f64; 2] {
+    let par = info.par();
+    [
+        f64::from(info.width()) * f64::from(par.numer()),
+        f64::from(info.height()) * f64::from(par.denom()),
+    ]
+}
+
+/// The largest rectangle of the given shape in the middle of `output`. It starts on a chroma sample, of
+/// the top field if there are fields.
+fn letterbox(shape: [f64; 2], output: &VideoInfo) -> Rect {
+    let (room, whole) = (displayed_size(output), Rect::whole(output).size);
+    let zoom = f64::min(room[0] / shape[0], room[1] / shape[1]);
+    let size = [0, 1].map(|axis| {
+        let pixels = f64::from(whole[axis]) * shape[axis] * zoom / room[axis];
+        // A size that was rounded to whole pixels needs no border.
+        if f64::from(whole[axis]) - pixels < 1.0 {
+            whole[axis]
+        } else {
+            (pixels.round() as u32).clamp(1, whole[axis])
+        }
+    });
+    let mut step = ChromaGrid::of(output).step;
+    if output.is_interlaced() {
+        step[1] *= 2;
+    }
+    Rect {
+        start: [0, 1].map(|axis| (whole[axis] - size[axis]) / 2 / step[axis] * step[axis]),
+        size,
     }
 }

@@ -3,6 +3,7 @@
 pub mod cuda;
 pub mod gstcuda;
 pub mod library;
+pub mod meta;
 pub mod nvdec;
 pub mod nvenc;
 pub mod plugin;

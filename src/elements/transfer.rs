@@ -34,7 +34,8 @@ macro_rules! transfer {
             }
             ElementImpl {
                 fn pad_templates() -> &'static [gst::PadTemplate] {
-                    static TEMPLATES: Lazy<[gst::PadTemplate; 2]> = Lazy::new(|| filter::templates(&$sink, &$source));
+                    static TEMPLATES: Lazy<[gst::PadTemplate; 2]> =
+                        Lazy::new(|| base::always_pads(&filter::caps(&$sink), &filter::caps(&$source)));
                     &*TEMPLATES
                 }
             }

@@ -31,6 +31,7 @@ mod negotiation;
 mod owned_planes;
 mod pending;
 mod pool;
+mod queued_kernel;
 
 pub use caps::{FORMATS, MemoryKind, template_caps, with_kinds};
 pub use contexts::Contexts;
@@ -39,11 +40,12 @@ pub use downstream::{awaits_link, has_tee_downstream, is_unlisted_downstream};
 pub use exporter::Exporter;
 pub use frame_work::FrameWork;
 pub use importer::{Importer, Incoming};
-pub use layout::{plane_size, shape, shape_mismatch};
+pub use layout::{plane_size, planes_of, shape, shape_mismatch};
 pub use negotiation::OutputChoice;
 pub use owned_planes::{OwnedPlanes, Owner};
 pub use pending::Pending;
 pub use pool::wrapped::{SurfaceWrapper, WrappedSurfaces};
+pub use queued_kernel::QueuedKernel;
 
 pub use crate::driver::gstcuda::Gpu;
 

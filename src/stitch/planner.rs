@@ -295,7 +295,7 @@ impl Planner {
         let rig = calibration.rig_for(matched)?.fitted(&shapes);
         let name = calibration.path.display();
         for camera in &rig.cameras {
-            let Some(shape) = shapes[camera.pad].filter(|shape| camera.is_stretched(shape)) else {
+            let Some(shape) = shapes[camera.pad].filter(|shape| camera.is_cropped(shape)) else {
                 continue;
             };
             let (pad, size, calibrated) =
@@ -308,7 +308,7 @@ impl Planner {
                 return Err(error!(Settings, "{misfit}"));
             }
             self.warn(format!(
-                "{misfit}; seams will be wrong if they are cropped or turned rather than scaled"
+                "{misfit}; they are taken for the middle of the calibrated picture"
             ));
         }
         for pad in pads.keys().filter(|pad| !matched.contains(pad)) {

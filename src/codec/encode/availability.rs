@@ -17,7 +17,7 @@ pub fn check(wanted: BackendChoice, device_id: Option<u32>) -> Result<()> {
     let check = |backend| match backend {
         BackendChoice::Nvenc if wanted == backend => gpus(device_id).and_then(check_nvenc),
         BackendChoice::Nvenc => gpus(device_id).and_then(with_nvenc).map(drop),
-        BackendChoice::Cuda => gpus(device_id).and_then(with_kernels),
+        BackendChoice::Cuda => gpus(device_id).and_then(Device::check_any_kernels),
         _ => software::available(),
     };
     fallback::choose(wanted, check).map(drop)
@@ -25,7 +25,7 @@ pub fn check(wanted: BackendChoice, device_id: Option<u32>) -> Result<()> {
 
 /// Whether some GPU can run one of the GPU backends.
 pub fn is_on_gpu() -> bool {
-    gpus(None).is_ok_and(|gpus| with_nvenc(gpus).is_ok() || with_kernels(gpus).is_ok())
+    gpus(None).is_ok_and(|gpus| with_nvenc(gpus).is_ok() || Device::check_any_kernels(gpus).is_ok())
 }
 
 /// The widths and heights of the GPU backend that will be tried first, if there is one.
@@ -65,11 +65,6 @@ fn check_nvenc(gpus: &'static [Device]) -> Result<()> {
     }
     let context = Context::primary(&gpus[0])?;
     nvenc::Session::open(&context, &Stream::new(&context, "NVENC check")?).map(drop)
-}
-
-fn with_kernels(gpus: &[Device]) -> Result<()> {
-    let checks = gpus.iter().map(Device::check_kernels);
-    checks.reduce(Result::or).unwrap_or(Ok(()))
 }
 
 /// The first of `gpus` on which NVENC can be expected to open.

@@ -13,6 +13,10 @@ use crate::error::{Result, error};
 /// The frame rate assumed where the caps give none, until the timestamps have shown it.
 const NOMINAL_RATE: (u32, u32) = (25, 1);
 
+/// The frame rate that the level allows for where the caps give none. The SPS goes out with the first frame,
+/// before timestamps can tell, and this is the most that screens and cameras usually send.
+const FASTEST_USUAL_RATE: f64 = 60.0;
+
 /// The part of a [`Config`] that changes without an IDR. `None` leaves the value to the backend.
 #[derive(Debug, Default, Clone, Copy, PartialEq, Eq)]
 pub struct Rate {
@@ -169,9 +173,16 @@ impl Config {
                 .bits_per_second
                 .saturating_add(requirements.bits_per_second / 2);
         }
+        let fastest = Requirements {
+            frames_per_second: FASTEST_USUAL_RATE,
+            ..requirements
+        };
+        let level = Some(Level::choose(&fastest, accepted))
+            .filter(|level| self.frame_rate.is_none() && accepted.contains(level))
+            .unwrap_or_else(|| Level::choose(&requirements, accepted));
         Self {
             level_is_fixed: !accepted.contains(&Level::HIGHEST),
-            ..self.at_level(Level::choose(&requirements, accepted))
+            ..self.at_level(level)
         }
     }
 

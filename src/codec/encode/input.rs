@@ -5,7 +5,9 @@ use gst_video::prelude::*;
 use gst_video::{VideoColorimetry, VideoFrameRef, VideoInfo, VideoInterlaceMode};
 
 use super::backend::{Capabilities, DeviceInput, Picture};
-use super::config::{Config, given_chroma_site};
+use super::config::{Config, coded_colorimetry, given_chroma_site};
+use super::session::Format;
+use crate::colour::ToneMap;
 use crate::convert::{Framing, Rect, cpu, cuda};
 use crate::driver::cuda::{Plane, Stream};
 use crate::error::{Error, Result, error};
@@ -16,7 +18,11 @@ use crate::trace::{Metrics, Stage};
 pub struct InputConverter {
     from: VideoInfo,
     to: VideoInfo,
-    /// Whether the backend takes the input's format, size and chroma siting.
+    /// The size of the stream's pictures before it is made even.
+    size: [u32; 2],
+    framing: Framing,
+    tone: Option<ToneMap>,
+    /// Whether the backend takes the frames as they are.
     direct: bool,
     /// The converters for the GPU and the CPU, each made on first use. The first of each pair is for
     /// progressive frames, and the second for interlaced ones.
@@ -26,24 +32,36 @@ pub struct InputConverter {
 }
 
 impl InputConverter {
+    /// Where `input` differs from the format of the `stream`, it is scaled, given borders and converted to that.
     pub fn new(
-        from: &VideoInfo,
+        input: &Format,
+        stream: &Format,
         config: &Config,
         capabilities: &Capabilities,
         metrics: &Metrics,
     ) -> Result<Self> {
+        let from = &input.info;
         let format = if capabilities.formats.contains(&from.format()) {
             from.format()
         } else {
             capabilities.formats[0]
         };
         let to = config.coded_info(format)?;
-        let direct = (format, to.width(), to.height())
-            == (from.format(), from.width(), from.height())
+        let framing = Framing::whole(from, &stream.info).with_borders(from, &stream.info);
+        let colours = coded_colorimetry(from);
+        let tone = (colours != config.colorimetry)
+            .then(|| ToneMap::between(&input.caps, &stream.caps))
+            .flatten();
+        let direct = framing.crop == framing.picture
+            && colours == config.colorimetry
+            && (format, to.width(), to.height()) == (from.format(), from.width(), from.height())
             && given_chroma_site(from).is_none_or(|site| site == config.chroma_site);
         Ok(Self {
             from: from.clone(),
             to,
+            size: Rect::whole(&stream.info).size,
+            framing,
+            tone,
             direct,
             kernels: Default::default(),
             software: Default::default(),
@@ -72,12 +90,12 @@ impl InputConverter {
                 unmade => {
                     let size = Rect::whole(&self.to).size;
                     let (from, to) = converter_infos(&self.from, &self.to, size, interlaced)?;
-                    let framing = Framing::whole(&from, &from);
-                    unmade.insert(cuda::Converter::new(
+                    unmade.insert(cuda::Converter::with_tone_map(
                         stream.context(),
                         &from,
                         &to,
-                        &framing,
+                        &self.framing,
+                        self.tone.as_ref(),
                     )?)
                 }
             };
@@ -91,7 +109,7 @@ impl InputConverter {
             let target = pooled.map_or_else(|| importer.work_frame(&self.to), Ok)?;
             let luma = target.planes()[0];
             let conversion = converter.convert(source, target, stream, &self.metrics, number)?;
-            let Padding { column, row } = Padding::new(&self.from, &self.to, interlaced);
+            let Padding { column, row } = Padding::new(self.size, &self.to, interlaced);
             let column_at = |x: usize| Plane {
                 ptr: luma.ptr + x as u64,
                 row_bytes: 1,
@@ -125,14 +143,14 @@ impl InputConverter {
             }
             let _span = self.metrics.span(Stage::Convert, number);
             // The converter sees the output without its padding.
-            let size = Rect::whole(&self.from).size;
-            let (from, to) = converter_infos(&self.from, &self.to, size, interlaced)?;
+            let (from, to) = converter_infos(&self.from, &self.to, self.size, interlaced)?;
             let converter = match &mut self.software[usize::from(interlaced)] {
                 Some(converter) => converter,
                 unmade => unmade.insert(cpu::Converter::new(
                     &from,
                     &to,
-                    &Framing::whole(&from, &to),
+                    &self.framing,
+                    self.tone.as_ref(),
                 )?),
             };
             let failed = |cause| cannot_convert(&from, &to, cause);
@@ -147,7 +165,7 @@ impl InputConverter {
                 VideoFrameRef::from_buffer_ref_writable(writable, &self.to).map_err(failed)?;
             let stride = padded.plane_stride()[0] as usize;
             let luma = padded.plane_data_mut(0).map_err(failed)?;
-            Padding::new(&self.from, &self.to, interlaced).fill(luma, stride);
+            Padding::new(self.size, &self.to, interlaced).fill(luma, stride);
             drop(padded);
             Ok(output)
         })
@@ -163,13 +181,13 @@ struct Padding {
 
 impl Padding {
     /// In an interlaced frame, the row repeats the last one of its own field.
-    fn new(from: &VideoInfo, to: &VideoInfo, interlaced: bool) -> Self {
+    fn new([width, height]: [u32; 2], to: &VideoInfo, interlaced: bool) -> Self {
         let added = |given: u32, coded: u32, distance: u32| {
             (coded > given).then(|| [given.saturating_sub(distance) as usize, given as usize])
         };
         Self {
-            column: added(from.width(), to.width(), 1),
-            row: added(from.height(), to.height(), 1 + u32::from(interlaced)),
+            column: added(width, to.width(), 1),
+            row: added(height, to.height(), 1 + u32::from(interlaced)),
         }
     }
 
@@ -187,7 +205,8 @@ impl Padding {
 
 /// The input and output as a converter must see them for one kind of frame, with an output of `size`.
 ///
-/// The output has the input's transfer function, since the stream merely gives sRGB the name of BT.709.
+/// The output has the input's transfer function, since the stream merely gives sRGB the name of BT.709. Any
+/// real change is the tone map's job.
 fn converter_infos(
     from: &VideoInfo,
     to: &VideoInfo,

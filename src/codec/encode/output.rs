@@ -25,6 +25,7 @@ pub struct Submitted {
     pub id: u32,
     pub pts: Option<gst::ClockTime>,
     pub sei: Vec<Vec<u8>>,
+    pub top_field_first: Option<bool>,
     pub latency_span: LatencySpan,
 }
 
@@ -150,7 +151,7 @@ impl PacketWorker {
         drop(frame.latency_span);
         Ok(Coded {
             id: frame.id,
-            unit: packager.package(&packet.data, &frame.sei)?,
+            unit: packager.package(&packet.data, &frame.sei, frame.top_field_first)?,
             dts: self.dts.next_dts(frame.pts),
             average_qp: packet.average_qp,
         })

@@ -6,6 +6,7 @@ use crate::codec::syntax::h264::levels::Level;
 use crate::codec::syntax::h264::nal_type::{AUD, IDR, PPS, SPS};
 use crate::codec::syntax::h264::parameter_sets::ParameterSets;
 use crate::codec::syntax::h264::profile::Profile;
+use crate::codec::syntax::h264::sei::picture_timing;
 use crate::codec::syntax::h264::{unit_type, write};
 use crate::codec::syntax::nal::{join_byte_stream, join_sample, split_byte_stream};
 use crate::error::{Result, error};
@@ -113,7 +114,12 @@ impl Packager {
     }
 
     /// `sei` holds further NAL units for this picture.
-    pub fn package(&mut self, packet: &[u8], sei: &[Vec<u8>]) -> Result<AccessUnit> {
+    pub fn package(
+        &mut self,
+        packet: &[u8],
+        sei: &[Vec<u8>],
+        top_field_first: Option<bool>,
+    ) -> Result<AccessUnit> {
         let (sets, mut units): (Vec<_>, Vec<_>) = split_byte_stream(packet)
             .into_iter()
             .partition(|unit| matches!(unit_type(unit), SPS | PPS));
@@ -131,6 +137,8 @@ impl Packager {
 
         let restarts = std::mem::take(&mut self.restarts);
         let Config { avc, settings, .. } = &self.config;
+        let needs_timing = self.sent.as_ref().is_some_and(|it| it.needs_picture_timing);
+        let timing = needs_timing.then(|| picture_timing(top_field_first));
         let mut parts = Vec::new();
         if settings.aud {
             parts.push(delimiter.unwrap_or(&write::AUD));
@@ -140,6 +148,7 @@ impl Packager {
         }
         // The backend's SEI stays in front: a buffering period must be the first message.
         parts.extend(&units[..first_slice]);
+        parts.extend(timing.as_deref());
         parts.extend(
             self.static_sei
                 .iter()
@@ -158,7 +167,7 @@ impl Packager {
 
     /// Takes new parameter sets, and describes the stream that they begin.
     fn adopt(&mut self, units: &[&[u8]]) -> Result<StreamDescription> {
-        let mut sets = ParameterSets::new(units, &self.config.vui())?;
+        let mut sets = ParameterSets::new(units, &self.config.vui(), self.config.interlaced)?;
         let mut caps = stream_caps(self.config.avc, self.signal_profile(&mut sets));
         let least = self.least_level(&sets);
         // A stream also conforms to every higher level, so it takes the lowest that downstream allows.

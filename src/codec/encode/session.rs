@@ -35,10 +35,23 @@ pub enum Notice {
     Refused(String, Error),
     /// The rates are lower than their properties, to stay within this level.
     RateLimited(Level),
+    /// Frames of the first caps are converted to the second, for the sake of a recording.
+    Fitted(gst::Caps, gst::Caps),
     Latency {
         min: ClockTime,
         max: ClockTime,
     },
+}
+
+/// What a new SPS or PPS in the middle of the stream does downstream, from the best case to the worst.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Consumer {
+    /// It follows them.
+    Follows,
+    /// It may be a recorder, but may also want pictures of a new size.
+    Unknown,
+    /// A muxer has stored the first ones, and would stop or write a damaged file.
+    Recorder,
 }
 
 pub struct Frame {
@@ -122,8 +135,9 @@ pub struct Session {
     importer: Importer,
     resources: Resources,
     format: Option<(Format, DownstreamCaps)>,
-    /// Whether downstream survives new parameter sets in the middle of the stream.
-    downstream_follows: Box<dyn Fn() -> bool + Send>,
+    /// The frames that arrive, where a recording keeps the stream at an earlier format.
+    fitted_input: Option<Format>,
+    consumer: Box<dyn Fn() -> Consumer + Send>,
     /// The properties as they were last seen.
     requested: Settings,
     /// Those in force: the same, but for refused changes.
@@ -146,7 +160,7 @@ impl Session {
         resources: Resources,
         importer: Importer,
         sink: Sink,
-        downstream_follows: impl Fn() -> bool + Send + 'static,
+        consumer: impl Fn() -> Consumer + Send + 'static,
     ) -> Self {
         Self {
             output: PacketOutput::new(element, sink, resources.metrics.clone()),
@@ -154,7 +168,8 @@ impl Session {
             importer,
             resources,
             format: None,
-            downstream_follows: Box::new(downstream_follows),
+            fitted_input: None,
+            consumer: Box::new(consumer),
             requested: Settings::default(),
             settings: Settings::default(),
             level: None,
@@ -195,6 +210,7 @@ impl Session {
     pub fn prefetch(&self, buffer: &gst::Buffer, ahead: u64) -> Option<Incoming> {
         let number = self.next_number + ahead;
         let (open, (format, _)) = self.open.as_ref().zip(self.format.as_ref())?;
+        let format = self.fitted_input.as_ref().unwrap_or(format);
         match open.running {
             Running::Device(_) => self.importer.fetch(buffer, &format.info, number).ok(),
             Running::Host(_) => None,
@@ -283,6 +299,7 @@ impl Session {
             .as_mut()
             .zip(self.format.as_ref())
             .ok_or_else(not_negotiated)?;
+        let format = self.fitted_input.as_ref().unwrap_or(format);
         let Frame {
             id,
             buffer,
@@ -305,6 +322,7 @@ impl Session {
             id,
             pts,
             sei,
+            top_field_first,
             latency_span: metrics.latency_span(number),
         };
         let picture = Picture {

@@ -1,109 +1,57 @@
 //! The encoder's properties as the user set them. Names, numbers and defaults are upstream's.
 
-#[derive(Debug, Default, Clone, Copy, PartialEq, Eq, glib::Enum)]
-#[enum_type(name = "GstRsNvEncoderPreset")]
-pub enum Preset {
-    #[default]
-    #[enum_value(
-        name = "Default (deprecated, use p1 to p7 with tune)",
-        nick = "default"
-    )]
-    Default,
-    #[enum_value(name = "High performance (deprecated)", nick = "hp")]
-    Hp,
-    #[enum_value(name = "High quality (deprecated)", nick = "hq")]
-    Hq,
-    #[enum_value(name = "Low latency (deprecated)", nick = "low-latency")]
-    LowLatency,
-    #[enum_value(
-        name = "Low latency, high quality (deprecated)",
-        nick = "low-latency-hq"
-    )]
-    LowLatencyHq,
-    #[enum_value(
-        name = "Low latency, high performance (deprecated)",
-        nick = "low-latency-hp"
-    )]
-    LowLatencyHp,
-    #[enum_value(name = "Lossless (deprecated)", nick = "lossless")]
-    Lossless,
-    #[enum_value(name = "Lossless, high performance (deprecated)", nick = "lossless-hp")]
-    LosslessHp,
-    #[enum_value(name = "P1, fastest", nick = "p1")]
-    P1,
-    #[enum_value(name = "P2, faster", nick = "p2")]
-    P2,
-    #[enum_value(name = "P3, fast", nick = "p3")]
-    P3,
-    #[enum_value(name = "P4, medium", nick = "p4")]
-    P4,
-    #[enum_value(name = "P5, slow", nick = "p5")]
-    P5,
-    #[enum_value(name = "P6, slower", nick = "p6")]
-    P6,
-    #[enum_value(name = "P7, slowest", nick = "p7")]
-    P7,
+use crate::property_enum::property_enum;
+
+property_enum! {
+    pub enum Preset = "GstRsNvEncoderPreset" {
+        Default("default", "Default (deprecated, use p1 to p7 with tune)"),
+        Hp("hp", "High performance (deprecated)"),
+        Hq("hq", "High quality (deprecated)"),
+        LowLatency("low-latency", "Low latency (deprecated)"),
+        LowLatencyHq("low-latency-hq", "Low latency, high quality (deprecated)"),
+        LowLatencyHp("low-latency-hp", "Low latency, high performance (deprecated)"),
+        Lossless("lossless", "Lossless (deprecated)"),
+        LosslessHp("lossless-hp", "Lossless, high performance (deprecated)"),
+        P1("p1", "P1, fastest"),
+        P2("p2", "P2, faster"),
+        P3("p3", "P3, fast"),
+        P4("p4", "P4, medium"),
+        P5("p5", "P5, slow"),
+        P6("p6", "P6, slower"),
+        P7("p7", "P7, slowest"),
+    }
 }
 
-#[derive(Debug, Default, Clone, Copy, PartialEq, Eq, glib::Enum)]
-#[enum_type(name = "GstRsNvEncoderRcMode")]
-pub enum RcMode {
-    #[default]
-    #[enum_value(name = "The preset's mode", nick = "default")]
-    Default,
-    #[enum_value(name = "Constant quantiser", nick = "constqp")]
-    ConstQp,
-    #[enum_value(name = "Constant bitrate", nick = "cbr")]
-    Cbr,
-    #[enum_value(name = "Variable bitrate", nick = "vbr")]
-    Vbr,
-    #[enum_value(
-        name = "Variable bitrate with a minimum quantiser (deprecated)",
-        nick = "vbr-minqp"
-    )]
-    VbrMinQp,
-    #[enum_value(
-        name = "Constant bitrate, low delay, high quality (deprecated)",
-        nick = "cbr-ld-hq"
-    )]
-    CbrLowDelayHq,
-    #[enum_value(name = "Constant bitrate, high quality (deprecated)", nick = "cbr-hq")]
-    CbrHq,
-    #[enum_value(name = "Variable bitrate, high quality (deprecated)", nick = "vbr-hq")]
-    VbrHq,
+property_enum! {
+    pub enum RcMode = "GstRsNvEncoderRcMode" {
+        Default("default", "The preset's mode"),
+        ConstQp("constqp", "Constant quantiser"),
+        Cbr("cbr", "Constant bitrate"),
+        Vbr("vbr", "Variable bitrate"),
+        VbrMinQp("vbr-minqp", "Variable bitrate with a minimum quantiser (deprecated)"),
+        CbrLowDelayHq("cbr-ld-hq", "Constant bitrate, low delay, high quality (deprecated)"),
+        CbrHq("cbr-hq", "Constant bitrate, high quality (deprecated)"),
+        VbrHq("vbr-hq", "Variable bitrate, high quality (deprecated)"),
+    }
 }
 
-#[derive(Debug, Default, Clone, Copy, PartialEq, Eq, glib::Enum)]
-#[enum_type(name = "GstRsNvEncoderTune")]
-pub enum Tune {
-    #[default]
-    #[enum_value(name = "The preset's tuning", nick = "default")]
-    Default,
-    #[enum_value(name = "High quality", nick = "high-quality")]
-    HighQuality,
-    #[enum_value(name = "Low latency", nick = "low-latency")]
-    LowLatency,
-    #[enum_value(name = "Ultra low latency", nick = "ultra-low-latency")]
-    UltraLowLatency,
-    #[enum_value(name = "Lossless", nick = "lossless")]
-    Lossless,
+property_enum! {
+    pub enum Tune = "GstRsNvEncoderTune" {
+        Default("default", "The preset's tuning"),
+        HighQuality("high-quality", "High quality"),
+        LowLatency("low-latency", "Low latency"),
+        UltraLowLatency("ultra-low-latency", "Ultra low latency"),
+        Lossless("lossless", "Lossless"),
+    }
 }
 
-#[derive(Debug, Default, Clone, Copy, PartialEq, Eq, glib::Enum)]
-#[enum_type(name = "GstRsNvEncoderMultiPass")]
-pub enum MultiPass {
-    #[default]
-    #[enum_value(name = "The preset's passes", nick = "default")]
-    Default,
-    #[enum_value(name = "One pass", nick = "disabled")]
-    Disabled,
-    #[enum_value(
-        name = "Two passes, the first at quarter resolution",
-        nick = "two-pass-quarter"
-    )]
-    TwoPassQuarter,
-    #[enum_value(name = "Two passes at full resolution", nick = "two-pass")]
-    TwoPass,
+property_enum! {
+    pub enum MultiPass = "GstRsNvEncoderMultiPass" {
+        Default("default", "The preset's passes"),
+        Disabled("disabled", "One pass"),
+        TwoPassQuarter("two-pass-quarter", "Two passes, the first at quarter resolution"),
+        TwoPass("two-pass", "Two passes at full resolution"),
+    }
 }
 
 impl MultiPass {
@@ -112,33 +60,21 @@ impl MultiPass {
     }
 }
 
-#[derive(Debug, Default, Clone, Copy, PartialEq, Eq, glib::Enum)]
-#[enum_type(name = "GstRsNvEncoderSeiInsertMode")]
-pub enum CaptionMode {
-    #[default]
-    #[enum_value(name = "Write closed captions as SEI", nick = "insert")]
-    Insert,
-    #[enum_value(
-        name = "Write them as SEI and drop their meta",
-        nick = "insert-and-drop"
-    )]
-    InsertAndDrop,
-    #[enum_value(name = "Do not write them", nick = "disabled")]
-    Disabled,
+property_enum! {
+    pub enum CaptionMode = "GstRsNvEncoderSeiInsertMode" {
+        Insert("insert", "Write closed captions as SEI"),
+        InsertAndDrop("insert-and-drop", "Write them as SEI and drop their meta"),
+        Disabled("disabled", "Do not write them"),
+    }
 }
 
-#[derive(Debug, Default, Clone, Copy, PartialEq, Eq, glib::Enum)]
-#[enum_type(name = "GstRsNvEncoderBackend")]
-pub enum BackendChoice {
-    #[default]
-    #[enum_value(name = "The first of the others that can run", nick = "auto")]
-    Auto,
-    #[enum_value(name = "The GPU's encoder chip", nick = "nvenc")]
-    Nvenc,
-    #[enum_value(name = "CUDA kernels", nick = "cuda")]
-    Cuda,
-    #[enum_value(name = "An installed software encoder", nick = "software")]
-    Software,
+property_enum! {
+    pub enum BackendChoice = "GstRsNvEncoderBackend" {
+        Auto("auto", "The first of the others that can run"),
+        Nvenc("nvenc", "The GPU's encoder chip"),
+        Cuda("cuda", "CUDA kernels"),
+        Software("software", "An installed software encoder"),
+    }
 }
 
 impl BackendChoice {

@@ -27,12 +27,8 @@ enum Method {
 }
 
 impl Converter {
-    /// It keeps the fields apart if `input` is interleaved, and leaves primaries and transfer function alone.
-    pub fn new(input: &VideoInfo, output: &VideoInfo, framing: &Framing) -> Result<Self> {
-        Self::with_tone_map(input, output, framing, None)
-    }
-
-    pub fn with_tone_map(
+    /// It keeps the fields apart if `input` is interleaved. Only `tone` changes primaries and transfer function.
+    pub fn new(
         input: &VideoInfo,
         output: &VideoInfo,
         framing: &Framing,

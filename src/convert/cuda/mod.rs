@@ -14,9 +14,9 @@ use sample::{Sampling, Textures};
 
 use super::Framing;
 use crate::colour::ToneMap;
-use crate::driver::cuda::{Context, Event, Function, Plane, Ptx, Stream, ptx};
+use crate::driver::cuda::{Context, Function, Plane, Ptx, Stream, ptx};
 use crate::error::Result;
-use crate::memory::{DeviceFrame, Exporter, Pending, shape, shape_mismatch};
+use crate::memory::{DeviceFrame, QueuedKernel, shape, shape_mismatch};
 use crate::trace::{Metrics, Stage};
 
 static PTX: Ptx = ptx!("convert");
@@ -91,7 +91,7 @@ impl Converter {
         stream: &'a Stream,
         metrics: &Metrics,
         frame: u64,
-    ) -> Result<Conversion<'a>> {
+    ) -> Result<QueuedKernel<'a, Inputs>> {
         if shape(target.info()) != shape(&self.output) {
             return Err(shape_mismatch());
         }
@@ -101,8 +101,8 @@ impl Converter {
         // SAFETY: the target has the output's format and size, and the result holds it, the source and
         // the textures until the kernel has run.
         unsafe { self.run(stream, &textures, target.planes()) }?;
-        let frames = Some(((textures, source), target));
-        Ok(Conversion { frames, stream })
+        let bytes = source.info().size();
+        Ok(QueuedKernel::new((textures, source), bytes, target, stream))
     }
 
     /// The bare launch behind [`Converter::convert`].
@@ -133,51 +133,3 @@ impl Converter {
 
 /// What the kernel reads. The textures are dropped before the memory under them.
 type Inputs = (Arc<Textures>, DeviceFrame);
-
-/// A queued kernel with its inputs and its target. Dropping it waits for the kernel.
-pub struct Conversion<'a> {
-    frames: Option<(Inputs, DeviceFrame)>,
-    stream: &'a Stream,
-}
-
-impl Conversion<'_> {
-    /// The target, for later work on the same stream. It holds the inputs until the kernel has run.
-    pub fn into_frame(mut self) -> Result<DeviceFrame> {
-        let read = self.stream.record()?;
-        let (_inputs, target) = self.take();
-        Ok(target.holding(Arc::new(HeldInputs { read, _inputs })))
-    }
-
-    /// Completes `buffer`, for which `exporter` gave the target. The exporter takes over the frames.
-    fn export(mut self, buffer: gst::Buffer, exporter: &Exporter, frame: u64) -> Result<Pending> {
-        let (inputs, target) = self.take();
-        let bytes = inputs.1.info().size();
-        exporter.finish_reading((inputs, bytes), target, buffer, self.stream, frame)
-    }
-
-    fn take(&mut self) -> (Inputs, DeviceFrame) {
-        self.frames
-            .take()
-            .expect("its callers consume the conversion")
-    }
-}
-
-impl Drop for Conversion<'_> {
-    fn drop(&mut self) {
-        if self.frames.is_some() {
-            let _ = self.stream.synchronize();
-        }
-    }
-}
-
-struct HeldInputs {
-    read: Event,
-    _inputs: Inputs,
-}
-
-impl Drop for HeldInputs {
-    fn drop(&mut self) {
-        // If the wait fails, the context is lost and no kernel reads the inputs any more.
-        let _ = self.read.wait();
-    }
-}

@@ -32,6 +32,12 @@ pub struct Device {
 const MIN_COMPUTE_CAPABILITY: (u32, u32) = (5, 0);
 
 impl Device {
+    /// Fails, with the reason, unless one of `gpus` can run our kernels.
+    pub fn check_any_kernels(gpus: &[Self]) -> Result<()> {
+        let checks = gpus.iter().map(Self::check_kernels);
+        checks.reduce(Result::or).unwrap_or(Ok(()))
+    }
+
     /// Fails if the GPU is too old for our kernels. It can still copy and decode.
     pub fn check_kernels(&self) -> Result<()> {
         let ((major, minor), (least, _)) = (self.capability, MIN_COMPUTE_CAPABILITY);

@@ -8,18 +8,15 @@ use gst::prelude::*;
 use crate::driver::{cuda, gstcuda};
 use crate::error::Result;
 use crate::fallback::{Backend, Choice};
+use crate::property_enum::property_enum;
 
-/// The backends of the elements that run our CUDA kernels. Only the stitcher lets the user name one.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, glib::Enum)]
-#[enum_type(name = "GstRsVideoStitcherBackend")]
-pub enum KernelBackend {
-    #[default]
-    #[enum_value(name = "CUDA where it can run, else the CPU", nick = "auto")]
-    Auto,
-    #[enum_value(name = "CUDA", nick = "cuda")]
-    Cuda,
-    #[enum_value(name = "All cores of the CPU", nick = "cpu")]
-    Cpu,
+property_enum! {
+    /// The backends of the elements that run our CUDA kernels. Only the stitcher lets the user name one.
+    pub enum KernelBackend = "GstRsVideoStitcherBackend" {
+        Auto("auto", "CUDA where it can run, else the CPU"),
+        Cuda("cuda", "CUDA"),
+        Cpu("cpu", "All cores of the CPU"),
+    }
 }
 
 impl Backend for KernelBackend {
@@ -62,10 +59,7 @@ pub fn has_gpu() -> bool {
 /// Fails, with the reason, unless some GPU can run our kernels.
 pub fn check_kernels() -> Result<()> {
     gstcuda::available()?;
-    let gpus = cuda::devices()?.iter();
-    gpus.map(cuda::Device::check_kernels)
-        .reduce(Result::or)
-        .unwrap_or(Ok(()))
+    cuda::Device::check_any_kernels(cuda::devices()?)
 }
 
 /// The one bus warning that an element gives when `auto` settles for a slower backend.

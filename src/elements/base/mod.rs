@@ -11,6 +11,7 @@ pub mod segment_done;
 
 pub use backend::{FallbackWarning, KernelBackend, check_kernels, has_gpu};
 pub use flow::{check_last_frames, count_qos_drop, is_flushing, post_refusal};
+pub(crate) use registration::element_metadata;
 pub use registration::{
-    AUTHOR, codec_rank, name_after_factory, register, register_alias, upstream_factory,
+    AUTHOR, always_pads, codec_rank, name_after_factory, register, register_alias, upstream_factory,
 };

@@ -81,3 +81,32 @@ pub fn name_after_factory(element: &impl IsA<gst::Element>) {
         element.set_property("name", format!("{}{number}", factory.name()));
     }
 }
+
+/// The templates of an element that has one sink pad and one source pad.
+pub fn always_pads(sink: &gst::Caps, source: &gst::Caps) -> [gst::PadTemplate; 2] {
+    use gst::PadDirection::{Sink, Src};
+    [("sink", Sink, sink), ("src", Src, source)].map(|(name, direction, caps)| {
+        gst::PadTemplate::new(name, direction, gst::PadPresence::Always, caps)
+            .expect("the template's name and caps are constant")
+    })
+}
+
+/// The `metadata` method of `ElementImpl`.
+macro_rules! element_metadata {
+    ($long_name:literal, $klass:literal, $description:literal) => {
+        fn metadata() -> Option<&'static gst::subclass::ElementMetadata> {
+            use gst::subclass::ElementMetadata;
+            static METADATA: std::sync::LazyLock<ElementMetadata> =
+                std::sync::LazyLock::new(|| {
+                    ElementMetadata::new(
+                        $long_name,
+                        $klass,
+                        $description,
+                        $crate::elements::base::AUTHOR,
+                    )
+                });
+            Some(&METADATA)
+        }
+    };
+}
+pub(crate) use element_metadata;

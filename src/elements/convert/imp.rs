@@ -17,7 +17,7 @@ use super::settings::Settings;
 use super::{Scope, colours, fixate};
 use crate::colour::ToneMap;
 use crate::convert::{ConvertStream, Framing, Rect};
-use crate::elements::base::KernelBackend;
+use crate::driver::meta::MatrixTransform;
 use crate::elements::base::filter::{self, Filter, FilterImpl};
 use crate::memory::MemoryKind;
 
@@ -47,21 +47,7 @@ impl GstObjectImpl for Base {}
 impl FilterImpl for Base {}
 
 impl ElementImpl for Base {
-    fn pad_templates() -> &'static [gst::PadTemplate] {
-        static TEMPLATES: Lazy<[gst::PadTemplate; 2]> =
-            Lazy::new(|| filter::templates(&MemoryKind::ALL, &MemoryKind::ALL));
-        &*TEMPLATES
-    }
-
-    fn change_state(
-        &self,
-        transition: gst::StateChange,
-    ) -> Result<gst::StateChangeSuccess, gst::StateChangeError> {
-        if transition == gst::StateChange::NullToReady {
-            KernelBackend::Auto.check(&*self.obj())?;
-        }
-        self.parent_change_state(transition)
-    }
+    filter::kernel_element!(std::convert::identity);
 }
 
 impl BaseTransformImpl for Base {
@@ -149,7 +135,7 @@ impl BaseTransformImpl for Base {
         }
         let is_cropped = input.meta::<VideoCropMeta>().is_some();
         if self.is_cropped.swap(is_cropped, Ordering::Relaxed) != is_cropped
-            && self.configure_again()
+            && (self.filter()).configure_again(|input, output| self.configure(input, output))
         {
             element.reconfigure_src();
         }
@@ -176,25 +162,27 @@ impl BaseTransformImpl for Base {
         if !placed || (conversion.keeps_geometry() && !cropped) {
             return self.parent_transform_meta(output, meta, input);
         }
+        let Ok((frame, crop)) = conversion.source(input) else {
+            return false;
+        };
+        let framing = Framing {
+            crop,
+            ..conversion.framing
+        };
+        // A meta that does not support the transform is dropped.
         if let Some(region) = meta.downcast_ref::<VideoRegionOfInterestMeta>() {
-            if let Ok((_, crop)) = conversion.source(input) {
-                place_region(
-                    region,
-                    &Framing {
-                        crop,
-                        ..conversion.framing
-                    },
-                    output,
-                );
-            }
-        } else if !cropped
-            && conversion.framing == Framing::whole(&conversion.input, &conversion.output)
-        {
-            // A meta that cannot be scaled is dropped.
+            place_region(region, &framing, output);
+        } else if framing == Framing::whole(&frame, &conversion.output) {
             let _ = meta.transform(
                 output,
-                &VideoMetaTransformScale::new(&conversion.input, &conversion.output),
+                &VideoMetaTransformScale::new(&frame, &conversion.output),
             );
+        } else {
+            let [from, to] = [crop, framing.picture]
+                .map(|it| [it.start[0], it.start[1], it.size[0], it.size[1]]);
+            let matrix =
+                MatrixTransform::new((&frame, from), (&conversion.output, to), framing.matrix());
+            let _ = meta.transform(output, &matrix);
         }
         false
     }
@@ -202,8 +190,7 @@ impl BaseTransformImpl for Base {
 
 impl Base {
     fn configure(&self, input: &gst::Caps, output: &gst::Caps) -> Result<(), glib::BoolError> {
-        let element = self.obj();
-        let filter = element.upcast_ref::<Filter>();
+        let filter = &self.filter();
         let (from, to) = (colours::describe(input)?, colours::describe(output)?);
         let framing = self.applied.lock().framing(&from, &to);
         let tone = ToneMap::between(input, output);
@@ -216,13 +203,13 @@ impl Base {
             tone,
         ));
         let same_memory = MemoryKind::of_caps(input) == MemoryKind::of_caps(output);
-        element.set_passthrough(
+        filter.set_passthrough(
             same_memory
                 && conversion.keeps_geometry()
                 && conversion.keeps_colour()
                 && !self.is_cropped.load(Ordering::Relaxed),
         );
-        let passthrough = element.is_passthrough();
+        let passthrough = filter.is_passthrough();
         gst::debug!(
             filter::CAT,
             imp = self,
@@ -236,22 +223,14 @@ impl Base {
     fn apply_settings(&self) {
         let wanted = *self.wanted.lock();
         let before = std::mem::replace(&mut *self.applied.lock(), wanted);
-        if before != wanted && self.configure_again() {
-            self.obj().reconfigure_src();
-            self.obj().reconfigure_sink();
+        if before != wanted {
+            self.filter()
+                .renegotiate(|input, output| self.configure(input, output));
         }
     }
 
-    /// Sets up the operation again for the current caps, and says whether there are any. Negotiating again
-    /// is not enough, because the base class calls `set_caps` only if the caps change.
-    fn configure_again(&self) -> bool {
-        let element = self.obj();
-        let caps = element
-            .sink_pad()
-            .current_caps()
-            .zip(element.src_pad().current_caps());
-        // These caps were accepted before.
-        caps.is_some_and(|(input, output)| self.configure(&input, &output).is_ok())
+    fn filter(&self) -> Filter {
+        self.obj().clone().upcast()
     }
 
     fn forget_tags(&self) {

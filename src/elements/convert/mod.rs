@@ -9,7 +9,6 @@ mod settings;
 
 use gst::prelude::*;
 use gst::subclass::prelude::*;
-use once_cell::sync::Lazy;
 
 use self::settings::Settings;
 use super::base;
@@ -53,7 +52,15 @@ glib::wrapper! {
 
 crate::driver::plugin::derivable!(Base, FilterImpl);
 
-/// The properties of the converter whose private struct is `T`. The values are kept by the base class.
+/// The values of the properties are kept by the base class.
+fn with_settings<T: ObjectSubclass<Type: IsA<Base>>, V>(
+    converter: &T,
+    access: impl FnOnce(&mut Settings) -> V,
+) -> V {
+    access(&mut converter.obj().upcast_ref::<Base>().imp().wanted.lock())
+}
+
+/// The properties of the converter whose private struct is `T`.
 fn properties<T: ObjectSubclass<Type: IsA<Base>>>(scope: Scope) -> Vec<Property<T>> {
     let defaults = Settings::default();
     let add_borders = Property::new(
@@ -63,22 +70,8 @@ fn properties<T: ObjectSubclass<Type: IsA<Base>>>(scope: Scope) -> Vec<Property<
             .default_value(defaults.add_borders)
             .mutable_playing()
             .build(),
-        |it: &T| {
-            it.obj()
-                .upcast_ref::<Base>()
-                .imp()
-                .wanted
-                .lock()
-                .add_borders
-        },
-        |it, value| {
-            it.obj()
-                .upcast_ref::<Base>()
-                .imp()
-                .wanted
-                .lock()
-                .add_borders = value
-        },
+        |it: &T| with_settings(it, |settings| settings.add_borders),
+        |it, value| with_settings(it, |settings| settings.add_borders = value),
     );
     let direction = Property::new(
         glib::ParamSpecEnum::builder_with_default("video-direction", defaults.direction)
@@ -87,8 +80,8 @@ fn properties<T: ObjectSubclass<Type: IsA<Base>>>(scope: Scope) -> Vec<Property<
             .mutable_playing()
             .controllable()
             .build(),
-        |it: &T| it.obj().upcast_ref::<Base>().imp().wanted.lock().direction,
-        |it, value| it.obj().upcast_ref::<Base>().imp().wanted.lock().direction = value,
+        |it: &T| with_settings(it, |settings| settings.direction),
+        |it, value| with_settings(it, |settings| settings.direction = value),
     );
     let properties = [
         scope.size.then_some(add_borders),

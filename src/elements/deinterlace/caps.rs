@@ -4,9 +4,39 @@ use gst::prelude::*;
 use gst::{Fraction, FractionRange, PadDirection};
 
 use super::settings::{Fields, Mode, Settings};
+use crate::memory::MemoryKind;
 
 const MODE: &str = "interlace-mode";
 const RATE: &str = "framerate";
+/// The caps feature that goes with `interlace-mode=alternate`.
+const ALTERNATE: &str = "format:Interlaced";
+
+/// `caps`, followed by the `alternate` form of their interleaved video in system memory.
+pub fn with_alternate(mut caps: gst::Caps) -> gst::Caps {
+    let interleaved = restricted(
+        &MemoryKind::System.select(&caps),
+        &"interleaved".to_send_value(),
+    );
+    for structure in interleaved.iter() {
+        let mut structure = structure.to_owned();
+        structure.set(MODE, "alternate");
+        caps.merge_structure_full(structure, Some(gst::CapsFeatures::new([ALTERNATE])));
+    }
+    caps
+}
+
+/// `caps`, with `alternate` video as it is once its fields are woven. The flags then give the field order.
+pub fn woven(caps: &gst::Caps) -> gst::Caps {
+    let mut caps = caps.clone();
+    for (structure, features) in caps.make_mut().iter_with_features_mut() {
+        if !features.is_any() && features.contains(ALTERNATE) {
+            features.remove(ALTERNATE);
+            structure.set(MODE, "interleaved");
+            structure.remove_field("field-order");
+        }
+    }
+    caps
+}
 
 /// The caps that the other pad can have if the pad of `direction` has `caps`.
 pub fn transform(settings: &Settings, direction: PadDirection, caps: &gst::Caps) -> gst::Caps {

@@ -3,18 +3,19 @@ use gst::subclass::prelude::*;
 use gst_base::prelude::*;
 use gst_base::subclass::BaseTransformMode;
 use gst_base::subclass::prelude::*;
-use gst_video::VideoInfo;
+use gst_video::{VideoInfo, VideoInterlaceMode};
 use once_cell::sync::Lazy;
 use parking_lot::{Mutex, MutexGuard};
 
 use super::history::History;
 use super::settings::{Mode, Settings};
+use super::weave::Weave;
 use super::{caps, timing};
+use crate::elements::base;
 use crate::elements::base::filter::{self, Filter, FilterImpl};
 use crate::elements::base::properties::{
     HasProperties, Property, enumeration, object_properties, setting,
 };
-use crate::elements::base::{AUTHOR, KernelBackend};
 use crate::error::{Flow, error};
 use crate::memory::{MemoryKind, with_kinds};
 
@@ -73,33 +74,13 @@ impl GstObjectImpl for Deinterlace {}
 impl FilterImpl for Deinterlace {}
 
 impl ElementImpl for Deinterlace {
-    fn metadata() -> Option<&'static gst::subclass::ElementMetadata> {
-        static METADATA: Lazy<gst::subclass::ElementMetadata> = Lazy::new(|| {
-            gst::subclass::ElementMetadata::new(
-                "CUDA deinterlacer",
-                "Filter/Effect/Video/Deinterlace/Hardware",
-                "Makes progressive video from interlaced video on the GPU, adapting to motion",
-                AUTHOR,
-            )
-        });
-        Some(&METADATA)
-    }
+    base::element_metadata!(
+        "CUDA deinterlacer",
+        "Filter/Effect/Video/Deinterlace/Hardware",
+        "Makes progressive video from interlaced video on the GPU, adapting to motion"
+    );
 
-    fn pad_templates() -> &'static [gst::PadTemplate] {
-        static TEMPLATES: Lazy<[gst::PadTemplate; 2]> =
-            Lazy::new(|| filter::templates(&MemoryKind::ALL, &MemoryKind::ALL));
-        &*TEMPLATES
-    }
-
-    fn change_state(
-        &self,
-        transition: gst::StateChange,
-    ) -> Result<gst::StateChangeSuccess, gst::StateChangeError> {
-        if transition == gst::StateChange::NullToReady {
-            KernelBackend::Auto.check(&*self.obj())?;
-        }
-        self.parent_change_state(transition)
-    }
+    filter::kernel_element!(caps::with_alternate);
 }
 
 impl BaseTransformImpl for Deinterlace {
@@ -119,8 +100,16 @@ impl BaseTransformImpl for Deinterlace {
         caps: &gst::Caps,
         filter: Option<&gst::Caps>,
     ) -> Option<gst::Caps> {
-        let transformed = caps::transform(&self.in_force(), direction, caps);
-        self.parent_transform_caps(direction, &transformed, filter)
+        let transformed = caps::transform(&self.in_force(), direction, &caps::woven(caps));
+        if direction == gst::PadDirection::Sink {
+            return self.parent_transform_caps(direction, &transformed, filter);
+        }
+        let all =
+            caps::with_alternate(self.parent_transform_caps(direction, &transformed, None)?);
+        Some(match filter {
+            Some(filter) => filter.intersect_with_mode(&all, gst::CapsIntersectMode::First),
+            None => all,
+        })
     }
 
     /// Only here is it known that `input` is a stream's own caps, in which no interlace mode means progressive.
@@ -133,7 +122,7 @@ impl BaseTransformImpl for Deinterlace {
         let (gst::PadDirection::Sink, Ok(info)) = (direction, VideoInfo::from_caps(input)) else {
             return self.parent_fixate_caps(direction, input, allowed);
         };
-        let settings = self.in_force();
+        let (settings, input) = (self.in_force(), &caps::woven(input));
         let deinterlaces = settings.applies_to(&info)
             && (settings.mode == Mode::Interlaced || self.downstream_takes_progressive(input));
         let frames = match deinterlaces {
@@ -209,21 +198,25 @@ impl Deinterlace {
 
     fn configure(&self, input: &gst::Caps, output: &gst::Caps) -> Result<(), glib::BoolError> {
         let (element, settings) = (self.obj(), self.in_force());
-        let (from, to) = (VideoInfo::from_caps(input)?, VideoInfo::from_caps(output)?);
+        let (given, to) = (VideoInfo::from_caps(input)?, VideoInfo::from_caps(output)?);
+        let from = VideoInfo::from_caps(&caps::woven(input))?;
+        let weaves = given.interlace_mode() == VideoInterlaceMode::Alternate;
         let deinterlaces = settings.applies_to(&from) && !to.is_interlaced();
         gst::debug!(
             filter::CAT,
             imp = self,
             "Deinterlacing: {deinterlaces}, with {settings:?}"
         );
-        let latency = match deinterlaces {
-            true => timing::latency(&from),
-            false => gst::ClockTime::ZERO,
-        };
-        let history = deinterlaces.then(|| Box::new(History::new(settings, from, &to)) as _);
-        element.upcast_ref::<Filter>().set_sequence(history);
+        let fields_waited = 2 * u64::from(deinterlaces) + u64::from(weaves);
+        let latency = timing::latency(&from) * fields_waited / 2;
+        let history =
+            deinterlaces.then(|| Box::new(History::new(settings, from.clone(), &to)) as _);
+        element.upcast_ref::<Filter>().set_sequence(match weaves {
+            true => Some(Box::new(Weave::new(given, from, history))),
+            false => history,
+        });
         let same_memory = MemoryKind::of_caps(input) == MemoryKind::of_caps(output);
-        element.set_passthrough(same_memory && !deinterlaces);
+        element.set_passthrough(same_memory && !deinterlaces && !weaves);
         if std::mem::replace(&mut *self.latency.lock(), latency) != latency {
             // Without a bus there is no pipeline to tell.
             let _ = element.post_message(gst::message::Latency::builder().src(&*element).build());
@@ -233,25 +226,10 @@ impl Deinterlace {
 
     fn apply_settings(&self) {
         let wanted = *self.settings();
-        if self
-            .applied
-            .lock()
-            .replace(wanted)
-            .is_none_or(|before| before == wanted)
-        {
-            return;
+        let before = self.applied.lock().replace(wanted);
+        if before.is_some_and(|before| before != wanted) {
+            let filter = self.obj().clone().upcast::<Filter>();
+            filter.renegotiate(|input, output| self.configure(input, output));
         }
-        let element = self.obj();
-        // Negotiating again is not enough, because the base class calls `set_caps` only if the caps change.
-        if let Some((input, output)) = element
-            .sink_pad()
-            .current_caps()
-            .zip(element.src_pad().current_caps())
-        {
-            // These caps were accepted before.
-            let _ = self.configure(&input, &output);
-        }
-        element.reconfigure_src();
-        element.reconfigure_sink();
     }
 }

@@ -6,6 +6,7 @@ mod imp;
 mod metadata;
 mod settings;
 mod timing;
+mod weave;
 
 use gst::prelude::*;
 

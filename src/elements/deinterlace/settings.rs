@@ -3,54 +3,32 @@
 use gst_video::VideoInfo;
 
 use crate::deinterlace::Field;
+use crate::property_enum::property_enum;
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, glib::Enum)]
-#[enum_type(name = "GstRsCudaDeinterlaceMode")]
-pub enum Mode {
-    #[default]
-    #[enum_value(
-        name = "Deinterlace the frames that caps and flags call interlaced",
-        nick = "auto"
-    )]
-    Auto,
-    #[enum_value(name = "Deinterlace every frame", nick = "interlaced")]
-    Interlaced,
-    #[enum_value(name = "Pass every frame through", nick = "disabled")]
-    Disabled,
-    #[enum_value(
-        name = "The same as auto, since every format that is accepted can be deinterlaced",
-        nick = "auto-strict"
-    )]
-    AutoStrict,
+property_enum! {
+    pub enum Mode = "GstRsCudaDeinterlaceMode" {
+        Auto("auto", "Deinterlace the frames that caps and flags call interlaced"),
+        Interlaced("interlaced", "Deinterlace every frame"),
+        Disabled("disabled", "Pass every frame through"),
+        AutoStrict("auto-strict", "The same as auto, since every format that is accepted can be deinterlaced"),
+    }
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, glib::Enum)]
-#[enum_type(name = "GstRsCudaDeinterlaceFields")]
-pub enum Fields {
-    #[default]
-    #[enum_value(name = "Both fields, which doubles the frame rate", nick = "all")]
-    All,
-    #[enum_value(name = "Top fields", nick = "top")]
-    Top,
-    #[enum_value(name = "Bottom fields", nick = "bottom")]
-    Bottom,
-    #[enum_value(
-        name = "Both fields if downstream takes twice the frame rate, else top fields",
-        nick = "auto"
-    )]
-    Auto,
+property_enum! {
+    pub enum Fields = "GstRsCudaDeinterlaceFields" {
+        All("all", "Both fields, which doubles the frame rate"),
+        Top("top", "Top fields"),
+        Bottom("bottom", "Bottom fields"),
+        Auto("auto", "Both fields if downstream takes twice the frame rate, else top fields"),
+    }
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, glib::Enum)]
-#[enum_type(name = "GstRsCudaDeinterlaceFieldLayout")]
-pub enum FieldLayout {
-    #[default]
-    #[enum_value(name = "As caps and flags say", nick = "auto")]
-    Auto,
-    #[enum_value(name = "Top field first", nick = "tff")]
-    TopFirst,
-    #[enum_value(name = "Bottom field first", nick = "bff")]
-    BottomFirst,
+property_enum! {
+    pub enum FieldLayout = "GstRsCudaDeinterlaceFieldLayout" {
+        Auto("auto", "As caps and flags say"),
+        TopFirst("tff", "Top field first"),
+        BottomFirst("bff", "Bottom field first"),
+    }
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]

@@ -82,6 +82,25 @@ impl H264Encoder {
             && !query.result().0
     }
 
+    /// Whether frames of these caps are converted to the format of a recording. See [`Session::fit_input`].
+    fn fit_input(&self, caps: gst::Caps) -> Result<bool> {
+        if self.input_state.lock().is_none() {
+            return Ok(false);
+        }
+        let format = self.prepare_for(caps)?;
+        self.with_session(|session, _| session.fit_input(format))
+    }
+
+    /// Encodes the frames that wait, which have the old caps, and describes the new ones.
+    fn prepare_for(&self, caps: gst::Caps) -> Result<Format> {
+        let allowed = self.obj().src_pad().allowed_caps();
+        let format = Format::new(caps, allowed.unwrap_or_else(caps::source))?;
+        self.with_input_queue(WorkQueue::drain);
+        self.queues_input
+            .store(self.should_queue_input(&format.caps), Ordering::Relaxed);
+        Ok(format)
+    }
+
     /// Finishes the old segment or stream, and ends any refusal of it, so that the next one is encoded whole.
     fn begin_segment(&self, event: &gst::Event) {
         let kind = event.type_();
@@ -106,14 +125,21 @@ impl H264Encoder {
         }
     }
 
-    /// Logs the frames that were discarded behind a refused one. After EOS or refused caps the stream may go
-    /// on without a flush, so the base class is told to release them.
+    /// Logs the frames that were discarded behind a refused one. Unless a flush or an error follows, the
+    /// stream may go on, so the base class is told to release them.
     fn drop_frames_after(&self, refusal: gst::FlowError) {
         if !ends_stream(Err(refusal)) {
             return;
         }
         let element = self.obj();
-        let may_go_on = matches!(refusal, gst::FlowError::Eos | gst::FlowError::NotNegotiated);
+        let may_go_on = match refusal {
+            gst::FlowError::Eos | gst::FlowError::NotNegotiated => true,
+            // Downstream alone may be shut down, as while an application replaces the muxer.
+            gst::FlowError::Flushing => {
+                !base::is_flushing(element.sink_pad()) && !base::is_flushing(element.src_pad())
+            }
+            _ => false,
+        };
         let releases = may_go_on && element.output_state().is_some();
         for frame in element.frames() {
             if releases {
@@ -164,13 +190,13 @@ impl H264Encoder {
                 .deliver(coded)
         };
         let pad = element.src_pad().clone();
-        let downstream_follows = move || downstream::follows_new_parameter_sets(&pad);
+        let consumer = move || downstream::worst_consumer(&pad);
         let session = Session::new(
             element.upcast_ref(),
             resources,
             importer,
             Box::new(sink),
-            downstream_follows,
+            consumer,
         );
         self.replace_session(Some(session));
         Ok(())
@@ -255,33 +281,15 @@ impl ObjectImpl for H264Encoder {
 impl GstObjectImpl for H264Encoder {}
 
 impl ElementImpl for H264Encoder {
-    fn metadata() -> Option<&'static gst::subclass::ElementMetadata> {
-        static METADATA: Lazy<gst::subclass::ElementMetadata> = Lazy::new(|| {
-            gst::subclass::ElementMetadata::new(
-                "NVIDIA H.264 video encoder",
-                "Codec/Encoder/Video/Hardware",
-                "Encodes H.264 on NVENC, in CUDA kernels or in software",
-                base::AUTHOR,
-            )
-        });
-        Some(&METADATA)
-    }
+    base::element_metadata!(
+        "NVIDIA H.264 video encoder",
+        "Codec/Encoder/Video/Hardware",
+        "Encodes H.264 on NVENC, in CUDA kernels or in software"
+    );
 
     fn pad_templates() -> &'static [gst::PadTemplate] {
-        static TEMPLATES: Lazy<[gst::PadTemplate; 2]> = Lazy::new(|| {
-            [
-                (
-                    "sink",
-                    gst::PadDirection::Sink,
-                    caps::sink(&MemoryKind::ALL),
-                ),
-                ("src", gst::PadDirection::Src, caps::source()),
-            ]
-            .map(|(name, direction, caps)| {
-                gst::PadTemplate::new(name, direction, gst::PadPresence::Always, &caps)
-                    .expect("the template is valid")
-            })
-        });
+        static TEMPLATES: Lazy<[gst::PadTemplate; 2]> =
+            Lazy::new(|| base::always_pads(&caps::sink(&MemoryKind::ALL), &caps::source()));
         &*TEMPLATES
     }
 
@@ -319,17 +327,14 @@ impl VideoEncoderImpl for H264Encoder {
         &self,
         state: &VideoCodecState<'static, Readable>,
     ) -> Result<(), gst::LoggableError> {
-        let element = self.obj();
         let caps = (state.caps_owned())
             .ok_or_else(|| gst::loggable_error!(CAT, "the input has no caps"))?;
         if caps::is_placeholder(&caps) {
             return Ok(());
         }
-        let allowed = element
-            .src_pad()
-            .allowed_caps()
-            .unwrap_or_else(caps::source);
-        let format = Format::new(caps, allowed).map_err(|error| self.loggable(error))?;
+        let format = self
+            .prepare_for(caps)
+            .map_err(|error| self.loggable(error))?;
         gst::debug!(
             CAT,
             imp = self,
@@ -337,9 +342,6 @@ impl VideoEncoderImpl for H264Encoder {
             format.caps,
             format.allowed
         );
-        self.with_input_queue(WorkQueue::drain);
-        self.queues_input
-            .store(self.should_queue_input(&format.caps), Ordering::Relaxed);
         let is_first = self.input_state.lock().is_none();
         if is_first {
             self.start_session().map_err(|error| self.loggable(error))?;
@@ -426,6 +428,15 @@ impl VideoEncoderImpl for H264Encoder {
             self.begin_segment(&event);
         }
         if let gst::EventView::Caps(new) = event.view() {
+            match self.fit_input(new.caps_owned()) {
+                Ok(false) => {}
+                // The base class would copy the new size and colours into the output caps.
+                Ok(true) => return true,
+                Err(error) => {
+                    let _ = error.post(&*self.obj());
+                    return false;
+                }
+            }
             let old = self
                 .input_state
                 .lock()

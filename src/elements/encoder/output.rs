@@ -148,6 +148,14 @@ impl H264Encoder {
                       For more, name a higher level in the caps after the encoder before the stream starts")
                 );
             }
+            Notice::Fitted(input, stream) => {
+                gst::element_imp_warning!(
+                    self,
+                    gst::StreamError::Format,
+                    ("The input has changed while recording, and is converted to the size and colours that the file has"),
+                    ["From {input} to {stream}"]
+                );
+            }
             Notice::Latency { min, max } => {
                 if element.latency() != (min, Some(max)) {
                     element.set_latency(min, max);

@@ -72,17 +72,11 @@ impl ObjectImpl for Stitcher {
 impl GstObjectImpl for Stitcher {}
 
 impl ElementImpl for Stitcher {
-    fn metadata() -> Option<&'static gst::subclass::ElementMetadata> {
-        static METADATA: LazyLock<gst::subclass::ElementMetadata> = LazyLock::new(|| {
-            gst::subclass::ElementMetadata::new(
-                "Video stitcher",
-                "Filter/Editor/Video/Compositor",
-                "Joins the frames of several cameras into one panorama, with CUDA or on the CPU",
-                base::AUTHOR,
-            )
-        });
-        Some(&METADATA)
-    }
+    base::element_metadata!(
+        "Video stitcher",
+        "Filter/Editor/Video/Compositor",
+        "Joins the frames of several cameras into one panorama, with CUDA or on the CPU"
+    );
 
     fn pad_templates() -> &'static [gst::PadTemplate] {
         static TEMPLATES: LazyLock<[gst::PadTemplate; 2]> = LazyLock::new(|| {

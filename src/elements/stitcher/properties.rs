@@ -10,88 +10,59 @@ use crate::elements::base::KernelBackend;
 use crate::elements::base::properties::{
     HasProperties, Property, double, enumeration, setting, uint,
 };
+use crate::property_enum::property_enum;
 use crate::stitch::planner::{Framing, PictureOptions};
 use crate::stitch::{plan, rig};
+use crate::work_queue::catch_panic;
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, glib::Enum)]
-#[enum_type(name = "GstRsVideoStitcherLayout")]
-enum Layout {
-    #[default]
-    #[enum_value(
-        name = "The calibration, or else an even ring of cameras",
-        nick = "panorama"
-    )]
-    Panorama,
-    #[enum_value(name = "A plain mosaic, row by row", nick = "grid")]
-    Grid,
+property_enum! {
+    enum Layout = "GstRsVideoStitcherLayout" {
+        Panorama("panorama", "The calibration, or else an even ring of cameras"),
+        Grid("grid", "A plain mosaic, row by row"),
+    }
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, glib::Enum)]
-#[enum_type(name = "GstRsVideoStitcherBlend")]
-enum Blend {
-    #[default]
-    #[enum_value(name = "Multiband on CUDA, feather on the CPU", nick = "auto")]
-    Auto,
-    #[enum_value(name = "A hard cut at the seam", nick = "none")]
-    None,
-    #[enum_value(name = "A cross-fade around the seam", nick = "feather")]
-    Feather,
-    #[enum_value(
-        name = "Detail is cut at the seam, and coarser bands fade ever more widely",
-        nick = "multiband"
-    )]
-    Multiband,
+property_enum! {
+    enum Blend = "GstRsVideoStitcherBlend" {
+        Auto("auto", "Multiband on CUDA, feather on the CPU"),
+        None("none", "A hard cut at the seam"),
+        Feather("feather", "A cross-fade around the seam"),
+        Multiband("multiband", "Detail is cut at the seam, and coarser bands fade ever more widely"),
+    }
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, glib::Enum)]
-#[enum_type(name = "GstRsVideoStitcherSeams")]
-enum Seams {
-    #[default]
-    #[enum_value(name = "Round what the cameras see differently", nick = "content")]
-    Content,
-    #[enum_value(name = "In the middle of each overlap", nick = "fixed")]
-    Fixed,
+property_enum! {
+    enum Seams = "GstRsVideoStitcherSeams" {
+        Content("content", "Round what the cameras see differently"),
+        Fixed("fixed", "In the middle of each overlap"),
+    }
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, glib::Enum)]
-#[enum_type(name = "GstRsVideoStitcherExposure")]
-enum Exposure {
-    #[default]
-    #[enum_value(name = "Leave the cameras as they are", nick = "off")]
-    Off,
-    #[enum_value(
-        name = "Apply the calibration's exposure, white balance and vignetting",
-        nick = "project"
-    )]
-    Project,
-    #[enum_value(name = "Match gain and white balance from the overlaps", nick = "auto")]
-    Auto,
+property_enum! {
+    enum Exposure = "GstRsVideoStitcherExposure" {
+        Off("off", "Leave the cameras as they are"),
+        Project("project", "Apply the calibration's exposure, white balance and vignetting"),
+        Auto("auto", "Match gain and white balance from the overlaps"),
+    }
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, glib::Enum)]
-#[enum_type(name = "GstRsVideoStitcherInterpolation")]
-enum Interpolation {
-    #[default]
-    Bilinear,
-    Bicubic,
+property_enum! {
+    enum Interpolation = "GstRsVideoStitcherInterpolation" {
+        Bilinear("bilinear", "Bilinear"),
+        Bicubic("bicubic", "Bicubic"),
+    }
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, glib::Enum)]
-#[enum_type(name = "GstRsVideoStitcherProjection")]
-enum Projection {
-    #[default]
-    #[enum_value(name = "As the calibration says, else equirectangular", nick = "auto")]
-    Auto,
-    Equirectangular,
-    Cylindrical,
-    Rectilinear,
-    Fisheye,
-    Stereographic,
-    #[enum_value(
-        name = "Right, left and up above down, front and back",
-        nick = "cubemap"
-    )]
-    Cubemap,
+property_enum! {
+    enum Projection = "GstRsVideoStitcherProjection" {
+        Auto("auto", "As the calibration says, else equirectangular"),
+        Equirectangular("equirectangular", "Equirectangular"),
+        Cylindrical("cylindrical", "Cylindrical"),
+        Rectilinear("rectilinear", "Rectilinear"),
+        Fisheye("fisheye", "Fisheye"),
+        Stereographic("stereographic", "Stereographic"),
+        Cubemap("cubemap", "Right, left and up above down, front and back"),
+    }
 }
 
 /// The value of `hold-time`. All bits set means for ever.
@@ -256,10 +227,10 @@ fn file(name: &str, field: PathField, nick: &str, blurb: &str) -> Property<Stitc
             )
         },
         move |it, path: Option<String>| {
-            it.recalibrate(
-                field,
-                path.filter(|path| !path.is_empty()).map(PathBuf::from),
-            )
+            let path = path.filter(|path| !path.is_empty()).map(PathBuf::from);
+            // GObject calls this from C, where a panic would abort the process.
+            let element = it.obj().upcast_ref::<gst::Element>().downgrade();
+            catch_panic(&element, || it.recalibrate(field, path));
         },
     )
 }

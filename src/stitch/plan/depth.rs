@@ -24,7 +24,8 @@ impl Depth {
             Some(Shape::Circle { centre, radius }) => (centre - radius, centre + radius),
             _ => (DVec2::ZERO, frame),
         };
-        let [from, to] = [min.max(DVec2::ZERO), max.min(frame)].map(|at| camera.stored(at - 0.5));
+        let [from, to] = [min.max(camera.margin), max.min(frame - camera.margin)]
+            .map(|at| camera.stored(at - 0.5));
         Self {
             centre: from.midpoint(to),
             half_size: ((to - from).abs() / 2.0).max(DVec2::ONE),

@@ -259,7 +259,7 @@ fn prepare_on_host(input: &CameraInput, number: u64) -> Result<VideoFrame<Readab
     if let Some(tone) = &input.tone {
         let to = &input.toned_info()?;
         let whole = Framing::whole(from, to);
-        let mut converter = convert::cpu::Converter::with_tone_map(from, to, &whole, Some(tone))?;
+        let mut converter = convert::cpu::Converter::new(from, to, &whole, Some(tone))?;
         picture = new_frame(to, |target| {
             converter.run(&picture.as_video_frame_ref(), target);
             Ok(())

@@ -24,8 +24,8 @@ impl Area {
         }
     }
 
-    pub(super) fn edge_distance(&self, pixel: DVec2, size: UVec2) -> f64 {
-        let frame = rectangle_depth(pixel, DVec2::splat(-0.5), size.as_dvec2() - 0.5);
+    pub(super) fn edge_distance(&self, pixel: DVec2, size: UVec2, margin: DVec2) -> f64 {
+        let frame = rectangle_depth(pixel, margin - 0.5, size.as_dvec2() - margin - 0.5);
         let crop = self.crop.iter().map(|crop| crop.depth(pixel));
         let masks = self.masks.iter().map(|mask| -mask.depth(pixel));
         crop.chain(masks).fold(frame, f64::min)

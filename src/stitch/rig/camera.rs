@@ -22,6 +22,8 @@ pub struct Camera {
     pub orientation: Orientation,
     /// The frame size in whose pixels `optics`, `area` and `photometry` are given.
     pub calibrated_size: UVec2,
+    /// The calibrated pixels that the frames lack at each side, and at the top and the bottom.
+    pub margin: DVec2,
     pub optics: Optics,
     pub area: Area,
     pub photometry: Photometry,
@@ -82,6 +84,7 @@ impl Camera {
             size,
             orientation: Orientation::default(),
             calibrated_size: size,
+            margin: DVec2::ZERO,
             optics,
             area: Area::default(),
             photometry: Photometry::default(),
@@ -102,7 +105,9 @@ impl Camera {
     /// Pixels to the nearest border of the frame, the crop or a mask: positive where `pixel` may be used.
     pub fn edge_distance(&self, pixel: DVec2) -> f64 {
         let calibrated = self.calibrated(pixel);
-        self.area.edge_distance(calibrated, self.calibrated_size) * self.scale().min_element()
+        self.area
+            .edge_distance(calibrated, self.calibrated_size, self.margin)
+            * self.scale().min_element()
     }
 
     /// Pixels to the border of this camera's include masks: positive inside one, where the pixel is also
@@ -129,16 +134,16 @@ impl Camera {
 
     /// Where a pixel of the calibrated picture lies in the frames.
     pub fn stored(&self, calibrated: DVec2) -> DVec2 {
-        let upright = (calibrated + 0.5) * self.scale() - 0.5;
+        let upright = (calibrated + 0.5 - self.margin) * self.scale() - 0.5;
         as_stored(self.orientation, upright, self.size)
     }
 
     fn calibrated(&self, pixel: DVec2) -> DVec2 {
-        (as_upright(self.orientation, pixel, self.size) + 0.5) / self.scale() - 0.5
+        (as_upright(self.orientation, pixel, self.size) + 0.5) / self.scale() - 0.5 + self.margin
     }
 
     fn scale(&self) -> DVec2 {
         let upright = UVec2::from(self.orientation.swap_axes(self.size.into()));
-        upright.as_dvec2() / self.calibrated_size.as_dvec2()
+        upright.as_dvec2() / (self.calibrated_size.as_dvec2() - 2.0 * self.margin)
     }
 }

@@ -98,8 +98,20 @@ impl Camera {
     }
 
     /// Whether frames of `shape`, to which it is fitted, have another aspect ratio than was calibrated.
-    pub fn is_stretched(&self, shape: &FrameShape) -> bool {
+    pub fn is_cropped(&self, shape: &FrameShape) -> bool {
         !shape.matches(self.calibrated_size, self.orientation)
+    }
+
+    /// Takes frames of another aspect ratio for the middle of the calibrated picture. That is how a camera
+    /// makes 16:9 from a 4:3 sensor, and a stretched picture would have said so by its pixel aspect ratio.
+    fn fit_crop(&mut self, shape: &FrameShape) {
+        let shown = shape.size.as_dvec2() * DVec2::new(shape.pixel_aspect, 1.0);
+        let shown = DVec2::from(self.orientation.swap_axes(shown.into()));
+        let whole = self.calibrated_size.as_dvec2();
+        self.margin = match self.is_cropped(shape) {
+            true => (whole - shown * (whole / shown).min_element()) / 2.0,
+            false => DVec2::ZERO,
+        };
     }
 }
 
@@ -118,6 +130,7 @@ impl Rig {
                 true => camera.size = shape.size,
                 false => camera.fit_upright(shape),
             }
+            camera.fit_crop(shape);
         }
         rig
     }

@@ -88,6 +88,81 @@ case!(a_region_stays_on_its_pixels, [NoGpu, TestDriver], {
     }
 });
 
+// The library is opened at run time, since GStreamer 1.22 does not have it.
+case!(an_analytics_box_goes_where_a_region_does, [TestDriver], {
+    use std::ffi::c_void;
+    /// A `GstAnalyticsMtd`: its number and its meta.
+    #[repr(C)]
+    struct Detection(u32, *mut c_void);
+    type AddMeta = unsafe extern "C" fn(*mut gst::ffi::GstBuffer) -> *mut c_void;
+    type GetMeta = unsafe extern "C" fn(*const gst::ffi::GstBuffer) -> *mut c_void;
+    type Add =
+        unsafe extern "C" fn(*mut c_void, u32, i32, i32, i32, i32, f32, &mut Detection) -> i32;
+    type Locate =
+        unsafe extern "C" fn(&Detection, &mut u32, &mut u32, &mut u32, &mut u32, &mut f32) -> i32;
+    if gst::version().1 < 28 {
+        crate::support::skip("metas can be cropped and turned only from GStreamer 1.28");
+    }
+    // SAFETY: the types are the prototypes in the library's headers, and it is never unloaded.
+    let (add_meta, get_meta, add, locate) = unsafe {
+        let library = Box::leak(Box::new(
+            libloading::Library::new("libgstanalytics-1.0.so.0").unwrap(),
+        ));
+        (
+            *library
+                .get::<AddMeta>("gst_buffer_add_analytics_relation_meta")
+                .unwrap(),
+            *library
+                .get::<GetMeta>("gst_buffer_get_analytics_relation_meta")
+                .unwrap(),
+            *library
+                .get::<Add>("gst_analytics_relation_meta_add_od_mtd")
+                .unwrap(),
+            *library
+                .get::<Locate>("gst_analytics_od_mtd_get_location")
+                .unwrap(),
+        )
+    };
+    let mut frame = with_crop_meta(&Frame::rgba([64, 48], |_, _| [0; 4]), (24, 8, 32, 16));
+    let (buffer, mut detection) = (frame.buffer.make_mut(), Detection(0, std::ptr::null_mut()));
+    VideoRegionOfInterestMeta::add(buffer, "face", (26, 10, 12, 4));
+    // SAFETY: the buffer is writable, and the meta is its own.
+    unsafe {
+        add(
+            add_meta(buffer.as_mut_ptr()),
+            1,
+            26,
+            10,
+            12,
+            4,
+            1.0,
+            &mut detection,
+        )
+    };
+    for direction in [
+        "identity", "90r", "180", "90l", "horiz", "vert", "ul-lr", "ur-ll",
+    ] {
+        let got = Chain::new(&format!("cudaconvertscale video-direction={direction}"))
+            .convert(&frame, &sized("RGBA", [64, 64]));
+        let mut rect = (0, 0, 0, 0);
+        // SAFETY: the meta is checked to be there, and lives as long as `got`.
+        unsafe {
+            let moved = Detection(detection.0, get_meta(got.buffer.as_ptr()));
+            assert!(!moved.1.is_null(), "{direction}");
+            locate(
+                &moved,
+                &mut rect.0,
+                &mut rect.1,
+                &mut rect.2,
+                &mut rect.3,
+                &mut 0.0,
+            );
+        }
+        let region = got.buffer.meta::<VideoRegionOfInterestMeta>().unwrap();
+        assert_eq!(rect, region.rect(), "{direction}");
+    }
+});
+
 case!(the_cpu_needs_no_frames_of_its_own, [NoGpu], {
     let peak_bytes = || {
         let status = std::fs::read_to_string("/proc/self/status").unwrap();

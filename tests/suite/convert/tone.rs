@@ -31,6 +31,8 @@ const BT709: Space = space("1:1:5:1", "bt709", "bt709");
 const BT2020: Space = space("1:1:13:7", "bt709", "bt2020");
 const SRGB: Space = space("sRGB", "iec61966-2-1", "bt709");
 const LINEAR: Space = space("1:1:1:1", "linear", "bt709");
+/// The brightest light of PQ video without metadata.
+const UNSTATED_PEAK: f64 = 1000.0;
 const PAIRS: [(Space, Space); 10] = [
     (PQ, BT709),
     (PQ, SRGB),
@@ -195,7 +197,7 @@ case!(
             let input = patches(from);
             let got = ours.convert(&input, &format!("format=GBR_12LE,colorimetry={}", to.caps));
             let error = largest_error(&input, &got, |signal| {
-                reference(signal, from, to, from.peak())
+                reference(signal, from, to, from.peak().min(UNSTATED_PEAK))
             });
             assert!(error <= 1.0, "{from:?} to {to:?}: {error}");
         }
@@ -310,7 +312,8 @@ case!(the_peak_comes_from_the_caps, [NoGpu, TestDriver, Gpu], {
             mastered_at(10_000_000) + ",content-light-level=(string)0:0",
             1000.0,
         ),
-        (mastered_at(1000), 10_000.0),
+        (mastered_at(1000), UNSTATED_PEAK),
+        (mastered_at(100_000_000), 10_000.0),
         ("content-light-level=(string)150:50".into(), 150.0),
     ] {
         let caps = raw_caps(&format!("{fields},{metadata}"));
@@ -340,8 +343,12 @@ case!(
                 ..Frame::rgba([160, 80], |_, _| [signal[0], signal[1], signal[2], 255])
             };
             let input = ours.convert(&flat, "format=P010_10LE");
-            let [red, green, blue] =
-                reference(signal.map(|it| f64::from(it) / 255.0), PQ, BT709, 10_000.0);
+            let [red, green, blue] = reference(
+                signal.map(|it| f64::from(it) / 255.0),
+                PQ,
+                BT709,
+                UNSTATED_PEAK,
+            );
             let luma = 0.2126 * red + 0.7152 * green + 0.0722 * blue;
             let expected = [
                 16.0 + 219.0 * luma,

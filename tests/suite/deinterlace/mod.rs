@@ -1,5 +1,6 @@
 //! `cudadeinterlace`, and the layer under it.
 
+mod alternate;
 mod fixture;
 mod pixels;
 mod quality;

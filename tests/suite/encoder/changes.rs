@@ -163,3 +163,18 @@ on_every_backend!(stops_and_restarts_while_downstream_blocks, |backend| {
     );
     pipeline.set_state(gst::State::Null).unwrap();
 });
+
+// An application shuts the muxer down to replace it, and nothing flushes the encoder.
+crate::case!(frames_that_downstream_refuses_are_released, [NoGpu], {
+    use gst_video::prelude::*;
+    let mut rig = Rig::new("software", "rc-lookahead=3");
+    rig.feed(8);
+    rig.harness.sinkpad().unwrap().set_active(false).unwrap();
+    let refusal = (0..50).find_map(|_| rig.try_push(rig.next_frame()).err());
+    assert_eq!(refusal, Some(gst::FlowError::Flushing));
+    let encoder = rig
+        .encoder
+        .downcast_ref::<gst_video::VideoEncoder>()
+        .unwrap();
+    assert_eq!(encoder.frames().len(), 0);
+});

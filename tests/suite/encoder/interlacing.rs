@@ -47,12 +47,6 @@ case!(nvenc_codes_progressive_frames_as_frames, [TestDriver], {
 });
 
 case!(x264_marks_each_frame, [NoGpu], {
-    let marks = |samples: &[gst::Sample]| {
-        ffmpeg::probe(
-            &ffmpeg::save(samples),
-            "frame=interlaced_frame,top_field_first",
-        )
-    };
     let mixed = marks(&encode_mixed("software"));
     assert_eq!(
         [&mixed[0], &mixed[1][..1], &mixed[2][..1]],
@@ -68,4 +62,50 @@ case!(x264_marks_each_frame, [NoGpu], {
         rig.feed(2);
         assert_eq!(marks(&rig.finish()), [expected; 2], "{order:?}");
     }
+});
+
+fn marks(samples: &[gst::Sample]) -> Vec<String> {
+    ffmpeg::probe(
+        &ffmpeg::save(samples),
+        "frame=interlaced_frame,top_field_first",
+    )
+}
+
+// No backend codes fields in this profile.
+on_every_encoder!(frames_without_field_coding_state_their_order, |backend| {
+    for (order, expected) in [
+        (VideoFieldOrder::TopFieldFirst, "1,1"),
+        (VideoFieldOrder::BottomFieldFirst, "1,0"),
+    ] {
+        let mut rig =
+            Rig::with_downstream(backend, "", "video/x-h264,profile=constrained-baseline");
+        rig.set_info(interlaced(VideoInterlaceMode::Interleaved, order));
+        rig.feed(3);
+        let samples = rig.finish();
+        assert_eq!(marks(&samples), [expected; 3], "{order:?}");
+        assert_eq!(ffmpeg::picture_sums(&ffmpeg::save(&samples)).len(), 3);
+    }
+});
+
+case!(x264_follows_a_new_field_order_but_not_telecine, [NoGpu], {
+    let encode = |is_top_first: fn(u64) -> bool| {
+        let mut rig = Rig::new("software", "bframes=2");
+        rig.set_info(interlaced(
+            VideoInterlaceMode::Interleaved,
+            VideoFieldOrder::Unknown,
+        ));
+        for number in 0..20 {
+            let mut frame = rig.next_frame();
+            if is_top_first(number) {
+                frame.make_mut().set_video_flags(VideoBufferFlags::TFF);
+            }
+            rig.push(frame);
+        }
+        rig.finish()
+    };
+    let spliced = encode(|number| number < 10);
+    assert_eq!(marks(&spliced), [["1,1"; 10], ["1,0"; 10]].concat());
+    assert_dts_is_sound(&spliced);
+    let telecine = encode(|number| number % 4 < 2);
+    assert!(idrs(&telecine).len() <= 2, "{:?}", idrs(&telecine));
 });

@@ -172,3 +172,14 @@ case!(
         assert!(kbit_rate(&samples[..5]) > 600.0 && kbit_rate(&samples[10..]) < 250.0);
     }
 );
+
+// 720p needs level 3.2 at 60 frames a second, and 3.1 at 30.
+case!(an_unknown_frame_rate_may_be_60, [NoGpu], {
+    for (fps, level, expected) in [(0, "", 32), (30, "", 31), (0, ",level=(string)3.1", 31)] {
+        let mut rig = recorder("software", "", level);
+        let frames = VideoInfo::builder(VideoFormat::Nv12, 1280, 720).fps((fps, 1));
+        rig.set_info(frames.build().unwrap());
+        rig.feed(1);
+        assert_eq!(only_level(&rig.finish()), expected, "{fps} fps{level}");
+    }
+});

@@ -328,3 +328,92 @@ case!(
         assert_complete(RECORDERS[2].0, changes.len());
     }
 );
+
+/// The R, G and B that FFmpeg shows at the left edge and in the middle of each 160x64 picture.
+fn edge_and_middle(file: &std::path::Path) -> Vec<[[u8; 3]; 2]> {
+    let mut ffmpeg = tool("ffmpeg");
+    ffmpeg.args(["-v", "error", "-i"]).arg(file);
+    ffmpeg.args("-fps_mode passthrough -pix_fmt rgb24 -f rawvideo -".split(' '));
+    let bytes = ffmpeg.output().unwrap().stdout;
+    let pictures = bytes.as_chunks::<3>().0.chunks(160 * 64);
+    pictures
+        .map(|it| [it[32 * 160 + 4], it[32 * 160 + 80]])
+        .collect()
+}
+
+on_every_backend!(a_recording_survives_new_pictures, |backend| {
+    need_muxers();
+    const FIRST: &str = "NV12,width=160,height=64,colorimetry=bt601";
+    let (orange, black) = ([200, 100, 40], [0; 3]);
+    // Each part's caps, and whether it has another shape than the first.
+    let parts = [
+        (FIRST, false),
+        ("NV12,width=320,height=128,colorimetry=bt601", false),
+        ("NV12,width=160,height=64,colorimetry=bt709", false),
+        ("BGRx,width=97,height=97", true),
+        (
+            "NV12,width=160,height=64,colorimetry=bt601,pixel-aspect-ratio=1/2",
+            true,
+        ),
+        ("Y444,width=160,height=64,colorimetry=bt601", false),
+        (
+            "NV12,width=160,height=64,colorimetry=bt601,interlace-mode=interleaved",
+            false,
+        ),
+        (FIRST, false),
+    ];
+    let source = |(caps, _)| {
+        format!(
+            "videotestsrc num-buffers={STEP} pattern=solid-color foreground-color=0xffc86428 ! video/x-raw,format={caps} ! c. "
+        )
+    };
+    let sources = parts.map(source).concat();
+    for (output, format) in RECORDERS[..3].iter().zip(FORMATS.iter().cycle()) {
+        let outcome = crate::support::run(&format!(
+            "{sources} concat name=c ! nvh264enc backend={backend} qp-const=12 ! {format} ! {}",
+            into_file(*output)
+        ));
+        assert_eq!(outcome.error(), None, "{output:?}");
+        let warnings = outcome.warnings();
+        assert_eq!(
+            warnings
+                .iter()
+                .filter(|it| it.contains("while recording"))
+                .count(),
+            parts.len() - 2
+        );
+        drop(outcome);
+        assert_complete(output.0, parts.len() - 1);
+        for (number, shown) in edge_and_middle(&scratch(output.0)).iter().enumerate() {
+            let (caps, has_borders) = parts[number / STEP];
+            let expected = [if has_borders { black } else { orange }, orange];
+            let mut pairs = shown.as_flattened().iter().zip(expected.as_flattened());
+            assert!(
+                pairs.all(|(a, b)| a.abs_diff(*b) <= 5),
+                "{output:?}, {caps}: {shown:?}"
+            );
+        }
+    }
+});
+
+// PQ's reference white, at 58%, is nearly the white of SDR. Left as it is, it would be a middle grey.
+on_every_backend!(hdr_is_tone_mapped_into_an_sdr_recording, |backend| {
+    need_muxers();
+    let source = |caps| {
+        format!(
+            "videotestsrc num-buffers=1 pattern=solid-color foreground-color=0xff949494 ! video/x-raw,format=NV12,width=160,height=64,colorimetry={caps} ! c. "
+        )
+    };
+    let outcome = crate::support::run(&format!(
+        "{} concat name=c ! nvh264enc backend={backend} qp-const=12 ! h264parse ! {}",
+        ["bt709", "bt2100-pq"].map(source).concat(),
+        into_file(RECORDERS[2])
+    ));
+    assert_eq!(outcome.error(), None);
+    drop(outcome);
+    let shown = edge_and_middle(&scratch(RECORDERS[2].0));
+    assert!(
+        shown[0][1][1].abs_diff(148) <= 3 && shown[1][1][1].abs_diff(230) <= 5,
+        "{shown:?}"
+    );
+});

@@ -197,3 +197,30 @@ case!(
         assert!(other.psnr(&plain) > 38.0, "{}", other.psnr(&plain));
     }
 );
+
+// The calibration is of a square sensor, or of a wider one, of which the video has the middle.
+case!(
+    frames_of_another_shape_are_the_middle_of_the_calibrated_picture,
+    [NoGpu, TestDriver],
+    {
+        let wider = format!("w144 h64 v{}", 2.0 * 1.5f64.atan().to_degrees());
+        for (keys, tag) in [
+            ("w192 h192 v90", "rotate-0"),
+            ("w192 h192 v90", "rotate-90"),
+            (&wider, "rotate-0"),
+        ] {
+            let clip = Clip {
+                orientation: Some(tag),
+                ..Clip::of([&stored(tag, &info("RGBx", stored_size(tag)))])
+            };
+            let truth = upright(UVec2::new(96, 64));
+            let (stitched, warnings) = stitch_clips(&calibrated(keys), &[vec![clip]], &truth.info);
+            let psnr = stitched[0].psnr(&truth);
+            assert!(psnr > 40.0, "{keys}, {tag}: {psnr:.1} dB");
+            assert!(
+                matches!(&warnings[..], [only] if only.contains("another shape")),
+                "{warnings:?}"
+            );
+        }
+    }
+);

@@ -4,10 +4,11 @@
 //! A property change therefore keeps the stream's level where the rates allow. If it needs other
 //! parameter sets all the same, it is made only where downstream follows them, and is otherwise
 //! undone before any picture is coded with it. Only the backend can tell which changes those are.
+//! New pictures always need new ones, so for a recorder they are converted to the format that it has.
 
-use gst_video::VideoChromaSite;
+use gst_video::{VideoChromaSite, VideoFormat};
 
-use super::{Format, Notice, OpenEncoder, Session, not_negotiated};
+use super::{Consumer, Format, Notice, OpenEncoder, Session, not_negotiated};
 use crate::codec::encode::backend::Capabilities;
 use crate::codec::encode::choice::{self, Chosen, Running};
 use crate::codec::encode::config::{
@@ -29,6 +30,47 @@ enum Outcome {
 }
 
 impl Session {
+    /// Call it for all new input caps, before [`Session::set_format`]. If it says `true`, that call must not
+    /// follow: the stream keeps its format for the sake of a recorder, and frames are converted to that.
+    pub fn fit_input(&mut self, input: Format) -> Result<bool> {
+        let Some((stream, _)) = &self.format else {
+            return Ok(false);
+        };
+        let is_444 = |format: &Format| format.info.format() == VideoFormat::Y444;
+        let differs = picture_fields(stream) != picture_fields(&input)
+            || caps_fields(stream) != caps_fields(&input)
+            || is_444(stream) != is_444(&input);
+        // Caps after the encoder may have asked for the new size.
+        let old_size = gst_video::VideoCapsBuilder::for_encoding("video/x-h264")
+            .width(stream.info.width() as i32)
+            .height(stream.info.height() as i32);
+        let fits = differs
+            && self.level.is_some()
+            && input.allowed.can_intersect(&old_size.build())
+            && (self.consumer)() == Consumer::Recorder;
+        if fits
+            && self
+                .fitted_input
+                .as_ref()
+                .is_none_or(|old| old.caps != input.caps)
+        {
+            self.notices
+                .push(Notice::Fitted(input.caps.clone(), stream.caps.clone()));
+        }
+        let was_fitted = std::mem::replace(&mut self.fitted_input, fits.then_some(input)).is_some();
+        if let Some(open) = self.open.as_mut().filter(|_| fits || was_fitted) {
+            let input = self.fitted_input.as_ref().unwrap_or(stream);
+            open.input_converter = InputConverter::new(
+                input,
+                stream,
+                &open.config,
+                &open.capabilities,
+                &self.resources.metrics,
+            )?;
+        }
+        Ok(fits)
+    }
+
     /// Frames of the old format have all been delivered when this returns, unless the stream goes on unchanged.
     pub fn set_format(&mut self, mut format: Format, settings: &Settings) -> Result<()> {
         let chroma_site = self.keep_what_can_stay(&mut format)?;
@@ -73,7 +115,7 @@ impl Session {
         else {
             return Ok(given.unwrap_or(VideoChromaSite::MPEG2));
         };
-        if (self.downstream_follows)() {
+        if (self.consumer)() == Consumer::Follows {
             return Ok(given.unwrap_or(self.chroma_site));
         }
         format.caps.make_mut().set("framerate", old.info.fps());
@@ -112,7 +154,7 @@ impl Session {
     pub(super) fn follow(&mut self, requested: &Settings) -> Result<()> {
         let changes = requested.changes_from(&self.requested);
         self.requested = requested.clone();
-        let keep_sets = self.level.is_some() && !(self.downstream_follows)();
+        let keep_sets = self.level.is_some() && (self.consumer)() != Consumer::Follows;
         // Properties may make sense only together, and one that is refused must not hold up the rest.
         if changes.len() > 1 && matches!(self.change(&changes, keep_sets)?, Outcome::Made) {
             return Ok(());
@@ -209,7 +251,8 @@ impl Session {
                     .set_rate(&config.with_measured_frame_rate(open.measured_frame_rate))?);
         if adjusted {
             open.input_converter = InputConverter::new(
-                &format.info,
+                self.fitted_input.as_ref().unwrap_or(format),
+                format,
                 config,
                 &open.capabilities,
                 &self.resources.metrics,
@@ -239,7 +282,8 @@ impl Session {
         let backend = choice.backend;
         let capabilities = running.capabilities();
         let input_converter = InputConverter::new(
-            &format.info,
+            self.fitted_input.as_ref().unwrap_or(&format),
+            &format,
             &config,
             &capabilities,
             &self.resources.metrics,
@@ -301,6 +345,7 @@ fn parameter_sets(encoder: &mut Running, config: &Config) -> Result<ParameterSet
     ParameterSets::new(
         &split_byte_stream(&encoder.parameter_sets()?),
         &config.vui(),
+        config.interlaced,
     )
 }
 

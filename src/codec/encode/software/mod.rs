@@ -28,6 +28,9 @@ const OPENH264: Candidate = Candidate {
 /// 1.22, a key frame request before its first output then makes it ignore all requests for 1000 hours.
 /// Starting here avoids the shift.
 const FIRST_PTS: ClockTime = ClockTime::from_seconds(1000 * 3600);
+/// A change of field order is followed only next to this many frames of one order. Telecine changes it at
+/// every other frame, which must not cost an IDR each time.
+const STEADY_FRAMES: u32 = 8;
 
 fn host(output_caps: gst::Caps) -> Result<Hosted> {
     Hosted::new("H.264 encoder", &[X264, OPENH264], output_caps)
@@ -45,6 +48,8 @@ pub struct Software {
     info: VideoInfo,
     /// The field order that x264 was given, which holds for its whole stream.
     top_field_first: bool,
+    /// The field order of the latest interlaced frame, and how many in a row have had it.
+    latest_order: (bool, u32),
     frame_duration: ClockTime,
     bframes: u32,
     ignored: Vec<&'static str>,
@@ -108,6 +113,7 @@ impl Software {
             config: config.clone(),
             info,
             top_field_first,
+            latest_order: (top_field_first, STEADY_FRAMES),
             frame_duration: config.frame_duration(),
             bframes: if is_x264 { config.bframes } else { 0 },
             ignored,
@@ -149,6 +155,27 @@ impl Software {
         if self.pacing.submit(&self.config, lookahead as usize) {
             self.apply_rate();
         }
+    }
+
+    /// x264 takes a field order only when it opens, so a new one needs a new element, and with that an IDR.
+    /// Gives the packets that the old one held.
+    fn follow_field_order(&mut self, top_first: bool) -> Result<PendingPackets> {
+        let (latest, run) = self.latest_order;
+        let mut packets = PendingPackets::new();
+        let codes_fields = self.hosted.name() == X264.factory && self.config.allows_fields();
+        if codes_fields && top_first != self.top_field_first && run >= STEADY_FRAMES {
+            packets = self.finish()?;
+            *self = Self::with_field_order(&self.config, self.info.format(), top_first)?;
+        }
+        self.latest_order = (
+            top_first,
+            if top_first == latest {
+                run.saturating_add(1)
+            } else {
+                1
+            },
+        );
+        Ok(packets)
     }
 
     fn collect(&mut self) -> Result<PendingPackets> {
@@ -208,13 +235,10 @@ impl Encoder for Software {
     }
 
     fn submit(&mut self, picture: Picture<gst::Buffer>) -> Result<PendingPackets> {
-        // The field order is often only in the buffers' flags, so the first frame may need a new
-        // element.
-        if let (None, Some(top_first)) = (self.first_number, picture.top_field_first)
-            && top_first != self.top_field_first
-        {
-            *self = Self::with_field_order(&self.config, self.info.format(), top_first)?;
-        }
+        let mut packets = match picture.top_field_first {
+            Some(top_first) => self.follow_field_order(top_first)?,
+            None => PendingPackets::new(),
+        };
         let since_first = picture.number - *self.first_number.get_or_insert(picture.number);
         let pts = FIRST_PTS + self.frame_duration * since_first;
         if picture.force_idr {
@@ -234,7 +258,8 @@ impl Encoder for Software {
         });
         self.follow_frame_rate();
         self.hosted.push(buffer)?;
-        self.collect()
+        packets.extend(self.collect()?);
+        Ok(packets)
     }
 
     fn finish(&mut self) -> Result<PendingPackets> {

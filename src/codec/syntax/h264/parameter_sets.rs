@@ -1,8 +1,8 @@
 //! The SPS and PPS of a stream, in the form in which they are sent.
 
 use h264_reader::nal::sps::{
-    AspectRatioInfo, ChromaLocInfo, ColourDescription, SeqParameterSet, TimingInfo, VideoFormat,
-    VideoSignalType, VuiParameters,
+    AspectRatioInfo, ChromaLocInfo, ColourDescription, FrameMbsFlags, SeqParameterSet, TimingInfo,
+    VideoFormat, VideoSignalType, VuiParameters,
 };
 use h264_reader::nal::{NalHeader, WritableNal};
 use h264_reader::rbsp::{self, BitReader};
@@ -25,23 +25,28 @@ const LEVEL_1B_FLAG: u8 = constraint_set(3);
 pub struct ParameterSets {
     sps: Vec<u8>,
     all_pps: Vec<Vec<u8>>,
+    /// Whether each picture must be given a picture timing message, which its encoder does not write.
+    pub needs_picture_timing: bool,
 }
 
 impl ParameterSets {
     /// Picks the SPS and each PPS out of an encoder's NAL units, and makes the SPS state `vui` and
-    /// no HRD parameters.
-    pub fn new(units: &[&[u8]], vui: &Vui) -> Result<Self> {
+    /// no HRD parameters. If `interlaced` video is coded without fields, the SPS announces `pic_struct`,
+    /// since nothing else would tell a player to deinterlace.
+    pub fn new(units: &[&[u8]], vui: &Vui, interlaced: bool) -> Result<Self> {
         let of_type = |wanted| units.iter().filter(move |unit| unit_type(unit) == wanted);
         let sps = of_type(SPS)
             .find(|unit| unit.len() > LEVEL_IDC)
             .ok_or_else(|| error!(Device, "the encoder returned no sequence parameter set"))?;
+        let (sps, needs_picture_timing) = rewritten(sps, vui, interlaced).ok_or_else(|| {
+            error!(
+                Device,
+                "the encoder returned an unreadable sequence parameter set"
+            )
+        })?;
         Ok(Self {
-            sps: rewritten(sps, vui).ok_or_else(|| {
-                error!(
-                    Device,
-                    "the encoder returned an unreadable sequence parameter set"
-                )
-            })?,
+            sps,
+            needs_picture_timing,
             all_pps: of_type(PPS).map(|pps| pps.to_vec()).collect(),
         })
     }
@@ -108,8 +113,8 @@ impl ParameterSets {
 }
 
 /// The backends differ in what they can write into the VUI, and NVENC's follows each change of rate. The
-/// slices do not depend on it, so it is replaced.
-fn rewritten(unit: &[u8], wanted: &Vui) -> Option<Vec<u8>> {
+/// slices do not depend on it, so it is replaced. The flag says that `pic_struct_present_flag` was set here.
+fn rewritten(unit: &[u8], wanted: &Vui, interlaced: bool) -> Option<(Vec<u8>, bool)> {
     let mut payload = rbsp::decode_nal(unit).ok()?.into_owned();
     // h264-reader refuses a level that is too low for the references, but not an unknown one.
     let level_idc = std::mem::replace(payload.get_mut(LEVEL_IDC - 1)?, u8::MAX);
@@ -118,7 +123,13 @@ fn rewritten(unit: &[u8], wanted: &Vui) -> Option<Vec<u8>> {
     let vui = sps.vui_parameters.get_or_insert_default();
     describe_pictures(vui, wanted);
     describe_timing(vui, wanted.frame_rate);
-    Some(sps.to_vec_with_header(NalHeader::new(unit[0]).ok()?))
+    let adds_pic_struct =
+        interlaced && sps.frame_mbs_flags == FrameMbsFlags::Frames && !vui.pic_struct_present_flag;
+    vui.pic_struct_present_flag |= adds_pic_struct;
+    Some((
+        sps.to_vec_with_header(NalHeader::new(unit[0]).ok()?),
+        adds_pic_struct,
+    ))
 }
 
 fn describe_pictures(vui: &mut VuiParameters, wanted: &Vui) {

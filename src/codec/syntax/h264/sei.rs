@@ -6,6 +6,7 @@ use h264_reader::rbsp::{BitRead, BitReader, ByteReader};
 use super::{TRAILING_BITS, nal_type};
 use crate::codec::syntax::nal::append_escaped;
 
+const PICTURE_TIMING: u8 = 1;
 const REGISTERED_USER_DATA: u8 = 4;
 const MASTERING_DISPLAY: u8 = 137;
 const CONTENT_LIGHT_LEVEL: u8 = 144;
@@ -42,6 +43,17 @@ pub fn closed_captions(cc_data: &[u8]) -> impl Iterator<Item = Vec<u8>> {
         ];
         nal_unit(REGISTERED_USER_DATA, &payload.concat())
     })
+}
+
+/// D.1.3, for an SPS without HRD parameters. It gives the field order of a frame, and no clock timestamp.
+pub fn picture_timing(top_field_first: Option<bool>) -> Vec<u8> {
+    // `pic_struct`, a cleared `clock_timestamp_flag` for the frame or each field, and the alignment bits.
+    let payload = match top_field_first {
+        None => 0b0000_0100,
+        Some(true) => 0b0011_0010,
+        Some(false) => 0b0100_0010,
+    };
+    nal_unit(PICTURE_TIMING, &[payload])
 }
 
 /// D.1.29. `points` are the x and y of green, blue, red and white.

@@ -8,6 +8,7 @@ mod imp;
 use std::sync::Arc;
 
 use gst::subclass::prelude::*;
+use gst_base::prelude::*;
 use gst_base::subclass::prelude::BaseTransformImpl;
 use once_cell::sync::Lazy;
 
@@ -64,13 +65,7 @@ macro_rules! element {
         impl $crate::elements::base::filter::FilterImpl for $imp {}
 
         impl ElementImpl for $imp {
-            fn metadata() -> Option<&'static gst::subclass::ElementMetadata> {
-                static METADATA: Lazy<gst::subclass::ElementMetadata> = Lazy::new(|| {
-                    let author = $crate::elements::base::AUTHOR;
-                    gst::subclass::ElementMetadata::new($long_name, $klass, $description, author)
-                });
-                Some(&METADATA)
-            }
+            $crate::elements::base::element_metadata!($long_name, $klass, $description);
             $($($element)*)?
         }
 
@@ -84,22 +79,35 @@ macro_rules! element {
 }
 pub(crate) use element;
 
-/// Pads for all formats in the given kinds of memory.
-pub fn templates(sink: &[MemoryKind], source: &[MemoryKind]) -> [gst::PadTemplate; 2] {
-    [
-        ("sink", gst::PadDirection::Sink, sink),
-        ("src", gst::PadDirection::Src, source),
-    ]
-    .map(|(name, direction, kinds)| {
-        gst::PadTemplate::new(
-            name,
-            direction,
-            gst::PadPresence::Always,
-            &template_caps(kinds, &FORMATS),
-        )
-        .expect("the template's name and caps are constant")
-    })
+/// All formats in the given kinds of memory.
+pub fn caps(kinds: &[MemoryKind]) -> gst::Caps {
+    template_caps(kinds, &FORMATS)
 }
+
+/// The methods of `ElementImpl` for a subclass that runs kernels. Its pads take every kind of memory, and
+/// it fails on the way to READY if it has no backend.
+macro_rules! kernel_element {
+    ($sink_caps:expr) => {
+        fn pad_templates() -> &'static [gst::PadTemplate] {
+            static TEMPLATES: Lazy<[gst::PadTemplate; 2]> = Lazy::new(|| {
+                let all = filter::caps(&MemoryKind::ALL);
+                $crate::elements::base::always_pads(&$sink_caps(all.clone()), &all)
+            });
+            &*TEMPLATES
+        }
+
+        fn change_state(
+            &self,
+            transition: gst::StateChange,
+        ) -> Result<gst::StateChangeSuccess, gst::StateChangeError> {
+            if transition == gst::StateChange::NullToReady {
+                $crate::elements::base::KernelBackend::Auto.check(&*self.obj())?;
+            }
+            self.parent_change_state(transition)
+        }
+    };
+}
+pub(crate) use kernel_element;
 
 /// What an [`Operation`] works with.
 pub struct Io<'a> {
@@ -175,6 +183,28 @@ impl Filter {
         on_cpu: impl Fn() -> Result<T>,
     ) -> Result<T> {
         self.imp().open_backend(on_gpu, on_cpu)
+    }
+
+    /// Has both pads negotiate again after a change of settings, and calls `configure` with their current
+    /// caps, because the base class calls `set_caps` only if those change.
+    pub fn renegotiate(
+        &self,
+        configure: impl FnOnce(&gst::Caps, &gst::Caps) -> Result<(), glib::BoolError>,
+    ) {
+        if self.configure_again(configure) {
+            self.reconfigure_src();
+            self.reconfigure_sink();
+        }
+    }
+
+    /// Calls `configure` with the caps of the two pads, and says whether there are any.
+    pub fn configure_again(
+        &self,
+        configure: impl FnOnce(&gst::Caps, &gst::Caps) -> Result<(), glib::BoolError>,
+    ) -> bool {
+        let caps = (self.sink_pad().current_caps()).zip(self.src_pad().current_caps());
+        // It has accepted these caps before.
+        caps.is_some_and(|(input, output)| configure(&input, &output).is_ok())
     }
 
     pub fn metrics(&self) -> &Metrics {

@@ -6,29 +6,28 @@
 
 use gst::prelude::*;
 
+use crate::codec::encode::session::Consumer;
 use crate::pads::internal_links;
 
-/// Whether every consumer behind the source pad `start` is known to follow new parameter sets.
-pub fn follows_new_parameter_sets(start: &gst::Pad) -> bool {
+/// The consumer behind the source pad `start` that is least able to follow new parameter sets.
+pub fn worst_consumer(start: &gst::Pad) -> Consumer {
     let (mut sources, mut visited) = (vec![start.clone()], Vec::new());
+    let mut worst = Consumer::Follows;
     while let Some(source) = sources.pop() {
-        let sink = match source.peer() {
-            Some(sink) => sink,
+        match source.peer() {
             // The frames that wait here may be meant for a recorder that is linked later.
-            None if source.is_blocked() => return false,
-            None => continue,
-        };
-        if visited.contains(&sink) {
-            continue;
+            None if source.is_blocked() => worst = worst.max(Consumer::Unknown),
+            Some(sink) if !visited.contains(&sink) => {
+                match step(&sink) {
+                    Step::Ends(consumer) => worst = worst.max(consumer),
+                    Step::PassesOn(pads) => sources.extend(pads),
+                }
+                visited.push(sink);
+            }
+            _ => {}
         }
-        match step(&sink) {
-            Step::Follows => {}
-            Step::MayNotFollow => return false,
-            Step::PassesOn(pads) => sources.extend(pads),
-        }
-        visited.push(sink);
     }
-    true
+    worst
 }
 
 /// The source pads of the depayloaders, if any, that take a payloader's packets within this pipeline.
@@ -50,19 +49,15 @@ fn past_depayloaders(payloader: &gst::Pad) -> Vec<gst::Pad> {
 
 /// What becomes of the stream at a sink pad.
 enum Step {
-    Follows,
-    MayNotFollow,
+    Ends(Consumer),
     /// It leaves through these source pads.
     PassesOn(Vec<gst::Pad>),
 }
 
 fn step(sink: &gst::Pad) -> Step {
-    let follows_if = |follows| {
-        if follows {
-            Step::Follows
-        } else {
-            Step::MayNotFollow
-        }
+    let follows_if = |follows| match follows {
+        true => Step::Ends(Consumer::Follows),
+        false => Step::Ends(Consumer::Unknown),
     };
     let with_format = |format: &str| {
         gst::Caps::builder("video/x-h264")
@@ -88,19 +83,24 @@ fn step(sink: &gst::Pad) -> Step {
     let is = |word| class.is_some_and(|class| class.split('/').any(|part| part == word));
     let template = sink.pad_template_caps();
     if is("Decoder") {
-        Step::Follows
+        Step::Ends(Consumer::Follows)
     } else if is("Payloader") {
         Step::PassesOn(past_depayloaders(sink))
     } else if is("Muxer") {
         // Containers such as MPEG-TS, which take only a byte stream, have no copy of the parameter sets.
-        follows_if(!template.can_intersect(&with_format("avc")))
+        // FLV can repeat them, which RTMP senders use to change the size, but not every reader follows.
+        Step::Ends(match template.can_intersect(&with_format("avc")) {
+            false => Consumer::Follows,
+            true if is_named("flvmux") || is_named("eflvmux") => Consumer::Unknown,
+            true => Consumer::Recorder,
+        })
     } else if is("Sink") {
         // These write the bytes as they are, or discard them. Others may feed any muxer.
         let writes_bytes = (is("File") || is("Network")) && template.is_any();
         follows_if(writes_bytes || is_named("fakesink"))
     } else {
         match internal_links(sink) {
-            pads if pads.is_empty() => Step::MayNotFollow,
+            pads if pads.is_empty() => Step::Ends(Consumer::Unknown),
             pads => Step::PassesOn(pads),
         }
     }
