@@ -129,6 +129,7 @@ impl DecoderInput {
         self.reader = Reader::new(self.reader.codec());
         self.first_field = None;
         self.length = LengthEstimate::default();
+        self.submitter.selection.begin_stream();
         self.output.reporter.begin_stream();
         if let Some(state) = self.state.take() {
             element.set_packetized(self.set_state(&state).unwrap_or(false));

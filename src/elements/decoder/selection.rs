@@ -55,6 +55,11 @@ impl Selection {
         self.is_sparse
     }
 
+    pub fn begin_stream(&mut self) {
+        self.flush();
+        self.is_misordered = false;
+    }
+
     pub fn flush(&mut self) {
         (self.last, self.last_is_unwanted, self.is_sparse) = (None, false, false);
     }
