@@ -48,6 +48,8 @@ struct Subject {
     seeks: bool,
     /// Of a pipeline with too many calls to fail each, only one call in so many is failed.
     stride: usize,
+    /// A pipeline that runs before each failure is armed.
+    before: Option<String>,
 }
 
 impl Subject {
@@ -58,6 +60,7 @@ impl Subject {
             looks_ahead: false,
             seeks: false,
             stride: 1,
+            before: None,
         }
     }
 }
@@ -161,6 +164,7 @@ fn sweep_with(
     for skip in (0..).step_by(subject.stride) {
         let before = driver::report();
         let pipeline = launch(description);
+        drop(subject.before.as_deref().map(run));
         eprintln!("status {status} after {skip} calls");
         inject(function, skip, status);
         let mut ending = play(&pipeline, subject.seeks);
@@ -426,24 +430,33 @@ case!(decoder_through_a_flush, [TestDriver], {
 });
 
 case!(decoder_that_takes_over_a_session, [TestDriver], {
-    let [first, second] = [160, 96].map(|width| {
+    let [larger, smaller] = [160, 96].map(|width| {
         let path = scratch(&format!("{width}.h264"));
-        let source =
-            format!("videotestsrc num-buffers=1 ! video/x-raw,format=I420,width={width},height=64");
+        let source = source("I420").replace("width=160", &format!("width={width}"));
         std::fs::write(&path, encoded(&source)).unwrap();
-        format!("filesrc location={} ! h264parse ! parts.", path.display())
+        format!(
+            "filesrc location={} ! h264parse ! nvh264dec idle-session-time=30 ! video/x-raw",
+            path.display()
+        )
     });
-    sweep_subject(&Subject {
+    let mut subject = Subject {
+        before: Some(format!("{larger} ! fakesink").replace("time=30", "time=60")),
         stride: 2,
-        ..Subject::new(&format!(
-            "{first} {second} concat name=parts ! nvh264dec idle-session-time=20 ! video/x-raw"
-        ))
-    });
-    driver::fail_once("cuvidReconfigureDecoder", 0, driver::UNLISTED_STATUS);
-    let frames = run(&format!(
-        "{first} {second} concat name=parts ! nvh264dec ! video/x-raw ! appsink name=sink"
-    ));
-    assert_eq!(frames.samples.len(), 2);
+        ..Subject::new(&smaller)
+    };
+    sweep_subject(&subject);
+    // That one call must not depend on the stride, nor on how soon the second pipeline starts.
+    subject.before = subject.before.map(|it| it.replace("time=60", "time=2000"));
+    let mut findings = BTreeSet::new();
+    let status = driver::UNLISTED_STATUS;
+    sweep_with(
+        &subject,
+        "cuvidReconfigureDecoder",
+        driver::fail_once,
+        status,
+        &mut findings,
+    );
+    assert!(findings.is_empty(), "{findings:#?}");
     assert_failed(&["cuvidReconfigureDecoder"]);
 });
 

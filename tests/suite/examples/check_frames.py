@@ -6,6 +6,7 @@ It writes every frame's bytes to PIXELS. With PyTorch it then runs mean_colour.p
 import ctypes
 import runpy
 import sys
+import time
 from ctypes import c_char_p, c_size_t, c_void_p
 from pathlib import Path
 from typing import Any
@@ -56,12 +57,19 @@ class StandIn:
         ctypes.memset(self.rows[0], MARK, self.width)
 
 
-def assert_driver_is_clean() -> None:
+def driver_report() -> list[str]:
     report: list[bytes] = []
     receiver = ctypes.CFUNCTYPE(None, c_void_p, c_void_p, c_size_t)
     fetch = gpu_frames.bind("libcuda.so.1", "test_cuda_report", None, receiver, c_void_p)
     fetch(receiver(lambda _, text, length: report.append(ctypes.string_at(text, length))), None)
-    lines = b"".join(report).decode().splitlines()
+    return b"".join(report).decode().splitlines()
+
+
+def assert_driver_is_clean() -> None:
+    # The decoder's session stays open for two seconds.
+    deadline = time.monotonic() + 5
+    while "live.device-memory 0" not in (lines := driver_report()) and time.monotonic() < deadline:
+        time.sleep(0.05)
     assert "live.device-memory 0" in lines, lines
     assert not any(line.startswith("violation") for line in lines), lines
 

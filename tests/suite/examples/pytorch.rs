@@ -62,7 +62,7 @@ fn planes(source: &str) -> Vec<u8> {
 fn assert_same_as_a_download(pixels: &[u8], video: &Path) {
     fs::copy(video, scratch("clip")).unwrap();
     let downloaded = planes(&format!(
-        "filesrc location={} ! matroskademux ! h264parse ! nvh264dec backend=nvdec idle-session-time=0 ! cudaconvertscale",
+        "filesrc location={} ! matroskademux ! h264parse ! nvh264dec backend=nvdec ! cudaconvertscale",
         scratch("clip").display()
     ));
     assert!(pixels == downloaded);

@@ -19,6 +19,8 @@ pub struct History {
     stream: u64,
     /// A bit for each surface that may hold a picture of an earlier stream.
     foreign: u32,
+    /// A picture has been decoded in it.
+    is_used: bool,
     /// The engine tells whether a picture is damaged.
     gives_status: bool,
 }
@@ -29,7 +31,9 @@ impl History {
     }
 
     pub fn allows(&self, stream: u64, may_inherit: bool) -> bool {
-        (self.is_of(stream) && self.foreign == 0) || (may_inherit && self.gives_status)
+        !self.is_used
+            || (self.is_of(stream) && self.foreign == 0)
+            || (may_inherit && self.gives_status)
     }
 }
 
@@ -90,7 +94,9 @@ impl Inheritance {
     pub fn take_over(&mut self, idle: Option<(History, u32)>) {
         let stream = self.history.stream;
         self.history = match idle {
-            Some((history, _)) if history.is_of(stream) => history,
+            Some((history, _)) if history.is_of(stream) || !history.is_used => {
+                History { stream, ..history }
+            }
             Some((history, surfaces)) => History {
                 stream,
                 foreign: u32::MAX >> (u32::BITS - surfaces),
@@ -142,6 +148,10 @@ impl Inheritance {
                 true => header.dependence.recovery != Some(0) || !header.dependence.intra,
                 false => header.follows_loss || header.orphaned,
             };
+    }
+
+    pub fn note_decoding(&mut self) {
+        self.history.is_used = true;
     }
 
     pub fn orphans(&self) -> &[u32] {

@@ -131,6 +131,7 @@ impl SessionState {
     /// Queues a picture on the engine. `Ok(Some(_))` is a refusal that a damaged stream can explain.
     pub fn decode(&mut self, picture: CodedPicture, frame: u32) -> Result<Option<Error>> {
         let (metrics, surface) = (self.shared.metrics.clone(), picture.surface());
+        self.inheritance.note_decoding();
         let span = metrics.span(Stage::Decode, frame.into());
         let queued = self.session()?.decode(picture);
         drop(span);
