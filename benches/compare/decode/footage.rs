@@ -102,6 +102,11 @@ impl Coding {
         )
     }
 
+    /// `vp9enc` can lose the frames that it holds at the end.
+    fn spare_frames(&self) -> u64 {
+        if self.codec == "vp9" { 25 } else { 0 }
+    }
+
     fn encoded(&self) -> PathBuf {
         cache().join(format!("street-{}.mkv", self.name))
     }
@@ -138,7 +143,7 @@ pub fn encode_all() {
                     &coding.encoded(),
                     caps.clone(),
                     coding.encoder,
-                    (0..coding.frames).map(frame),
+                    (0..coding.frames + coding.spare_frames()).map(frame),
                 )
             });
         }

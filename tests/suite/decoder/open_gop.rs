@@ -13,6 +13,8 @@ use crate::case;
 use crate::support::{Level, data, driver, level};
 
 const ALL_CODECS: (&str, &str) = (test_nvdec::GPUS, "all");
+/// While a new session opens, the input runs far enough ahead for every cut.
+const AHEAD: &str = "eager-engines=true idle-session-time=0";
 /// An SEI NAL unit with `recovery_frame_cnt` 0 and `exact_match_flag`.
 const RECOVERY_POINT: [u8; 9] = [0, 0, 0, 1, 6, 6, 1, 0xc4, 0x80];
 
@@ -285,10 +287,8 @@ case!(
         for recording in recordings {
             println!("{}", recording.path().display());
             let clip = as_decoded_here(recording.clip("byte-stream"));
-            let mut fixture = DecoderFixture::new(
-                &format!("nv{}dec eager-engines=true", recording.codec()),
-                false,
-            );
+            let mut fixture =
+                DecoderFixture::new(&format!("nv{}dec {AHEAD}", recording.codec()), false);
             fixture.push(&clip.caps, &clip.units);
             clip.assert_complete(&fixture.end());
             assert!(fixture.engines() > 1);
@@ -351,7 +351,7 @@ case!(every_public_stream_comes_out_as_on_one_engine, [Gpu], {
             continue;
         }
         let [(_, one), (fixture, several)] =
-            ["max-engines=1", "eager-engines=true"].map(|it| stream.decode(it, &stream.units));
+            ["max-engines=1", AHEAD].map(|it| stream.decode(it, &stream.units));
         println!(
             "{}: {} frames on {} engines",
             stream.name,
