@@ -176,7 +176,10 @@ case!(
         let clip = engine_bound_clip(16, "keyint=16");
         for (sink, expected) in [
             ("fakesink", true),
-            ("appsink sync=false max-buffers=100", false),
+            (
+                "appsink sync=false max-buffers=100 wait-on-eos=false",
+                false,
+            ),
         ] {
             let mut harness = gst_check::Harness::new_parse(&format!(
                 "nvh264dec name=decoder ! {CUDA} ! {sink} async=false"
@@ -189,7 +192,7 @@ case!(
                 harness.push(gst::Buffer::from_slice(bytes)).unwrap();
             }
             let bin: gst::Bin = harness.element().and_downcast().unwrap();
-            harness.push_event(gst::event::Gap::new(gst::ClockTime::ZERO, None));
+            assert!(harness.push_event(gst::event::Eos::new()));
             assert_eq!(
                 engines(&bin.by_name("decoder").unwrap()) > 1,
                 expected,
