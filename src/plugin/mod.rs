@@ -3,7 +3,7 @@
 
 pub mod upstream;
 
-use crate::elements::{convert, decoder, deinterlace, encoder, stitcher, tracer, transfer};
+use crate::elements::{convert, decoder, deinterlace, encoder, spherical, stitcher, tracer, transfer};
 
 /// Registers every element of the plugin.
 pub fn register(plugin: &gst::Plugin) -> Result<(), glib::BoolError> {
@@ -14,6 +14,7 @@ pub fn register(plugin: &gst::Plugin) -> Result<(), glib::BoolError> {
     decoder::register(plugin)?;
     encoder::register(plugin)?;
     stitcher::register(plugin)?;
+    spherical::register(plugin)?;
     transfer::register(plugin)?;
     convert::register(plugin)?;
     deinterlace::register(plugin)?;

@@ -33,6 +33,7 @@ mod reference;
 mod segment_loop;
 mod setup;
 mod soak;
+mod spherical;
 mod stand_in;
 mod stitcher;
 
