@@ -39,7 +39,7 @@ pub mod stitch {
     }
     pub mod rig {
         pub use crate::stitch::rig::{
-            Coverage, MAX_CAMERAS, MAX_SIDE, Projection, Rig, View, centre_of,
+            Camera, Coverage, MAX_CAMERAS, MAX_SIDE, Projection, Rig, View, centre_of, rotation,
         };
     }
 }

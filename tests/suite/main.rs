@@ -23,6 +23,7 @@ mod manual;
 mod memory;
 mod negotiation;
 mod output_files;
+mod panorama;
 mod parsers;
 mod picture;
 mod plugin;

@@ -3,13 +3,20 @@
 //! It links the crate only for code that registers no GType. Elements always come from the plugin file,
 //! through GStreamer's registry, because a process cannot register the same GType twice.
 
+mod calibrate;
 mod doctor;
+mod footage;
+mod launch;
 mod output;
+mod picture;
+mod playback;
 mod plugin;
 mod profile;
 mod report;
 mod rig;
 mod seam_picture;
+mod stitch;
+mod sync;
 
 use std::process::ExitCode;
 
@@ -29,7 +36,7 @@ const EXIT_CODES: &str = "Exit codes:
   2  the arguments are wrong
   3  the command ran and found problems, which it printed";
 
-/// Checks a machine, profiles pipelines and inspects camera rigs for the nvcodec GStreamer plugin.
+/// Stitches footage, calibrates camera rigs, checks a machine and profiles pipelines, with the nvcodec GStreamer plugin.
 #[derive(Parser)]
 #[command(name = "gst-nvcodec", version = VERSION, after_help = EXIT_CODES)]
 struct Arguments {
@@ -39,6 +46,7 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Command {
+    Stitch(stitch::Arguments),
     Doctor(doctor::Arguments),
     Profile(profile::Arguments),
     Report(report::Arguments),
@@ -49,6 +57,7 @@ fn main() -> ExitCode {
     // With this signal caught, a write beyond `ulimit -f` is an error that can be explained.
     signal_hook::flag::register(signal_hook::consts::SIGXFSZ, Default::default()).ok();
     let outcome = match Arguments::parse().command {
+        Command::Stitch(arguments) => stitch::run(arguments),
         Command::Doctor(arguments) => doctor::run(arguments),
         Command::Profile(arguments) => profile::run(arguments),
         Command::Report(arguments) => report::run(arguments),

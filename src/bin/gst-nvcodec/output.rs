@@ -52,6 +52,15 @@ pub fn log(text: fmt::Arguments) {
     std::io::stderr().write_fmt(text).ok();
 }
 
+/// Tells the user how the work goes, on standard error.
+pub fn note(text: impl Display) {
+    log(format_args!("{}\n", printable(&text).trim_end()));
+}
+
+pub fn warn(text: impl Display) {
+    note(format_args!("warning: {text}"));
+}
+
 /// Replaces control characters. Names come from files and pipelines, and could hold escape sequences.
 pub fn printable(text: &impl Display) -> String {
     text.to_string()

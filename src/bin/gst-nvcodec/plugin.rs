@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use gst::prelude::*;
+use gstnvcodec::command::driver::cuda::{Context, devices};
 use gstnvcodec::command::error::Result;
 
 use crate::output::error;
@@ -23,6 +24,37 @@ pub fn beside_command() -> Option<PathBuf> {
 pub fn tracer_factory() -> Option<gst::TracerFactory> {
     let feature = gst::Registry::get().lookup_feature("nvtrace")?;
     feature.load().ok()?.downcast().ok()
+}
+
+/// Makes sure that our plugin is there, from the registry or else from the build, and gives the factory
+/// of its tracer.
+pub fn load() -> Result<gst::TracerFactory> {
+    let from_build = || {
+        gst::Plugin::load_file(beside_command()?).ok()?;
+        tracer_factory()
+    };
+    tracer_factory().or_else(from_build).ok_or_else(|| {
+        error!(
+            MissingPlugin,
+            "GStreamer does not find our plugin. {}",
+            install_advice()
+        )
+    })
+}
+
+/// Starts GStreamer with our plugin, and runs `work` while the first GPU is held open.
+///
+/// Opening a GPU takes a good part of a second. It thus happens while the work reads its inputs'
+/// headers, and only once however many pipelines that runs.
+pub fn with_elements<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+    init_gstreamer()?;
+    load()?;
+    std::thread::scope(|scope| {
+        let context = scope.spawn(|| Context::primary(devices().ok()?.first()?).ok());
+        let result = work();
+        drop(context.join());
+        result
+    })
 }
 
 /// What to do when GStreamer does not find our plugin.

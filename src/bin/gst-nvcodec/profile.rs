@@ -1,23 +1,18 @@
 //! `gst-nvcodec profile`: runs a pipeline under the tracer, and reports on the trace.
 
-use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
-use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use gst::prelude::*;
 use gstnvcodec::command::error::Result;
 use gstnvcodec::command::output_file::{Draft, is_same_file};
 use gstnvcodec::command::trace::trace_file;
-use signal_hook::consts::{SIGINT, SIGTERM};
 
 use crate::output::error;
-use crate::{output, plugin, report};
-
-const POLL: gst::ClockTime = gst::ClockTime::from_mseconds(100);
+use crate::playback::{POLL, Progress, bus_error, seconds, watch_for_interrupt};
+use crate::{plugin, report};
 
 /// Runs a gst-launch pipeline, and says where its time went
 ///
@@ -39,12 +34,6 @@ pub struct Arguments {
     pipeline: Vec<String>,
 }
 
-fn seconds(text: &str) -> Result<Duration, String> {
-    let seconds = text.parse().ok().filter(|&seconds| seconds > 0.0);
-    let duration = seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
-    duration.ok_or("expected a number of seconds above 0".into())
-}
-
 pub fn run(arguments: Arguments) -> Result<ExitCode> {
     if std::env::var("GST_TRACERS").is_ok_and(|tracers| tracers.contains("nvtrace")) {
         return Err(error!(
@@ -53,7 +42,7 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
         ));
     }
     plugin::init_gstreamer()?;
-    let factory = find_tracer()?;
+    let factory = plugin::load()?;
     let pipeline = parse(&arguments.pipeline)?;
     let kept = arguments.trace.as_deref();
     for output in kept.into_iter().chain(arguments.options.page_name()) {
@@ -106,20 +95,6 @@ fn check_unused(pipeline: &gst::Element, output: &Path) -> Result<()> {
         }
     }
     Ok(())
-}
-
-fn find_tracer() -> Result<gst::TracerFactory> {
-    let from_build = || {
-        gst::Plugin::load_file(plugin::beside_command()?).ok()?;
-        plugin::tracer_factory()
-    };
-    plugin::tracer_factory().or_else(from_build).ok_or_else(|| {
-        error!(
-            MissingPlugin,
-            "GStreamer does not find our plugin. {}",
-            plugin::install_advice()
-        )
-    })
 }
 
 fn start_tracer(factory: &gst::TracerFactory, path: &Path) -> Result<glib::Object> {
@@ -195,8 +170,8 @@ fn play(pipeline: &gst::Element, tracer: &glib::Object, limit: Option<Duration>)
             _ => {}
         }
         check_tracer(tracer)?;
-        progress.show(pipeline);
-        let overdue = limit.is_some_and(|limit| progress.started.elapsed() >= limit);
+        progress.show(|elapsed| status(pipeline, elapsed));
+        let overdue = limit.is_some_and(|limit| progress.elapsed() >= limit);
         if !ending && (overdue || interrupted.load(Relaxed)) {
             // A pipeline that is still waiting for its first buffer may never pass an EOS on.
             if pipeline.current_state() != gst::State::Playing {
@@ -208,70 +183,13 @@ fn play(pipeline: &gst::Element, tracer: &glib::Object, limit: Option<Duration>)
     }
 }
 
-fn watch_for_interrupt() -> Result<Arc<AtomicBool>> {
-    let interrupted = Arc::new(AtomicBool::new(false));
-    for signal in [SIGINT, SIGTERM] {
-        signal_hook::flag::register_conditional_default(signal, interrupted.clone())
-            .and_then(|_| signal_hook::flag::register(signal, interrupted.clone()))
-            .map_err(|cause| error!(Device, "cannot catch Ctrl-C: {cause}"))?;
-    }
-    Ok(interrupted)
-}
-
-fn bus_error(failure: &gst::message::Error) -> gstnvcodec::command::error::Error {
-    let source = failure
-        .src()
-        .map_or("the pipeline".into(), |source| source.name());
-    let detail = failure.debug().map(|detail| format!("\n{detail}"));
-    error!(
-        Device,
-        "{source} failed: {}{}",
-        failure.error(),
-        detail.unwrap_or_default()
-    )
-}
-
-/// One line on standard error, rewritten in place on a terminal and repeated slowly in a log.
-struct Progress {
-    started: Instant,
-    shown: Option<Instant>,
-    terminal: bool,
-}
-
-impl Progress {
-    fn new() -> Self {
-        Self {
-            started: Instant::now(),
-            shown: None,
-            terminal: std::io::stderr().is_terminal(),
+fn status(pipeline: &gst::Element, elapsed: Duration) -> String {
+    let mut line = format!("Running for {:.1} s", elapsed.as_secs_f64());
+    if let Some(position) = pipeline.query_position::<gst::ClockTime>() {
+        line += &format!(", at {position:.1}");
+        if let Some(duration) = pipeline.query_duration::<gst::ClockTime>() {
+            line += &format!(" of {duration:.1}");
         }
     }
-
-    fn show(&mut self, pipeline: &gst::Element) {
-        let period = Duration::from_millis(if self.terminal { 250 } else { 2000 });
-        if self.shown.is_some_and(|shown| shown.elapsed() < period) {
-            return;
-        }
-        self.shown = Some(Instant::now());
-        let mut line = format!("Running for {:.1} s", self.started.elapsed().as_secs_f64());
-        if let Some(position) = pipeline.query_position::<gst::ClockTime>() {
-            line += &format!(", at {position:.1}");
-            if let Some(duration) = pipeline.query_duration::<gst::ClockTime>() {
-                line += &format!(" of {duration:.1}");
-            }
-        }
-        if self.terminal {
-            output::log(format_args!("\r\x1b[K{line}"));
-        } else {
-            output::log(format_args!("{line}\n"));
-        }
-    }
-}
-
-impl Drop for Progress {
-    fn drop(&mut self) {
-        if self.terminal {
-            output::log(format_args!("\r\x1b[K"));
-        }
-    }
+    line
 }

@@ -16,7 +16,7 @@ use serde::Serialize;
 use crate::output::{self, Finding, Table};
 use crate::seam_picture;
 
-/// Inspect or convert the calibration of a camera rig
+/// Make, inspect or convert the calibration of a camera rig
 #[derive(clap::Args)]
 pub struct Arguments {
     #[command(subcommand)]
@@ -25,6 +25,7 @@ pub struct Arguments {
 
 #[derive(clap::Subcommand)]
 enum Command {
+    Calibrate(crate::calibrate::Arguments),
     /// Print the cameras, their coverage and their overlaps, and draw the seams
     Check {
         /// A Hugin or PTGui project, a rig file or a map
@@ -47,6 +48,7 @@ enum Command {
 
 pub fn run(arguments: Arguments) -> Result<ExitCode> {
     match arguments.command {
+        Command::Calibrate(arguments) => crate::calibrate::run(arguments),
         Command::Check { file, png, json } => {
             let calibration = if is_map(&file) {
                 map::load(&file)

@@ -1,0 +1,67 @@
+//! Finds out what an input holds, without decoding it.
+
+use gst::prelude::*;
+use gstnvcodec::command::error::Result;
+
+use super::reader::{Media, Reader, Stream, time_of};
+use super::{Input, Kind, Location, Track};
+use crate::output::error;
+
+pub fn probe(location: Location) -> Result<Input> {
+    let video_only = |media, _: &gst::Caps| (media == Media::Video).then(String::new);
+    let reader = Reader::open(&location, None, video_only)?;
+    let of_media = |media| reader.streams.iter().filter(move |it| it.media == media);
+    let videos = Vec::from_iter(of_media(Media::Video));
+    // A smaller track is a thumbnail or a preview, and no camera.
+    let most = videos.iter().copied().map(pixels).max();
+    let cameras = (videos.iter().enumerate()).filter(|(_, it)| Some(pixels(it)) == most);
+    let tracks = Vec::from_iter(cameras.map(|(number, stream)| Track {
+        number: (videos.len() > 1).then_some(number),
+        coded: stream.caps.clone(),
+    }));
+    if tracks.is_empty() {
+        return Err(error!(
+            Unsupported,
+            "{} has no video, or none that GStreamer has a decoder for", location.name
+        ));
+    }
+    let is_picture = (reader.container.as_ref()).is_some_and(|name| name.starts_with("image/"));
+    let mut input = Input {
+        location,
+        kind: match (reader.is_live, is_picture) {
+            (true, _) => Kind::Live,
+            (false, true) => Kind::Still,
+            (false, false) => Kind::Recording,
+        },
+        tracks,
+        sound: of_media(Media::Sound).next().map(|it| it.caps.clone()),
+        start: 0.0,
+        end: None,
+        is_seekable: false,
+    };
+    if input.kind == Kind::Recording {
+        // A paused sink would pass over coded frames whose DTS lies before the segment.
+        reader.play();
+        for (number, sink) in reader.track_sinks(&input)?.iter().enumerate() {
+            let first = reader.next(sink)?.ok_or_else(|| reader.lacks_frames())?;
+            input.start = input.start.max(time_of(&first).unwrap_or(0.0));
+            // A parser may add the depth and the rate only with the first frame.
+            if let Some(caps) = first.caps().and_then(|caps| caps.structure(0)) {
+                input.tracks[number].coded = caps.to_owned();
+            }
+            let mut seeking = gst::query::Seeking::new(gst::Format::Time);
+            // A bare stream has no container, and its parser can only guess at positions and the length.
+            let is_bare = reader.container.as_deref() == Some(videos[0].caps.name().as_str());
+            let duration = sink.query_duration::<gst::ClockTime>();
+            let duration = duration.filter(|it| !is_bare && !it.is_zero());
+            input.end = duration.map(gst::ClockTime::seconds_f64);
+            input.is_seekable = input.end.is_some() && sink.query(&mut seeking) && seeking.result().0;
+        }
+    }
+    Ok(input)
+}
+
+fn pixels(stream: &Stream) -> i64 {
+    let side = |name| i64::from(stream.caps.get::<i32>(name).unwrap_or(0));
+    side("width") * side("height")
+}

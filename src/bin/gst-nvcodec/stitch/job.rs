@@ -1,0 +1,175 @@
+//! What is to be made of the inputs: the output's kind, size, span and sound.
+
+use std::path::Path;
+
+use glam::UVec2;
+use gstnvcodec::command::error::Result;
+use gstnvcodec::command::stitch::rig::{MAX_SIDE, Projection, Rig, View};
+
+use super::{Arguments, virtual_camera};
+use crate::footage::{Input, Kind, common_span};
+use crate::output::{self, error};
+use crate::picture::PictureFormat;
+
+/// The largest frame of H.264's highest level, as its longest usual side and its pixels.
+const H264_SIDE: f64 = 8192.0;
+const H264_PIXELS: f64 = 8192.0 * 4320.0;
+pub const AAC_ENCODERS: [&str; 3] = ["avenc_aac", "fdkaacenc", "voaacenc"];
+
+#[derive(Clone, Copy)]
+pub enum Format {
+    Video { muxer: &'static str },
+    Picture(PictureFormat),
+}
+
+impl Format {
+    pub fn of(name: &Path) -> Result<Self> {
+        let extension = name.extension().unwrap_or_default().to_ascii_lowercase();
+        match extension.to_str() {
+            Some("mp4" | "m4v") => Ok(Self::Video { muxer: "mp4mux" }),
+            Some("mov") => Ok(Self::Video { muxer: "qtmux" }),
+            _ => PictureFormat::of(name).map(Self::Picture).ok_or_else(|| {
+                let name = name.display();
+                error!(Settings, "cannot tell what {name} is to be; end its name in .mp4, .mov, .jpg or .png")
+            }),
+        }
+    }
+
+    pub fn is_video(self) -> bool {
+        matches!(self, Self::Video { .. })
+    }
+}
+
+/// The sound that the output gets.
+#[derive(Clone, Copy)]
+pub struct Sound {
+    pub input: usize,
+    pub is_aac: bool,
+}
+
+pub struct Job<'a> {
+    pub inputs: &'a [Input],
+    pub format: Format,
+    /// For each input, the seconds at its start that are left out.
+    pub skips: Vec<f64>,
+    /// The seconds that all inputs say they cover.
+    pub common_length: Option<f64>,
+    /// The value of `--duration`.
+    pub limit: Option<f64>,
+    /// `None` leaves it to the rig.
+    pub width: Option<u32>,
+    pub has_virtual_camera: bool,
+    pub quality: u8,
+    pub sound: Option<Sound>,
+    /// If the picture goes all the way round, the degrees that it lacks at the top and at the bottom.
+    pub sphere: Option<[f64; 2]>,
+}
+
+impl<'a> Job<'a> {
+    pub fn new(
+        arguments: &Arguments,
+        format: Format,
+        inputs: &'a [Input],
+        offsets: &[f64],
+        rig: &Rig,
+    ) -> Result<Self> {
+        let span = common_span(inputs, offsets)?;
+        let skips = (inputs.iter().zip(offsets)).map(|(it, offset)| skip(it, span.start - offset));
+        let has_virtual_camera = arguments.keyframes.is_some();
+        let natural = match has_virtual_camera {
+            true => virtual_camera::SIZE,
+            false => rig.canvas.size(),
+        };
+        Ok(Self {
+            inputs,
+            format,
+            skips: skips.collect(),
+            common_length: Some(span.end - span.start).filter(|it| it.is_finite()),
+            limit: arguments.duration.map(|it| it.as_secs_f64()),
+            width: width(arguments.options.width, natural, format)?,
+            has_virtual_camera,
+            quality: arguments.quality,
+            sound: format.is_video().then(|| sound(inputs)).flatten(),
+            sphere: sphere(&rig.canvas).filter(|_| !has_virtual_camera),
+        })
+    }
+
+    pub fn is_live(&self) -> bool {
+        self.inputs.iter().any(|input| input.kind == Kind::Live)
+    }
+
+    /// The seconds that the output is expected to last.
+    pub fn length(&self) -> Option<f64> {
+        (self.common_length.into_iter().chain(self.limit)).reduce(f64::min)
+    }
+
+    /// The input that feeds each pad of the stitcher.
+    pub fn pads(&self) -> impl Iterator<Item = usize> {
+        let inputs = self.inputs.iter().enumerate();
+        inputs.flat_map(|(number, input)| std::iter::repeat_n(number, input.tracks.len()))
+    }
+}
+
+/// The time of the input's frame that is nearest to `time`.
+fn skip(input: &Input, time: f64) -> f64 {
+    /// Matroska rounds times to milliseconds. If a sliver of the frame before were left, the stitcher
+    /// would show it, and stay a frame behind.
+    const ROUNDING: f64 = 0.001;
+    if input.kind != Kind::Recording {
+        return 0.0;
+    }
+    let to_frame = |rate: f64| input.start + ((time - input.start) * rate).round() / rate;
+    match input.tracks[0].rate().map_or(time, to_frame) {
+        time if time > input.start => time + ROUNDING,
+        _ => input.start,
+    }
+}
+
+fn width(asked: Option<u32>, natural: UVec2, format: Format) -> Result<Option<u32>> {
+    let (side, pixels) = match format {
+        Format::Video { .. } => (H264_SIDE, H264_PIXELS),
+        Format::Picture(_) => (f64::from(MAX_SIDE), f64::INFINITY),
+    };
+    let size = natural.as_dvec2();
+    let scale = (side / size.max_element()).min((pixels / size.element_product()).sqrt());
+    let widest = (size.x * scale) as u32 / 4 * 4;
+    match asked {
+        Some(asked) if asked > widest => Err(error!(
+            Settings,
+            "--width {asked} is too large for this kind of output; the limit is {widest}"
+        )),
+        Some(asked) if format.is_video() => Ok(Some(asked.next_multiple_of(2))),
+        None if scale < 1.0 => {
+            output::note(format_args!("The picture is made {widest} wide, which is the most that fits."));
+            Ok(Some(widest))
+        }
+        asked => Ok(asked),
+    }
+}
+
+/// That of the first input that has any.
+fn sound(inputs: &[Input]) -> Option<Sound> {
+    let (input, coded) = (inputs.iter().enumerate()).find_map(|(n, it)| Some((n, it.sound.as_ref()?)))?;
+    let is_aac = coded.has_name("audio/mpeg") && matches!(coded.get("mpegversion"), Ok(2 | 4));
+    if !is_aac && aac_encoder().is_none() {
+        output::warn("the video gets no sound, because GStreamer has no AAC encoder; install gst-libav");
+        return None;
+    }
+    Some(Sound { input, is_aac })
+}
+
+pub fn aac_encoder() -> Option<&'static str> {
+    (AAC_ENCODERS.into_iter()).find(|name| gst::ElementFactory::find(name).is_some())
+}
+
+fn sphere(canvas: &View) -> Option<[f64; 2]> {
+    let (whole, origin) = canvas.uncropped();
+    let pixel = canvas.fov() / f64::from(whole.x);
+    let spans = canvas.size().as_dvec2() * pixel;
+    let top = 90.0 - (f64::from(whole.y) / 2.0 - f64::from(origin.y)) * pixel;
+    let missing = [top, 180.0 - top - spans.y];
+    let is_sphere = canvas.projection() == Projection::Equirectangular
+        && spans.x > 360.0 - pixel
+        && missing.iter().all(|&degrees| degrees > -pixel);
+    is_sphere.then(|| missing.map(|degrees| if degrees < pixel { 0.0 } else { degrees }))
+}

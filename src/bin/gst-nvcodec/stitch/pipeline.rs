@@ -1,0 +1,157 @@
+//! The pipeline that does a job.
+
+use std::path::Path;
+
+use gstnvcodec::command::error::Result;
+
+use super::job::{AAC_ENCODERS, Format, Job, aac_encoder};
+use super::virtual_camera;
+use crate::footage::Kind;
+use crate::launch::Line;
+
+/// The muxer takes no sound until the video has come, and that may be minutes of skipped frames later.
+/// With a limit, the queue would stop the demuxer before then.
+const UNLIMITED_QUEUE: &str = "queue max-size-buffers=0 max-size-bytes=0 max-size-time=0";
+/// The seconds by which counted sound outlasts the video. The muxer would otherwise wait for more of it.
+const SOUND_SURPLUS: f64 = 0.05;
+/// How long a live frame waits for the slowest camera, in nanoseconds.
+const LIVE_LATENCY: u64 = 200_000_000;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Runner {
+    /// It shifts the sound itself, and ends the streams when the first camera ends.
+    Command,
+    /// The line has to count the frames that the inputs say they share. It cannot give a pad a negative
+    /// offset either, so to skip the start of the sound it decodes it.
+    GstLaunch,
+}
+
+pub fn describe(job: &Job, rig: &Path, output: &Path, runner: Runner) -> Result<Line> {
+    let counted = job.length().filter(|_| runner == Runner::GstLaunch);
+    let mut line = Line::default();
+    line.words("videostitcher name=st").path("pts", rig)?;
+    stitcher_properties(&mut line, job);
+    let sound_start = job.sound.and_then(|sound| skipped(job, sound.input));
+    let sound_start = sound_start.filter(|_| runner == Runner::GstLaunch);
+    if let Some(start) = sound_start {
+        line.words(format_args!("src::offset={start}"));
+    }
+    line.row();
+    match job.format {
+        Format::Picture(format) => {
+            line.words(format_args!("! {}", format.elements()));
+        }
+        Format::Video { muxer } => video(&mut line, job, muxer, counted),
+    }
+    line.words("! filesink name=file").path("location", output)?;
+    let mut pads = 0..;
+    for (number, input) in job.inputs.iter().enumerate() {
+        let sound = job.sound.filter(|sound| sound.input == number);
+        let decodes_sound = sound.is_some_and(|sound| !sound.is_aac || sound_start.is_some());
+        line.row()
+            .words(format_args!("uridecodebin name=in{number}"))
+            .text("uri", &input.location.uri)
+            .text("caps", &input.decoded_caps(decodes_sound));
+        for (track, pad) in input.tracks.iter().zip(&mut pads) {
+            let source = track.number.map(|it| format!("src_{it}")).unwrap_or_default();
+            line.row().words(format_args!("in{number}.{source}"));
+            for adapter in input.adapters(track) {
+                line.words(format_args!("! {adapter}"));
+            }
+            // It cuts deep formats to 8 bits, and maps HDR to SDR as it does so.
+            if input.kind != Kind::Still && !track.suits_stitcher() {
+                line.words("! cudaconvert");
+            }
+            line.words(format_args!("! queue ! st.sink_{pad}"));
+        }
+        if let Some(coded) = input.sound.as_ref().filter(|_| sound.is_some()) {
+            line.row().words(format_args!("in{number}."));
+            match decodes_sound {
+                true => encode_sound(&mut line, sound_start, counted),
+                false => copy_sound(&mut line, coded, counted),
+            }
+            line.words(format_args!("! {UNLIMITED_QUEUE} name=sound ! mux.audio_0"));
+        }
+    }
+    Ok(line)
+}
+
+fn stitcher_properties(line: &mut Line, job: &Job) {
+    line.words("exposure=auto");
+    if job.is_live() {
+        line.words(format_args!("latency={LIVE_LATENCY} start-time-selection=first"));
+    }
+    // The CPU's default is the quicker feathering, which one picture has no need of.
+    if !job.format.is_video() {
+        line.words("blend=multiband");
+    }
+    if job.has_virtual_camera || !job.format.is_video() {
+        line.words("interpolation=bicubic");
+    }
+    if job.has_virtual_camera {
+        let size = virtual_camera::size(job.width);
+        line.words(format_args!("projection=rectilinear width={} height={}", size.x, size.y));
+    } else if let Some(width) = job.width {
+        line.words(format_args!("width={width}"));
+    }
+    for (pad, input) in job.pads().enumerate() {
+        if job.inputs[input].kind == Kind::Still && (job.format.is_video() || job.is_live()) {
+            line.words(format_args!("sink_{pad}::repeat-after-eos=true"));
+        }
+        if let Some(skipped) = skipped(job, input) {
+            line.words(format_args!("sink_{pad}::ts-offset=-{skipped}"));
+        }
+    }
+}
+
+/// The nanoseconds that are left out at an input's start, unless there are none.
+pub fn skipped(job: &Job, input: usize) -> Option<i64> {
+    Some((job.skips[input] * 1e9).round() as i64).filter(|&skipped| skipped > 0)
+}
+
+fn video(line: &mut Line, job: &Job, muxer: &str, counted: Option<f64>) {
+    line.words("! video/x-raw(ANY),format=NV12,colorimetry=bt709");
+    let tracks = job.inputs.iter().flat_map(|input| &input.tracks);
+    let rate = tracks.filter_map(|track| track.rate()).reduce(f64::max);
+    end_after(line, counted.map(|seconds| seconds * rate.unwrap_or(30.0)));
+    line.words(format_args!(
+        "! nvh264enc name=encoder rc-mode=vbr const-quality={} bframes=3 b-adapt=true \
+         rc-lookahead=32 temporal-aq=true",
+        job.quality
+    ));
+    line.row().words(format_args!("! h264parse ! {muxer} name=mux"));
+    if let Some([top, bottom]) = job.sphere {
+        line.words("! mp4spherical");
+        if top + bottom > 0.0 {
+            line.words(format_args!("crop-top={top:.3} crop-bottom={bottom:.3}"));
+        }
+    }
+}
+
+/// Encodes the sound from the running time `start` on.
+fn encode_sound(line: &mut Line, start: Option<i64>, counted: Option<f64>) {
+    const MIXED_BUFFERS_A_SECOND: f64 = 100.0;
+    line.words("! audioconvert ! audioresample ! audio/x-raw,rate=48000");
+    if start.is_some() || counted.is_some() {
+        let start = start.unwrap_or(0);
+        line.words(format_args!("! audiomixer start-time-selection=set start-time={start}"));
+        end_after(line, counted.map(|it| (it + SOUND_SURPLUS) * MIXED_BUFFERS_A_SECOND));
+    }
+    let encoder = aac_encoder().unwrap_or(AAC_ENCODERS[0]);
+    line.words(format_args!("! audioconvert ! {encoder} bitrate=192000 ! aacparse"));
+}
+
+fn copy_sound(line: &mut Line, coded: &gst::Structure, counted: Option<f64>) {
+    const AAC_FRAME: f64 = 1024.0;
+    line.words("! aacparse");
+    let frames = |(seconds, rate): (f64, i32)| (seconds + SOUND_SURPLUS) * f64::from(rate) / AAC_FRAME;
+    end_after(line, counted.zip(coded.get("rate").ok()).map(frames));
+}
+
+fn end_after(line: &mut Line, buffers: Option<f64>) {
+    if let Some(buffers) = buffers {
+        // `identity` drops the buffer at which its count runs out.
+        let count = (buffers.round() + 1.0) as i32;
+        line.words(format_args!("! identity eos-after={count}"));
+    }
+}

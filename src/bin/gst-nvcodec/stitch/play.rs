@@ -1,0 +1,172 @@
+//! Plays a job's pipeline to its end, and tells the user how it goes.
+
+use std::collections::BTreeSet;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use gst::prelude::*;
+use gstnvcodec::command::driver::cuda::devices;
+use gstnvcodec::command::error::{Error, Result};
+
+use super::job::Job;
+use super::span::{Position, Span};
+use super::virtual_camera::VirtualCamera;
+use crate::output::{self, error};
+use crate::playback::{POLL, Progress, bus_error, watch_for_interrupt};
+
+/// How long after a stop the sound may take to catch up with the video.
+const SOUND_PATIENCE: Duration = Duration::from_secs(1);
+/// How long after a failure the encoder may take to finish the file.
+const FAILURE_PATIENCE: Duration = Duration::from_secs(60);
+/// Until then the speed says nothing of the time that is left.
+const WARM_UP: Duration = Duration::from_secs(1);
+/// An input is taken to be cut off if it ends this many seconds before it said it would.
+const SHORTFALL: f64 = 0.5;
+
+/// A file that can be played.
+pub struct Outcome {
+    pub summary: String,
+    /// What ended it early.
+    pub failure: Option<Error>,
+}
+
+pub fn play(job: &Job, pipeline: &gst::Pipeline, camera: Option<VirtualCamera>) -> Result<Outcome> {
+    let stitcher = pipeline.by_name("st").expect("the line has one");
+    if let Some(camera) = camera {
+        camera.steer(&stitcher);
+    }
+    let span = Span::watch(job, pipeline);
+    let played = play_to_end(job, pipeline, &span);
+    let caps = stitcher.static_pad("src").and_then(|pad| pad.current_caps());
+    pipeline.set_state(gst::State::Null).ok();
+    let (failure, position) = (played?, span.position());
+    let short = span.ended_by().map(|input| job.inputs[input].name());
+    let Some(size) = caps.and_then(|caps| crate::footage::reader::shown_size(&caps)).filter(|_| position.frames > 0) else {
+        return Err(failure.unwrap_or_else(|| match short {
+            Some(name) => error!(Corrupt, "{name} has no picture in the time that the cameras share; it may be damaged or cut off"),
+            None => error!(Flushing, "stopped before the first frame, so nothing is written"),
+        }));
+    };
+    let mut summary = format!("{}x{}", size.x, size.y);
+    if job.format.is_video() {
+        summary += &format!(", {} frames, {:.1} s", position.frames, position.seconds);
+        summary += if job.sound.is_some() { ", with sound" } else { ", no sound" };
+        summary += if job.sphere.is_some() { ", 360 degrees" } else { "" };
+        if let Some((name, length)) = short.zip(job.length())
+            && position.seconds < length - SHORTFALL
+        {
+            output::warn(format_args!(
+                "the video of {name} ends {:.1} s earlier than its header says, so it may be cut off. The panorama ends there too",
+                length - position.seconds
+            ));
+        }
+    }
+    Ok(Outcome { summary, failure })
+}
+
+/// Gives the failure of an input, after which the file could still be finished.
+fn play_to_end(job: &Job, pipeline: &gst::Pipeline, span: &Span) -> Result<Option<Error>> {
+    let interrupted = watch_for_interrupt()?;
+    let bus = pipeline.bus().expect("a pipeline has a bus");
+    let refused = pipeline.set_state(gst::State::Playing).is_err();
+    let (mut progress, mut warned) = (Progress::new(), BTreeSet::new());
+    let (mut failure, mut stopped) = (None, None);
+    loop {
+        match bus.timed_pop(POLL).as_ref().map(|message| message.view()) {
+            Some(gst::MessageView::Eos(_)) => return Ok(failure),
+            Some(gst::MessageView::Error(message)) => {
+                let input = input_of(job, message);
+                let error = bus_error(message);
+                let error = failure.take().unwrap_or_else(|| match input {
+                    Some(name) => error.context(format_args!("cannot read all of {name}")),
+                    None => error,
+                });
+                if is_from(message, &["encoder", "mux", "file"]) || span.position().frames == 0 {
+                    return Err(error);
+                }
+                failure = Some(error);
+            }
+            Some(gst::MessageView::Warning(message)) => {
+                if let Some(text) = worth_telling(job, message).filter(|it| warned.insert(it.clone())) {
+                    progress.clear();
+                    output::warn(text);
+                }
+            }
+            Some(gst::MessageView::Latency(_)) => drop(pipeline.recalculate_latency()),
+            None if refused => return Err(error!(Device, "the pipeline does not start")),
+            _ => {}
+        }
+        if stopped.is_none() && (failure.is_some() || interrupted.load(Relaxed)) {
+            stopped = Some(Instant::now());
+            span.stop();
+            if span.position().frames == 0 {
+                return Ok(failure);
+            }
+        }
+        let waited = stopped.map_or(Duration::ZERO, |it| it.elapsed());
+        if waited > SOUND_PATIENCE {
+            span.stop_stalled_sound();
+        }
+        if let Some(failure) = failure.take_if(|_| waited > FAILURE_PATIENCE) {
+            return Err(failure);
+        }
+        if job.format.is_video() && span.position().frames > 0 && progress.elapsed() > WARM_UP {
+            progress.show(|elapsed| match stopped {
+                Some(_) => "Finishing the file".into(),
+                None => status(span.position(), job.length(), elapsed),
+            });
+        }
+    }
+}
+
+fn is_from(message: &gst::MessageRef, names: &[&str]) -> bool {
+    let mut ancestors = std::iter::successors(message.src().cloned(), |it| it.parent());
+    ancestors.any(|it| names.contains(&it.name().as_str()))
+}
+
+/// The name of the input whose demuxer or decoder posted the message.
+fn input_of<'a>(job: &'a Job, message: &gst::MessageRef) -> Option<&'a str> {
+    let mut inputs = job.inputs.iter().enumerate();
+    let (_, input) = inputs.find(|(number, _)| is_from(message, &[&format!("in{number}")]))?;
+    Some(input.name())
+}
+
+/// The text of a warning, unless it is about something that the user neither chose nor needs.
+fn worth_telling(job: &Job, message: &gst::message::Warning) -> Option<String> {
+    let warning = message.error();
+    let is_tuning = is_from(message, &["encoder"]) && warning.matches(gst::LibraryError::Settings);
+    // Cameras add tracks of telemetry, for which there is no decoder.
+    if is_tuning || warning.matches(gst::StreamError::CodecNotFound) {
+        return None;
+    }
+    Some(match (warning.message().split_once(": "), input_of(job, message)) {
+        // Without a GPU every element has the same reason, in words of its own. That is worth one line.
+        (Some((_, reason)), _) if warning.matches(gst::LibraryError::Init) && devices().is_err() => {
+            format!("Running on the CPU: {reason}")
+        }
+        (_, Some(name)) => format!("{name}: {warning}"),
+        _ => warning.to_string(),
+    })
+}
+
+fn status(position: Position, length: Option<f64>, elapsed: Duration) -> String {
+    let (done, elapsed) = (position.seconds, elapsed.as_secs_f64());
+    let speed = format!("{:.0} fps", position.frames as f64 / elapsed);
+    match length.map(|length| length.max(done)) {
+        Some(length) => format!(
+            "{}, {} of {}, {speed}, {} left",
+            output::percent(done / length),
+            clock(done),
+            clock(length),
+            clock((length - done) * elapsed / done)
+        ),
+        None => format!("{}, {speed}; Ctrl-C ends the video", clock(done)),
+    }
+}
+
+fn clock(seconds: f64) -> String {
+    match seconds.round() as u64 {
+        all @ ..3600 => format!("{}:{:02}", all / 60, all % 60),
+        all => format!("{}:{:02}:{:02}", all / 3600, all / 60 % 60, all % 60),
+    }
+}

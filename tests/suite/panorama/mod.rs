@@ -1,0 +1,66 @@
+//! `gst-nvcodec stitch` and `rig calibrate`, run as a user runs them. FFmpeg makes the footage and reads
+//! the results.
+
+mod bad_input;
+mod calibrating;
+mod footage;
+mod inputs;
+mod sync;
+mod virtual_camera;
+
+use std::process::Command;
+
+use crate::support::{gst_nvcodec, scratch, tool};
+
+/// The command with these arguments, which are split at spaces, in the case's folder.
+fn command(arguments: &str) -> Command {
+    let mut command = gst_nvcodec();
+    command.args(arguments.split_whitespace()).current_dir(scratch(""));
+    command
+}
+
+/// All that the command printed, once it has ended with this code.
+#[track_caller]
+fn ends_with(code: i32, command: &mut Command) -> String {
+    let output = command.output().unwrap();
+    let text = String::from_utf8_lossy(&[output.stderr, output.stdout].concat()).into_owned();
+    assert_eq!(output.status.code(), Some(code), "{command:?}\n{text}");
+    text
+}
+
+#[track_caller]
+fn succeeds(arguments: &str) -> String {
+    ends_with(0, &mut command(arguments))
+}
+
+/// Checks that the command fails with this message, and leaves the case's folder as it was.
+#[track_caller]
+fn fails(arguments: &str, message: &str) {
+    let files = || {
+        let entries = std::fs::read_dir(scratch("")).unwrap().map(Result::unwrap);
+        let files = entries.filter(|it| it.path().is_file());
+        std::collections::BTreeMap::from_iter(files.map(|it| (it.path(), std::fs::read(it.path()).unwrap())))
+    };
+    let before = files();
+    let text = ends_with(1, &mut command(arguments));
+    assert!(text.contains(message), "{arguments}\n{text}");
+    assert!(files() == before, "{arguments} changed a file");
+}
+
+/// What FFmpeg writes to standard output. It must find nothing wrong with its input.
+#[track_caller]
+fn ffmpeg(arguments: &str) -> Vec<u8> {
+    let mut ffmpeg = tool("ffmpeg");
+    ffmpeg.args(["-v", "error", "-y"]).args(arguments.split_whitespace());
+    let output = ffmpeg.current_dir(scratch("")).output().unwrap();
+    assert_eq!(String::from_utf8_lossy(&output.stderr), "", "{arguments}");
+    output.stdout
+}
+
+/// Values of a file's first video stream, such as `width,height`, joined by commas.
+fn video_facts(name: &str, entries: &str) -> String {
+    let options = format!("-v error -select_streams v:0 -show_entries stream={entries} -of default=nw=1:nk=1");
+    let output = tool("ffprobe").args(options.split(' ')).arg(scratch(name)).output();
+    let text = String::from_utf8(output.unwrap().stdout).unwrap();
+    Vec::from_iter(text.lines()).join(",")
+}
