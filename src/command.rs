@@ -32,7 +32,7 @@ pub mod output_file {
 
 pub mod stitch {
     pub mod calibration {
-        pub use crate::stitch::calibration::{Calibration, map};
+        pub use crate::stitch::calibration::{Calibration, Fault, map};
     }
     pub mod plan {
         pub use crate::stitch::plan::Depth;
@@ -40,6 +40,11 @@ pub mod stitch {
     pub mod rig {
         pub use crate::stitch::rig::{
             Coverage, MAX_CAMERAS, MAX_SIDE, Projection, Rig, View, centre_of,
+        };
+    }
+    pub mod solver {
+        pub use crate::stitch::solver::{
+            Hints, Input, LensKind, MOMENTS, Picture, Solution, calibrate, picture_size,
         };
     }
 }

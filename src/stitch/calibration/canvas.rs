@@ -13,7 +13,7 @@ const MAX_DECLARED_SIDE: u32 = 1 << 20;
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub(super) struct Canvas {
+pub struct Canvas {
     pub projection: Projection,
     #[serde(deserialize_with = "whole")]
     pub width: u32,

@@ -3,6 +3,7 @@
 //! A format is recognised by content. Every error names the file, and the line if the format has lines.
 
 mod canvas;
+mod faults;
 mod file;
 mod hugin;
 pub mod map;
@@ -11,11 +12,13 @@ pub mod opencv;
 mod pads;
 mod ptgui_json;
 mod ptgui_text;
-mod rig_file;
+pub(super) mod rig_file;
 mod script;
 
 use std::path::{Path, PathBuf};
 
+pub(super) use canvas::Canvas;
+pub use faults::Fault;
 use glam::{DVec2, UVec2};
 
 use super::rig::{Camera, MAX_CAMERAS, MAX_SIDE, Rig, View};

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use glam::{DVec2, UVec2};
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use yaml_rust2::parser::{Event, Parser};
 use yaml_rust2::{Yaml, YamlLoader};
 
@@ -14,7 +14,7 @@ use crate::stitch::rig::{Intrinsics, Lens};
 const MAX_FILE_BYTES: u64 = 4 << 20;
 const MAX_DEPTH: usize = 16;
 
-#[derive(Debug, Clone, Copy, PartialEq, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Model {
     Pinhole,
@@ -22,7 +22,7 @@ pub enum Model {
 }
 
 /// The lens and, if the file has it, the calibrated size. `model` is for files that do not record theirs.
-pub(super) fn load(path: &Path, model: Option<Model>) -> Result<(Lens, Option<UVec2>)> {
+pub fn load(path: &Path, model: Option<Model>) -> Result<(Lens, Option<UVec2>)> {
     parse(&file::read(path, MAX_FILE_BYTES)?, model).map_err(|error| error.context(path.display()))
 }
 
@@ -156,13 +156,13 @@ fn choose_model(yaml: &Yaml, given: Option<Model>, coefficients: usize) -> Resul
     match (recorded, given) {
         (Some(recorded), Some(given)) if recorded != given => Err(error!(
             Settings,
-            "it holds a {recorded:?} lens, but the rig file's `model` says {given:?}"
+            "it holds a {recorded:?} lens, but the rig file's `model` or --lens says {given:?}"
         )),
         (Some(model), _) | (None, Some(model)) => Ok(model),
         (None, None) if coefficients != 4 => Ok(Model::Pinhole),
         (None, None) => Err(error!(
             Settings,
-            "four distortion coefficients fit two models; set the camera's `model` to \"fisheye\" or \"pinhole\" in the rig file"
+            "four distortion coefficients fit two models; set the camera's `model` to \"fisheye\" or \"pinhole\" in the rig file, or give --lens when calibrating"
         )),
     }
 }

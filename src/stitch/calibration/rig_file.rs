@@ -1,15 +1,15 @@
-//! Our own rig file: a short JSON list of cameras, written by hand.
+//! Our own rig file: a short JSON list of cameras, written by hand or by the solver.
 
 use std::path::Path;
 
 use glam::{DVec2, UVec2};
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use super::canvas::Canvas;
-use super::{Calibration, MAX_MASK_CORNERS, check_image_count, frame_size, opencv};
+use super::{Calibration, MAX_MASK_CORNERS, check_image_count, frame_size, is_usable, opencv};
 use crate::error::{Result, error};
 use crate::stitch::rig::{
-    Camera, Lens, LensMapping, MAX_CAMERAS, Optics, Panotools, Pose, Shape, centre_of,
+    Camera, Lens, LensMapping, MAX_CAMERAS, Optics, Panotools, Photometry, Pose, Shape, centre_of,
 };
 
 const VERSION: f64 = 1.0;
@@ -29,27 +29,66 @@ struct RigFile {
     cameras: Vec<Entry>,
 }
 
-#[derive(Default, Deserialize)]
+/// One camera. `docs/calibration.md` explains the fields.
+#[derive(Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-struct Entry {
-    name: String,
-    input: Option<usize>,
-    size: Option<[f64; 2]>,
-    yaw: f64,
-    pitch: f64,
-    roll: f64,
-    lens: Option<IdealLens>,
-    fov: Option<f64>,
-    centre: Option<[f64; 2]>,
-    lens_file: Option<String>,
-    model: Option<opencv::Model>,
-    circle: Option<[f64; 3]>,
-    masks: Vec<Vec<[f64; 2]>>,
+pub struct Entry {
+    pub name: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub input: Option<usize>,
+    pub yaw: f64,
+    pub pitch: f64,
+    pub roll: f64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub size: Option<[f64; 2]>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub frame_size: Option<[f64; 2]>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub lens: Option<Mapping>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fov: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub centre: Option<[f64; 2]>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub distortion: Option<[f64; 3]>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub lens_file: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub model: Option<opencv::Model>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub circle: Option<[f64; 3]>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub masks: Vec<Vec<[f64; 2]>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub vignetting: Option<[f64; 2]>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub gain: Option<f64>,
 }
 
-#[derive(Clone, Copy, Deserialize)]
+#[derive(Clone, Copy, Serialize)]
+#[serde(untagged)]
+pub enum Mapping {
+    Named(IdealLens),
+    /// The factor of [`LensMapping::Factor`].
+    Factor(f64),
+}
+
+/// A derived implementation would not list the names in its error.
+impl<'de> Deserialize<'de> for Mapping {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let value = serde_json::Value::deserialize(deserializer)?;
+        match value.as_f64() {
+            Some(factor) => Ok(Self::Factor(factor)),
+            None => {
+                (IdealLens::deserialize(value).map(Self::Named)).map_err(serde::de::Error::custom)
+            }
+        }
+    }
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-enum IdealLens {
+pub enum IdealLens {
     Rectilinear,
     Fisheye,
     Equisolid,
@@ -82,6 +121,26 @@ pub(super) fn read(text: &str, folder: &Path) -> Result<Calibration> {
     Ok(calibration)
 }
 
+/// The text of a rig file, with a line for each camera.
+pub fn write(output: &Canvas, cameras: &[Entry]) -> String {
+    fn line(value: &impl Serialize) -> String {
+        let text = serde_json::to_string_pretty(value).expect("the fields are numbers and text");
+        // A line break within a name is escaped, so these are all between values.
+        let words: Vec<&str> = text.lines().map(str::trim_start).collect();
+        let spaced = |pair: &[&str]| match pair[0].ends_with('[') || pair[1].starts_with(']') {
+            true => pair[1].to_owned(),
+            false => format!(" {}", pair[1]),
+        };
+        words[0].to_owned() + &words.windows(2).map(spaced).collect::<String>()
+    }
+    let cameras: Vec<String> = cameras.iter().map(line).collect();
+    format!(
+        "{{\n  \"version\": {VERSION},\n  \"output\": {},\n  \"cameras\": [\n    {}\n  ]\n}}\n",
+        line(output),
+        cameras.join(",\n    ")
+    )
+}
+
 pub(super) fn check_input(input: usize) -> Result<usize> {
     let beyond = || {
         error!(
@@ -102,6 +161,9 @@ impl Entry {
             Optics::Model { pose, lens },
         );
         camera.name.clone_from(&self.name);
+        camera.squeezed_size = (self.frame_size)
+            .map(|[width, height]| frame_size(width, height))
+            .transpose()?;
         if let Some([x, y, radius]) = self.circle {
             if radius <= 0.0 {
                 return Err(error!(
@@ -125,7 +187,35 @@ impl Entry {
             Shape::Polygon(corners.iter().copied().map(DVec2::from).collect())
         };
         camera.area.masks = self.masks.iter().map(polygon).collect();
+        camera.photometry = self.photometry(size)?;
         Ok(camera)
+    }
+
+    fn photometry(&self, size: UVec2) -> Result<Photometry> {
+        let (gain, [b, c]) = (
+            self.gain.unwrap_or(1.0),
+            self.vignetting.unwrap_or_default(),
+        );
+        if gain <= 0.0 || ![gain, b, c].iter().all(is_usable) {
+            return Err(error!(
+                Settings,
+                "`gain` must be above zero, and neither it nor `vignetting` can be that large"
+            ));
+        }
+        // The radius is 1 at the edge of the circle in the file, and at the frame's corners in `Photometry`.
+        let (shift, scale) = self.circle.map_or((DVec2::ZERO, 1.0), |[x, y, radius]| {
+            let corner = size.as_dvec2().length() / 2.0;
+            (
+                DVec2::new(x, y) - centre_of(size),
+                (corner / radius.max(1.0)).powi(2),
+            )
+        });
+        Ok(Photometry {
+            gain: [gain; 3],
+            vignetting: [1.0, b * scale, c * scale * scale, 0.0],
+            vignetting_shift: shift,
+            ..Photometry::default()
+        })
     }
 
     fn lens(&self, folder: &Path) -> Result<(Lens, UVec2)> {
@@ -157,20 +247,32 @@ impl Entry {
                     .centre
                     .or(self.circle.map(|[x, y, _]| [x, y]))
                     .map_or(centre_of(size), DVec2::from);
-                Ok((
-                    Lens::panotools(Panotools::ideal(mapping, focal, centre)),
-                    size,
-                ))
+                let mut lens = Panotools::ideal(mapping, focal, centre);
+                if let Some(radial) = self.distortion {
+                    let half_side = f64::from(size.min_element()) / 2.0;
+                    lens.radial = radial;
+                    lens.radial_unit = self.circle.map_or(half_side, |circle| circle[2]);
+                }
+                Ok((Lens::panotools(lens), size))
             }
-            (None, None, Some(name)) if self.centre.is_none() => {
+            (None, None, Some(name)) if self.centre.is_none() && self.distortion.is_none() => {
                 let (lens, recorded) =
                     opencv::load(&folder.join(name.replace('\\', "/")), self.model)?;
                 Ok((lens, recorded.or(size).ok_or_else(sizeless)?))
             }
             _ => Err(error!(
                 Settings,
-                "give either `lens` and `fov` (with `centre` if needed), or `lens_file` (with `model`)"
+                "give either `lens` and `fov` (with `centre` and `distortion` if needed), or `lens_file` (with `model`)"
             )),
+        }
+    }
+}
+
+impl Mapping {
+    fn mapping(self) -> LensMapping {
+        match self {
+            Self::Named(lens) => lens.mapping(),
+            Self::Factor(factor) => LensMapping::Factor(factor),
         }
     }
 }

@@ -22,6 +22,9 @@ pub struct Camera {
     pub orientation: Orientation,
     /// The frame size in whose pixels `optics`, `area` and `photometry` are given.
     pub calibrated_size: UVec2,
+    /// The size of the frames that were calibrated, if they were squeezed and first stretched to
+    /// `calibrated_size`.
+    pub squeezed_size: Option<UVec2>,
     pub optics: Optics,
     pub area: Area,
     pub photometry: Photometry,
@@ -82,6 +85,7 @@ impl Camera {
             size,
             orientation: Orientation::default(),
             calibrated_size: size,
+            squeezed_size: None,
             optics,
             area: Area::default(),
             photometry: Photometry::default(),

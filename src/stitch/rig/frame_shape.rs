@@ -48,7 +48,7 @@ impl FrameShape {
 
     /// Whether `camera` was calibrated on the stored pixels, and not on an upright picture.
     fn was_calibrated_as_stored(&self, camera: &Camera) -> bool {
-        let fits = |orientation| self.matches(camera.calibrated_size, orientation);
+        let fits = |orientation| self.matches(camera.expected_size(), orientation);
         match (fits(Orientation::default()), fits(self.orientation)) {
             (true, true) => self.is_turned_upright_by(camera).unwrap_or(false),
             (stored, _) => stored,
@@ -99,7 +99,11 @@ impl Camera {
 
     /// Whether frames of `shape`, to which it is fitted, have another aspect ratio than was calibrated.
     pub fn is_stretched(&self, shape: &FrameShape) -> bool {
-        !shape.matches(self.calibrated_size, self.orientation)
+        !shape.matches(self.expected_size(), self.orientation)
+    }
+
+    fn expected_size(&self) -> UVec2 {
+        self.squeezed_size.unwrap_or(self.calibrated_size)
     }
 }
 

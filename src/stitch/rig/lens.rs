@@ -42,8 +42,19 @@ impl LensMapping {
         }
     }
 
+    /// The angle that has this image radius at focal length 1, if any has.
+    pub fn angle(self, radius: f64) -> Option<f64> {
+        let angle = match self {
+            Self::Factor(k) if k > 0.0 => (k * radius).atan() / k,
+            Self::Factor(k) if k < 0.0 => (k * radius).asin() / k,
+            Self::Thoby => (radius / 1.47).asin() / 0.713,
+            _ => radius,
+        };
+        (angle < PI).then_some(angle)
+    }
+
     /// The image point at focal length 1.
-    pub(super) fn image(self, ray: DVec3) -> Option<DVec2> {
+    pub fn image(self, ray: DVec3) -> Option<DVec2> {
         let longitude = || ray.x.atan2(ray.z);
         match self {
             Self::RECTILINEAR => (ray.z > 0.0).then(|| ray.xy() / ray.z),
@@ -152,7 +163,7 @@ impl Lens {
         }
     }
 
-    pub(super) fn project(&self, ray: DVec3) -> Option<DVec2> {
+    pub fn project(&self, ray: DVec3) -> Option<DVec2> {
         match &self.model {
             Model::Panotools(lens) => {
                 let ideal = lens.mapping.image(ray)? * lens.focal;

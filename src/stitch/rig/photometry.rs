@@ -51,7 +51,6 @@ impl Response {
     pub const TYPICAL: Self = Self { slope: 3.2 };
 
     /// Linearises a pixel value.
-    #[cfg(feature = "_testing")]
     pub fn light(self, value: f64) -> f64 {
         value / (self.slope - (self.slope - 1.0) * value)
     }

@@ -1,0 +1,214 @@
+//! Chooses the lens to start from, by how well each likely one explains the features.
+
+use glam::DQuat;
+use rayon::prelude::*;
+
+use super::LensKind;
+use super::adjust::{Fit, Prior, Term};
+use super::estimate::{Pair, TOLERANCE, estimate};
+use super::features::Keypoint;
+use super::fit::Fitter;
+use super::model::{Match, Model, groups, longer_side, pairs};
+use super::picture::quantile;
+use super::source::Source;
+use super::verdict;
+use crate::error::Result;
+use crate::stitch::rig::LensMapping;
+
+/// A model that is close enough to look for patches.
+pub(super) struct Start<'a> {
+    pub fit: Fit<'a>,
+    /// The matches that agree with it.
+    pub inliers: Vec<Match>,
+    /// The pairs that it rests on.
+    pub chain: Vec<[usize; 2]>,
+    score: f64,
+}
+
+impl<'a> Start<'a> {
+    /// Adjusts `fit` to `trusted`, and then to whichever matches of `pairs` agree with the result.
+    fn new(mut fit: Fit<'a>, trusted: &[Match], chain: Vec<[usize; 2]>, pairs: &[Pair]) -> Self {
+        let terms = fit.terms.clone();
+        // With a wide scale and a stiff lens, the pair that closes a ring pulls its ends together.
+        fit.terms = vec![Term::Focal];
+        fit.adjust_at(&thinned(trusted), 30.0 * TOLERANCE);
+        fit.terms = terms;
+        let mut inliers = trusted.to_vec();
+        for (scale, tolerance) in [(2.0, 2.0), (0.5, 1.5), (0.3, 1.0)] {
+            fit.adjust_at(&thinned(&inliers), scale * TOLERANCE);
+            let cameras = fit.model.cameras();
+            let all = pairs.iter().flat_map(|it| &it.matches);
+            let near = all.filter(|it| it.error(&cameras) < tolerance * TOLERANCE);
+            let in_turn = |(index, it): (usize, &Match)| [*it, it.reversed()][index / 3 % 2];
+            inliers = near.enumerate().map(in_turn).collect();
+        }
+        let cameras = fit.model.cameras();
+        let agreement = |it: &Match| (1.0 - it.error(&cameras) / TOLERANCE).max(0.0);
+        let score_of = |pair: &Pair| pair.matches.iter().map(agreement).sum::<f64>().sqrt();
+        let is_sound = verdict::has_sound_lenses(&fit.model);
+        Self {
+            score: pairs.iter().map(score_of).sum::<f64>() * if is_sound { 1.0 } else { 0.8 },
+            fit,
+            inliers: thinned(&inliers),
+            chain,
+        }
+    }
+}
+
+/// No more than a rough fit needs of each pair's matches, which come pair by pair.
+fn thinned(matches: &[Match]) -> Vec<Match> {
+    const ENOUGH: usize = 50;
+    let pairs =
+        matches.chunk_by(|a, b| a.cameras == b.cameras || a.cameras == b.reversed().cameras);
+    let some = pairs.flat_map(|pair| pair.iter().step_by(pair.len().div_ceil(ENOUGH)));
+    some.copied().collect()
+}
+
+impl<'a> Fitter<'a> {
+    pub fn start(&self, pairs: &[Pair], zooms: Option<&[f64]>) -> Result<Start<'a>> {
+        let count = self.sources.len();
+        let alike = vec![0.0; count];
+        let zooms = [
+            Some(&alike[..]),
+            zooms.filter(|_| self.known_lens.is_none()),
+        ];
+        let mut best: Option<Start> = None;
+        for lens in self.lenses() {
+            for start in zooms
+                .iter()
+                .filter_map(|zooms| self.start_from(&lens, (*zooms)?, pairs))
+            {
+                // The likelier lenses come first, and keep their place in a near tie.
+                if best
+                    .as_ref()
+                    .is_none_or(|best| start.score > 1.01 * best.score)
+                {
+                    best = Some(start);
+                }
+            }
+        }
+        match best {
+            Some(start) if start.chain.len() + 1 == count => Ok(start),
+            _ => {
+                let chain = best.map(|it| it.chain).unwrap_or_default();
+                Err(verdict::unmatched(self.sources, &groups(count, chain)))
+            }
+        }
+    }
+
+    fn start_from(
+        &self,
+        lens: &(f64, f64, Vec<f64>),
+        zooms: &[f64],
+        pairs: &[Pair],
+    ) -> Option<Start<'a>> {
+        let &(factor, usual, ref tried) = lens;
+        let estimates = tried.par_iter().filter_map(|&fov| {
+            let mut model = Model::new(self.sources, factor, fov)?;
+            (model.known_lens, model.zooms) = (self.known_lens, zooms.to_vec());
+            Some(estimate(model, pairs))
+        });
+        let rough = estimates.max_by(|a, b| a.score.total_cmp(&b.score))?;
+        let mut terms = vec![Term::Focal, Term::Zooms, Term::Shifts];
+        terms.extend((!rough.model.is_back_to_back()).then_some(Term::Factor));
+        let fit = Fit {
+            model: rough.model,
+            prior: Prior {
+                focal: Model::new(self.sources, factor, usual)?.focal,
+                factor,
+            },
+            terms,
+        };
+        let mut start = Start::new(fit, &rough.inliers, rough.chain, pairs);
+        trace!(
+            "start k {factor} zooms {} fov {:?} k {:.2} chain {:?} score {:.1} inliers {}",
+            zooms[0] != 0.0,
+            start.fit.model.camera(0).fov(),
+            start.fit.model.factor,
+            start.chain,
+            start.score,
+            start.inliers.len()
+        );
+
+        // The better lens may join further pairs, or close a ring that the ideal one left open.
+        let mut model = start.fit.model.clone();
+        model.rotations.fill(DQuat::IDENTITY);
+        let again = estimate(model, pairs);
+        let further = again.rejected.iter().take(2).map(Vec::as_slice);
+        for further in [&[][..]].into_iter().chain(further) {
+            let fit = Fit {
+                model: again.model.clone(),
+                ..start.fit.clone()
+            };
+            let trusted = [&again.inliers[..], further].concat();
+            let other = Start::new(fit, &trusted, again.chain.clone(), pairs);
+            trace!(
+                "  again +{} fov {:?} k {:.2} score {:.1} inliers {}",
+                further.len(),
+                other.fit.model.camera(0).fov(),
+                other.fit.model.factor,
+                other.score,
+                other.inliers.len()
+            );
+            if other.score > start.score {
+                start = other;
+            }
+        }
+        Some(start)
+    }
+
+    /// For each kind of lens that the cameras may have: its factor, a usual field of view along the longer
+    /// side, and the ones to try.
+    fn lenses(&self) -> Vec<(f64, f64, Vec<f64>)> {
+        let steps = |from: u32, to: u32, step| (from..=to).step_by(step).map(f64::from).collect();
+        let has_circle = self.sources.iter().any(|it| it.circle.is_some());
+        let flat = (1.0, 65.0, steps(16, 128, 7));
+        let fisheye = match has_circle {
+            true => (0.0, 190.0, steps(140, 250, 5)),
+            false => (0.0, 130.0, steps(70, 220, 10)),
+        };
+        let mut lenses = match self.hints.lens {
+            _ if self.known_lens.is_some() => vec![(0.0, 90.0, vec![90.0])],
+            Some(LensKind::Rectilinear) => vec![flat],
+            Some(LensKind::Fisheye) => vec![fisheye],
+            None if has_circle => vec![fisheye],
+            None => vec![flat, fisheye],
+        };
+        if let Some(fov) = self.hints.fov {
+            lenses.retain_mut(|(factor, usual, tried)| {
+                let (mapping, source) = (LensMapping::Factor(*factor), &self.sources[0]);
+                let Some(focal) = mapping.focal_length(source.width(), fov) else {
+                    return false;
+                };
+                let half = longer_side(source) / 2.0 / focal;
+                *usual = 2.0 * if *factor == 0.0 { half } else { half.atan() }.to_degrees();
+                *tried = [0.9, 0.95, 1.0, 1.05, 1.1].map(|it| it * *usual).to_vec();
+                true
+            });
+        }
+        lenses
+    }
+}
+
+/// Each camera's zoom as the sizes of its features suggest it, if the cameras clearly differ.
+pub(super) fn zooms(sources: &[Source], keypoints: &[Vec<[Keypoint; 2]>]) -> Option<Vec<f64>> {
+    let count = sources.len();
+    let mut pairs: Vec<_> = pairs(count).into_iter().zip(keypoints).collect();
+    pairs.sort_by_key(|(_, matches)| std::cmp::Reverse(matches.len()));
+    let (mut zooms, mut chain) = (vec![0.0; count], Vec::new());
+    for ([first, second], matches) in pairs.into_iter().filter(|it| !it.1.is_empty()) {
+        let groups = groups(count, chain.iter().copied());
+        if groups[first] != groups[second] {
+            let sides = longer_side(&sources[first]) / longer_side(&sources[second]);
+            let ratios = matches.iter().map(|[a, b]| (b.size / a.size * sides).ln());
+            let change = zooms[first] + quantile(ratios, 0.5) - zooms[second];
+            for camera in (0..count).filter(|&it| groups[it] == groups[second]) {
+                zooms[camera] += change;
+            }
+            chain.push([first, second]);
+        }
+    }
+    let mean = zooms.iter().sum::<f64>() / count as f64;
+    let zooms: Vec<f64> = zooms.iter().map(|zoom| zoom - mean).collect();
+    zooms.iter().any(|zoom| zoom.abs() > 0.04).then_some(zooms)
+}

@@ -1,0 +1,219 @@
+//! Decides whether a model can be trusted, and says why not.
+
+use std::collections::BTreeMap;
+
+use glam::DVec2;
+
+use super::model::{Camera, Model, groups, pairs};
+use super::patches::Trial;
+use super::picture::quantile;
+use super::source::Source;
+use super::texture::Texture;
+use crate::error::{Error, Result, error};
+
+/// The error, in units, up to which a patch confirms a model.
+const CLOSE: f64 = 4.0;
+/// The least share of a pair's patches that must confirm it. Under a wrong model a few do so by chance.
+const MIN_SHARE: f64 = 0.15;
+/// The median error, in units, above which the seams are likely to show.
+const VISIBLE: f64 = 2.5;
+
+/// How many patches were looked for between two cameras, and how many of them confirm the model.
+#[derive(Debug, Clone, Copy, Default)]
+struct Tally {
+    tried: usize,
+    close: usize,
+    /// Those of the close ones that the model was not fitted to.
+    close_held_out: usize,
+}
+
+impl Tally {
+    fn share(&self) -> f64 {
+        self.close as f64 / self.tried.max(1) as f64
+    }
+
+    fn confirms(&self) -> bool {
+        self.close >= 8 && self.close_held_out >= 2 && self.share() >= MIN_SHARE
+    }
+
+    fn contradicts(&self) -> bool {
+        self.tried >= 100 && self.share() < MIN_SHARE / 4.0
+    }
+}
+
+/// How well a model agrees with the pictures.
+pub(super) struct Evidence {
+    tallies: BTreeMap<[usize; 2], Tally>,
+    /// The number of matches that the model was fitted to.
+    pub fitted: usize,
+    /// The number of matches that it was not fitted to, and their median error in degrees and in units.
+    pub held_out: usize,
+    pub degrees: f64,
+    units: f64,
+}
+
+impl Evidence {
+    pub fn new(model: &Model, fitted: &[Trial], held_out: &[Trial]) -> Self {
+        let cameras = model.cameras();
+        let mut tallies: BTreeMap<_, Tally> = BTreeMap::new();
+        for (trials, is_held_out) in [(fitted, false), (held_out, true)] {
+            for trial in trials {
+                let [a, b] = trial.cameras;
+                let tally = tallies.entry([a.min(b), a.max(b)]).or_default();
+                let is_close = trial.matched().is_some_and(|it| it.error(&cameras) < CLOSE);
+                tally.tried += 1;
+                tally.close += usize::from(is_close);
+                tally.close_held_out += usize::from(is_close && is_held_out);
+            }
+        }
+        trace!(
+            "{}",
+            tallies
+                .iter()
+                .map(|(k, t)| format!("{k:?} {}/{} ({})", t.close, t.tried, t.close_held_out))
+                .collect::<Vec<_>>()
+                .join("  ")
+        );
+        let matches: Vec<_> = held_out.iter().filter_map(Trial::matched).collect();
+        let angles = matches.iter().filter_map(|it| {
+            let ray = |end: usize| cameras[it.cameras[end]].ray(it.pixels[end]);
+            Some(ray(0)?.angle_between(ray(1)?).to_degrees())
+        });
+        Self {
+            tallies,
+            fitted: fitted.iter().filter_map(Trial::matched).count(),
+            held_out: matches.len(),
+            degrees: quantile(angles, 0.5),
+            units: quantile(matches.iter().map(|it| it.error(&cameras)), 0.5),
+        }
+    }
+
+    /// The share of a pair's patches that confirm the model.
+    pub fn share_of(&self, pair: [usize; 2]) -> f64 {
+        self.tallies.get(&pair).map_or(0.0, Tally::share)
+    }
+
+    pub fn warning(&self) -> Option<String> {
+        (self.units > VISIBLE).then(|| {
+            format!(
+                "the pictures agree only to {:.2} degrees, so the seams may show; the cameras may be too far \
+                 apart for so near a scene, or the recordings out of step",
+                self.degrees
+            )
+        })
+    }
+}
+
+/// Refuses pictures from which nothing can come.
+pub(super) fn check_pictures(sources: &[Source], textures: &[Texture]) -> Result<()> {
+    let blank = (sources.iter().zip(textures)).filter(|(_, texture)| texture.corners.len() < 10);
+    let blank: Vec<_> = blank.map(|(source, _)| source).collect();
+    if !blank.is_empty() {
+        return Err(error!(
+            Settings,
+            "there is too little detail to match in {}; calibrate on a well-lit scene with detail where the \
+             pictures overlap",
+            listed(blank)
+        ));
+    }
+    let thumbnails: Vec<_> = sources.iter().map(thumbnail).collect();
+    let likeness = |[a, b]: &[usize; 2]| -> f32 {
+        let products = thumbnails[*a].iter().zip(&thumbnails[*b]);
+        products.map(|(a, b)| a * b).sum()
+    };
+    match pairs(sources.len()).iter().find(|it| likeness(it) > 0.98) {
+        Some(pair) => Err(error!(
+            Settings,
+            "{} show the same picture; give each camera's footage once",
+            listed(pair.map(|it| &sources[it]))
+        )),
+        None => Ok(()),
+    }
+}
+
+/// The steps in brightness across a small copy of the first picture, scaled to length 1.
+fn thumbnail(source: &Source) -> Vec<f32> {
+    const SIDE: u32 = 48;
+    let [min, max] = source.bounds();
+    let cell = (max - min) / f64::from(SIDE);
+    let sampler = source.sampler(0, cell.min_element() / 2.0);
+    let step = |index: u32| {
+        let pixel = min + cell * (DVec2::new((index % SIDE).into(), (index / SIDE).into()) + 0.5);
+        match source.edge_distance(pixel) > 2.0 * cell.max_element() {
+            true => sampler.at(pixel + cell) - sampler.at(pixel),
+            false => 0.0,
+        }
+    };
+    let steps: Vec<f32> = (0..SIDE * SIDE).map(step).collect();
+    let length = steps.iter().map(|it| it * it).sum::<f32>().sqrt();
+    steps.iter().map(|it| it / length).collect()
+}
+
+pub(super) fn judge(model: &Model, evidence: &Evidence) -> Result<()> {
+    let sources = model.sources;
+    let confirmed = (evidence.tallies.iter()).filter(|(_, tally)| tally.confirms());
+    let groups = groups(sources.len(), confirmed.map(|(pair, _)| *pair));
+    if groups.iter().any(|&group| group != 0) {
+        return Err(unmatched(sources, &groups));
+    }
+    if let Some((pair, _)) = evidence.tallies.iter().find(|it| it.1.contradicts()) {
+        return Err(error!(
+            Settings,
+            "{} would overlap in the best fit, but show different things there; calibrate on a distant scene \
+             that stands still, or give the lens with --lens and --fov, or with --lens-file",
+            listed(pair.map(|it| &sources[it]))
+        ));
+    }
+    let cameras = model.cameras();
+    let absurd: Vec<_> = (cameras.iter().filter(|it| !is_sound(it)))
+        .map(|it| it.source)
+        .collect();
+    if !absurd.is_empty() && model.known_lens.is_none() {
+        return Err(error!(
+            Settings,
+            "no real lens explains how {} overlap; the cameras must turn about one point and not stand apart. \
+             If they do, give the lens with --lens and --fov, or with --lens-file",
+            listed(sources)
+        ));
+    }
+    Ok(())
+}
+
+pub(super) fn has_sound_lenses(model: &Model) -> bool {
+    model.cameras().iter().all(is_sound)
+}
+
+/// Whether the lens has a plausible field of view, and maps the whole picture without folding back.
+fn is_sound(camera: &Camera) -> bool {
+    let pixel = camera.centre + DVec2::X * camera.source.farthest();
+    let back = camera.ray(pixel).and_then(|ray| camera.pixel(ray));
+    back.is_some_and(|back| back.distance(pixel) < 1.0)
+        && camera.fov().is_some_and(|fov| (2.0..290.0).contains(&fov))
+}
+
+/// The error for cameras that fall into several `groups` with nothing in common.
+pub(super) fn unmatched(sources: &[Source], groups: &[usize]) -> Error {
+    let members = |group: usize| groups.iter().filter(|&&it| it == group).count();
+    let largest = (0..groups.len()).rev().max_by_key(|&group| members(group));
+    let names = |inside: bool| {
+        let cameras = sources.iter().zip(groups);
+        let cameras = cameras.filter(|(_, group)| (Some(**group) == largest) == inside);
+        listed(cameras.map(|(source, _)| source))
+    };
+    error!(
+        Settings,
+        "nothing in {} matches {}; each picture must overlap another by about a fifth, with detail there \
+         that is far from the cameras, and recordings must be in step",
+        names(false),
+        names(true)
+    )
+}
+
+/// Names as in "a, b and c".
+pub(super) fn listed<'a>(sources: impl IntoIterator<Item = &'a Source<'a>>) -> String {
+    let names: Vec<&str> = sources.into_iter().map(|it| it.name.as_str()).collect();
+    match names.split_last() {
+        Some((last, others @ [_, ..])) => format!("{} and {last}", others.join(", ")),
+        _ => names.concat(),
+    }
+}
