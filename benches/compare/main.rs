@@ -1,5 +1,6 @@
 //! Runs our elements and upstream's side by side: `cargo bench --bench compare -- [FILTER...]`.
 
+mod calibrate;
 mod convert;
 mod decode;
 mod deinterlace;

@@ -181,6 +181,8 @@ impl Report {
             )
         };
         let mut findings: Vec<_> = calibration.warnings.iter().map(ignored).collect();
+        let faults = calibration.faults().into_iter();
+        findings.extend(faults.map(|it| finding(it.kind, it.problem, it.remedy)));
         if self.output.size.iter().any(|&side| side > MAX_SIDE) {
             let problem =
                 format!("The panorama is larger than the limit of {MAX_SIDE} pixels a side.");

@@ -8,7 +8,9 @@ use crate::stitch::rig::{Camera, centre_of};
 /// The narrowest believable field of view, in degrees. An optimiser that fails often shrinks it to nothing,
 /// because that brings all control points together.
 const MIN_FOV: f64 = 1.0;
-/// The share of a picture that the others must leave to it, somewhere in the rig.
+/// The most degrees that a twelfth of a picture's width may span. A flat lens of 167 degrees reaches that.
+const MAX_STEP: f64 = 55.0;
+/// The share of its picture by which some camera must differ from the first.
 const MIN_OWN_SHARE: f64 = 0.03;
 /// The median error of the control points, in fields of view, beyond which a project was not optimised.
 const MAX_ERROR: f64 = 0.03;
@@ -28,27 +30,36 @@ struct Lattice {
     rays: Vec<DVec3>,
     /// How many more points there are that no ray lands on.
     lost: usize,
+    /// The largest angle between neighbours in a row, in degrees.
+    longest_step: f64,
 }
 
 impl Lattice {
     fn of(camera: &Camera) -> Self {
         const SIDE: u32 = 13;
-        let size = camera.size.as_dvec2();
-        let pixels = (0..SIDE * SIDE).map(|index| {
-            let steps = DVec2::new((index % SIDE).into(), (index / SIDE).into());
-            centre_of(camera.size) + 0.99 * size * (steps / f64::from(SIDE - 1) - 0.5)
-        });
-        let pixels: Vec<_> = pixels
-            .filter(|&it| camera.edge_distance(it) > 0.0)
-            .collect();
-        let rays: Vec<_> = pixels
-            .iter()
-            .filter_map(|&it| camera.unproject(it))
-            .collect();
-        Self {
-            lost: pixels.len() - rays.len(),
-            rays,
+        let (mut rays, mut lost, mut longest_step) = (Vec::new(), 0, 0f64);
+        for y in 0..SIDE {
+            let mut last: Option<DVec3> = None;
+            for x in 0..SIDE {
+                let share = DVec2::new(x.into(), y.into()) / f64::from(SIDE - 1) - 0.5;
+                let pixel = centre_of(camera.size) + 0.99 * camera.size.as_dvec2() * share;
+                let is_used = camera.edge_distance(pixel) > 0.0;
+                let find = || last.and_then(|last| camera.unproject_from(last, pixel)).or_else(|| camera.unproject(pixel));
+                let ray = is_used.then(find).flatten();
+                if let Some((last, ray)) = last.zip(ray) {
+                    longest_step = longest_step.max(last.angle_between(ray).to_degrees());
+                }
+                lost += usize::from(is_used && ray.is_none());
+                rays.extend(ray);
+                last = ray;
+            }
         }
+        Self { rays, lost, longest_step }
+    }
+
+    fn is_absurd(&self) -> bool {
+        let is_narrow = self.rays.len() > 1 && self.fov() < MIN_FOV;
+        is_narrow || self.longest_step > MAX_STEP || self.lost > 3 * self.rays.len()
     }
 
     /// About the degrees from corner to corner.
@@ -67,7 +78,7 @@ impl Lattice {
 }
 
 impl Calibration {
-    /// At most one fault, the one that is most likely the cause of any others, for each group of cameras.
+    /// An absurd lens is reported alone, because it causes the other faults.
     pub fn faults(&self) -> Vec<Fault> {
         let cameras = &self.rig.cameras;
         let lattices: Vec<Lattice> = cameras.iter().map(Lattice::of).collect();
@@ -83,14 +94,9 @@ impl Calibration {
                 });
             }
         };
-        let is_absurd = |&camera: &usize| match &lattices[camera] {
-            Lattice { rays, lost } if *lost > 3 * rays.len() => true,
-            lattice => lattice.rays.len() > 1 && lattice.fov() < MIN_FOV,
-        };
-        let absurd: Vec<_> = all().filter(is_absurd).collect();
+        let absurd: Vec<_> = all().filter(|&it| lattices[it].is_absurd()).collect();
         if !absurd.is_empty() || cameras.len() < 2 {
-            let problem = "No real lens is like that of {}: it sees less than a degree, or leaves most of \
-                           its picture unused.";
+            let problem = "The lens of {} is absurd: no real one has such a field of view or distortion.";
             let remedy = "Correct the field of view and the distortion, or calibrate again.";
             report("lens", absurd, problem, remedy);
             return faults;
@@ -98,7 +104,7 @@ impl Calibration {
 
         let share = |of: usize, by: usize, margin| lattices[of].share_in(&cameras[by], margin);
         let is_same =
-            |other| share(0, other, 0.02).min(share(other, 0, 0.02)) > 1.0 - MIN_OWN_SHARE;
+            |other| share(0, other, 0.05).min(share(other, 0, 0.05)) > 1.0 - MIN_OWN_SHARE;
         let is_collapsed = all().all(is_same);
         report(
             "collapsed",

@@ -56,13 +56,19 @@ impl Camera {
     /// The ray that lands on `pixel`, by Newton's method from the nearest of some trial rays.
     pub fn unproject(&self, pixel: DVec2) -> Option<DVec3> {
         const TRIALS: u32 = 500;
-        const NUDGE: f64 = 1e-6;
-        const LONGEST_STEP: f64 = 0.1;
         let miss = |ray: DVec3| Some(self.project(ray)? - pixel);
-        let (mut ray, _) = (0..TRIALS)
+        let (ray, _) = (0..TRIALS)
             .map(|index| spread_ray(index, TRIALS))
             .filter_map(|ray| Some((ray, miss(ray)?.length())))
             .min_by(|a, b| a.1.total_cmp(&b.1))?;
+        self.unproject_from(ray, pixel)
+    }
+
+    /// The same from a ray that lands near `pixel`, which is much quicker.
+    pub fn unproject_from(&self, mut ray: DVec3, pixel: DVec2) -> Option<DVec3> {
+        const NUDGE: f64 = 1e-6;
+        const LONGEST_STEP: f64 = 0.1;
+        let miss = |ray: DVec3| Some(self.project(ray)? - pixel);
         for _ in 0..40 {
             let here = miss(ray)?;
             if here.length() < 1e-6 {

@@ -37,13 +37,15 @@ pub(super) struct Prior {
 
 impl Prior {
     /// The mean and the standard deviation of an unknown.
-    fn of(&self, unknown: Unknown) -> (f64, f64) {
+    fn of(&self, unknown: Unknown, model: &Model) -> (f64, f64) {
         match unknown {
             Unknown::Focal => (self.focal, 0.5),
             Unknown::Factor => (curvature(self.factor), 0.25),
             Unknown::Radial(_) => (0.0, 0.01),
             Unknown::Turn(..) => (0.0, f64::INFINITY),
             Unknown::Zoom(_) => (0.0, 0.05),
+            // Back to back, a shift is so like a turn that the two together would fit parallax.
+            Unknown::Shift(..) if model.is_back_to_back() => (0.0, 0.002),
             Unknown::Shift(..) => (0.0, 0.015),
         }
     }
@@ -129,7 +131,7 @@ fn adjust(model: &mut Model, matches: &[Match], terms: &[Term], prior: Prior, sc
     let weight = 3.0 * count.min(INDEPENDENT_MATCHES * model.sources.len() as f64);
     let deviations = |model: &Model| {
         let deviation = |&unknown: &Unknown| {
-            let (mean, deviation) = prior.of(unknown);
+            let (mean, deviation) = prior.of(unknown, model);
             ((model.value(unknown) - mean) / deviation, deviation)
         };
         unknowns.iter().map(deviation).collect::<Vec<_>>()

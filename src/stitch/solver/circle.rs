@@ -29,7 +29,7 @@ pub(super) fn find(moments: &[Pyramid], size: UVec2, bounds: [DVec2; 2]) -> Opti
     if !coarse.has_dark_corners() {
         return None;
     }
-    let radii = (20..).map(|steps| f64::from(steps) * step);
+    let radii = (16..).map(|steps| f64::from(steps) * step);
     let radii = radii.take_while(|&radius| radius < 0.48 * sides.length());
     let shifts = || (-5..=5).map(|steps| f64::from(steps) * step);
     let circles = radii.flat_map(|radius| {

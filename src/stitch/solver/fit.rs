@@ -43,12 +43,15 @@ pub(super) struct Fitter<'a> {
 }
 
 impl<'a> Fitter<'a> {
-    /// Features are the slow part, so those of a further moment are detected only if the fit fails.
+    /// Features are the slow part. They come from the moment with most detail, and from the next two only if
+    /// the fit fails.
     pub fn fit(&self) -> Result<(Model<'a>, Evidence)> {
         let count = (self.sources.iter().map(|it| it.moments.len())).fold(1, usize::max);
-        let mut moments = vec![count / 2, 0, count - 1];
-        moments.truncate(count);
-        moments.dedup();
+        let corners = |texture: &Texture, moment| texture.corners.iter().filter(|it| it.moment == moment).count();
+        let detail = |&moment: &usize| self.textures.iter().map(|it| corners(it, moment)).sum::<usize>();
+        let mut moments: Vec<usize> = (0..count).collect();
+        moments.sort_by_cached_key(|moment| std::cmp::Reverse(detail(moment)));
+        moments.truncate(3);
         let mut keypoints = vec![Vec::new(); pairs(self.sources.len()).len()];
         let rim = self.back_to_back_matches();
         loop {

@@ -5,9 +5,9 @@ use std::f64::consts::{PI, TAU};
 use glam::{DQuat, DVec2, DVec3, UVec2};
 use rayon::prelude::*;
 
-use super::Hints;
 use super::model::{Camera, Model};
 use super::picture::quantile;
+use super::{Hints, Input};
 use crate::stitch::calibration::Canvas;
 use crate::stitch::rig::{MAX_SIDE, Projection, View};
 
@@ -33,8 +33,11 @@ struct Rectangle {
 
 /// Also turns a rig that does not see all round until its panorama is centred. `None` if the cameras fill
 /// no rectangle.
-pub(super) fn frame(model: &mut Model, hints: &Hints) -> Option<Framing> {
-    let focal = quantile(model.cameras().iter().map(|it| it.focal), 0.5);
+pub(super) fn frame(model: &mut Model, inputs: &[Input], hints: &Hints) -> Option<Framing> {
+    let in_frames = |it: &Camera| {
+        it.focal * f64::from(inputs[it.source.input].size.y) / f64::from(it.source.size.y)
+    };
+    let focal = quantile(model.cameras().iter().map(in_frames), 0.5);
     let sphere = Rectangle {
         min: DVec2::new(-PI, -PI / 2.0),
         max: DVec2::new(PI, PI / 2.0),

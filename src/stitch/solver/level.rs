@@ -5,10 +5,12 @@ use nalgebra::Matrix3;
 use rayon::prelude::*;
 
 use super::model::{Camera, Model};
-use super::texture::Texture;
+use super::texture::{Edge, Texture};
 
 /// How far from what the cameras suggest the scene may put the vertical, in degrees.
 const REACH: f64 = 36.0;
+/// The degrees between the directions that are tried.
+const STEP: f64 = 2.0;
 const MAX_EDGES: usize = 3000;
 
 /// Turns the rig until it is level, with the first camera facing forward.
@@ -35,12 +37,8 @@ fn down_of_cameras(cameras: &[Camera]) -> DVec3 {
         let sum: DVec3 = cameras.iter().map(|it| it.rotation.col(axis)).sum();
         sum / cameras.len() as f64
     };
-    let outer = |axis: DVec3| Matrix3::from_fn(|row, column| axis[row] * axis[column]);
-    let scatter =
-        |camera: &Camera| outer(camera.rotation.x_axis) - outer(camera.rotation.y_axis) * UPRIGHT;
-    let eigen = (cameras.iter().map(scatter).sum::<Matrix3<f64>>()).symmetric_eigen();
-    let least = eigen.eigenvectors.column(eigen.eigenvalues.imin());
-    let down = DVec3::new(least[0], least[1], least[2]);
+    let scatter = |it: &Camera| outer(it.rotation.x_axis) - outer(it.rotation.y_axis) * UPRIGHT;
+    let down = least_axis(cameras.iter().map(scatter).sum());
     let sign = match mean(1).length() > 0.1 {
         true => down.dot(mean(1)),
         false => down.dot(cameras[0].rotation.y_axis),
@@ -58,62 +56,74 @@ struct Line {
     normal: DVec3,
 }
 
+impl Line {
+    fn new(camera: &Camera, edge: &Edge) -> Option<Self> {
+        let ray = camera.ray(edge.pixel)?;
+        let normal = (ray.cross(camera.ray(edge.pixel + edge.direction)?)).try_normalize()?;
+        Some(Self { ray, normal })
+    }
+
+    /// From 1 if it points at `down`, to 0 if it misses by a few degrees. Near `down` itself too many would.
+    fn vote(&self, down: DVec3) -> f64 {
+        const TOLERANCE: f64 = 2.5f64.to_radians();
+        match 1.0 - self.ray.dot(down).powi(2) {
+            ..0.25 => 0.0,
+            off_pole => (1.0 - (self.normal.dot(down) / TOLERANCE).powi(2) / off_pole).max(0.0),
+        }
+    }
+}
+
 /// The vanishing point near `guess` of many separate edges, if there is a clear one.
 fn down_of_scene(cameras: &[Camera], textures: &[Texture], guess: DVec3) -> Option<DVec3> {
     let total: usize = textures.iter().map(|it| it.edges.len()).sum();
-    let stride = total.div_ceil(MAX_EDGES).max(1);
-    let lines_of = |(camera, texture): (&Camera, &Texture)| {
-        let line = |edge: &super::texture::Edge| {
-            let ray = camera.ray(edge.pixel)?;
-            let normal = (ray.cross(camera.ray(edge.pixel + edge.direction)?)).try_normalize()?;
-            Some(Line { ray, normal })
-        };
-        let edges = texture.edges.iter().step_by(stride);
-        edges.filter_map(line).collect::<Vec<_>>()
-    };
-    let lines: Vec<Line> = cameras.iter().zip(textures).flat_map(lines_of).collect();
+    let mut lines = Vec::new();
+    for (camera, texture) in cameras.iter().zip(textures) {
+        let edges = texture.edges.iter().step_by(total.div_ceil(MAX_EDGES).max(1));
+        lines.extend(edges.filter_map(|edge| Line::new(camera, edge)));
+    }
     let (across, along) = guess.any_orthonormal_pair();
-    let around = |centre: DVec3, steps: i32, degrees: f64| {
-        let offsets = (-steps..=steps).flat_map(|x| (-steps..=steps).map(move |y| (x, y)));
-        let offsets = offsets.filter(|(x, y)| x * x + y * y <= steps * steps);
-        let moved = |(x, y): (i32, i32)| {
-            let turn = (across * f64::from(x) + along * f64::from(y)) * degrees.to_radians();
-            DQuat::from_scaled_axis(turn) * centre
-        };
-        let directions: Vec<DVec3> = offsets.map(moved).collect();
-        let scored = |down: DVec3| (support(&lines, down, across), down);
-        directions.into_par_iter().map(scored).collect::<Vec<_>>()
+    let steps = (REACH / STEP) as i32;
+    let offsets = (-steps..=steps).flat_map(|x| (-steps..=steps).map(move |y| (x, y)));
+    let offsets: Vec<_> = offsets.filter(|(x, y)| x * x + y * y <= steps * steps).collect();
+    let scored = |(x, y): (i32, i32)| {
+        let turn = (across * f64::from(x) + along * f64::from(y)) * STEP.to_radians();
+        let down = DQuat::from_scaled_axis(turn) * guess;
+        (support(&lines, down, across), down)
     };
-    let best = |scored: &[(f64, DVec3)]| scored.iter().copied().max_by(|a, b| a.0.total_cmp(&b.0));
-    let coarse = around(guess, (REACH / 2.0) as i32, 2.0);
-    let (score, down) = best(&around(best(&coarse)?.1, 8, 0.25))?;
+    let scores: Vec<(f64, DVec3)> = offsets.into_par_iter().map(scored).collect();
+    let &(score, mut down) = scores.iter().max_by(|a, b| a.0.total_cmp(&b.0))?;
     let is_far = |it: &&(f64, DVec3)| it.1.angle_between(down) > 12f64.to_radians();
-    let rival = coarse
-        .iter()
-        .filter(is_far)
-        .map(|it| it.0)
-        .fold(0.0, f64::max);
-    trace!(
-        "level: score {score:.1} rival {rival:.1} guess {:.1} off {:.1} lines {}",
-        support(&lines, guess, across),
-        down.angle_between(guess).to_degrees(),
-        lines.len()
-    );
-    let is_inside = down.angle_between(guess) < (REACH - 2.0).to_radians();
-    (is_inside && score > 1.15 * rival + 4.0).then_some(down)
+    let rival = scores.iter().filter(is_far).map(|it| it.0).fold(0.0, f64::max);
+    trace!("level: score {score:.1} rival {rival:.1} guess {:.1} off {:.1} lines {}", support(&lines, guess, across), down.angle_between(guess).to_degrees(), lines.len());
+    for _ in 0..8 {
+        let scatter = lines.iter().map(|it| outer(it.normal) * it.vote(down).powi(2));
+        let closer = least_axis(scatter.sum());
+        down = closer * closer.dot(down).signum();
+    }
+    let is_inside = down.angle_between(guess) < (REACH - STEP).to_radians();
+    (is_inside && score > 1.4 * rival + 3.0).then_some(down)
+}
+
+fn outer(vector: DVec3) -> Matrix3<f64> {
+    Matrix3::from_fn(|row, column| vector[row] * vector[column])
+}
+
+/// The direction that is most nearly square to the vectors whose outer products add up to `scatter`.
+fn least_axis(scatter: Matrix3<f64>) -> DVec3 {
+    let eigen = scatter.symmetric_eigen();
+    let least = eigen.eigenvectors.column(eigen.eigenvalues.imin());
+    DVec3::new(least[0], least[1], least[2])
 }
 
 /// How many edges point at `down`. Those that lie on one line count for little more than one does.
 fn support(lines: &[Line], down: DVec3, reference: DVec3) -> f64 {
     const BEARINGS: usize = 180;
-    const TOLERANCE: f64 = 2.5f64.to_radians();
     let east = reference.reject_from_normalized(down).normalize();
     let north = east.cross(down);
     let mut votes = [0.0; BEARINGS];
     for line in lines {
-        let off_pole = 1.0 - line.ray.dot(down).powi(2);
-        let vote = 1.0 - line.normal.dot(down).powi(2) / (off_pole * TOLERANCE * TOLERANCE);
-        if vote > 0.0 && off_pole > 0.25 {
+        let vote = line.vote(down);
+        if vote > 0.0 {
             let turns = line.ray.dot(east).atan2(line.ray.dot(north)) / std::f64::consts::TAU;
             votes[((turns + 0.5) * BEARINGS as f64) as usize % BEARINGS] += vote;
         }

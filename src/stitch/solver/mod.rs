@@ -129,7 +129,7 @@ pub fn calibrate(inputs: &[Input], hints: &Hints) -> Result<Solution> {
     trace!("fit {:?}", t.elapsed());
     level::level(&mut model, &textures);
     let names = verdict::listed(&sources);
-    let framing = framing::frame(&mut model, hints).ok_or_else(|| {
+    let framing = framing::frame(&mut model, inputs, hints).ok_or_else(|| {
         error!(
             Settings,
             "{names} fill no rectangle together; let them overlap more"

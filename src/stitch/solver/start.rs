@@ -164,7 +164,7 @@ impl<'a> Fitter<'a> {
         let has_circle = self.sources.iter().any(|it| it.circle.is_some());
         let flat = (1.0, 65.0, steps(16, 128, 7));
         let fisheye = match has_circle {
-            true => (0.0, 190.0, steps(140, 250, 5)),
+            true => (0.0, 190.0, steps(110, 250, 6)),
             false => (0.0, 130.0, steps(70, 220, 10)),
         };
         let mut lenses = match self.hints.lens {

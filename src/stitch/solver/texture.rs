@@ -2,12 +2,16 @@
 
 use glam::{DVec2, Vec3};
 
+use super::picture::quantile;
 use super::source::Source;
 
 /// The side of a cell, in samples.
 const CELL: usize = 4;
-/// The least root mean square of the gradient, in grey levels per sample, that is not taken for noise.
+/// The root mean square of the gradient, in grey levels per sample, below which a corner is always taken for
+/// noise, and above which it never is.
 const MIN_CORNER: f32 = 0.7;
+const SURE_CORNER: f32 = 3.0;
+/// The same measure for the faintest edge.
 const MIN_EDGE: f32 = 2.5;
 
 #[derive(Debug, Clone, Copy)]
@@ -57,6 +61,7 @@ impl Texture {
                     Vec3::new(across * across, across * down, down * down);
             }
         }
+        let (mut corners, mut weakest) = (Vec::new(), Vec::new());
         for y in (0..rows.saturating_sub(2)).step_by(2) {
             for x in (0..columns.saturating_sub(2)).step_by(2) {
                 let block = (0..9).map(|index| cells[(y + index / 3) * columns + x + index % 3]);
@@ -68,8 +73,9 @@ impl Texture {
                 }
                 let (mean, half) = (tensor.x.midpoint(tensor.z), (tensor.x - tensor.z) / 2.0);
                 let [weak, strong] = [-1.0, 1.0].map(|sign| mean + sign * half.hypot(tensor.y));
-                if weak > (MIN_CORNER * MIN_CORNER).max(0.04 * strong) {
-                    self.corners.push(Corner {
+                weakest.push(f64::from(weak));
+                if weak > 0.04 * strong {
+                    corners.push(Corner {
                         pixel,
                         moment,
                         strength: weak,
@@ -81,5 +87,9 @@ impl Texture {
                 }
             }
         }
+        // The smoothest tenth of a picture tells how much noise it has.
+        let noise = 2.5 * quantile(weakest, 0.1) as f32;
+        let least = noise.clamp(MIN_CORNER.powi(2), SURE_CORNER.powi(2));
+        (self.corners).extend(corners.into_iter().filter(|it| it.strength > least));
     }
 }

@@ -116,7 +116,7 @@ pub(super) fn check_pictures(sources: &[Source], textures: &[Texture]) -> Result
             listed(blank)
         ));
     }
-    let thumbnails: Vec<_> = sources.iter().map(thumbnail).collect();
+    let thumbnails: Vec<_> = sources.iter().zip(textures).map(thumbnail).collect();
     let likeness = |[a, b]: &[usize; 2]| -> f32 {
         let products = thumbnails[*a].iter().zip(&thumbnails[*b]);
         products.map(|(a, b)| a * b).sum()
@@ -131,12 +131,12 @@ pub(super) fn check_pictures(sources: &[Source], textures: &[Texture]) -> Result
     }
 }
 
-/// The steps in brightness across a small copy of the first picture, scaled to length 1.
-fn thumbnail(source: &Source) -> Vec<f32> {
+/// The steps in brightness across a small copy of the picture that has the strongest corner, scaled to length 1.
+fn thumbnail((source, texture): (&Source, &Texture)) -> Vec<f32> {
     const SIDE: u32 = 48;
     let [min, max] = source.bounds();
     let cell = (max - min) / f64::from(SIDE);
-    let sampler = source.sampler(0, cell.min_element() / 2.0);
+    let sampler = source.sampler(texture.corners[0].moment, cell.min_element() / 2.0);
     let step = |index: u32| {
         let pixel = min + cell * (DVec2::new((index % SIDE).into(), (index / SIDE).into()) + 0.5);
         match source.edge_distance(pixel) > 2.0 * cell.max_element() {

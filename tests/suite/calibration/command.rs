@@ -1,16 +1,13 @@
-//! `gst-nvcodec rig` and `scripts/calibrate`.
+//! `gst-nvcodec rig check` and `rig export-map`.
 
 use std::fs::File;
 use std::io::BufReader;
-use std::path::Path;
-use std::process::{Command, Output};
+use std::process::Output;
 
-use glam::{DVec3, UVec2};
 use gstnvcodec::testing::stitch::calibration::Calibration;
-use gstnvcodec::testing::stitch::rig::{Projection, View};
 
 use crate::case;
-use crate::support::{gst_nvcodec, scratch, tool};
+use crate::support::{data, gst_nvcodec, scratch};
 
 fn rig(arguments: &[&str]) -> Output {
     gst_nvcodec()
@@ -71,64 +68,35 @@ case!(export_map_writes_a_map_and_spares_other_files, [NoGpu], {
     );
 });
 
-/// Blocks of random grey at three scales, fixed to the sphere.
-fn speckle(ray: DVec3) -> u8 {
-    let grey = |scale: f64| {
-        let cell = (ray * scale + 100.3).as_u64vec3();
-        fastrand::Rng::with_seed(cell.x << 40 | cell.y << 20 | cell.z).u8(..85)
-    };
-    grey(5.0) + grey(11.0) + grey(23.0)
-}
-
-fn snapshot(view: &View, path: &Path) {
-    let size = view.size();
-    let pixel = |index: u32| {
-        speckle(
-            view.ray((index % size.x).into(), (index / size.x).into())
-                .unwrap(),
-        )
-    };
-    let mut encoder = png::Encoder::new(File::create(path).unwrap(), size.x, size.y);
-    encoder.set_compression(png::Compression::Fastest);
-    let pixels: Vec<u8> = (0..size.element_product()).map(pixel).collect();
-    encoder
-        .write_header()
-        .unwrap()
-        .write_image_data(&pixels)
-        .unwrap();
-}
-
-case!(
-    the_calibrate_script_recovers_a_rig_from_snapshots,
-    [NoGpu],
-    {
-        tool("cpfind");
-        // Not in alphabetical order, which Hugin would impose.
-        let cameras = [
-            ("z front.png", 0.0, 0.0),
-            ("b&c.png", 88.0, 3.0),
-            ("x.png", 183.0, -2.0),
-            ("a.png", -91.0, 1.0),
-        ];
-        let views = cameras.map(|(name, yaw, pitch)| {
-            let view = View::new(Projection::Fisheye, UVec2::new(560, 400), 150.0)
-                .rotated(yaw, pitch, 0.0);
-            snapshot(&view, &scratch(name));
-            view
-        });
-        let output = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/calibrate"))
-            .args(["--lens", "fisheye", "--fov", "145", "--output", "rig.pto"])
-            .args(cameras.map(|camera| camera.0))
-            .current_dir(scratch(""))
-            .output()
-            .unwrap();
-        assert!(output.status.success(), "{output:?}");
-        let rig = Calibration::load(&scratch("rig.pto")).unwrap().rig;
-        for ((camera, view), (name, ..)) in rig.cameras.iter().zip(views).zip(cameras) {
-            assert!(camera.name.ends_with(name), "{} is not {name}", camera.name);
-            for (x, y) in [(280.0, 200.0), (100.0, 120.0), (460.0, 300.0)] {
-                super::assert_near(camera.project(view.ray(x, y).unwrap()), [x, y], 2.0);
-            }
-        }
+case!(check_reports_calibrations_that_cannot_be_right, [NoGpu], {
+    let image = |rest: &str| format!("i w400 h300 f0 {rest}\n");
+    let pair = |first: &str, second: &str| format!("p f2 w400 h200 v360\n{}{}", image(first), image(second));
+    let point = "c n0 N1 x350 y150 X50 Y150\n";
+    for (project, kind, words) in [
+        (pair("v60", "v60 y47") + point, None, ""),
+        (pair("v0.02", "v=0 y0.01") + point, Some("lens"), "cameras 0 and 1"),
+        (pair("v60", "v176 y40 n\"b.jpg\""), Some("lens"), "camera 1 (b.jpg)"),
+        (pair("v60", "v60 y0.5"), Some("collapsed"), "cameras 0 and 1"),
+        (pair("v60", "v60 y40") + &image("v60 y170"), Some("isolated"), "camera 2"),
+        (pair("v60", "v60 y30") + point, Some("control-points"), "cameras 0 and 1"),
+    ] {
+        std::fs::write(scratch("rig.pto"), &project).unwrap();
+        let output = rig(&["check", "rig.pto", "--json"]);
+        assert_eq!(output.status.code(), Some(if kind.is_some() { 3 } else { 0 }), "{project}");
+        let report: serde_json::Value = serde_json::from_slice(&output.stdout).unwrap();
+        let finding = &report["findings"][0];
+        assert_eq!(finding["kind"].as_str(), kind, "{report}");
+        assert!(finding["problem"].to_string().contains(words), "{report}");
     }
-);
+});
+
+case!(real_projects_have_no_faults, [NoGpu], {
+    let files = ["rigs", "projects"].into_iter().flat_map(|it| walkdir::WalkDir::new(data(it)));
+    let paths = files.map(|file| file.unwrap().into_path());
+    let projects = paths.filter(|path| path.extension().is_some_and(|it| it == "pto" || it == "pts"));
+    let calibrations: Vec<_> = projects.filter_map(|path| Calibration::load(&path).ok()).collect();
+    assert!(calibrations.len() >= 15);
+    for calibration in calibrations {
+        assert_eq!(calibration.faults(), [], "{}", calibration.path.display());
+    }
+});

@@ -7,6 +7,7 @@ mod map;
 mod ptgui;
 mod rig_file;
 mod robustness;
+mod solver;
 
 use std::path::Path;
 

@@ -1,0 +1,222 @@
+//! Views at known angles, with noise and unequal exposure.
+
+use glam::{DVec2, DVec3, EulerRot, UVec2};
+use gstnvcodec::testing::stitch::calibration::Calibration;
+use gstnvcodec::testing::stitch::rig::Projection::{
+    Cylindrical, Equisolid, Fisheye, Rectilinear, Stereographic,
+};
+use gstnvcodec::testing::stitch::rig::{FrameShape, Response, View, centre_of, rotation};
+use gstnvcodec::testing::stitch::solver::{Hints, LensKind, Picture};
+
+use super::scene::{Shot, cell_grey, input, inputs, shots, speckle};
+use super::{assert_within_a_tenth, decode, points, rays, solve, solve_with, worst_error};
+use crate::case;
+use crate::support::{data, scratch};
+
+const RING: [[f64; 3]; 6] = [
+    [0.0, 2.0, 1.0],
+    [-118.0, -3.0, 0.0],
+    [61.5, 0.0, -2.0],
+    [178.0, 1.0, 3.0],
+    [-57.0, -1.0, 0.5],
+    [122.0, 4.0, -1.0],
+];
+const PAIR: [[f64; 3]; 2] = [[22.0, -3.0, 1.0], [-20.0, 1.0, -1.5]];
+const BACK_TO_BACK: [[f64; 3]; 2] = [[20.0, 0.0, 0.0], [-158.7, 0.8, -1.2]];
+
+/// A wood, as a GoPro Fusion saw it.
+fn wood() -> impl Fn(DVec3) -> f64 + Sync {
+    let folder = data("rigs/gopro-fusion");
+    let mut rig = Calibration::load(&folder.join("made.pto")).unwrap().rig;
+    let mut pictures = Vec::new();
+    for camera in &mut rig.cameras {
+        pictures.extend(decode(&folder.join(&camera.name), "scale=iw/2:ih/2"));
+        camera.size /= 2;
+    }
+    move |ray| {
+        let hits = [0, 1].map(|camera| Some((rig.locate(camera, ray)?, &pictures[camera])));
+        let deepest = hits.into_iter().flatten().max_by(|a, b| a.0.edge.total_cmp(&b.0.edge));
+        let (hit, Picture { size, luma }) = deepest.unwrap();
+        let (at, share) = (hit.pixel.as_uvec2(), hit.pixel.fract());
+        let value = |x, y| f64::from(luma[((at.y + y) * size.x + at.x + x) as usize]);
+        let row = |y| value(0, y) * (1.0 - share.x) + value(1, y) * share.x;
+        row(0) * (1.0 - share.y) + row(1) * share.y
+    }
+}
+
+case!(flat_views_of_a_real_sphere_come_within_a_tenth_of_a_degree, [NoGpu], {
+    let wood = wood();
+    let row = [[0.0, -12.0, 0.0], [38.0, -10.0, 2.0], [-35.0, -13.0, -1.0]];
+    for (shots, projection) in [
+        (shots(Rectilinear, [640, 480], 85.0, &RING), Cylindrical),
+        (shots(Rectilinear, [640, 480], 60.0, &row), Cylindrical),
+        (shots(Rectilinear, [800, 450], 62.0, &[[15.0, 0.0, 0.0], [-15.0, 2.0, 1.0]]), Rectilinear),
+    ] {
+        let solution = solve(&inputs(&shots, &wood));
+        assert_within_a_tenth(&shots, &solution);
+        assert_eq!(solution.rig.canvas.projection(), projection);
+        assert_eq!(solution.rig.canvas.fov() == 360.0, shots.len() == 6);
+        assert!(solution.warnings.is_empty() && !solution.is_sphere);
+    }
+});
+
+case!(fisheye_views_of_a_real_sphere_come_within_a_tenth_of_a_degree, [NoGpu], {
+    let wood = wood();
+    let four = [[0.0, 0.0, 0.0], [88.0, 3.0, 1.0], [183.0, -2.0, 0.0], [-91.0, 1.0, -2.0]];
+    let three = [[0.0, 5.0, 0.0], [123.0, -3.0, 1.0], [-119.0, 0.0, 2.0]];
+    for (shots, is_sphere) in [
+        (shots(Fisheye, [800, 500], 130.0, &four), false),
+        (shots(Stereographic, [800, 450], 115.0, &[[35.0, 0.0, 0.0], [-35.0, 2.0, 1.0]]), false),
+        (shots(Equisolid, [800, 800], 190.0, &three), true),
+        (shots(Fisheye, [1000, 1000], 197.0, &BACK_TO_BACK), true),
+    ] {
+        let solution = solve(&inputs(&shots, &wood));
+        assert_within_a_tenth(&shots, &solution);
+        let size = solution.rig.canvas.size();
+        assert_eq!((solution.is_sphere, size.x == 2 * size.y), (is_sphere, is_sphere));
+    }
+});
+
+case!(two_fisheyes_in_a_squeezed_frame_share_a_pad, [NoGpu], {
+    let shots = shots(Fisheye, [720, 720], 200.0, &BACK_TO_BACK);
+    let [left, right] = [0, 1].map(|index| shots[index].picture(&speckle, index as u64).luma);
+    let rows = left.chunks(720).zip(right.chunks(720));
+    let mut frame = input("both", vec![Picture {
+        size: UVec2::new(1440, 720),
+        luma: rows.flat_map(|(left, right)| [left, right].concat()).collect(),
+    }]);
+    frame.size = UVec2::new(2560, 1440);
+    let shape = FrameShape::from(frame.size);
+    let solution = solve(&[frame]);
+    let rig = solution.rig.fitted(&[Some(shape)]);
+    assert!(rig.cameras.iter().all(|it| it.pad == 0 && !it.is_stretched(&shape)));
+    let place = |camera, point: DVec2| {
+        (point + 0.5 + DVec2::X * 720.0 * camera as f64) * DVec2::new(16.0 / 9.0, 2.0) - 0.5
+    };
+    let error = worst_error(&rays(&shots, &rig, place));
+    assert!(solution.is_sphere && error < 0.1, "{error}: {}", solution.rig_file);
+});
+
+case!(cameras_may_differ_in_size_and_focal_length, [NoGpu], {
+    let mut shots = shots(Rectilinear, [640, 400], 75.0, &PAIR);
+    shots[1].view = View::new(Rectilinear, UVec2::new(600, 450), 50.0).rotated(-8.0, 1.0, 2.0);
+    assert_within_a_tenth(&shots, &solve(&inputs(&shots, &speckle)));
+});
+
+case!(a_clock_and_black_bars_are_not_part_of_the_scene, [NoGpu], {
+    let shots = shots(Rectilinear, [640, 480], 70.0, &PAIR);
+    let mut inputs = inputs(&shots, &speckle);
+    for input in &mut inputs {
+        for (index, value) in input.pictures[0].luma.iter_mut().enumerate() {
+            let (x, y) = (index % 640, index / 640);
+            if !(60..420).contains(&y) {
+                *value = 16;
+            } else if y < 130 {
+                *value = (255.0 * cell_grey(DVec3::new(x as f64, y as f64, 0.0) / 7.0)) as u8;
+            }
+        }
+    }
+    let solution = solve(&inputs);
+    assert_within_a_tenth(&shots, &solution);
+    for camera in &solution.rig.cameras {
+        let usable = [59.0, 66.0, 413.0, 420.0].map(|y| camera.edge_distance(DVec2::new(320.0, y)) > 0.0);
+        assert_eq!(usable, [false, true, true, false]);
+    }
+});
+
+case!(a_blank_moment_is_passed_over, [NoGpu], {
+    let shots = shots(Rectilinear, [640, 400], 70.0, &PAIR);
+    let mut inputs = inputs(&shots, &speckle);
+    for (input, shot) in inputs.iter_mut().zip(&shots) {
+        // A recording that fades in, so that only its last picture shows anything.
+        let black = shot.picture(&|_| 0.0, 9);
+        input.pictures.splice(..0, vec![black; 3]);
+    }
+    assert_within_a_tenth(&shots, &solve(&inputs));
+});
+
+/// The most by which the found pitch of a point differs from its true one, in degrees.
+fn tilt(shots: &[Shot], scene: super::scene::Scene) -> f64 {
+    let rays = rays(shots, &solve(&inputs(shots, scene)).rig, |_, point| point);
+    let tilts = rays.iter().map(|[truth, found]| (truth.y.asin() - found.y.asin()).abs());
+    tilts.fold(0.0, f64::max).to_degrees()
+}
+
+case!(a_rig_that_looks_down_has_a_level_horizon, [NoGpu], {
+    let each_tilted = [[-25.0, -25.0, 0.0], [25.0, -25.0, 0.0]];
+    let error = tilt(&shots(Rectilinear, [640, 400], 75.0, &each_tilted), &speckle);
+    assert!(error < 1.0, "{error} degrees off");
+
+    // On a tilted bar the cameras alone look level, and only upright edges show that they are not.
+    let walls = |ray: DVec3| {
+        let point = DVec3::new(ray.x.atan2(ray.z), ray.y / ray.x.hypot(ray.z), 0.0);
+        0.3 * speckle(ray) + 150.0 * cell_grey(point * DVec3::new(14.0, 4.0, 0.0))
+    };
+    let on_a_bar = [-25.0, 25.0].map(|yaw| {
+        let angles = (rotation(0.0, -22.0, 4.0) * rotation(yaw, 0.0, 0.0)).to_euler(EulerRot::YXZ);
+        <[f64; 3]>::from(angles).map(f64::to_degrees)
+    });
+    let error = tilt(&shots(Rectilinear, [640, 400], 75.0, &on_a_bar), &walls);
+    assert!(error < 1.0, "{error} degrees off");
+});
+
+case!(the_panorama_has_the_cameras_resolution_or_the_given_width, [NoGpu], {
+    let shots = shots(Rectilinear, [480, 320], 70.0, &[[-25.0, 0.0, 0.0], [25.0, 0.0, 0.0]]);
+    let mut inputs = inputs(&shots, &speckle);
+    inputs.iter_mut().for_each(|input| input.size *= 4);
+    let canvas = |hints| solve_with(&inputs, &hints).rig.canvas;
+    // The cameras span 120 degrees, and at their sides they are 4 * 320 * cos(35) pixels of a cylinder high.
+    let natural = canvas(Hints::default());
+    let focal = 960.0 / 35f64.to_radians().tan();
+    let share = natural.size().as_dvec2() / DVec2::new(120f64.to_radians() * focal, 1048.5);
+    assert!(share.min_element() > 0.96 && share.max_element() < 1.01, "{share}");
+    let width = Some(1000);
+    assert_eq!(canvas(Hints { width, ..Hints::default() }).size().x, 1000);
+    let max_side = Some(2048);
+    assert!((2040..=2048).contains(&canvas(Hints { max_side, ..Hints::default() }).size().x));
+});
+
+case!(vignetting_is_fitted_where_there_is_some, [NoGpu], {
+    let size = UVec2::new(640, 400);
+    let falloff = |pixel: DVec2| 1.0 - 0.4 * (pixel - centre_of(size)).length_squared() / centre_of(size).length_squared();
+    let mut shots = shots(Rectilinear, size.into(), 70.0, &PAIR);
+    shots[1].exposure = 1.0;
+    let mut inputs = inputs(&shots, &speckle);
+    assert!(!solve(&inputs).rig_file.contains("vignetting"));
+    for (input, exposure) in inputs.iter_mut().zip([1.0, 0.7]) {
+        for (index, value) in input.pictures[0].luma.iter_mut().enumerate() {
+            let pixel = DVec2::new((index % 640) as f64, (index / 640) as f64);
+            let light = Response::TYPICAL.light(f64::from(*value) / 255.0) * exposure * falloff(pixel);
+            let slope = Response::TYPICAL.slope;
+            *value = (255.0 * slope * light / (1.0 + (slope - 1.0) * light)).round() as u8;
+        }
+    }
+    let cameras = solve(&inputs).rig.cameras;
+    for point in points(size) {
+        let found = cameras[0].vignetting(point);
+        assert!((found - falloff(point)).abs() < 0.02, "{found} at {point}");
+    }
+    let ratio = cameras[0].photometry.gain[1] / cameras[1].photometry.gain[1];
+    assert!((ratio - 0.7).abs() < 0.02, "{ratio}");
+});
+
+case!(hints_give_the_lens, [NoGpu], {
+    let shots = shots(Fisheye, [640, 400], 120.0, &[[40.0, 0.0, 0.0], [-40.0, 2.0, 1.0]]);
+    let inputs = inputs(&shots, &speckle);
+    let mut hints = Hints {
+        lens: Some(LensKind::Fisheye),
+        fov: Some(112.0),
+        ..Hints::default()
+    };
+    assert_within_a_tenth(&shots, &solve_with(&inputs, &hints));
+
+    // The file describes the lens at twice the size.
+    let focal = 1280.0 / 120f64.to_radians();
+    let lens = format!("K: [{focal}, 0, 639.5, 0, {focal}, 399.5, 0, 0, 1]\nD: [0, 0, 0, 0]\nresolution: [1280, 800]\n");
+    std::fs::write(scratch("a \"lens\".yaml"), lens).unwrap();
+    (hints.fov, hints.lens_file) = (None, Some(scratch("a \"lens\".yaml")));
+    let mut solution = solve_with(&inputs, &hints);
+    assert!(solution.rig_file.contains("lens_file") && solution.rig.canvas.size().x < 1200);
+    solution.rig = solution.rig.fitted(&[Some(inputs[0].size.into()); 2]);
+    assert_within_a_tenth(&shots, &solution);
+});

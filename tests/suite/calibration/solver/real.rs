@@ -1,0 +1,106 @@
+//! Real rigs, calibrated with no hints and checked against what other programs found.
+
+use std::path::Path;
+
+use gstnvcodec::testing::stitch::calibration::Calibration;
+use gstnvcodec::testing::stitch::solver::{Hints, Input, Solution, calibrate, picture_size};
+
+use super::scene::input;
+use super::{decode, solve};
+use crate::case;
+use crate::support::{data, scratch, tool};
+
+fn still(path: &Path) -> Input {
+    let mut input = input(&path.display().to_string(), decode(path, "null"));
+    let size = picture_size(input.size);
+    if size != input.size {
+        input.pictures = decode(path, &format!("scale={}:{}", size.x, size.y));
+    }
+    input
+}
+
+fn stills(folder: &str, names: &[&str]) -> Vec<Input> {
+    let path = |name| data(folder).join(format!("{name}.jpg"));
+    names.iter().map(|name| still(&path(name))).collect()
+}
+
+/// The median distance of the control points of a project in our rig, in degrees.
+fn median_error(mut project: Calibration, solution: Solution) -> f64 {
+    project.rig = solution.rig;
+    let points = project.control_points.iter();
+    let mut errors: Vec<f64> = points.filter_map(|it| project.control_point_error(it)).collect();
+    assert!(errors.len() >= 8 && errors.len() == project.control_points.len(), "{errors:?}");
+    errors.sort_by(f64::total_cmp);
+    println!("median of {} control points: {:.3} degrees", errors.len(), errors[errors.len() / 2]);
+    errors[errors.len() / 2]
+}
+
+case!(the_control_points_of_real_projects_agree, [NoGpu], {
+    for (project, limit) in [
+        ("rigs/bridge-3fisheye/converted.pto", 0.3),
+        ("rigs/gopro-fusion/made.pto", 0.5),
+        ("rigs/cemetery/hugin.pto", 0.3),
+    ] {
+        let path = data(project);
+        let project = Calibration::load(&path).unwrap();
+        let cameras = project.rig.cameras.iter();
+        let inputs: Vec<_> = cameras.map(|it| still(&path.with_file_name(&it.name))).collect();
+        let solution = solve(&inputs);
+        assert_eq!(solution.is_sphere, inputs.len() < 5);
+        let error = median_error(project, solution);
+        assert!(error < limit, "{}: {error} degrees", path.display());
+    }
+});
+
+case!(the_control_points_that_hugin_finds_agree, [NoGpu], {
+    for (folder, names, fov, limit) in [
+        ("uncalibrated/futsal", &["left", "right"][..], "60", 0.15),
+        ("uncalibrated/weir", &["weir_1", "weir_2", "weir_3"], "48", 0.1),
+    ] {
+        let (inputs, project) = (stills(folder, names), scratch("points.pto"));
+        let run = |program, arguments: &[&str]| {
+            let output = tool(program).arg("-o").arg(&project).args(arguments).output();
+            assert!(output.unwrap().status.success());
+        };
+        let files: Vec<_> = inputs.iter().map(|it| it.name.as_str()).collect();
+        run("pto_gen", &[&["-f", fov], &files[..]].concat());
+        run("cpfind", &["--fullscale", project.to_str().unwrap()]);
+        let error = median_error(Calibration::load(&project).unwrap(), solve(&inputs));
+        assert!(error < limit, "{folder}: {error} degrees");
+    }
+});
+
+case!(a_real_ring_closes_in_any_order, [NoGpu], {
+    let names = ["cam0", "cam3", "cam1", "cam5", "cam2", "cam4"];
+    let rig = solve(&stills("uncalibrated/ring6", &names)).rig;
+    assert_eq!(rig.canvas.fov(), 360.0);
+    for (camera, place) in rig.cameras.iter().zip([0.0, 3.0, 1.0, 5.0, 2.0, 4.0]) {
+        let ray = camera.unproject(super::points(camera.size)[0]).unwrap();
+        let off = ray.angle_between(crate::calibration::towards(60.0 * place, 0.0));
+        assert!(off.to_degrees() < 6.0, "{}: {ray}", camera.name);
+    }
+});
+
+case!(a_gear_360_video_gives_a_sphere, [NoGpu], {
+    let path = data("uncalibrated/quad-bike/dual-fisheye.mp4");
+    let solution = solve(&[input("gear", decode(&path, "select=not(mod(n\\,19))"))]);
+    let [front, back] = [0, 1].map(|index| {
+        let camera = &solution.rig.cameras[index];
+        camera.unproject(camera.area.centre().unwrap()).unwrap()
+    });
+    assert!(solution.is_sphere && front.angle_between(back).to_degrees() > 176.0);
+});
+
+case!(pictures_of_different_places_are_refused, [NoGpu], {
+    let sets = [
+        ["uncalibrated/ring6/cam0", "uncalibrated/ring6/cam3"],
+        ["uncalibrated/ring6/cam1", "uncalibrated/ring6/cam4"],
+        ["uncalibrated/weir/weir_1", "uncalibrated/futsal/left"],
+        ["rigs/gopro-fusion/GPFR7152_img1", "rigs/bridge-3fisheye/Media/CameraB.0001"],
+    ];
+    for names in sets {
+        let outcome = calibrate(&stills("", &names), &Hints::default());
+        let message = outcome.map(|it| it.summary).unwrap_err().to_string();
+        assert!(message.starts_with("nothing in"), "{message}");
+    }
+});
