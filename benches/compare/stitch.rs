@@ -1,5 +1,6 @@
 //! The stitcher: GPU time, whole pipelines, latency, start-up, and the CPU renderer.
 
+mod command;
 mod gpu_time;
 mod main_job;
 mod opencv;

@@ -181,3 +181,15 @@ case!(live_cameras_are_recorded_until_ctrl_c_or_for_a_time, [NoGpu], {
     assert_eq!(ticks("out.mp4"), [[0, 0]; 10]);
     cameras.set_state(gst::State::Null).unwrap();
 });
+
+case!(frames_stay_on_the_gpu, [TestDriver], {
+    Recording { seconds: 0.2, ..LEFT }.write("left.mp4", "-s 192x144");
+    Recording { seconds: 0.2, ..RIGHT }.write("right.mp4", "-s 192x144");
+    write_rig(&[-20.0, 20.0]);
+    let mut stitch = command(&format!("{STITCH} left.mp4 right.mp4 --offset 0 -o out.mp4"));
+    stitch.env("GST_NVCODEC_FALLBACK", "off").env("GST_DEBUG", "rsvideostitcher:5");
+    let log = super::ends_with(0, &mut stitch);
+    let caps = Vec::from_iter(log.lines().filter(|line| line.contains("Negotiated")));
+    assert!(caps.len() >= 3 && caps.iter().all(|line| line.contains("memory:CUDAMemory")), "{log}");
+    assert_eq!(video_facts("out.mp4", "nb_frames"), "6");
+});

@@ -44,6 +44,8 @@ pub struct Input {
     /// Where it says that it ends.
     pub end: Option<f64>,
     pub is_seekable: bool,
+    /// The elements that decode a still which `uridecodebin`'s choice would get wrong.
+    still_decoder: Option<[&'static str; 3]>,
 }
 
 /// A video track.
@@ -174,9 +176,9 @@ impl Input {
 
     /// The caps at which `uridecodebin` is to stop. Unless `decodes_sound`, that stays as it is coded.
     pub fn decoded_caps(&self, decodes_sound: bool) -> String {
-        let video = match self.is_jpeg_file() {
-            true => "image/jpeg",
-            false => "video/x-raw(ANY)",
+        let video = match self.still_decoder {
+            Some(_) => self.tracks[0].coded.name().as_str(),
+            None => "video/x-raw(ANY)",
         };
         match &self.sound {
             Some(_) if decodes_sound => format!("{video};audio/x-raw"),
@@ -186,19 +188,12 @@ impl Input {
     }
 
     /// The elements that take a track from `uridecodebin` to a format that our converters read.
-    pub fn adapters(&self, track: &Track) -> &'static [&'static str] {
-        if self.is_jpeg_file() {
-            // Only the parser reads the Exif orientation, and GStreamer 1.22 does not plug it.
-            &["jpegparse", "jpegdec", "videoconvert"]
-        } else if track.is_ours_to_decode() {
-            &[]
-        } else {
-            &["videoconvert"]
+    pub fn adapters(&self, track: &Track) -> &[&'static str] {
+        match &self.still_decoder {
+            Some(elements) => elements,
+            None if track.is_ours_to_decode() => &[],
+            None => &["videoconvert"],
         }
-    }
-
-    fn is_jpeg_file(&self) -> bool {
-        self.kind == Kind::Still && self.tracks[0].coded.has_name("image/jpeg")
     }
 }
 

@@ -38,24 +38,29 @@ pub fn probe(location: Location) -> Result<Input> {
         start: 0.0,
         end: None,
         is_seekable: false,
+        still_decoder: None,
     };
-    if input.kind == Kind::Recording {
-        // A paused sink would pass over coded frames whose DTS lies before the segment.
-        reader.play();
-        for (number, sink) in reader.track_sinks(&input)?.iter().enumerate() {
-            let first = reader.next(sink)?.ok_or_else(|| reader.lacks_frames())?;
-            input.start = input.start.max(time_of(&first).unwrap_or(0.0));
-            // A parser may add the depth and the rate only with the first frame.
-            if let Some(caps) = first.caps().and_then(|caps| caps.structure(0)) {
-                input.tracks[number].coded = caps.to_owned();
+    // A paused sink would pass over coded frames whose DTS lies before the segment.
+    reader.play();
+    for (number, sink) in reader.track_sinks(&input)?.iter().enumerate() {
+        let first = reader.next(sink)?.ok_or_else(|| reader.lacks_frames())?;
+        // A parser may add the depth and the rate only with the first frame.
+        if let Some(caps) = first.caps().and_then(|caps| caps.structure(0)) {
+            input.tracks[number].coded = caps.to_owned();
+        }
+        match input.kind {
+            Kind::Live => {}
+            Kind::Still => input.still_decoder = still_decoder(&first),
+            Kind::Recording => {
+                input.start = input.start.max(time_of(&first).unwrap_or(0.0));
+                // A bare stream has no container, and its parser can only guess at its length.
+                let is_bare = reader.container.as_deref() == Some(videos[0].caps.name().as_str());
+                let duration = sink.query_duration::<gst::ClockTime>();
+                let duration = duration.filter(|it| !is_bare && !it.is_zero());
+                input.end = duration.map(gst::ClockTime::seconds_f64);
+                let mut seeking = gst::query::Seeking::new(gst::Format::Time);
+                input.is_seekable = input.end.is_some() && sink.query(&mut seeking) && seeking.result().0;
             }
-            let mut seeking = gst::query::Seeking::new(gst::Format::Time);
-            // A bare stream has no container, and its parser can only guess at positions and the length.
-            let is_bare = reader.container.as_deref() == Some(videos[0].caps.name().as_str());
-            let duration = sink.query_duration::<gst::ClockTime>();
-            let duration = duration.filter(|it| !is_bare && !it.is_zero());
-            input.end = duration.map(gst::ClockTime::seconds_f64);
-            input.is_seekable = input.end.is_some() && sink.query(&mut seeking) && seeking.result().0;
         }
     }
     Ok(input)
@@ -64,4 +69,16 @@ pub fn probe(location: Location) -> Result<Input> {
 fn pixels(stream: &Stream) -> i64 {
     let side = |name| i64::from(stream.caps.get::<i32>(name).unwrap_or(0));
     side("width") * side("height")
+}
+
+fn still_decoder(start: &gst::Sample) -> Option<[&'static str; 3]> {
+    let bytes = start.buffer()?.map_readable().ok()?;
+    // The header of a PNG has its bit depth and colour type here.
+    match (start.caps()?.structure(0)?.name().as_str(), bytes.get(24..26)) {
+        // Only the parser reads the Exif orientation, and GStreamer 1.22 does not plug it.
+        ("image/jpeg", _) => Some(["jpegparse", "jpegdec", "videoconvert"]),
+        // `pngdec` mixes up the channels of 16-bit colour.
+        ("image/png", Some([16, 2 | 6])) => Some(["pngparse", "avdec_png", "videoconvert"]),
+        _ => None,
+    }
 }
