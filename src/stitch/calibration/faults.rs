@@ -44,7 +44,10 @@ impl Lattice {
                 let share = DVec2::new(x.into(), y.into()) / f64::from(SIDE - 1) - 0.5;
                 let pixel = centre_of(camera.size) + 0.99 * camera.size.as_dvec2() * share;
                 let is_used = camera.edge_distance(pixel) > 0.0;
-                let find = || last.and_then(|last| camera.unproject_from(last, pixel)).or_else(|| camera.unproject(pixel));
+                let find = || {
+                    last.and_then(|last| camera.unproject_from(last, pixel))
+                        .or_else(|| camera.unproject(pixel))
+                };
                 let ray = is_used.then(find).flatten();
                 if let Some((last, ray)) = last.zip(ray) {
                     longest_step = longest_step.max(last.angle_between(ray).to_degrees());
@@ -54,7 +57,11 @@ impl Lattice {
                 last = ray;
             }
         }
-        Self { rays, lost, longest_step }
+        Self {
+            rays,
+            lost,
+            longest_step,
+        }
     }
 
     fn is_absurd(&self) -> bool {
@@ -96,7 +103,8 @@ impl Calibration {
         };
         let absurd: Vec<_> = all().filter(|&it| lattices[it].is_absurd()).collect();
         if !absurd.is_empty() || cameras.len() < 2 {
-            let problem = "The lens of {} is absurd: no real one has such a field of view or distortion.";
+            let problem =
+                "The lens of {} is absurd: no real one has such a field of view or distortion.";
             let remedy = "Correct the field of view and the distortion, or calibrate again.";
             report("lens", absurd, problem, remedy);
             return faults;

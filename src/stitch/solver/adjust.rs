@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 
-use glam::DVec2;
+use glam::{DVec2, DVec3};
 use nalgebra::{DMatrix, DVector};
 use rayon::prelude::*;
 
@@ -36,17 +36,23 @@ pub(super) struct Prior {
 }
 
 impl Prior {
-    /// The mean and the standard deviation of an unknown.
-    fn of(&self, unknown: Unknown, model: &Model) -> (f64, f64) {
+    /// How far an unknown is from what is expected, and the standard deviation of that.
+    ///
+    /// In the thin overlap of two fisheyes back to back, parallax looks like a turn or a zoom. So these are
+    /// expected to be as a 360 camera is built: with equal lenses on one axis.
+    fn offset(&self, unknown: Unknown, model: &Model, is_back_to_back: bool) -> (f64, f64) {
+        let value = model.value(unknown);
         match unknown {
-            Unknown::Focal => (self.focal, 0.5),
-            Unknown::Factor => (curvature(self.factor), 0.25),
-            Unknown::Radial(_) => (0.0, 0.01),
+            Unknown::Focal => (value - self.focal, 0.5),
+            Unknown::Factor => (value - curvature(self.factor), 0.25),
+            Unknown::Radial(_) => (value, 0.01),
+            Unknown::Turn(_, axis @ (0 | 1)) if is_back_to_back => {
+                let [front, back] = [0, 1].map(|it| model.rotations[it] * DVec3::Z);
+                (back.cross(front)[axis], 0.7f64.to_radians())
+            }
             Unknown::Turn(..) => (0.0, f64::INFINITY),
-            Unknown::Zoom(_) => (0.0, 0.05),
-            // Back to back, a shift is so like a turn that the two together would fit parallax.
-            Unknown::Shift(..) if model.is_back_to_back() => (0.0, 0.002),
-            Unknown::Shift(..) => (0.0, 0.015),
+            Unknown::Zoom(_) => (value, if is_back_to_back { 0.002 } else { 0.05 }),
+            Unknown::Shift(..) => (value, if is_back_to_back { 0.008 } else { 0.015 }),
         }
     }
 }
@@ -129,10 +135,11 @@ fn adjust(model: &mut Model, matches: &[Match], terms: &[Term], prior: Prior, sc
     }
     let count = matches.len() as f64;
     let weight = 3.0 * count.min(INDEPENDENT_MATCHES * model.sources.len() as f64);
+    let is_back_to_back = model.is_back_to_back();
     let deviations = |model: &Model| {
         let deviation = |&unknown: &Unknown| {
-            let (mean, deviation) = prior.of(unknown, model);
-            ((model.value(unknown) - mean) / deviation, deviation)
+            let (offset, deviation) = prior.offset(unknown, model, is_back_to_back);
+            (offset / deviation, deviation)
         };
         unknowns.iter().map(deviation).collect::<Vec<_>>()
     };

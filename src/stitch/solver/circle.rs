@@ -16,16 +16,18 @@ pub(super) struct Circle {
 pub(super) type Found = (Circle, f64);
 
 /// The least contrast of an image circle.
-const MIN_CONTRAST: f64 = 0.3;
+const MIN_CONTRAST: f64 = 0.25;
 /// The brightest that most of the frame outside an image circle may be. Light scatters in the lens barrel.
 const MAX_OUTSIDE: f64 = 60.0;
 
-/// The image circle in a rectangle of a frame of `size`. The rectangle may cut off parts of it.
-pub(super) fn find(moments: &[Pyramid], size: UVec2, bounds: [DVec2; 2]) -> Option<Found> {
+/// The image circle in a rectangle of a frame of `size`. The rectangle may cut off parts of it. Its centre is
+/// looked for near `middle`.
+pub(super) fn find(moments: &[Pyramid], size: UVec2, bounds: [DVec2; 2], middle: DVec2) -> Option<Found> {
     let [min, max] = bounds;
-    let (middle, sides) = (min.midpoint(max), max - min);
+    let sides = max - min;
     let step = sides.min_element() / 50.0;
-    let coarse = Brightness::new(moments, size, bounds, step);
+    let brightness = |step| Brightness::new(moments, size, bounds, step, middle);
+    let coarse = brightness(step);
     if !coarse.has_dark_corners() {
         return None;
     }
@@ -44,7 +46,7 @@ pub(super) fn find(moments: &[Pyramid], size: UVec2, bounds: [DVec2; 2]) -> Opti
             let steps = [index % 7, index / 7 % 7, index / 49].map(|it| f64::from(it - 3));
             best + DVec3::from(steps) * step / 2.0
         };
-        best = Brightness::new(moments, size, bounds, step).best_of((0..343).map(near), 180)?;
+        best = brightness(step).best_of((0..343).map(near), 180)?;
     }
     let circle = Circle {
         centre: best.truncate(),
@@ -57,10 +59,12 @@ pub(super) fn find(moments: &[Pyramid], size: UVec2, bounds: [DVec2; 2]) -> Opti
 struct Brightness {
     grid: Grid,
     step: f64,
+    /// Where a circle's centre is expected.
+    middle: DVec2,
 }
 
 impl Brightness {
-    fn new(moments: &[Pyramid], size: UVec2, bounds: [DVec2; 2], step: f64) -> Self {
+    fn new(moments: &[Pyramid], size: UVec2, bounds: [DVec2; 2], step: f64, middle: DVec2) -> Self {
         let grid_of = |moment: &Pyramid| Grid::new(moment.sampler(size, step), bounds, step);
         let mut grid = grid_of(&moments[0]);
         for other in moments[1..].iter().map(grid_of) {
@@ -68,7 +72,7 @@ impl Brightness {
                 *value = value.max(other);
             }
         }
-        Self { grid, step }
+        Self { grid, step, middle }
     }
 
     fn at(&self, pixel: DVec2) -> Option<f64> {
@@ -91,9 +95,13 @@ impl Brightness {
         corners.iter().filter(is_dark).count() >= 3
     }
 
-    /// The circle, as x, y and radius, that has the most contrast at `count` points.
+    /// The circle, as x, y and radius, that has the most contrast at `count` points. Circles near the middle
+    /// are preferred, because light in the lens barrel makes a second edge, and a circle can follow parts of both.
     fn best_of(&self, circles: impl Iterator<Item = DVec3>, count: u32) -> Option<DVec3> {
-        let scored = circles.map(|circle| (circle, self.contrast(circle, count)));
+        let scored = circles.map(|circle| {
+            let off_middle = circle.truncate().distance(self.middle) / (0.15 * circle.z);
+            (circle, self.contrast(circle, count) / (1.0 + off_middle * off_middle))
+        });
         Some(scored.max_by(|a, b| a.1.total_cmp(&b.1))?.0)
     }
 
@@ -106,7 +114,7 @@ impl Brightness {
             direction = turn.rotate(direction);
             let at = |offset: f64| self.at(circle.truncate() + direction * (circle.z + offset));
             if let (Some(inside), Some(outside)) = (at(-self.step), at(self.step)) {
-                sum += (2.5 * (inside - outside) / (inside + outside + 30.0)).clamp(-1.0, 1.0);
+                sum += (2.5 * (inside - outside) / (inside + outside + 45.0)).clamp(-1.0, 1.0);
                 seen += 1;
             }
         }

@@ -65,9 +65,9 @@ fn describe_lens(entry: &mut Entry, model: &Model, camera: &Camera) {
         .then(|| camera.centre.to_array().map(|it| rounded(it, 2)));
 }
 
-/// Masks for the black bars that cut into a camera's picture.
+/// Masks for what cuts into a camera's picture: black bars, or the other half of the frame.
 fn bars(source: &Source) -> Vec<Vec<[f64; 2]>> {
-    let (frame, [min, max]) = (source.size.as_dvec2(), source.inside_bars);
+    let (frame, [min, max]) = (source.size.as_dvec2(), source.area);
     let (middle, reach) = match source.circle {
         Some(circle) => (circle.centre, DVec2::splat(circle.radius)),
         None => (centre_of(source.size), frame / 2.0),

@@ -47,8 +47,19 @@ impl<'a> Fitter<'a> {
     /// the fit fails.
     pub fn fit(&self) -> Result<(Model<'a>, Evidence)> {
         let count = (self.sources.iter().map(|it| it.moments.len())).fold(1, usize::max);
-        let corners = |texture: &Texture, moment| texture.corners.iter().filter(|it| it.moment == moment).count();
-        let detail = |&moment: &usize| self.textures.iter().map(|it| corners(it, moment)).sum::<usize>();
+        let corners = |texture: &Texture, moment| {
+            texture
+                .corners
+                .iter()
+                .filter(|it| it.moment == moment)
+                .count()
+        };
+        let detail = |&moment: &usize| {
+            self.textures
+                .iter()
+                .map(|it| corners(it, moment))
+                .sum::<usize>()
+        };
         let mut moments: Vec<usize> = (0..count).collect();
         moments.sort_by_cached_key(|moment| std::cmp::Reverse(detail(moment)));
         moments.truncate(3);

@@ -5,6 +5,7 @@ use nalgebra::Matrix3;
 use rayon::prelude::*;
 
 use super::model::{Camera, Model};
+use super::source::Source;
 use super::texture::{Edge, Texture};
 
 /// How far from what the cameras suggest the scene may put the vertical, in degrees.
@@ -16,7 +17,10 @@ const MAX_EDGES: usize = 3000;
 /// Turns the rig until it is level, with the first camera facing forward.
 pub(super) fn level(model: &mut Model, textures: &[Texture]) {
     let cameras = model.cameras();
-    let held = down_of_cameras(&cameras);
+    let held = match is_ricoh_theta(&cameras) {
+        true => cameras[0].rotation.x_axis,
+        false => down_of_cameras(&cameras),
+    };
     let down = down_of_scene(&cameras, textures, held).unwrap_or(held);
     let first = cameras[0].rotation;
     let right = down.cross(first.z_axis);
@@ -26,6 +30,16 @@ pub(super) fn level(model: &mut Model, textures: &[Texture]) {
     };
     let axes = DMat3::from_cols(right, down, right.cross(down));
     model.turn(DQuat::from_mat3(&axes.transpose()));
+}
+
+/// Ricoh's Theta S puts its two circles at the top of the frame, above a black band. They lie on their sides,
+/// with the sky outwards, which the matches cannot tell from an upright pair.
+fn is_ricoh_theta(cameras: &[Camera]) -> bool {
+    let is_raised = |it: &Camera| {
+        let Source { size, .. } = it.source;
+        size.x > size.y && (0.43..0.46).contains(&(it.source.centre().y / f64::from(size.y)))
+    };
+    matches!(cameras, [a, b] if a.source.input == b.source.input && is_raised(a) && is_raised(b))
 }
 
 /// Cameras are seldom rolled, however far they look up or down. So the vertical is the direction that is
@@ -78,13 +92,18 @@ fn down_of_scene(cameras: &[Camera], textures: &[Texture], guess: DVec3) -> Opti
     let total: usize = textures.iter().map(|it| it.edges.len()).sum();
     let mut lines = Vec::new();
     for (camera, texture) in cameras.iter().zip(textures) {
-        let edges = texture.edges.iter().step_by(total.div_ceil(MAX_EDGES).max(1));
+        let edges = texture
+            .edges
+            .iter()
+            .step_by(total.div_ceil(MAX_EDGES).max(1));
         lines.extend(edges.filter_map(|edge| Line::new(camera, edge)));
     }
     let (across, along) = guess.any_orthonormal_pair();
     let steps = (REACH / STEP) as i32;
     let offsets = (-steps..=steps).flat_map(|x| (-steps..=steps).map(move |y| (x, y)));
-    let offsets: Vec<_> = offsets.filter(|(x, y)| x * x + y * y <= steps * steps).collect();
+    let offsets: Vec<_> = offsets
+        .filter(|(x, y)| x * x + y * y <= steps * steps)
+        .collect();
     let scored = |(x, y): (i32, i32)| {
         let turn = (across * f64::from(x) + along * f64::from(y)) * STEP.to_radians();
         let down = DQuat::from_scaled_axis(turn) * guess;
@@ -93,10 +112,21 @@ fn down_of_scene(cameras: &[Camera], textures: &[Texture], guess: DVec3) -> Opti
     let scores: Vec<(f64, DVec3)> = offsets.into_par_iter().map(scored).collect();
     let &(score, mut down) = scores.iter().max_by(|a, b| a.0.total_cmp(&b.0))?;
     let is_far = |it: &&(f64, DVec3)| it.1.angle_between(down) > 12f64.to_radians();
-    let rival = scores.iter().filter(is_far).map(|it| it.0).fold(0.0, f64::max);
-    trace!("level: score {score:.1} rival {rival:.1} guess {:.1} off {:.1} lines {}", support(&lines, guess, across), down.angle_between(guess).to_degrees(), lines.len());
+    let rival = scores
+        .iter()
+        .filter(is_far)
+        .map(|it| it.0)
+        .fold(0.0, f64::max);
+    trace!(
+        "level: score {score:.1} rival {rival:.1} guess {:.1} off {:.1} lines {}",
+        support(&lines, guess, across),
+        down.angle_between(guess).to_degrees(),
+        lines.len()
+    );
     for _ in 0..8 {
-        let scatter = lines.iter().map(|it| outer(it.normal) * it.vote(down).powi(2));
+        let scatter = lines
+            .iter()
+            .map(|it| outer(it.normal) * it.vote(down).powi(2));
         let closer = least_axis(scatter.sum());
         down = closer * closer.dot(down).signum();
     }

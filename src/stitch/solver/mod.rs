@@ -112,7 +112,7 @@ pub fn calibrate(inputs: &[Input], hints: &Hints) -> Result<Solution> {
             .map(|it| (
                 it.circle
                     .map(|c| [c.centre.x as i32, c.centre.y as i32, c.radius as i32]),
-                it.inside_bars.map(|b| b.as_ivec2().to_array())
+                it.area.map(|b| b.as_ivec2().to_array())
             ))
             .collect::<Vec<_>>()
     );

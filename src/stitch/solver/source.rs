@@ -18,8 +18,8 @@ pub(super) struct Source<'a> {
     pub input: usize,
     /// The input's size, unless its frames are squeezed or a lens file describes them at another size.
     pub size: UVec2,
-    /// The corners of the frame without its black bars.
-    pub inside_bars: [DVec2; 2],
+    /// The corners of the frame, or of the camera's half of it, without black bars.
+    pub area: [DVec2; 2],
     pub circle: Option<Circle>,
     pub moments: &'a [Pyramid<'a>],
 }
@@ -31,7 +31,7 @@ impl<'a> Source<'a> {
             name: name.to_owned(),
             input,
             size,
-            inside_bars: circle::inside_bars(moments, size),
+            area: circle::inside_bars(moments, size),
             circle: None,
             moments,
         }
@@ -39,7 +39,7 @@ impl<'a> Source<'a> {
 
     /// The corners of the rectangle that holds the camera's picture.
     pub fn bounds(&self) -> [DVec2; 2] {
-        let [min, max] = self.inside_bars;
+        let [min, max] = self.area;
         self.circle.map_or([min, max], |Circle { centre, radius }| {
             [min.max(centre - radius), max.min(centre + radius)]
         })
@@ -80,7 +80,7 @@ impl<'a> Source<'a> {
     /// Pixels to the border of the picture: positive inside it.
     #[inline]
     pub fn edge_distance(&self, pixel: DVec2) -> f64 {
-        let [min, max] = self.inside_bars;
+        let [min, max] = self.area;
         let frame = (pixel - min).min(max - pixel).min_element();
         (self.circle).map_or(frame, |it| frame.min(it.radius - pixel.distance(it.centre)))
     }
@@ -102,45 +102,49 @@ impl<'a> Source<'a> {
             centre: moved(it.centre),
             radius: it.radius * scale.min_element(),
         });
-        (self.size, self.inside_bars) = (size, circle::inside_bars(self.moments, size));
+        // Dividing first keeps the frame's own corners exact.
+        let corner = |it: DVec2| (it + 0.5) / self.size.as_dvec2() * size.as_dvec2() - 0.5;
+        (self.size, self.area) = (size, self.area.map(corner));
+    }
+
+    /// The camera in a rectangle of the frame, and its image circle if it has one.
+    fn within(&self, [from, to]: [DVec2; 2]) -> (Self, Option<Found>) {
+        let [min, max] = [self.area[0].max(from), self.area[1].min(to)];
+        let camera = Self {
+            area: [min, max],
+            ..self.clone()
+        };
+        let found = circle::find(self.moments, self.size, [from, to], min.midpoint(max));
+        (camera, found)
     }
 
     /// The two cameras of a frame that holds two image circles. Such frames are often squeezed from 2:1 to
     /// 16:9.
-    fn split(&self) -> Option<Vec<(Self, Option<Found>)>> {
+    fn split(&self) -> Option<[(Self, Option<Found>); 2]> {
         let (axis, places) = match self.size.x >= self.size.y {
             true => (0, ["left", "right"]),
             false => (1, ["top", "bottom"]),
         };
+        let halves_at = |size: UVec2| {
+            let (mut whole, mut half) = (self.clone(), size.as_dvec2());
+            whole.resize(size);
+            half[axis] /= 2.0;
+            let starts = [DVec2::ZERO, size.as_dvec2() - half];
+            let halves = starts.map(|start| whole.within([start - 0.5, start + half - 0.5]));
+            let [(first, contrast), (second, also)] = [halves[0].1?, halves[1].1?];
+            let are_alike = (first.radius / second.radius).ln().abs() < 0.07;
+            (are_alike && first.radius < 0.57 * half[axis]).then_some((contrast + also, halves))
+        };
         let mut unsqueezed = self.size;
         unsqueezed[axis] = 2 * self.size[1 - axis];
-        let circles_at = |size: UVec2| {
-            let mut half = size.as_dvec2();
-            half[axis] /= 2.0;
-            let find = |start: DVec2| {
-                circle::find(self.moments, size, [start - 0.5, start + half - 0.5])
-                    .filter(|(circle, _)| circle.radius < 0.55 * half[axis])
-            };
-            let found = [find(DVec2::ZERO)?, find(size.as_dvec2() - half)?];
-            let ratio = found[0].0.radius / found[1].0.radius;
-            (ratio.ln().abs() < 0.07).then_some((size, found))
-        };
-        let contrast = |found: &[Found; 2]| found[0].1 + found[1].1;
-        let stretch = f64::from(unsqueezed[axis]) / f64::from(self.size[axis]) - 1.0;
-        let sizes = [
-            Some(self.size),
-            (stretch.abs() > 0.03).then_some(unsqueezed),
-        ];
-        let (size, found) = (sizes.into_iter().flatten().filter_map(circles_at))
-            .max_by(|a, b| contrast(&a.1).total_cmp(&contrast(&b.1)))?;
-        let camera = |(found, place): (Found, &str)| {
-            let name = format!("{} ({place})", self.name);
-            (
-                Self::whole(self.input, &name, size, self.moments),
-                Some(found),
-            )
-        };
-        Some(found.into_iter().zip(places).map(camera).collect())
+        let stretch = f64::from(unsqueezed[axis]) / f64::from(self.size[axis]);
+        let sizes = [Some(self.size), (stretch.ln().abs() > 0.03).then_some(unsqueezed)];
+        let found = sizes.into_iter().flatten().filter_map(halves_at);
+        let (_, mut halves) = found.max_by(|a, b| a.0.total_cmp(&b.0))?;
+        for ((half, _), place) in halves.iter_mut().zip(places) {
+            half.name = format!("{} ({place})", self.name);
+        }
+        Some(halves)
     }
 }
 
@@ -156,10 +160,7 @@ pub(super) fn sources<'a>(
             return vec![(whole, None)];
         }
         let frame = [DVec2::splat(-0.5), whole.size.as_dvec2() - 0.5];
-        whole.split().unwrap_or_else(|| {
-            let found = circle::find(whole.moments, whole.size, frame);
-            vec![(whole, found)]
-        })
+        (whole.split()).map_or_else(|| vec![whole.within(frame)], Vec::from)
     };
     let cameras: Vec<_> = inputs.par_iter().enumerate().flat_map(divide).collect();
     let agreed = |(source, own): &(Source<'a>, Option<Found>)| {

@@ -70,19 +70,45 @@ case!(export_map_writes_a_map_and_spares_other_files, [NoGpu], {
 
 case!(check_reports_calibrations_that_cannot_be_right, [NoGpu], {
     let image = |rest: &str| format!("i w400 h300 f0 {rest}\n");
-    let pair = |first: &str, second: &str| format!("p f2 w400 h200 v360\n{}{}", image(first), image(second));
+    let pair = |first: &str, second: &str| {
+        format!("p f2 w400 h200 v360\n{}{}", image(first), image(second))
+    };
     let point = "c n0 N1 x350 y150 X50 Y150\n";
     for (project, kind, words) in [
         (pair("v60", "v60 y47") + point, None, ""),
-        (pair("v0.02", "v=0 y0.01") + point, Some("lens"), "cameras 0 and 1"),
-        (pair("v60", "v176 y40 n\"b.jpg\""), Some("lens"), "camera 1 (b.jpg)"),
-        (pair("v60", "v60 y0.5"), Some("collapsed"), "cameras 0 and 1"),
-        (pair("v60", "v60 y40") + &image("v60 y170"), Some("isolated"), "camera 2"),
-        (pair("v60", "v60 y30") + point, Some("control-points"), "cameras 0 and 1"),
+        (
+            pair("v0.02", "v=0 y0.01") + point,
+            Some("lens"),
+            "cameras 0 and 1",
+        ),
+        (
+            pair("v60", "v176 y40 n\"b.jpg\""),
+            Some("lens"),
+            "camera 1 (b.jpg)",
+        ),
+        (
+            pair("v60", "v60 y0.5"),
+            Some("collapsed"),
+            "cameras 0 and 1",
+        ),
+        (
+            pair("v60", "v60 y40") + &image("v60 y170"),
+            Some("isolated"),
+            "camera 2",
+        ),
+        (
+            pair("v60", "v60 y30") + point,
+            Some("control-points"),
+            "cameras 0 and 1",
+        ),
     ] {
         std::fs::write(scratch("rig.pto"), &project).unwrap();
         let output = rig(&["check", "rig.pto", "--json"]);
-        assert_eq!(output.status.code(), Some(if kind.is_some() { 3 } else { 0 }), "{project}");
+        assert_eq!(
+            output.status.code(),
+            Some(if kind.is_some() { 3 } else { 0 }),
+            "{project}"
+        );
         let report: serde_json::Value = serde_json::from_slice(&output.stdout).unwrap();
         let finding = &report["findings"][0];
         assert_eq!(finding["kind"].as_str(), kind, "{report}");
@@ -91,10 +117,17 @@ case!(check_reports_calibrations_that_cannot_be_right, [NoGpu], {
 });
 
 case!(real_projects_have_no_faults, [NoGpu], {
-    let files = ["rigs", "projects"].into_iter().flat_map(|it| walkdir::WalkDir::new(data(it)));
+    let files = ["rigs", "projects"]
+        .into_iter()
+        .flat_map(|it| walkdir::WalkDir::new(data(it)));
     let paths = files.map(|file| file.unwrap().into_path());
-    let projects = paths.filter(|path| path.extension().is_some_and(|it| it == "pto" || it == "pts"));
-    let calibrations: Vec<_> = projects.filter_map(|path| Calibration::load(&path).ok()).collect();
+    let projects = paths.filter(|path| {
+        path.extension()
+            .is_some_and(|it| it == "pto" || it == "pts")
+    });
+    let calibrations: Vec<_> = projects
+        .filter_map(|path| Calibration::load(&path).ok())
+        .collect();
     assert!(calibrations.len() >= 15);
     for calibration in calibrations {
         assert_eq!(calibration.faults(), [], "{}", calibration.path.display());

@@ -35,7 +35,10 @@ fn wood() -> impl Fn(DVec3) -> f64 + Sync {
     }
     move |ray| {
         let hits = [0, 1].map(|camera| Some((rig.locate(camera, ray)?, &pictures[camera])));
-        let deepest = hits.into_iter().flatten().max_by(|a, b| a.0.edge.total_cmp(&b.0.edge));
+        let deepest = hits
+            .into_iter()
+            .flatten()
+            .max_by(|a, b| a.0.edge.total_cmp(&b.0.edge));
         let (hit, Picture { size, luma }) = deepest.unwrap();
         let (at, share) = (hit.pixel.as_uvec2(), hit.pixel.fract());
         let value = |x, y| f64::from(luma[((at.y + y) * size.x + at.x + x) as usize]);
@@ -44,57 +47,102 @@ fn wood() -> impl Fn(DVec3) -> f64 + Sync {
     }
 }
 
-case!(flat_views_of_a_real_sphere_come_within_a_tenth_of_a_degree, [NoGpu], {
-    let wood = wood();
-    let row = [[0.0, -12.0, 0.0], [38.0, -10.0, 2.0], [-35.0, -13.0, -1.0]];
-    for (shots, projection) in [
-        (shots(Rectilinear, [640, 480], 85.0, &RING), Cylindrical),
-        (shots(Rectilinear, [640, 480], 60.0, &row), Cylindrical),
-        (shots(Rectilinear, [800, 450], 62.0, &[[15.0, 0.0, 0.0], [-15.0, 2.0, 1.0]]), Rectilinear),
-    ] {
-        let solution = solve(&inputs(&shots, &wood));
-        assert_within_a_tenth(&shots, &solution);
-        assert_eq!(solution.rig.canvas.projection(), projection);
-        assert_eq!(solution.rig.canvas.fov() == 360.0, shots.len() == 6);
-        assert!(solution.warnings.is_empty() && !solution.is_sphere);
+case!(
+    flat_views_of_a_real_sphere_come_within_a_tenth_of_a_degree,
+    [NoGpu],
+    {
+        let wood = wood();
+        let row = [[0.0, -12.0, 0.0], [38.0, -10.0, 2.0], [-35.0, -13.0, -1.0]];
+        for (shots, projection) in [
+            (shots(Rectilinear, [640, 480], 85.0, &RING), Cylindrical),
+            (shots(Rectilinear, [640, 480], 60.0, &row), Cylindrical),
+            (
+                shots(
+                    Rectilinear,
+                    [800, 450],
+                    62.0,
+                    &[[15.0, 0.0, 0.0], [-15.0, 2.0, 1.0]],
+                ),
+                Rectilinear,
+            ),
+        ] {
+            let solution = solve(&inputs(&shots, &wood));
+            assert_within_a_tenth(&shots, &solution);
+            assert_eq!(solution.rig.canvas.projection(), projection);
+            assert_eq!(solution.rig.canvas.fov() == 360.0, shots.len() == 6);
+            assert!(solution.warnings.is_empty() && !solution.is_sphere);
+        }
     }
-});
+);
 
-case!(fisheye_views_of_a_real_sphere_come_within_a_tenth_of_a_degree, [NoGpu], {
-    let wood = wood();
-    let four = [[0.0, 0.0, 0.0], [88.0, 3.0, 1.0], [183.0, -2.0, 0.0], [-91.0, 1.0, -2.0]];
-    let three = [[0.0, 5.0, 0.0], [123.0, -3.0, 1.0], [-119.0, 0.0, 2.0]];
-    for (shots, is_sphere) in [
-        (shots(Fisheye, [800, 500], 130.0, &four), false),
-        (shots(Stereographic, [800, 450], 115.0, &[[35.0, 0.0, 0.0], [-35.0, 2.0, 1.0]]), false),
-        (shots(Equisolid, [800, 800], 190.0, &three), true),
-        (shots(Fisheye, [1000, 1000], 197.0, &BACK_TO_BACK), true),
-    ] {
-        let solution = solve(&inputs(&shots, &wood));
-        assert_within_a_tenth(&shots, &solution);
-        let size = solution.rig.canvas.size();
-        assert_eq!((solution.is_sphere, size.x == 2 * size.y), (is_sphere, is_sphere));
+case!(
+    fisheye_views_of_a_real_sphere_come_within_a_tenth_of_a_degree,
+    [NoGpu],
+    {
+        let wood = wood();
+        let four = [
+            [0.0, 0.0, 0.0],
+            [88.0, 3.0, 1.0],
+            [183.0, -2.0, 0.0],
+            [-91.0, 1.0, -2.0],
+        ];
+        let three = [[0.0, 5.0, 0.0], [123.0, -3.0, 1.0], [-119.0, 0.0, 2.0]];
+        for (shots, is_sphere) in [
+            (shots(Fisheye, [800, 500], 130.0, &four), false),
+            (
+                shots(
+                    Stereographic,
+                    [800, 450],
+                    115.0,
+                    &[[35.0, 0.0, 0.0], [-35.0, 2.0, 1.0]],
+                ),
+                false,
+            ),
+            (shots(Equisolid, [800, 800], 190.0, &three), true),
+            (shots(Fisheye, [1000, 1000], 197.0, &BACK_TO_BACK), true),
+        ] {
+            let solution = solve(&inputs(&shots, &wood));
+            assert_within_a_tenth(&shots, &solution);
+            let size = solution.rig.canvas.size();
+            assert_eq!(
+                (solution.is_sphere, size.x == 2 * size.y),
+                (is_sphere, is_sphere)
+            );
+        }
     }
-});
+);
 
 case!(two_fisheyes_in_a_squeezed_frame_share_a_pad, [NoGpu], {
     let shots = shots(Fisheye, [720, 720], 200.0, &BACK_TO_BACK);
     let [left, right] = [0, 1].map(|index| shots[index].picture(&speckle, index as u64).luma);
     let rows = left.chunks(720).zip(right.chunks(720));
-    let mut frame = input("both", vec![Picture {
-        size: UVec2::new(1440, 720),
-        luma: rows.flat_map(|(left, right)| [left, right].concat()).collect(),
-    }]);
+    let mut frame = input(
+        "both",
+        vec![Picture {
+            size: UVec2::new(1440, 720),
+            luma: rows
+                .flat_map(|(left, right)| [left, right].concat())
+                .collect(),
+        }],
+    );
     frame.size = UVec2::new(2560, 1440);
     let shape = FrameShape::from(frame.size);
     let solution = solve(&[frame]);
     let rig = solution.rig.fitted(&[Some(shape)]);
-    assert!(rig.cameras.iter().all(|it| it.pad == 0 && !it.is_stretched(&shape)));
+    assert!(
+        rig.cameras
+            .iter()
+            .all(|it| it.pad == 0 && !it.is_stretched(&shape))
+    );
     let place = |camera, point: DVec2| {
         (point + 0.5 + DVec2::X * 720.0 * camera as f64) * DVec2::new(16.0 / 9.0, 2.0) - 0.5
     };
     let error = worst_error(&rays(&shots, &rig, place));
-    assert!(solution.is_sphere && error < 0.1, "{error}: {}", solution.rig_file);
+    assert!(
+        solution.is_sphere && error < 0.1,
+        "{error}: {}",
+        solution.rig_file
+    );
 });
 
 case!(cameras_may_differ_in_size_and_focal_length, [NoGpu], {
@@ -119,7 +167,8 @@ case!(a_clock_and_black_bars_are_not_part_of_the_scene, [NoGpu], {
     let solution = solve(&inputs);
     assert_within_a_tenth(&shots, &solution);
     for camera in &solution.rig.cameras {
-        let usable = [59.0, 66.0, 413.0, 420.0].map(|y| camera.edge_distance(DVec2::new(320.0, y)) > 0.0);
+        let usable =
+            [59.0, 66.0, 413.0, 420.0].map(|y| camera.edge_distance(DVec2::new(320.0, y)) > 0.0);
         assert_eq!(usable, [false, true, true, false]);
     }
 });
@@ -138,13 +187,18 @@ case!(a_blank_moment_is_passed_over, [NoGpu], {
 /// The most by which the found pitch of a point differs from its true one, in degrees.
 fn tilt(shots: &[Shot], scene: super::scene::Scene) -> f64 {
     let rays = rays(shots, &solve(&inputs(shots, scene)).rig, |_, point| point);
-    let tilts = rays.iter().map(|[truth, found]| (truth.y.asin() - found.y.asin()).abs());
+    let tilts = rays
+        .iter()
+        .map(|[truth, found]| (truth.y.asin() - found.y.asin()).abs());
     tilts.fold(0.0, f64::max).to_degrees()
 }
 
 case!(a_rig_that_looks_down_has_a_level_horizon, [NoGpu], {
     let each_tilted = [[-25.0, -25.0, 0.0], [25.0, -25.0, 0.0]];
-    let error = tilt(&shots(Rectilinear, [640, 400], 75.0, &each_tilted), &speckle);
+    let error = tilt(
+        &shots(Rectilinear, [640, 400], 75.0, &each_tilted),
+        &speckle,
+    );
     assert!(error < 1.0, "{error} degrees off");
 
     // On a tilted bar the cameras alone look level, and only upright edges show that they are not.
@@ -160,25 +214,56 @@ case!(a_rig_that_looks_down_has_a_level_horizon, [NoGpu], {
     assert!(error < 1.0, "{error} degrees off");
 });
 
-case!(the_panorama_has_the_cameras_resolution_or_the_given_width, [NoGpu], {
-    let shots = shots(Rectilinear, [480, 320], 70.0, &[[-25.0, 0.0, 0.0], [25.0, 0.0, 0.0]]);
-    let mut inputs = inputs(&shots, &speckle);
-    inputs.iter_mut().for_each(|input| input.size *= 4);
-    let canvas = |hints| solve_with(&inputs, &hints).rig.canvas;
-    // The cameras span 120 degrees, and at their sides they are 4 * 320 * cos(35) pixels of a cylinder high.
-    let natural = canvas(Hints::default());
-    let focal = 960.0 / 35f64.to_radians().tan();
-    let share = natural.size().as_dvec2() / DVec2::new(120f64.to_radians() * focal, 1048.5);
-    assert!(share.min_element() > 0.96 && share.max_element() < 1.01, "{share}");
-    let width = Some(1000);
-    assert_eq!(canvas(Hints { width, ..Hints::default() }).size().x, 1000);
-    let max_side = Some(2048);
-    assert!((2040..=2048).contains(&canvas(Hints { max_side, ..Hints::default() }).size().x));
-});
+case!(
+    the_panorama_has_the_cameras_resolution_or_the_given_width,
+    [NoGpu],
+    {
+        let shots = shots(
+            Rectilinear,
+            [480, 320],
+            70.0,
+            &[[-25.0, 0.0, 0.0], [25.0, 0.0, 0.0]],
+        );
+        let mut inputs = inputs(&shots, &speckle);
+        inputs.iter_mut().for_each(|input| input.size *= 4);
+        let canvas = |hints| solve_with(&inputs, &hints).rig.canvas;
+        // The cameras span 120 degrees, and at their sides they are 4 * 320 * cos(35) pixels of a cylinder high.
+        let natural = canvas(Hints::default());
+        let focal = 960.0 / 35f64.to_radians().tan();
+        let share = natural.size().as_dvec2() / DVec2::new(120f64.to_radians() * focal, 1048.5);
+        assert!(
+            share.min_element() > 0.96 && share.max_element() < 1.01,
+            "{share}"
+        );
+        let width = Some(1000);
+        assert_eq!(
+            canvas(Hints {
+                width,
+                ..Hints::default()
+            })
+            .size()
+            .x,
+            1000
+        );
+        let max_side = Some(2048);
+        assert!(
+            (2040..=2048).contains(
+                &canvas(Hints {
+                    max_side,
+                    ..Hints::default()
+                })
+                .size()
+                .x
+            )
+        );
+    }
+);
 
 case!(vignetting_is_fitted_where_there_is_some, [NoGpu], {
     let size = UVec2::new(640, 400);
-    let falloff = |pixel: DVec2| 1.0 - 0.4 * (pixel - centre_of(size)).length_squared() / centre_of(size).length_squared();
+    let falloff = |pixel: DVec2| {
+        1.0 - 0.4 * (pixel - centre_of(size)).length_squared() / centre_of(size).length_squared()
+    };
     let mut shots = shots(Rectilinear, size.into(), 70.0, &PAIR);
     shots[1].exposure = 1.0;
     let mut inputs = inputs(&shots, &speckle);
@@ -186,7 +271,8 @@ case!(vignetting_is_fitted_where_there_is_some, [NoGpu], {
     for (input, exposure) in inputs.iter_mut().zip([1.0, 0.7]) {
         for (index, value) in input.pictures[0].luma.iter_mut().enumerate() {
             let pixel = DVec2::new((index % 640) as f64, (index / 640) as f64);
-            let light = Response::TYPICAL.light(f64::from(*value) / 255.0) * exposure * falloff(pixel);
+            let light =
+                Response::TYPICAL.light(f64::from(*value) / 255.0) * exposure * falloff(pixel);
             let slope = Response::TYPICAL.slope;
             *value = (255.0 * slope * light / (1.0 + (slope - 1.0) * light)).round() as u8;
         }
@@ -201,7 +287,12 @@ case!(vignetting_is_fitted_where_there_is_some, [NoGpu], {
 });
 
 case!(hints_give_the_lens, [NoGpu], {
-    let shots = shots(Fisheye, [640, 400], 120.0, &[[40.0, 0.0, 0.0], [-40.0, 2.0, 1.0]]);
+    let shots = shots(
+        Fisheye,
+        [640, 400],
+        120.0,
+        &[[40.0, 0.0, 0.0], [-40.0, 2.0, 1.0]],
+    );
     let inputs = inputs(&shots, &speckle);
     let mut hints = Hints {
         lens: Some(LensKind::Fisheye),
@@ -212,7 +303,9 @@ case!(hints_give_the_lens, [NoGpu], {
 
     // The file describes the lens at twice the size.
     let focal = 1280.0 / 120f64.to_radians();
-    let lens = format!("K: [{focal}, 0, 639.5, 0, {focal}, 399.5, 0, 0, 1]\nD: [0, 0, 0, 0]\nresolution: [1280, 800]\n");
+    let lens = format!(
+        "K: [{focal}, 0, 639.5, 0, {focal}, 399.5, 0, 0, 1]\nD: [0, 0, 0, 0]\nresolution: [1280, 800]\n"
+    );
     std::fs::write(scratch("a \"lens\".yaml"), lens).unwrap();
     (hints.fov, hints.lens_file) = (None, Some(scratch("a \"lens\".yaml")));
     let mut solution = solve_with(&inputs, &hints);

@@ -19,11 +19,31 @@ fn decode(path: &Path, filter: &str) -> Vec<Picture> {
     let output = tool("ffmpeg")
         .args(["-v", "error", "-i"])
         .arg(path)
-        .args(["-vf", filter, "-vsync", "0", "-pix_fmt", "gray", "-c:v", "pgm", "-f", "image2pipe", "-"])
+        .args([
+            "-vf",
+            filter,
+            "-vsync",
+            "0",
+            "-pix_fmt",
+            "gray",
+            "-c:v",
+            "pgm",
+            "-f",
+            "image2pipe",
+            "-",
+        ])
         .output()
         .unwrap();
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-    let lines: Vec<_> = output.stdout.splitn(4, |&byte| byte == b'\n').take(3).collect();
+    assert!(
+        output.status.success(),
+        "{}",
+        String::from_utf8_lossy(&output.stderr)
+    );
+    let lines: Vec<_> = output
+        .stdout
+        .splitn(4, |&byte| byte == b'\n')
+        .take(3)
+        .collect();
     let (width, height) = str::from_utf8(lines[1]).unwrap().split_once(' ').unwrap();
     let size = UVec2::new(width.parse().unwrap(), height.parse().unwrap());
     let header = lines.concat().len() + 3;
@@ -49,11 +69,18 @@ fn solve_with(inputs: &[Input], hints: &Hints) -> Solution {
     assert_eq!(size % 2, UVec2::ZERO);
     let across = (0..size.x).flat_map(|x| [[x, 0], [x, size.y / 2], [x, size.y - 1]]);
     let down = (0..size.y).flat_map(|y| [[0, y], [size.x - 1, y]]);
-    let has_holes = solution.warnings.iter().any(|it| it.contains("stays black"));
+    let has_holes = solution
+        .warnings
+        .iter()
+        .any(|it| it.contains("stays black"));
     for [x, y] in across.chain(down).filter(|_| !has_holes) {
         let ray = rig.canvas.ray(x.into(), y.into()).unwrap();
         let sees = |camera| rig.locate(camera, ray).is_some_and(|hit| hit.edge > 0.0);
-        assert!((0..rig.cameras.len()).any(sees), "{x}, {y} is black in {}", solution.rig_file);
+        assert!(
+            (0..rig.cameras.len()).any(sees),
+            "{x}, {y} is black in {}",
+            solution.rig_file
+        );
     }
     solution
 }
@@ -61,8 +88,12 @@ fn solve_with(inputs: &[Input], hints: &Hints) -> Solution {
 /// The worst error, in degrees, of the angle between any two of some points. Each point is given as its
 /// true ray and the one that was found, so the rig's own direction does not matter.
 fn worst_error(rays: &[[DVec3; 2]]) -> f64 {
-    let error = |a: &[DVec3; 2], b: &[DVec3; 2]| (a[0].angle_between(b[0]) - a[1].angle_between(b[1])).abs();
-    let errors = rays.iter().flat_map(|a| rays.iter().map(move |b| error(a, b)));
+    let error = |a: &[DVec3; 2], b: &[DVec3; 2]| {
+        (a[0].angle_between(b[0]) - a[1].angle_between(b[1])).abs()
+    };
+    let errors = rays
+        .iter()
+        .flat_map(|a| rays.iter().map(move |b| error(a, b)));
     errors.fold(0.0, f64::max).to_degrees()
 }
 

@@ -53,7 +53,8 @@ impl Shot {
             let mut random = fastrand::Rng::with_seed(seed << 16 | u64::from(y));
             (0..size.x).map(move |x| {
                 let pixel = DVec2::new(x.into(), y.into());
-                let is_lit = !self.has_circle || pixel.distance(centre_of(size)) < f64::from(size.x) / 2.0;
+                let is_lit =
+                    !self.has_circle || pixel.distance(centre_of(size)) < f64::from(size.x) / 2.0;
                 let ray = self.view.ray(pixel.x, pixel.y).filter(|_| is_lit);
                 let value = ray.map_or(8.0, |ray| scene(ray) * self.exposure);
                 (value + 6.0 * (random.f64() - random.f64())).round() as u8
@@ -75,7 +76,10 @@ pub fn input(name: &str, pictures: Vec<Picture>) -> Input {
 /// One picture from each camera. They are called `camera0`, `camera1` and so on.
 pub fn inputs(shots: &[Shot], scene: Scene) -> Vec<Input> {
     let one = |(index, shot): (usize, &Shot)| {
-        input(&format!("camera{index}"), vec![shot.picture(scene, index as u64)])
+        input(
+            &format!("camera{index}"),
+            vec![shot.picture(scene, index as u64)],
+        )
     };
     shots.iter().enumerate().map(one).collect()
 }
