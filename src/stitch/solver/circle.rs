@@ -22,7 +22,12 @@ const MAX_OUTSIDE: f64 = 60.0;
 
 /// The image circle in a rectangle of a frame of `size`. The rectangle may cut off parts of it. Its centre is
 /// looked for near `middle`.
-pub(super) fn find(moments: &[Pyramid], size: UVec2, bounds: [DVec2; 2], middle: DVec2) -> Option<Found> {
+pub(super) fn find(
+    moments: &[Pyramid],
+    size: UVec2,
+    bounds: [DVec2; 2],
+    middle: DVec2,
+) -> Option<Found> {
     let [min, max] = bounds;
     let sides = max - min;
     let step = sides.min_element() / 50.0;
@@ -100,7 +105,10 @@ impl Brightness {
     fn best_of(&self, circles: impl Iterator<Item = DVec3>, count: u32) -> Option<DVec3> {
         let scored = circles.map(|circle| {
             let off_middle = circle.truncate().distance(self.middle) / (0.15 * circle.z);
-            (circle, self.contrast(circle, count) / (1.0 + off_middle * off_middle))
+            (
+                circle,
+                self.contrast(circle, count) / (1.0 + off_middle * off_middle),
+            )
         });
         Some(scored.max_by(|a, b| a.1.total_cmp(&b.1))?.0)
     }

@@ -51,17 +51,30 @@ fn down_of_cameras(cameras: &[Camera]) -> DVec3 {
         let sum: DVec3 = cameras.iter().map(|it| it.rotation.col(axis)).sum();
         sum / cameras.len() as f64
     };
-    let scatter = |it: &Camera| outer(it.rotation.x_axis) - outer(it.rotation.y_axis) * UPRIGHT;
+    // In a ring of cameras that lie on their sides, the x axes agree and the y axes do not.
+    let is_sideways = cameras.len() > 2 && mean(0).length() > 0.8 && mean(1).length() < 0.5;
+    let (level, upright) = if is_sideways { (1, 0) } else { (0, 1) };
+    let scatter =
+        |it: &Camera| outer(it.rotation.col(level)) - outer(it.rotation.col(upright)) * UPRIGHT;
     let down = least_axis(cameras.iter().map(scatter).sum());
-    let sign = match mean(1).length() > 0.1 {
-        true => down.dot(mean(1)),
-        false => down.dot(cameras[0].rotation.y_axis),
+    let roughly = match mean(upright) {
+        along if is_sideways => along * cameras.iter().map(left_over_right).sum::<f64>(),
+        along if along.length() > 0.1 => along,
+        _ => cameras[0].rotation.y_axis,
     };
     // Cameras that differ mostly in roll would all seem to look straight down.
     match down.dot(mean(2)).abs() > 60f64.to_radians().sin() {
-        true => mean(1).normalize_or(cameras[0].rotation.y_axis),
-        false => down * sign.signum(),
+        true => roughly.normalize_or(down),
+        false => down * down.dot(roughly).signum(),
     }
+}
+
+/// How much brighter a picture is on its left than on its right. The brighter side is most likely the sky.
+fn left_over_right(camera: &Camera) -> f64 {
+    let grid = camera.source.grid(0, camera.source.span() / 16.0);
+    let half = grid.width / 2;
+    let difference = |row: &[f32]| row[..half].iter().sum::<f32>() - row[grid.width - half..].iter().sum::<f32>();
+    grid.values.chunks(grid.width).map(difference).sum::<f32>().into()
 }
 
 /// A short straight edge: its ray, and the normal of the plane through it and the rig.

@@ -138,7 +138,10 @@ impl<'a> Source<'a> {
         let mut unsqueezed = self.size;
         unsqueezed[axis] = 2 * self.size[1 - axis];
         let stretch = f64::from(unsqueezed[axis]) / f64::from(self.size[axis]);
-        let sizes = [Some(self.size), (stretch.ln().abs() > 0.03).then_some(unsqueezed)];
+        let sizes = [
+            Some(self.size),
+            (stretch.ln().abs() > 0.03).then_some(unsqueezed),
+        ];
         let found = sizes.into_iter().flatten().filter_map(halves_at);
         let (_, mut halves) = found.max_by(|a, b| a.0.total_cmp(&b.0))?;
         for ((half, _), place) in halves.iter_mut().zip(places) {

@@ -112,19 +112,20 @@ case!(
     }
 );
 
+/// One frame with the speckle as two cameras see it.
+fn side_by_side(shots: &[Shot]) -> Picture {
+    let [left, right] = [0, 1].map(|index| shots[index].picture(&speckle, index as u64));
+    let width = left.size.x as usize;
+    let rows = left.luma.chunks(width).zip(right.luma.chunks(width));
+    Picture {
+        size: left.size * UVec2::new(2, 1),
+        luma: rows.flat_map(|(left, right)| [left, right].concat()).collect(),
+    }
+}
+
 case!(two_fisheyes_in_a_squeezed_frame_share_a_pad, [NoGpu], {
     let shots = shots(Fisheye, [720, 720], 200.0, &BACK_TO_BACK);
-    let [left, right] = [0, 1].map(|index| shots[index].picture(&speckle, index as u64).luma);
-    let rows = left.chunks(720).zip(right.chunks(720));
-    let mut frame = input(
-        "both",
-        vec![Picture {
-            size: UVec2::new(1440, 720),
-            luma: rows
-                .flat_map(|(left, right)| [left, right].concat())
-                .collect(),
-        }],
-    );
+    let mut frame = input("both", vec![side_by_side(&shots)]);
     frame.size = UVec2::new(2560, 1440);
     let shape = FrameShape::from(frame.size);
     let solution = solve(&[frame]);
@@ -312,4 +313,36 @@ case!(hints_give_the_lens, [NoGpu], {
     assert!(solution.rig_file.contains("lens_file") && solution.rig.canvas.size().x < 1200);
     solution.rig = solution.rig.fitted(&[Some(inputs[0].size.into()); 2]);
     assert_within_a_tenth(&shots, &solution);
+});
+
+case!(cameras_may_be_upside_down_or_on_their_sides, [NoGpu], {
+    let sky = |ray: DVec3| speckle(ray) - 40.0 * ray.y;
+    let one_inverted = [[-50.0, 0.0, 180.0], [0.0, 0.0, 0.0], [50.0, 0.0, 0.0]];
+    let sideways = |roll| [0.0, 90.0, 180.0, 270.0].map(|yaw| [yaw, 0.0, roll]);
+    for shots in [
+        shots(Rectilinear, [480, 320], 75.0, &one_inverted),
+        shots(Fisheye, [480, 400], 140.0, &sideways(90.0)),
+        shots(Fisheye, [480, 400], 140.0, &sideways(-90.0)),
+    ] {
+        let error = tilt(&shots, &sky);
+        assert!(error < 1.0, "{error} degrees off");
+    }
+});
+
+case!(the_circles_of_a_theta_s_lie_on_their_sides, [NoGpu], {
+    let shots = shots(Fisheye, [640, 640], 195.0, &[[0.0, 0.0, 90.0], [180.0, 0.0, -90.0]]);
+    let mut frame = side_by_side(&shots);
+    frame.size.y = 720;
+    frame.luma.resize(1280 * 720, 8);
+    let rig = solve(&[input("theta", vec![frame])]).rig;
+    let place = |camera, point| point + DVec2::X * 640.0 * camera as f64;
+    for [truth, found] in rays(&shots, &rig, place) {
+        assert!((truth.y - found.y).abs() < 0.01, "{found} is not as high as {truth}");
+    }
+});
+
+case!(a_tenth_of_overlap_is_enough_to_close_a_ring, [NoGpu], {
+    let angles = [0.0, 72.0, 144.0, 216.0, 288.0].map(|yaw| [yaw, 0.0, 0.0]);
+    let shots = shots(Rectilinear, [640, 480], 79.0, &angles);
+    assert_within_a_tenth(&shots, &solve(&inputs(&shots, &speckle)));
 });
