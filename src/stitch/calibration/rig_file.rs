@@ -249,6 +249,9 @@ impl Entry {
                     .map_or(centre_of(size), DVec2::from);
                 let mut lens = Panotools::ideal(mapping, focal, centre);
                 if let Some(radial) = self.distortion {
+                    if !radial.iter().all(is_usable) {
+                        return Err(error!(Settings, "`distortion` is far too large"));
+                    }
                     let half_side = f64::from(size.min_element()) / 2.0;
                     lens.radial = radial;
                     lens.radial_unit = self.circle.map_or(half_side, |circle| circle[2]);

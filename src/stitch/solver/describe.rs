@@ -96,7 +96,12 @@ fn rounded(value: f64, decimals: i32) -> f64 {
     (value * 10f64.powi(decimals)).round() / 10f64.powi(decimals) + 0.0
 }
 
-pub(super) fn summary(model: &Model, evidence: &Evidence, canvas: &View) -> String {
+pub(super) fn summary(
+    model: &Model,
+    evidence: &Evidence,
+    is_level_by_scene: bool,
+    canvas: &View,
+) -> String {
     let lens = match model.factor {
         _ if model.known_lens.is_some() => "given",
         0.7.. => "flat",
@@ -118,10 +123,15 @@ pub(super) fn summary(model: &Model, evidence: &Evidence, canvas: &View) -> Stri
         degrees,
         ..
     } = evidence;
+    let level = match is_level_by_scene {
+        true => "Levelled by upright edges in the scene.",
+        false => "Levelled by how the cameras are held, as the scene has too few upright edges.",
+    };
     let projection = format!("{:?}", canvas.projection()).to_lowercase();
     let [width, height] = canvas.size().to_array();
     text + &format!(
         "Fitted to {fitted} matches. The median error of {held_out} others is {degrees:.2} degrees.\n\
+         {level}\n\
          Panorama: {width}x{height}, {projection}, {:.0} degrees wide\n",
         canvas.fov()
     )

@@ -1,5 +1,7 @@
 //! From pictures to a model: features give a first estimate, and patches refine it.
 
+use std::f64::consts::PI;
+
 use glam::{DQuat, DVec3};
 use rayon::prelude::*;
 
@@ -10,7 +12,7 @@ use super::features::{Features, Keypoint};
 use super::model::{Match, Model, pairs};
 use super::patches::{self, Search, Trial};
 use super::source::Source;
-use super::start::{self, Start};
+use super::start;
 use super::texture::Texture;
 use super::verdict::{self, Evidence};
 use crate::error::Result;
@@ -47,19 +49,8 @@ impl<'a> Fitter<'a> {
     /// the fit fails.
     pub fn fit(&self) -> Result<(Model<'a>, Evidence)> {
         let count = (self.sources.iter().map(|it| it.moments.len())).fold(1, usize::max);
-        let corners = |texture: &Texture, moment| {
-            texture
-                .corners
-                .iter()
-                .filter(|it| it.moment == moment)
-                .count()
-        };
-        let detail = |&moment: &usize| {
-            self.textures
-                .iter()
-                .map(|it| corners(it, moment))
-                .sum::<usize>()
-        };
+        let corners = || self.textures.iter().flat_map(|it| &it.corners);
+        let detail = |&moment: &usize| corners().filter(|it| it.moment == moment).count();
         let mut moments: Vec<usize> = (0..count).collect();
         moments.sort_by_cached_key(|moment| std::cmp::Reverse(detail(moment)));
         moments.truncate(3);
@@ -105,25 +96,17 @@ impl<'a> Fitter<'a> {
             _ => false,
         };
         let fovs = self.hints.fov.map_or(vec![193.0, 208.0], |fov| vec![fov]);
-        let starts = (fovs.iter().filter(|_| may_be)).flat_map(|&fov| {
-            [0.0, 90.0, 180.0, 270.0f64]
-                .into_iter()
-                .filter_map(move |roll| {
-                    let mut model = Model::new(self.sources, 0.0, fov)?;
-                    model.known_lens = self.known_lens;
-                    model.rotations[1] = DQuat::from_rotation_y(std::f64::consts::PI)
-                        * DQuat::from_rotation_z(roll.to_radians());
-                    Some(model)
-                })
-        });
-        let matches = starts.map(|model| found(&patches::search(&model, self.textures, RIM)));
-        let ordered = |it: Match| {
-            if it.cameras[0] == 0 {
-                it
-            } else {
-                it.reversed()
-            }
+        let start = |fov: f64, quarters: u8| {
+            let mut model = Model::new(self.sources, 0.0, fov)?;
+            model.known_lens = self.known_lens;
+            model.rotations[1] =
+                DQuat::from_rotation_y(PI) * DQuat::from_rotation_z(f64::from(quarters) * PI / 2.0);
+            Some(model)
         };
+        let starts = (fovs.iter().filter(|_| may_be))
+            .flat_map(|&fov| (0..4).filter_map(move |quarters| start(fov, quarters)));
+        let matches = starts.map(|model| found(&patches::search(&model, self.textures, RIM)));
+        let ordered = |it: Match| [it, it.reversed()][it.cameras[0]];
         let best = matches.max_by_key(Vec::len).unwrap_or_default();
         best.into_iter().map(ordered).collect()
     }
@@ -147,27 +130,21 @@ impl<'a> Fitter<'a> {
         let mut first_error = None;
         // A pattern that repeats can join the wrong cameras. The patches show that, and the pair is left out.
         for _ in 0..3 {
-            let Start {
-                fit,
-                inliers,
-                chain,
-                ..
-            } = match self.start(&pairs, zooms.as_deref()) {
-                Ok(start) => start,
-                Err(error) => return Err(first_error.unwrap_or(error)),
+            let start = (self.start(&pairs, zooms.as_deref()))
+                .map_err(|error| first_error.clone().unwrap_or(error))?;
+            let (model, evidence) = self.refine(start.fit, start.inliers);
+            match verdict::judge(&model, &evidence) {
+                Ok(()) => return Ok((model, evidence)),
+                Err(error) => first_error.get_or_insert(error),
             };
-            let (model, evidence) = self.refine(fit, inliers);
-            let Err(error) = verdict::judge(&model, &evidence) else {
-                return Ok((model, evidence));
-            };
-            let error = first_error.get_or_insert(error);
             let share = |pair: &[usize; 2]| evidence.share_of(*pair);
-            match chain.iter().min_by(|a, b| share(a).total_cmp(&share(b))) {
-                Some(worst) if count > 2 => pairs.retain(|pair| pair.cameras != *worst),
-                _ => return Err(error.clone()),
-            }
+            let worst = start
+                .chain
+                .iter()
+                .min_by(|a, b| share(a).total_cmp(&share(b)));
+            pairs.retain(|pair| Some(&pair.cameras) != worst);
         }
-        Err(first_error.expect("each round that goes on has failed"))
+        Err(first_error.expect("each round has failed"))
     }
 
     /// Fits every term to patches, and then gives up those that the patches do not support.
@@ -196,12 +173,6 @@ impl<'a> Fitter<'a> {
             };
             let scale = outlier_scale(&plain.model, &choosing);
             let [without, with] = [&plain, &rich].map(|it| loss(&it.model, &choosing, scale));
-            trace!(
-                "{term:?}: {without:.3} -> {with:.3} scale {scale:.2} n {} k {:.3} fov {:?}",
-                choosing.len(),
-                rich.model.factor,
-                rich.model.cameras()[0].fov()
-            );
             let is_better = with < (1.0 - gain) * without && verdict::has_sound_lenses(&rich.model);
             fit = if is_better { rich } else { plain };
         }

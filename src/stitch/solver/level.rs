@@ -14,14 +14,16 @@ const REACH: f64 = 36.0;
 const STEP: f64 = 2.0;
 const MAX_EDGES: usize = 3000;
 
-/// Turns the rig until it is level, with the first camera facing forward.
-pub(super) fn level(model: &mut Model, textures: &[Texture]) {
+/// Turns the rig until it is level, with the first camera facing forward. Returns whether the scene showed
+/// which way is up.
+pub(super) fn level(model: &mut Model, textures: &[Texture]) -> bool {
     let cameras = model.cameras();
     let held = match is_ricoh_theta(&cameras) {
         true => cameras[0].rotation.x_axis,
         false => down_of_cameras(&cameras),
     };
-    let down = down_of_scene(&cameras, textures, held).unwrap_or(held);
+    let seen = down_of_scene(&cameras, textures, held);
+    let down = seen.unwrap_or(held);
     let first = cameras[0].rotation;
     let right = down.cross(first.z_axis);
     let right = match right.length() > 0.2 {
@@ -30,6 +32,7 @@ pub(super) fn level(model: &mut Model, textures: &[Texture]) {
     };
     let axes = DMat3::from_cols(right, down, right.cross(down));
     model.turn(DQuat::from_mat3(&axes.transpose()));
+    seen.is_some()
 }
 
 /// Ricoh's Theta S puts its two circles at the top of the frame, above a black band. They lie on their sides,
@@ -73,8 +76,14 @@ fn down_of_cameras(cameras: &[Camera]) -> DVec3 {
 fn left_over_right(camera: &Camera) -> f64 {
     let grid = camera.source.grid(0, camera.source.span() / 16.0);
     let half = grid.width / 2;
-    let difference = |row: &[f32]| row[..half].iter().sum::<f32>() - row[grid.width - half..].iter().sum::<f32>();
-    grid.values.chunks(grid.width).map(difference).sum::<f32>().into()
+    let difference = |row: &[f32]| {
+        row[..half].iter().sum::<f32>() - row[grid.width - half..].iter().sum::<f32>()
+    };
+    grid.values
+        .chunks(grid.width)
+        .map(difference)
+        .sum::<f32>()
+        .into()
 }
 
 /// A short straight edge: its ray, and the normal of the plane through it and the rig.
@@ -130,12 +139,6 @@ fn down_of_scene(cameras: &[Camera], textures: &[Texture], guess: DVec3) -> Opti
         .filter(is_far)
         .map(|it| it.0)
         .fold(0.0, f64::max);
-    trace!(
-        "level: score {score:.1} rival {rival:.1} guess {:.1} off {:.1} lines {}",
-        support(&lines, guess, across),
-        down.angle_between(guess).to_degrees(),
-        lines.len()
-    );
     for _ in 0..8 {
         let scatter = lines
             .iter()

@@ -1,10 +1,8 @@
 //! Calibrates a rig from its own pictures. `docs/calibration.md` explains the method.
 //!
-//! `source` finds the cameras in the inputs. `fit` matches `features`, makes a first `estimate`, and refines it
-//! with `patches` and `adjust`. `verdict` judges the result. `level`, `framing` and `vignetting` complete it,
-//! and `describe` writes it down.
-
-macro_rules! trace { ($($t:tt)*) => { if std::env::var_os("T").is_some() { eprintln!($($t)*) } } }
+//! `source` finds the cameras in the inputs. `fit` matches their `features`, lets `start` choose the lens with
+//! the best `estimate`, and refines that `model` with `patches` and `adjust`. `verdict` judges the result.
+//! `level`, `framing` and `vignetting` complete it, and `describe` writes it down.
 
 mod adjust;
 mod circle;
@@ -94,7 +92,6 @@ pub struct Solution {
 
 /// Finds the lenses and directions of the cameras, and a level panorama that they fill.
 pub fn calibrate(inputs: &[Input], hints: &Hints) -> Result<Solution> {
-    let t = std::time::Instant::now();
     check_request(inputs, hints)?;
     let pyramids: Vec<Vec<Pyramid>> = (inputs.par_iter())
         .map(|input| (input.pictures.iter().take(MOMENTS).map(Pyramid::new)).collect())
@@ -104,21 +101,8 @@ pub fn calibrate(inputs: &[Input], hints: &Hints) -> Result<Solution> {
     let lens_file = (hints.lens_file.as_deref())
         .map(|path| load_lens(path, hints.lens, &mut sources))
         .transpose()?;
-    trace!(
-        "sources {:?} {:?}",
-        t.elapsed(),
-        sources
-            .iter()
-            .map(|it| (
-                it.circle
-                    .map(|c| [c.centre.x as i32, c.centre.y as i32, c.radius as i32]),
-                it.area.map(|b| b.as_ivec2().to_array())
-            ))
-            .collect::<Vec<_>>()
-    );
     let textures: Vec<Texture> = sources.par_iter().map(Texture::of).collect();
     verdict::check_pictures(&sources, &textures)?;
-    trace!("textures {:?}", t.elapsed());
     let fitter = Fitter {
         sources: &sources,
         textures: &textures,
@@ -126,8 +110,7 @@ pub fn calibrate(inputs: &[Input], hints: &Hints) -> Result<Solution> {
         known_lens: lens_file.as_ref().map(|it| &it.0),
     };
     let (mut model, evidence) = fitter.fit()?;
-    trace!("fit {:?}", t.elapsed());
-    level::level(&mut model, &textures);
+    let is_level_by_scene = level::level(&mut model, &textures);
     let names = verdict::listed(&sources);
     let framing = framing::frame(&mut model, inputs, hints).ok_or_else(|| {
         error!(
@@ -143,16 +126,20 @@ pub fn calibrate(inputs: &[Input], hints: &Hints) -> Result<Solution> {
     if let Some(fault) = calibration.faults().first() {
         return Err(error!(Settings, "{} {}", fault.problem, fault.remedy));
     }
-    let mut warnings = Vec::from_iter(evidence.warning());
+    let mut warnings = Vec::from_iter(evidence.warning(sources.len()));
     if framing.is_sphere && framing.coverage < 0.9995 {
         let missing = 100.0 * (1.0 - framing.coverage);
         warnings.push(format!(
             "no camera sees {missing:.1}% of the sphere, which stays black"
         ));
     }
-    trace!("all {:?}", t.elapsed());
     Ok(Solution {
-        summary: describe::summary(&model, &evidence, &calibration.rig.canvas),
+        summary: describe::summary(
+            &model,
+            &evidence,
+            is_level_by_scene,
+            &calibration.rig.canvas,
+        ),
         rig_file,
         rig: calibration.rig,
         is_sphere: framing.is_sphere,

@@ -1,5 +1,7 @@
 //! Chooses the lens to start from, by how well each likely one explains the features.
 
+use std::ops::RangeInclusive;
+
 use glam::DQuat;
 use rayon::prelude::*;
 
@@ -14,6 +16,13 @@ use super::source::Source;
 use super::verdict;
 use crate::error::Result;
 use crate::stitch::rig::LensMapping;
+
+/// A kind of ideal lens. Its fields of view are degrees along the picture's longer side.
+struct Guess {
+    factor: f64,
+    usual: f64,
+    tried: Vec<f64>,
+}
 
 /// A model that is close enough to look for patches.
 pub(super) struct Start<'a> {
@@ -65,6 +74,7 @@ fn thinned(matches: &[Match]) -> Vec<Match> {
 }
 
 impl<'a> Fitter<'a> {
+    /// Tries each kind of lens, with equal focal lengths and with `zooms`.
     pub fn start(&self, pairs: &[Pair], zooms: Option<&[f64]>) -> Result<Start<'a>> {
         let count = self.sources.len();
         let alike = vec![0.0; count];
@@ -96,14 +106,9 @@ impl<'a> Fitter<'a> {
         }
     }
 
-    fn start_from(
-        &self,
-        lens: &(f64, f64, Vec<f64>),
-        zooms: &[f64],
-        pairs: &[Pair],
-    ) -> Option<Start<'a>> {
-        let &(factor, usual, ref tried) = lens;
-        let estimates = tried.par_iter().filter_map(|&fov| {
+    fn start_from(&self, lens: &Guess, zooms: &[f64], pairs: &[Pair]) -> Option<Start<'a>> {
+        let (factor, usual) = (lens.factor, lens.usual);
+        let estimates = lens.tried.par_iter().filter_map(|&fov| {
             let mut model = Model::new(self.sources, factor, fov)?;
             (model.known_lens, model.zooms) = (self.known_lens, zooms.to_vec());
             Some(estimate(model, pairs))
@@ -120,15 +125,6 @@ impl<'a> Fitter<'a> {
             terms,
         };
         let mut start = Start::new(fit, &rough.inliers, rough.chain, pairs);
-        trace!(
-            "start k {factor} zooms {} fov {:?} k {:.2} chain {:?} score {:.1} inliers {}",
-            zooms[0] != 0.0,
-            start.fit.model.camera(0).fov(),
-            start.fit.model.factor,
-            start.chain,
-            start.score,
-            start.inliers.len()
-        );
 
         // The better lens may join further pairs, or close a ring that the ideal one left open.
         let mut model = start.fit.model.clone();
@@ -142,14 +138,6 @@ impl<'a> Fitter<'a> {
             };
             let trusted = [&again.inliers[..], further].concat();
             let other = Start::new(fit, &trusted, again.chain.clone(), pairs);
-            trace!(
-                "  again +{} fov {:?} k {:.2} score {:.1} inliers {}",
-                further.len(),
-                other.fit.model.camera(0).fov(),
-                other.fit.model.factor,
-                other.score,
-                other.inliers.len()
-            );
             if other.score > start.score {
                 start = other;
             }
@@ -157,36 +145,44 @@ impl<'a> Fitter<'a> {
         Some(start)
     }
 
-    /// For each kind of lens that the cameras may have: its factor, a usual field of view along the longer
-    /// side, and the ones to try.
-    fn lenses(&self) -> Vec<(f64, f64, Vec<f64>)> {
-        let steps = |from: u32, to: u32, step| (from..=to).step_by(step).map(f64::from).collect();
+    /// The kinds of lens that the cameras may have, the likeliest first.
+    fn lenses(&self) -> Vec<Guess> {
+        let guess = |factor, usual, range: RangeInclusive<u32>, step| Guess {
+            factor,
+            usual,
+            tried: range.step_by(step).map(f64::from).collect(),
+        };
         let has_circle = self.sources.iter().any(|it| it.circle.is_some());
-        let flat = (1.0, 65.0, steps(16, 128, 7));
+        let flat = guess(1.0, 65.0, 16..=128, 7);
         let fisheye = match has_circle {
-            true => (0.0, 190.0, steps(110, 250, 6)),
-            false => (0.0, 130.0, steps(70, 220, 10)),
+            true => guess(0.0, 190.0, 110..=250, 6),
+            false => guess(0.0, 130.0, 70..=220, 10),
         };
-        let mut lenses = match self.hints.lens {
-            _ if self.known_lens.is_some() => vec![(0.0, 90.0, vec![90.0])],
+        let lenses = match self.hints.lens {
+            // The known lens overrides this one.
+            _ if self.known_lens.is_some() => return vec![guess(0.0, 90.0, 90..=90, 1)],
             Some(LensKind::Rectilinear) => vec![flat],
-            Some(LensKind::Fisheye) => vec![fisheye],
-            None if has_circle => vec![fisheye],
-            None => vec![flat, fisheye],
+            None if !has_circle => vec![flat, fisheye],
+            _ => vec![fisheye],
         };
-        if let Some(fov) = self.hints.fov {
-            lenses.retain_mut(|(factor, usual, tried)| {
-                let (mapping, source) = (LensMapping::Factor(*factor), &self.sources[0]);
-                let Some(focal) = mapping.focal_length(source.width(), fov) else {
-                    return false;
-                };
-                let half = longer_side(source) / 2.0 / focal;
-                *usual = 2.0 * if *factor == 0.0 { half } else { half.atan() }.to_degrees();
-                *tried = [0.9, 0.95, 1.0, 1.05, 1.1].map(|it| it * *usual).to_vec();
-                true
-            });
-        }
-        lenses
+        let Some(fov) = self.hints.fov else {
+            return lenses;
+        };
+        let near_hint = |Guess { factor, .. }| {
+            let (mapping, source) = (LensMapping::Factor(factor), &self.sources[0]);
+            let focal = mapping.focal_length(source.width(), fov)?;
+            let usual = 2.0
+                * mapping
+                    .angle(longer_side(source) / 2.0 / focal)?
+                    .to_degrees();
+            let tried = [0.9, 0.95, 1.0, 1.05, 1.1].map(|it| it * usual).to_vec();
+            Some(Guess {
+                factor,
+                usual,
+                tried,
+            })
+        };
+        lenses.into_iter().filter_map(near_hint).collect()
     }
 }
 

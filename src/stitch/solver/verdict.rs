@@ -14,7 +14,9 @@ use crate::error::{Error, Result, error};
 /// The error, in units, up to which a patch confirms a model.
 const CLOSE: f64 = 4.0;
 /// The least share of a pair's patches that must confirm it. Under a wrong model a few do so by chance.
-const MIN_SHARE: f64 = 0.15;
+const MIN_SHARE: f64 = 0.1;
+/// The share below which a pair is confirmed only weakly.
+const WEAK_SHARE: f64 = 0.2;
 /// The median error, in units, above which the seams are likely to show.
 const VISIBLE: f64 = 2.5;
 
@@ -37,7 +39,7 @@ impl Tally {
     }
 
     fn contradicts(&self) -> bool {
-        self.tried >= 100 && self.share() < MIN_SHARE / 4.0
+        self.tried >= 100 && self.share() < MIN_SHARE / 3.0
     }
 }
 
@@ -66,14 +68,6 @@ impl Evidence {
                 tally.close_held_out += usize::from(is_close && is_held_out);
             }
         }
-        trace!(
-            "{}",
-            tallies
-                .iter()
-                .map(|(k, t)| format!("{k:?} {}/{} ({})", t.close, t.tried, t.close_held_out))
-                .collect::<Vec<_>>()
-                .join("  ")
-        );
         let matches: Vec<_> = held_out.iter().filter_map(Trial::matched).collect();
         let angles = matches.iter().filter_map(|it| {
             let ray = |end: usize| cameras[it.cameras[end]].ray(it.pixels[end]);
@@ -93,8 +87,12 @@ impl Evidence {
         self.tallies.get(&pair).map_or(0.0, Tally::share)
     }
 
-    pub fn warning(&self) -> Option<String> {
-        (self.units > VISIBLE).then(|| {
+    pub fn warning(&self, cameras: usize) -> Option<String> {
+        let firm = self.tallies.iter().filter(|it| it.1.share() >= WEAK_SHARE);
+        let is_weak = groups(cameras, firm.map(|it| *it.0))
+            .iter()
+            .any(|&it| it != 0);
+        (is_weak || self.units > VISIBLE).then(|| {
             format!(
                 "the pictures agree only to {:.2} degrees, so the seams may show; the cameras may be too far \
                  apart for so near a scene, or the recordings out of step",
@@ -164,11 +162,7 @@ pub(super) fn judge(model: &Model, evidence: &Evidence) -> Result<()> {
             listed(pair.map(|it| &sources[it]))
         ));
     }
-    let cameras = model.cameras();
-    let absurd: Vec<_> = (cameras.iter().filter(|it| !is_sound(it)))
-        .map(|it| it.source)
-        .collect();
-    if !absurd.is_empty() && model.known_lens.is_none() {
+    if model.known_lens.is_none() && !has_sound_lenses(model) {
         return Err(error!(
             Settings,
             "no real lens explains how {} overlap; the cameras must turn about one point and not stand apart. \

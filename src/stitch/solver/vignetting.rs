@@ -40,14 +40,6 @@ pub(super) fn fit(model: &Model) -> Option<Vignetting> {
         let [inner, outer] = [step - 1, step].map(|it| falloff(&full, f64::from(it) / 10.0));
         outer < inner + 0.01
     });
-    trace!(
-        "vignetting {:.3} -> {:.3} {:.3} {:.3} n {}",
-        error(&plain),
-        error(&full),
-        full[0],
-        full[1],
-        fitting.len()
-    );
     let is_real = falls && (0.25..0.95).contains(&falloff(&full, 1.0));
     (is_real && error(&full) < 0.8 * error(&plain)).then(|| Vignetting {
         coefficients: [full[0], full[1]],

@@ -24,6 +24,9 @@ fn check(calibration: &Calibration) {
     assert!((1..=MAX_CAMERAS).contains(&rig.cameras.len()) && rig.pad_count() <= MAX_CAMERAS);
     let pads = rig.cameras.iter().map(|camera| camera.pad).collect();
     assert!(calibration.rig_for(&pads).is_ok());
+    for fault in calibration.faults() {
+        assert!(fault.problem.contains("camera"), "{fault:?}");
+    }
     let size = rig.canvas.size().as_dvec2();
     let rays = [0.1, 0.5, 0.8].map(|share| rig.canvas.ray(size.x * share, size.y * share));
     for (index, camera) in rig.cameras.iter().enumerate() {

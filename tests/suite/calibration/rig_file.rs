@@ -43,6 +43,23 @@ case!(ideal_lenses_and_the_output_are_read, [NoGpu], {
     );
 });
 
+case!(
+    a_lens_factor_distortion_and_vignetting_mean_what_hugin_means,
+    [NoGpu],
+    {
+        let text = r#"{"version": 1, "cameras": [{"size": [400, 300], "lens": 0.5, "fov": 120, "yaw": 10,
+        "distortion": [0.01, -0.03, 0.02], "vignetting": [-0.3, 0.05], "gain": 2}]}"#;
+        let ours = parse(text).rig.cameras.remove(0);
+        let project = "p f2 w400 h200 v360 E0\ni w400 h300 f10 v120 y10 a0.01 b-0.03 c0.02 Vb-0.3 Vc0.05 Vm5 Eev1\n";
+        let hugins = parse(project).rig.cameras.remove(0);
+        let pixel = hugins.project(towards(55.0, 20.0)).unwrap();
+        assert_near(ours.project(towards(55.0, 20.0)), pixel.into(), 1e-9);
+        assert_eq!(ours.photometry, hugins.photometry);
+        assert_refused(text.replace("0.5", "\"wide\""), &["wide", "rectilinear"]);
+        assert_refused(text.replace("\"gain\": 2", "\"gain\": 0"), &["`gain`"]);
+    }
+);
+
 case!(inputs_keep_their_order_when_gaps_are_closed, [NoGpu], {
     let text = RIG_FILE
         .replace("\"yaw\": -40", "\"input\": 5")

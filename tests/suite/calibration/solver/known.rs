@@ -119,7 +119,9 @@ fn side_by_side(shots: &[Shot]) -> Picture {
     let rows = left.luma.chunks(width).zip(right.luma.chunks(width));
     Picture {
         size: left.size * UVec2::new(2, 1),
-        luma: rows.flat_map(|(left, right)| [left, right].concat()).collect(),
+        luma: rows
+            .flat_map(|(left, right)| [left, right].concat())
+            .collect(),
     }
 }
 
@@ -330,14 +332,22 @@ case!(cameras_may_be_upside_down_or_on_their_sides, [NoGpu], {
 });
 
 case!(the_circles_of_a_theta_s_lie_on_their_sides, [NoGpu], {
-    let shots = shots(Fisheye, [640, 640], 195.0, &[[0.0, 0.0, 90.0], [180.0, 0.0, -90.0]]);
+    let shots = shots(
+        Fisheye,
+        [640, 640],
+        195.0,
+        &[[0.0, 0.0, 90.0], [180.0, 0.0, -90.0]],
+    );
     let mut frame = side_by_side(&shots);
     frame.size.y = 720;
     frame.luma.resize(1280 * 720, 8);
     let rig = solve(&[input("theta", vec![frame])]).rig;
     let place = |camera, point| point + DVec2::X * 640.0 * camera as f64;
     for [truth, found] in rays(&shots, &rig, place) {
-        assert!((truth.y - found.y).abs() < 0.01, "{found} is not as high as {truth}");
+        assert!(
+            (truth.y - found.y).abs() < 0.01,
+            "{found} is not as high as {truth}"
+        );
     }
 });
 
