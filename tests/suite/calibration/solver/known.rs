@@ -135,7 +135,7 @@ case!(two_fisheyes_in_a_squeezed_frame_share_a_pad, [NoGpu], {
     assert!(
         rig.cameras
             .iter()
-            .all(|it| it.pad == 0 && !it.is_stretched(&shape))
+            .all(|it| it.pad == 0 && !it.is_cropped(&shape))
     );
     let place = |camera, point: DVec2| {
         (point + 0.5 + DVec2::X * 720.0 * camera as f64) * DVec2::new(16.0 / 9.0, 2.0) - 0.5
