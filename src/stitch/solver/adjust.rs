@@ -79,7 +79,8 @@ fn unknowns(model: &Model, terms: &[Term]) -> Vec<Unknown> {
 pub(super) fn outlier_scale(model: &Model, matches: &[Match]) -> f64 {
     let cameras = model.cameras();
     let median = quantile(matches.iter().map(|it| it.error(&cameras)), 0.5);
-    (1.5 * median).max(0.1).min(LOST)
+    // With no matches the median is NaN, which `min` passes over.
+    (1.5 * median.min(LOST)).max(0.1)
 }
 
 /// The mean of Cauchy's loss, which grows only slowly for errors beyond `scale`.

@@ -28,7 +28,7 @@ struct Sample {
 pub(super) fn fit(model: &Model) -> Option<Vignetting> {
     let cameras = model.cameras();
     let (fitting, held_out): (Vec<_>, Vec<_>) =
-        (samples(&cameras).into_iter()).partition(|it| (it.radii[0] * 40.0) as u32 % 3 != 0);
+        (samples(&cameras).into_iter()).partition(|it| it.radii[0] * 40.0 % 3.0 >= 1.0);
     let differences = fitting.iter().map(|it| (it.radii[0] - it.radii[1]).abs());
     if held_out.len() < 100 || quantile(differences, 0.8) < 0.25 {
         return None;
