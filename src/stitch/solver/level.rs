@@ -5,6 +5,7 @@ use nalgebra::Matrix3;
 use rayon::prelude::*;
 
 use super::model::{Camera, Model};
+use super::source::Source;
 use super::texture::{Edge, Texture};
 
 /// How far from what the cameras suggest the scene may put the vertical, in degrees.
@@ -13,11 +14,16 @@ const REACH: f64 = 36.0;
 const STEP: f64 = 2.0;
 const MAX_EDGES: usize = 3000;
 
-/// Turns the rig until it is level, with the first camera facing forward.
-pub(super) fn level(model: &mut Model, textures: &[Texture]) {
+/// Turns the rig until it is level, with the first camera facing forward. Returns whether the scene showed
+/// which way is up.
+pub(super) fn level(model: &mut Model, textures: &[Texture]) -> bool {
     let cameras = model.cameras();
-    let held = down_of_cameras(&cameras);
-    let down = down_of_scene(&cameras, textures, held).unwrap_or(held);
+    let held = match is_ricoh_theta(&cameras) {
+        true => cameras[0].rotation.x_axis,
+        false => down_of_cameras(&cameras),
+    };
+    let seen = down_of_scene(&cameras, textures, held);
+    let down = seen.unwrap_or(held);
     let first = cameras[0].rotation;
     let right = down.cross(first.z_axis);
     let right = match right.length() > 0.2 {
@@ -26,6 +32,17 @@ pub(super) fn level(model: &mut Model, textures: &[Texture]) {
     };
     let axes = DMat3::from_cols(right, down, right.cross(down));
     model.turn(DQuat::from_mat3(&axes.transpose()));
+    seen.is_some()
+}
+
+/// Ricoh's Theta S puts its two circles at the top of the frame, above a black band. They lie on their sides,
+/// with the sky outwards, which the matches cannot tell from an upright pair.
+fn is_ricoh_theta(cameras: &[Camera]) -> bool {
+    let is_raised = |it: &Camera| {
+        let Source { size, .. } = it.source;
+        size.x > size.y && (0.43..0.46).contains(&(it.source.centre().y / f64::from(size.y)))
+    };
+    matches!(cameras, [a, b] if a.source.input == b.source.input && is_raised(a) && is_raised(b))
 }
 
 /// Cameras are seldom rolled, however far they look up or down. So the vertical is the direction that is
@@ -37,17 +54,36 @@ fn down_of_cameras(cameras: &[Camera]) -> DVec3 {
         let sum: DVec3 = cameras.iter().map(|it| it.rotation.col(axis)).sum();
         sum / cameras.len() as f64
     };
-    let scatter = |it: &Camera| outer(it.rotation.x_axis) - outer(it.rotation.y_axis) * UPRIGHT;
+    // In a ring of cameras that lie on their sides, the x axes agree and the y axes do not.
+    let is_sideways = cameras.len() > 2 && mean(0).length() > 0.8 && mean(1).length() < 0.5;
+    let (level, upright) = if is_sideways { (1, 0) } else { (0, 1) };
+    let scatter =
+        |it: &Camera| outer(it.rotation.col(level)) - outer(it.rotation.col(upright)) * UPRIGHT;
     let down = least_axis(cameras.iter().map(scatter).sum());
-    let sign = match mean(1).length() > 0.1 {
-        true => down.dot(mean(1)),
-        false => down.dot(cameras[0].rotation.y_axis),
+    let roughly = match mean(upright) {
+        along if is_sideways => along * cameras.iter().map(left_over_right).sum::<f64>(),
+        along if along.length() > 0.1 => along,
+        _ => cameras[0].rotation.y_axis,
     };
     // Cameras that differ mostly in roll would all seem to look straight down.
     match down.dot(mean(2)).abs() > 60f64.to_radians().sin() {
-        true => mean(1).normalize_or(cameras[0].rotation.y_axis),
-        false => down * sign.signum(),
+        true => roughly.normalize_or(down),
+        false => down * down.dot(roughly).signum(),
     }
+}
+
+/// How much brighter a picture is on its left than on its right. The brighter side is most likely the sky.
+fn left_over_right(camera: &Camera) -> f64 {
+    let grid = camera.source.grid(0, camera.source.span() / 16.0);
+    let half = grid.width / 2;
+    let difference = |row: &[f32]| {
+        row[..half].iter().sum::<f32>() - row[grid.width - half..].iter().sum::<f32>()
+    };
+    grid.values
+        .chunks(grid.width)
+        .map(difference)
+        .sum::<f32>()
+        .into()
 }
 
 /// A short straight edge: its ray, and the normal of the plane through it and the rig.
@@ -78,13 +114,18 @@ fn down_of_scene(cameras: &[Camera], textures: &[Texture], guess: DVec3) -> Opti
     let total: usize = textures.iter().map(|it| it.edges.len()).sum();
     let mut lines = Vec::new();
     for (camera, texture) in cameras.iter().zip(textures) {
-        let edges = texture.edges.iter().step_by(total.div_ceil(MAX_EDGES).max(1));
+        let edges = texture
+            .edges
+            .iter()
+            .step_by(total.div_ceil(MAX_EDGES).max(1));
         lines.extend(edges.filter_map(|edge| Line::new(camera, edge)));
     }
     let (across, along) = guess.any_orthonormal_pair();
     let steps = (REACH / STEP) as i32;
     let offsets = (-steps..=steps).flat_map(|x| (-steps..=steps).map(move |y| (x, y)));
-    let offsets: Vec<_> = offsets.filter(|(x, y)| x * x + y * y <= steps * steps).collect();
+    let offsets: Vec<_> = offsets
+        .filter(|(x, y)| x * x + y * y <= steps * steps)
+        .collect();
     let scored = |(x, y): (i32, i32)| {
         let turn = (across * f64::from(x) + along * f64::from(y)) * STEP.to_radians();
         let down = DQuat::from_scaled_axis(turn) * guess;
@@ -93,10 +134,15 @@ fn down_of_scene(cameras: &[Camera], textures: &[Texture], guess: DVec3) -> Opti
     let scores: Vec<(f64, DVec3)> = offsets.into_par_iter().map(scored).collect();
     let &(score, mut down) = scores.iter().max_by(|a, b| a.0.total_cmp(&b.0))?;
     let is_far = |it: &&(f64, DVec3)| it.1.angle_between(down) > 12f64.to_radians();
-    let rival = scores.iter().filter(is_far).map(|it| it.0).fold(0.0, f64::max);
-    trace!("level: score {score:.1} rival {rival:.1} guess {:.1} off {:.1} lines {}", support(&lines, guess, across), down.angle_between(guess).to_degrees(), lines.len());
+    let rival = scores
+        .iter()
+        .filter(is_far)
+        .map(|it| it.0)
+        .fold(0.0, f64::max);
     for _ in 0..8 {
-        let scatter = lines.iter().map(|it| outer(it.normal) * it.vote(down).powi(2));
+        let scatter = lines
+            .iter()
+            .map(|it| outer(it.normal) * it.vote(down).powi(2));
         let closer = least_axis(scatter.sum());
         down = closer * closer.dot(down).signum();
     }

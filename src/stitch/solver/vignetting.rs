@@ -28,7 +28,7 @@ struct Sample {
 pub(super) fn fit(model: &Model) -> Option<Vignetting> {
     let cameras = model.cameras();
     let (fitting, held_out): (Vec<_>, Vec<_>) =
-        (samples(&cameras).into_iter()).partition(|it| (it.radii[0] * 40.0) as u32 % 3 != 0);
+        (samples(&cameras).into_iter()).partition(|it| it.radii[0] * 40.0 % 3.0 >= 1.0);
     let differences = fitting.iter().map(|it| (it.radii[0] - it.radii[1]).abs());
     if held_out.len() < 100 || quantile(differences, 0.8) < 0.25 {
         return None;
@@ -40,14 +40,6 @@ pub(super) fn fit(model: &Model) -> Option<Vignetting> {
         let [inner, outer] = [step - 1, step].map(|it| falloff(&full, f64::from(it) / 10.0));
         outer < inner + 0.01
     });
-    trace!(
-        "vignetting {:.3} -> {:.3} {:.3} {:.3} n {}",
-        error(&plain),
-        error(&full),
-        full[0],
-        full[1],
-        fitting.len()
-    );
     let is_real = falls && (0.25..0.95).contains(&falloff(&full, 1.0));
     (is_real && error(&full) < 0.8 * error(&plain)).then(|| Vignetting {
         coefficients: [full[0], full[1]],
