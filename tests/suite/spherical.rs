@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use serde_json::Value;
 
 use crate::case;
-use crate::support::{launch, need_elements, run, run_pipeline, scratch, tool};
+use crate::support::{bytes_of, launch, need_elements, run, run_pipeline, scratch, tool};
 
 const MODES: [&str; 8] = [
     "mp4mux",
@@ -79,9 +79,12 @@ case!(every_mode_of_the_muxer_is_marked_and_loses_nothing, [NoGpu], {
             let found = mapping(&without(other_version, &marked));
             assert_eq!(found.expect(mode)["projection"], "equirectangular", "{mode}");
         }
-        let source = format!("filesrc location={}", marked.display());
-        let frames = run(&format!("{source} ! qtdemux ! video/x-h264 ! appsink name=sink"));
-        assert_eq!(frames.samples.len(), 30, "{mode}");
+        let [plain, marked] = [plain, marked].map(|path| {
+            let source = format!("filesrc location={}", path.display());
+            let frames = run(&format!("{source} ! qtdemux ! video/x-h264 ! appsink name=sink"));
+            Vec::from_iter(frames.samples.iter().map(bytes_of))
+        });
+        assert!(marked.len() > 25 && marked == plain, "{mode}");
     }
 });
 

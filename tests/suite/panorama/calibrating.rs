@@ -61,7 +61,8 @@ case!(a_rig_that_turns_is_synchronised_first, [NoGpu], {
     let text = succeeds("stitch left.mp4 right.mp4 -o out.mp4 --save-rig rig.json --width 320");
     assert!(text.contains("0.700 s after left.mp4, by their motion"), "{text}");
     check_turn("rig.json", 50.0);
-    assert_eq!(video_facts("out.mp4", "width,nb_frames"), "320,53");
+    let frames: u32 = video_facts("left.mp4", "nb_frames").parse().unwrap();
+    assert_eq!(video_facts("out.mp4", "width,nb_frames"), format!("320,{}", frames - 7));
     assert!(black_share("out.mp4") < 0.01);
     assert_eq!(mapping(&scratch("out.mp4")), None);
 });

@@ -73,7 +73,9 @@ case!(stills_and_videos_give_one_picture, [NoGpu], {
     let expected = rgb("video.png");
     check_alike(&expected, &rgb("video.mp4"), 3.0);
 
-    ffmpeg("-i left.mp4 -frames:v 1 -pix_fmt rgb48be left.png");
+    let has_deep_decoder = gst::ElementFactory::find("gdkpixbufdec").is_some();
+    let format = if has_deep_decoder { "rgb48be" } else { "rgb24" };
+    ffmpeg(&format!("-i left.mp4 -frames:v 1 -pix_fmt {format} left.png"));
     // A JPEG that lies on its side, with an Exif orientation of 6.
     let turned = "-vf transpose=cclock,scale=out_color_matrix=bt601 -q:v 1 -f mjpeg -";
     let turned = ffmpeg(&format!("-i right.mp4 -frames:v 1 {turned}"));
@@ -187,9 +189,12 @@ case!(frames_stay_on_the_gpu, [TestDriver], {
     Recording { seconds: 0.2, ..RIGHT }.write("right.mp4", "-s 192x144");
     write_rig(&[-20.0, 20.0]);
     let mut stitch = command(&format!("{STITCH} left.mp4 right.mp4 --offset 0 -o out.mp4"));
-    stitch.env("GST_NVCODEC_FALLBACK", "off").env("GST_DEBUG", "rsvideostitcher:5");
+    stitch.env("GST_NVCODEC_FALLBACK", "off").env("GST_DEBUG", "rs*:5");
     let log = super::ends_with(0, &mut stitch);
-    let caps = Vec::from_iter(log.lines().filter(|line| line.contains("Negotiated")));
-    assert!(caps.len() >= 3 && caps.iter().all(|line| line.contains("memory:CUDAMemory")), "{log}");
+    for pad in ["<st:sink_0>", "<st:sink_1>", "<encoder>"] {
+        let is_input = |line: &&str| line.contains(&format!("{pad} Negotiated video/x-raw"));
+        let caps = log.lines().rfind(is_input).expect(pad);
+        assert!(caps.contains("Negotiated video/x-raw(memory:CUDAMemory)"), "{caps}");
+    }
     assert_eq!(video_facts("out.mp4", "nb_frames"), "6");
 });

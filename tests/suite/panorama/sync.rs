@@ -33,6 +33,16 @@ case!(sound_puts_the_cameras_in_step, [NoGpu], {
     }
 });
 
+case!(three_cameras_skip_to_the_same_instant, [NoGpu], {
+    write_rig(&[-20.0, 20.0, 0.0]);
+    // Without B-frames a file's times start at 0, and with them a little later.
+    Recording { seconds: 2.5, ..LEFT }.write("left.mp4", "");
+    Recording { start: 1.1, seconds: 1.4, ..RIGHT }.write("right.mp4", "-bf 0");
+    Recording { yaw: 0.0, start: 1.2, seconds: 1.3, ..LEFT }.write("middle.mkv", "-c:a flac");
+    succeeds(&format!("{STITCH} left.mp4 right.mp4 middle.mkv --offset 1.11,1.19"));
+    check_frames("out.mp4", 1.2, 1.3);
+});
+
 case!(the_first_inputs_sound_is_kept_whatever_its_format, [NoGpu], {
     write_rig(&[-20.0, 20.0]);
     later(1.5, RIGHT).write("right.mp4", "");

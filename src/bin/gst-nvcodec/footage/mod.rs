@@ -45,7 +45,7 @@ pub struct Input {
     pub end: Option<f64>,
     pub is_seekable: bool,
     /// The elements that decode a still which `uridecodebin`'s choice would get wrong.
-    still_decoder: Option<[&'static str; 3]>,
+    still_decoder: Option<&'static [&'static str]>,
 }
 
 /// A video track.
@@ -189,7 +189,7 @@ impl Input {
 
     /// The elements that take a track from `uridecodebin` to a format that our converters read.
     pub fn adapters(&self, track: &Track) -> &[&'static str] {
-        match &self.still_decoder {
+        match self.still_decoder {
             Some(elements) => elements,
             None if track.is_ours_to_decode() => &[],
             None => &["videoconvert"],

@@ -71,14 +71,14 @@ fn pixels(stream: &Stream) -> i64 {
     side("width") * side("height")
 }
 
-fn still_decoder(start: &gst::Sample) -> Option<[&'static str; 3]> {
+fn still_decoder(start: &gst::Sample) -> Option<&'static [&'static str]> {
     let bytes = start.buffer()?.map_readable().ok()?;
     // The header of a PNG has its bit depth and colour type here.
     match (start.caps()?.structure(0)?.name().as_str(), bytes.get(24..26)) {
         // Only the parser reads the Exif orientation, and GStreamer 1.22 does not plug it.
-        ("image/jpeg", _) => Some(["jpegparse", "jpegdec", "videoconvert"]),
+        ("image/jpeg", _) => Some(&["jpegparse", "jpegdec", "videoconvert"]),
         // `pngdec` mixes up the channels of 16-bit colour.
-        ("image/png", Some([16, 2 | 6])) => Some(["pngparse", "avdec_png", "videoconvert"]),
+        ("image/png", Some([16, 2 | 6])) => Some(&["gdkpixbufdec", "videoconvert"]),
         _ => None,
     }
 }

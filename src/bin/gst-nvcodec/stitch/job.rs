@@ -112,17 +112,14 @@ impl<'a> Job<'a> {
 
 /// The time of the input's frame that is nearest to `time`.
 fn skip(input: &Input, time: f64) -> f64 {
-    /// Matroska rounds times to milliseconds. If a sliver of the frame before were left, the stitcher
-    /// would show it, and stay a frame behind.
+    /// Times are rounded, in Matroska to milliseconds. A frame that seems to start a little early may be
+    /// stitched a whole frame early, so each is made a little late instead.
     const ROUNDING: f64 = 0.001;
     if input.kind != Kind::Recording {
         return 0.0;
     }
     let to_frame = |rate: f64| input.start + ((time - input.start) * rate).round() / rate;
-    match input.tracks[0].rate().map_or(time, to_frame) {
-        time if time > input.start => time + ROUNDING,
-        _ => input.start,
-    }
+    (input.tracks[0].rate().map_or(time, to_frame) - ROUNDING).max(0.0)
 }
 
 fn width(asked: Option<u32>, natural: UVec2, format: Format) -> Result<Option<u32>> {
@@ -151,8 +148,14 @@ fn width(asked: Option<u32>, natural: UVec2, format: Format) -> Result<Option<u3
 fn sound(inputs: &[Input]) -> Option<Sound> {
     let (input, coded) = (inputs.iter().enumerate()).find_map(|(n, it)| Some((n, it.sound.as_ref()?)))?;
     let is_aac = coded.has_name("audio/mpeg") && matches!(coded.get("mpegversion"), Ok(2 | 4));
-    if !is_aac && aac_encoder().is_none() {
-        output::warn("the video gets no sound, because GStreamer has no AAC encoder; install gst-libav");
+    let caps = gst::Caps::from(coded.clone());
+    let decoders = gst::ElementFactory::factories_with_type(gst::ElementFactoryType::DECODER, gst::Rank::MARGINAL);
+    let can_decode = coded.has_name("audio/x-raw") || decoders.iter().any(|it| it.can_sink_any_caps(&caps));
+    if !(is_aac || can_decode && aac_encoder().is_some()) {
+        output::warn(format_args!(
+            "the video gets no sound, because GStreamer cannot turn {} into AAC; install gst-libav",
+            coded.name()
+        ));
         return None;
     }
     Some(Sound { input, is_aac })

@@ -13,7 +13,7 @@ use crate::launch::Line;
 /// With a limit, the queue would stop the demuxer before then.
 const UNLIMITED_QUEUE: &str = "queue max-size-buffers=0 max-size-bytes=0 max-size-time=0";
 /// The seconds by which counted sound outlasts the video. The muxer would otherwise wait for more of it.
-const SOUND_SURPLUS: f64 = 0.05;
+const SOUND_SURPLUS: f64 = 0.025;
 /// How long a live frame waits for the slowest camera, in nanoseconds.
 const LIVE_LATENCY: u64 = 200_000_000;
 
