@@ -3,7 +3,9 @@
 
 pub mod upstream;
 
-use crate::elements::{convert, decoder, deinterlace, encoder, spherical, stitcher, tracer, transfer};
+use crate::elements::{
+    convert, decoder, deinterlace, encoder, spherical, stitcher, tracer, transfer,
+};
 
 /// Registers every element of the plugin.
 pub fn register(plugin: &gst::Plugin) -> Result<(), glib::BoolError> {

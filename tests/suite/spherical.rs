@@ -37,12 +37,18 @@ fn record(muxer: &str, name: &str) -> PathBuf {
 fn packets(path: &Path) -> Vec<String> {
     let mut ffmpeg = tool("ffmpeg");
     ffmpeg.args(["-v", "error"]);
-    let output = (ffmpeg.arg("-i").arg(path).args(["-c", "copy", "-f", "framecrc", "-"])).output();
+    let output = (ffmpeg
+        .arg("-i")
+        .arg(path)
+        .args(["-c", "copy", "-f", "framecrc", "-"]))
+    .output();
     let output = output.unwrap();
     assert_eq!(String::from_utf8_lossy(&output.stderr), "");
     // Further columns have the side data, which is where the metadata shows.
     let text = String::from_utf8(output.stdout).unwrap();
-    text.lines().map(|line| line.split(',').take(6).collect()).collect()
+    text.lines()
+        .map(|line| line.split(',').take(6).collect())
+        .collect()
 }
 
 /// What ffprobe says of the projection of the first video track.
@@ -68,43 +74,61 @@ fn without(kind: &[u8], path: &Path) -> PathBuf {
     copy
 }
 
-case!(every_mode_of_the_muxer_is_marked_and_loses_nothing, [NoGpu], {
-    for mode in MODES {
-        let plain = record(mode, "plain.mp4");
-        let marked = record(&format!("{mode} ! mp4spherical"), "marked.mp4");
-        assert_eq!(mapping(&plain), None);
-        let all = packets(&marked);
-        assert!(all.len() > 70 && all == packets(&plain), "{mode}");
-        for other_version in [b"sv3d", b"uuid"] {
-            let found = mapping(&without(other_version, &marked));
-            assert_eq!(found.expect(mode)["projection"], "equirectangular", "{mode}");
+case!(
+    every_mode_of_the_muxer_is_marked_and_loses_nothing,
+    [NoGpu],
+    {
+        for mode in MODES {
+            let plain = record(mode, "plain.mp4");
+            let marked = record(&format!("{mode} ! mp4spherical"), "marked.mp4");
+            assert_eq!(mapping(&plain), None);
+            let all = packets(&marked);
+            assert!(all.len() > 70 && all == packets(&plain), "{mode}");
+            for other_version in [b"sv3d", b"uuid"] {
+                let found = mapping(&without(other_version, &marked));
+                assert_eq!(
+                    found.expect(mode)["projection"],
+                    "equirectangular",
+                    "{mode}"
+                );
+            }
+            let [plain, marked] = [plain, marked].map(|path| {
+                let source = format!("filesrc location={}", path.display());
+                let frames = run(&format!(
+                    "{source} ! qtdemux ! video/x-h264 ! appsink name=sink"
+                ));
+                Vec::from_iter(frames.samples.iter().map(bytes_of))
+            });
+            assert!(marked.len() > 25 && marked == plain, "{mode}");
         }
-        let [plain, marked] = [plain, marked].map(|path| {
-            let source = format!("filesrc location={}", path.display());
-            let frames = run(&format!("{source} ! qtdemux ! video/x-h264 ! appsink name=sink"));
-            Vec::from_iter(frames.samples.iter().map(bytes_of))
-        });
-        assert!(marked.len() > 25 && marked == plain, "{mode}");
     }
-});
+);
 
-case!(the_index_of_a_fragmented_file_points_at_its_fragments, [NoGpu], {
-    let bytes = fs::read(record("mp4mux fragment-duration=200 ! mp4spherical", "it.mp4")).unwrap();
-    let number = |at: usize| u32::from_be_bytes(bytes[at..at + 4].try_into().unwrap()) as usize;
-    let mut checked = 0;
-    for table in places(&bytes, b"tfra") {
-        let (size, count) = (number(table - 4), number(table + 16));
-        for entry in (0..count).map(|it| table + 20 + it * (size - 24) / count) {
-            let offset = number(entry + if bytes[table + 4] == 1 { 12 } else { 4 });
-            // The muxer leaves the entry of a track's last fragment at 0.
-            if offset > 0 {
-                assert_eq!(&bytes[offset + 4..offset + 8], b"moof");
-                checked += 1;
+case!(
+    the_index_of_a_fragmented_file_points_at_its_fragments,
+    [NoGpu],
+    {
+        let bytes = fs::read(record(
+            "mp4mux fragment-duration=200 ! mp4spherical",
+            "it.mp4",
+        ))
+        .unwrap();
+        let number = |at: usize| u32::from_be_bytes(bytes[at..at + 4].try_into().unwrap()) as usize;
+        let mut checked = 0;
+        for table in places(&bytes, b"tfra") {
+            let (size, count) = (number(table - 4), number(table + 16));
+            for entry in (0..count).map(|it| table + 20 + it * (size - 24) / count) {
+                let offset = number(entry + if bytes[table + 4] == 1 { 12 } else { 4 });
+                // The muxer leaves the entry of a track's last fragment at 0.
+                if offset > 0 {
+                    assert_eq!(&bytes[offset + 4..offset + 8], b"moof");
+                    checked += 1;
+                }
             }
         }
+        assert!(checked >= 10, "{checked}");
     }
-    assert!(checked >= 10, "{checked}");
-});
+);
 
 case!(a_cropped_sphere_says_what_it_lacks, [NoGpu], {
     let crop = "crop-top=20 crop-bottom=70 crop-left=135 crop-right=45";
@@ -117,7 +141,12 @@ case!(a_cropped_sphere_says_what_it_lacks, [NoGpu], {
         assert!((bound - pixels).abs() <= 1, "{found}");
     }
     let text = String::from_utf8_lossy(&fs::read(path).unwrap()).into_owned();
-    for field in ["FullPanoWidthPixels>320<", "FullPanoHeightPixels>160<", "LeftPixels>120<", "TopPixels>18<"] {
+    for field in [
+        "FullPanoWidthPixels>320<",
+        "FullPanoHeightPixels>160<",
+        "LeftPixels>120<",
+        "TopPixels>18<",
+    ] {
         assert!(text.contains(field), "{field}");
     }
 });
@@ -125,10 +154,17 @@ case!(a_cropped_sphere_says_what_it_lacks, [NoGpu], {
 case!(misuse_is_reported, [NoGpu], {
     let (plain, copy) = (record("mp4mux", "plain.mp4"), scratch("copy.mp4"));
     let (from, to) = (plain.display(), copy.display());
-    let outcome = run(&format!("filesrc location={from} ! mp4spherical ! filesink location={to}"));
+    let outcome = run(&format!(
+        "filesrc location={from} ! mp4spherical ! filesink location={to}"
+    ));
     assert!(outcome.warnings()[0].contains("directly after mp4mux"));
     assert!(fs::read(plain).unwrap() == fs::read(copy).unwrap());
 
     let pipeline = launch("fakesrc ! mp4spherical crop-top=90 crop-bottom=90 ! fakesink");
-    assert!(run_pipeline(&pipeline).error().unwrap().contains("leaves no picture"));
+    assert!(
+        run_pipeline(&pipeline)
+            .error()
+            .unwrap()
+            .contains("leaves no picture")
+    );
 });

@@ -36,7 +36,9 @@ fn output() -> PathBuf {
 }
 
 fn stitch() -> Command {
-    let program = std::env::current_exe().unwrap().with_file_name("../gst-nvcodec");
+    let program = std::env::current_exe()
+        .unwrap()
+        .with_file_name("../gst-nvcodec");
     let mut command = Command::new(program);
     command.args(["stitch", "--width", "3840", "--output"]);
     command.arg(output()).args(recordings());
@@ -66,7 +68,10 @@ fn measure(command: &mut Command) -> Measurement {
     let result = command.env("GST_NVCODEC_FALLBACK", "off").output().unwrap();
     let seconds = started.elapsed().as_secs_f64();
     let text = String::from_utf8_lossy(&result.stderr);
-    assert!(result.status.success() && !text.contains("--offset"), "{text}");
+    assert!(
+        result.status.success() && !text.contains("--offset"),
+        "{text}"
+    );
     assert_eq!(frames_in(&output()), FRAMES);
     Measurement::new(FRAMES as f64 / seconds, Unit::Fps)
 }
@@ -78,7 +83,8 @@ fn frames_in(video: &Path) -> usize {
     ));
     let sink: gst_app::AppSink = pipeline.by_name("sink").and_downcast().unwrap();
     pipeline.set_state(gst::State::Playing).unwrap();
-    let frames = std::iter::from_fn(|| sink.try_pull_sample(gst::ClockTime::from_seconds(10))).count();
+    let frames =
+        std::iter::from_fn(|| sink.try_pull_sample(gst::ClockTime::from_seconds(10))).count();
     pipeline.set_state(gst::State::Null).unwrap();
     frames
 }

@@ -45,7 +45,10 @@ impl Line {
     pub fn path(&mut self, property: &str, path: &Path) -> Result<&mut Self> {
         let text = path.to_str().ok_or_else(|| {
             let name = path.display();
-            error!(NotFound, "GStreamer cannot open {name}, because the name is not UTF-8; rename it")
+            error!(
+                NotFound,
+                "GStreamer cannot open {name}, because the name is not UTF-8; rename it"
+            )
         })?;
         Ok(self.text(property, text))
     }

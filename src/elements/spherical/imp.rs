@@ -49,7 +49,10 @@ impl Mp4Spherical {
         if let gst::EventView::Segment(segment) = event.view()
             && let Some(segment) = segment.segment().downcast_ref::<gst::format::Bytes>()
         {
-            let start = self.rewriter.lock().seek(segment.start().map_or(0, |it| *it));
+            let start = self
+                .rewriter
+                .lock()
+                .seek(segment.start().map_or(0, |it| *it));
             let mut segment = segment.clone();
             segment.set_start(gst::format::Bytes::from_u64(start));
             event = (gst::event::Segment::builder(&segment).seqnum(event.seqnum())).build();

@@ -131,7 +131,10 @@ mod tests {
     fn offsets_that_pass_four_gigabytes_are_widened() {
         let offsets = [5000, u32::MAX - 100];
         let head = [0, 0, 0, 0, 0, 0, 0, 2];
-        let chunks = write(b"stco", &[&head, offsets.map(u32::to_be_bytes).as_flattened()]);
+        let chunks = write(
+            b"stco",
+            &[&head, offsets.map(u32::to_be_bytes).as_flattened()],
+        );
         let entries = write(b"stsd", &[&head, &write(b"avc1", &[&[0; VISUAL_FIELDS]])]);
         let media = write(b"minf", &[&write(b"stbl", &[&entries, &chunks])]);
         let handler = write(b"hdlr", &[&[0; 8], b"vide"]);

@@ -88,7 +88,12 @@ impl Rewriter {
     }
 
     /// The held `moov` and the header of the `free` box behind it, if that has `room` for the metadata.
-    fn grow_into(&mut self, free: &gst::Buffer, room: usize, crop: &Crop) -> Option<[gst::Buffer; 2]> {
+    fn grow_into(
+        &mut self,
+        free: &gst::Buffer,
+        room: usize,
+        crop: &Crop,
+    ) -> Option<[gst::Buffer; 2]> {
         let (buffer, _) = self.held.as_ref().filter(|_| self.shift.bytes == 0)?;
         let marked = edit(buffer, |movie| {
             movie::marked(movie, crop, Shift::default()).filter(|_| movie::has_video(movie))
@@ -102,7 +107,10 @@ impl Rewriter {
 }
 
 /// Changes a buffer that is one box.
-fn edit(buffer: &gst::Buffer, change: impl FnOnce(Mp4Box) -> Option<Vec<u8>>) -> Option<gst::Buffer> {
+fn edit(
+    buffer: &gst::Buffer,
+    change: impl FnOnce(Mp4Box) -> Option<Vec<u8>>,
+) -> Option<gst::Buffer> {
     let bytes = buffer.map_readable().ok()?;
     let changed = change(*boxes::read_all(&bytes)?.first()?)?;
     Some(in_place_of(buffer, changed))

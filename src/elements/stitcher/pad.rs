@@ -127,11 +127,7 @@ impl CameraPad {
         let (own, duration) = (time.pts(), time.duration());
         *previous = Some(time);
         let offset = self.imp().offset.load(Ordering::Relaxed);
-        let pts = own
-            .nseconds()
-            .checked_add_signed(offset)
-            .filter(|&pts| pts < u64::MAX / 2);
-        let pts = ClockTime::from_nseconds(pts?);
+        let (pts, duration) = shifted(own, duration, offset, segment.start()?)?;
         // It also aborts on a buffer with no running time, which a negative pad offset produces.
         let inside = pts.max(segment.start()?);
         if segment.stop().is_none_or(|stop| inside < stop) {
@@ -157,6 +153,34 @@ impl CameraPad {
         }
         Some(buffer)
     }
+}
+
+/// A frame's time and duration with `offset` added. `None` if that moves it before `start`.
+///
+/// A frame that comes to lie across `start` is kept if its middle is inside. The output then begins with the
+/// nearest frame, and neither with a gap nor with a sliver of the frame before.
+fn shifted(
+    pts: ClockTime,
+    duration: Option<ClockTime>,
+    offset: i64,
+    start: ClockTime,
+) -> Option<(ClockTime, Option<ClockTime>)> {
+    let nanoseconds = |time: ClockTime| i128::from(time.nseconds());
+    let moved = nanoseconds(pts) + i128::from(offset);
+    let early = if offset < 0 {
+        nanoseconds(start) - moved
+    } else {
+        0
+    }
+    .max(0);
+    if 2 * early > duration.map_or(0, nanoseconds) {
+        return None;
+    }
+    let pts = u64::try_from(moved + early)
+        .ok()
+        .filter(|&it| it < u64::MAX / 2)?;
+    let early = ClockTime::from_nseconds(early as u64);
+    Some((ClockTime::from_nseconds(pts), duration.map(|it| it - early)))
 }
 
 pub fn number_in(name: &str) -> Option<usize> {

@@ -11,7 +11,11 @@ const STITCH: &str = "stitch --rig rig.json left.mp4";
 
 fn cut(name: &str, share: f64) {
     let bytes = fs::read(scratch(name)).unwrap();
-    fs::write(scratch(name), &bytes[..(bytes.len() as f64 * share) as usize]).unwrap();
+    fs::write(
+        scratch(name),
+        &bytes[..(bytes.len() as f64 * share) as usize],
+    )
+    .unwrap();
 }
 
 case!(a_mistake_is_named_and_nothing_is_written, [NoGpu], {
@@ -31,8 +35,14 @@ case!(a_mistake_is_named_and_nothing_is_written, [NoGpu], {
         ("empty.mp4 -o out.mp4", "cannot read empty.mp4"),
         ("cut.mp4 -o out.mp4", "cut off"),
         ("sound.m4a -o out.mp4", "sound.m4a"),
-        ("nosuch://user:secret@camera -o out.mp4", "cannot read nosuch://camera"),
-        ("-o out.mp4", "is for 2 video streams, and the inputs have 1"),
+        (
+            "nosuch://user:secret@camera -o out.mp4",
+            "cannot read nosuch://camera",
+        ),
+        (
+            "-o out.mp4",
+            "is for 2 video streams, and the inputs have 1",
+        ),
         ("right.mp4 -o out.avi", "end its name in"),
         ("right.mp4 -o absent/out.mp4", "cannot write absent/out.mp4"),
         ("right.mp4 -o cut.mp4", "add --force"),
@@ -41,22 +51,46 @@ case!(a_mistake_is_named_and_nothing_is_written, [NoGpu], {
     ] {
         fails(&format!("{STITCH} {rest}"), message);
     }
-    fails("stitch still.png still.jpg -o out.mp4", "the inputs are stills");
-    fails("stitch left.mp4 link.mp4 -o out.mp4", "link.mp4 is given twice");
-    fails("stitch left.mp4 right.mp4 -o out.mp4 --save-rig out.mp4", "two purposes");
-    fails("stitch left.mp4 right.mp4 -o out.mp4 --save-rig rig.json", "add --force");
-    fails("rig calibrate left.mp4 right.mp4 -o rig.json", "add --force");
-    fails("rig calibrate left.mp4 still.jpg -o new.json --force --preview still.jpg", "is one of the inputs");
+    fails(
+        "stitch still.png still.jpg -o out.mp4",
+        "the inputs are stills",
+    );
+    fails(
+        "stitch left.mp4 link.mp4 -o out.mp4",
+        "link.mp4 is given twice",
+    );
+    fails(
+        "stitch left.mp4 right.mp4 -o out.mp4 --save-rig out.mp4",
+        "two purposes",
+    );
+    fails(
+        "stitch left.mp4 right.mp4 -o out.mp4 --save-rig rig.json",
+        "add --force",
+    );
+    fails(
+        "rig calibrate left.mp4 right.mp4 -o rig.json",
+        "add --force",
+    );
+    fails(
+        "rig calibrate left.mp4 still.jpg -o new.json --force --preview still.jpg",
+        "is one of the inputs",
+    );
 });
 
 case!(the_panorama_ends_where_a_file_is_cut_off, [NoGpu], {
     write_rig(&[-20.0, 20.0]);
     LEFT.write("left.mp4", "");
-    for (name, options) in [("right.mp4", "-movflags faststart"), ("right.mkv", "-c:a flac")] {
+    for (name, options) in [
+        ("right.mp4", "-movflags faststart"),
+        ("right.mkv", "-c:a flac"),
+    ] {
         RIGHT.write(name, &format!("{options} -bf 0"));
         cut(name, 0.6);
         let text = succeeds(&format!("{STITCH} {name} -o out.mp4 --force --quality 8"));
-        assert!(text.contains(&format!("video of {name} ends")) && text.contains("cut off"), "{text}");
+        assert!(
+            text.contains(&format!("video of {name} ends")) && text.contains("cut off"),
+            "{text}"
+        );
         let seconds = ticks("out.mp4").len() as f64 / 30.0;
         assert!((1.8..2.8).contains(&seconds), "{seconds}");
         check_frames("out.mp4", 0.0, seconds);

@@ -18,7 +18,10 @@ fn film(yaw: i32, turning: &str, options: &str) {
     let view = format!("v360=e:flat:yaw={yaw}:h_fov=80:v_fov=64.366:w=480:h=360");
     let repeat = "scale=1920:960,format=yuv420p,loop=-1:1,setpts=N/10/TB";
     let filters = format!("{repeat},{turning}{view},setsar=1");
-    ffmpeg(&format!("-i {} -vf {filters} -r 10 {options}", sphere.display()));
+    ffmpeg(&format!(
+        "-i {} -vf {filters} -r 10 {options}",
+        sphere.display()
+    ));
 }
 
 /// Checks that the rig's second camera looks this many degrees to the right of its first.
@@ -31,38 +34,57 @@ fn check_turn(rig: &str, degrees: f64) {
 
 /// The share of a picture that is black.
 fn black_share(name: &str) -> f64 {
-    let levels = ffmpeg(&format!("-i {name} -frames:v 1 -pix_fmt gray -f rawvideo -"));
+    let levels = ffmpeg(&format!(
+        "-i {name} -frames:v 1 -pix_fmt gray -f rawvideo -"
+    ));
     levels.iter().filter(|&&level| level < 3).count() as f64 / levels.len() as f64
 }
 
-case!(a_rig_that_stands_still_is_calibrated_from_any_container, [NoGpu], {
-    film(0, "", "-t 3 -g 5 -preset veryfast left.mp4");
-    film(50, "", "-t 3 -g 5 -preset veryfast right.mp4");
-    let text = succeeds("rig calibrate right.mp4 left.mp4 -o rig.json");
-    assert!(!text.contains("warning"), "{text}");
-    check_turn("rig.json", -50.0);
-    assert!(black_share("rig-preview.jpg") < 0.01);
+case!(
+    a_rig_that_stands_still_is_calibrated_from_any_container,
+    [NoGpu],
+    {
+        film(0, "", "-t 3 -g 5 -preset veryfast left.mp4");
+        film(50, "", "-t 3 -g 5 -preset veryfast right.mp4");
+        let text = succeeds("rig calibrate right.mp4 left.mp4 -o rig.json");
+        assert!(!text.contains("warning"), "{text}");
+        check_turn("rig.json", -50.0);
+        assert!(black_share("rig-preview.jpg") < 0.01);
 
-    ffmpeg("-i left.mp4 -c copy left.ts -c copy left.h264 -frames:v 1 left.png");
-    ffmpeg("-i right.mp4 -vf transpose=clock,scale=360:360 -preset veryfast turned.mp4");
-    ffmpeg("-i turned.mp4 -c copy -metadata:s:v rotate=90 tagged.mp4");
-    ffmpeg("-i left.mp4 -i right.mp4 -map 0 -map 1 -c copy both.mkv");
-    for inputs in ["left.ts tagged.mp4", "left.h264 right.mp4", "left.png right.mp4", "both.mkv"] {
-        succeeds(&format!("rig calibrate {inputs} -o rig.json --preview it.png --width 300 --force"));
-        check_turn("rig.json", 50.0);
-        assert_eq!(video_facts("it.png", "width"), "300");
+        ffmpeg("-i left.mp4 -c copy left.ts -c copy left.h264 -frames:v 1 left.png");
+        ffmpeg("-i right.mp4 -vf transpose=clock,scale=360:360 -preset veryfast turned.mp4");
+        ffmpeg("-i turned.mp4 -c copy -metadata:s:v rotate=90 tagged.mp4");
+        ffmpeg("-i left.mp4 -i right.mp4 -map 0 -map 1 -c copy both.mkv");
+        for inputs in [
+            "left.ts tagged.mp4",
+            "left.h264 right.mp4",
+            "left.png right.mp4",
+            "both.mkv",
+        ] {
+            succeeds(&format!(
+                "rig calibrate {inputs} -o rig.json --preview it.png --width 300 --force"
+            ));
+            check_turn("rig.json", 50.0);
+            assert_eq!(video_facts("it.png", "width"), "300");
+        }
     }
-});
+);
 
 case!(a_rig_that_turns_is_synchronised_first, [NoGpu], {
     let turning = "split,hstack,crop=1920:960:120+60*sin(n*n/40)+40*sin(n*0.9):0,";
     film(0, turning, "-t 6 -g 10 -preset veryfast left.mp4");
     film(50, turning, "-ss 0.7 -t 6 -g 10 -preset veryfast right.mp4");
     let text = succeeds("stitch left.mp4 right.mp4 -o out.mp4 --save-rig rig.json --width 320");
-    assert!(text.contains("0.700 s after left.mp4, by their motion"), "{text}");
+    assert!(
+        text.contains("0.700 s after left.mp4, by their motion"),
+        "{text}"
+    );
     check_turn("rig.json", 50.0);
     let frames: u32 = video_facts("left.mp4", "nb_frames").parse().unwrap();
-    assert_eq!(video_facts("out.mp4", "width,nb_frames"), format!("320,{}", frames - 7));
+    assert_eq!(
+        video_facts("out.mp4", "width,nb_frames"),
+        format!("320,{}", frames - 7)
+    );
     assert!(black_share("out.mp4") < 0.01);
     assert_eq!(mapping(&scratch("out.mp4")), None);
 });
@@ -82,7 +104,10 @@ case!(pictures_that_cannot_be_joined_are_named, [NoGpu], {
     ffmpeg("-f lavfi -i color=gray:s=480x360 -frames:v 1 wall.png");
     fs::copy(scratch("front.png"), scratch("copy.png")).unwrap();
     for other in ["back.png", "wall.png", "copy.png"] {
-        fails(&format!("stitch front.png {other} -o out.jpg --save-rig rig.json"), other);
+        fails(
+            &format!("stitch front.png {other} -o out.jpg --save-rig rig.json"),
+            other,
+        );
     }
     fails("rig calibrate front.png -o rig.json", "front.png");
 });
@@ -93,11 +118,22 @@ case!(a_360_camera_gives_a_sphere_with_its_sound, [NoGpu, Gpu], {
     if level() == Level::Gpu {
         stitch.env("GST_NVCODEC_FALLBACK", "off");
     }
-    let text = ends_with(0, stitch.arg(data("uncalibrated/quad-bike/dual-fisheye.mp4")));
-    assert!(text.contains("640x320, 92 frames, 3.1 s, with sound, 360 degrees"), "{text}");
+    let text = ends_with(
+        0,
+        stitch.arg(data("uncalibrated/quad-bike/dual-fisheye.mp4")),
+    );
+    assert!(
+        text.contains("640x320, 92 frames, 3.1 s, with sound, 360 degrees"),
+        "{text}"
+    );
     assert!(!text.contains("no effect"), "{text}");
     let path = scratch("sphere.mp4");
-    let read = |rest| run(&format!("filesrc location={} ! qtdemux ! {rest} ! appsink name=sink", path.display()));
+    let read = |rest| {
+        run(&format!(
+            "filesrc location={} ! qtdemux ! {rest} ! appsink name=sink",
+            path.display()
+        ))
+    };
     assert_eq!(read("h264parse ! nvh264dec").samples.len(), 92);
     assert!((130..150).contains(&read("audio/mpeg").samples.len()));
     if level() == Level::NoGpu {

@@ -76,26 +76,43 @@ fn world_sound(which: u64, sample: i64) -> f64 {
 impl Recording {
     /// Codes it as FFmpeg's `options` say, or as H.264 with B-frames and AAC.
     pub fn write(&self, name: &str, options: &str) {
-        let times = (0..(self.seconds * self.rate).round() as u32).map(|it| self.start + f64::from(it) / self.rate);
-        fs::write(scratch("raw.yuv"), Vec::from_iter(times.flat_map(|it| self.frame(it)))).unwrap();
-        let mut inputs = format!("-f rawvideo -s {WIDTH}x{HEIGHT} -r {} -i raw.yuv", self.rate);
+        let times = (0..(self.seconds * self.rate).round() as u32)
+            .map(|it| self.start + f64::from(it) / self.rate);
+        fs::write(
+            scratch("raw.yuv"),
+            Vec::from_iter(times.flat_map(|it| self.frame(it))),
+        )
+        .unwrap();
+        let mut inputs = format!(
+            "-f rawvideo -s {WIDTH}x{HEIGHT} -r {} -i raw.yuv",
+            self.rate
+        );
         if let Some(which) = self.sound {
             let first = (self.start * SAMPLE_RATE).round() as i64;
             // Each microphone has noise of its own, a third as loud.
             let own = (self.yaw + 400.0) as u64;
             let sample = |it| (world_sound(which, first + it) + 0.05 * random(own, it)) as f32;
             let samples = (0..(self.seconds * SAMPLE_RATE) as i64).map(sample);
-            fs::write(scratch("raw.pcm"), Vec::from_iter(samples.flat_map(f32::to_le_bytes))).unwrap();
+            fs::write(
+                scratch("raw.pcm"),
+                Vec::from_iter(samples.flat_map(f32::to_le_bytes)),
+            )
+            .unwrap();
             inputs += &format!(" -f f32le -ar {SAMPLE_RATE} -i raw.pcm -ar 48000");
         }
         let colours = "-colorspace bt709 -color_primaries bt709 -color_trc bt709";
-        ffmpeg(&format!("{inputs} {colours} -preset veryfast -qp 14 -g 25 {options} {name}"));
+        ffmpeg(&format!(
+            "{inputs} {colours} -preset veryfast -qp 14 -g 25 {options} {name}"
+        ));
     }
 
     fn frame(&self, time: f64) -> Vec<u8> {
         let (turn, shapes) = match self.scene {
             Scene::Still => (0.0, vec![]),
-            Scene::Busy => (0.0, Vec::from_iter((0..3).map(|it| 45.0 * wander(it + 20, time * 1.5)))),
+            Scene::Busy => (
+                0.0,
+                Vec::from_iter((0..3).map(|it| 45.0 * wander(it + 20, time * 1.5))),
+            ),
             Scene::Shaken => (6.0 * wander(30, time * 5.0), vec![]),
         };
         let focal = WIDTH as f64 / 2.0 / (FOV / 2.0).to_radians().tan();
@@ -107,7 +124,9 @@ impl Recording {
         let mut frame = Vec::new();
         for y in 0..HEIGHT {
             frame.extend(columns.iter().map(|&(yaw, wall, distance)| {
-                let pitch = (((HEIGHT - 1) as f64 / 2.0 - y as f64) / focal / distance).atan().to_degrees();
+                let pitch = (((HEIGHT - 1) as f64 / 2.0 - y as f64) / focal / distance)
+                    .atan()
+                    .to_degrees();
                 let mut rows = shapes.iter().zip([-10.0, 0.0, 10.0]);
                 match rows.any(|(at, row)| (yaw - at).abs() < 3.0 && (pitch - row).abs() < 4.0) {
                     true => 220,
@@ -125,15 +144,23 @@ impl Recording {
 /// For each frame of a video, the ticks that its left and right edges show.
 pub fn ticks(name: &str) -> Vec<[i64; 2]> {
     let filter = "extractplanes=u,scale=8:1:flags=area:in_range=pc:out_range=pc";
-    let levels = ffmpeg(&format!("-i {name} -vf {filter} -fps_mode passthrough -f rawvideo -"));
+    let levels = ffmpeg(&format!(
+        "-i {name} -vf {filter} -fps_mode passthrough -f rawvideo -"
+    ));
     let tick = |level: u8| ((f64::from(level) - 96.0) / 2.0).round() as i64;
-    levels.chunks(8).map(|row| [tick(row[0]), tick(row[7])]).collect()
+    levels
+        .chunks(8)
+        .map(|row| [tick(row[0]), tick(row[7])])
+        .collect()
 }
 
 /// Checks that both sides of a video show each tick from the world's time `start` on, for `seconds`.
 #[track_caller]
 pub fn check_frames(name: &str, start: f64, seconds: f64) {
-    let (first, count) = ((start * RATE).round() as i64, (seconds * RATE).round() as i64);
+    let (first, count) = (
+        (start * RATE).round() as i64,
+        (seconds * RATE).round() as i64,
+    );
     let expected = Vec::from_iter((first..first + count).map(|tick| [tick.rem_euclid(TICKS); 2]));
     assert_eq!(ticks(name), expected, "{name}");
 }
@@ -141,15 +168,27 @@ pub fn check_frames(name: &str, start: f64, seconds: f64) {
 /// Checks that a video's sound is the world's from `start` on, to within 25 ms, and ends with the video.
 #[track_caller]
 pub fn check_sound(name: &str, start: f64) {
-    let bytes = ffmpeg(&format!("-i {name} -af aresample=async=1:first_pts=0:min_hard_comp=0 -ar {SAMPLE_RATE} -ac 1 -f f32le -"));
-    let heard = Vec::from_iter(bytes.as_chunks().0.iter().map(|&it| f64::from(f32::from_le_bytes(it))));
+    let bytes = ffmpeg(&format!(
+        "-i {name} -af aresample=async=1:first_pts=0:min_hard_comp=0 -ar {SAMPLE_RATE} -ac 1 -f f32le -"
+    ));
+    let heard = Vec::from_iter(
+        bytes
+            .as_chunks()
+            .0
+            .iter()
+            .map(|&it| f64::from(f32::from_le_bytes(it))),
+    );
     let length: f64 = video_facts(name, "duration").parse().unwrap();
     let extra = heard.len() as f64 / SAMPLE_RATE - length;
     assert!(extra.abs() < 0.1, "the sound of {name} is {extra} s longer");
     let (part, reach) = (3000..7000, 3000);
     let first = (start * SAMPLE_RATE) as i64;
     let world = Vec::from_iter((0..10_000).map(|it| world_sound(1, first + it)));
-    let product = |from: usize| (heard[part.clone()].iter().zip(&world[from..])).map(|(a, b)| a * b).sum::<f64>();
+    let product = |from: usize| {
+        (heard[part.clone()].iter().zip(&world[from..]))
+            .map(|(a, b)| a * b)
+            .sum::<f64>()
+    };
     let products = (0..2 * reach).map(|from| (product(from), from));
     let (best, from) = products.max_by(|a, b| a.0.total_cmp(&b.0)).unwrap();
     let energy: f64 = heard[part].iter().map(|it| it * it).sum();

@@ -21,20 +21,28 @@ fn write_pair(seconds: f64) {
 }
 
 fn rgb(name: &str) -> Vec<u8> {
-    ffmpeg(&format!("-i {name} -frames:v 1 -pix_fmt rgb24 -f rawvideo -"))
+    ffmpeg(&format!(
+        "-i {name} -frames:v 1 -pix_fmt rgb24 -f rawvideo -"
+    ))
 }
 
 #[track_caller]
 fn check_alike(first: &[u8], second: &[u8], levels: f64) {
     assert_eq!(first.len(), second.len());
-    let sum: f64 = first.iter().zip(second).map(|(a, b)| f64::from(a.abs_diff(*b))).sum();
+    let sum: f64 = first
+        .iter()
+        .zip(second)
+        .map(|(a, b)| f64::from(a.abs_diff(*b)))
+        .sum();
     let mean = sum / first.len() as f64;
     assert!(mean < levels, "they differ by {mean} levels");
 }
 
 case!(one_file_may_hold_two_tracks_and_a_thumbnail, [NoGpu], {
     write_pair(1.0);
-    succeeds(&format!("{STITCH} left.mp4 right.mp4 --offset 0 -o apart.mp4"));
+    succeeds(&format!(
+        "{STITCH} left.mp4 right.mp4 --offset 0 -o apart.mp4"
+    ));
     let maps = "-map 0:v -map 0:v -map 1:v -map 0:a -c copy -c:v:0 libx264 -s:v:0 64x36";
     ffmpeg(&format!("-i left.mp4 -i right.mp4 {maps} both.mp4"));
     let uri = glib::filename_to_uri(scratch("both.mp4"), None).unwrap();
@@ -45,53 +53,85 @@ case!(one_file_may_hold_two_tracks_and_a_thumbnail, [NoGpu], {
     assert_eq!(mapping(&scratch("out.mov")), None);
 });
 
-case!(cameras_may_differ_in_rate_size_codec_and_rotation, [NoGpu], {
-    write_pair(2.0);
-    succeeds(&format!("{STITCH} left.mp4 right.mp4 -o plain.mp4"));
-    let fast = Recording { rate: 60.0, seconds: 2.0, ..RIGHT };
-    fast.write("fast.webm", "-s 384x216 -deadline realtime -crf 4 -b:v 0");
-    succeeds(&format!("{STITCH} left.mp4 fast.webm -o out.mp4"));
-    let shown = ticks("out.mp4");
-    assert_eq!(shown.len(), 120);
-    let is_right = |(frame, sides): (usize, &[i64; 2])| *sides == [frame as i64 / 2 % 32; 2];
-    assert!(shown.iter().enumerate().all(is_right), "{shown:?}");
+case!(
+    cameras_may_differ_in_rate_size_codec_and_rotation,
+    [NoGpu],
+    {
+        write_pair(2.0);
+        succeeds(&format!("{STITCH} left.mp4 right.mp4 -o plain.mp4"));
+        let fast = Recording {
+            rate: 60.0,
+            seconds: 2.0,
+            ..RIGHT
+        };
+        fast.write("fast.webm", "-s 384x216 -deadline realtime -crf 4 -b:v 0");
+        succeeds(&format!("{STITCH} left.mp4 fast.webm -o out.mp4"));
+        let shown = ticks("out.mp4");
+        assert_eq!(shown.len(), 120);
+        let is_right = |(frame, sides): (usize, &[i64; 2])| *sides == [frame as i64 / 2 % 32; 2];
+        assert!(shown.iter().enumerate().all(is_right), "{shown:?}");
 
-    ffmpeg("-i right.mp4 -vf transpose=clock -pix_fmt yuv422p10le -qp 4 -c:a copy turned.mp4");
-    ffmpeg("-i turned.mp4 -c copy -metadata:s:v rotate=90 tagged.mp4");
-    succeeds(&format!("{STITCH} left.mp4 tagged.mp4 -o out.mp4"));
-    check_alike(&rgb("out.mp4"), &rgb("plain.mp4"), 2.0);
+        ffmpeg("-i right.mp4 -vf transpose=clock -pix_fmt yuv422p10le -qp 4 -c:a copy turned.mp4");
+        ffmpeg("-i turned.mp4 -c copy -metadata:s:v rotate=90 tagged.mp4");
+        succeeds(&format!("{STITCH} left.mp4 tagged.mp4 -o out.mp4"));
+        check_alike(&rgb("out.mp4"), &rgb("plain.mp4"), 2.0);
 
-    ffmpeg("-i left.mp4 -c copy -an left.h264");
-    succeeds(&format!("{STITCH} left.h264 right.mp4 --offset 0 -o out.mp4"));
-    check_frames("out.mp4", 0.0, 2.0);
-});
+        ffmpeg("-i left.mp4 -c copy -an left.h264");
+        succeeds(&format!(
+            "{STITCH} left.h264 right.mp4 --offset 0 -o out.mp4"
+        ));
+        check_frames("out.mp4", 0.0, 2.0);
+    }
+);
 
 case!(stills_and_videos_give_one_picture, [NoGpu], {
     write_pair(1.0);
-    succeeds(&format!("{STITCH} left.mp4 right.mp4 --offset 0 -o video.mp4"));
-    succeeds(&format!("{STITCH} left.mp4 right.mp4 --offset 0 -o video.png"));
+    succeeds(&format!(
+        "{STITCH} left.mp4 right.mp4 --offset 0 -o video.mp4"
+    ));
+    succeeds(&format!(
+        "{STITCH} left.mp4 right.mp4 --offset 0 -o video.png"
+    ));
     let expected = rgb("video.png");
     check_alike(&expected, &rgb("video.mp4"), 3.0);
 
     let has_deep_decoder = gst::ElementFactory::find("gdkpixbufdec").is_some();
     let format = if has_deep_decoder { "rgb48be" } else { "rgb24" };
-    ffmpeg(&format!("-i left.mp4 -frames:v 1 -pix_fmt {format} left.png"));
+    ffmpeg(&format!(
+        "-i left.mp4 -frames:v 1 -pix_fmt {format} left.png"
+    ));
     // A JPEG that lies on its side, with an Exif orientation of 6.
     let turned = "-vf transpose=cclock,scale=out_color_matrix=bt601 -q:v 1 -f mjpeg -";
     let turned = ffmpeg(&format!("-i right.mp4 -frames:v 1 {turned}"));
-    let exif = b"\xff\xe1\0\x22Exif\0\0MM\0*\0\0\0\x08\0\x01\x01\x12\0\x03\0\0\0\x01\0\x06\0\0\0\0\0\0";
-    std::fs::write(scratch("right.JPG"), [&turned[..2], exif, &turned[2..]].concat()).unwrap();
+    let exif =
+        b"\xff\xe1\0\x22Exif\0\0MM\0*\0\0\0\x08\0\x01\x01\x12\0\x03\0\0\0\x01\0\x06\0\0\0\0\0\0";
+    std::fs::write(
+        scratch("right.JPG"),
+        [&turned[..2], exif, &turned[2..]].concat(),
+    )
+    .unwrap();
     succeeds(&format!("{STITCH} left.png right.JPG -o stills.JPG"));
     check_alike(&rgb("stills.JPG"), &expected, 3.0);
 
-    succeeds(&format!("{STITCH} left.png right.JPG --width 333 -o stills.png"));
+    succeeds(&format!(
+        "{STITCH} left.png right.JPG --width 333 -o stills.png"
+    ));
     assert_eq!(video_facts("stills.png", "width,height"), "333,104");
-    succeeds(&format!("{STITCH} left.png right.mp4 --width 333 -o mixed.mp4"));
-    assert_eq!(video_facts("mixed.mp4", "width,height,nb_frames"), "334,104,30");
+    succeeds(&format!(
+        "{STITCH} left.png right.mp4 --width 333 -o mixed.mp4"
+    ));
+    assert_eq!(
+        video_facts("mixed.mp4", "width,height,nb_frames"),
+        "334,104,30"
+    );
 });
 
 case!(a_picture_that_goes_all_the_way_round_is_marked, [NoGpu], {
-    Recording { seconds: 0.2, ..LEFT }.write("in.mp4", "");
+    Recording {
+        seconds: 0.2,
+        ..LEFT
+    }
+    .write("in.mp4", "");
     let bounds = |crop: &str| {
         let camera = r#"{"size": [192, 108], "lens": "fisheye", "fov": 300}"#;
         let output = format!(r#"{{"width": 360, "height": 180 {crop}}}"#);
@@ -103,7 +143,10 @@ case!(a_picture_that_goes_all_the_way_round_is_marked, [NoGpu], {
     };
     assert_eq!(bounds(""), Some([0.0, 0.0]));
     let [top, bottom] = bounds(r#", "crop": [0, 360, 30, 120]"#).unwrap();
-    assert!((top - 30.0).abs() <= 1.0 && (bottom - 60.0).abs() <= 1.0, "{top} {bottom}");
+    assert!(
+        (top - 30.0).abs() <= 1.0 && (bottom - 60.0).abs() <= 1.0,
+        "{top} {bottom}"
+    );
     assert_eq!(bounds(r#", "crop": [60, 300, 30, 120]"#), None);
 });
 
@@ -118,22 +161,39 @@ case!(hdr_gives_sdr, [NoGpu], {
         let grey = format!("color=s=160x90:d=0.2,format={format},lutyuv=y={level}");
         ffmpeg(&format!("-f lavfi -i {grey} {pq} -qp 1 pq.mp4"));
         succeeds(&format!("{STITCH} pq.mp4 -o out.mp4"));
-        assert_eq!(video_facts("out.mp4", "pix_fmt,color_transfer"), "yuv420p,bt709");
+        assert_eq!(
+            video_facts("out.mp4", "pix_fmt,color_transfer"),
+            "yuv420p,bt709"
+        );
         let luma = ffmpeg("-i out.mp4 -frames:v 1 -f rawvideo -")[160 * 45 + 80];
         assert!((150..=181).contains(&luma), "{format}: {luma}");
     }
     let real = data("clips/hlg-dolby-vision.mov");
-    succeeds(&format!("{STITCH} {} --duration 0.1 -o out.mp4", real.display()));
-    assert_eq!(video_facts("out.mp4", "pix_fmt,color_transfer"), "yuv420p,bt709");
+    succeeds(&format!(
+        "{STITCH} {} --duration 0.1 -o out.mp4",
+        real.display()
+    ));
+    assert_eq!(
+        video_facts("out.mp4", "pix_fmt,color_transfer"),
+        "yuv420p,bt709"
+    );
 });
 
 /// Runs the command, and sends it Ctrl-C once it has shown progress. Gives that line.
 fn interrupt(arguments: &str, is_progress: fn(&str) -> bool) -> String {
     let mut child = command(arguments).stderr(Stdio::piped()).spawn().unwrap();
-    let mut lines = BufReader::new(child.stderr.take().unwrap()).lines().map(Result::unwrap);
-    let progress = lines.by_ref().inspect(|line| println!("{line}")).find(|line| is_progress(line));
+    let mut lines = BufReader::new(child.stderr.take().unwrap())
+        .lines()
+        .map(Result::unwrap);
+    let progress = lines
+        .by_ref()
+        .inspect(|line| println!("{line}"))
+        .find(|line| is_progress(line));
     let id = child.id().to_string();
-    tool("sh").args(["-c", "kill -INT $0", &id]).status().unwrap();
+    tool("sh")
+        .args(["-c", "kill -INT $0", &id])
+        .status()
+        .unwrap();
     let rest = Vec::from_iter(lines);
     assert!(child.wait().unwrap().success(), "{rest:?}");
     progress.unwrap()
@@ -142,10 +202,14 @@ fn interrupt(arguments: &str, is_progress: fn(&str) -> bool) -> String {
 case!(ctrl_c_leaves_a_playable_file, [NoGpu], {
     write_pair(3.2);
     for side in ["left", "right"] {
-        ffmpeg(&format!("-stream_loop 200 -i {side}.mp4 -c copy long-{side}.mp4"));
+        ffmpeg(&format!(
+            "-stream_loop 200 -i {side}.mp4 -c copy long-{side}.mp4"
+        ));
     }
     let arguments = format!("{STITCH} long-left.mp4 long-right.mp4 --offset 0 -o out.mp4");
-    let progress = interrupt(&arguments, |line| line.ends_with("left") && !line.contains("0:00 of"));
+    let progress = interrupt(&arguments, |line| {
+        line.ends_with("left") && !line.contains("0:00 of")
+    });
     assert!(progress.contains(" of 10:4"), "{progress}");
     let shown = ticks("out.mp4");
     assert!((15..19_000).contains(&shown.len()), "{}", shown.len());
@@ -155,7 +219,11 @@ case!(ctrl_c_leaves_a_playable_file, [NoGpu], {
 
 /// Sends each video round and round to a port of its own on the loopback interface, and gives the URIs.
 pub fn broadcast(videos: &[&str]) -> (gst::Pipeline, String) {
-    let sockets = Vec::from_iter(videos.iter().map(|_| UdpSocket::bind("127.0.0.1:0").unwrap()));
+    let sockets = Vec::from_iter(
+        videos
+            .iter()
+            .map(|_| UdpSocket::bind("127.0.0.1:0").unwrap()),
+    );
     let (mut description, mut uris) = (String::new(), String::new());
     for (video, socket) in videos.iter().zip(sockets) {
         let port = socket.local_addr().unwrap().port();
@@ -173,28 +241,52 @@ pub fn broadcast(videos: &[&str]) -> (gst::Pipeline, String) {
     (pipeline, uris)
 }
 
-case!(live_cameras_are_recorded_until_ctrl_c_or_for_a_time, [NoGpu], {
-    write_pair(0.1);
-    let (cameras, uris) = broadcast(&["left.mp4", "right.mp4"]);
-    interrupt(&format!("{STITCH} {uris} -o out.mp4"), |line| line.contains("Ctrl-C ends"));
-    let shown = ticks("out.mp4");
-    assert!(!shown.is_empty() && shown.iter().all(|&sides| sides == [0, 0]), "{shown:?}");
-    succeeds(&format!("{STITCH} {uris} --duration 1 -o out.mp4"));
-    assert_eq!(ticks("out.mp4"), [[0, 0]; 10]);
-    cameras.set_state(gst::State::Null).unwrap();
-});
+case!(
+    live_cameras_are_recorded_until_ctrl_c_or_for_a_time,
+    [NoGpu],
+    {
+        write_pair(0.1);
+        let (cameras, uris) = broadcast(&["left.mp4", "right.mp4"]);
+        interrupt(&format!("{STITCH} {uris} -o out.mp4"), |line| {
+            line.contains("Ctrl-C ends")
+        });
+        let shown = ticks("out.mp4");
+        assert!(
+            !shown.is_empty() && shown.iter().all(|&sides| sides == [0, 0]),
+            "{shown:?}"
+        );
+        succeeds(&format!("{STITCH} {uris} --duration 1 -o out.mp4"));
+        assert_eq!(ticks("out.mp4"), [[0, 0]; 10]);
+        cameras.set_state(gst::State::Null).unwrap();
+    }
+);
 
 case!(frames_stay_on_the_gpu, [TestDriver], {
-    Recording { seconds: 0.2, ..LEFT }.write("left.mp4", "-s 192x144");
-    Recording { seconds: 0.2, ..RIGHT }.write("right.mp4", "-s 192x144");
+    Recording {
+        seconds: 0.2,
+        ..LEFT
+    }
+    .write("left.mp4", "-s 192x144");
+    Recording {
+        seconds: 0.2,
+        ..RIGHT
+    }
+    .write("right.mp4", "-s 192x144");
     write_rig(&[-20.0, 20.0]);
-    let mut stitch = command(&format!("{STITCH} left.mp4 right.mp4 --offset 0 -o out.mp4"));
-    stitch.env("GST_NVCODEC_FALLBACK", "off").env("GST_DEBUG", "rs*:5");
+    let mut stitch = command(&format!(
+        "{STITCH} left.mp4 right.mp4 --offset 0 -o out.mp4"
+    ));
+    stitch
+        .env("GST_NVCODEC_FALLBACK", "off")
+        .env("GST_DEBUG", "rs*:5");
     let log = super::ends_with(0, &mut stitch);
     for pad in ["<st:sink_0>", "<st:sink_1>", "<encoder>"] {
         let is_input = |line: &&str| line.contains(&format!("{pad} Negotiated video/x-raw"));
         let caps = log.lines().rfind(is_input).expect(pad);
-        assert!(caps.contains("Negotiated video/x-raw(memory:CUDAMemory)"), "{caps}");
+        assert!(
+            caps.contains("Negotiated video/x-raw(memory:CUDAMemory)"),
+            "{caps}"
+        );
     }
     assert_eq!(video_facts("out.mp4", "nb_frames"), "6");
 });

@@ -15,7 +15,9 @@ use crate::support::{gst_nvcodec, scratch, tool};
 /// The command with these arguments, which are split at spaces, in the case's folder.
 fn command(arguments: &str) -> Command {
     let mut command = gst_nvcodec();
-    command.args(arguments.split_whitespace()).current_dir(scratch(""));
+    command
+        .args(arguments.split_whitespace())
+        .current_dir(scratch(""));
     command
 }
 
@@ -39,7 +41,9 @@ fn fails(arguments: &str, message: &str) {
     let files = || {
         let entries = std::fs::read_dir(scratch("")).unwrap().map(Result::unwrap);
         let files = entries.filter(|it| it.path().is_file());
-        std::collections::BTreeMap::from_iter(files.map(|it| (it.path(), std::fs::read(it.path()).unwrap())))
+        std::collections::BTreeMap::from_iter(
+            files.map(|it| (it.path(), std::fs::read(it.path()).unwrap())),
+        )
     };
     let before = files();
     let text = ends_with(1, &mut command(arguments));
@@ -51,7 +55,9 @@ fn fails(arguments: &str, message: &str) {
 #[track_caller]
 fn ffmpeg(arguments: &str) -> Vec<u8> {
     let mut ffmpeg = tool("ffmpeg");
-    ffmpeg.args(["-v", "error", "-y"]).args(arguments.split_whitespace());
+    ffmpeg
+        .args(["-v", "error", "-y"])
+        .args(arguments.split_whitespace());
     let output = ffmpeg.current_dir(scratch("")).output().unwrap();
     assert_eq!(String::from_utf8_lossy(&output.stderr), "", "{arguments}");
     output.stdout
@@ -59,8 +65,13 @@ fn ffmpeg(arguments: &str) -> Vec<u8> {
 
 /// Values of a file's first video stream, such as `width,height`, joined by commas.
 fn video_facts(name: &str, entries: &str) -> String {
-    let options = format!("-v error -select_streams v:0 -show_entries stream={entries} -of default=nw=1:nk=1");
-    let output = tool("ffprobe").args(options.split(' ')).arg(scratch(name)).output();
+    let options = format!(
+        "-v error -select_streams v:0 -show_entries stream={entries} -of default=nw=1:nk=1"
+    );
+    let output = tool("ffprobe")
+        .args(options.split(' '))
+        .arg(scratch(name))
+        .output();
     let text = String::from_utf8(output.unwrap().stdout).unwrap();
     Vec::from_iter(text.lines()).join(",")
 }

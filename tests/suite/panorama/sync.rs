@@ -20,14 +20,22 @@ case!(sound_puts_the_cameras_in_step, [NoGpu], {
     write_rig(&[-20.0, 20.0]);
     LEFT.write("left.mp4", "");
     for (start, name, options, found) in [
-        (2.3, "right.mp4", "", "2.300 s after left.mp4, by their sound"),
+        (
+            2.3,
+            "right.mp4",
+            "",
+            "2.300 s after left.mp4, by their sound",
+        ),
         (-1.1, "right.mov", "-c:a pcm_s16le", "1.100 s before"),
         (0.7, "right.mkv", "-c:a flac", "0.700 s after"),
     ] {
         later(start, RIGHT).write(name, options);
         let text = succeeds(&format!("{STITCH} left.mp4 {name}"));
         assert!(text.contains(found), "{text}");
-        assert_eq!(text.matches("warning").count(), text.matches("warning: Running on the CPU").count());
+        assert_eq!(
+            text.matches("warning").count(),
+            text.matches("warning: Running on the CPU").count()
+        );
         check_frames("out.mp4", start.max(0.0), 4.0 - start.abs());
         check_sound("out.mp4", start.max(0.0));
     }
@@ -36,32 +44,69 @@ case!(sound_puts_the_cameras_in_step, [NoGpu], {
 case!(three_cameras_skip_to_the_same_instant, [NoGpu], {
     write_rig(&[-20.0, 20.0, 0.0]);
     // Without B-frames a file's times start at 0, and with them a little later.
-    Recording { seconds: 2.5, ..LEFT }.write("left.mp4", "");
-    Recording { start: 1.1, seconds: 1.4, ..RIGHT }.write("right.mp4", "-bf 0");
-    Recording { yaw: 0.0, start: 1.2, seconds: 1.3, ..LEFT }.write("middle.mkv", "-c:a flac");
-    succeeds(&format!("{STITCH} left.mp4 right.mp4 middle.mkv --offset 1.11,1.19"));
+    Recording {
+        seconds: 2.5,
+        ..LEFT
+    }
+    .write("left.mp4", "");
+    Recording {
+        start: 1.1,
+        seconds: 1.4,
+        ..RIGHT
+    }
+    .write("right.mp4", "-bf 0");
+    Recording {
+        yaw: 0.0,
+        start: 1.2,
+        seconds: 1.3,
+        ..LEFT
+    }
+    .write("middle.mkv", "-c:a flac");
+    succeeds(&format!(
+        "{STITCH} left.mp4 right.mp4 middle.mkv --offset 1.11,1.19"
+    ));
     check_frames("out.mp4", 1.2, 1.3);
 });
 
-case!(the_first_inputs_sound_is_kept_whatever_its_format, [NoGpu], {
-    write_rig(&[-20.0, 20.0]);
-    later(1.5, RIGHT).write("right.mp4", "");
-    for (name, options) in [("left.mov", "-c:a pcm_s16le"), ("left.ts", "-c:v libx264 -c:a aac")] {
-        LEFT.write(name, options);
-        succeeds(&format!("{STITCH} {name} right.mp4"));
-        check_frames("out.mp4", 1.5, 2.5);
+case!(
+    the_first_inputs_sound_is_kept_whatever_its_format,
+    [NoGpu],
+    {
+        write_rig(&[-20.0, 20.0]);
+        later(1.5, RIGHT).write("right.mp4", "");
+        for (name, options) in [
+            ("left.mov", "-c:a pcm_s16le"),
+            ("left.ts", "-c:v libx264 -c:a aac"),
+        ] {
+            LEFT.write(name, options);
+            succeeds(&format!("{STITCH} {name} right.mp4"));
+            check_frames("out.mp4", 1.5, 2.5);
+            check_sound("out.mp4", 1.5);
+        }
+        Recording {
+            sound: None,
+            ..LEFT
+        }
+        .write("silent.mp4", "");
+        succeeds(&format!("{STITCH} silent.mp4 right.mp4 --offset 1.5"));
         check_sound("out.mp4", 1.5);
     }
-    Recording { sound: None, ..LEFT }.write("silent.mp4", "");
-    succeeds(&format!("{STITCH} silent.mp4 right.mp4 --offset 1.5"));
-    check_sound("out.mp4", 1.5);
-});
+);
 
 case!(motion_does_where_there_is_no_sound, [NoGpu], {
     // Cameras that share no view can still be shaken together.
-    for (scene, yaws, start) in [(Scene::Busy, [-20.0, 20.0], 1.4), (Scene::Shaken, [-40.0, 40.0], -0.9)] {
+    for (scene, yaws, start) in [
+        (Scene::Busy, [-20.0, 20.0], 1.4),
+        (Scene::Shaken, [-40.0, 40.0], -0.9),
+    ] {
         write_rig(&yaws);
-        let silent = |yaw| Recording { yaw, scene, seconds: 6.0, sound: None, ..LEFT };
+        let silent = |yaw| Recording {
+            yaw,
+            scene,
+            seconds: 6.0,
+            sound: None,
+            ..LEFT
+        };
         silent(yaws[0]).write("left.mp4", "");
         later(start, silent(yaws[1])).write("right.mp4", "");
         let text = succeeds(&format!("{STITCH} left.mp4 right.mp4"));
@@ -72,15 +117,34 @@ case!(motion_does_where_there_is_no_sound, [NoGpu], {
 
 case!(an_offset_that_cannot_be_found_is_not_made_up, [NoGpu], {
     write_rig(&[-20.0, 20.0]);
-    let busy = Recording { scene: Scene::Busy, ..LEFT };
+    let busy = Recording {
+        scene: Scene::Busy,
+        ..LEFT
+    };
     busy.write("left.mp4", "");
     for (right, cause) in [
-        (Recording { sound: None, ..RIGHT }, "right.mp4 has no sound"),
-        (Recording { yaw: 20.0, start: 96.0, ..busy }, "their sound does not match"),
+        (
+            Recording {
+                sound: None,
+                ..RIGHT
+            },
+            "right.mp4 has no sound",
+        ),
+        (
+            Recording {
+                yaw: 20.0,
+                start: 96.0,
+                ..busy
+            },
+            "their sound does not match",
+        ),
     ] {
         right.write("right.mp4", "");
         let text = succeeds(&format!("{STITCH} left.mp4 right.mp4"));
-        assert!(text.contains(cause) && text.contains("give --offset"), "{text}");
+        assert!(
+            text.contains(cause) && text.contains("give --offset"),
+            "{text}"
+        );
         assert_eq!(ticks("out.mp4").len(), 120);
     }
 });
@@ -89,33 +153,73 @@ case!(a_given_offset_overrides_the_sound, [NoGpu], {
     write_rig(&[-20.0, 20.0]);
     LEFT.write("left.mp4", "");
     RIGHT.write("right.mp4", "");
-    succeeds(&format!("{STITCH} left.mp4 right.mp4 --offset -0.1 --duration 0.2"));
+    succeeds(&format!(
+        "{STITCH} left.mp4 right.mp4 --offset -0.1 --duration 0.2"
+    ));
     let shown = ticks("out.mp4");
     // Exposure matching draws the two colours together.
-    assert!(shown.len() == 6 && shown.iter().all(|[left, right]| left + right >= 2), "{shown:?}");
-    fails(&format!("{STITCH} left.mp4 right.mp4 --offset 1,2"), "one time for each input after the first");
-    fails(&format!("{STITCH} left.mp4 right.mp4 --offset 5"), "no time in common");
+    assert!(
+        shown.len() == 6 && shown.iter().all(|[left, right]| left + right >= 2),
+        "{shown:?}"
+    );
+    fails(
+        &format!("{STITCH} left.mp4 right.mp4 --offset 1,2"),
+        "one time for each input after the first",
+    );
+    fails(
+        &format!("{STITCH} left.mp4 right.mp4 --offset 5"),
+        "no time in common",
+    );
 });
 
-case!(cameras_are_put_in_step_through_those_between_them, [NoGpu], {
-    write_rig(&[-20.0, 20.0, 0.0]);
-    let long = Recording { seconds: 5.0, ..LEFT };
-    // The first two share too little to be compared.
-    long.write("left.mp4", "");
-    Recording { yaw: 20.0, start: 4.5, ..long }.write("right.mp4", "");
-    Recording { yaw: 0.0, start: 2.0, ..long }.write("middle.mp4", "");
-    succeeds(&format!("{STITCH} left.mp4 right.mp4 middle.mp4"));
-    check_frames("out.mp4", 4.5, 0.5);
-});
+case!(
+    cameras_are_put_in_step_through_those_between_them,
+    [NoGpu],
+    {
+        write_rig(&[-20.0, 20.0, 0.0]);
+        let long = Recording {
+            seconds: 5.0,
+            ..LEFT
+        };
+        // The first two share too little to be compared.
+        long.write("left.mp4", "");
+        Recording {
+            yaw: 20.0,
+            start: 4.5,
+            ..long
+        }
+        .write("right.mp4", "");
+        Recording {
+            yaw: 0.0,
+            start: 2.0,
+            ..long
+        }
+        .write("middle.mp4", "");
+        succeeds(&format!("{STITCH} left.mp4 right.mp4 middle.mp4"));
+        check_frames("out.mp4", 4.5, 0.5);
+    }
+);
 
 case!(the_printed_line_makes_the_same_video, [NoGpu], {
     write_rig(&[-20.0, 20.0]);
     let odd = "a \"b\" ! c's $(d) \\e,f=ü;.mp4";
-    Recording { seconds: 8.0, ..LEFT }.write("left.mp4", "");
+    Recording {
+        seconds: 8.0,
+        ..LEFT
+    }
+    .write("left.mp4", "");
     std::fs::rename(scratch("left.mp4"), scratch(odd)).unwrap();
-    Recording { start: 4.0, seconds: 2.0, ..RIGHT }.write("right.mp4", "");
+    Recording {
+        start: 4.0,
+        seconds: 2.0,
+        ..RIGHT
+    }
+    .write("right.mp4", "");
     let mut command = super::command("stitch --rig rig.json --quality 8 --print-pipeline");
-    let printed = command.args([odd, "right.mp4", "-o", &format!("2{odd}")]).output().unwrap();
+    let printed = command
+        .args([odd, "right.mp4", "-o", &format!("2{odd}")])
+        .output()
+        .unwrap();
     assert!(printed.status.success() && !scratch(&format!("2{odd}")).exists());
     paste(&String::from_utf8(printed.stdout).unwrap());
     std::fs::rename(scratch(&format!("2{odd}")), scratch("out.mp4")).unwrap();
@@ -123,9 +227,17 @@ case!(the_printed_line_makes_the_same_video, [NoGpu], {
     check_sound("out.mp4", 4.0);
 
     // Sound that starts with the video is copied.
-    Recording { seconds: 1.0, ..RIGHT }.write("right.mp4", "");
-    let mut command = super::command("stitch --rig rig.json --quality 8 --print-pipeline --offset 0");
-    let line = ends_with(0, command.args([odd, "right.mp4", "--force", "-o", "out.mp4"]));
+    Recording {
+        seconds: 1.0,
+        ..RIGHT
+    }
+    .write("right.mp4", "");
+    let mut command =
+        super::command("stitch --rig rig.json --quality 8 --print-pipeline --offset 0");
+    let line = ends_with(
+        0,
+        command.args([odd, "right.mp4", "--force", "-o", "out.mp4"]),
+    );
     assert!(!line.contains("audiomixer"), "{line}");
     paste(&line);
     check_frames("out.mp4", 0.0, 1.0);
@@ -134,11 +246,27 @@ case!(the_printed_line_makes_the_same_video, [NoGpu], {
 
 case!(the_manuals_pipeline_keeps_its_sound_in_step, [NoGpu], {
     let page = include_str!("../../../docs/stitching.md");
-    let line = page.split("```").find(|block| block.contains("src::offset")).unwrap();
+    let line = page
+        .split("```")
+        .find(|block| block.contains("src::offset"))
+        .unwrap();
     write_rig(&[-20.0, 20.0]);
-    Recording { seconds: 4.5, ..LEFT }.write("left.mp4", "");
-    Recording { start: 2.5, seconds: 2.0, ..RIGHT }.write("right.mp4", "");
-    paste(&line.trim_start_matches("sh").replace("nvh264enc", "nvh264enc qp-const=8"));
+    Recording {
+        seconds: 4.5,
+        ..LEFT
+    }
+    .write("left.mp4", "");
+    Recording {
+        start: 2.5,
+        seconds: 2.0,
+        ..RIGHT
+    }
+    .write("right.mp4", "");
+    paste(
+        &line
+            .trim_start_matches("sh")
+            .replace("nvh264enc", "nvh264enc qp-const=8"),
+    );
     check_frames("out.mp4", 2.5, 2.0);
     check_sound("out.mp4", 2.5);
 });

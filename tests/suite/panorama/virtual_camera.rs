@@ -11,38 +11,78 @@ const STITCH: &str = "stitch --rig rig.json left.mp4 right.mp4 --offset 0 --keyf
 
 fn prepare(yaws: [f64; 2], keyframes: &str) {
     write_rig(&yaws);
-    Recording { yaw: yaws[0], seconds: 2.0, ..LEFT }.write("left.mp4", "");
-    Recording { yaw: yaws[1], seconds: 2.0, ..RIGHT }.write("right.mp4", "");
+    Recording {
+        yaw: yaws[0],
+        seconds: 2.0,
+        ..LEFT
+    }
+    .write("left.mp4", "");
+    Recording {
+        yaw: yaws[1],
+        seconds: 2.0,
+        ..RIGHT
+    }
+    .write("right.mp4", "");
     fs::write(scratch("keys.csv"), keyframes).unwrap();
 }
 
 fn luma(name: &str, filters: &str) -> Vec<Vec<u8>> {
-    let bytes = ffmpeg(&format!("-i {name} -vf {filters}extractplanes=y -f rawvideo -"));
+    let bytes = ffmpeg(&format!(
+        "-i {name} -vf {filters}extractplanes=y -f rawvideo -"
+    ));
     bytes.chunks(160 * 90).map(<[u8]>::to_vec).collect()
 }
 
 case!(the_view_follows_the_keyframes, [NoGpu], {
-    prepare([-20.0, 20.0], "\u{feff}time,yaw,pitch,fov\r\n0.5,-25,4,30\r\n1.5,15,-4,40\r\n");
+    prepare(
+        [-20.0, 20.0],
+        "\u{feff}time,yaw,pitch,fov\r\n0.5,-25,4,30\r\n1.5,15,-4,40\r\n",
+    );
     let text = succeeds(STITCH);
     assert!(!text.contains("moved"), "{text}");
-    assert_eq!(video_facts("out.mp4", "width,height,nb_frames"), "160,90,60");
+    assert_eq!(
+        video_facts("out.mp4", "width,height,nb_frames"),
+        "160,90,60"
+    );
     let frames = luma("out.mp4", "");
-    let high = |wide: f64| 2.0 * ((wide / 2.0).to_radians().tan() * 9.0 / 16.0).atan().to_degrees();
+    let high = |wide: f64| {
+        2.0 * ((wide / 2.0).to_radians().tan() * 9.0 / 16.0)
+            .atan()
+            .to_degrees()
+    };
     // FFmpeg cuts the same views out of the one camera that sees all of each.
-    for (frame, camera, yaw, pitch, fov) in [(0, "left", -5, 4, 30.0), (30, "left", 15, 0, 35.0), (59, "right", -5, -4, 40.0)] {
+    for (frame, camera, yaw, pitch, fov) in [
+        (0, "left", -5, 4, 30.0),
+        (30, "left", 15, 0, 35.0),
+        (59, "right", -5, -4, 40.0),
+    ] {
         let lens = format!("ih_fov=70:iv_fov={}", high(70.0));
-        let view = format!("yaw={yaw}:pitch={pitch}:h_fov={fov}:v_fov={}:w=160:h=90", high(fov));
-        let expected = luma(&format!("{camera}.mp4"), &format!("v360=flat:flat:cubic:{lens}:{view},"));
-        let likeness = psnr((frames[frame].iter().zip(&expected[frame])).map(|(a, b)| f64::from(a.abs_diff(*b))));
+        let view = format!(
+            "yaw={yaw}:pitch={pitch}:h_fov={fov}:v_fov={}:w=160:h=90",
+            high(fov)
+        );
+        let expected = luma(
+            &format!("{camera}.mp4"),
+            &format!("v360=flat:flat:cubic:{lens}:{view},"),
+        );
+        let likeness = psnr(
+            (frames[frame].iter().zip(&expected[frame])).map(|(a, b)| f64::from(a.abs_diff(*b))),
+        );
         assert!(likeness > 33.0, "frame {frame}: {likeness} dB");
     }
 });
 
 case!(the_view_stays_inside_what_the_cameras_see, [NoGpu], {
     // Along the top edge it passes the notch between the cameras.
-    prepare([-30.0, 30.0], "time,yaw,pitch,fov\n0,-90,30,30\n0.2,-30,30\n0.8,30\n1,90,-40\n1.9,0,0,150\n");
+    prepare(
+        [-30.0, 30.0],
+        "time,yaw,pitch,fov\n0,-90,30,30\n0.2,-30,30\n0.8,30\n1,90,-40\n1.9,0,0,150\n",
+    );
     let text = succeeds(STITCH);
-    assert!(text.contains("line 2 reaches beyond the cameras") && text.contains("4 more"), "{text}");
+    assert!(
+        text.contains("line 2 reaches beyond the cameras") && text.contains("4 more"),
+        "{text}"
+    );
     let frames = luma("out.mp4", "");
     let darkest = Vec::from_iter(frames.iter().map(|frame| *frame.iter().min().unwrap()));
     assert!(darkest.iter().all(|&level| level > 45), "{darkest:?}");

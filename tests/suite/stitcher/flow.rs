@@ -71,6 +71,8 @@ case!(an_offset_shifts_one_camera_in_time, [NoGpu], {
     for (offset, shown) in [
         ("ts-offset=80000000", 2..6),
         ("ts-offset=-80000000", 0..2),
+        // Most of the third frame is left, so the output starts with it.
+        ("ts-offset=-81000000", 0..2),
         ("offset=80000000", 2..6),
     ] {
         let outcome = run(&format!(

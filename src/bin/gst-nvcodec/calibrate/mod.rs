@@ -17,8 +17,8 @@ use crate::footage::reader::luma_of;
 use crate::footage::{self, Input, Kind, Location};
 use crate::output::{self, error};
 use crate::picture::PictureFormat;
-use crate::sync::{self, Timeline};
 use crate::plugin;
+use crate::sync::{self, Timeline};
 
 /// Find the cameras' directions and lenses from their footage, and write a rig file
 #[derive(clap::Args)]
@@ -56,7 +56,12 @@ pub struct Options {
     #[arg(long, value_name = "DEGREES", value_parser = degrees, help_heading = "Calibration")]
     fov: Option<f64>,
     /// An OpenCV or ROS calibration of the cameras' lens
-    #[arg(long, value_name = "FILE", conflicts_with = "fov", help_heading = "Calibration")]
+    #[arg(
+        long,
+        value_name = "FILE",
+        conflicts_with = "fov",
+        help_heading = "Calibration"
+    )]
     lens_file: Option<PathBuf>,
     /// Replace files that exist
     #[arg(long)]
@@ -69,11 +74,16 @@ fn degrees(text: &str) -> Result<f64, String> {
 }
 
 pub fn run(arguments: Arguments) -> Result<ExitCode> {
-    let Arguments { output, options, .. } = &arguments;
+    let Arguments {
+        output, options, ..
+    } = &arguments;
     let picture = (arguments.preview.clone()).unwrap_or_else(|| beside(output, "-preview.jpg"));
     let format = PictureFormat::of(&picture).filter(|_| !is_same_file(&picture, output));
     let format = format.ok_or_else(|| {
-        error!(Settings, "--preview needs a name of its own that ends in .jpg or .png")
+        error!(
+            Settings,
+            "--preview needs a name of its own that ends in .jpg or .png"
+        )
     })?;
     let locations = footage::locate(&options.inputs)?;
     refuse_repeats(&locations)?;
@@ -99,7 +109,12 @@ pub fn temporary_rig_file(solution: &Solution) -> Result<tempfile::TempPath> {
         let file = tempfile::Builder::new().suffix("-rig.json").tempfile()?;
         std::fs::write(&file, &solution.rig_file).map(|()| file.into_temp_path())
     };
-    write().map_err(|cause| error!(NotFound, "cannot write a temporary file: {cause}; set TMPDIR"))
+    write().map_err(|cause| {
+        error!(
+            NotFound,
+            "cannot write a temporary file: {cause}; set TMPDIR"
+        )
+    })
 }
 
 /// `name` with `ending` in place of its extension.
@@ -186,14 +201,18 @@ fn has_moved(track: &Frames) -> bool {
     const STILL: f32 = 0.7;
     let edges = Vec::from_iter(pictures_of(track).map(|picture| coarse_edges(&picture)));
     let dot = |a: &[f32], b: &[f32]| a.iter().zip(b).map(|(a, b)| a * b).sum::<f32>();
-    (edges.windows(2)).any(|it| dot(&it[0], &it[1]) < STILL * (dot(&it[0], &it[0]) * dot(&it[1], &it[1])).sqrt())
+    (edges.windows(2))
+        .any(|it| dot(&it[0], &it[1]) < STILL * (dot(&it[0], &it[0]) * dot(&it[1], &it[1])).sqrt())
 }
 
 /// The steps in brightness between the cells of a coarse grid, with the large ones compressed.
 fn coarse_edges(picture: &Picture) -> Vec<f32> {
     const CELLS: u32 = 128;
     let cell = picture.size.max_element().div_ceil(CELLS);
-    let UVec2 { x: width, y: height } = picture.size;
+    let UVec2 {
+        x: width,
+        y: height,
+    } = picture.size;
     let columns = width.div_ceil(cell) as usize;
     let mut sums = vec![0u32; columns * height.div_ceil(cell) as usize];
     for (y, row) in picture.luma.chunks(width as usize).enumerate() {

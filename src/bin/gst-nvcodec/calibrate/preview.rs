@@ -26,10 +26,15 @@ pub fn draw(
     let mut line = Line::default();
     line.words("videostitcher name=st blend=multiband exposure=auto")
         .path("pts", rig_file)?
-        .words(format_args!("width={width} ! {} ! filesink", format.elements()))
+        .words(format_args!(
+            "width={width} ! {} ! filesink",
+            format.elements()
+        ))
         .path("location", picture)?;
     for pad in 0..tracks.len() {
-        line.words(format_args!("appsrc name=in{pad} format=time ! st.sink_{pad}"));
+        line.words(format_args!(
+            "appsrc name=in{pad} format=time ! st.sink_{pad}"
+        ));
     }
     let pipeline = line.build()?;
     // A failure is posted on the bus.

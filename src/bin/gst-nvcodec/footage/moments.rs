@@ -79,7 +79,10 @@ fn every(
     sinks: &[AppSink],
     pull: impl Fn(&AppSink) -> Result<Option<gst::Sample>>,
 ) -> Result<Option<Moment>> {
-    sinks.iter().map(|sink| Ok(pull(sink)?.and_then(copied))).collect()
+    sinks
+        .iter()
+        .map(|sink| Ok(pull(sink)?.and_then(copied)))
+        .collect()
 }
 
 /// The same in memory of its own, which holds neither a pool nor the GPU.
@@ -107,7 +110,9 @@ fn seek(
     // A file that is cut off ends, or fails, before its later moments.
     let at = |time: f64| {
         let position = origin.unwrap_or_default() + gst::ClockTime::from_seconds_f64(time.max(0.0));
-        let has_moved = sinks[0].seek_simple(flags | SeekFlags::FLUSH, position).is_ok();
+        let has_moved = sinks[0]
+            .seek_simple(flags | SeekFlags::FLUSH, position)
+            .is_ok();
         has_moved.then(|| current().ok()?)?
     };
     let mut moments = Vec::from_iter(times.map_while(at));

@@ -59,7 +59,8 @@ pub fn probe(location: Location) -> Result<Input> {
                 let duration = duration.filter(|it| !is_bare && !it.is_zero());
                 input.end = duration.map(gst::ClockTime::seconds_f64);
                 let mut seeking = gst::query::Seeking::new(gst::Format::Time);
-                input.is_seekable = input.end.is_some() && sink.query(&mut seeking) && seeking.result().0;
+                input.is_seekable =
+                    input.end.is_some() && sink.query(&mut seeking) && seeking.result().0;
             }
         }
     }
@@ -74,7 +75,10 @@ fn pixels(stream: &Stream) -> i64 {
 fn still_decoder(start: &gst::Sample) -> Option<&'static [&'static str]> {
     let bytes = start.buffer()?.map_readable().ok()?;
     // The header of a PNG has its bit depth and colour type here.
-    match (start.caps()?.structure(0)?.name().as_str(), bytes.get(24..26)) {
+    match (
+        start.caps()?.structure(0)?.name().as_str(),
+        bytes.get(24..26),
+    ) {
         // Only the parser reads the Exif orientation, and GStreamer 1.22 does not plug it.
         ("image/jpeg", _) => Some(&["jpegparse", "jpegdec", "videoconvert"]),
         // `pngdec` mixes up the channels of 16-bit colour.

@@ -111,7 +111,10 @@ impl Reader {
         })?;
         let mut found = std::mem::take(&mut *found.lock());
         if let Some(cause) = found.failure {
-            return Err(error!(MissingPlugin, "cannot read {}: {cause}", reader.name));
+            return Err(error!(
+                MissingPlugin,
+                "cannot read {}: {cause}", reader.name
+            ));
         }
         found.streams.sort_by(|a, b| a.id.cmp(&b.id));
         (reader.container, reader.streams) = (found.container, found.streams);
@@ -276,7 +279,8 @@ fn link_streams(
 }
 
 fn attach(source: &gst::Element, pad: &gst::Pad, elements: &str) -> Result<AppSink, glib::Error> {
-    let sink = "appsink name=sink sync=false max-buffers=2 enable-last-sample=false wait-on-eos=false";
+    let sink =
+        "appsink name=sink sync=false max-buffers=2 enable-last-sample=false wait-on-eos=false";
     let bin = gst::parse::bin_from_description_full(
         &format!("{elements} {sink}"),
         true,

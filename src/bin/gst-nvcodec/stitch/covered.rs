@@ -37,7 +37,12 @@ impl CoveredArea {
         let seen: Vec<bool> = cells().map(|cell| sees(rig, ray(cell))).collect();
         let is_border = |&cell: &usize| {
             let beside = |step| cell - cell % COLUMNS + (cell + step) % COLUMNS;
-            let around = [beside(1), beside(COLUMNS - 1), cell + COLUMNS, cell.wrapping_sub(COLUMNS)];
+            let around = [
+                beside(1),
+                beside(COLUMNS - 1),
+                cell + COLUMNS,
+                cell.wrapping_sub(COLUMNS),
+            ];
             !seen[cell] && around.iter().any(|&it| seen.get(it) == Some(&true))
         };
         let mut area = Self {
@@ -50,7 +55,11 @@ impl CoveredArea {
         let is_place = |&cell: &usize| {
             seen[cell] && cell % PLACE_STRIDE == 0 && (cell / COLUMNS).is_multiple_of(PLACE_STRIDE)
         };
-        let place = |(yaw, pitch)| Aim { yaw, pitch, fov: area.widest_at(yaw, pitch) };
+        let place = |(yaw, pitch)| Aim {
+            yaw,
+            pitch,
+            fov: area.widest_at(yaw, pitch),
+        };
         area.places = cells().filter(is_place).map(angles).map(place).collect();
         area.widest = ROOM_TO_TURN * area.places.iter().map(|it| it.fov).fold(0.0, f64::max);
         area
@@ -65,7 +74,11 @@ impl CoveredArea {
             return 0.0;
         }
         let to_view = axes.transpose();
-        let in_front = self.border.iter().map(|&ray| to_view * ray).filter(|ray| ray.z > 0.0);
+        let in_front = self
+            .border
+            .iter()
+            .map(|&ray| to_view * ray)
+            .filter(|ray| ray.z > 0.0);
         let half_width = |ray: DVec3| {
             let reach = |side: f64| (side.abs() - margin * ray.z) / (ray.z + margin * side.abs());
             reach(ray.x).max(reach(ray.y) * self.aspect)
@@ -80,13 +93,20 @@ impl CoveredArea {
         if fits(wanted) {
             return Some(wanted);
         }
-        let wanted = Aim { fov: wanted.fov.min(self.widest), ..wanted };
+        let wanted = Aim {
+            fov: wanted.fov.min(self.widest),
+            ..wanted
+        };
         let turn = |place: &Aim| (place.yaw - wanted.yaw + 180.0).rem_euclid(360.0) - 180.0;
         let distance = |place: &Aim| turn(place).powi(2) + (place.pitch - wanted.pitch).powi(2);
         let wide_enough = self.places.iter().filter(|place| place.fov >= wanted.fov);
         let place = wide_enough.min_by(|a, b| distance(a).total_cmp(&distance(b)))?;
         // The places are far apart, so the view then goes back along each axis for as long as it fits.
-        let mut aim = Aim { yaw: wanted.yaw + turn(place), pitch: place.pitch, ..wanted };
+        let mut aim = Aim {
+            yaw: wanted.yaw + turn(place),
+            pitch: place.pitch,
+            ..wanted
+        };
         aim.yaw = last_that_fits(aim.yaw, wanted.yaw, |yaw| fits(Aim { yaw, ..aim }));
         aim.pitch = last_that_fits(aim.pitch, wanted.pitch, |pitch| fits(Aim { pitch, ..aim }));
         Some(aim)

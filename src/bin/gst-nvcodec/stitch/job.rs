@@ -30,7 +30,10 @@ impl Format {
             Some("mov") => Ok(Self::Video { muxer: "qtmux" }),
             _ => PictureFormat::of(name).map(Self::Picture).ok_or_else(|| {
                 let name = name.display();
-                error!(Settings, "cannot tell what {name} is to be; end its name in .mp4, .mov, .jpg or .png")
+                error!(
+                    Settings,
+                    "cannot tell what {name} is to be; end its name in .mp4, .mov, .jpg or .png"
+                )
             }),
         }
     }
@@ -137,7 +140,9 @@ fn width(asked: Option<u32>, natural: UVec2, format: Format) -> Result<Option<u3
         )),
         Some(asked) if format.is_video() => Ok(Some(asked.next_multiple_of(2))),
         None if scale < 1.0 => {
-            output::note(format_args!("The picture is made {widest} wide, which is the most that fits."));
+            output::note(format_args!(
+                "The picture is made {widest} wide, which is the most that fits."
+            ));
             Ok(Some(widest))
         }
         asked => Ok(asked),
@@ -146,11 +151,16 @@ fn width(asked: Option<u32>, natural: UVec2, format: Format) -> Result<Option<u3
 
 /// That of the first input that has any.
 fn sound(inputs: &[Input]) -> Option<Sound> {
-    let (input, coded) = (inputs.iter().enumerate()).find_map(|(n, it)| Some((n, it.sound.as_ref()?)))?;
+    let (input, coded) =
+        (inputs.iter().enumerate()).find_map(|(n, it)| Some((n, it.sound.as_ref()?)))?;
     let is_aac = coded.has_name("audio/mpeg") && matches!(coded.get("mpegversion"), Ok(2 | 4));
     let caps = gst::Caps::from(coded.clone());
-    let decoders = gst::ElementFactory::factories_with_type(gst::ElementFactoryType::DECODER, gst::Rank::MARGINAL);
-    let can_decode = coded.has_name("audio/x-raw") || decoders.iter().any(|it| it.can_sink_any_caps(&caps));
+    let decoders = gst::ElementFactory::factories_with_type(
+        gst::ElementFactoryType::DECODER,
+        gst::Rank::MARGINAL,
+    );
+    let can_decode =
+        coded.has_name("audio/x-raw") || decoders.iter().any(|it| it.can_sink_any_caps(&caps));
     if !(is_aac || can_decode && aac_encoder().is_some()) {
         output::warn(format_args!(
             "the video gets no sound, because GStreamer cannot turn {} into AAC; install gst-libav",

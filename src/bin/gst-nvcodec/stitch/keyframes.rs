@@ -42,7 +42,10 @@ impl Keyframes {
             .map_err(|cause| error!(NotFound, "cannot read {name}: {cause}"))?;
         if bytes.len() as u64 > MAX_FILE_BYTES {
             let limit = MAX_FILE_BYTES >> 20;
-            return Err(error!(Settings, "{name} is over the limit of {limit} MiB for keyframes"));
+            return Err(error!(
+                Settings,
+                "{name} is over the limit of {limit} MiB for keyframes"
+            ));
         }
         let frames = parse(&encoding_rs::UTF_8.decode(&bytes).0);
         Ok(Self {
@@ -62,12 +65,17 @@ impl Keyframes {
         let length = to.time - from.time;
         let share = (time - from.time) / length;
         let curve = |value: fn(&Aim) -> f64| {
-            let slope = |a: &Keyframe, b: &Keyframe| (value(&b.aim) - value(&a.aim)) / (b.time - a.time);
+            let slope =
+                |a: &Keyframe, b: &Keyframe| (value(&b.aim) - value(&a.aim)) / (b.time - a.time);
             // The harmonic mean of the slopes on both sides keeps a cubic Hermite spline monotonic.
             let tangent = |at: usize| match frames.get(at.wrapping_sub(1)).zip(frames.get(at + 1)) {
                 Some((before, after)) => {
                     let (left, right) = (slope(before, &frames[at]), slope(&frames[at], after));
-                    if left * right > 0.0 { 2.0 * left * right / (left + right) } else { 0.0 }
+                    if left * right > 0.0 {
+                        2.0 * left * right / (left + right)
+                    } else {
+                        0.0
+                    }
                 }
                 None => 0.0,
             };
@@ -91,7 +99,9 @@ fn parse(text: &str) -> Result<Vec<Keyframe>> {
     };
     let mut lines = (1..).zip(text.lines()).filter(|(_, line)| is_content(line));
     let heading = lines.next().map_or("", |(_, line)| line);
-    let delimiter = [b';', b',', b'\t'].into_iter().find(|it| heading.as_bytes().contains(it));
+    let delimiter = [b';', b',', b'\t']
+        .into_iter()
+        .find(|it| heading.as_bytes().contains(it));
     let columns = columns(&cells(heading, delimiter))?;
     let mut frames: Vec<Keyframe> = Vec::new();
     for (line, row) in lines {
@@ -99,7 +109,10 @@ fn parse(text: &str) -> Result<Vec<Keyframe>> {
         frames.push(frame.map_err(|error| error.context(format_args!("line {line}")))?);
     }
     match frames.is_empty() {
-        true => Err(error!(Settings, "it has no keyframes; add a line such as 0,30,-5,60")),
+        true => Err(error!(
+            Settings,
+            "it has no keyframes; add a line such as 0,30,-5,60"
+        )),
         false => Ok(frames),
     }
 }
@@ -110,8 +123,15 @@ fn cells(line: &str, delimiter: Option<u8>) -> Vec<String> {
         return line.split_whitespace().map(String::from).collect();
     };
     let mut reader = csv::ReaderBuilder::new();
-    let reader = reader.delimiter(delimiter).has_headers(false).buffer_capacity(line.len());
-    let record = reader.from_reader(line.as_bytes()).into_records().flatten().next();
+    let reader = reader
+        .delimiter(delimiter)
+        .has_headers(false)
+        .buffer_capacity(line.len());
+    let record = reader
+        .from_reader(line.as_bytes())
+        .into_records()
+        .flatten()
+        .next();
     let mut cells = Vec::from_iter(record.iter().flatten().map(|cell| cell.trim().to_owned()));
     while cells.pop_if(|cell| cell.is_empty()).is_some() {}
     cells
@@ -131,24 +151,49 @@ fn columns(heading: &[String]) -> Result<Vec<usize>> {
 }
 
 /// A view's cell that is empty or absent keeps the value of the keyframe before.
-fn keyframe(cells: &[String], columns: &[usize], before: Option<&Keyframe>, line: usize) -> Result<Keyframe> {
+fn keyframe(
+    cells: &[String],
+    columns: &[usize],
+    before: Option<&Keyframe>,
+    line: usize,
+) -> Result<Keyframe> {
     if cells.len() > columns.len() {
         let (found, wanted) = (cells.len(), columns.len());
-        return Err(error!(Settings, "it has {found} cells, and the first line has {wanted}"));
+        return Err(error!(
+            Settings,
+            "it has {found} cells, and the first line has {wanted}"
+        ));
     }
-    let kept = before.map_or([0.0, 0.0, DEFAULT_FOV], |it| [it.aim.yaw, it.aim.pitch, it.aim.fov]);
+    let kept = before.map_or([0.0, 0.0, DEFAULT_FOV], |it| {
+        [it.aim.yaw, it.aim.pitch, it.aim.fov]
+    });
     let mut values = [f64::NAN, kept[0], kept[1], kept[2]];
-    for (cell, &column) in cells.iter().zip(columns).filter(|(cell, _)| !cell.is_empty()) {
-        let value = if column == 0 { seconds(cell) } else { number(cell) };
+    for (cell, &column) in cells
+        .iter()
+        .zip(columns)
+        .filter(|(cell, _)| !cell.is_empty())
+    {
+        let value = if column == 0 {
+            seconds(cell)
+        } else {
+            number(cell)
+        };
         let name = COLUMNS[column];
-        values[column] = value.ok_or_else(|| error!(Settings, "{name} must be a number, not \"{cell:.20}\""))?;
+        values[column] =
+            value.ok_or_else(|| error!(Settings, "{name} must be a number, not \"{cell:.20}\""))?;
     }
     let [time, yaw, pitch, fov] = values;
     if time.is_nan() || time < 0.0 || before.is_some_and(|before| time <= before.time) {
-        return Err(error!(Settings, "it needs a time that is 0 or more, and later than the one before"));
+        return Err(error!(
+            Settings,
+            "it needs a time that is 0 or more, and later than the one before"
+        ));
     }
     if pitch.abs() > 90.0 || !(1.0..=170.0).contains(&fov) {
-        return Err(error!(Settings, "pitch must be from -90 to 90 degrees, and fov from 1 to 170"));
+        return Err(error!(
+            Settings,
+            "pitch must be from -90 to 90 degrees, and fov from 1 to 170"
+        ));
     }
     let aim = Aim { yaw, pitch, fov };
     Ok(Keyframe { time, aim, line })
@@ -156,14 +201,18 @@ fn keyframe(cells: &[String], columns: &[usize], before: Option<&Keyframe>, line
 
 /// Takes a decimal comma, a typographic minus and a degree sign.
 fn number(cell: &str) -> Option<f64> {
-    let plain = cell.trim_end_matches('°').replace(',', ".").replace('−', "-");
+    let plain = cell
+        .trim_end_matches('°')
+        .replace(',', ".")
+        .replace('−', "-");
     plain.parse().ok().filter(|it: &f64| it.abs() < 1e9)
 }
 
 /// Seconds, `M:SS` or `H:MM:SS`.
 fn seconds(cell: &str) -> Option<f64> {
     let mut parts = cell.split(':').map(number);
-    (cell.matches(':').count() < 3).then(|| parts.try_fold(0.0, |sum, part| Some(sum * 60.0 + part?)))?
+    (cell.matches(':').count() < 3)
+        .then(|| parts.try_fold(0.0, |sum, part| Some(sum * 60.0 + part?)))?
 }
 
 #[cfg(test)]
@@ -172,7 +221,9 @@ mod tests {
 
     fn values(text: &str) -> Vec<[f64; 4]> {
         let frames = parse(text).unwrap().into_iter();
-        frames.map(|it| [it.time, it.aim.yaw, it.aim.pitch, it.aim.fov]).collect()
+        frames
+            .map(|it| [it.time, it.aim.yaw, it.aim.pitch, it.aim.fov])
+            .collect()
     }
 
     #[test]
@@ -184,7 +235,11 @@ mod tests {
             "time  yaw pitch fov\n0    -10.5  2   70\n\n61.5  20  2 40",
             "\"time\",\"yaw\",\"pitch\",\"fov\"\n0,\"-10,5\",2,70\n\"61,5\", 20, 2, 40\n",
         ] {
-            assert_eq!(values(text), [[0.0, -10.5, 2.0, 70.0], [61.5, 20.0, 2.0, 40.0]], "{text}");
+            assert_eq!(
+                values(text),
+                [[0.0, -10.5, 2.0, 70.0], [61.5, 20.0, 2.0, 40.0]],
+                "{text}"
+            );
         }
     }
 
@@ -211,9 +266,15 @@ mod tests {
         let frames = parse("time,yaw\n1,0\n2,50\n10,52\n11,52\n12,-30").unwrap();
         let path = PathBuf::new();
         let keyframes = Keyframes { path, frames };
-        assert_eq!([0.0, 2.0, 99.0].map(|time| keyframes.at(time).yaw), [0.0, 50.0, -30.0]);
+        assert_eq!(
+            [0.0, 2.0, 99.0].map(|time| keyframes.at(time).yaw),
+            [0.0, 50.0, -30.0]
+        );
         let yaws = Vec::from_iter((0..=1100).map(|step| keyframes.at(f64::from(step) / 100.0).yaw));
-        assert!(yaws.windows(2).all(|it| (0.0..0.8).contains(&(it[1] - it[0]))));
+        assert!(
+            yaws.windows(2)
+                .all(|it| (0.0..0.8).contains(&(it[1] - it[0])))
+        );
         assert_eq!(yaws[1050], 52.0);
     }
 }

@@ -73,14 +73,24 @@ pub fn run(mut arguments: Arguments) -> Result<ExitCode> {
 }
 
 fn stitch(arguments: &Arguments, locations: Vec<Location>) -> Result<()> {
-    let Arguments { output, options, .. } = arguments;
+    let Arguments {
+        output, options, ..
+    } = arguments;
     let format = Format::of(output)?;
     check_names(arguments, &locations)?;
     let writable = |name: &Path| footage::output_file(name, &locations, options.force);
     let output_file = writable(output)?;
     let saved_rig = arguments.save_rig.as_deref().map(writable).transpose()?;
-    let keyframes = arguments.keyframes.as_deref().map(Keyframes::load).transpose()?;
-    let given = arguments.rig.as_deref().map(Calibration::load).transpose()?;
+    let keyframes = arguments
+        .keyframes
+        .as_deref()
+        .map(Keyframes::load)
+        .transpose()?;
+    let given = arguments
+        .rig
+        .as_deref()
+        .map(Calibration::load)
+        .transpose()?;
 
     let inputs = footage::open(locations)?;
     if format.is_video() && inputs.iter().all(|input| input.kind == Kind::Still) {
@@ -107,7 +117,9 @@ fn stitch(arguments: &Arguments, locations: Vec<Location>) -> Result<()> {
     timeline.match_motion(Some(&rig))?;
     timeline.warn_of_strays();
 
-    let camera = keyframes.map(|it| VirtualCamera::new(it, &rig)).transpose()?;
+    let camera = keyframes
+        .map(|it| VirtualCamera::new(it, &rig))
+        .transpose()?;
     let job = Job::new(arguments, format, &inputs, timeline.offsets(), &rig)?;
     let rig_file = match arguments.print_pipeline {
         true => arguments.save_rig.as_deref(),
@@ -127,7 +139,11 @@ fn stitch(arguments: &Arguments, locations: Vec<Location>) -> Result<()> {
         Some(failure) if !output_file.is_new() && !job.is_live() => Err(failure),
         failure => {
             draft.commit()?;
-            output::note(format_args!("Wrote {}: {}", output.display(), outcome.summary));
+            output::note(format_args!(
+                "Wrote {}: {}",
+                output.display(),
+                outcome.summary
+            ));
             failure.map_or(Ok(()), Err)
         }
     }
@@ -141,12 +157,20 @@ fn check_names(arguments: &Arguments, locations: &[Location]) -> Result<()> {
         other => other?,
     }
     let (rig, keyframes) = (arguments.rig.as_ref(), arguments.keyframes.as_ref());
-    let names = [Some(&arguments.output), arguments.save_rig.as_ref(), rig, keyframes];
+    let names = [
+        Some(&arguments.output),
+        arguments.save_rig.as_ref(),
+        rig,
+        keyframes,
+    ];
     let names = Vec::from_iter(names.into_iter().flatten());
     for (index, name) in names.iter().enumerate() {
         if names[..index].iter().any(|other| is_same_file(name, other)) {
             let name = name.display();
-            return Err(error!(Settings, "{name} is named for two purposes; give each a file of its own"));
+            return Err(error!(
+                Settings,
+                "{name} is named for two purposes; give each a file of its own"
+            ));
         }
     }
     Ok(())

@@ -43,7 +43,8 @@ pub fn describe(job: &Job, rig: &Path, output: &Path, runner: Runner) -> Result<
         }
         Format::Video { muxer } => video(&mut line, job, muxer, counted),
     }
-    line.words("! filesink name=file").path("location", output)?;
+    line.words("! filesink name=file")
+        .path("location", output)?;
     let mut pads = 0..;
     for (number, input) in job.inputs.iter().enumerate() {
         let sound = job.sound.filter(|sound| sound.input == number);
@@ -53,7 +54,10 @@ pub fn describe(job: &Job, rig: &Path, output: &Path, runner: Runner) -> Result<
             .text("uri", &input.location.uri)
             .text("caps", &input.decoded_caps(decodes_sound));
         for (track, pad) in input.tracks.iter().zip(&mut pads) {
-            let source = track.number.map(|it| format!("src_{it}")).unwrap_or_default();
+            let source = track
+                .number
+                .map(|it| format!("src_{it}"))
+                .unwrap_or_default();
             line.row().words(format_args!("in{number}.{source}"));
             for adapter in input.adapters(track) {
                 line.words(format_args!("! {adapter}"));
@@ -79,7 +83,9 @@ pub fn describe(job: &Job, rig: &Path, output: &Path, runner: Runner) -> Result<
 fn stitcher_properties(line: &mut Line, job: &Job) {
     line.words("exposure=auto");
     if job.is_live() {
-        line.words(format_args!("latency={LIVE_LATENCY} start-time-selection=first"));
+        line.words(format_args!(
+            "latency={LIVE_LATENCY} start-time-selection=first"
+        ));
     }
     // The CPU's default is the quicker feathering, which one picture has no need of.
     if !job.format.is_video() {
@@ -90,7 +96,10 @@ fn stitcher_properties(line: &mut Line, job: &Job) {
     }
     if job.has_virtual_camera {
         let size = virtual_camera::size(job.width);
-        line.words(format_args!("projection=rectilinear width={} height={}", size.x, size.y));
+        line.words(format_args!(
+            "projection=rectilinear width={} height={}",
+            size.x, size.y
+        ));
     } else if let Some(width) = job.width {
         line.words(format_args!("width={width}"));
     }
@@ -119,7 +128,8 @@ fn video(line: &mut Line, job: &Job, muxer: &str, counted: Option<f64>) {
          rc-lookahead=32 temporal-aq=true",
         job.quality
     ));
-    line.row().words(format_args!("! h264parse ! {muxer} name=mux"));
+    line.row()
+        .words(format_args!("! h264parse ! {muxer} name=mux"));
     if let Some([top, bottom]) = job.sphere {
         line.words("! mp4spherical");
         if top + bottom > 0.0 {
@@ -134,17 +144,25 @@ fn encode_sound(line: &mut Line, start: Option<i64>, counted: Option<f64>) {
     line.words("! audioconvert ! audioresample ! audio/x-raw,rate=48000");
     if start.is_some() || counted.is_some() {
         let start = start.unwrap_or(0);
-        line.words(format_args!("! audiomixer start-time-selection=set start-time={start}"));
-        end_after(line, counted.map(|it| (it + SOUND_SURPLUS) * MIXED_BUFFERS_A_SECOND));
+        line.words(format_args!(
+            "! audiomixer start-time-selection=set start-time={start}"
+        ));
+        end_after(
+            line,
+            counted.map(|it| (it + SOUND_SURPLUS) * MIXED_BUFFERS_A_SECOND),
+        );
     }
     let encoder = aac_encoder().unwrap_or(AAC_ENCODERS[0]);
-    line.words(format_args!("! audioconvert ! {encoder} bitrate=192000 ! aacparse"));
+    line.words(format_args!(
+        "! audioconvert ! {encoder} bitrate=192000 ! aacparse"
+    ));
 }
 
 fn copy_sound(line: &mut Line, coded: &gst::Structure, counted: Option<f64>) {
     const AAC_FRAME: f64 = 1024.0;
     line.words("! aacparse");
-    let frames = |(seconds, rate): (f64, i32)| (seconds + SOUND_SURPLUS) * f64::from(rate) / AAC_FRAME;
+    let frames =
+        |(seconds, rate): (f64, i32)| (seconds + SOUND_SURPLUS) * f64::from(rate) / AAC_FRAME;
     end_after(line, counted.zip(coded.get("rate").ok()).map(frames));
 }
 

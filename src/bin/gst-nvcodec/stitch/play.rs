@@ -37,11 +37,16 @@ pub fn play(job: &Job, pipeline: &gst::Pipeline, camera: Option<VirtualCamera>) 
     }
     let span = Span::watch(job, pipeline);
     let played = play_to_end(job, pipeline, &span);
-    let caps = stitcher.static_pad("src").and_then(|pad| pad.current_caps());
+    let caps = stitcher
+        .static_pad("src")
+        .and_then(|pad| pad.current_caps());
     pipeline.set_state(gst::State::Null).ok();
     let (failure, position) = (played?, span.position());
     let short = span.ended_by().map(|input| job.inputs[input].name());
-    let Some(size) = caps.and_then(|caps| crate::footage::reader::shown_size(&caps)).filter(|_| position.frames > 0) else {
+    let Some(size) = caps
+        .and_then(|caps| crate::footage::reader::shown_size(&caps))
+        .filter(|_| position.frames > 0)
+    else {
         return Err(failure.unwrap_or_else(|| match short {
             Some(name) => error!(Corrupt, "{name} has no picture in the time that the cameras share; it may be damaged or cut off"),
             None => error!(Flushing, "stopped before the first frame, so nothing is written"),
@@ -50,8 +55,16 @@ pub fn play(job: &Job, pipeline: &gst::Pipeline, camera: Option<VirtualCamera>) 
     let mut summary = format!("{}x{}", size.x, size.y);
     if job.format.is_video() {
         summary += &format!(", {} frames, {:.1} s", position.frames, position.seconds);
-        summary += if job.sound.is_some() { ", with sound" } else { ", no sound" };
-        summary += if job.sphere.is_some() { ", 360 degrees" } else { "" };
+        summary += if job.sound.is_some() {
+            ", with sound"
+        } else {
+            ", no sound"
+        };
+        summary += if job.sphere.is_some() {
+            ", 360 degrees"
+        } else {
+            ""
+        };
         if let Some((name, length)) = short.zip(job.length())
             && position.seconds < length - SHORTFALL
         {
@@ -87,7 +100,9 @@ fn play_to_end(job: &Job, pipeline: &gst::Pipeline, span: &Span) -> Result<Optio
                 failure = Some(error);
             }
             Some(gst::MessageView::Warning(message)) => {
-                if let Some(text) = worth_telling(job, message).filter(|it| warned.insert(it.clone())) {
+                if let Some(text) =
+                    worth_telling(job, message).filter(|it| warned.insert(it.clone()))
+                {
                     progress.clear();
                     output::warn(text);
                 }
@@ -139,14 +154,18 @@ fn worth_telling(job: &Job, message: &gst::message::Warning) -> Option<String> {
     if is_tuning || warning.matches(gst::StreamError::CodecNotFound) {
         return None;
     }
-    Some(match (warning.message().split_once(": "), input_of(job, message)) {
-        // Without a GPU every element has the same reason, in words of its own. That is worth one line.
-        (Some((_, reason)), _) if warning.matches(gst::LibraryError::Init) && devices().is_err() => {
-            format!("Running on the CPU: {reason}")
-        }
-        (_, Some(name)) => format!("{name}: {warning}"),
-        _ => warning.to_string(),
-    })
+    Some(
+        match (warning.message().split_once(": "), input_of(job, message)) {
+            // Without a GPU every element has the same reason, in words of its own. That is worth one line.
+            (Some((_, reason)), _)
+                if warning.matches(gst::LibraryError::Init) && devices().is_err() =>
+            {
+                format!("Running on the CPU: {reason}")
+            }
+            (_, Some(name)) => format!("{name}: {warning}"),
+            _ => warning.to_string(),
+        },
+    )
 }
 
 fn status(position: Position, length: Option<f64>, elapsed: Duration) -> String {

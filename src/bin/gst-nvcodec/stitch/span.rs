@@ -45,7 +45,9 @@ impl State {
         let Some(delay) = self.delay else {
             return Some(0.0);
         };
-        (self.cameras.iter()).try_fold(0.0, |latest: f64, it| Some(latest.max((*it)?.first + delay)))
+        (self.cameras.iter()).try_fold(0.0, |latest: f64, it| {
+            Some(latest.max((*it)?.first + delay))
+        })
     }
 }
 
@@ -61,8 +63,13 @@ impl Span {
     pub fn watch(job: &Job, pipeline: &gst::Pipeline) -> Self {
         let pad = |element, pad: &str| pipeline.by_name(element)?.static_pad(pad);
         let pads = job.pads().enumerate();
-        let moving = Vec::from_iter(pads.filter(|&(_, input)| job.inputs[input].kind != Kind::Still));
-        let delay = if job.format.is_video() { 0.0 } else { SETTLING.as_secs_f64() };
+        let moving =
+            Vec::from_iter(pads.filter(|&(_, input)| job.inputs[input].kind != Kind::Still));
+        let delay = if job.format.is_video() {
+            0.0
+        } else {
+            SETTLING.as_secs_f64()
+        };
         let state = State {
             cameras: vec![None; moving.len()],
             delay: job.is_live().then_some(delay),
@@ -111,7 +118,10 @@ impl Span {
         let is_empty = |pad: &&gst::Pad| {
             (pad.parent()).is_some_and(|queue| queue.property::<u32>("current-level-buffers") == 0)
         };
-        self.sound.iter().filter(is_empty).for_each(end_from_outside);
+        self.sound
+            .iter()
+            .filter(is_empty)
+            .for_each(end_from_outside);
     }
 
     fn watch_camera(&self, pad: &gst::Pad, camera: usize, input: usize, skip: f64) {
@@ -123,7 +133,10 @@ impl Span {
                 let first = state.cameras[camera].map_or(start - skip, |seen| seen.first);
                 let last = start + length - skip;
                 state.cameras[camera] = Some(Seen { first, last });
-            } else if info.event().is_some_and(|it| it.type_() == gst::EventType::Eos) {
+            } else if info
+                .event()
+                .is_some_and(|it| it.type_() == gst::EventType::Eos)
+            {
                 let last = state.cameras[camera].map_or(0.0, |seen| seen.last);
                 if last < state.end {
                     (state.end, state.ended_by) = (last, Some(input));
@@ -172,7 +185,8 @@ fn timing(pad: &gst::Pad, buffer: &gst::Buffer) -> Option<(f64, f64)> {
 
 /// A pad that has had EOS refuses another.
 fn end(pad: &gst::Pad) {
-    pad.peer().map(|peer| peer.send_event(gst::event::Eos::new()));
+    pad.peer()
+        .map(|peer| peer.send_event(gst::event::Eos::new()));
 }
 
 /// Sending EOS blocks until the encoder is drained, so it takes a thread of its own.

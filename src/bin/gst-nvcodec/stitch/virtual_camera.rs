@@ -51,7 +51,12 @@ impl VirtualCamera {
         }
         (keyframes.frames.iter_mut().zip(fitted)).for_each(|(frame, aim)| frame.aim = aim);
         let camera = Self { keyframes, area };
-        match camera.keyframes.frames.par_windows(2).find_first(|it| camera.leaves_area(&it[0], &it[1])) {
+        match camera
+            .keyframes
+            .frames
+            .par_windows(2)
+            .find_first(|it| camera.leaves_area(&it[0], &it[1]))
+        {
             Some(pair) => Err(error!(
                 Settings,
                 "{name}: between lines {} and {} the view crosses an area that no camera sees; add a keyframe that leads round it, or add 360 to a yaw to turn the other way",
@@ -84,7 +89,9 @@ impl VirtualCamera {
         let turn = (to.aim.yaw - from.aim.yaw).hypot(to.aim.pitch - from.aim.pitch);
         let steps = turn.ceil().min(MOST_STEPS);
         (1..steps as u32).any(|step| {
-            let aim = self.keyframes.at(from.time + (to.time - from.time) * f64::from(step) / steps);
+            let aim = self
+                .keyframes
+                .at(from.time + (to.time - from.time) * f64::from(step) / steps);
             self.area.widest_at(aim.yaw, aim.pitch) < LEAST_ZOOM * aim.fov
         })
     }

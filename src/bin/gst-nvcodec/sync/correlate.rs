@@ -78,7 +78,10 @@ pub fn best_match(a: &Signal, b: &Signal, rate: f64, least: f64) -> Option<Match
 fn products(a: &Signal, b: &Signal) -> Vec<f32> {
     let length = (a.len() + b.len()).next_power_of_two();
     let mut planner = RealFftPlanner::<f32>::new();
-    let (forward, inverse) = (planner.plan_fft_forward(length), planner.plan_fft_inverse(length));
+    let (forward, inverse) = (
+        planner.plan_fft_forward(length),
+        planner.plan_fft_inverse(length),
+    );
     let spectrum = |values: &[f32]| {
         let (mut padded, mut spectrum) = (forward.make_input_vec(), forward.make_output_vec());
         padded[..values.len()].copy_from_slice(values);
@@ -103,7 +106,10 @@ fn products(a: &Signal, b: &Signal) -> Vec<f32> {
 
 /// The place of the highest score and its margin over the next peak, if it stands out.
 fn clear_peak(scores: &[f64]) -> Option<(usize, f64)> {
-    let (best, &height) = scores.iter().enumerate().max_by(|a, b| a.1.total_cmp(b.1))?;
+    let (best, &height) = scores
+        .iter()
+        .enumerate()
+        .max_by(|a, b| a.1.total_cmp(b.1))?;
     // The peak's own slopes end where the score has fallen to a half and begins to rise again.
     let is_slope = |near: f64, far: f64| near > height / 2.0 || far <= near;
     let before = scores[..=best].windows(2).rev();
@@ -113,7 +119,9 @@ fn clear_peak(scores: &[f64]) -> Option<(usize, f64)> {
     let others = scores[..start].iter().chain(&scores[end + 1..]);
     let next = others.copied().max_by(f64::total_cmp)?;
     let mut sizes = Vec::from_iter(scores.iter().map(|score| score.abs()));
-    let median = *sizes.select_nth_unstable_by(scores.len() / 2, f64::total_cmp).1;
+    let median = *sizes
+        .select_nth_unstable_by(scores.len() / 2, f64::total_cmp)
+        .1;
     let margin = height / next.max(height / 99.0);
     (height > LEAST_CONTRAST * median && margin >= LEAST_MARGIN).then_some((best, margin))
 }

@@ -39,7 +39,10 @@ impl<'a> Timeline<'a> {
             return Ok(timeline);
         }
         if timeline.recordings().count() < 2 {
-            return Err(error!(Settings, "--offset needs two or more recordings; leave it out"));
+            return Err(error!(
+                Settings,
+                "--offset needs two or more recordings; leave it out"
+            ));
         }
         if given.len() != count - 1 {
             return Err(error!(
@@ -64,7 +67,9 @@ impl<'a> Timeline<'a> {
     }
 
     pub fn match_sound(&mut self) -> Result<()> {
-        let with_sound = self.recordings().filter(|&it| self.inputs[it].sound.is_some());
+        let with_sound = self
+            .recordings()
+            .filter(|&it| self.inputs[it].sound.is_some());
         if with_sound.count() < 2 || std::mem::replace(&mut self.has_listened, true) {
             return Ok(());
         }
@@ -78,7 +83,8 @@ impl<'a> Timeline<'a> {
         let inputs = self.inputs;
         let first_pad = |input: usize| inputs[..input].iter().map(|it| it.tracks.len()).sum();
         self.match_by("motion", MOTION_WINDOWS, motion::watch, |pair, a, b| {
-            let in_overlap = rig.and_then(|it| motion::compare_overlap(it, pair.map(first_pad), a, b));
+            let in_overlap =
+                rig.and_then(|it| motion::compare_overlap(it, pair.map(first_pad), a, b));
             in_overlap.or_else(|| motion::compare_shaking(a, b))
         })
     }
@@ -161,7 +167,11 @@ fn report(first: &Input, second: &Input, method: &str, found: &Match) {
         "{} started {:.3} s {} {}, by their {method}. That fits {:.1} times as well as any other offset.",
         second.name(),
         found.delay.abs(),
-        if found.delay < -0.0005 { "before" } else { "after" },
+        if found.delay < -0.0005 {
+            "before"
+        } else {
+            "after"
+        },
         first.name(),
         found.margin
     ));
@@ -171,5 +181,6 @@ fn report(first: &Input, second: &Input, method: &str, found: &Match) {
 pub fn offset(text: &str) -> Result<f64, String> {
     const MOST: f64 = 1e6;
     let seconds = text.trim().parse().ok();
-    (seconds.filter(|it: &f64| it.abs() < MOST)).ok_or("expected seconds, such as 1.5 or -0.25".into())
+    (seconds.filter(|it: &f64| it.abs() < MOST))
+        .ok_or("expected seconds, such as 1.5 or -0.25".into())
 }

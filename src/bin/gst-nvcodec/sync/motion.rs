@@ -48,7 +48,12 @@ pub fn watch(input: &Input, seconds: f64) -> Option<Thumbnails> {
 }
 
 /// Compares how the brightness changes at places that the cameras on both `pads` see.
-pub fn compare_overlap(rig: &Rig, pads: [usize; 2], a: &Thumbnails, b: &Thumbnails) -> Option<Match> {
+pub fn compare_overlap(
+    rig: &Rig,
+    pads: [usize; 2],
+    a: &Thumbnails,
+    b: &Thumbnails,
+) -> Option<Match> {
     let sphere = View::sphere(UVec2::new(360, 180));
     let rays = (0..360 * 180).filter_map(|it| sphere.ray(f64::from(it % 360), f64::from(it / 360)));
     let place = |ray, pad, thumbnails: &Thumbnails| {
@@ -60,7 +65,9 @@ pub fn compare_overlap(rig: &Rig, pads: [usize; 2], a: &Thumbnails, b: &Thumbnai
     };
     let both = |ray| Some([place(ray, pads[0], a)?, place(ray, pads[1], b)?]);
     let points = Vec::from_iter(rays.filter_map(both));
-    let points = points.iter().step_by(points.len().div_ceil(MOST_POINTS).max(1));
+    let points = points
+        .iter()
+        .step_by(points.len().div_ceil(MOST_POINTS).max(1));
     let signal = |thumbnails: &Thumbnails, side: usize| {
         thumbnails.signal(points.clone().map(|it| thumbnails.changes_at(it[side])))
     };
@@ -109,7 +116,11 @@ impl Thumbnails {
     /// Makes a signal of channels in which value N holds from frame N to the next.
     fn signal(&self, channels: impl IntoIterator<Item = Vec<f32>>) -> Signal {
         let (start, end) = (self.times[0], self.times[self.times.len() - 1]);
-        let frame_at = |step| self.times.partition_point(|&it| it <= start + step as f64 / RATE) - 1;
+        let frame_at = |step| {
+            self.times
+                .partition_point(|&it| it <= start + step as f64 / RATE)
+                - 1
+        };
         let frames = Vec::from_iter((0..((end - start) * RATE) as usize).map(frame_at));
         let held = |values: Vec<f32>| {
             let steps = frames.iter().map(|&frame| values.get(frame).copied());

@@ -15,7 +15,9 @@ const WINDOW: usize = 256;
 const HOP: usize = 40;
 const RATE: f64 = SAMPLE_RATE as f64 / HOP as f64;
 /// The bins at which the bands meet, from 125 Hz, above most wind, to 3.6 kHz.
-const BAND_EDGES: [usize; 17] = [4, 6, 8, 10, 13, 16, 20, 25, 31, 38, 46, 55, 65, 76, 88, 101, 115];
+const BAND_EDGES: [usize; 17] = [
+    4, 6, 8, 10, 13, 16, 20, 25, 31, 38, 46, 55, 65, 76, 88, 101, 115,
+];
 /// The hops over which a change is measured.
 const CHANGE_HOPS: usize = 3;
 /// The power of a bin at about -80 dB of full scale. What is fainter is the codec's doing.
@@ -85,7 +87,11 @@ fn decode(input: &Input, seconds: f64) -> Option<(f64, Vec<f32>)> {
 /// For each band, the logarithm of its power at every hop.
 fn band_levels(samples: &[f32]) -> Vec<Vec<f32>> {
     let transform = RealFftPlanner::new().plan_fft_forward(WINDOW);
-    let hann = |at: usize| (std::f32::consts::PI * at as f32 / WINDOW as f32).sin().powi(2);
+    let hann = |at: usize| {
+        (std::f32::consts::PI * at as f32 / WINDOW as f32)
+            .sin()
+            .powi(2)
+    };
     let weights = Vec::from_iter((0..WINDOW).map(hann));
     let (mut weighted, mut spectrum) = (transform.make_input_vec(), transform.make_output_vec());
     let mut bands = vec![Vec::new(); BAND_EDGES.len() - 1];
@@ -94,7 +100,12 @@ fn band_levels(samples: &[f32]) -> Vec<Vec<f32>> {
             *out = sample * weight;
         }
         (transform.process(&mut weighted, &mut spectrum)).expect("the plan made both");
-        let power = |from: usize, to: usize| spectrum[from..to].iter().map(|it| it.norm_sqr()).sum::<f32>();
+        let power = |from: usize, to: usize| {
+            spectrum[from..to]
+                .iter()
+                .map(|it| it.norm_sqr())
+                .sum::<f32>()
+        };
         let floor = FLOOR + RELATIVE_FLOOR * power(0, spectrum.len());
         for (band, edges) in bands.iter_mut().zip(BAND_EDGES.windows(2)) {
             let bins = (edges[1] - edges[0]) as f32;
