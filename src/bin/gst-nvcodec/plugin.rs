@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use gst::prelude::*;
 use gstnvcodec::command::driver::cuda::{Context, devices};
-use gstnvcodec::command::error::Result;
+use gstnvcodec::command::error::{Error, Result};
 
 use crate::output::error;
 
@@ -49,12 +49,23 @@ pub fn load() -> Result<gst::TracerFactory> {
 pub fn with_elements<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
     init_gstreamer()?;
     load()?;
+    if gst::ElementFactory::find("mp4spherical").is_none() {
+        return Err(too_old());
+    }
     std::thread::scope(|scope| {
         let context = scope.spawn(|| Context::primary(devices().ok()?.first()?).ok());
         let result = work();
         drop(context.join());
         result
     })
+}
+
+pub fn too_old() -> Error {
+    error!(
+        MissingPlugin,
+        "the plugin that GStreamer finds is older than this command. {}",
+        install_advice()
+    )
 }
 
 /// What to do when GStreamer does not find our plugin.

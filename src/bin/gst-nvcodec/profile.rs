@@ -117,11 +117,7 @@ fn start_tracer(factory: &gst::TracerFactory, path: &Path) -> Result<glib::Objec
     let builder = glib::Object::builder_with_type(factory.tracer_type());
     let tracer = builder.property("file", file).build();
     if !tracer.has_property("error") {
-        return Err(error!(
-            MissingPlugin,
-            "the plugin that GStreamer finds is older than this command. {}",
-            plugin::install_advice()
-        ));
+        return Err(plugin::too_old());
     }
     check_tracer(&tracer).map(|()| tracer)
 }

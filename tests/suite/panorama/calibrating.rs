@@ -80,11 +80,9 @@ case!(a_rig_that_turns_is_synchronised_first, [NoGpu], {
         "{text}"
     );
     check_turn("rig.json", 50.0);
-    let frames: u32 = video_facts("left.mp4", "nb_frames").parse().unwrap();
-    assert_eq!(
-        video_facts("out.mp4", "width,nb_frames"),
-        format!("320,{}", frames - 7)
-    );
+    // FFmpeg may leave out the first frame of the file that it cuts.
+    let facts = video_facts("out.mp4", "width,nb_frames");
+    assert!(["320,52", "320,53"].contains(&&*facts), "{facts}");
     assert!(black_share("out.mp4") < 0.01);
     assert_eq!(mapping(&scratch("out.mp4")), None);
 });
@@ -139,5 +137,11 @@ case!(a_360_camera_gives_a_sphere_with_its_sound, [NoGpu, Gpu], {
     if level() == Level::NoGpu {
         assert_eq!(mapping(&path).unwrap()["projection"], "equirectangular");
         assert!(black_share("sphere.mp4") < 0.02);
+        // The road is grey, although only one lens sees the red bodywork in the overlap.
+        let road = "crop=40:30:20:190,scale=1:1:flags=area";
+        let road = ffmpeg(&format!(
+            "-i sphere.mp4 -frames:v 1 -vf {road} -pix_fmt rgb24 -f rawvideo -"
+        ));
+        assert!(road[0].abs_diff(road[1]) < 12, "{road:?}");
     }
 });

@@ -278,7 +278,8 @@ case!(frames_stay_on_the_gpu, [TestDriver], {
     ));
     stitch
         .env("GST_NVCODEC_FALLBACK", "off")
-        .env("GST_DEBUG", "rs*:5");
+        .env("GST_DEBUG", "rs*:5")
+        .env("GST_DEBUG_NO_COLOR", "1");
     let log = super::ends_with(0, &mut stitch);
     for pad in ["<st:sink_0>", "<st:sink_1>", "<encoder>"] {
         let is_input = |line: &&str| line.contains(&format!("{pad} Negotiated video/x-raw"));

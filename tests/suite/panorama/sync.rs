@@ -63,7 +63,7 @@ case!(three_cameras_skip_to_the_same_instant, [NoGpu], {
     }
     .write("middle.mkv", "-c:a flac");
     succeeds(&format!(
-        "{STITCH} left.mp4 right.mp4 middle.mkv --offset 1.11,1.19"
+        "{STITCH} left.mp4 right.mp4 middle.mkv --offset 1.105,1.195"
     ));
     check_frames("out.mp4", 1.2, 1.3);
 });

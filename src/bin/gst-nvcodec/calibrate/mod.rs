@@ -94,13 +94,33 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
         let mut timeline = Timeline::new(&inputs, &options.offset)?;
         let (solution, frames) = solve(&inputs, &mut timeline, options, options.width)?;
         let (copy, draft) = (temporary_rig_file(&solution)?, picture_file.draft()?);
-        preview::draw(&solution.rig, &copy, &frames, format, draft.path())?;
+        preview::draw(
+            &solution.rig,
+            &copy,
+            &frames,
+            exposure(&inputs, true),
+            format,
+            draft.path(),
+        )?;
         rig_file.write(solution.rig_file.as_bytes())?;
         draft.commit()
     })?;
     let (output, picture) = (output.display(), picture.display());
     output::note(format_args!("Wrote {output}, and a preview to {picture}"));
     Ok(ExitCode::SUCCESS)
+}
+
+/// The stitcher's `exposure` for these inputs, with a rig that was or was not fitted to them.
+///
+/// `auto` follows cameras that each choose their own exposure, but a near object that only one of them
+/// sees in an overlap tints the picture. So it is not used where the calibration knows enough: for stills,
+/// and for a 360 camera, which exposes its lenses alike.
+pub fn exposure(inputs: &[Input], is_fitted: bool) -> &'static str {
+    let are_stills = inputs.iter().all(|input| input.kind == Kind::Still);
+    match inputs.len() == 1 || are_stills && is_fitted {
+        true => "project",
+        false => "auto",
+    }
 }
 
 /// A file from which the stitcher can read the solution.

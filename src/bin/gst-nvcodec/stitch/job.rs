@@ -7,6 +7,7 @@ use gstnvcodec::command::error::Result;
 use gstnvcodec::command::stitch::rig::{MAX_SIDE, Projection, Rig, View};
 
 use super::{Arguments, virtual_camera};
+use crate::calibrate;
 use crate::footage::{Input, Kind, common_span};
 use crate::output::{self, error};
 use crate::picture::PictureFormat;
@@ -62,6 +63,7 @@ pub struct Job<'a> {
     /// `None` leaves it to the rig.
     pub width: Option<u32>,
     pub has_virtual_camera: bool,
+    pub exposure: &'static str,
     pub quality: u8,
     pub sound: Option<Sound>,
     /// If the picture goes all the way round, the degrees that it lacks at the top and at the bottom.
@@ -91,6 +93,7 @@ impl<'a> Job<'a> {
             limit: arguments.duration.map(|it| it.as_secs_f64()),
             width: width(arguments.options.width, natural, format)?,
             has_virtual_camera,
+            exposure: calibrate::exposure(inputs, arguments.rig.is_none()),
             quality: arguments.quality,
             sound: format.is_video().then(|| sound(inputs)).flatten(),
             sphere: sphere(&rig.canvas).filter(|_| !has_virtual_camera),

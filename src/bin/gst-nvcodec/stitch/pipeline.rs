@@ -81,7 +81,7 @@ pub fn describe(job: &Job, rig: &Path, output: &Path, runner: Runner) -> Result<
 }
 
 fn stitcher_properties(line: &mut Line, job: &Job) {
-    line.words("exposure=auto");
+    line.words(format_args!("exposure={}", job.exposure));
     if job.is_live() {
         line.words(format_args!(
             "latency={LIVE_LATENCY} start-time-selection=first"

@@ -100,7 +100,7 @@ impl<'a> Timeline<'a> {
                 None => "their sound does not match".into(),
             };
             output::warn(format_args!(
-                "cannot tell when {} started: {sound}, and too little moves in both pictures. It is taken to start with {}. If it did not, give --offset",
+                "cannot tell when {} started: {sound}, and the motion in the pictures gives no clear answer. It is taken to start with {}. If it did not, give --offset",
                 stray.name(),
                 first.name()
             ));
