@@ -8,8 +8,9 @@ use crate::stitch::rig::{Camera, centre_of};
 /// The narrowest believable field of view, in degrees. An optimiser that fails often shrinks it to nothing,
 /// because that brings all control points together.
 const MIN_FOV: f64 = 1.0;
-/// The most degrees that a twelfth of a picture's width may span. A flat lens of 167 degrees reaches that.
-const MAX_STEP: f64 = 55.0;
+/// The most that a lens may stretch most of its picture one way more than the other. A flat lens of about
+/// 170 degrees reaches that.
+const MAX_STRETCH: f64 = 6.0;
 /// The share of its picture by which some camera must differ from the first.
 const MIN_OWN_SHARE: f64 = 0.03;
 /// The median error of the control points, in fields of view, beyond which a project was not optimised.
@@ -30,14 +31,12 @@ struct Lattice {
     rays: Vec<DVec3>,
     /// How many more points there are that no ray lands on.
     lost: usize,
-    /// The largest angle between neighbours in a row, in degrees.
-    longest_step: f64,
 }
 
 impl Lattice {
     fn of(camera: &Camera) -> Self {
         const SIDE: u32 = 13;
-        let (mut rays, mut lost, mut longest_step) = (Vec::new(), 0, 0f64);
+        let (mut rays, mut lost) = (Vec::new(), 0);
         for y in 0..SIDE {
             let mut last: Option<DVec3> = None;
             for x in 0..SIDE {
@@ -49,24 +48,20 @@ impl Lattice {
                         .or_else(|| camera.unproject(pixel))
                 };
                 let ray = is_used.then(find).flatten();
-                if let Some((last, ray)) = last.zip(ray) {
-                    longest_step = longest_step.max(last.angle_between(ray).to_degrees());
-                }
                 lost += usize::from(is_used && ray.is_none());
                 rays.extend(ray);
                 last = ray;
             }
         }
-        Self {
-            rays,
-            lost,
-            longest_step,
-        }
+        Self { rays, lost }
     }
 
-    fn is_absurd(&self) -> bool {
-        let is_narrow = self.rays.len() > 1 && self.fov() < MIN_FOV;
-        is_narrow || self.longest_step > MAX_STEP || self.lost > 3 * self.rays.len()
+    fn is_absurd(&self, camera: &Camera) -> bool {
+        let is_stretched = |ray: &&DVec3| stretch(camera, **ray) > Some(MAX_STRETCH);
+        let count = self.rays.len();
+        (count > 1 && self.fov() < MIN_FOV)
+            || 2 * self.rays.iter().filter(is_stretched).count() > count
+            || self.lost > 3 * count
     }
 
     /// About the degrees from corner to corner.
@@ -82,6 +77,14 @@ impl Lattice {
         let seen = pixels.filter(|&pixel| camera.edge_distance(pixel) > -margin);
         seen.count() as f64 / self.rays.len().max(1) as f64
     }
+}
+
+/// About the ratio of the axes of the ellipse as which a camera shows a small circle around `ray`.
+fn stretch(camera: &Camera, ray: DVec3) -> Option<f64> {
+    let (across, along) = ray.any_orthonormal_pair();
+    let moved = |way: DVec3| Some(camera.project(ray + way * 1e-6)? - camera.project(ray)?);
+    let (first, second) = (moved(across)?, moved(along)?);
+    Some((first.length_squared() + second.length_squared()) / first.perp_dot(second).abs())
 }
 
 impl Calibration {
@@ -101,7 +104,7 @@ impl Calibration {
                 });
             }
         };
-        let absurd: Vec<_> = all().filter(|&it| lattices[it].is_absurd()).collect();
+        let absurd: Vec<_> = all().filter(|&it| lattices[it].is_absurd(&cameras[it])).collect();
         if !absurd.is_empty() || cameras.len() < 2 {
             let problem =
                 "The lens of {} is absurd: no real one has such a field of view or distortion.";
