@@ -1,4 +1,4 @@
-//! `gst-nvcodec rig check` and `rig export-map`.
+//! `gst-nvcodec rig check` and `rig export-map`, and the element's warnings about a calibration.
 
 use std::fs::File;
 use std::io::BufReader;
@@ -7,7 +7,7 @@ use std::process::Output;
 use gstnvcodec::testing::stitch::calibration::Calibration;
 
 use crate::case;
-use crate::support::{data, gst_nvcodec, scratch};
+use crate::support::{data, gst_nvcodec, run, scratch};
 
 fn rig(arguments: &[&str]) -> Output {
     gst_nvcodec()
@@ -86,8 +86,8 @@ case!(check_reports_calibrations_that_cannot_be_right, [NoGpu], {
             Some("lens"),
             "camera 1 (b.jpg)",
         ),
-        (
-            pair("v60", "v60 y0.5"),
+(pair("v178 d-1200", "v178 d1200 y179.7"), Some("lens"), "cameras 0 and 1"),
+(pair("v60", "v60 y0.5"),
             Some("collapsed"),
             "cameras 0 and 1",
         ),
@@ -131,5 +131,23 @@ case!(real_projects_have_no_faults, [NoGpu], {
     assert!(calibrations.len() >= 15);
     for calibration in calibrations {
         assert_eq!(calibration.faults(), [], "{}", calibration.path.display());
+    }
+});
+
+case!(the_element_warns_once_of_a_bad_or_missing_calibration, [NoGpu], {
+    let warnings = |properties: &str| {
+        let camera = "videotestsrc num-buffers=4 ! video/x-raw,width=64,height=64 ! st.";
+        let stitcher = format!("videostitcher name=st backend=cpu width=72 height=36 {properties}");
+        let outcome = run(&format!("{stitcher} ! appsink name=sink {camera} {camera}"));
+        assert_eq!(outcome.samples.len(), 4);
+        outcome.warnings()
+    };
+    let pts = format!("pts={}", scratch("rig.pto").display());
+    std::fs::write(scratch("rig.pto"), CONES).unwrap();
+    assert_eq!([warnings(&pts), warnings("layout=grid")].concat(), [""; 0]);
+    std::fs::write(scratch("rig.pto"), CONES.replace("y180", "y0.2")).unwrap();
+    for (properties, words) in [(&pts[..], "rig.pto: The panorama has collapsed"), ("", "there is no calibration")] {
+        let warnings = warnings(properties);
+        assert!(matches!(&warnings[..], [only] if only.contains(words)), "{warnings:?}");
     }
 });
