@@ -81,6 +81,9 @@ pub enum PadMatch {
     All,
 }
 
+const NO_CALIBRATION: &str = "there is no calibration, so the cameras are laid out as an even ring and \
+    will not join; make one with `gst-nvcodec rig calibrate` and set `pts`";
+
 /// The files that `map` and `pts` name.
 #[derive(Default)]
 struct Files {
@@ -102,8 +105,10 @@ pub struct Planner {
 impl Planner {
     pub fn load(map: Option<&Path>, project: Option<&Path>) -> Result<Self> {
         let mut planner = Self::default();
-        let project = project.map(Calibration::load);
-        let map = match (map.map(map::load).transpose(), &project) {
+        let project =
+            project.map(|path| Calibration::load(path).map(Calibration::with_faults_as_warnings));
+        let map = map.map(|path| map::load(path).map(Calibration::with_faults_as_warnings));
+        let map = match (map.transpose(), &project) {
             (Ok(map), _) => map,
             (Err(cause), None) => return Err(cause),
             (Err(cause), Some(Err(other))) => {
@@ -233,7 +238,12 @@ impl Planner {
         let files = self.files.clone();
         match (&files.map, &files.project) {
             _ if options.grid => Ok(self.uncalibrated(pads, |sizes| Rig::grid(sizes, size))),
-            (None, None) => Ok(self.uncalibrated(pads, Rig::ring)),
+            (None, None) => {
+                if pads.len() > 1 {
+                    self.warn(NO_CALIBRATION.into());
+                }
+                Ok(self.uncalibrated(pads, Rig::ring))
+            }
             (Some(map), None) => self.calibrated(map, pads, options, self.current.is_none()),
             (None, Some(project)) => self.calibrated(
                 project.as_ref().map_err(Clone::clone)?,

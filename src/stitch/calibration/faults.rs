@@ -104,7 +104,9 @@ impl Calibration {
                 });
             }
         };
-        let absurd: Vec<_> = all().filter(|&it| lattices[it].is_absurd(&cameras[it])).collect();
+        let absurd: Vec<_> = all()
+            .filter(|&it| lattices[it].is_absurd(&cameras[it]))
+            .collect();
         if !absurd.is_empty() || cameras.len() < 2 {
             let problem =
                 "The lens of {} is absurd: no real one has such a field of view or distortion.";
@@ -141,6 +143,17 @@ impl Calibration {
             "Remove the wrong ones and optimise the project, or calibrate again.",
         );
         faults
+    }
+
+    pub fn with_faults_as_warnings(mut self) -> Self {
+        for Fault {
+            problem, remedy, ..
+        } in self.faults()
+        {
+            let path = self.path.display();
+            self.warnings.push(format!("{path}: {problem} {remedy}"));
+        }
+        self
     }
 
     /// The median error, in degrees, of some of a camera's control points.

@@ -127,10 +127,10 @@ pub fn calibrate(inputs: &[Input], hints: &Hints) -> Result<Solution> {
         return Err(error!(Settings, "{} {}", fault.problem, fault.remedy));
     }
     let mut warnings = Vec::from_iter(evidence.warning(sources.len()));
-    if framing.is_sphere && framing.coverage < 0.9995 {
-        let missing = 100.0 * (1.0 - framing.coverage);
+    if framing.is_sphere && framing.coverage < 1.0 {
+        let missing = (1e4 * (1.0 - framing.coverage)).ceil() / 100.0;
         warnings.push(format!(
-            "no camera sees {missing:.1}% of the sphere, which stays black"
+            "no camera sees {missing:.2}% of the sphere, which stays black"
         ));
     }
     Ok(Solution {

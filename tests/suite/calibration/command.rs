@@ -86,8 +86,13 @@ case!(check_reports_calibrations_that_cannot_be_right, [NoGpu], {
             Some("lens"),
             "camera 1 (b.jpg)",
         ),
-(pair("v178 d-1200", "v178 d1200 y179.7"), Some("lens"), "cameras 0 and 1"),
-(pair("v60", "v60 y0.5"),
+        (
+            pair("v178 d-1200", "v178 d1200 y179.7"),
+            Some("lens"),
+            "cameras 0 and 1",
+        ),
+        (
+            pair("v60", "v60 y0.5"),
             Some("collapsed"),
             "cameras 0 and 1",
         ),
@@ -134,20 +139,31 @@ case!(real_projects_have_no_faults, [NoGpu], {
     }
 });
 
-case!(the_element_warns_once_of_a_bad_or_missing_calibration, [NoGpu], {
-    let warnings = |properties: &str| {
-        let camera = "videotestsrc num-buffers=4 ! video/x-raw,width=64,height=64 ! st.";
-        let stitcher = format!("videostitcher name=st backend=cpu width=72 height=36 {properties}");
-        let outcome = run(&format!("{stitcher} ! appsink name=sink {camera} {camera}"));
-        assert_eq!(outcome.samples.len(), 4);
-        outcome.warnings()
-    };
-    let pts = format!("pts={}", scratch("rig.pto").display());
-    std::fs::write(scratch("rig.pto"), CONES).unwrap();
-    assert_eq!([warnings(&pts), warnings("layout=grid")].concat(), [""; 0]);
-    std::fs::write(scratch("rig.pto"), CONES.replace("y180", "y0.2")).unwrap();
-    for (properties, words) in [(&pts[..], "rig.pto: The panorama has collapsed"), ("", "there is no calibration")] {
-        let warnings = warnings(properties);
-        assert!(matches!(&warnings[..], [only] if only.contains(words)), "{warnings:?}");
+case!(
+    the_element_warns_once_of_a_bad_or_missing_calibration,
+    [NoGpu],
+    {
+        let warnings = |properties: &str| {
+            let camera = "videotestsrc num-buffers=4 ! video/x-raw,width=64,height=64 ! st.";
+            let stitcher =
+                format!("videostitcher name=st backend=cpu width=72 height=36 {properties}");
+            let outcome = run(&format!("{stitcher} ! appsink name=sink {camera} {camera}"));
+            assert_eq!(outcome.samples.len(), 4);
+            outcome.warnings()
+        };
+        let pts = format!("pts={}", scratch("rig.pto").display());
+        std::fs::write(scratch("rig.pto"), CONES).unwrap();
+        assert_eq!([warnings(&pts), warnings("layout=grid")].concat(), [""; 0]);
+        std::fs::write(scratch("rig.pto"), CONES.replace("y180", "y0.2")).unwrap();
+        for (properties, words) in [
+            (&pts[..], "rig.pto: The panorama has collapsed"),
+            ("", "there is no calibration"),
+        ] {
+            let warnings = warnings(properties);
+            assert!(
+                matches!(&warnings[..], [only] if only.contains(words)),
+                "{warnings:?}"
+            );
+        }
     }
-});
+);

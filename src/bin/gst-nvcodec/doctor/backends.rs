@@ -32,7 +32,7 @@ pub fn check(has_gpu: bool, findings: &mut Vec<Finding>) -> Vec<BackendCheck> {
         ("nvh264enc", format!("{PICTURES} ! rsnvh264enc")),
         (
             "videostitcher",
-            format!("{cameras} videostitcher width=256 height=128"),
+            format!("{cameras} videostitcher layout=grid width=256 height=128"),
         ),
         ("cudaupload", uploaded.clone()),
         ("cudadownload", format!("{uploaded} ! rscudadownload")),
