@@ -13,17 +13,20 @@ use crate::error::{Error, Result, error};
 
 /// The error, in units, up to which a patch confirms a model.
 const CLOSE: f64 = 4.0;
-/// The least share of a pair's patches that must confirm it. Under a wrong model a few do so by chance.
-const MIN_SHARE: f64 = 0.1;
+/// The least share of a pair's patches that must be found at all, and that must confirm the model. Parallax
+/// moves patches without hiding them, whereas a row of equal windows in two places matches only in part.
+const MIN_FOUND: f64 = 0.22;
+const MIN_SHARE: f64 = 0.12;
 /// The share below which a pair is confirmed only weakly.
 const WEAK_SHARE: f64 = 0.2;
 /// The median error, in units, above which the seams are likely to show.
 const VISIBLE: f64 = 2.5;
 
-/// How many patches were looked for between two cameras, and how many of them confirm the model.
+/// How many patches were looked for between two cameras, how many were found, and how many confirm the model.
 #[derive(Debug, Clone, Copy, Default)]
 struct Tally {
     tried: usize,
+    found: usize,
     close: usize,
     /// Those of the close ones that the model was not fitted to.
     close_held_out: usize,
@@ -35,11 +38,12 @@ impl Tally {
     }
 
     fn confirms(&self) -> bool {
-        self.close >= 8 && self.close_held_out >= 2 && self.share() >= MIN_SHARE
+        let is_enough = self.close >= 8 && self.close_held_out >= 2;
+        is_enough && self.found as f64 >= MIN_FOUND * self.tried as f64 && self.share() >= MIN_SHARE
     }
 
     fn contradicts(&self) -> bool {
-        self.tried >= 100 && self.share() < MIN_SHARE / 3.0
+        self.tried >= 100 && self.share() < MIN_SHARE / 4.0
     }
 }
 
@@ -64,6 +68,7 @@ impl Evidence {
                 let tally = tallies.entry([a.min(b), a.max(b)]).or_default();
                 let is_close = trial.matched().is_some_and(|it| it.error(&cameras) < CLOSE);
                 tally.tried += 1;
+                tally.found += usize::from(trial.found.is_some());
                 tally.close += usize::from(is_close);
                 tally.close_held_out += usize::from(is_close && is_held_out);
             }
