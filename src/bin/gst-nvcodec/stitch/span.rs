@@ -86,7 +86,9 @@ impl Span {
         };
         for (camera, &(number, input)) in moving.iter().enumerate() {
             let pad = pad("st", &format!("sink_{number}")).expect("the line links it");
-            span.watch_camera(&pad, camera, input, job.skips[input]);
+            // `ts-offset` would move frames out of a segment that begins after a gap.
+            pad.set_offset(-skipped(job, input).unwrap_or(0));
+            span.watch_camera(&pad, camera, input);
         }
         span.guard(&span.video, 0.0, true);
         if let Some((pad, sound)) = span.sound.as_ref().zip(job.sound) {
@@ -124,14 +126,14 @@ impl Span {
             .for_each(end_from_outside);
     }
 
-    fn watch_camera(&self, pad: &gst::Pad, camera: usize, input: usize, skip: f64) {
+    fn watch_camera(&self, pad: &gst::Pad, camera: usize, input: usize) {
         let state = self.state.clone();
         let kinds = PadProbeType::BUFFER | PadProbeType::EVENT_DOWNSTREAM;
         pad.add_probe(kinds, move |pad, info| {
             let mut state = state.lock();
             if let Some((start, length)) = info.buffer().and_then(|it| timing(pad, it)) {
-                let first = state.cameras[camera].map_or(start - skip, |seen| seen.first);
-                let last = start + length - skip;
+                let first = state.cameras[camera].map_or(start, |seen| seen.first);
+                let last = start + length;
                 state.cameras[camera] = Some(Seen { first, last });
             } else if info
                 .event()
