@@ -4,8 +4,6 @@
 #[allow(dead_code)]
 mod scene;
 
-use std::time::Instant;
-
 use gstnvcodec::testing::stitch::rig::Projection;
 use gstnvcodec::testing::stitch::solver::{Hints, MOMENTS, calibrate};
 
@@ -30,9 +28,13 @@ fn six_cameras() -> Measurement {
         scene::input("camera", pictures.collect())
     };
     let inputs: Vec<_> = shots.iter().map(input).collect();
-    let start = Instant::now();
+    let stopwatch = Stopwatch::start();
     let solution = calibrate(&inputs, &Hints::default()).unwrap();
-    let elapsed = start.elapsed();
+    let rate = stopwatch.frames(1);
     assert_eq!(solution.rig.canvas.fov(), 360.0, "the ring is not closed");
-    Measurement::new(elapsed.as_secs_f64() * 1e3, Unit::Milliseconds)
+    Measurement {
+        value: 1e3 / rate.value,
+        unit: Unit::Milliseconds,
+        ..rate
+    }
 }

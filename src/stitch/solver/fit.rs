@@ -32,7 +32,7 @@ const FINE: Search = Search {
 const RIM: Search = Search {
     step: 1.6,
     reach: 18,
-    count: 160,
+    count: 400,
 };
 /// How much a further term must lower the loss on matches that it was not fitted to.
 const MIN_GAIN: f64 = 0.04;

@@ -37,9 +37,14 @@ impl Tally {
         self.close as f64 / self.tried.max(1) as f64
     }
 
-    fn confirms(&self) -> bool {
+    fn confirms(&self, is_back_to_back: bool) -> bool {
         let is_enough = self.close >= 8 && self.close_held_out >= 2;
-        is_enough && self.found as f64 >= MIN_FOUND * self.tried as f64 && self.share() >= MIN_SHARE
+        let is_widespread =
+            self.found as f64 >= MIN_FOUND * self.tried as f64 && self.share() >= MIN_SHARE;
+        // Between two fisheyes back to back, much of the thin overlap is blurred, flared or taken by the mount.
+        // There it is enough that most of the patches that were found agree.
+        let is_consistent = is_back_to_back && self.close >= 12.max(self.found * 3 / 5);
+        is_enough && (is_widespread || is_consistent)
     }
 
     fn contradicts(&self) -> bool {
@@ -154,7 +159,8 @@ fn thumbnail((source, texture): (&Source, &Texture)) -> Vec<f32> {
 
 pub(super) fn judge(model: &Model, evidence: &Evidence) -> Result<()> {
     let sources = model.sources;
-    let confirmed = (evidence.tallies.iter()).filter(|(_, tally)| tally.confirms());
+    let confirmed =
+        (evidence.tallies.iter()).filter(|(_, tally)| tally.confirms(model.is_back_to_back()));
     let groups = groups(sources.len(), confirmed.map(|(pair, _)| *pair));
     if groups.iter().any(|&group| group != 0) {
         return Err(unmatched(sources, &groups));

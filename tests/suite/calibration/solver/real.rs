@@ -102,14 +102,20 @@ case!(a_real_ring_closes_in_any_order, [NoGpu], {
     }
 });
 
-case!(a_gear_360_video_gives_a_sphere, [NoGpu], {
-    let path = data("uncalibrated/quad-bike/dual-fisheye.mp4");
-    let solution = solve(&[input("gear", decode(&path, "select=not(mod(n\\,19))"))]);
-    let [front, back] = [0, 1].map(|index| {
-        let camera = &solution.rig.cameras[index];
-        camera.unproject(camera.area.centre().unwrap()).unwrap()
-    });
-    assert!(solution.is_sphere && front.angle_between(back).to_degrees() > 176.0);
+case!(any_moments_of_a_gear_360_video_give_a_sphere, [NoGpu], {
+    let frames = decode(
+        &data("uncalibrated/quad-bike/dual-fisheye.mp4"),
+        "extractplanes=y",
+    );
+    for first in [0, 9, 15] {
+        let moments = frames[first..].iter().step_by(18).cloned().collect();
+        let solution = solve(&[input("gear", moments)]);
+        let [front, back] = [0, 1].map(|index| {
+            let camera = &solution.rig.cameras[index];
+            camera.unproject(camera.area.centre().unwrap()).unwrap()
+        });
+        assert!(solution.is_sphere && front.angle_between(back).to_degrees() > 176.0);
+    }
 });
 
 case!(pictures_of_different_places_are_refused, [NoGpu], {
