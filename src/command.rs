@@ -32,14 +32,19 @@ pub mod output_file {
 
 pub mod stitch {
     pub mod calibration {
-        pub use crate::stitch::calibration::{Calibration, map};
+        pub use crate::stitch::calibration::{Calibration, Fault, map};
     }
     pub mod plan {
         pub use crate::stitch::plan::Depth;
     }
     pub mod rig {
         pub use crate::stitch::rig::{
-            Coverage, MAX_CAMERAS, MAX_SIDE, Projection, Rig, View, centre_of,
+            Camera, Coverage, MAX_CAMERAS, MAX_SIDE, Projection, Rig, View, centre_of, rotation,
+        };
+    }
+    pub mod solver {
+        pub use crate::stitch::solver::{
+            Hints, Input, LensKind, MOMENTS, Picture, Solution, calibrate, picture_size,
         };
     }
 }

@@ -23,6 +23,7 @@ mod manual;
 mod memory;
 mod negotiation;
 mod output_files;
+mod panorama;
 mod parsers;
 mod picture;
 mod plugin;
@@ -33,6 +34,7 @@ mod reference;
 mod segment_loop;
 mod setup;
 mod soak;
+mod spherical;
 mod stand_in;
 mod stitcher;
 
