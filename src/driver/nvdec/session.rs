@@ -54,6 +54,12 @@ impl SessionConfig {
             self.rows.next_multiple_of(2),
         )
     }
+
+    /// The driver rounds an odd display area down, and would leave out the last row and column.
+    fn display_corner(&self) -> (i16, i16) {
+        let (width, height) = self.output_size();
+        (width as i16, height as i16)
+    }
 }
 
 impl fmt::Display for SessionConfig {
@@ -181,8 +187,7 @@ impl Session {
             ulCreationFlags: cudaVideoCreateFlags::cudaVideoCreate_PreferCUVID as c_ulong,
             ..Default::default()
         };
-        (info.display_area.right, info.display_area.bottom) = (width as i16, config.rows as i16);
-        (info.target_rect.right, info.target_rect.bottom) = (width as i16, config.rows as i16);
+        (info.display_area.right, info.display_area.bottom) = config.display_corner();
         let api = api::get()?;
         let _current = stream.context().enter()?;
         let mut raw = ptr::null_mut();
@@ -223,8 +228,7 @@ impl Session {
             ulNumDecodeSurfaces: self.config.decode_surfaces,
             ..Default::default()
         };
-        (info.display_area.right, info.display_area.bottom) = (width as i16, rows as i16);
-        (info.target_rect.right, info.target_rect.bottom) = (width as i16, rows as i16);
+        (info.display_area.right, info.display_area.bottom) = wanted.display_corner();
         self.handle.stream.0.synchronize()?;
         let Decoder { api, raw, context } = &self.handle.decoder;
         let _current = context.enter()?;
