@@ -298,13 +298,6 @@ fn stage_times(pipeline: &gst::Pipeline) -> String {
     stats.iter().filter_map(describe).collect()
 }
 
-/// Gives the megabytes of GPU memory that have been taken since it was made.
-fn memory_gauge() -> impl Fn() -> f64 + Send + Sync {
-    let context = context();
-    let before = context.free_memory().unwrap() as f64;
-    move || (before - context.free_memory().unwrap() as f64) / 1e6
-}
-
 /// Over the first `frames` of one file, since a shorter file would get fewer engines.
 fn peak_memory(frames: u64) -> Measurement {
     let decoder = cold("nvh264dec", Side::Ours, "");

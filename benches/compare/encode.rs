@@ -1,16 +1,18 @@
-//! `nvh264enc backend=cuda` beside x264 `veryfast` in baseline profile.
+//! `nvh264enc backend=cuda` beside x264.
 
+mod curve;
 mod footage;
 mod quality;
 
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use footage::{CameraMove, Footage};
+use footage::Footage;
 use gst::prelude::*;
 
 use crate::harness::{
-    Area, CUDA, Case, Clip, Measurement, Side, Target, Unit, launch, percentile, throughput,
-    throughput_of,
+    Area, CUDA, Case, Clip, Measurement, Side, Target, Unit, launch, memory_gauge, percentile,
+    throughput, throughput_of,
 };
 
 inventory::submit!(Area(cases));
@@ -18,30 +20,31 @@ inventory::submit!(Area(cases));
 const GL: &str = "video/x-raw(memory:GLMemory)";
 const SYSTEM: &str = "video/x-raw";
 
-/// Both encoders at the presets that quality is judged at, with fixed GOPs.
-fn encoder(side: Side, gop: u32, options: &str) -> String {
-    let element = match side {
-        Side::Ours => format!("nvh264enc backend=cuda gop-size={gop}"),
-        Side::Peer => {
-            format!("x264enc speed-preset=veryfast key-int-max={gop} option-string=scenecut=0")
-        }
-    };
+const FOR_FILES: &str = "bframes=3 b-adapt=true rc-lookahead=32 temporal-aq=true";
+const BASELINE: &str = "constrained-baseline";
+
+fn ours(gop: u32, options: &str, profile: &str) -> String {
     format!(
-        "{element} {options} ! video/x-h264,stream-format=byte-stream,profile=constrained-baseline"
+        "nvh264enc backend=cuda gop-size={gop} {options} ! video/x-h264,stream-format=byte-stream,profile={profile}"
     )
 }
 
-fn at_bitrate(side: Side, kilobits: u32) -> String {
-    encoder(side, 75, &format!("bitrate={kilobits}"))
+fn x264(gop: u32, options: &str, profile: &str) -> String {
+    format!(
+        "x264enc key-int-max={gop} {options} ! video/x-h264,stream-format=byte-stream,profile={profile}"
+    )
 }
 
-/// x264 lowers the QP of I pictures by three, so ours is set to do the same.
-fn at_qp(side: Side, gop: u32, qp: u32) -> String {
-    let options = match side {
-        Side::Ours => format!("rc-mode=constqp qp-const-p={qp} qp-const-i={}", qp - 3),
-        Side::Peer => format!("pass=quant quantizer={qp} psy-tune=psnr"),
-    };
-    encoder(side, gop, &options)
+/// Ours with its default settings, or x264 `veryfast`.
+fn at_bitrate(side: Side, kilobits: u32, profile: &str) -> String {
+    match side {
+        Side::Ours => ours(75, &format!("bitrate={kilobits}"), profile),
+        Side::Peer => x264(
+            75,
+            &format!("speed-preset=veryfast bitrate={kilobits}"),
+            profile,
+        ),
+    }
 }
 
 fn transcode(clip: Clip, memory: &str, encoder: &str) -> Measurement {
@@ -67,7 +70,7 @@ fn cases() -> Vec<Case> {
             transcode(
                 clip,
                 memory_for(side),
-                &at_bitrate(side, clip.kilobits_per_second),
+                &at_bitrate(side, clip.kilobits_per_second, "high"),
             )
         };
         Case::new(format!("encode/transcode-{name}"), measure).against("x264")
@@ -75,27 +78,50 @@ fn cases() -> Vec<Case> {
     let mut cases = vec![
         against_x264("240p", small).target(Target::AtLeast(2500.0)),
         against_x264("1080p", full)
+            .target(Target::AtLeast(1500.0))
             .target(Target::Ratio(3.0))
             .target(Target::Cores(2.0)),
+        Case::new("encode/transcode-street", |_| {
+            const FRAMES: usize = 960;
+            let recorder = x264(
+                30,
+                "speed-preset=veryfast pass=qual quantizer=23 vbv-buf-capacity=0",
+                "high",
+            );
+            let street = Footage::from_clip("street.mp4")
+                .feeding(&format!("{recorder} ! appsink name=sink"), FRAMES);
+            let rest = format!(
+                "h264parse ! nvh264dec ! {CUDA} ! queue ! {} ! fakesink",
+                ours(75, "", "high")
+            );
+            throughput_of(&Footage::collect(&street).replaying(&rest), FRAMES as u64)
+        })
+        .target(Target::AtLeast(1500.0))
+        .target(Target::Cores(2.0)),
         against_x264("2160p", ultra).target(Target::Ratio(3.0)),
-        Case::new("encode/alone-1080p-bitrate", |side| {
-            alone(side, &at_bitrate(side, 8000))
+        Case::new("encode/baseline-1080p", |side| {
+            speed(
+                &Footage::photo_pan(),
+                side,
+                &at_bitrate(side, 8000, BASELINE),
+            )
         })
-        .against("x264"),
-        Case::new("encode/alone-1080p-qp", |side| {
-            alone(side, &at_qp(side, 75, 27))
-        })
-        .against("x264"),
-        Case::new("encode/stitch-3840x1920", move |_| {
-            stitch(Clip {
-                frames: 300,
-                ..full
-            })
-        })
-        .target(Target::AtLeast(300.0)),
+        .against("x264")
+        .target(Target::AtLeast(2100.0)),
+        Case::new("encode/stitch-3840x1920", move |_| stitch(full, 3840))
+            .target(Target::AtLeast(300.0)),
+        Case::new("encode/stitch-5760x2880", move |_| stitch(full, 5760))
+            .target(Target::AtLeast(150.0)),
         Case::new("encode/latency-1080p-p99", |_| latency())
             .once()
-            .target(Target::AtMost(5.0)),
+            .target(Target::AtMost(4.0)),
+        Case::new("encode/peak-gpu-memory", |side| {
+            peak_memory(if side == Side::Ours { 3000 } else { 300 })
+        })
+        .against("a tenth of the frames")
+        .once()
+        .target(Target::AtMost(1000.0))
+        .target(Target::Ratio(0.99)),
         Case::new("encode/cbr-error", |_| constant_rate(30))
             .once()
             .target(Target::AtMost(3.0)),
@@ -110,7 +136,7 @@ fn cases() -> Vec<Case> {
                 transcode(
                     clip,
                     memory,
-                    &at_bitrate(Side::Ours, clip.kilobits_per_second),
+                    &at_bitrate(Side::Ours, clip.kilobits_per_second, "high"),
                 )
             };
             let case = Case::new(format!("encode/memory-{name}-{size}"), measure);
@@ -121,29 +147,60 @@ fn cases() -> Vec<Case> {
     cases
 }
 
-fn photo_pan() -> Footage {
-    Footage::over_photo(footage::GOPRO, CameraMove::Pan)
-}
-
-/// The encoder's speed alone, on a pan over a photograph that is already in the memory that it reads.
-fn alone(side: Side, encoder: &str) -> Measurement {
-    const FRAMES: usize = 600;
-    let footage = match side {
-        Side::Ours => photo_pan().through(&format!("cudaupload ! {CUDA}")),
-        Side::Peer => photo_pan(),
+/// The encoder's speed alone, on footage that is already in the memory that it reads.
+fn speed(footage: &Footage, side: Side, encoder: &str) -> Measurement {
+    // Ours needs more frames to be timed as precisely.
+    let (footage, frames) = match side {
+        Side::Ours => (footage.on_gpu(), 960),
+        Side::Peer => (footage.clone(), 240),
     };
     throughput_of(
-        &footage.feeding(&format!("{encoder} ! fakesink"), FRAMES),
-        FRAMES as u64,
+        &footage.feeding(&format!("{encoder} ! fakesink"), frames),
+        frames as u64,
     )
 }
 
-fn stitch(clip: Clip) -> Measurement {
+/// Of the encoder with the settings for files, over this many 1080p frames.
+fn peak_memory(frames: usize) -> Measurement {
+    let footage = Footage::from_clip("street.mp4").on_gpu();
+    let (taken, peak) = (memory_gauge(), Arc::new(Mutex::new(0.0f64)));
+    let encoder = ours(
+        75,
+        &format!("rc-mode=vbr const-quality=22 {FOR_FILES}"),
+        "high",
+    );
+    let pipeline = footage.feeding(&format!("{encoder} ! fakesink name=sink"), frames);
+    let (seen, pad) = (
+        peak.clone(),
+        pipeline
+            .by_name("sink")
+            .unwrap()
+            .static_pad("sink")
+            .unwrap(),
+    );
+    pad.add_probe(gst::PadProbeType::BUFFER, move |_, _| {
+        let mut peak = seen.lock().unwrap();
+        *peak = peak.max(taken());
+        gst::PadProbeReturn::Ok
+    });
+    throughput_of(&pipeline, frames as u64);
+    let megabytes = *peak.lock().unwrap();
+    Measurement::new(megabytes, Unit::Megabytes)
+}
+
+fn stitch(clip: Clip, width: u32) -> Measurement {
+    let (clip, height) = (
+        Clip {
+            frames: 300,
+            ..clip
+        },
+        width / 2,
+    );
     let cameras = format!("{} ! nvh264dec ! queue ! st. ", clip.source()).repeat(4);
-    let encoder = at_bitrate(Side::Ours, 25000);
+    let encoder = at_bitrate(Side::Ours, 25000, "high");
     throughput(
         &format!(
-            "videostitcher name=st width=3840 height=1920 ! queue ! {encoder} ! fakesink {cameras}"
+            "videostitcher name=st width={width} height={height} ! queue ! {encoder} ! fakesink {cameras}"
         ),
         clip.frames,
     )
@@ -151,8 +208,8 @@ fn stitch(clip: Clip) -> Measurement {
 
 /// From pushing a frame in pageable memory to holding its bytes, at 120 frames a second, IDRs included.
 fn latency() -> Measurement {
-    let footage = photo_pan();
-    let encoder = encoder(Side::Ours, 75, "zerolatency=true rc-mode=cbr bitrate=8000");
+    let footage = Footage::photo_pan();
+    let encoder = ours(75, "zerolatency=true rc-mode=cbr bitrate=8000", "high");
     let pipeline = launch(&format!(
         "appsrc name=source format=time ! {encoder} ! appsink name=sink sync=false"
     ));
@@ -184,8 +241,8 @@ fn constant_rate(vbv_frames: usize) -> Measurement {
         "rc-mode=cbr bitrate={KILOBITS} vbv-buffer-size={}",
         KILOBITS / 30 * vbv_frames
     );
-    let coded = Footage::collect(&photo_pan().feeding(
-        &format!("{} ! appsink name=sink", encoder(Side::Ours, 75, &options)),
+    let coded = Footage::collect(&Footage::photo_pan().feeding(
+        &format!("{} ! appsink name=sink", ours(75, &options, "high")),
         300,
     ));
     let inflow = KILOBITS * 128 / 30;

@@ -8,18 +8,12 @@ use gst_video::prelude::*;
 use gst_video::{VideoFormat, VideoFrameRef, VideoInfo};
 use rayon::prelude::*;
 
-use crate::harness::{check_elements, context, launch};
+use crate::harness::{CUDA, check_elements, context, launch};
 
-pub const GOPRO: &str = "rigs/gopro-fusion/GPFR7152_img1.jpg";
-pub const BRIDGE: &str = "rigs/bridge-3fisheye/Media/CameraB.0001.jpg";
+const PHOTO: &str = "rigs/gopro-fusion/GPFR7152_img1.jpg";
 
 const PHOTO_FRAMES: usize = 60;
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub enum CameraMove {
-    Pan,
-    Zoom,
-}
+const CLIP_FRAMES: usize = 120;
 
 #[derive(Clone)]
 pub struct Footage {
@@ -47,27 +41,42 @@ fn nv12_caps(width: u32, height: u32) -> gst::Caps {
         .unwrap()
 }
 
+/// Plays a pipeline to its end, and passes on what reaches its appsink `sink`.
+pub fn for_each_sample(pipeline: &gst::Pipeline, mut take: impl FnMut(gst::Sample)) {
+    // Making the GPU's context anew would take longer than most of these pipelines.
+    context();
+    let (sink, bus) = (sink_in(pipeline), pipeline.bus().unwrap());
+    sink.set_sync(false);
+    sink.set_max_buffers(2);
+    pipeline.set_state(gst::State::Playing).ok();
+    loop {
+        if let Some(error) = bus.pop_filtered(&[gst::MessageType::Error]) {
+            panic!("{error:?}");
+        }
+        match sink.try_pull_sample(gst::ClockTime::SECOND) {
+            Some(sample) => take(sample),
+            None if sink.is_eos() => break,
+            None => {}
+        }
+    }
+    check_elements(pipeline);
+    pipeline.set_state(gst::State::Null).unwrap();
+}
+
+impl From<gst::Sample> for Footage {
+    fn from(sample: gst::Sample) -> Self {
+        Self {
+            caps: sample.caps_owned().unwrap(),
+            buffers: Vec::from_iter(sample.buffer_owned()),
+        }
+    }
+}
+
 impl Footage {
     /// Everything that reaches the appsink `sink` with the caps that come last.
     pub fn collect(pipeline: &gst::Pipeline) -> Self {
-        // Making the GPU's context anew would take longer than most of these pipelines.
-        context();
-        let (sink, bus) = (sink_in(pipeline), pipeline.bus().unwrap());
-        sink.set_sync(false);
-        pipeline.set_state(gst::State::Playing).ok();
         let mut samples = Vec::new();
-        loop {
-            if let Some(error) = bus.pop_filtered(&[gst::MessageType::Error]) {
-                panic!("{error:?}");
-            }
-            match sink.try_pull_sample(gst::ClockTime::SECOND) {
-                Some(sample) => samples.push(sample),
-                None if sink.is_eos() => break,
-                None => {}
-            }
-        }
-        check_elements(pipeline);
-        pipeline.set_state(gst::State::Null).unwrap();
+        for_each_sample(pipeline, |sample| samples.push(sample));
         let caps = samples
             .last()
             .expect("the pipeline gives frames")
@@ -83,48 +92,60 @@ impl Footage {
         }
     }
 
-    /// Up to 100 frames of a conformance clip, taken as progressive.
-    pub fn from_clip(name: &str) -> Self {
-        let source = data(&format!("h264/{name}"));
-        let decoded = Self::collect(&launch(&format!(
-            "{source} ! h264parse ! nvh264dec ! video/x-raw,format=NV12 ! appsink name=sink"
-        )));
-        let info = decoded.info();
-        let packed = |frame| {
-            gst::Buffer::from_mut_slice([decoded.plane(frame, 0), decoded.plane(frame, 1)].concat())
+    /// The start of a file in `clips`, at 30 frames a second.
+    pub fn from_clip(name: &'static str) -> Self {
+        static DECODED: LazyLock<Mutex<HashMap<&str, Footage>>> = LazyLock::new(Mutex::default);
+        let decode = || {
+            let source = data(&format!("clips/{name}"));
+            let pipeline = launch(&format!(
+                "{source} ! decodebin ! videoconvert ! video/x-raw,format=NV12 ! appsink name=sink"
+            ));
+            let (mut size, mut buffers) = ((0, 0), Vec::new());
+            for_each_sample(&pipeline, |sample| {
+                let frame = Self::from(sample);
+                size = (frame.info().width(), frame.info().height());
+                buffers.push(gst::Buffer::from_mut_slice(
+                    [frame.plane(0, 0), frame.plane(0, 1)].concat(),
+                ));
+            });
+            buffers.truncate(CLIP_FRAMES);
+            Self {
+                caps: nv12_caps(size.0, size.1),
+                buffers,
+            }
         };
-        Self {
-            caps: nv12_caps(info.width(), info.height()),
-            buffers: (0..decoded.buffers.len().min(100)).map(packed).collect(),
-        }
+        DECODED
+            .lock()
+            .unwrap()
+            .entry(name)
+            .or_insert_with(decode)
+            .clone()
     }
 
-    /// A 1080p camera move over the middle of a photograph.
-    pub fn over_photo(path: &'static str, movement: CameraMove) -> Self {
-        type Made = HashMap<(&'static str, CameraMove), Footage>;
-        static MADE: LazyLock<Mutex<Made>> = LazyLock::new(Mutex::default);
-        let make = || {
-            let source = data(path);
-            let photo = Self::collect(&launch(&format!(
+    /// A 1080p pan over the middle of a photograph.
+    pub fn photo_pan() -> Self {
+        static MADE: LazyLock<Footage> = LazyLock::new(|| {
+            let source = data(PHOTO);
+            let photo = Footage::collect(&launch(&format!(
                 "{source} ! jpegdec ! videoconvert ! video/x-raw,format=NV12 ! appsink name=sink"
             )));
             let (info, planes) = (photo.info(), [photo.plane(0, 0), photo.plane(0, 1)]);
             let frames = (0..PHOTO_FRAMES)
                 .into_par_iter()
-                .map(|time| view(&info, &planes, movement, time));
-            Self {
+                .map(|time| view(&info, &planes, time));
+            Footage {
                 caps: nv12_caps(1920, 1080),
                 buffers: frames.map(gst::Buffer::from_mut_slice).collect(),
             }
-        };
-        MADE.lock()
-            .unwrap()
-            .entry((path, movement))
-            .or_insert_with(make)
-            .clone()
+        });
+        MADE.clone()
     }
 
-    fn info(&self) -> VideoInfo {
+    pub fn on_gpu(&self) -> Self {
+        self.through(&format!("cudaupload ! {CUDA}"))
+    }
+
+    pub fn info(&self) -> VideoInfo {
         VideoInfo::from_caps(&self.caps).unwrap()
     }
 
@@ -178,6 +199,22 @@ impl Footage {
         pipeline
     }
 
+    /// A pipeline that feeds each buffer once to `rest`, with the timestamps that it has.
+    pub fn replaying(&self, rest: &str) -> gst::Pipeline {
+        let pipeline = launch(&format!("appsrc name=source format=time ! {rest}"));
+        let mut buffers = self.buffers.clone().into_iter();
+        let feed = move |source: &gst_app::AppSrc, _| {
+            // A refusal means that the pipeline is stopping.
+            let _ = buffers.next().map_or_else(
+                || source.end_of_stream(),
+                |buffer| source.push_buffer(buffer),
+            );
+        };
+        (self.source_in(&pipeline))
+            .set_callbacks(gst_app::AppSrcCallbacks::builder().need_data(feed).build());
+        pipeline
+    }
+
     pub fn through(&self, elements: &str) -> Self {
         let result = Self::collect(&self.feeding(
             &format!("{elements} ! appsink name=sink"),
@@ -192,15 +229,14 @@ impl Footage {
     }
 }
 
-/// One 1080p frame of a camera move, sampled bilinearly.
-fn view(photo: &VideoInfo, planes: &[Vec<u8>; 2], movement: CameraMove, time: usize) -> Vec<u8> {
+/// One 1080p frame of the pan, sampled bilinearly.
+fn view(photo: &VideoInfo, planes: &[Vec<u8>; 2], time: usize) -> Vec<u8> {
     let (width, height) = (photo.width() as f32, photo.height() as f32);
     let progress = time as f32 / PHOTO_FRAMES as f32 - 0.5;
-    let (share, shift) = match movement {
-        CameraMove::Pan => (0.65, [0.13 * width * progress, 0.04 * height * progress]),
-        CameraMove::Zoom => (0.65 - 0.2 * progress, [0.0; 2]),
-    };
-    let scale = share * width / 1920.0;
+    let (scale, shift) = (
+        0.65 * width / 1920.0,
+        [0.13 * width * progress, 0.04 * height * progress],
+    );
     let mut frame = Vec::with_capacity(1920 * 1080 * 3 / 2);
     for (samples, step) in planes.iter().zip([1usize, 2]) {
         let place = |at: usize, middle: f32, centre: f32| {

@@ -1,104 +1,201 @@
-//! Bitrate at equal luma PSNR (the Bjøntegaard delta rate), for each clip.
+//! Bitrate at equal quality beside x264, and the speed of the same settings.
 
-use glam::{DMat4, DVec4};
-use rayon::prelude::*;
-
-use super::at_qp;
-use super::footage::{BRIDGE, CameraMove, Footage, GOPRO};
+use super::curve::{Curve, Metric, curve, delta_rate};
+use super::footage::Footage;
+use super::{FOR_FILES, ours, speed, x264};
 use crate::harness::{Case, Measurement, Side, Target, Unit};
 
-/// The natural CIF clips of 50 frames or more, but for the monochrome one, which not every GPU decodes.
-const CLIPS: [&str; 6] = [
-    "BA1_FT_C.264",
-    "freh11.264",
-    "Freh2_B.264",
-    "freh5.264",
-    "freh6.264",
-    "FRExt_MMCO4_Sony_B.264",
+/// The encoder was not tuned on these.
+const CLIPS: [&str; 4] = [
+    "talking-head.mp4",
+    "screen-scroll.webm",
+    "ai-generated.mp4",
+    "fade.mp4",
 ];
-const QPS: [u32; 4] = [22, 27, 32, 37];
-const GOP: u32 = 60;
+/// The four clips of 1080p, one of them upright.
+const FULL_HD_CLIPS: [&str; 4] = ["tennis.mp4", "street.mp4", "talking-head.mp4", "fade.mp4"];
+const QUALITIES: [u32; 4] = [22, 27, 32, 37];
+/// The quality at which speeds are measured.
+const TIMED_QUALITY: u32 = 27;
 
+/// An encoder with its settings, but for the quality.
 #[derive(Clone, Copy)]
-struct Point {
-    kilobits_per_second: f64,
-    psnr: f64,
+enum Encoder {
+    Files(&'static str),
+    X264(&'static str),
+    NoDelay,
+    X264NoDelay,
+    /// At the bitrate that x264 `medium` has at that quality.
+    AtBitrate,
+    X264AtBitrate,
+    Baseline,
+    X264Baseline,
 }
 
-type Curve = [Point; 4];
+impl Encoder {
+    fn describe(self, clip: &'static str, quality: u32) -> String {
+        const GOP: u32 = 60;
+        let (constant, crf) = (
+            format!("rc-mode=vbr const-quality={quality}"),
+            format!("psy-tune=psnr vbv-buf-capacity=0 pass=qual quantizer={quality}"),
+        );
+        let kilobits = || {
+            let place = QUALITIES.iter().position(|&it| it == quality).unwrap();
+            Self::X264("medium").curve(clip)[place]
+                .kilobits_per_second
+                .round()
+        };
+        match self {
+            Self::Files(preset) => ours(
+                GOP,
+                &format!("preset={preset} {constant} {FOR_FILES}"),
+                "high",
+            ),
+            Self::X264(preset) => x264(GOP, &format!("speed-preset={preset} {crf}"), "high"),
+            Self::NoDelay => ours(GOP, &constant, "high"),
+            Self::X264NoDelay => x264(
+                GOP,
+                &format!("speed-preset=medium {crf} option-string=\"bframes=0:rc-lookahead=0\""),
+                "high",
+            ),
+            Self::AtBitrate => ours(
+                GOP,
+                &format!("rc-mode=vbr bitrate={} {FOR_FILES}", kilobits()),
+                "high",
+            ),
+            Self::X264AtBitrate => x264(
+                GOP,
+                &format!(
+                    "speed-preset=medium psy-tune=psnr vbv-buf-capacity=0 bitrate={}",
+                    kilobits()
+                ),
+                "high",
+            ),
+            // x264 lowers the QP of I pictures by three, as ours does.
+            Self::Baseline => ours(
+                GOP,
+                &format!("qp-const-p={quality}"),
+                "constrained-baseline",
+            ),
+            Self::X264Baseline => x264(
+                GOP,
+                &format!(
+                    "speed-preset=veryfast psy-tune=psnr pass=quant quantizer={quality} option-string=scenecut=0"
+                ),
+                "constrained-baseline",
+            ),
+        }
+    }
+
+    fn curve(self, clip: &'static str) -> Curve {
+        curve(clip, QUALITIES.map(|quality| self.describe(clip, quality)))
+    }
+
+    fn curves(self) -> [Curve; 4] {
+        std::thread::scope(|scope| {
+            CLIPS
+                .map(|clip| scope.spawn(move || self.curve(clip)))
+                .map(|thread| thread.join().unwrap())
+        })
+    }
+
+    fn bitrate_beyond(self, anchor: Self) -> Measurement {
+        let (anchors, curves) = (anchor.curves(), self.curves());
+        let each =
+            |metric| [0, 1, 2, 3].map(|clip| delta_rate(&curves[clip], &anchors[clip], metric));
+        let mean = |metric| each(metric).iter().sum::<f64>() / CLIPS.len() as f64;
+        let note = format!(
+            "{:+.1?} for {CLIPS:?}; by chroma PSNR {:+.1}, by SSIM {:+.1}",
+            each(Metric::LumaPsnr),
+            mean(Metric::ChromaPsnr),
+            mean(Metric::Ssim)
+        );
+        Measurement::new(mean(Metric::LumaPsnr), Unit::Percent).with_note(note)
+    }
+
+    /// Over all the frames of the 1080p clips, which are already in the memory that the encoder reads.
+    fn speed(self, side: Side) -> Measurement {
+        let each = FULL_HD_CLIPS.map(|clip| {
+            speed(
+                &Footage::from_clip(clip),
+                side,
+                &self.describe(clip, TIMED_QUALITY),
+            )
+        });
+        let mean =
+            |of: fn(&Measurement) -> f64| each.iter().map(of).sum::<f64>() / each.len() as f64;
+        Measurement {
+            value: mean(|it| it.value.recip()).recip(),
+            cpu_us_per_frame: Some(mean(|it| it.cpu_us_per_frame.unwrap_or_default())),
+            note: Some(format!(
+                "{:.0?} for {FULL_HD_CLIPS:?}",
+                each.each_ref().map(|it| it.value)
+            )),
+            unit: Unit::Fps,
+        }
+    }
+}
 
 pub fn cases() -> Vec<Case> {
-    let mut cases = Vec::new();
-    for clip in CLIPS {
-        let name = format!("encode/bd-rate-{}", clip.trim_end_matches(".264"));
-        cases.push(Case::new(name, move |_| compare(&Footage::from_clip(clip))));
-    }
-    for (name, photo, movement) in [
-        ("gopro-pan", GOPRO, CameraMove::Pan),
-        ("gopro-zoom", GOPRO, CameraMove::Zoom),
-        ("bridge-pan", BRIDGE, CameraMove::Pan),
-        ("bridge-zoom", BRIDGE, CameraMove::Zoom),
+    use Encoder::*;
+    let (default, medium) = (Files("default"), X264("medium"));
+    let (mut cases, mut speeds) = (Vec::new(), Vec::new());
+    for (name, encoder, anchor, most, least_speed) in [
+        ("files", default, medium, 5.0, Some(1000.0)),
+        ("files-p7", Files("p7"), medium, -3.0, Some(300.0)),
+        ("files-p1", Files("p1"), X264("veryfast"), 0.0, Some(2000.0)),
+        ("no-delay", NoDelay, X264NoDelay, 5.0, Some(1500.0)),
+        ("files-at-bitrate", AtBitrate, X264AtBitrate, 10.0, None),
+        ("baseline", Baseline, X264Baseline, 0.0, None),
     ] {
-        cases.push(Case::new(format!("encode/bd-rate-{name}"), move |_| {
-            compare(&Footage::over_photo(photo, movement))
+        let bitrate = Case::new(format!("encode/bd-rate/{name}"), move |_| {
+            encoder.bitrate_beyond(anchor)
+        });
+        cases.push(bitrate.once().target(Target::AtMost(most)));
+        speeds.extend(least_speed.map(|least| {
+            let measure = move |side| if side == Side::Ours { encoder } else { anchor }.speed(side);
+            Case::new(format!("encode/speed/{name}"), measure)
+                .against("x264")
+                .target(Target::AtLeast(least))
         }));
     }
+    cases.extend(speeds);
+    // What scripts/encoder-plots draws.
+    cases.extend(CLIPS.map(|clip| {
+        let name = clip.split('.').next().unwrap();
+        Case::new(format!("encode/curve/{name}"), move |_| {
+            curves_of(clip, default, medium)
+        })
+        .once()
+    }));
+    let ours = ["p1", "p3", "p5", "p7"]
+        .map(|preset| (format!("ours-{preset}"), Files(preset), Side::Ours));
+    let peers = ["superfast", "veryfast", "medium", "slow"]
+        .map(|preset| (format!("x264-{preset}"), X264(preset), Side::Peer));
+    cases.extend(ours.into_iter().chain(peers).map(|(name, encoder, side)| {
+        let measure = move |_| {
+            let speed = encoder.speed(side).value;
+            encoder
+                .bitrate_beyond(medium)
+                .with_note(format!("{speed:.0} fps"))
+        };
+        Case::new(format!("encode/preset/{name}"), measure).once()
+    }));
     cases
-        .into_iter()
-        .map(|case| case.once().target(Target::AtMost(10.0)))
-        .collect()
 }
 
-fn compare(source: &Footage) -> Measurement {
-    // Nothing here is timed, so all points are measured at once.
-    let [ours, x264] = std::thread::scope(|scope| {
-        let start = |side| QPS.map(|qp| scope.spawn(move || measure(source, side, qp)));
-        let threads = [Side::Ours, Side::Peer].map(start);
-        threads.map(|curve| curve.map(|thread| thread.join().unwrap()))
-    });
+fn curves_of(clip: &'static str, encoder: Encoder, anchor: Encoder) -> Measurement {
+    let [own, anchor] = [encoder, anchor].map(|it| it.curve(clip));
     let list = |curve: &Curve| {
-        curve
-            .map(|point| format!("{:.0} {:.2}", point.kilobits_per_second, point.psnr))
-            .join(", ")
+        let points = curve.map(|point| {
+            format!(
+                "{:.0} {:.2}",
+                point.kilobits_per_second,
+                point.quality[Metric::LumaPsnr as usize]
+            )
+        });
+        points.join(", ")
     };
-    let note = format!("kbit/s and dB: {}; x264: {}", list(&ours), list(&x264));
-    Measurement::new(delta_rate(&ours, &x264), Unit::Percent).with_note(note)
-}
-
-fn measure(source: &Footage, side: Side, qp: u32) -> Point {
-    let coded = source.through(&at_qp(side, GOP, qp));
-    let decoded = coded.through("h264parse ! nvh264dec ! video/x-raw,format=NV12");
-    let frames = source.buffers.len();
-    let frame_error = |frame| {
-        let (a, b) = (source.plane(frame, 0), decoded.plane(frame, 0));
-        let squares: u64 = a
-            .iter()
-            .zip(&b)
-            .map(|(&a, &b)| u64::from(a.abs_diff(b)).pow(2))
-            .sum();
-        squares as f64 / a.len() as f64
-    };
-    let error = (0..frames).into_par_iter().map(frame_error).sum::<f64>() / frames as f64;
-    let bytes: usize = coded.buffers.iter().map(|buffer| buffer.size()).sum();
-    Point {
-        kilobits_per_second: bytes as f64 * 8e-3 * 30.0 / frames as f64,
-        psnr: 10.0 * (255.0 * 255.0 / error).log10(),
-    }
-}
-
-/// The mean distance between cubics through the log rates, over the PSNRs that both curves reach.
-fn delta_rate(ours: &Curve, x264: &Curve) -> f64 {
-    let (low, high) = (
-        ours[3].psnr.max(x264[3].psnr),
-        ours[0].psnr.min(x264[0].psnr),
-    );
-    assert!(low < high, "the curves do not overlap");
-    let mean_log_rate = |curve: &Curve| {
-        let powers = curve
-            .map(|point| [0, 1, 2, 3].map(|power| ((point.psnr - low) / (high - low)).powi(power)));
-        let log_rates = DVec4::from(curve.map(|point| point.kilobits_per_second.ln()));
-        let cubic = DMat4::from_cols_array_2d(&powers).transpose().inverse() * log_rates;
-        cubic.dot(DVec4::new(1.0, 2.0, 3.0, 4.0).recip())
-    };
-    100.0 * (mean_log_rate(ours) - mean_log_rate(x264)).exp_m1()
+    let note = format!("kbit/s and dB: {}; x264: {}", list(&own), list(&anchor));
+    Measurement::new(delta_rate(&own, &anchor, Metric::LumaPsnr), Unit::Percent).with_note(note)
 }

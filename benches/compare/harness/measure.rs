@@ -151,3 +151,10 @@ pub fn check_elements(pipeline: &gst::Pipeline) {
         }
     }
 }
+
+/// Gives the megabytes of GPU memory that have been taken since it was made.
+pub fn memory_gauge() -> impl Fn() -> f64 + Send + Sync {
+    let context = context();
+    let before = context.free_memory().unwrap() as f64;
+    move || (before - context.free_memory().unwrap() as f64) / 1e6
+}

@@ -14,8 +14,8 @@ use clap::Parser;
 pub use clip::Clip;
 use gstnvcodec::testing::output_file::OutputFile;
 pub use measure::{
-    CUDA, Stopwatch, check_elements, context, launch, percentile, throughput, throughput_of,
-    wait_for,
+    CUDA, Stopwatch, check_elements, context, launch, memory_gauge, percentile, throughput,
+    throughput_of, wait_for,
 };
 use table::Row;
 use worker::Workers;

@@ -18,7 +18,7 @@ const INSTALLED: &str = "installed";
 /// The prefix of a worker's answers, which tells them from lines that libraries print.
 const ANSWER: &str = "answer: ";
 /// A run that takes longer than this many seconds has hung.
-const TIMEOUT: u32 = 60;
+const TIMEOUT: u32 = 120;
 
 pub type Outcome = Result<Measurement, String>;
 

@@ -89,7 +89,7 @@ impl Resources {
             _ => contexts.gpu(element).and_then(|gpu| {
                 let context = gpu.context().clone();
                 Ok(Gpu {
-                    stream: Stream::new(&context, &metrics.name())?,
+                    stream: Stream::urgent(&context, &metrics.name())?,
                     context,
                 })
             }),

@@ -81,7 +81,9 @@ pub struct Config {
     pub qp_max: Option<Qp>,
     /// Frames from one IDR to the next: 1 is all intra, `None` is endless.
     pub gop: Option<u32>,
-    /// Zero where the profile, the GOP or `zerolatency` rules them out.
+    /// With `intra-refresh`, `gop` is endless and this is the number of frames from one refresh to the next.
+    pub refresh_period: Option<u32>,
+    /// Zero where the profile, the GOP, `zerolatency` or `intra-refresh` rules them out.
     pub bframes: u32,
     /// The properties that were set but that other settings rule out, such as `bframes` in Baseline.
     pub overruled: Vec<&'static str>,
@@ -121,6 +123,11 @@ impl Config {
         let gop = u32::try_from(settings.gop_size)
             .ok()
             .map(|frames| frames.max(1));
+        let refresh_period = gop.filter(|&frames| settings.intra_refresh && frames > 1);
+        overruled.extend(
+            (settings.intra_refresh && refresh_period.is_none()).then_some("intra-refresh"),
+        );
+        let gop = gop.filter(|_| refresh_period.is_none());
         let reorders = profiles[0].allows_b_frames() && !settings.zerolatency;
         // A GOP holds its IDR, the B-frames and at least one P picture for them to refer to.
         let room = gop
@@ -153,6 +160,7 @@ impl Config {
             qp_min,
             qp_max,
             gop,
+            refresh_period,
             bframes: settings.bframes.min(room),
             overruled,
             settings: Settings {

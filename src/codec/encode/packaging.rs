@@ -3,10 +3,10 @@
 
 use super::config::{Config, DownstreamCaps};
 use crate::codec::syntax::h264::levels::Level;
-use crate::codec::syntax::h264::nal_type::{AUD, IDR, PPS, SPS};
+use crate::codec::syntax::h264::nal_type::{AUD, IDR, PPS, SEI, SPS};
 use crate::codec::syntax::h264::parameter_sets::ParameterSets;
 use crate::codec::syntax::h264::profile::Profile;
-use crate::codec::syntax::h264::sei::picture_timing;
+use crate::codec::syntax::h264::sei::{picture_timing, recovery_frame_count};
 use crate::codec::syntax::h264::{unit_type, write};
 use crate::codec::syntax::nal::{join_byte_stream, join_sample, split_byte_stream};
 use crate::error::{Result, error};
@@ -143,7 +143,11 @@ impl Packager {
         if settings.aud {
             parts.push(delimiter.unwrap_or(&write::AUD));
         }
-        if (is_idr || changed) && (!avc || restarts || settings.repeat_sequence_header) {
+        // A decoder may also start where an intra refresh does.
+        let is_recovery_point =
+            |unit: &&[u8]| unit_type(unit) == SEI && recovery_frame_count(unit).is_some();
+        let is_entry = is_idr || units.iter().any(is_recovery_point);
+        if (is_entry || changed) && (!avc || restarts || settings.repeat_sequence_header) {
             parts.extend(self.sent.iter().flat_map(ParameterSets::units));
         }
         // The backend's SEI stays in front: a buffering period must be the first message.
@@ -152,7 +156,7 @@ impl Packager {
         parts.extend(
             self.static_sei
                 .iter()
-                .filter(|_| is_idr)
+                .filter(|_| is_entry)
                 .chain(sei)
                 .map(Vec::as_slice),
         );

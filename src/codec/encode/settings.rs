@@ -130,6 +130,7 @@ pub struct Settings {
     pub temporal_aq: bool,
     pub aq_strength: u32,
     pub weighted_pred: bool,
+    pub intra_refresh: bool,
     pub nonref_p: bool,
     pub strict_gop: bool,
     pub zerolatency: bool,
@@ -166,6 +167,7 @@ impl Default for Settings {
             temporal_aq: false,
             aq_strength: 0,
             weighted_pred: false,
+            intra_refresh: false,
             nonref_p: false,
             strict_gop: false,
             zerolatency: false,
@@ -214,7 +216,7 @@ impl Settings {
         compare!(
             backend preset tune multi_pass rc_mode bitrate max_bitrate vbv_buffer_size const_quality
             qp_const qp_min qp_max gop_size bframes rc_lookahead i_adapt b_adapt spatial_aq temporal_aq
-            aq_strength weighted_pred nonref_p strict_gop zerolatency cabac num_slices aud
+            aq_strength weighted_pred intra_refresh nonref_p strict_gop zerolatency cabac num_slices aud
             repeat_sequence_header cc_insert emit_frame_stats
         )
     }

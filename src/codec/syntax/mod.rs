@@ -6,7 +6,7 @@ mod bits;
 mod framer;
 pub mod h264;
 mod h265;
-pub(super) mod nal;
+pub mod nal;
 mod nal_parser;
 mod open_gop;
 mod reader;

@@ -51,6 +51,7 @@ function_table! {
         fn cuMemcpyPeerAsync(CUdeviceptr, CUcontext, CUdeviceptr, CUcontext, usize, CUstream) -> Status;
         fn cuMemcpy2DAsync_v2(*const CUDA_MEMCPY2D, CUstream) -> Status;
         fn cuStreamCreate(*mut CUstream, c_uint) -> Status;
+        fn cuStreamCreateWithPriority(*mut CUstream, c_uint, c_int) -> Status;
         fn cuStreamDestroy_v2(CUstream) -> Status;
         fn cuStreamQuery(CUstream) -> Status;
         fn cuStreamSynchronize(CUstream) -> Status;

@@ -45,6 +45,23 @@ impl Stream {
         Ok(Self::from_raw(raw, context, name, None))
     }
 
+    /// The same, for short work that others wait for. Its thread blocks start before those of other streams.
+    pub fn urgent(context: &Context, name: &str) -> Result<Self> {
+        // Lower numbers come first, and the driver clamps them to the GPU's range.
+        const PRIORITY: i32 = -1;
+        let _current = context.enter()?;
+        let mut raw = std::ptr::null_mut();
+        // SAFETY: the context is current, and `raw` is a valid place for the result.
+        unsafe {
+            call!(cuStreamCreateWithPriority(
+                &mut raw,
+                STREAM_NON_BLOCKING,
+                PRIORITY
+            ))
+        }?;
+        Ok(Self::from_raw(raw, context, name, None))
+    }
+
     /// Uses a stream that libgstcuda made. Those are blocking: they serialise with the NULL stream.
     ///
     /// # Safety

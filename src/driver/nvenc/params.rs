@@ -25,6 +25,8 @@ const AQ_STRENGTH: (u32, u32) = (12, 4);
 // Of NV_ENC_CONFIG_H264:
 const OUTPUT_AUD: (u32, u32) = (6, 1);
 const DISABLE_SPS_PPS: (u32, u32) = (7, 1);
+const OUTPUT_RECOVERY_POINT_SEI: (u32, u32) = (9, 1);
+const INTRA_REFRESH: (u32, u32) = (10, 1);
 const REPEAT_SPS_PPS: (u32, u32) = (12, 1);
 const TRANSFORM_BYPASS: (u32, u32) = (15, 1);
 
@@ -89,6 +91,8 @@ pub struct EncoderParams {
     pub display_aspect: (u32, u32),
     pub frame_rate: (u32, u32),
     pub gop: u32,
+    /// The frames from one intra refresh to the next. It needs an endless GOP.
+    pub refresh_period: Option<u32>,
     /// `frameIntervalP`: 0 is all intra, 1 is IPPP, 2 is IBPBP, and so on.
     pub p_interval: i32,
     pub fields: bool,
@@ -212,8 +216,18 @@ impl RawParams {
                 (DISABLE_SPS_PPS, !params.in_band_headers),
                 (REPEAT_SPS_PPS, params.in_band_headers),
                 (TRANSFORM_BYPASS, lossless),
+                (INTRA_REFRESH, params.refresh_period.is_some()),
+                (OUTPUT_RECOVERY_POINT_SEI, params.refresh_period.is_some()),
             ]
         );
+        if let Some(period) = params.refresh_period {
+            // A refresh must be shorter than its period.
+            put!(
+                self.preset,
+                presetCfg.encodeCodecConfig.h264Config.intraRefreshPeriod = period,
+                presetCfg.encodeCodecConfig.h264Config.intraRefreshCnt = period - 1,
+            );
+        }
         if params.bframes() == 0 {
             // Unless the SPS says that nothing is reordered, decoders may hold up to 16 frames back.
             put! {

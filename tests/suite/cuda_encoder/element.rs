@@ -99,9 +99,9 @@ case!(
     {
         let source = source(2, ",format=NV12,pixel-aspect-ratio=4/3,colorimetry=bt709");
         for (asked, profile) in [
-            ("", "constrained-baseline"),
+            ("", "high"),
             (",profile=main", "main"),
-            (",profile=high", "high"),
+            (",profile=constrained-baseline", "constrained-baseline"),
         ] {
             let coded = run(&format!(
                 "{source} ! nvh264enc backend=cuda bitrate=90 ! video/x-h264,stream-format=byte-stream{asked} ! appsink name=sink"
@@ -122,12 +122,12 @@ case!(
     }
 );
 
-case!(warns_once_about_b_frames, [TestDriver, Gpu], {
+case!(warns_once_about_what_it_lacks, [TestDriver, Gpu], {
     assert_eq!(run_pipeline(&pipeline(3, "")).warnings(), [""; 0]);
-    let outcome = run_pipeline(&pipeline(3, "bframes=2 b-adapt=true"));
+    let outcome = run_pipeline(&pipeline(3, "bframes=2 nonref-p=true strict-gop=true"));
     let warnings = outcome.warnings();
     assert!(
-        matches!(&warnings[..], [only] if only.contains("bframes") && only.contains("b-adapt")),
+        matches!(&warnings[..], [only] if only.contains("nonref-p") && only.contains("strict-gop") && !only.contains("bframes")),
         "{warnings:?}"
     );
     assert_eq!(units(&outcome).len(), 3);
@@ -137,7 +137,7 @@ case!(refuses_what_it_cannot_code, [TestDriver, Gpu], {
     for (caps, options, reason) in [
         ("format=Y444", "", "4:4:4"),
         ("format=NV12", "preset=lossless", "lossless"),
-        ("format=NV12,width=4112", "", "4096"),
+        ("format=NV12,width=8208", "", "8192"),
     ] {
         let outcome = run_pipeline(&launch(&format!(
             "videotestsrc num-buffers=1 ! video/x-raw,height=64,{caps} ! nvh264enc backend=cuda {options} ! fakesink"

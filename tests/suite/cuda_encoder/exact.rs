@@ -1,169 +1,12 @@
-//! The encoder below the element, where its own reconstruction can be compared with a decoder's.
+//! The encoder's own reconstruction against a decoder's, for every QP, size, preset and tool.
 
-use std::collections::VecDeque;
-
-use gstnvcodec::testing::codec::encode::backend::{Encoder, PendingPacket, Picture};
-use gstnvcodec::testing::codec::encode::config::{Config, DownstreamCaps};
-use gstnvcodec::testing::codec::encode::h264_cuda::CudaEncoder;
-use gstnvcodec::testing::codec::encode::settings::{Preset, QpSetting, RcMode, Settings};
+use gstnvcodec::testing::codec::encode::settings::{Preset, RcMode, Settings};
 use gstnvcodec::testing::codec::syntax::h264::profile::Profile;
-use gstnvcodec::testing::driver::cuda::{DeviceBuffer, Plane, Stream};
-use gstnvcodec::testing::trace::Metrics;
 
-use super::decode::{decode, intra_maps, psnr};
+use super::decode::intra_maps;
+use super::fixture::{TestStream, at_qp, at_rate, by_level, for_files};
 use super::scenes::{self, Scene};
 use crate::case;
-use crate::support::{Level, level, primary_context};
-
-type Size = (u32, u32);
-
-fn at_qp(all: i32) -> Settings {
-    Settings {
-        qp_const: QpSetting {
-            all,
-            ..QpSetting::UNSET
-        },
-        gop_size: -1,
-        ..Settings::default()
-    }
-}
-
-fn at_rate(rc_mode: RcMode, bitrate: u32, vbv_buffer_size: u32) -> Settings {
-    Settings {
-        rc_mode,
-        bitrate,
-        vbv_buffer_size,
-        aud: false,
-        gop_size: 30,
-        ..Settings::default()
-    }
-}
-
-/// The test driver, which is slow, gets `small`, and a real GPU gets `large`.
-fn by_level<T>(small: T, large: T) -> T {
-    if level() == Level::Gpu { large } else { small }
-}
-
-/// Streams of one size, end to end, and what they must decode to.
-struct TestStream {
-    stream: Stream,
-    size: Size,
-    bytes: Vec<u8>,
-    expected: Vec<u8>,
-    labels: Vec<String>,
-}
-
-struct Encoded {
-    sizes: Vec<usize>,
-    psnr: f64,
-}
-
-impl TestStream {
-    fn new(size: Size) -> Self {
-        let context = primary_context(0);
-        let stream = Stream::new(&context, "test").unwrap();
-        Self {
-            stream,
-            size,
-            bytes: Vec::new(),
-            expected: Vec::new(),
-            labels: Vec::new(),
-        }
-    }
-
-    fn open(&self, settings: &Settings) -> CudaEncoder {
-        let info =
-            gst_video::VideoInfo::builder(gst_video::VideoFormat::Nv12, self.size.0, self.size.1);
-        let downstream = DownstreamCaps {
-            profiles: Profile::ALL.to_vec(),
-            levels: gstnvcodec::testing::codec::syntax::h264::levels::Level::all().collect(),
-            avc: false,
-        };
-        let config =
-            Config::new(settings, &info.fps((30, 1)).build().unwrap(), &downstream).unwrap();
-        CudaEncoder::new(&config, &self.stream, &Metrics::default()).unwrap()
-    }
-
-    fn submit(
-        &self,
-        encoder: &mut CudaEncoder,
-        number: usize,
-        samples: &[u8],
-    ) -> Box<dyn PendingPacket> {
-        let (row_bytes, rows) = (self.size.0 as usize, self.size.1 as usize);
-        let pitch = row_bytes.next_multiple_of(4) + 4;
-        let mut padded = vec![0x5a; pitch * rows * 3 / 2];
-        for (to, from) in padded.chunks_mut(pitch).zip(samples.chunks(row_bytes)) {
-            to[..row_bytes].copy_from_slice(from);
-        }
-        let frame = DeviceBuffer::from_slice(&self.stream, &padded).unwrap();
-        let luma = Plane {
-            ptr: frame.ptr(),
-            pitch,
-            row_bytes,
-            rows,
-        };
-        let chroma = Plane {
-            ptr: luma.ptr + (pitch * rows) as u64,
-            rows: rows / 2,
-            ..luma
-        };
-        let picture = Picture {
-            number: number as u64,
-            frame,
-            force_idr: false,
-            top_field_first: None,
-            caption_bytes: 0,
-        };
-        // SAFETY: the planes lie in the picture's buffer.
-        unsafe { encoder.encode(&[luma, chroma], picture) }.unwrap()
-    }
-
-    fn encode(&mut self, settings: &Settings, scene: Scene, frames: usize) -> Encoded {
-        let mut encoder = self.open(settings);
-        let (start, mut source, mut sizes) = (self.expected.len(), Vec::new(), Vec::new());
-        for time in 0..frames {
-            let samples = scene.frame(self.size, time);
-            let packet = self.submit(&mut encoder, time, &samples).wait().unwrap();
-            self.labels.push(format!(
-                "{scene:?} at {:?}, frame {time}, QP {:?}",
-                self.size, packet.average_qp
-            ));
-            sizes.push(packet.data.len());
-            self.bytes.extend(packet.data);
-            self.expected.extend(encoder.reconstruction().unwrap());
-            source.extend(samples);
-        }
-        Encoded {
-            sizes,
-            psnr: psnr(&source, &self.expected[start..]),
-        }
-    }
-
-    fn check(self) {
-        let decoded = decode(&self.bytes);
-        assert_eq!(
-            decoded.len(),
-            self.expected.len(),
-            "frames of {:?} are missing",
-            self.size
-        );
-        if decoded != self.expected {
-            let at = decoded
-                .iter()
-                .zip(&self.expected)
-                .position(|(a, b)| a != b)
-                .unwrap();
-            let (frame_bytes, width) = (decoded.len() / self.labels.len(), self.size.0 as usize);
-            let (label, within) = (&self.labels[at / frame_bytes], at % frame_bytes);
-            panic!(
-                "{label}: byte {} of line {} differs",
-                within % width,
-                within / width
-            );
-        }
-    }
-}
 
 case!(
     decodes_to_its_reconstruction_at_every_qp,
@@ -171,6 +14,7 @@ case!(
     {
         let mut test = TestStream::new(by_level((64, 48), (176, 144)));
         for qp in 0..=51 {
+            test.profile = [Profile::High, Profile::ConstrainedBaseline][qp as usize % 2];
             for scene in scenes::ALL {
                 let frames = if matches!(scene, Scene::Cuts) { 10 } else { 3 };
                 let encoded = test.encode(&at_qp(qp), scene, frames);
@@ -208,6 +52,24 @@ case!(takes_any_even_size_and_slice_count, [TestDriver, Gpu], {
     }
 });
 
+// NVDEC stops at 4096 pixels, so FFmpeg decodes these.
+case!(takes_the_sides_of_level_6, [TestDriver], {
+    for size in [(8192, 32), (32, 4320)] {
+        let mut test = TestStream::new(size);
+        assert!(
+            test.encode(&for_files(at_qp(27)), Scene::Pan(13, -7), 3)
+                .psnr
+                > 35.0
+        );
+        test.check();
+    }
+});
+
+case!(codes_the_largest_picture, [Gpu], {
+    let encoded = TestStream::new((8192, 4320)).encode(&at_qp(27), Scene::Text, 2);
+    assert!(encoded.psnr > 36.0 && encoded.sizes[1] * 10 < encoded.sizes[0]);
+});
+
 case!(
     every_preset_is_right_and_slower_ones_are_smaller,
     [TestDriver, Gpu],
@@ -230,15 +92,95 @@ case!(
     }
 );
 
+case!(
+    any_tools_decode_to_their_reconstruction,
+    [TestDriver, Gpu],
+    {
+        use Preset::{P1, P2, P3, P4, P5, P6, P7};
+        for seed in crate::support::seeds(0..by_level(4, 6)) {
+            let mut random = fastrand::Rng::with_seed(seed);
+            let size = by_level((48, 64), (160, 240));
+            let mut side = |least: u32| least + 2 * random.u32(..least / 3);
+            let mut test = TestStream::new((side(size.1), side(size.0)));
+            for _ in 0..by_level(12, 40) {
+                let profiles = [
+                    Profile::High,
+                    Profile::High,
+                    Profile::Main,
+                    Profile::ConstrainedHigh,
+                    Profile::Baseline,
+                ];
+                test.profile = random.choice(profiles).unwrap();
+                let rate = match random.u8(..3) {
+                    0 => at_rate(RcMode::Cbr, random.u32(20..600), random.u32(..100)),
+                    _ => at_qp(random.i32(0..=51)),
+                };
+                let settings = Settings {
+                    preset: random.choice([P1, P2, P3, P4, P5, P6, P7]).unwrap(),
+                    gop_size: random.i32(3..14),
+                    bframes: random.u32(..8).saturating_sub(random.u32(..3)),
+                    b_adapt: random.bool(),
+                    i_adapt: random.bool(),
+                    rc_lookahead: random.u32(..9),
+                    temporal_aq: random.bool(),
+                    spatial_aq: random.bool(),
+                    aq_strength: random.u32(..16),
+                    weighted_pred: random.bool(),
+                    intra_refresh: random.u8(..6) == 0,
+                    cabac: random.u8(..4) > 0,
+                    num_slices: random.u32(..4),
+                    ..rate
+                };
+                let pan = Scene::Pan(random.i32(-40..40), random.i32(-40..40));
+                let scene =
+                    random.choice([&scenes::ALL[..], &[pan; 4], &[Scene::Fade; 2]].concat());
+                test.encode(&settings, scene.unwrap(), random.usize(1..14));
+            }
+            test.check();
+        }
+    }
+);
+
+case!(
+    cabac_zero_words_keep_the_limit_on_bins,
+    [TestDriver, Gpu],
+    {
+        let mut test = TestStream::new((256, 192));
+        let encoded = test.encode(&at_qp(24), Scene::Chequers, 1);
+        let words = test
+            .bytes
+            .rchunks(3)
+            .take_while(|word| word == &[0, 0, 3])
+            .count();
+        assert!(
+            3 * words > encoded.sizes[0] / 10,
+            "{words} in {:?}",
+            encoded.sizes
+        );
+        test.check();
+    }
+);
+
 case!(does_not_drift_without_an_idr, [TestDriver, Gpu], {
     let mut test = TestStream::new(by_level((48, 48), (176, 144)));
     assert!(test.encode(&at_qp(30), Scene::Pan(3, 1), 1100).psnr > 33.0);
+    // Frame numbers and picture order counts wrap here too.
+    let reordered = Settings {
+        bframes: 2,
+        gop_size: 1000,
+        ..at_qp(30)
+    };
+    assert!(test.encode(&reordered, Scene::Pan(3, 1), 420).psnr > 33.0);
     test.check();
 });
 
 case!(intra_runs_in_p_pictures_are_cut, [TestDriver], {
     let mut test = TestStream::new((320, 192));
-    test.encode(&at_qp(34), Scene::Noise, 2);
+    let settings = Settings {
+        preset: Preset::P4,
+        ..at_qp(34)
+    };
+    test.encode(&settings, Scene::Noise, 2);
     let intra = &intra_maps(&test.bytes, test.size)[1];
     assert!(
         intra.concat().iter().filter(|&&is| is).count() > 120,
@@ -297,23 +239,11 @@ case!(
             at_rate(RcMode::Cbr, kilobits, kilobits / 10),
             at_rate(RcMode::Cbr, kilobits, kilobits / 2),
             at_rate(RcMode::Vbr, kilobits, 0),
+            for_files(at_rate(RcMode::Cbr, kilobits, kilobits)),
         ] {
             let mut test = TestStream::new(size);
             test.encode(&settings, Scene::Cuts, 32);
-            let mut encoder = test.open(&settings);
-            let (mut pending, mut bytes) = (VecDeque::<Box<dyn PendingPacket>>::new(), Vec::new());
-            for time in 0..32 {
-                if pending.len() == encoder.capabilities().depth {
-                    bytes.extend(pending.pop_front().unwrap().wait().unwrap().data);
-                }
-                pending.push_back(test.submit(&mut encoder, time, &Scene::Cuts.frame(size, time)));
-            }
-            drop(encoder);
-            bytes.extend(
-                pending
-                    .into_iter()
-                    .flat_map(|packet| packet.wait().unwrap().data),
-            );
+            let bytes = test.encode_with_full_queue(&settings, Scene::Cuts, 32);
             assert!(bytes == test.bytes, "{:?}", settings.rc_mode);
         }
     }
@@ -325,17 +255,17 @@ case!(
     {
         let (size, kilobits) = by_level(((48, 48), 60), ((320, 240), 600));
         let mut test = TestStream::new(size);
-        for (scene, vbv_pictures) in [
-            (Scene::Pan(7, 2), 30),
-            (Scene::Pan(7, 2), 1),
-            (Scene::Cuts, 1),
-            (Scene::Cuts, 30),
+        let (plain, files): (fn(_) -> _, fn(_) -> _) = (|settings| settings, for_files);
+        for (scene, vbv_pictures, tools) in [
+            (Scene::Pan(7, 2), 30, plain),
+            (Scene::Pan(7, 2), 1, plain),
+            (Scene::Cuts, 1, plain),
+            (Scene::Cuts, 30, plain),
+            (Scene::Pan(7, 2), 30, files),
+            (Scene::Cuts, 6, files),
         ] {
-            let encoded = test.encode(
-                &at_rate(RcMode::Cbr, kilobits, kilobits / 30 * vbv_pictures),
-                scene,
-                300,
-            );
+            let settings = tools(at_rate(RcMode::Cbr, kilobits, kilobits / 30 * vbv_pictures));
+            let encoded = test.encode(&settings, scene, 300);
             let inflow = kilobits as usize * 128 / 30;
             let capacity = inflow * vbv_pictures as usize;
             let mut fullness = capacity;

@@ -13,6 +13,14 @@ pub enum Scene {
     Pan(i32, i32),
     /// A cut to another scene at every third frame.
     Cuts,
+    /// The landscape, standing still and rising out of black.
+    Fade,
+    /// Single dark and light pixels in turn, which take many bins and few bits.
+    Chequers,
+    /// Faint clouds.
+    Haze,
+    /// Still text for two seconds, then a cut to a slow pan.
+    Awakening,
 }
 
 pub const ALL: [Scene; 6] = [
@@ -68,6 +76,15 @@ impl Scene {
                     + hills(x, y, 4, component))
                     / 8) as u8
             }
+            Self::Fade => {
+                let black = if component > 0 { 128 } else { 16 };
+                let detail = hills(x, y, 3, component) - black;
+                (black + detail * (4 + time).min(24) / 24) as u8
+            }
+            Self::Awakening if time < 61 => Self::Text.sample(x, y, component, 0),
+            Self::Awakening => Self::Pan(5, -3).sample(x, y, component, time),
+            Self::Haze => (120 + hills(x, y, 3, component) / 20) as u8,
+            Self::Chequers => [88, 168][((x + y) % 2) as usize],
             Self::Cuts => [Self::Pan(5, -3), Self::Text, Self::Flat, Self::Noise]
                 [(time / 3 % 4) as usize]
                 .sample(x, y, component, time),

@@ -110,8 +110,7 @@ on_every_backend!(a_new_stream_loses_no_held_frame, |backend| {
     assert_eq!(idrs(&samples), [0, 4, 9, 14]);
     assert_dts_is_sound(&samples);
     assert_shows(&samples, 0..17);
-    let reorders = !samples[4..9].is_sorted_by_key(running_time);
-    assert_eq!(reorders, backend != "cuda");
+    assert!(!samples[4..9].is_sorted_by_key(running_time));
 });
 
 on_every_backend!(a_new_input_format_alone_needs_no_idr, |backend| {

@@ -327,8 +327,8 @@ case!(
             ("videoscale ! nvh264enc", (320, 80), (320, 80), "nvenc"),
             (
                 "videoscale ! nvh264enc backend=cuda",
-                (5120, 20),
-                (4096, 20),
+                (10240, 20),
+                (8192, 20),
                 "cuda",
             ),
             (
@@ -343,7 +343,8 @@ case!(
                 (5120, 80),
                 "software",
             ),
-            ("nvh264enc", (5120, 80), (5120, 80), "software"),
+            ("nvh264enc", (5120, 80), (5120, 80), "cuda"),
+            ("nvh264enc", (8208, 80), (8208, 80), "software"),
         ] {
             assert_eq!(coded_size(chain, size), (coded, backend.into()), "{chain}");
         }

@@ -192,11 +192,7 @@ on_every_backend!(each_recorder_is_recognised_alone, |backend| {
     ));
     for (file, tail) in tails {
         let outcome = play(backend, "bitrate=200", &UPSETTING, &tail);
-        let expected: &[_] = match backend {
-            "cuda" => &["tune"],
-            _ => &["cabac", "bframes", "tune"],
-        };
-        assert_eq!(refused(&outcome), expected, "{tail}");
+        assert_eq!(refused(&outcome), ["cabac", "bframes", "tune"], "{tail}");
         drop(outcome);
         assert_complete(file, UPSETTING.len());
     }
@@ -226,15 +222,12 @@ on_every_backend!(a_recording_takes_the_changes_that_fit, |backend| {
     let changes = [
         "rc-mode=constqp qp-const=40",
         "qp-const=10",
-        // The second of these is refused, except by the backend that has no CABAC to turn off.
+        // The second of these is refused.
         "num-slices=2 cabac=false",
         "gop-size=2",
     ];
     let outcome = play(backend, "", &changes, &into_file(RECORDERS[2]));
-    assert_eq!(
-        refused(&outcome),
-        ["cabac"][..usize::from(backend != "cuda")]
-    );
+    assert_eq!(refused(&outcome), ["cabac"]);
     drop(outcome);
     let file = scratch(RECORDERS[2].0);
     assert_complete(RECORDERS[2].0, changes.len());
@@ -269,17 +262,15 @@ on_every_backend!(a_live_stream_takes_every_change, |backend| {
             "{tail}"
         );
         assert_eq!(header_values(&file, "level_idc"), [31, 41], "{tail}");
-        if backend != "cuda" {
-            assert_eq!(
-                header_values(&file, "entropy_coding_mode_flag"),
-                [1, 0],
-                "{tail}"
-            );
-            assert!(
-                ffmpeg::probe(&file, "frame=pict_type").contains(&"B".into()),
-                "{tail}"
-            );
-        }
+        assert_eq!(
+            header_values(&file, "entropy_coding_mode_flag"),
+            [1, 0],
+            "{tail}"
+        );
+        assert!(
+            ffmpeg::probe(&file, "frame=pict_type").contains(&"B".into()),
+            "{tail}"
+        );
     }
 });
 

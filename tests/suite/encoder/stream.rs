@@ -218,14 +218,7 @@ on_every_backend!(
         let mut rig = Rig::new(backend, "");
         rig.feed(1);
         let first = &rig.finish()[0];
-        assert_eq!(
-            field(first, "profile").unwrap(),
-            if backend == "cuda" {
-                "constrained-baseline"
-            } else {
-                "high"
-            }
-        );
+        assert_eq!(field(first, "profile").unwrap(), "high");
         assert!(field(first, "level").is_some());
     }
 );
@@ -254,11 +247,7 @@ on_every_backend!(dts_rises_and_never_exceeds_pts, |backend| {
             assert_dts_is_sound(&samples);
             let mut times: Vec<_> = samples.iter().map(running_time).collect();
             if properties == "bframes=3" {
-                assert_eq!(
-                    times.is_sorted(),
-                    backend == "cuda",
-                    "only B-frames reorder"
-                );
+                assert!(!times.is_sorted(), "B-frames reorder");
             }
             times.sort();
             assert_eq!(times, (0..14).map(time).collect::<Vec<_>>());
@@ -275,10 +264,7 @@ on_every_backend!(
             rig.harness.set_drop_buffers(false);
             let latency = rig.harness.query_latency().unwrap();
             let held = (latency.seconds_f64() * 30.0).round() as u64;
-            assert_eq!(
-                held == 0,
-                properties == "zerolatency=true" || backend == "cuda"
-            );
+            assert_eq!(held == 0, properties == "zerolatency=true");
             rig.feed(held);
             for _ in 0..8 {
                 rig.feed(1);

@@ -5,7 +5,7 @@ use std::process::Stdio;
 use super::tracer::{signal, wait_for_frames};
 use super::{json_of, list, profile_command, text};
 use crate::case;
-use crate::support::{gst_nvcodec, scratch, tool};
+use crate::support::{gst_nvcodec, scratch};
 
 case!(
     profile_takes_words_or_one_string_and_keeps_odd_names_as_text,
@@ -121,25 +121,8 @@ case!(
             .unwrap();
         assert!(made.status.success(), "{made:?}");
 
-        let mut browser = tool("chromium");
-        browser.args([
-            "--headless",
-            "--disable-gpu",
-            "--no-first-run",
-            "--disable-background-networking",
-        ]);
-        browser.args([
-            "--disable-component-update",
-            "--disable-sync",
-            "--disable-quic",
-        ]);
-        browser.arg(format!("--user-data-dir={}", scratch("browser").display()));
-        // SAFETY: geteuid takes no arguments and cannot fail.
-        if unsafe { libc::geteuid() } == 0 {
-            browser.arg("--no-sandbox");
-        }
-        let shown = browser
-            .args(["--enable-logging=stderr", "--dump-dom"])
+        let shown = crate::support::browser()
+            .args(["--dump-dom"])
             .arg(&page)
             .output()
             .unwrap();

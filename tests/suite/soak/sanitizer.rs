@@ -15,8 +15,12 @@ fn branches() -> String {
     };
     let mut branches = vec![
         format!(
-            "{} ! nvh264enc backend=cuda num-slices=2 ! fakesink",
+            "{} ! nvh264enc backend=cuda num-slices=2 cabac=false ! fakesink",
             source("NV12", 98, 66)
+        ),
+        format!(
+            "{} ! nvh264enc backend=cuda preset=p7 bframes=3 rc-lookahead=4 temporal-aq=true spatial-aq=true weighted-pred=true qp-const=12 ! fakesink",
+            source("NV12", 98, 66).replace("num-buffers=3", "num-buffers=6")
         ),
         format!(
             "{} ! cudaconvert ! video/x-raw,format=RGBA ! fakesink",

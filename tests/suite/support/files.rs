@@ -62,3 +62,29 @@ pub fn link(target: &Path, name: &Path) {
     std::os::unix::fs::symlink(target, &fresh).unwrap();
     fs::rename(fresh, name).unwrap();
 }
+
+/// Chromium without a window or traffic of its own. A page's console goes to standard error.
+pub fn browser() -> std::process::Command {
+    let mut browser = super::tool("chromium");
+    browser.args([
+        "--headless",
+        "--disable-gpu",
+        "--no-first-run",
+        "--enable-logging=stderr",
+    ]);
+    browser.args([
+        "--disable-background-networking",
+        "--disable-component-update",
+        "--disable-sync",
+        "--disable-quic",
+    ]);
+    browser.arg(format!(
+        "--user-data-dir={}",
+        super::scratch("browser").display()
+    ));
+    // SAFETY: geteuid takes no arguments and cannot fail.
+    if unsafe { libc::geteuid() } == 0 {
+        browser.arg("--no-sandbox");
+    }
+    browser
+}

@@ -50,6 +50,12 @@ fn check(config: &Config, limits: &Limits) -> Result<()> {
             "NVENC on this GPU cannot code losslessly. Choose another preset"
         ));
     }
+    if config.refresh_period.is_some() && !limits.intra_refresh {
+        return Err(error!(
+            Unsupported,
+            "NVENC on this GPU has no intra refresh. Set intra-refresh=false"
+        ));
+    }
     Ok(())
 }
 
@@ -75,6 +81,7 @@ pub fn from_config(config: &Config, limits: &Limits) -> Result<EncoderParams> {
         display_aspect: (aspect.numer() as u32, aspect.denom() as u32),
         frame_rate: config.actual_frame_rate(),
         gop: config.gop.unwrap_or(NVENC_INFINITE_GOPLENGTH),
+        refresh_period: config.refresh_period,
         p_interval: if config.gop == Some(1) {
             0
         } else {

@@ -23,7 +23,10 @@ pub fn configure(element: &gst::Element, config: &Config) -> Result<Vec<&'static
     };
     element.set_property_from_str("complexity", complexity);
     element.set_property_from_str("rate-control", "bitrate");
-    element.set_property("gop-size", config.gop.unwrap_or(0));
+    element.set_property(
+        "gop-size",
+        config.gop.or(config.refresh_period).unwrap_or(0),
+    );
     element.set_property("num-slices", settings.num_slices.max(1));
     element.set_property("scene-change-detection", settings.i_adapt);
     element.set_property("adaptive-quantization", settings.spatial_aq);
@@ -50,6 +53,7 @@ pub fn configure(element: &gst::Element, config: &Config) -> Result<Vec<&'static
         ("aq-strength", settings.aq_strength > 0),
         ("temporal-aq", settings.temporal_aq),
         ("weighted-pred", settings.weighted_pred),
+        ("intra-refresh", config.refresh_period.is_some()),
         ("cabac", !settings.cabac),
         ("nonref-p", settings.nonref_p),
         ("strict-gop", settings.strict_gop),

@@ -48,7 +48,8 @@ pub fn configure(element: &gst::Element, config: &Config) -> Vec<&'static str> {
     options.extend(lowest.map(|qp| format!("qpmin={qp}")));
     options.extend(highest.map(|qp| format!("qpmax={}", qp.max(1))));
     element.set_property("option-string", options.join(":"));
-    element.set_property("key-int-max", config.gop.unwrap_or(i32::MAX as u32));
+    let period = config.gop.or(config.refresh_period);
+    element.set_property("key-int-max", period.unwrap_or(i32::MAX as u32));
     set_rate(element, config);
     named_if_set(&[
         ("multi-pass", settings.multi_pass.is_two_pass()),
@@ -64,7 +65,7 @@ fn header_options(config: &Config) -> Vec<String> {
         "stitchable=1".into(),
         format!("level={}", config.level.idc()),
     ];
-    if SPEEDS[usize::from(config.preset.number) - 1] == "slow" {
+    if SPEEDS[usize::from(config.preset.number) - 1] == "slow" && config.refresh_period.is_none() {
         let (columns, rows) = config.macroblocks();
         let room = config.level.max_references(columns * rows);
         options.push(format!("ref={}", room.min(SLOW_REFERENCES)));
@@ -90,6 +91,9 @@ fn structure_options(config: &Config) -> Vec<String> {
         format!("cabac={}", u8::from(settings.cabac)),
         format!("slices={}", settings.num_slices),
     ];
+    if config.refresh_period.is_some() {
+        options.push("intra-refresh=1:ref=1".into());
+    }
     if !settings.i_adapt {
         options.push("scenecut=0".into());
     }

@@ -22,7 +22,7 @@ pub mod nal_type {
 }
 
 /// The values of `slice_type` (Table 7-6).
-mod slice_type {
+pub mod slice_type {
     pub const P: u32 = 0;
     pub const B: u32 = 1;
     pub const I: u32 = 2;

@@ -4,10 +4,12 @@ use h264_reader::nal::sei::{HeaderType, SeiReader};
 use h264_reader::rbsp::{BitRead, BitReader, ByteReader};
 
 use super::{TRAILING_BITS, nal_type};
+use crate::codec::syntax::bits::BitWriter;
 use crate::codec::syntax::nal::append_escaped;
 
 const PICTURE_TIMING: u8 = 1;
 const REGISTERED_USER_DATA: u8 = 4;
+const RECOVERY_POINT: u8 = 6;
 const MASTERING_DISPLAY: u8 = 137;
 const CONTENT_LIGHT_LEVEL: u8 = 144;
 
@@ -17,7 +19,7 @@ const A53_HEADER: [u8; 8] = [0xb5, 0x00, 0x31, b'G', b'A', b'9', b'4', 0x03];
 const MAX_CAPTION_PACKETS: usize = 31;
 
 /// The `recovery_frame_cnt` of the NAL unit's recovery point message (D.1.8), if it has one.
-pub(super) fn recovery_frame_count(nal: &[u8]) -> Option<u32> {
+pub fn recovery_frame_count(nal: &[u8]) -> Option<u32> {
     let mut scratch = Vec::new();
     let payload = ByteReader::skipping_h264_header(nal);
     let mut messages = SeiReader::from_rbsp_bytes(payload, &mut scratch);
@@ -28,6 +30,16 @@ pub(super) fn recovery_frame_count(nal: &[u8]) -> Option<u32> {
             return bits.read_ue("recovery_frame_cnt").ok();
         }
     }
+}
+
+/// D.1.8: decoding from this picture on is exact after `frames` more.
+pub fn recovery_point(frames: u32) -> Vec<u8> {
+    let mut bits = BitWriter::new();
+    bits.ue(frames)
+        .flag(true) // exact_match_flag
+        .u(3, 0u8) // no broken link, and no slice groups
+        .flag(true); // The payload has an odd number of bits, so it ends with bit_equal_to_one.
+    nal_unit(RECOVERY_POINT, &bits.into_bytes())
 }
 
 /// As many A/53 messages as these CEA-708 packets of three bytes need.

@@ -15,7 +15,7 @@ MIN_MAX(float, float, float)
 inline int abs(int a) { return a < 0 ? -a : a; }
 
 extern "C" {
-float expf(float), log2f(float), fabsf(float), floorf(float), ceilf(float), rintf(float);
+float expf(float), exp2f(float), log2f(float), fabsf(float), floorf(float), ceilf(float), rintf(float);
 float fmaf(float, float, float);
 }
 #define fminf host::lesser

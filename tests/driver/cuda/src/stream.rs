@@ -176,6 +176,16 @@ pub extern "C" fn cuStreamCreate(out: Out<Handle>, flags: u32) -> Status {
     call("cuStreamCreate", |driver| driver.create_stream(out, flags))
 }
 
+/// A priority is only a hint, and any value is valid.
+#[unsafe(no_mangle)]
+pub extern "C" fn cuStreamCreateWithPriority(
+    out: Out<Handle>,
+    flags: u32,
+    _priority: i32,
+) -> Status {
+    cuStreamCreate(out, flags)
+}
+
 #[unsafe(no_mangle)]
 pub extern "C" fn cuStreamDestroy_v2(stream: Handle) -> Status {
     call("cuStreamDestroy", |driver| {

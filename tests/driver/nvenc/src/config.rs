@@ -263,6 +263,12 @@ impl Config {
                 "the GOP is too short for its B-frames",
             ),
             (
+                self["enableIntraRefresh"] == 0
+                    || (self["gopLength"] == NVENC_INFINITE_GOPLENGTH
+                        && self["intraRefreshCnt"] < self["intraRefreshPeriod"]),
+                "intra refresh needs an endless GOP, and must be shorter than its period",
+            ),
+            (
                 bframes == 0 || !weighted,
                 "weighted prediction excludes B-frames",
             ),

@@ -4,7 +4,26 @@
 // the last quarter of a macroblock (its "tail": four luma samples) does not depend on how the first two edges
 // were filtered. The next macroblock needs only that tail, so it computes it again for itself. The first three
 // quarters are called the "head".
-#include "block.cuh"
+#include "codec/encode/kernels/block.cuh"
+#include "edges.cuh"
+
+// The padding around a reference's planes, as in frame.cuh.
+const int MARGIN = 16;
+
+// Mirrors `Filter` in arguments.rs. The first three pictures are NV12 in whole macroblocks, with no padding.
+struct Filter {
+    const u8 *unfiltered;
+    u8 *row_filtered;
+    u8 *picture;
+    // As in `Frame::planes`.
+    u8 *planes;
+    const Edges *edges;
+    int columns;
+    int rows;
+
+    __device__ int width() const { return columns * 16; }
+    __device__ int height() const { return rows * 16; }
+};
 
 // Table 8-16.
 TABLE u8 ALPHA[52] = {0,  0,  0,  0,  0,  0,  0,   0,   0,   0,   0,   0,   0,   0,   0,   0,  4,  4,
@@ -22,16 +41,6 @@ TABLE u8 TC0[3][52] = {
     {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1,  1,  1,  1,  1,  1,  1,  1,  1,
      1, 2, 2, 2, 2, 3, 3, 3, 4, 4, 4, 5, 6, 6, 7, 8, 9, 10, 11, 13, 14, 16, 18, 20, 23, 25},
 };
-
-enum Direction { ALONG_ROW, ALONG_COLUMN };
-
-// 8.7.2.1, between two luma blocks.
-DEVICE int edge_strength(const Macroblock &p, int p_block, const Macroblock &q, int q_block, bool outer) {
-    Vector a = p.motion.quadrant[p_block >> 2], b = q.motion.quadrant[q_block >> 2];
-    if (a == INTRA || b == INTRA) return outer ? 4 : 3;
-    if ((p.blocks >> LUMA + p_block | q.blocks >> LUMA + q_block) & 1) return 2;
-    return abs(x_of(a) - x_of(b)) >= 4 || abs(y_of(a) - y_of(b)) >= 4;
-}
 
 // 8.7.2.4 for one side. `near` points at its first sample and `STEP` leads away from the edge.
 template <int STEP> DEVICE void filter_strongly(int *near, int far0, int far1, bool smooth) {
@@ -74,26 +83,21 @@ template <int SIZE> struct Line {
 
     // Filters from edge FIRST up to END, counted in luma edges.
     template <int FIRST, int END>
-    __device__ __forceinline__ void filter(const Frame &frame, int column, int row, Direction direction,
+    __device__ __forceinline__ void filter(const Filter &frame, int column, int row, Direction direction,
                                            int line) {
-        const Macroblock *own = frame.macroblocks + row * frame.columns + column;
-        auto block = [&](int step) {
-            return direction == ALONG_ROW ? block_at(step, line / TAIL) : block_at(line / TAIL, step);
-        };
-        auto qp = [&](const Macroblock &of) {
-            return of.motion.type == I_PCM ? 0 : SIZE == 16 ? frame.qp : chroma_qp(frame.qp);
-        };
+        const Edges *own = frame.edges + row * frame.columns + column;
+        u32 strengths = own->strengths[direction][line / TAIL];
         UNROLL for (int edge = FIRST; edge < END; edge += STRIDE) {
-            if (edge == 0 && (direction == ALONG_ROW ? column : row) == 0) continue;
-            const Macroblock &before = edge ? *own : own[direction == ALONG_ROW ? -1 : -frame.columns];
-            int strength = edge_strength(before, block(edge + 3 & 3), *own, block(edge), edge == 0);
-            if (strength)
-                filter_edge<SIZE == 16>(&(*this)[edge * TAIL], strength, qp(before) + qp(*own) + 1 >> 1);
+            int strength = strengths >> 4 * edge & (edge ? 3 : 7);
+            if (!strength) continue;
+            int qp = own->qps[SIZE < 16];
+            if (!edge) qp = qp + own[direction == ALONG_ROW ? -1 : -frame.columns].qps[SIZE < 16] + 1 >> 1;
+            filter_edge<SIZE == 16>(&(*this)[edge * TAIL], strength, qp);
         }
     }
 
     // Filters just enough for the tail to be correct. No edge inside a macroblock changes the tail of chroma.
-    __device__ __forceinline__ void filter_tail(const Frame &frame, int column, int row, Direction direction,
+    __device__ __forceinline__ void filter_tail(const Filter &frame, int column, int row, Direction direction,
                                                 int line) {
         if (SIZE == 16) filter<2, 4>(frame, column, row, direction, line);
     }
@@ -116,14 +120,14 @@ template <int SIZE> struct Line {
 };
 
 // Where a macroblock's row starts. Rows before the first of a macroblock are negative.
-template <int SIZE> DEVICE int row_offset(const Frame &frame, int column, int row, int line) {
+template <int SIZE> DEVICE int row_offset(const Filter &frame, int column, int row, int line) {
     return ((SIZE == 16 ? 0 : frame.height()) + row * SIZE + line) * frame.width() + column * 16;
 }
 
 // Sixteen threads for each macroblock, and for one more column and row: luma lines, or Cb and Cr lines.
 // It finishes the tail columns of the macroblock on the left, and filters its own rows into `row_filtered`.
 template <int SIZE>
-DEVICE void filter_rows(const Frame &frame, u8 *row_filtered, u8 *shared, int column, int row) {
+DEVICE void filter_rows(const Filter &frame, u8 *shared, int column, int row) {
     const int TAIL = Line<SIZE>::TAIL, HEAD = Line<SIZE>::HEAD, STRIDE = Line<SIZE>::STRIDE;
     int line = threadIdx.x % SIZE, component = threadIdx.x % 16 / SIZE;
     bool left = column > 0 && column <= frame.columns, above = row > 0, level = row < frame.rows,
@@ -171,7 +175,7 @@ DEVICE void filter_rows(const Frame &frame, u8 *row_filtered, u8 *shared, int co
     if (own) {
         samples.load_row(frame.unfiltered + offset, component);
         samples.template filter<0, 4>(frame, column, row, ALONG_ROW, line);
-        samples.template store<0, HEAD>(row_filtered + offset + component, STRIDE);
+        samples.template store<0, HEAD>(frame.row_filtered + offset + component, STRIDE);
     }
     if (left && line < HEAD) samples.template store<-TAIL, 0>(frame.picture + offset + component, STRIDE);
 }
@@ -179,27 +183,27 @@ DEVICE void filter_rows(const Frame &frame, u8 *row_filtered, u8 *shared, int co
 const int FILTER_THREADS = 64;
 
 // The grid's third axis is luma, then chroma.
-extern "C" __global__ void __launch_bounds__(FILTER_THREADS) h264_deblock_rows(Frame frame, u8 *row_filtered) {
+extern "C" __global__ void __launch_bounds__(FILTER_THREADS) h264_deblock_rows(Filter frame) {
     __shared__ u8 tails[FILTER_THREADS / 16][2 * 16 * 4];
     int column = (blockIdx.x * FILTER_THREADS + threadIdx.x) / 16;
-    if (blockIdx.z == 0) filter_rows<16>(frame, row_filtered, tails[threadIdx.x / 16], column, blockIdx.y);
-    else filter_rows<8>(frame, row_filtered, tails[threadIdx.x / 16], column, blockIdx.y);
+    if (blockIdx.z == 0) filter_rows<16>(frame, tails[threadIdx.x / 16], column, blockIdx.y);
+    else filter_rows<8>(frame, tails[threadIdx.x / 16], column, blockIdx.y);
 }
 
 // Finishes one column outside the tails, from the tail of the macroblock above to this one's head.
 template <int SIZE>
-DEVICE void filter_column(const Frame &frame, const u8 *row_filtered, int column, int row, int byte) {
+DEVICE void filter_column(const Filter &frame, int column, int row, int byte) {
     const int TAIL = Line<SIZE>::TAIL, HEAD = Line<SIZE>::HEAD;
     int pitch = frame.width(), offset = row_offset<SIZE>(frame, column, row, 0) + byte,
         line = byte / Line<SIZE>::STRIDE;
     Line<SIZE> samples = {};
     if (row > 0) {
-        samples.template load<TAIL, SIZE>(row_filtered + offset - SIZE * pitch, pitch);
+        samples.template load<TAIL, SIZE>(frame.row_filtered + offset - SIZE * pitch, pitch);
         samples.filter_tail(frame, column, row - 1, ALONG_COLUMN, line);
         UNROLL for (int i = 0; i < TAIL; i++) samples[i - TAIL] = samples[HEAD + i];
     }
     if (row < frame.rows) {
-        samples.template load<0, SIZE>(row_filtered + offset, pitch);
+        samples.template load<0, SIZE>(frame.row_filtered + offset, pitch);
         samples.template filter<0, 4>(frame, column, row, ALONG_COLUMN, line);
         samples.template store<0, HEAD>(frame.picture + offset, pitch);
     }
@@ -208,11 +212,11 @@ DEVICE void filter_column(const Frame &frame, const u8 *row_filtered, int column
 
 // Twelve threads for each macroblock, and for one more row.
 extern "C" __global__ void __launch_bounds__(FILTER_THREADS)
-    h264_deblock_columns(Frame frame, const u8 *row_filtered) {
+    h264_deblock_columns(Filter frame) {
     int thread = blockIdx.x * FILTER_THREADS + threadIdx.x, column = thread / 12;
     if (column >= frame.columns) return;
-    if (blockIdx.z == 0) filter_column<16>(frame, row_filtered, column, blockIdx.y, thread % 12);
-    else filter_column<8>(frame, row_filtered, column, blockIdx.y, thread % 12);
+    if (blockIdx.z == 0) filter_column<16>(frame, column, blockIdx.y, thread % 12);
+    else filter_column<8>(frame, column, blockIdx.y, thread % 12);
 }
 
 template <class T> DEVICE int six_taps(const T *first, int step) {
@@ -220,15 +224,13 @@ template <class T> DEVICE int six_taps(const T *first, int step) {
            20 * (first[2 * step] + first[3 * step]);
 }
 
-// 8.4.2.2.1. A block fills 64x16 samples of each plane, four to a thread. As the last kernel of a picture, it
-// also resets the work counter of `h264_intra`.
-extern "C" __global__ void __launch_bounds__(256) h264_interpolate(Frame frame) {
+// 8.4.2.2.1. A block fills 64x16 samples of each luma plane, four to a thread, and copies their chroma.
+extern "C" __global__ void __launch_bounds__(256) h264_interpolate(Filter frame) {
     const int WIDTH = 64, HEIGHT = 16, SPAN = WIDTH + 8;
     // Columns start four samples before the tile, and the rows of `whole` two.
     __shared__ __align__(4) u8 whole[HEIGHT + 5][SPAN];
     __shared__ short between_rows[HEIGHT][SPAN];
     int left = blockIdx.x * WIDTH, top = blockIdx.y * HEIGHT;
-    if (left + top + threadIdx.x == 0) *frame.work_counter = 0;
     for (int i = threadIdx.x; i < (HEIGHT + 5) * SPAN / 4; i += 256) {
         int x = left - MARGIN - 4 + i % (SPAN / 4) * 4,
             y = clamp_to(top - MARGIN - 2 + i / (SPAN / 4), 0, frame.height() - 1);
@@ -242,8 +244,14 @@ extern "C" __global__ void __launch_bounds__(256) h264_interpolate(Frame frame) 
         between_rows[i / SPAN][i % SPAN] = six_taps(&whole[i / SPAN][i % SPAN], SPAN);
     __syncthreads();
 
-    int x = threadIdx.x % 16 * 4, y = threadIdx.x / 16, pitch = frame.margined_width();
+    int x = threadIdx.x % 16 * 4, y = threadIdx.x / 16, pitch = frame.width() + 2 * MARGIN, height = frame.height() + 2 * MARGIN;
     if (left + x >= pitch) return;
+    if (y < HEIGHT / 2) {
+        int column = left + x - MARGIN, row = frame.height() + clamp_to((top - MARGIN) / 2 + y, 0, frame.height() / 2 - 1);
+        u32 word = *(const u32 *)(frame.picture + row * frame.width() + clamp_to(column, 0, frame.width() - 4));
+        *(u32 *)(frame.planes + (4 * height + top / 2 + y) * pitch + left + x) =
+            __byte_perm(word, 0, column < 0 ? 0x1010 : column >= frame.width() ? 0x3232 : 0x3210);
+    }
     u32 planes[4] = {};
     UNROLL for (int i = 0; i < 4; i++) {
         planes[0] |= u32(whole[y + 2][x + i + 4]) << 8 * i;
@@ -252,7 +260,6 @@ extern "C" __global__ void __launch_bounds__(256) h264_interpolate(Frame frame) 
         planes[3] |= u32(clip_sample(six_taps(&between_rows[y][x + i + 2], 1) + 512 >> 10)) << 8 * i;
     }
     UNROLL for (int plane = 0; plane < 4; plane++) {
-        *(u32 *)(frame.half_pel + (plane * frame.margined_height() + top + y) * pitch + left + x) =
-            planes[plane];
+        *(u32 *)(frame.planes + (plane * height + top + y) * pitch + left + x) = planes[plane];
     }
 }

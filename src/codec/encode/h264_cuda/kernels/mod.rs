@@ -1,92 +1,129 @@
-//! Launches the kernels of the H.264 encoder, from NV12 planes to slice data in host memory.
+//! Launches the kernels of the H.264 encoder, from a planned picture to slice data in host memory.
 //!
-//! Three CUDA streams let consecutive pictures overlap. The caller's stream imports the source and
-//! searches coarse motion. The picture stream reconstructs each picture from the one before. The
-//! entropy stream writes the slice data.
+//! Each picture in flight has a slot of memory, and waits only for its references. Pictures of each type take
+//! turns on a few CUDA streams. B pictures are therefore coded beside each other and beside later P pictures, and
+//! entropy coding runs beside the next picture.
 
 mod arguments;
 mod storage;
 
-use arguments::{CODED_BYTES, EntropyBuffers, Frame, PyramidLevel, SearchPass, SourcePlanes};
-pub use storage::{Geometry, SLOTS};
-use storage::{SIZES_BYTES, Storage};
+use std::array::from_fn;
+use std::sync::Arc;
 
-use crate::driver::cuda::{Context, Event, Function, Launch, Plane, Ptx, Stream, ptx};
-use crate::error::{Result, error};
+pub use arguments::{CodedPicture, IntraSearch};
+use arguments::{DecisionPass, Filter, Frame, QpMap, SearchPass};
+use storage::Slot;
+pub use storage::{Geometry, Reconstruction};
+
+use super::effort::Effort;
+use super::entropy::SliceData;
+use super::headers::{Refresh, implicit_weight};
+use super::prices::Prices;
+use super::tools::Tools;
+use crate::codec::encode::gop::PictureType;
+use crate::codec::encode::planner::PlannedPicture;
+use crate::codec::encode::pool::Pool;
+use crate::codec::encode::rate_control::Attempt;
+use crate::codec::syntax::h264::write::SliceHeader;
+use crate::driver::cuda::{Context, DeviceBuffer, Event, Function, Launch, Ptx, Stream, ptx};
+use crate::error::Result;
 use crate::trace::{Metrics, Stage};
 
-static SOURCE: Ptx = ptx!("h264_source");
-static MOTION: Ptx = ptx!("h264_motion");
-static RESIDUAL: Ptx = ptx!("h264_residual");
+static PICTURE: Ptx = ptx!("h264_picture");
+static SEARCH: Ptx = ptx!("h264_search");
+static ESTIMATE: Ptx = ptx!("h264_estimate");
+static DECIDE: Ptx = ptx!("h264_decide");
+static INTER: Ptx = ptx!("h264_inter");
+static INTRA: Ptx = ptx!("h264_intra");
 static FILTER: Ptx = ptx!("h264_filter");
-static ENTROPY: Ptx = ptx!("h264_entropy");
+
+/// `Frame::lambda` by picture type. It is lower where more pictures inherit the quality.
+const LAMBDAS: [f32; PictureType::COUNT] = [0.083, 0.087, 0.108, 0.11];
+/// `Frame::satd_lambda`, for a lambda of one.
+const SATD_LAMBDA: f32 = 0.55;
+/// With a weight of one, chroma would get fewer bits than other encoders give it.
+const CHROMA_WEIGHT: f32 = 1.8;
 
 struct Kernels {
-    import: Function,
-    coarse: Function,
+    prepare: Function,
     search: Function,
-    refine: Function,
+    estimate: Function,
+    decide: Function,
     inter: Function,
     intra: Function,
+    syntax: Function,
     deblock_rows: Function,
     deblock_columns: Function,
     interpolate: Function,
-    cavlc: Function,
-    offsets: Function,
-    pack: Function,
-    export: Function,
 }
 
 impl Kernels {
     fn load(context: &Context) -> Result<Self> {
         Ok(Self {
-            import: context.function(&SOURCE, c"h264_import")?,
-            coarse: context.function(&SOURCE, c"h264_coarse")?,
-            search: context.function(&MOTION, c"h264_search")?,
-            refine: context.function(&MOTION, c"h264_refine")?,
-            inter: context.function(&RESIDUAL, c"h264_inter")?,
-            intra: context.function(&RESIDUAL, c"h264_intra")?,
+            prepare: context.function(&PICTURE, c"h264_prepare")?,
+            search: context.function(&SEARCH, c"h264_search")?,
+            estimate: context.function(&ESTIMATE, c"h264_estimate")?,
+            decide: context.function(&DECIDE, c"h264_decide")?,
+            inter: context.function(&INTER, c"h264_inter")?,
+            intra: context.function(&INTRA, c"h264_intra")?,
+            syntax: context.function(&PICTURE, c"h264_syntax")?,
             deblock_rows: context.function(&FILTER, c"h264_deblock_rows")?,
             deblock_columns: context.function(&FILTER, c"h264_deblock_columns")?,
             interpolate: context.function(&FILTER, c"h264_interpolate")?,
-            cavlc: context.function(&ENTROPY, c"h264_cavlc")?,
-            offsets: context.function(&ENTROPY, c"h264_offsets")?,
-            pack: context.function(&ENTROPY, c"h264_pack")?,
-            export: context.function(&ENTROPY, c"h264_export")?,
         })
     }
 }
 
-/// How hard to search for motion.
+/// How hard to search for motion. `SearchPass` in h264_search.cu describes most of these.
 #[derive(Debug, Clone, Copy)]
 pub struct Search {
-    /// Passes after the first, in which macroblocks adapt to their neighbours' vectors.
-    pub passes: u32,
-    /// How many times a search may move at one step size. At least one.
+    /// Passes before the search, which only refine the lookahead's vectors at full size.
+    pub seed_passes: u32,
     pub moves: u32,
-    /// Whether macroblocks may be split.
-    pub partitions: bool,
-    /// The limit on vertical vectors, in quarter samples.
-    pub max_vertical_mv: i32,
+    pub partitions: u32,
+    pub seed_count: u32,
+    pub bi_steps: [u32; 2],
+    pub reference_threshold: u32,
+    pub split_threshold: u32,
+    pub split_margin: u32,
 }
 
+/// How hard to work on the choice of modes. See h264_decide.cu, and `Frame` for the gaps.
 #[derive(Debug, Clone, Copy)]
-pub enum Prediction {
-    Intra,
-    Inter(Search),
-    /// A P picture that repeats its reference.
-    Repeat,
+pub struct Decision {
+    /// The number of parallel passes, and whether a serial one follows.
+    pub passes: u32,
+    pub serial: bool,
+    /// The first passes make all proposals, and mix if `mixes`.
+    pub thorough_passes: u32,
+    pub later_proposals: u32,
+    /// In the second pass, when the neighbours have made their first choice, and in the serial pass.
+    pub refinements: u32,
+    pub serial_refinements: u32,
+    pub mixes: bool,
+    pub hope: f32,
+    /// In a parallel pass, and in the serial one.
+    pub shared_motion_bits: [f32; 2],
+    pub least_motion_bits: f32,
+    pub gap_tolerance: f32,
 }
 
-/// How to code a picture.
-#[derive(Debug, Clone, Copy)]
-pub struct Coding {
-    pub prediction: Prediction,
-    pub qp: u8,
-    /// Multiplies lambda, the weight of bits against distortion in every decision.
-    pub lambda_scale: f64,
-    /// The length of a slice header without `first_mb_in_slice`.
-    pub header_bits: u32,
+/// A picture, with the memory that it reads and writes.
+pub struct Job {
+    pub planned: PlannedPicture,
+    pub header: SliceHeader,
+    pub refresh: Refresh,
+    pub lists: [Vec<Arc<Reconstruction>>; 2],
+    /// Where the picture goes, if it is a reference.
+    pub target: Option<Arc<Reconstruction>>,
+}
+
+/// The events of one coding of a picture.
+pub struct Progress {
+    /// Later pictures may predict from it.
+    pub reconstructed: Option<Event>,
+    /// Its slice data can be read.
+    pub written: Arc<Event>,
 }
 
 fn shape(grid: [u32; 3], threads: u32) -> Launch {
@@ -96,160 +133,249 @@ fn shape(grid: [u32; 3], threads: u32) -> Launch {
     }
 }
 
-/// Pictures are numbered from zero without gaps, and picture `n` reuses the memory of `n - SLOTS`.
+/// Pictures are numbered in coding order without gaps, and take the slots in turn.
 pub struct Coder {
-    // Fields drop in this order. Dropping our two streams waits for their work, and freeing the storage
-    // waits for that of the caller's stream.
-    source_stream: Stream,
-    picture_stream: Stream,
-    entropy_stream: Stream,
+    // Freeing device memory waits for the GPU.
+    slots: Vec<Slot>,
+    reconstructions: Pool<Reconstruction>,
+    /// For IDRs and P pictures, for reference B pictures, and for the others. The first of each is next.
+    streams: [Vec<Stream>; 3],
+    wavefront: DeviceBuffer,
     kernels: Kernels,
     geometry: Geometry,
-    storage: Storage,
+    tools: Tools,
+    max_vertical_mv: i32,
     metrics: Metrics,
-    generation: u32,
 }
 
 impl Coder {
-    /// Each frame is read after the work already queued on `stream`.
-    pub fn new(stream: &Stream, geometry: Geometry, metrics: &Metrics) -> Result<Self> {
+    /// `max_vertical_mv` is the level's limit, in quarter samples.
+    pub fn new(
+        stream: &Stream,
+        geometry: Geometry,
+        tools: Tools,
+        max_vertical_mv: i32,
+        metrics: &Metrics,
+    ) -> Result<Self> {
         let context = stream.context();
+        let slots = (0..tools.slots()).map(|_| Slot::new(stream, &geometry, tools.cabac));
+        // A reference stays while the decoder stores it, and while a picture in flight reads it. With B
+        // pictures, at most every other picture is one as a rule.
+        let structure = &tools.structure;
+        let references =
+            structure.stored as usize + tools.slots() / (1 + structure.bframes.min(1) as usize);
+        // The GPU has eight queues by default, and further streams would share them.
+        let streams = |count: u8, name: &str, new: fn(&Context, &str) -> Result<Stream>| {
+            (0..count)
+                .map(|_| new(context, name))
+                .collect::<Result<_>>()
+        };
+        let (has_b, has_pyramid) = (
+            u8::from(structure.bframes > 0),
+            u8::from(structure.has_pyramid()),
+        );
+        let streams = [
+            streams(3 - has_b, "H.264 P pictures", Stream::urgent)?,
+            streams(2 * has_pyramid, "H.264 reference B pictures", Stream::new)?,
+            streams(3 * has_b, "H.264 B pictures", Stream::new)?,
+        ];
         Ok(Self {
-            source_stream: stream.clone(),
-            picture_stream: Stream::new(context, "H.264 pictures")?,
-            entropy_stream: Stream::new(context, "H.264 entropy coding")?,
             kernels: Kernels::load(context)?,
-            storage: Storage::new(stream, &geometry)?,
+            slots: slots.collect::<Result<_>>()?,
+            reconstructions: Pool::new(references, || Reconstruction::new(stream, &geometry))?,
+            streams,
+            // This waits for the stream, and so for the zeroing of all the above.
+            wavefront: DeviceBuffer::from_slice(stream, &geometry.wavefront())?,
             geometry,
+            tools,
+            max_vertical_mv,
             metrics: metrics.clone(),
-            generation: 0,
         })
     }
 
-    /// Copies an NV12 frame and, if it will be `predicted`, finds its coarse motion.
+    pub fn geometry(&self) -> &Geometry {
+        &self.geometry
+    }
+
+    pub fn reconstructions(&self) -> &Pool<Reconstruction> {
+        &self.reconstructions
+    }
+
+    /// Gives a picture its stream, before it is first coded.
+    pub fn assign_stream(&mut self, picture: u64, picture_type: PictureType) {
+        let (index, streams) = (
+            self.slot_of(picture),
+            &mut self.streams[(picture_type as usize).saturating_sub(1)],
+        );
+        self.slots[index].stream = streams[0].clone();
+        streams.rotate_left(1);
+    }
+
+    fn slot_of(&self, picture: u64) -> usize {
+        (picture % self.slots.len() as u64) as usize
+    }
+
+    /// Codes a picture once the events of its `references` have completed. It may be coded again.
     ///
     /// # Safety
-    /// The planes must stay valid until the returned event has completed.
-    pub unsafe fn import(&self, picture: u64, planes: &[Plane], predicted: bool) -> Result<Event> {
-        let Geometry {
-            width,
-            height,
-            columns,
-            rows,
-            ..
-        } = self.geometry;
-        let covers = |plane: &Plane, lines: u32| {
-            plane.row_bytes >= width as usize
-                && plane.rows >= lines as usize
-                && (plane.ptr | plane.pitch as u64).is_multiple_of(4)
-        };
-        let (luma, chroma) = match planes {
-            [luma, chroma] if covers(luma, height) && covers(chroma, height / 2) => (luma, chroma),
+    /// The job must live until the picture has been written, and the last picture of its slot must have been
+    /// read.
+    pub unsafe fn code<'a>(
+        &mut self,
+        picture: u64,
+        job: &Job,
+        references: impl Iterator<Item = &'a Event>,
+        attempt: &Attempt,
+        prices: &Prices,
+    ) -> Result<Progress> {
+        let index = self.slot_of(picture);
+        let (slot, picture_type) = (&self.slots[index], job.planned.gop.picture_type);
+        let stream = slot.stream.clone();
+        let effort = self.tools.effort(picture_type);
+        let frame = self.frame_arguments(slot, job, attempt, effort);
+        stream.wait(&job.planned.ready)?;
+        self.prepare(slot, &frame, job, attempt, prices)?;
+        self.estimate_intra(slot, &frame, job, effort)?;
+        for reference in references {
+            stream.wait(reference)?;
+        }
+        let timed = stream.timed(&self.metrics, Stage::EncodeSubmit, job.planned.number);
+        let field = match picture_type {
+            PictureType::Idr => None,
+            _ if attempt.skip_all => Some(0),
             _ => {
-                return Err(error!(
-                    Device,
-                    "the encoder's input is not an aligned NV12 frame of {width}x{height}"
-                ));
+                self.search(slot, &frame, job, &effort.search)?;
+                Some(self.decide(slot, &frame, &effort.decision)?)
             }
         };
-        let input = SourcePlanes {
-            luma: luma.ptr,
-            chroma: chroma.ptr,
-            luma_pitch: luma.pitch as u32,
-            chroma_pitch: chroma.pitch as u32,
-            width,
-            height,
+        self.reconstruct(slot, &frame, field, job.target.is_some())?;
+        let reconstructed = match &job.target {
+            Some(target) => {
+                self.filter(slot, target)?;
+                Some(stream.record()?)
+            }
+            None => None,
         };
-        let (slot, before) = (
-            self.storage.slot(picture),
-            self.storage.slot_before(picture),
-        );
-        let (source, quarter, sixteenth) =
-            (slot.source.ptr(), slot.quarter.ptr(), slot.sixteenth.ptr());
-        let small = PyramidLevel {
-            current: sixteenth,
-            previous: before.sixteenth.ptr(),
-            parents: 0,
-            vectors: self.storage.coarsest.ptr(),
-            width: columns,
-            height: rows,
-        };
-        let large = PyramidLevel {
-            current: quarter,
-            previous: before.quarter.ptr(),
-            parents: small.vectors,
-            vectors: slot.coarse.ptr(),
-            width: 4 * columns,
-            height: 4 * rows,
-        };
-
-        let stream = &self.source_stream;
-        let pairs = shape([columns.div_ceil(2), rows, 1], 32);
-        // SAFETY: the planes were checked and the caller keeps them; the rest is sized for the geometry.
+        let (header, entropy) = (&job.header, &mut self.slots[index].entropy);
+        // SAFETY: the kernels above have written the picture into the slot, which the caller leaves alone.
         unsafe {
-            stream.launch(
-                &self.kernels.import,
-                pairs,
-                &[&input, &source, &quarter, &sixteenth, &columns, &rows],
+            entropy.write(
+                &stream,
+                &frame.picture,
+                header.common_bits(),
+                header.cabac_init_idc,
             )
         }?;
-        for level in [small, large].iter().filter(|_| predicted) {
-            let cells = shape([level.width.div_ceil(4), level.height.div_ceil(4), 1], 32);
-            // SAFETY: the level's buffers hold its size.
-            unsafe { stream.launch(&self.kernels.coarse, cells, &[level]) }?;
-        }
-        stream.record()
+        drop(timed);
+        Ok(Progress {
+            reconstructed,
+            written: Arc::new(stream.record()?),
+        })
     }
 
-    /// Codes an imported picture against the one before it. Its [`slices`](Self::slices) are there once
-    /// the returned event has completed.
-    ///
-    /// Either of the last two pictures may be coded again. `ready` is the event of the import the first
-    /// time, and then that of the previous coding.
-    pub fn code(&mut self, picture: u64, ready: &Event, coding: &Coding) -> Result<Event> {
-        self.generation = self.generation.wrapping_add(1);
-        let frame = self.frame_arguments(picture, coding);
-        let stream = self.picture_stream.clone();
-        stream.wait(ready)?;
-        let _timed = stream.timed(&self.metrics, Stage::EncodeSubmit, picture);
-        let mv_field = match coding.prediction {
-            Prediction::Intra => None,
-            Prediction::Inter(search) => Some(self.search(picture, &frame, &search)?),
-            Prediction::Repeat => Some(0),
-        };
-        self.reconstruct(&frame, mv_field)?;
-        self.entropy_stream.wait(&stream.record()?)?;
-        let written = self.write_bits(picture, &frame, coding.header_bits)?;
-        self.filter(&frame)?;
-        Ok(written)
-    }
-
-    fn frame_arguments(&self, picture: u64, coding: &Coding) -> Frame {
-        let storage = &self.storage;
-        let (slot, before) = (storage.slot(picture), storage.slot_before(picture));
-        let predicted = !matches!(coding.prediction, Prediction::Intra);
-        // Lambda is lower in an IDR, because the following pictures inherit its quality.
-        let lambda = coding.lambda_scale * if predicted { 0.115 } else { 0.1 };
-        let step = ((f64::from(coding.qp) - 4.0) / 6.0).exp2();
+    fn frame_arguments(&self, slot: &Slot, job: &Job, attempt: &Attempt, effort: &Effort) -> Frame {
+        let (
+            Job {
+                planned,
+                header,
+                lists,
+                ..
+            },
+            geometry,
+        ) = (job, &self.geometry);
+        let picture_type = planned.gop.picture_type;
+        let distances = planned.gop.lists.each_ref().map(|list| {
+            from_fn(|index| {
+                list.get(index)
+                    .map_or(1, |it| it.frame.abs_diff(planned.gop.frame))
+            })
+        });
+        let lambda = LAMBDAS[picture_type as usize] * attempt.lambda_scale() as f32;
+        let is_searched = picture_type != PictureType::Idr && !attempt.skip_all;
         Frame {
-            source: slot.source.ptr(),
-            unfiltered: storage.unfiltered.ptr(),
-            picture: slot.picture.ptr(),
-            half_pel: slot.half_pel.ptr(),
-            reference_picture: before.picture.ptr(),
-            reference_half_pel: before.half_pel.ptr(),
-            macroblocks: slot.macroblocks.ptr(),
-            levels: slot.levels.ptr(),
-            finished: storage.finished.ptr(),
-            packet: storage.packet.ptr(),
-            generation: self.generation,
-            columns: self.geometry.columns,
-            rows: self.geometry.rows,
-            slices: self.geometry.slices,
-            predicted: predicted.into(),
-            qp: coding.qp.min(51).into(),
-            lambda: lambda as f32,
-            satd_lambda: (16.0 * 0.3 * step * coding.lambda_scale.sqrt()).round() as u32,
+            picture: CodedPicture {
+                macroblocks: slot.macroblocks,
+                levels: slot.levels,
+                source: planned.prediction.source.samples(),
+                columns: geometry.columns,
+                rows: geometry.rows,
+                slices: geometry.slices,
+                slice_type: header.slice_type,
+                qp: header.qp.into(),
+                references: lists.each_ref().map(|list| list.len() as u32),
+                transform_8x8_mode: self.tools.transform_8x8.into(),
+            },
+            unfiltered: slot.unfiltered,
+            planes: (lists.each_ref())
+                .map(|list| from_fn(|index| list.get(index).map_or(0, |it| it.planes))),
+            colocated_zero: lists[1].first().map_or(0, |it| it.zero_vectors),
+            own_zero: job.target.as_ref().map_or(0, |it| it.zero_vectors),
+            prices: slot.prices,
+            qps: slot.qps,
+            intra: slot.intra,
+            borders: slot.borders,
+            sends_qp: slot.sends_qp,
+            counters: slot.counters,
+            weights: from_fn(|index| {
+                let weights = header.weights.get(index);
+                weights.map_or([0; 4], |it| {
+                    [
+                        it.scale.into(),
+                        it.offsets[0].into(),
+                        it.offsets[1].into(),
+                        0,
+                    ]
+                })
+            }),
+            implicit_weights: distances[0]
+                .map(|earlier| distances[1].map(|later| implicit_weight(earlier, later))),
+            distances: distances.map(|list| list.map(|distance| distance.min(255) as u8)),
+            weighted: (!header.weights.is_empty()).into(),
+            qp_varies: planned.mean_qp_offset.is_some().into(),
+            max_vertical_mv: self.max_vertical_mv,
+            refresh_rows: job.refresh.rows,
+            clean_rows: job.refresh.clean_rows,
+            lambda,
+            satd_lambda: SATD_LAMBDA * lambda.sqrt(),
+            chroma_weight: CHROMA_WEIGHT,
+            gap_tolerance: if is_searched {
+                effort.decision.gap_tolerance
+            } else {
+                1.0
+            },
+        }
+    }
+
+    fn prepare(
+        &self,
+        slot: &Slot,
+        frame: &Frame,
+        job: &Job,
+        attempt: &Attempt,
+        prices: &Prices,
+    ) -> Result<()> {
+        let mean_offset = job.planned.mean_qp_offset;
+        let map = QpMap {
+            offsets: mean_offset.map_or(0, |_| job.planned.prediction.source.qp_offsets()),
+            base: (attempt.qp - mean_offset.unwrap_or(0.0)) as f32,
+            lowest: attempt.bounds[0] as f32,
+            highest: attempt.bounds[1] as f32,
+            hysteresis: self.tools.qp_hysteresis,
+        };
+        let rows = shape([self.geometry.rows, 1, 1], 32);
+        let is_serial = self
+            .tools
+            .effort(job.planned.gop.picture_type)
+            .decision
+            .serial;
+        let serial_field = if is_serial { slot.serial_field } else { 0 };
+        // SAFETY: every buffer is sized for the geometry.
+        unsafe {
+            (slot.stream).launch(
+                &self.kernels.prepare,
+                rows,
+                &[frame, &map, prices, &serial_field],
+            )
         }
     }
 
@@ -257,145 +383,157 @@ impl Coder {
         shape([self.geometry.columns, self.geometry.rows, 1], 32)
     }
 
-    /// Returns the address of the final motion field.
-    fn search(&self, picture: u64, frame: &Frame, search: &Search) -> Result<u64> {
-        let slot = self.storage.slot(picture);
-        let mut before = self.storage.slot_before(picture).mv_field.ptr();
-        for number in 0..=search.passes {
-            let ends_here = (search.passes - number).is_multiple_of(2);
-            let after = if ends_here {
-                &slot.mv_field
-            } else {
-                &self.storage.spare_mv_field
-            };
+    /// Leaves the candidates in the slot, and a first motion field in its first field.
+    fn search(&self, slot: &Slot, frame: &Frame, job: &Job, search: &Search) -> Result<()> {
+        let mut seeds = job.planned.prediction.vectors();
+        for left in (0..=search.seed_passes as usize).rev() {
+            let found = if left > 0 { slot.seeds[left % 2] } else { 0 };
             let pass = SearchPass {
-                coarse: slot.coarse.ptr(),
-                before,
-                after: after.ptr(),
-                results: self.storage.results.ptr(),
-                max_vertical_mv: search.max_vertical_mv,
-                moves: search.moves.max(1),
-                partitions: search.partitions.into(),
-            };
-            let kernel = if number == 0 {
-                &self.kernels.search
-            } else {
-                &self.kernels.refine
+                seeds,
+                found,
+                candidates: slot.candidates,
+                field: slot.fields[0],
+                moves: search.moves,
+                partitions: search.partitions,
+                seed_count: search.seed_count,
+                bi_steps: search.bi_steps,
+                reference_threshold: search.reference_threshold,
+                split_threshold: search.split_threshold,
+                split_margin: search.split_margin,
             };
             // SAFETY: every buffer is sized for the geometry, and the kernels clamp what vectors reach.
             unsafe {
-                self.picture_stream
-                    .launch(kernel, self.warp_per_macroblock(), &[frame, &pass])
+                (slot.stream).launch(
+                    &self.kernels.search,
+                    self.warp_per_macroblock(),
+                    &[frame, &pass],
+                )
             }?;
-            before = pass.after;
+            seeds = [found, found + 4 * u64::from(self.geometry.macroblocks())];
+        }
+        Ok(())
+    }
+
+    fn estimate_intra(&self, slot: &Slot, frame: &Frame, job: &Job, effort: &Effort) -> Result<()> {
+        let costs = job.planned.prediction.costs();
+        // SAFETY: every buffer is sized for the geometry.
+        unsafe {
+            (slot.stream).launch(
+                &self.kernels.estimate,
+                self.warp_per_macroblock(),
+                &[frame, &effort.intra, &costs],
+            )
+        }
+    }
+
+    /// Returns the address of the final motion field.
+    fn decide(&self, slot: &Slot, frame: &Frame, decision: &Decision) -> Result<u64> {
+        let [mut before, mut after] = slot.fields;
+        for number in 0..decision.passes + u32::from(decision.serial) {
+            let is_serial = number == decision.passes;
+            let refinements = match is_serial {
+                true => decision.serial_refinements,
+                false => decision.refinements * u32::from(number == 1),
+            };
+            if is_serial {
+                after = slot.serial_field;
+            }
+            let pass = DecisionPass {
+                before,
+                after,
+                candidates: slot.candidates,
+                is_serial: is_serial.into(),
+                proposals: if number < decision.thorough_passes {
+                    4
+                } else {
+                    decision.later_proposals
+                },
+                visits_all: (number == 0 || refinements > 0).into(),
+                refinements,
+                mixes: (decision.mixes && number < decision.thorough_passes).into(),
+                hope: decision.hope,
+                shared_motion_bits: decision.shared_motion_bits[usize::from(is_serial)],
+                least_motion_bits: decision.least_motion_bits,
+            };
+            let launch = match is_serial {
+                true => shape([1, self.geometry.rows, 1], 32),
+                false => self.warp_per_macroblock(),
+            };
+            // SAFETY: every buffer is sized for the geometry, and the kernels clamp what vectors reach.
+            unsafe {
+                slot.stream
+                    .launch(&self.kernels.decide, launch, &[frame, &pass])
+            }?;
+            (before, after) = (after, before);
         }
         Ok(before)
     }
 
-    /// `mv_field` is the address of the motion field: `None` for an IDR, and 0 to skip every
-    /// macroblock.
-    fn reconstruct(&self, frame: &Frame, mv_field: Option<u64>) -> Result<()> {
-        let stream = &self.picture_stream;
-        // In an IDR only about one diagonal of macroblocks can run at once, so more blocks would just
-        // wait.
-        let width = if mv_field.is_some() {
-            1024
+    /// `field` is the address of the motion field: `None` for an IDR, and 0 to skip every macroblock.
+    fn reconstruct(
+        &self,
+        slot: &Slot,
+        frame: &Frame,
+        field: Option<u64>,
+        is_filtered: bool,
+    ) -> Result<()> {
+        let (stream, kernels, geometry) = (&slot.stream, &self.kernels, &self.geometry);
+        // In an IDR only about one diagonal of macroblocks can run at once, so more blocks would just wait.
+        let workers = if field.is_some() {
+            512
         } else {
-            3 * self.geometry.rows
+            3 * geometry.rows
         };
-        let workers = shape([width.min(self.geometry.macroblocks()), 1, 1], 64);
-        // SAFETY: every buffer is sized for the geometry.
+        let workers = shape([workers.min(geometry.macroblocks()), 1, 1], 96);
+        let syntax = shape([geometry.columns.div_ceil(16), geometry.rows, 1], 128);
+        // SAFETY: every buffer is sized for the geometry, and the kernels clamp what vectors reach.
         unsafe {
-            if let Some(mv_field) = mv_field {
-                stream.launch(
-                    &self.kernels.inter,
-                    self.warp_per_macroblock(),
-                    &[frame, &mv_field],
-                )?;
+            if let Some(field) = field {
+                stream.launch(&kernels.inter, self.warp_per_macroblock(), &[frame, &field])?;
             }
+            stream.launch(&kernels.intra, workers, &[frame, &self.wavefront.ptr()])?;
             stream.launch(
-                &self.kernels.intra,
-                workers,
-                &[frame, &self.storage.order.ptr()],
+                &kernels.syntax,
+                syntax,
+                &[frame, &if is_filtered { slot.edges } else { 0 }],
             )
         }
     }
 
-    fn filter(&self, frame: &Frame) -> Result<()> {
-        let (stream, kernels) = (&self.picture_stream, &self.kernels);
+    fn filter(&self, slot: &Slot, target: &Reconstruction) -> Result<()> {
+        let (stream, kernels) = (&slot.stream, &self.kernels);
         let Geometry { columns, rows, .. } = self.geometry;
-        let row_filtered = self.storage.row_filtered.ptr();
+        let filter = Filter {
+            unfiltered: slot.unfiltered,
+            row_filtered: slot.candidates,
+            picture: slot.picture.ptr(),
+            planes: target.planes,
+            edges: slot.edges,
+            columns,
+            rows,
+        };
         let lines = |threads: u32| shape([threads.div_ceil(64), rows + 1, 2], 64);
+        let tiles = shape([(columns + 2).div_ceil(4), rows + 2, 1], 256);
         // SAFETY: every buffer is sized for the geometry.
         unsafe {
-            stream.launch(
-                &kernels.deblock_rows,
-                lines(16 * (columns + 1)),
-                &[frame, &row_filtered],
-            )?;
-            stream.launch(
-                &kernels.deblock_columns,
-                lines(12 * columns),
-                &[frame, &row_filtered],
-            )?;
-            stream.launch(
-                &kernels.interpolate,
-                shape([(columns + 2).div_ceil(4), rows + 2, 1], 256),
-                &[frame],
-            )
+            stream.launch(&kernels.deblock_rows, lines(16 * (columns + 1)), &[&filter])?;
+            stream.launch(&kernels.deblock_columns, lines(12 * columns), &[&filter])?;
+            stream.launch(&kernels.interpolate, tiles, &[&filter])
         }
     }
 
-    fn write_bits(&self, picture: u64, frame: &Frame, header_bits: u32) -> Result<Event> {
-        let (stream, kernels, storage) = (&self.entropy_stream, &self.kernels, &self.storage);
-        let buffers = EntropyBuffers {
-            mb_bits: storage.mb_bits.ptr(),
-            lengths: storage.lengths.ptr(),
-            offsets: storage.offsets.ptr(),
-            packed: storage.packed.ptr(),
-            slice_bytes: storage.slice_bytes.ptr(),
-            output: storage.slot(picture).output_address,
-            header_bits,
-        };
-        let (count, slices) = (self.geometry.macroblocks(), self.geometry.slices);
-        let per_slice = count / slices;
-        for (kernel, launch) in [
-            (&kernels.cavlc, self.warp_per_macroblock()),
-            (
-                &kernels.offsets,
-                shape([slices, 1, 1], (per_slice / 2).clamp(32, 512)),
-            ),
-            (&kernels.pack, shape([(8 * count).div_ceil(128), 1, 1], 128)),
-            (
-                &kernels.export,
-                shape([per_slice.div_ceil(128), slices, 1], 128),
-            ),
-        ] {
-            // SAFETY: every buffer is sized for the longest macroblocks that the kernels make.
-            unsafe { stream.launch(kernel, launch, &[frame, &buffers]) }?;
-        }
-        stream.record()
-    }
-
-    /// The first macroblock and the data of each slice. The data starts with zeros where the last bits
-    /// of the slice header go.
-    ///
     /// # Safety
-    /// The event of the picture's latest [`code`](Self::code) must have completed.
-    pub unsafe fn slices(&self, picture: u64) -> impl Iterator<Item = (u32, &[u8])> {
-        let (sizes, data) = self.storage.slot(picture).output.split_at(SIZES_BYTES);
-        (0..self.geometry.slices)
-            .zip(sizes.as_chunks().0)
-            .map(move |(slice, &size)| {
-                let first = self.geometry.first_row(slice) * self.geometry.columns;
-                (
-                    first,
-                    &data[first as usize * CODED_BYTES..][..u32::from_le_bytes(size) as usize],
-                )
-            })
+    /// The picture's latest [`code`](Self::code) must have been written.
+    pub unsafe fn slice_data(&mut self, picture: u64) -> Result<SliceData<'_>> {
+        let index = self.slot_of(picture);
+        let Slot {
+            stream, entropy, ..
+        } = &mut self.slots[index];
+        // SAFETY: the GPU has finished, and the slot still holds the picture.
+        unsafe { entropy.read(stream) }
     }
 
-    /// The reconstruction of one of the last [`SLOTS`] pictures, as NV12 without padding.
+    /// The reconstruction of a picture that had a target and is still in its slot, as NV12 without padding.
     #[cfg(feature = "_testing")]
     pub fn reconstruction(&self, picture: u64) -> Result<Vec<u8>> {
         let Geometry {
@@ -405,18 +543,16 @@ impl Coder {
             rows,
             ..
         } = self.geometry;
-        let buffer = &self.storage.slot(picture).picture;
-        let mut whole = vec![0; buffer.len()];
-        buffer.read(&self.picture_stream, 0, &mut whole)?;
+        let slot = &self.slots[self.slot_of(picture)];
+        let mut whole = vec![0; slot.picture.len()];
+        slot.picture.read(&slot.stream, 0, &mut whole)?;
         let lines: Vec<_> = whole
             .chunks(16 * columns as usize)
             .map(|line| &line[..width as usize])
             .collect();
         let (luma, chroma) = lines.split_at(16 * rows as usize);
-        Ok([
-            luma[..height as usize].concat(),
-            chroma[..height as usize / 2].concat(),
-        ]
-        .concat())
+        Ok([&luma[..height as usize], &chroma[..height as usize / 2]]
+            .concat()
+            .concat())
     }
 }

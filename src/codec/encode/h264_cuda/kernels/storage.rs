@@ -1,16 +1,16 @@
 //! The encoder's geometry and memory.
 
+use super::super::entropy::{self, EntropyCoder};
+use super::super::prices::Prices;
 use super::arguments::{
-    CODED_BYTES, LEVELS_BYTES, MACROBLOCK_BYTES, MOTION_BYTES, SAMPLE_BYTES, SEARCH_RESULTS_BYTES,
+    CANDIDATES_BYTES, EDGES_BYTES, INTRA_ESTIMATE_BYTES, LEVELS_BYTES, MACROBLOCK_BYTES,
+    MOTION_BYTES, SAMPLE_BYTES,
 };
-use crate::driver::cuda::{DeviceBuffer, PinnedBuffer, Stream};
+use crate::codec::encode::pool::allocate_arrays;
+use crate::driver::cuda::{DeviceBuffer, Stream};
 use crate::error::Result;
 
-/// How many pictures may be in flight at once.
-pub const SLOTS: usize = 4;
-pub const MAX_SLICES: u32 = 32;
-/// The output starts with the size of each slice.
-pub const SIZES_BYTES: usize = 4 * MAX_SLICES as usize;
+const MAX_SLICES: u32 = 32;
 
 #[derive(Debug, Clone, Copy)]
 pub struct Geometry {
@@ -39,19 +39,20 @@ impl Geometry {
         self.columns * self.rows
     }
 
-    pub(super) fn first_row(&self, slice: u32) -> u32 {
+    pub fn first_row(&self, slice: u32) -> u32 {
         slice * self.rows / self.slices
     }
 
     /// The order in which `h264_intra` takes macroblocks: diagonal by diagonal, in all slices at once.
+    /// A diagonal goes two columns left for each row down, so that the top right neighbour comes earlier.
     /// Each entry is `row << 16 | column`.
-    fn wavefront(&self) -> Vec<u32> {
+    pub(super) fn wavefront(&self) -> Vec<u32> {
         let mut order = Vec::new();
-        for diagonal in 0..self.columns + self.rows {
+        for diagonal in 0..self.columns + 2 * self.rows {
             for slice in 0..self.slices {
                 let rows = self.first_row(slice)..self.first_row(slice + 1);
                 let cells = rows
-                    .zip((0..=diagonal).rev())
+                    .zip((0..=diagonal).rev().step_by(2))
                     .filter(|&(_, column)| column < self.columns);
                 order.extend(cells.map(|(row, column)| row << 16 | column));
             }
@@ -60,92 +61,102 @@ impl Geometry {
     }
 }
 
-/// What belongs to one picture from its import until its bytes have been read.
-pub(super) struct Slot {
-    pub source: DeviceBuffer,
-    /// The luma at a quarter and a sixteenth of its width and height, and the vectors found on them.
-    pub quarter: DeviceBuffer,
-    pub sixteenth: DeviceBuffer,
-    pub coarse: DeviceBuffer,
-    pub macroblocks: DeviceBuffer,
-    pub levels: DeviceBuffer,
-    pub mv_field: DeviceBuffer,
-    pub picture: DeviceBuffer,
-    pub half_pel: DeviceBuffer,
-    pub output: PinnedBuffer,
-    pub output_address: u64,
+/// A reconstructed picture that others are predicted from.
+pub struct Reconstruction {
+    _memory: DeviceBuffer,
+    /// As in `Frame::planes` and `Frame::own_zero`.
+    pub(super) planes: u64,
+    pub(super) zero_vectors: u64,
 }
 
-/// Outside the slots, each buffer is used on one stream only.
-pub(super) struct Storage {
-    pub slots: Vec<Slot>,
-    pub coarsest: DeviceBuffer,
-    pub spare_mv_field: DeviceBuffer,
-    pub results: DeviceBuffer,
-    pub unfiltered: DeviceBuffer,
-    pub row_filtered: DeviceBuffer,
-    pub finished: DeviceBuffer,
-    pub packet: DeviceBuffer,
-    pub order: DeviceBuffer,
-    pub mb_bits: DeviceBuffer,
-    pub lengths: DeviceBuffer,
-    pub offsets: DeviceBuffer,
-    pub packed: DeviceBuffer,
-    pub slice_bytes: DeviceBuffer,
-}
-
-impl Storage {
-    /// The buffers are zeroed, and any stream may use them when this returns.
-    pub fn new(stream: &Stream, geometry: &Geometry) -> Result<Self> {
-        let count = geometry.macroblocks() as usize;
-        let zeroed = |bytes: usize| -> Result<_> {
-            let buffer = DeviceBuffer::new(stream.context(), bytes)?;
-            buffer.fill(stream, 0)?;
-            Ok(buffer)
-        };
-        let each = |bytes: usize| zeroed(count * bytes);
+impl Reconstruction {
+    pub(super) fn new(stream: &Stream, geometry: &Geometry) -> Result<Self> {
         let with_margin = ((geometry.columns + 2) * (geometry.rows + 2)) as usize;
-        let slot = |_| {
-            let output = PinnedBuffer::new(stream.context(), SIZES_BYTES + count * CODED_BYTES)?;
-            Ok(Slot {
-                source: each(SAMPLE_BYTES)?,
-                quarter: each(16)?,
-                sixteenth: each(1)?,
-                coarse: each(4)?,
-                macroblocks: each(MACROBLOCK_BYTES)?,
-                levels: each(LEVELS_BYTES)?,
-                mv_field: each(MOTION_BYTES)?,
-                picture: each(SAMPLE_BYTES)?,
-                half_pel: zeroed(4 * 256 * with_margin)?,
-                output_address: output.device_ptr()?,
-                output,
-            })
-        };
-        let storage = Self {
-            slots: (0..SLOTS).map(slot).collect::<Result<_>>()?,
-            coarsest: each(4)?,
-            spare_mv_field: each(MOTION_BYTES)?,
-            results: each(SEARCH_RESULTS_BYTES)?,
-            unfiltered: each(SAMPLE_BYTES)?,
-            row_filtered: each(SAMPLE_BYTES)?,
-            finished: each(4)?,
-            packet: zeroed(4)?,
-            order: DeviceBuffer::from_slice(stream, &geometry.wavefront())?,
-            mb_bits: each(CODED_BYTES)?,
-            lengths: each(4)?,
-            offsets: each(8)?,
-            packed: each(CODED_BYTES)?,
-            slice_bytes: zeroed(SIZES_BYTES)?,
-        };
-        stream.synchronize()?;
-        Ok(storage)
+        let sizes = [
+            (4 * 256 + 128) * with_margin,
+            geometry.macroblocks() as usize,
+        ];
+        let (memory, [planes, zero_vectors]) = allocate_arrays(stream, sizes)?;
+        Ok(Self {
+            _memory: memory,
+            planes,
+            zero_vectors,
+        })
     }
+}
 
-    pub fn slot(&self, picture: u64) -> &Slot {
-        &self.slots[(picture % SLOTS as u64) as usize]
-    }
+/// What belongs to one picture from the start of its coding until its bytes have been read.
+pub(super) struct Slot {
+    /// That of the picture in the slot.
+    pub stream: Stream,
+    pub entropy: Box<dyn EntropyCoder>,
+    _memory: DeviceBuffer,
+    /// After deblocking.
+    pub picture: DeviceBuffer,
+    pub unfiltered: u64,
+    pub macroblocks: u64,
+    pub levels: u64,
+    /// Deblocking uses their memory once the decisions are made.
+    pub candidates: u64,
+    pub fields: [u64; 2],
+    pub serial_field: u64,
+    pub seeds: [u64; 2],
+    pub intra: u64,
+    pub edges: u64,
+    pub qps: u64,
+    pub borders: u64,
+    pub sends_qp: u64,
+    pub counters: u64,
+    pub prices: u64,
+}
 
-    pub fn slot_before(&self, picture: u64) -> &Slot {
-        self.slot(picture + SLOTS as u64 - 1)
+impl Slot {
+    pub fn new(stream: &Stream, geometry: &Geometry, cabac: bool) -> Result<Self> {
+        let each = |bytes: usize| bytes * geometry.macroblocks() as usize;
+        let per_row = 4 * geometry.rows as usize;
+        let (memory, addresses) = allocate_arrays(
+            stream,
+            [
+                each(SAMPLE_BYTES),
+                each(MACROBLOCK_BYTES),
+                each(LEVELS_BYTES),
+                each(CANDIDATES_BYTES),
+                each(MOTION_BYTES),
+                each(MOTION_BYTES),
+                each(MOTION_BYTES),
+                each(8),
+                each(8),
+                each(INTRA_ESTIMATE_BYTES),
+                each(EDGES_BYTES),
+                each(8),
+                each(32 * 4),
+                per_row * geometry.columns.div_ceil(32) as usize,
+                8,
+                size_of::<Prices>(),
+            ],
+        )?;
+        // In the order of the sizes above.
+        let mut addresses = addresses.into_iter();
+        let mut next = || addresses.next().unwrap_or_default();
+        Ok(Self {
+            entropy: entropy::open(stream, *geometry, cabac)?,
+            picture: DeviceBuffer::new(stream.context(), each(SAMPLE_BYTES))?,
+            stream: stream.clone(),
+            _memory: memory,
+            unfiltered: next(),
+            macroblocks: next(),
+            levels: next(),
+            candidates: next(),
+            fields: [next(), next()],
+            serial_field: next(),
+            seeds: [next(), next()],
+            intra: next(),
+            edges: next(),
+            qps: next(),
+            borders: next(),
+            sends_qp: next(),
+            counters: next(),
+            prices: next(),
+        })
     }
 }

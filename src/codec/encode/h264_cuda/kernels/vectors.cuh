@@ -1,128 +1,108 @@
-// Motion vector prediction (8.4.1) and inter prediction (8.4.2), with one reference picture.
+// Motion vector prediction (8.4.1), and the syntax that expresses a macroblock's motion.
 #pragma once
 
-#include "block.cuh"
+#include "frame.cuh"
 
-// The vectors of the quadrants that touch a macroblock.
+// The quadrants that touch a macroblock. Each side has two.
+enum { LEFT, TOP = 2, TOP_LEFT = 4, TOP_RIGHT, NEIGHBOURS };
+
 struct Neighbours {
-    Vector left[2];
-    Vector top[2];
-    Vector top_left;
-    Vector top_right;
-    bool changed;
+    Vector vectors[2][NEIGHBOURS];
 };
 
-DEVICE const Motion &motion_of(const Motion &motion) { return motion; }
-DEVICE const Motion &motion_of(const Macroblock &macroblock) { return macroblock.motion; }
-
-template <class T> DEVICE Neighbours neighbours_in(const T *mv_field, const Frame &frame, const MbPos &pos) {
-    Neighbours around = {{ABSENT, ABSENT}, {ABSENT, ABSENT}, ABSENT, ABSENT, false};
-    auto take = [&](int offset, int quadrant) {
-        const Motion &motion = motion_of(mv_field[pos.index + offset]);
-        around.changed |= motion.changed;
-        return motion.quadrant[quadrant];
-    };
-    if (pos.left) around.left[0] = take(-1, 1), around.left[1] = take(-1, 3);
-    if (pos.top) around.top[0] = take(-frame.columns, 2), around.top[1] = take(-frame.columns, 3);
-    if (pos.top && pos.left) around.top_left = take(-frame.columns - 1, 3);
-    if (pos.top && pos.column + 1 < frame.columns) around.top_right = take(1 - frame.columns, 2);
-    return around;
+// The index of the macroblock that holds a neighbouring quadrant, or -1.
+DEVICE int neighbour_index(const Frame &frame, const MbPos &pos, int neighbour) {
+    if (neighbour < TOP) return pos.left ? pos.index - 1 : -1;
+    int right = neighbour == TOP_LEFT ? -1 : neighbour == TOP_RIGHT, column = pos.column + right;
+    return pos.top && column >= 0 && column < frame.columns ? pos.index - frame.columns + right : -1;
 }
 
-DEVICE int median(int a, int b, int c) { return max(min(a, b), min(max(a, b), c)); }
+DEVICE int neighbour_quadrant(int neighbour) { return 0x233231 >> 4 * neighbour & 3; }
 
-DEVICE Vector median_vector(Vector a, Vector b, Vector c) {
-    int count = is_inter(a) + is_inter(b) + is_inter(c);
-    a = is_inter(a) ? a : 0, b = is_inter(b) ? b : 0, c = is_inter(c) ? c : 0;
-    if (count == 1) return a | b | c;
-    return vector(median(x_of(a), x_of(b), x_of(c)), median(y_of(a), y_of(b), y_of(c)));
-}
+DEVICE Vector with_reference(Vector v, int reference) { return v & (1u << 29) - 1 | u32(reference) << 29; }
 
-// The prediction for the partition of `type` that covers `quadrant`. `own` are the vectors of the
-// macroblock's first three quadrants.
-DEVICE Vector predict_vector(const Neighbours &around, int type, int quadrant, Vector own0, Vector own1,
-                             Vector own2) {
-    bool right = (quadrant & 1) && (type == P_8X16 || type == P_8X8);
-    bool lower = (quadrant & 2) && (type == P_16X8 || type == P_8X8);
-    bool wide = type == P_16X16 || type == P_16X8;
+// 8.4.1.3, in one list, for the partition of `type` that covers `quadrant`. `own` are the macroblock's vectors.
+DEVICE Vector predict_vector(const Vector *around, const Vector *own, int type, int quadrant, int reference) {
+    bool right = (quadrant & 1) && (type == INTER_8X16 || type == INTER_8X8);
+    bool lower = (quadrant & 2) && (type == INTER_16X8 || type == INTER_8X8);
+    bool wide = type == INTER_16X16 || type == INTER_16X8;
     Vector a, b, c;
     if (lower) {
-        a = right ? own2 : around.left[1];
-        b = right ? own1 : own0;
-        c = wide ? around.left[0] : right ? own0 : own1;
+        a = right ? own[2] : around[LEFT + 1];
+        b = own[right];
+        c = wide ? around[LEFT] : own[!right];
     } else {
-        a = right ? own0 : around.left[0];
-        b = right ? around.top[1] : around.top[0];
-        c = wide || right ? around.top_right : around.top[1];
-        if (c == ABSENT) c = right ? around.top[0] : around.top_left;
+        a = right ? own[0] : around[LEFT];
+        b = around[TOP + right];
+        c = around[wide || right ? TOP_RIGHT : TOP + 1];
+        if (c == ABSENT) c = around[right ? TOP : TOP_LEFT];
     }
-    Vector favoured = type == P_16X8 ? (lower ? a : b) : type == P_8X16 ? (right ? c : a) : ABSENT;
-    return is_inter(favoured) ? favoured : median_vector(a, b, c);
+    Vector favoured = type == INTER_16X8 ? (lower ? a : b) : type == INTER_8X16 ? (right ? c : a) : ABSENT;
+    if (reference_of(favoured) == reference) return favoured;
+    if (b == ABSENT && c == ABSENT) return with_reference(a, reference);
+    bool as_a = reference_of(a) == reference, as_b = reference_of(b) == reference, as_c = reference_of(c) == reference;
+    if (as_a + as_b + as_c == 1) return as_a ? a : as_b ? b : c;
+    return median_vector(a, b, c, reference);
 }
 
-DEVICE Vector skip_vector(const Neighbours &around) {
-    Vector a = around.left[0], b = around.top[0];
-    if (a == ABSENT || b == ABSENT || a == 0 || b == 0) return 0;
-    return predict_vector(around, P_16X16, 0, 0, 0, 0);
+DEVICE int direct_reference(const Vector *around) {
+    Vector c = around[around[TOP_RIGHT] == ABSENT ? TOP_LEFT : TOP_RIGHT];
+    return reference_of(min(min(around[LEFT], around[TOP]), min(c, UNUSED)));
 }
 
-DEVICE bool can_skip(const Motion &motion, const Neighbours &around) {
-    return motion.type == P_16X16 && motion.quadrant[0] == skip_vector(around);
-}
-
-DEVICE int vector_bits(Vector v, Vector predicted) {
-    return signed_bits(x_of(v) - x_of(predicted)) + signed_bits(y_of(v) - y_of(predicted));
-}
-
-// The block at a position in half samples.
-DEVICE Block half_sample_block(const Frame &frame, int x, int y) {
-    int pitch = frame.margined_width(), height = frame.margined_height();
-    int column = clamp_to((x >> 1) + MARGIN, 0, pitch - 8), row = clamp_to((y >> 1) + MARGIN, 0, height - 4);
-    int plane = (x & 1) + 2 * (y & 1);
-    const u32 *words = (const u32 *)frame.reference_half_pel + ((plane * height + row) * pitch + column >> 2);
-    Block block;
-    UNROLL for (int line = 0; line < 4; line++, words += pitch >> 2) {
-        block.row[line] = __funnelshift_r(__ldg(words), __ldg(words + 1), 8 * column);
+// The vector that a skipped macroblock has: that of P_Skip (8.4.1.1), or of spatial direct prediction (8.4.1.2.2).
+DEVICE Vector inferred_vector(const Frame &frame, const MbPos &pos, const Neighbours &neighbours, int list,
+                              int quadrant) {
+    const Vector *around = neighbours.vectors[list];
+    const int NONE = reference_of(UNUSED);
+    int reference = 0;
+    if (frame.slice_type == B_SLICE) {
+        reference = direct_reference(around);
+        if (reference == NONE) return direct_reference(neighbours.vectors[!list]) == NONE ? 0 : UNUSED;
+        if (reference == 0 && frame.colocated_zero[pos.index] >> quadrant & 1) return 0;
+    } else {
+        if (list) return UNUSED;
+        if (around[LEFT] == ABSENT || around[TOP] == ABSENT || !around[LEFT] || !around[TOP]) return 0;
     }
-    return block;
+    return predict_vector(around, around, INTER_16X16, 0, reference);
 }
 
-// Every quarter-sample position is the mean of two half-sample positions (8.4.2.2.1).
-DEVICE Block predict_luma(const Frame &frame, const MbPos &pos, int index, Vector v) {
-    int x = pos.column * 64 + block_x(index) * 16 + x_of(v),
-        y = pos.row * 64 + block_y(index) * 16 + y_of(v);
-    bool diagonal = x & y & 1;
-    Block block = half_sample_block(frame, x >> 1 | diagonal, diagonal ? y + 1 >> 2 << 1 : y >> 1);
-    if ((x | y) & 1) {
-        Block other = half_sample_block(frame, diagonal ? x + 1 >> 2 << 1 : x + 1 >> 1,
-                                        diagonal ? y >> 1 | 1 : y + 1 >> 1);
-        UNROLL for (int line = 0; line < 4; line++) {
-            u32 a = block.row[line], b = other.row[line];
-            block.row[line] = (a | b) - ((a ^ b) >> 1 & 0x7f7f7f7f);
-        }
+// The type with the fewest partitions that has these vectors.
+DEVICE int partitioning(const Vector (&own)[2][4]) {
+    u32 across = 0, down = 0;
+    UNROLL for (int list = 0; list < 2; list++) {
+        across |= own[list][0] ^ own[list][1] | own[list][2] ^ own[list][3];
+        down |= own[list][0] ^ own[list][2] | own[list][1] ^ own[list][3];
     }
-    return block;
+    return (down ? INTER_16X8 : 0) | (across ? INTER_8X16 : 0);
 }
 
-// 8.4.2.2.2, for a block numbered as in `source_chroma`.
-DEVICE Block predict_chroma(const Frame &frame, const MbPos &pos, int index, Vector v) {
-    const u8 *plane = frame.reference_picture + frame.luma_size() + (index >> 2);
-    int left = pos.column * 8 + (index & 1) * 4 + (x_of(v) >> 3),
-        top = pos.row * 8 + (index & 2) * 2 + (y_of(v) >> 3);
-    int right_weight = x_of(v) & 7, lower_weight = y_of(v) & 7;
-    Block block = {};
-    int above[4] = {};
-    UNROLL for (int y = 0; y < 5; y++) {
-        const u8 *line = plane + clamp_to(top + y, 0, frame.rows * 8 - 1) * frame.width();
-        int samples[5];
-        UNROLL for (int x = 0; x < 5; x++)
-            samples[x] = __ldg(line + 2 * clamp_to(left + x, 0, frame.columns * 8 - 1));
-        UNROLL for (int x = 0; x < 4; x++) {
-            int mixed = (8 - right_weight) * samples[x] + right_weight * samples[x + 1];
-            if (y > 0)
-                block.row[y - 1] |= u32((8 - lower_weight) * above[x] + lower_weight * mixed + 32 >> 6) << 8 * x;
-            above[x] = mixed;
-        }
-    }
-    return block;
+// The largest vertical vector that a macroblock may have. Above an intra refresh, it must read nothing that the
+// macroblocks under the clean rows may have touched: deblocking reaches three samples, and so does interpolation.
+DEVICE int max_vertical_vector(const Frame &frame, const MbPos &pos) {
+    int limit = frame.max_vertical_mv - 1;
+    return pos.row < frame.refresh_rows[0] ? min(limit, 4 * (16 * (frame.clean_rows - pos.row - 1) - 8)) : limit;
 }
+
+DEVICE Vector within_range(const Frame &frame, const MbPos &pos, int x, int y, int reference) {
+    const int HORIZONTAL_RANGE = 2048;
+    return vector(clamp_to(x, -HORIZONTAL_RANGE, HORIZONTAL_RANGE - 1),
+                  clamp_to(y, -frame.max_vertical_mv, max_vertical_vector(frame, pos)), reference);
+}
+
+DEVICE Vector moved(const Frame &frame, const MbPos &pos, Vector v, int x, int y) {
+    return within_range(frame, pos, x_of(v) + x, y_of(v) + y, reference_of(v));
+}
+
+// One quadrant of a motion that a macroblock might have. The macroblock's eight candidates lie one after another.
+struct __align__(16) Candidate {
+    // Both are UNUSED in a free place.
+    Vector vectors[2];
+    // The quadrant's cost with its best residual, and with none. They are PENDING until they have been measured.
+    float coded;
+    float plain;
+};
+
+const float PENDING = -1.0f;
+// The first candidates come from the motion search.
+const int SEARCHED_CANDIDATES = 4;
