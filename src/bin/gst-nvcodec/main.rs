@@ -36,7 +36,8 @@ const EXIT_CODES: &str = "Exit codes:
   2  the arguments are wrong
   3  the command ran and found problems, which it printed";
 
-/// Stitches footage, calibrates camera rigs, checks a machine and profiles pipelines, with the nvcodec GStreamer plugin.
+// scripts/install knows the command by the last five words of this.
+/// Stitches footage, calibrates rigs, checks a machine and profiles pipelines for the nvcodec GStreamer plugin.
 #[derive(Parser)]
 #[command(name = "gst-nvcodec", version = VERSION, after_help = EXIT_CODES)]
 struct Arguments {

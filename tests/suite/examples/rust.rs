@@ -57,7 +57,8 @@ case!(transcode_scales_and_shows_progress, [NoGpu, Gpu], {
     assert!(fs::read(&output).unwrap() == written);
 });
 
-// Reference white is 58% in PQ. The EETF of ITU-R BT.2390 takes it to 111 cd/m², which is 78% in SDR.
+// Reference white is 58% in PQ. With a peak of 1000 cd/m², the EETF of ITU-R BT.2390 takes it to 159 cd/m²,
+// which is 90% in SDR.
 case!(transcode_gives_sdr, [NoGpu], {
     need_elements(&["x264enc"]);
     let (input, output) = (scratch("hdr.mkv"), scratch("out.mp4"));
@@ -74,7 +75,7 @@ case!(transcode_gives_sdr, [NoGpu], {
         output.display()
     ));
     let white = colour(&decoded.samples[0], 0.5, 0.5);
-    assert!(is_near(white, [198; 3]), "{white:?}");
+    assert!(is_near(white, [230; 3]), "{white:?}");
     let parsed = decoded.element("parser").static_pad("src").unwrap();
     let caps = parsed.current_caps().unwrap();
     assert_eq!(caps.structure(0).unwrap().get("colorimetry"), Ok("bt709"));

@@ -1,14 +1,13 @@
 //! The scripts and the examples.
 
 use std::fs;
-use std::os::unix::fs::symlink;
 use std::path::Path;
 use std::process::Command;
 
 use super::{THEIRS, fails, fails_in, read, snapshot, succeeds, with_room_for, write};
 use crate::case;
 use crate::support::files::{built, example, link, link_plugin};
-use crate::support::{scratch, tool};
+use crate::support::{gst_nvcodec, scratch, tool};
 
 fn script(name: &str, arguments: &str) -> Command {
     let mut command = Command::new(
@@ -69,16 +68,16 @@ case!(deb_spares_another_file_of_the_packages_name, [NoGpu], {
 });
 
 case!(calibrate_refuses_its_output_before_it_works, [NoGpu], {
-    tool("cpfind");
-    write("a.png", THEIRS);
-    symlink("absent", scratch("link")).unwrap();
+    for name in ["a.png", "b.png", "rig.json"] {
+        write(name, THEIRS);
+    }
     for (output, cause) in [
-        ("a.png", "a.png exists"),
-        ("link", "link exists"),
-        ("absent/rig.pto", "cannot write absent/rig.pto"),
+        ("a.png", "a.png is one of the inputs"),
+        ("rig.json", "rig.json exists"),
+        ("absent/rig.json", "cannot write absent/rig.json"),
     ] {
-        let arguments = format!("--lens fisheye --fov 120 --output {output} a.png a.png");
-        fails(&mut script("calibrate", &arguments), cause);
+        let arguments = ["rig", "calibrate", "--output", output, "a.png", "b.png"];
+        fails(gst_nvcodec().args(arguments), cause);
     }
 });
 

@@ -106,7 +106,9 @@ impl Host {
     fn upstream_only(&self) -> BTreeSet<String> {
         let all = self.names();
         let ours = |name: &String| {
-            name.starts_with("rs") || name == "nvtrace" || all.contains(&format!("rs{name}"))
+            name.starts_with("rs")
+                || ["nvtrace", "mp4spherical"].contains(&name.as_str())
+                || all.contains(&format!("rs{name}"))
         };
         all.iter().filter(|name| !ours(name)).cloned().collect()
     }

@@ -311,7 +311,9 @@ impl Queue {
         }
         #[cfg(feature = "_testing")]
         if let Some(reconstructions) = &mut self.reconstructions {
-            reconstructions.insert(planned.number, self.coder.reconstruction(self.accepted)?);
+            let Config { width, height, .. } = self.config;
+            let samples = self.coder.reconstruction(self.accepted, width, height)?;
+            reconstructions.insert(planned.number, samples);
         }
         let packet = Packet {
             number: planned.number,

@@ -535,14 +535,8 @@ impl Coder {
 
     /// The reconstruction of a picture that had a target and is still in its slot, as NV12 without padding.
     #[cfg(feature = "_testing")]
-    pub fn reconstruction(&self, picture: u64) -> Result<Vec<u8>> {
-        let Geometry {
-            width,
-            height,
-            columns,
-            rows,
-            ..
-        } = self.geometry;
+    pub fn reconstruction(&self, picture: u64, width: u32, height: u32) -> Result<Vec<u8>> {
+        let Geometry { columns, rows, .. } = self.geometry;
         let slot = &self.slots[self.slot_of(picture)];
         let mut whole = vec![0; slot.picture.len()];
         slot.picture.read(&slot.stream, 0, &mut whole)?;

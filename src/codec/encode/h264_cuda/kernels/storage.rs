@@ -14,8 +14,6 @@ const MAX_SLICES: u32 = 32;
 
 #[derive(Debug, Clone, Copy)]
 pub struct Geometry {
-    pub width: u32,
-    pub height: u32,
     pub columns: u32,
     pub rows: u32,
     pub slices: u32,
@@ -27,8 +25,6 @@ impl Geometry {
         let (columns, rows) = (width.div_ceil(16), height.div_ceil(16));
         let slices = slices.clamp(1, rows.min(MAX_SLICES));
         Self {
-            width,
-            height,
             columns,
             rows,
             slices,
