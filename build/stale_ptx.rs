@@ -2,7 +2,7 @@
 //!
 //! Git and `cargo package` keep no modification times, so the check goes by content. Beside each
 //! `ptx/NAME.ptx`, `scripts/kernels` writes `ptx/NAME.sha256`: the output of `sha256sum` for the
-//! kernel's `.cu` file and every header that it includes.
+//! kernel's `.cu` file, every header that it includes, and the PTX itself.
 
 use std::fs;
 use std::path::Path;
@@ -39,7 +39,11 @@ fn check(root: &Path, source: &str, name: &str) -> Result<(), String> {
     for (hash, file) in hashes {
         let content = fs::read(root.join(file));
         if !content.is_ok_and(|content| format!("{:x}", Sha256::digest(content)) == hash) {
-            return Err(format!("{ptx} is older than {file}"));
+            return Err(if file == ptx {
+                format!("{ptx} was changed after it was compiled")
+            } else {
+                format!("{ptx} is older than {file}")
+            });
         }
     }
     Ok(())

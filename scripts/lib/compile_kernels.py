@@ -1,4 +1,8 @@
-"""Compiles each .cu file under src/ to ptx/. Run it through scripts/kernels, which provides NVRTC and ptxas."""
+"""Compiles each .cu file under src/ to ptx/. Run it through scripts/kernels, which provides NVRTC and ptxas.
+
+NVRTC orders some instructions by addresses in its own memory, so one source gives different PTX from run to run.
+Whether PTX is fresh is therefore judged by recorded hashes and settings, and fresh PTX is never written again.
+"""
 
 import argparse
 import ctypes
@@ -25,6 +29,13 @@ def read_text(nvrtc: ctypes.CDLL, program: ctypes.c_void_p, what: str) -> str:
     return text.value.decode()
 
 
+def settings_comment(nvrtc: ctypes.CDLL) -> str:
+    """The first line of each PTX file, which says how it was compiled."""
+    major, minor = ctypes.c_int(), ctypes.c_int()
+    nvrtc.nvrtcVersion(ctypes.byref(major), ctypes.byref(minor))
+    return f"// NVRTC {major.value}.{minor.value}, PTX {PTX_VERSION}, {' '.join(OPTIONS)}\n"
+
+
 def compile_to_ptx(nvrtc: ctypes.CDLL, source: Path) -> str:
     program = ctypes.c_void_p()
     nvrtc.nvrtcCreateProgram(ctypes.byref(program), source.read_bytes(), source.name.encode(), 0, None, None)
@@ -35,11 +46,12 @@ def compile_to_ptx(nvrtc: ctypes.CDLL, source: Path) -> str:
         sys.exit(log or f"{source}: NVRTC failed with status {status}")
     ptx = read_text(nvrtc, program, "PTX")
     nvrtc.nvrtcDestroyProgram(ctypes.byref(program))
-    return re.sub(r"^\.version .*$", f".version {PTX_VERSION}", ptx, count=1, flags=re.MULTILINE)
+    ptx = re.sub(r"^\.version .*$", f".version {PTX_VERSION}", ptx, count=1, flags=re.MULTILINE)
+    return settings_comment(nvrtc) + ptx
 
 
-def source_hashes(source: Path) -> str:
-    """The text of ptx/NAME.sha256, which build.rs checks: `sha256sum` of a .cu file and all that it includes."""
+def hashes(source: Path, ptx: Path) -> str:
+    """The text of ptx/NAME.sha256, which build.rs checks: `sha256sum` of a .cu file, its headers and its PTX."""
     files = [source]
     for file in files:  # The list grows as headers are found.
         for name in re.findall(r'^\s*#\s*include\s*["<](.+?)[">]', file.read_text(), flags=re.MULTILINE):
@@ -47,7 +59,17 @@ def source_hashes(source: Path) -> str:
             header = next((place for place in places if place.is_file()), None)
             if header and header not in files:
                 files.append(header)
-    return "".join(f"{hashlib.sha256(file.read_bytes()).hexdigest()}  {file}\n" for file in sorted(files))
+    return "".join(f"{hashlib.sha256(file.read_bytes()).hexdigest()}  {file}\n" for file in sorted([ptx, *files]))
+
+
+def is_fresh(nvrtc: ctypes.CDLL, source: Path, ptx: Path) -> bool:
+    recorded = ptx.with_suffix(".sha256")
+    return (
+        ptx.exists()
+        and recorded.exists()
+        and recorded.read_text() == hashes(source, ptx)
+        and ptx.read_text().startswith(settings_comment(nvrtc))
+    )
 
 
 def assemble(ptx: Path, architecture: str, *flags: str) -> None:
@@ -67,13 +89,14 @@ def main() -> None:
     if unknown := set(arguments.names) - set(sources):
         parser.error(f"no kernel file is named {min(unknown)}; there are {', '.join(sources)}")
     for name in arguments.names or sources:
-        target = PTX / f"{name}.ptx"
-        outputs = {target: compile_to_ptx(nvrtc, sources[name]), PTX / f"{name}.sha256": source_hashes(sources[name])}
-        for path, text in outputs.items():
-            if not path.exists() or path.read_text() != text:
-                if arguments.check:
-                    sys.exit(f"{path} is stale: run scripts/kernels")
-                path.write_text(text)
+        source, target = sources[name], PTX / f"{name}.ptx"
+        if not is_fresh(nvrtc, source, target):
+            if arguments.check:
+                sys.exit(f"{target} is stale: run scripts/kernels")
+            target.write_text(compile_to_ptx(nvrtc, source))
+            target.with_suffix(".sha256").write_text(hashes(source, target))
+        elif arguments.check:
+            compile_to_ptx(nvrtc, source)  # Exits on an error or a warning.
         assemble(target, "sm_50", "-O0")
         if arguments.resources:
             assemble(target, "sm_90", "-v")

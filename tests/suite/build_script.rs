@@ -22,10 +22,12 @@ fn fresh_crate(name: &str) -> PathBuf {
         for source in sources {
             fs::write(root.join(source), format!("// {source}\n")).unwrap();
         }
-        let hashes = tool("sha256sum").args(sources).current_dir(&root).output();
+        let ptx = format!("ptx/{kernel}.ptx");
+        fs::write(root.join(&ptx), ".version 6.3\n").unwrap();
+        let mut sha256sum = tool("sha256sum");
+        let hashes = sha256sum.arg(ptx).args(sources).current_dir(&root).output();
         let list = root.join(format!("ptx/{kernel}.sha256"));
-        fs::write(&list, hashes.unwrap().stdout).unwrap();
-        fs::write(list.with_extension("ptx"), ".version 6.3\n").unwrap();
+        fs::write(list, hashes.unwrap().stdout).unwrap();
     }
     root
 }
@@ -67,6 +69,11 @@ case!(a_changed_file_is_named_with_the_remedy, [NoGpu], {
             "src/pixel.cuh",
             None,
             "ptx/blur.ptx is older than src/pixel.cuh",
+        ),
+        (
+            "ptx/blur.ptx",
+            Some(".version 7.0\n"),
+            "ptx/blur.ptx was changed after it was compiled",
         ),
         ("ptx/blur.ptx", None, "ptx/blur.ptx is missing"),
         ("ptx/blur.sha256", None, "cannot read ptx/blur.sha256"),
