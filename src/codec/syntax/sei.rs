@@ -205,6 +205,8 @@ impl Presentation {
 pub struct Timing {
     /// Table D-1 of H.264, which Table D.2 of H.265 continues.
     pub pic_struct: Option<u32>,
+    /// H.264's `ct_type`, unless that is absent or says unknown.
+    pub source_is_interlaced: Option<bool>,
     pub time_codes: Vec<TimeCode>,
 }
 

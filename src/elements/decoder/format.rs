@@ -32,6 +32,8 @@ pub struct Format {
     pub caps: gst::Caps,
     pub sequence: Arc<Sequence>,
     pub presentation: Presentation,
+    /// A picture may hold two fields, by its SPS or by its picture timing message.
+    pub interlaced: bool,
     /// Absent if upstream sent no caps.
     pub input: Option<InputState>,
 }
@@ -41,6 +43,7 @@ impl Format {
     pub fn new(
         sequence: Arc<Sequence>,
         presentation: Presentation,
+        interlaced: bool,
         input: Option<InputState>,
         timed: bool,
         earlier_rate: Option<gst::Fraction>,
@@ -94,7 +97,7 @@ impl Format {
                 .and_then(|packing| multiview(packing, shape)))
             .unzip();
         let interleaved = given.filter(|given| {
-            sequence.interlaced && given.interlace_mode() == VideoInterlaceMode::Interleaved
+            interlaced && given.interlace_mode() == VideoInterlaceMode::Interleaved
         });
         let info = plain()
             .fps_if_some(rate.or((!timed).then_some(UNTIMED_FRAME_RATE)))
@@ -104,7 +107,7 @@ impl Format {
             .interlace_mode(match interleaved {
                 Some(_) => VideoInterlaceMode::Interleaved,
                 None if sequence.field_pictures => VideoInterlaceMode::Interleaved,
-                None if sequence.interlaced => VideoInterlaceMode::Mixed,
+                None if interlaced => VideoInterlaceMode::Mixed,
                 None => VideoInterlaceMode::Progressive,
             })
             .field_order(interleaved.map_or(VideoFieldOrder::Unknown, VideoInfo::field_order))
@@ -119,6 +122,7 @@ impl Format {
             caps,
             sequence,
             presentation,
+            interlaced,
             input,
         })
     }

@@ -13,6 +13,7 @@ use super::gop_history::GopHistory;
 use super::length::LengthEstimate;
 use super::output::DecoderOutput;
 use super::runner::{Flow, Runner, SharedCanceller};
+use super::scan::ScanDetector;
 use super::selection::Selection;
 use super::submitter::Submitter;
 use super::{CAT, metas, pace};
@@ -63,6 +64,7 @@ struct Stream {
     is_joining: Option<bool>,
     /// Whether the elements downstream are sure to keep up.
     is_fast: Option<bool>,
+    scan: ScanDetector,
 }
 
 /// What is needed of a `VideoCodecFrame`. That holds the stream lock for as long as it lives, so it is not kept.
@@ -178,13 +180,15 @@ impl DecoderInput {
             )
             .post(element));
         }
+        let fields = self.stream.scan.fields(&coded.header);
         let format = self.follow(element, &coded)?;
         if metas::has_any(&coded)
             && let Some(mut frame) = element.frame(input.number as i32)
         {
             metas::attach(&mut frame, &coded, format.info.fps());
         }
-        let Some(is_wanted) = self.admit(element, &input, &coded.header, Arc::clone(&format))
+        let Some(is_wanted) =
+            self.admit(element, &input, &coded.header, Arc::clone(&format), fields)
         else {
             return self.keep_place(element, input.number);
         };
@@ -266,11 +270,13 @@ impl DecoderInput {
     ) -> Result<Arc<Format>, gst::FlowError> {
         let sequence = &unit.header.sequence;
         let is_new_stream = !std::mem::replace(&mut self.stream.has_begun, true);
+        let interlaced = sequence.interlaced || self.stream.scan.has_interlaced_frames();
         let old = self.format.clone();
         if let Some(format) = old
             .as_ref()
             .filter(|_| !self.new_state && !is_new_stream)
             .filter(|old| old.sequence == *sequence && old.presentation == unit.presentation)
+            .filter(|old| old.interlaced == interlaced)
         {
             return Ok(Arc::clone(format));
         }
@@ -278,6 +284,7 @@ impl DecoderInput {
         let format = Format::new(
             Arc::clone(sequence),
             unit.presentation,
+            interlaced,
             self.state.clone(),
             self.stream.timed == Some(true),
             self.stream.frame_rate,
@@ -358,6 +365,7 @@ impl DecoderInput {
         input: &InputFrame,
         header: &PictureHeader,
         format: Arc<Format>,
+        fields: Option<VideoBufferFlags>,
     ) -> Option<bool> {
         let first_field = self
             .first_field
@@ -411,7 +419,7 @@ impl DecoderInput {
             wanted,
             begins_segment: self.segment.replace(segment) != Some(segment),
             duration: (header.timing.repeated_length()).map(|fields| format.duration(fields) / 2),
-            fields: signalled_fields(header),
+            fields,
             format,
             dependence: header.dependence,
             shown: header.shown && header.structure != Structure::SecondField,
@@ -484,19 +492,4 @@ fn add_second_field(element: &VideoDecoder, first: u32, second: u32) {
         frame.set_duration(frame.duration().opt_add(second.duration()));
         metas::append_second_field(&mut frame, &second);
     }
-}
-
-/// The field order of an H.265 frame, which only its picture timing message gives (Table D.2).
-fn signalled_fields(header: &PictureHeader) -> Option<VideoBufferFlags> {
-    use VideoBufferFlags as Flags;
-    let sequence = &header.sequence;
-    (sequence.coding.codec == Codec::H265 && sequence.interlaced).then(|| {
-        match header.timing.pic_struct {
-            Some(3) => Flags::INTERLACED | Flags::TFF,
-            Some(4) => Flags::INTERLACED,
-            Some(5) => Flags::RFF | Flags::TFF,
-            Some(6) => Flags::RFF,
-            _ => Flags::empty(),
-        }
-    })
 }

@@ -19,6 +19,7 @@ mod output;
 mod pace;
 mod report;
 mod runner;
+mod scan;
 mod selection;
 mod settings;
 mod submitter;

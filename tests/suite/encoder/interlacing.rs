@@ -6,6 +6,7 @@ use gst_video::{VideoBufferFlags, VideoFieldOrder, VideoFormat, VideoInfo, Video
 use super::rig::*;
 use super::{ffmpeg, stand_in};
 use crate::case;
+use crate::support::{run, scratch};
 
 fn interlaced(mode: VideoInterlaceMode, order: VideoFieldOrder) -> VideoInfo {
     let info = VideoInfo::builder(VideoFormat::Nv12, SMALL.0, SMALL.1).fps(30);
@@ -86,6 +87,35 @@ on_every_encoder!(frames_without_field_coding_state_their_order, |backend| {
         assert_eq!(ffmpeg::picture_sums(&ffmpeg::save(&samples)).len(), 3);
     }
 });
+
+case!(
+    frames_without_field_coding_are_decoded_as_interlaced,
+    [NoGpu, TestDriver, Gpu],
+    env = [(test_nvdec::GPUS, "all")],
+    {
+        let file = scratch("interlaced.mp4").display().to_string();
+        for (order, is_top_first) in [("top-field-first", true), ("bottom-field-first", false)] {
+            run(&format!(
+                "videotestsrc num-buffers=6 ! video/x-raw,format=NV12,width=320,height=240,\
+                 interlace-mode=interleaved,field-order={order} ! nvh264enc \
+                 ! video/x-h264,profile=constrained-baseline ! h264parse ! mp4mux ! filesink location={file}"
+            ));
+            for parser in ["", "! h264parse"] {
+                let decoder = format!("filesrc location={file} ! qtdemux {parser} ! nvh264dec");
+                let frames = run(&format!("{decoder} ! video/x-raw ! appsink name=sink"));
+                assert_eq!(frames.samples.len(), 6);
+                for frame in &frames.samples {
+                    let info = VideoInfo::from_caps(frame.caps().unwrap()).unwrap();
+                    let flags = frame.buffer().unwrap().video_flags();
+                    assert!(info.is_interlaced() && flags.contains(VideoBufferFlags::INTERLACED));
+                    assert_eq!(flags.contains(VideoBufferFlags::TFF), is_top_first);
+                }
+                let fields = run(&format!("{decoder} ! cudadeinterlace ! appsink name=sink"));
+                assert_eq!(fields.samples.len(), 12, "{order} {parser}");
+            }
+        }
+    }
+);
 
 case!(x264_follows_a_new_field_order_but_not_telecine, [NoGpu], {
     let encode = |is_top_first: fn(u64) -> bool| {

@@ -6,6 +6,7 @@ use crate::codec::syntax::sei::{PayloadBits, TimeCode, Timing};
 
 /// `NumClockTS` for each `pic_struct` (Table D-1).
 const TIMESTAMP_COUNTS: [u32; 9] = [1, 1, 1, 2, 2, 3, 3, 2, 3];
+const CT_TYPE_PROGRESSIVE: u32 = 0;
 const CT_TYPE_INTERLACED: u32 = 1;
 
 /// Fills `timing` as far as the message goes. `last` is the stream's latest time code.
@@ -26,7 +27,11 @@ pub fn read(
     timing.pic_struct = Some(pic_struct);
     for index in 0..count {
         if bits.flag()? {
-            last.interlaced = bits.u(2)? == CT_TYPE_INTERLACED;
+            let ct_type = bits.u(2)?;
+            last.interlaced = ct_type == CT_TYPE_INTERLACED;
+            if let CT_TYPE_PROGRESSIVE | CT_TYPE_INTERLACED = ct_type {
+                timing.source_is_interlaced = Some(last.interlaced);
+            }
             last.field = timing.field_of_timestamp(index);
             last.read_next(&mut bits, 8, 2)?;
             timing.time_codes.push(*last);
