@@ -319,7 +319,7 @@ impl Planner {
 
     /// Returns whether there was a frame to form a group with.
     fn plan_group(&mut self, adaptivity: &Adaptivity) -> Result<bool> {
-        self.read_frame_summaries()?;
+        self.read_summaries(0)?;
         let group = self.gop.next_group(&self.history);
         for picture in &group {
             let prediction = self.predict(picture)?;
@@ -334,12 +334,14 @@ impl Planner {
         Ok(is_planned)
     }
 
-    fn read_frame_summaries(&mut self) -> Result<()> {
-        for &summary in self.lookahead.read_summaries()? {
-            self.history.summaries.insert(self.summarised, summary);
-            self.summarised += 1;
-        }
-        Ok(())
+    /// Waits for the summaries that were asked for. The last `pictures` are returned, and the others are those of
+    /// new frames, which join the history.
+    fn read_summaries(&mut self, pictures: usize) -> Result<Vec<Summary>> {
+        let summaries = self.lookahead.read_summaries()?;
+        let (of_frames, of_pictures) = summaries.split_at(summaries.len() - pictures);
+        (self.history.summaries).extend((self.summarised..).zip(of_frames.iter().copied()));
+        self.summarised += of_frames.len() as u64;
+        Ok(of_pictures.to_vec())
     }
 
     /// The sources of a picture's nearest earlier and later references.
@@ -418,11 +420,6 @@ impl Planner {
             self.lookahead
                 .summarise(&self.frames[frame].prediction, adaptivity)?;
         }
-        // The summaries of frames that have come since the last group was planned are read with them.
-        let summaries = self.lookahead.read_summaries()?;
-        let (of_frames, of_pictures) = summaries.split_at(summaries.len() - group.len());
-        (self.history.summaries).extend((self.summarised..).zip(of_frames.iter().copied()));
-        self.summarised += of_frames.len() as u64;
-        Ok(of_pictures.to_vec())
+        self.read_summaries(group.len())
     }
 }

@@ -88,6 +88,14 @@ pub struct Launch {
 }
 
 impl Launch {
+    /// A grid of `blocks` across and down, each a row of `threads`.
+    pub fn new(blocks: [u32; 2], threads: u32) -> Self {
+        Self {
+            grid: [blocks[0], blocks[1], 1],
+            block: [threads, 1, 1],
+        }
+    }
+
     /// Enough blocks of `block` threads for a thread at each point of `threads`.
     pub fn covering(threads: [u32; 2], block: [u32; 2]) -> Self {
         Self {

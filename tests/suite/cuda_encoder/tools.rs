@@ -6,7 +6,7 @@ use super::decode::psnr;
 use super::fixture::{TestStream, at_qp, at_rate, for_files};
 use super::scenes::Scene;
 use crate::case;
-use crate::support::{scratch, tool};
+use crate::support::{data, run, scratch, tool};
 
 const SIZE: (u32, u32) = (96, 80);
 
@@ -61,6 +61,43 @@ case!(
         }
     }
 );
+
+// On a smooth surface most vectors match, and the cost is in their disorder. `p6` orders them with a serial pass.
+case!(parallel_passes_settle_on_smooth_motion, [TestDriver], {
+    let frames = scratch("smooth.nv12");
+    let cropped = tool("ffmpeg")
+        .args(["-v", "error", "-i"])
+        .arg(data("clips/talking-head.mp4"))
+        .args(["-vf", "trim=start_frame=40:end_frame=52,crop=384:224"])
+        .args([
+            "-fps_mode",
+            "passthrough",
+            "-pix_fmt",
+            "nv12",
+            "-f",
+            "rawvideo",
+        ])
+        .arg(&frames)
+        .status();
+    assert!(cropped.unwrap().success());
+    let [parallel, serial] = ["p3", "p6"].map(|preset| {
+        let outcome = run(&format!(
+            "filesrc location={} ! rawvideoparse format=nv12 width=384 height=224 \
+             ! nvh264enc backend=cuda preset={preset} qp-const-p=35 aud=false \
+             ! video/x-h264,profile=constrained-baseline ! appsink name=sink",
+            frames.display()
+        ));
+        assert_eq!(outcome.samples.len(), 12);
+        let sizes = outcome.samples[1..]
+            .iter()
+            .map(|it| it.buffer().unwrap().size());
+        sizes.sum::<usize>()
+    });
+    assert!(
+        parallel * 10 < serial * 12,
+        "{parallel} bytes, and {serial}"
+    );
+});
 
 case!(a_scene_cut_starts_a_gop, [TestDriver, Gpu], {
     let mut test = TestStream::new(SIZE);

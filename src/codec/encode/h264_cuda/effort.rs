@@ -17,6 +17,8 @@ pub enum Role {
 
 #[derive(Debug, Clone, Copy)]
 pub struct Effort {
+    /// Passes before the search, which only refine the lookahead's vectors at full size.
+    pub seed_passes: u32,
     pub search: Search,
     pub intra: IntraSearch,
     pub decision: Decision,
@@ -27,6 +29,10 @@ impl Effort {
     /// needs the 8x8 transform.
     pub fn new(preset: usize, role: Role, hurries_idrs: bool) -> Self {
         Self {
+            seed_passes: match role {
+                Role::Baseline | Role::Sequential => [0, 0, 0, 1, 1, 1, 2][preset],
+                Role::Anchor | Role::B => [0, 0, 1, 1, 1, 2, 2][preset],
+            },
             search: search(preset, role),
             intra: intra(preset, role, hurries_idrs),
             decision: decision(preset, role),
@@ -37,10 +43,6 @@ impl Effort {
 #[rustfmt::skip]
 fn search(preset: usize, role: Role) -> Search {
     Search {
-        seed_passes: match role {
-            Role::Baseline | Role::Sequential => [0, 0, 0, 1, 1, 1, 2][preset],
-            Role::Anchor | Role::B => [0, 0, 1, 1, 1, 2, 2][preset],
-        },
         moves: [1, 1, 2, 2, 3, 4, 6][preset],
         partitions: (preset > usize::from(role == Role::B)).into(),
         seed_count: [5, 5, 5, 9, 9, 9, 9][preset],
@@ -55,7 +57,8 @@ fn search(preset: usize, role: Role) -> Search {
 fn intra(preset: usize, role: Role, hurries_idrs: bool) -> IntraSearch {
     IntraSearch {
         cost_limit: match role {
-            Role::Baseline | Role::Sequential => [0.9, 0.9, 1.0, 1.3, 2.0, 4.0, 9.0][preset],
+            Role::Baseline => [0.9, 1.0, 1.3, 2.0, 2.0, 4.0, 9.0][preset],
+            Role::Sequential => [0.9, 0.9, 1.0, 1.3, 2.0, 4.0, 9.0][preset],
             Role::Anchor => [0.9, 1.3, 2.0, 4.0, 4.0, 9.0, 9.0][preset],
             Role::B => [0.0, 0.5, 0.7, 0.9, 0.9, 1.3, 2.0][preset],
         },
@@ -78,20 +81,23 @@ fn intra(preset: usize, role: Role, hurries_idrs: bool) -> IntraSearch {
 fn decision(preset: usize, role: Role) -> Decision {
     // Parallel passes do not settle in a B picture, whose large skipped areas take their motion from far away.
     let (passes, first_serial_preset) = match role {
-        Role::Baseline => ([2, 3, 4, 6, 8, 2, 3], 5),
+        Role::Baseline => ([2, 3, 5, 6, 8, 2, 3], 5),
         Role::Sequential => ([3, 4, 5, 8, 12, 2, 3], 5),
         Role::Anchor => ([2, 2, 2, 2, 2, 3, 3], 1),
         Role::B => ([1, 1, 1, 2, 2, 3, 3], 0),
     };
+    let serial = preset >= first_serial_preset;
     Decision {
         passes: passes[preset],
-        serial: preset >= first_serial_preset,
+        serial,
+        inherits: !serial && matches!(role, Role::Baseline | Role::Sequential),
         thorough_passes: match role {
             Role::Baseline => [0, 0, 0, 2, 2, 3, 4][preset],
             _ => [0, 1, 2, 2, 2, 3, 4][preset],
         },
         later_proposals: match role {
             Role::B => [1, 2, 4, 4, 4, 4, 4][preset],
+            Role::Baseline => [2, 2, 4, 4, 4, 4, 4][preset],
             _ => [2, 2, 2, 4, 4, 4, 4][preset],
         },
         refinements: [0, 0, 0, 1, 2, 2, 4][preset],

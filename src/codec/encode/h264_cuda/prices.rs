@@ -5,6 +5,7 @@
 
 use std::array::from_fn;
 use std::ops::Range;
+use std::sync::LazyLock;
 
 use super::entropy::CONTEXTS;
 use super::entropy::contexts::{initial_states, probability_of_one};
@@ -89,12 +90,18 @@ impl BinStatistics {
     pub fn best_init_idc(&self, picture_type: PictureType, slice_type: u32, qp: u8) -> u8 {
         /// About how many bins a context takes to adapt.
         const ADAPTATION: f32 = 30.0;
-        let probabilities: [f32; 126] = from_fn(|state| probability_of_one(state as u8));
-        let bits = probabilities.map(|one| [-(1.0 - one).log2(), -one.log2()]);
+        /// For each state, the bits of a 0 and of a 1.
+        static BITS: LazyLock<[[f32; 2]; 126]> = LazyLock::new(|| {
+            from_fn(|state| probability_of_one(state as u8))
+                .map(|one| [-(1.0 - one).log2(), -one.log2()])
+        });
+        if slice_type == slice_type::I {
+            return 0;
+        }
         let cost = |idc: u8| -> f32 {
             let states = initial_states(slice_type, idc, qp);
             let context = |([zeros, ones], state): (&[f32; 2], u8)| {
-                let [zero, one] = bits[usize::from(state)];
+                let [zero, one] = BITS[usize::from(state)];
                 (zeros * zero + ones * one) / (zeros + ones + ADAPTATION)
             };
             self.0[picture_type as usize]

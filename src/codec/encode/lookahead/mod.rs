@@ -161,13 +161,6 @@ pub struct Lookahead {
     unread: usize,
 }
 
-fn shape(columns: u32, rows: u32, threads: u32) -> Launch {
-    Launch {
-        grid: [columns, rows, 1],
-        block: [threads, 1, 1],
-    }
-}
-
 impl Lookahead {
     /// It holds up to `frames` frames of `size`. Without `summarises`, it can neither propagate nor summarise.
     pub fn new(stream: &Stream, size: (u32, u32), frames: usize, summarises: bool) -> Result<Self> {
@@ -235,10 +228,10 @@ impl Lookahead {
         } = source.pyramid;
         // SAFETY: the planes were checked and the caller keeps them; the rest is sized for the frame.
         unsafe {
-            let pairs = shape(columns.div_ceil(2), rows, 32);
+            let pairs = Launch::new([columns.div_ceil(2), rows], 32);
             self.stream
                 .launch(&self.import, pairs, &[&input, &source.pyramid])?;
-            let quarters = shape(columns.div_ceil(32), rows, 128);
+            let quarters = Launch::new([columns.div_ceil(32), rows], 128);
             (self.stream).launch(
                 &self.intra,
                 quarters,
@@ -304,7 +297,7 @@ impl Lookahead {
             height: 4 * rows,
         };
         for level in [small, large] {
-            let cells = shape(level.width.div_ceil(4), level.height.div_ceil(4), 32);
+            let cells = Launch::new([level.width.div_ceil(4), level.height.div_ceil(4)], 32);
             // SAFETY: the level's buffers hold its size.
             unsafe { self.stream.launch(&self.coarse, cells, &[&level]) }?;
         }
@@ -320,7 +313,13 @@ impl Lookahead {
             rows,
         };
         // SAFETY: every buffer is sized for the frame, and the kernel clamps what vectors reach.
-        unsafe { (self.stream).launch(&self.refine, shape(columns, rows, 32), &[&arguments]) }
+        unsafe {
+            (self.stream).launch(
+                &self.refine,
+                Launch::new([columns, rows], 32),
+                &[&arguments],
+            )
+        }
     }
 
     fn cost_kernels(&self) -> Result<&CostKernels> {
@@ -346,7 +345,7 @@ impl Lookahead {
         unsafe {
             self.stream.launch(
                 &self.cost_kernels()?.propagate,
-                shape(estimate.columns.div_ceil(128), estimate.rows, 128),
+                Launch::new([estimate.columns.div_ceil(128), estimate.rows], 128),
                 &[&estimate, &earlier, &later, &u32::from(is_repeated)],
             )
         }
@@ -369,7 +368,7 @@ impl Lookahead {
         unsafe {
             self.stream.launch(
                 &self.cost_kernels()?.summarise,
-                shape(1, 1, threads.next_multiple_of(32)),
+                Launch::new([1, 1], threads.next_multiple_of(32)),
                 &[&estimate, &adaptation, &summary],
             )
         }

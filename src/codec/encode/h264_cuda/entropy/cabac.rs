@@ -2,8 +2,10 @@
 
 use super::super::kernels::{CodedPicture, Geometry};
 use super::contexts::initial_states;
-use super::{CONTEXTS, EntropyCoder, SliceData, arrange, shape};
-use crate::driver::cuda::{Context, DeviceBuffer, Function, PinnedBuffer, Ptx, Stream, ptx};
+use super::{CONTEXTS, EntropyCoder, SliceData, arrange};
+use crate::driver::cuda::{
+    Context, DeviceBuffer, Function, Launch, PinnedBuffer, Ptx, Stream, ptx,
+};
 use crate::error::{Result, error};
 
 static CABAC: Ptx = ptx!("h264_cabac");
@@ -183,7 +185,8 @@ impl Cabac {
     unsafe fn code_bins(&self, stream: &Stream, states: &[u8; CONTEXTS]) -> Result<()> {
         let (kernels, buffers) = (&self.kernels, &self.memory.buffers);
         let (tiles, chunks) = (buffers.bin_capacity / TILE, buffers.bin_capacity / CHUNK);
-        let each_slice = |blocks: u32, threads: u32| shape([blocks, self.geometry.slices], threads);
+        let each_slice =
+            |blocks: u32, threads: u32| Launch::new([blocks, self.geometry.slices], threads);
         // Small pictures get small blocks, of whole warps.
         let threads = |most: u32| (4 * tiles).next_multiple_of(32).min(most);
         let followers = each_slice(CONTEXTS as u32, threads(256));
@@ -251,7 +254,7 @@ impl EntropyCoder for Cabac {
         self.written = Some((*picture, cabac_init_idc));
         let states = initial_states(picture.slice_type, cabac_init_idc, picture.qp as u8);
         let (kernels, buffers) = (&self.kernels, &self.memory.buffers);
-        let macroblocks = shape([self.geometry.columns.div_ceil(4), self.geometry.rows], 128);
+        let macroblocks = Launch::new([self.geometry.columns.div_ceil(4), self.geometry.rows], 128);
         // SAFETY: the caller vouches for the picture. The first two kernels list its bins, as far as they fit.
         unsafe {
             stream.launch(&kernels.count_bins, macroblocks, &[picture, buffers])?;

@@ -1,8 +1,8 @@
 //! Launches the kernels of `h264_cavlc.cu`.
 
 use super::super::kernels::{CodedPicture, Geometry};
-use super::{EntropyCoder, SliceData, arrange, shape};
-use crate::driver::cuda::{DeviceBuffer, Function, PinnedBuffer, Ptx, Stream, ptx};
+use super::{EntropyCoder, SliceData, arrange};
+use crate::driver::cuda::{DeviceBuffer, Function, Launch, PinnedBuffer, Ptx, Stream, ptx};
 use crate::error::{Result, error};
 
 static CAVLC: Ptx = ptx!("h264_cavlc");
@@ -84,10 +84,10 @@ impl EntropyCoder for Cavlc {
         let (count, slices) = (self.geometry.macroblocks(), self.geometry.slices);
         let per_slice = count / slices;
         let launches = [
-            shape([self.geometry.columns, self.geometry.rows], 32),
-            shape([slices, 1], (per_slice / 2).clamp(32, 512)),
-            shape([(8 * count).div_ceil(128), 1], 128),
-            shape([per_slice.div_ceil(128), slices], 128),
+            Launch::new([self.geometry.columns, self.geometry.rows], 32),
+            Launch::new([slices, 1], (per_slice / 2).clamp(32, 512)),
+            Launch::new([(8 * count).div_ceil(128), 1], 128),
+            Launch::new([per_slice.div_ceil(128), slices], 128),
         ];
         for (kernel, launch) in self.kernels.iter().zip(launches) {
             // SAFETY: the caller vouches for the picture, and the buffers are sized for the longest

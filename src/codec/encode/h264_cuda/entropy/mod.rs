@@ -7,7 +7,7 @@ pub mod contexts;
 
 use super::kernels::{CodedPicture, Geometry};
 use crate::codec::encode::pool::arrange;
-use crate::driver::cuda::{Launch, Stream};
+use crate::driver::cuda::Stream;
 use crate::error::Result;
 
 /// CABAC's contexts for 4:2:0.
@@ -64,13 +64,6 @@ pub fn cabac_zero_words(bins: u64, nal_bytes: usize, macroblocks: u32) -> usize 
     let excess = (32 * bins).saturating_sub(RAW_MACROBLOCK_BITS * u64::from(macroblocks));
     let needed = (3 * excess).div_ceil(1024) as usize;
     needed.saturating_sub(nal_bytes).div_ceil(3)
-}
-
-fn shape(grid: [u32; 2], threads: u32) -> Launch {
-    Launch {
-        grid: [grid[0], grid[1], 1],
-        block: [threads, 1, 1],
-    }
 }
 
 #[cfg(test)]

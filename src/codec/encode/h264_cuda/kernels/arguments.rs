@@ -73,6 +73,13 @@ pub struct SearchPass {
     pub found: u64,
     pub candidates: u64,
     pub field: u64,
+    pub search: Search,
+}
+
+/// The part of `SearchPass` that says how hard to search.
+#[repr(C)]
+#[derive(Debug, Clone, Copy)]
+pub struct Search {
     pub moves: u32,
     pub partitions: u32,
     pub seed_count: u32,
@@ -106,6 +113,7 @@ pub struct DecisionPass {
     pub hope: f32,
     pub shared_motion_bits: f32,
     pub least_motion_bits: f32,
+    pub is_first: u32,
 }
 
 #[repr(C)]

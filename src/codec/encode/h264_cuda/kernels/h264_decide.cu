@@ -7,6 +7,9 @@
 // gets there at once but takes longer. Either way the stream is right, because `h264_syntax` derives the syntax
 // from the final vectors.
 //
+// The first pass takes the neighbours' motion from the search, or from the picture before. That motion has settled
+// already, so where the scene moves steadily, the passes of many pictures add up.
+//
 // A warp takes one macroblock, and each lane holds one quadrant of one of its eight candidates. What a
 // candidate's residual costs does not depend on the neighbours, so it is measured once and kept between passes.
 #include "inter.cuh"
@@ -32,6 +35,8 @@ struct DecisionPass {
     float shared_motion_bits;
     // What explicit motion is taken to cost at least, when skipping is judged without pricing the others.
     float least_motion_bits;
+    // Whether this is the picture's first pass, so that no choice in `before` has been weighed for this picture.
+    int is_first;
 };
 
 struct __align__(16) DecisionState {
@@ -315,7 +320,7 @@ DEVICE void decide(DecisionState &state, const Frame &frame, const DecisionPass 
         Vector inferred = inferred_vector(frame, pos, state.around, lane >> 2 & 1, quadrant);
         UNROLL for (int list = 0; list < 2; list++) choice.inferred[list] = shuffle(inferred, 4 * list + quadrant);
         // A skipped macroblock stays so while its inferred motion is the same.
-        visits = type != SKIP || __any_sync(WARP, !same_motion(previous, choice.inferred));
+        visits = pass.is_first || type != SKIP || __any_sync(WARP, !same_motion(previous, choice.inferred));
     }
     // The shortcut knows nothing of the vectors that intra refresh forbids.
     if (visits && !pass.visits_all && pos.row >= frame.refresh_rows[0] && is_clearly_skipped(choice, frame, pass, pos, lambda, skip_flag, intra_cost))

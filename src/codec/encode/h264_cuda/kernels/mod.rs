@@ -10,7 +10,7 @@ mod storage;
 use std::array::from_fn;
 use std::sync::Arc;
 
-pub use arguments::{CodedPicture, IntraSearch};
+pub use arguments::{CodedPicture, IntraSearch, Search};
 use arguments::{DecisionPass, Filter, Frame, QpMap, SearchPass};
 use storage::Slot;
 pub use storage::{Geometry, Reconstruction};
@@ -74,26 +74,14 @@ impl Kernels {
     }
 }
 
-/// How hard to search for motion. `SearchPass` in h264_search.cu describes most of these.
-#[derive(Debug, Clone, Copy)]
-pub struct Search {
-    /// Passes before the search, which only refine the lookahead's vectors at full size.
-    pub seed_passes: u32,
-    pub moves: u32,
-    pub partitions: u32,
-    pub seed_count: u32,
-    pub bi_steps: [u32; 2],
-    pub reference_threshold: u32,
-    pub split_threshold: u32,
-    pub split_margin: u32,
-}
-
 /// How hard to work on the choice of modes. See h264_decide.cu, and `Frame` for the gaps.
 #[derive(Debug, Clone, Copy)]
 pub struct Decision {
     /// The number of parallel passes, and whether a serial one follows.
     pub passes: u32,
     pub serial: bool,
+    /// Whether a P picture starts from the motion of the one before. It rules out `serial`.
+    pub inherits: bool,
     /// The first passes make all proposals, and mix if `mixes`.
     pub thorough_passes: u32,
     pub later_proposals: u32,
@@ -124,13 +112,6 @@ pub struct Progress {
     pub reconstructed: Option<Event>,
     /// Its slice data can be read.
     pub written: Arc<Event>,
-}
-
-fn shape(grid: [u32; 3], threads: u32) -> Launch {
-    Launch {
-        grid,
-        block: [threads, 1, 1],
-    }
 }
 
 /// Pictures are numbered in coding order without gaps, and take the slots in turn.
@@ -244,8 +225,8 @@ impl Coder {
             PictureType::Idr => None,
             _ if attempt.skip_all => Some(0),
             _ => {
-                self.search(slot, &frame, job, &effort.search)?;
-                Some(self.decide(slot, &frame, &effort.decision)?)
+                self.search(slot, &frame, job, effort)?;
+                Some(self.decide(slot, &frame, job, &effort.decision)?)
             }
         };
         self.reconstruct(slot, &frame, field, job.target.is_some())?;
@@ -362,7 +343,7 @@ impl Coder {
             highest: attempt.bounds[1] as f32,
             hysteresis: self.tools.qp_hysteresis,
         };
-        let rows = shape([self.geometry.rows, 1, 1], 32);
+        let rows = Launch::new([self.geometry.rows, 1], 32);
         let is_serial = self
             .tools
             .effort(job.planned.gop.picture_type)
@@ -380,26 +361,20 @@ impl Coder {
     }
 
     fn warp_per_macroblock(&self) -> Launch {
-        shape([self.geometry.columns, self.geometry.rows, 1], 32)
+        Launch::new([self.geometry.columns, self.geometry.rows], 32)
     }
 
     /// Leaves the candidates in the slot, and a first motion field in its first field.
-    fn search(&self, slot: &Slot, frame: &Frame, job: &Job, search: &Search) -> Result<()> {
+    fn search(&self, slot: &Slot, frame: &Frame, job: &Job, effort: &Effort) -> Result<()> {
         let mut seeds = job.planned.prediction.vectors();
-        for left in (0..=search.seed_passes as usize).rev() {
+        for left in (0..=effort.seed_passes as usize).rev() {
             let found = if left > 0 { slot.seeds[left % 2] } else { 0 };
             let pass = SearchPass {
                 seeds,
                 found,
                 candidates: slot.candidates,
                 field: slot.fields[0],
-                moves: search.moves,
-                partitions: search.partitions,
-                seed_count: search.seed_count,
-                bi_steps: search.bi_steps,
-                reference_threshold: search.reference_threshold,
-                split_threshold: search.split_threshold,
-                split_margin: search.split_margin,
+                search: effort.search,
             };
             // SAFETY: every buffer is sized for the geometry, and the kernels clamp what vectors reach.
             unsafe {
@@ -427,17 +402,23 @@ impl Coder {
     }
 
     /// Returns the address of the final motion field.
-    fn decide(&self, slot: &Slot, frame: &Frame, decision: &Decision) -> Result<u64> {
-        let [mut before, mut after] = slot.fields;
+    fn decide(&self, slot: &Slot, frame: &Frame, job: &Job, decision: &Decision) -> Result<u64> {
+        // A picture that skips every macroblock keeps the field of its earlier attempt.
+        let mut before = match decision.inherits && job.planned.gop.since_idr > 1 {
+            true => job.lists[0][0].field,
+            false => slot.fields[0],
+        };
         for number in 0..decision.passes + u32::from(decision.serial) {
             let is_serial = number == decision.passes;
             let refinements = match is_serial {
                 true => decision.serial_refinements,
                 false => decision.refinements * u32::from(number == 1),
             };
-            if is_serial {
-                after = slot.serial_field;
-            }
+            let after = match &job.target {
+                _ if is_serial => slot.serial_field,
+                Some(target) if decision.inherits && number + 1 == decision.passes => target.field,
+                _ => slot.fields[(number as usize + 1) % 2],
+            };
             let pass = DecisionPass {
                 before,
                 after,
@@ -454,9 +435,10 @@ impl Coder {
                 hope: decision.hope,
                 shared_motion_bits: decision.shared_motion_bits[usize::from(is_serial)],
                 least_motion_bits: decision.least_motion_bits,
+                is_first: (number == 0).into(),
             };
             let launch = match is_serial {
-                true => shape([1, self.geometry.rows, 1], 32),
+                true => Launch::new([1, self.geometry.rows], 32),
                 false => self.warp_per_macroblock(),
             };
             // SAFETY: every buffer is sized for the geometry, and the kernels clamp what vectors reach.
@@ -464,7 +446,7 @@ impl Coder {
                 slot.stream
                     .launch(&self.kernels.decide, launch, &[frame, &pass])
             }?;
-            (before, after) = (after, before);
+            before = after;
         }
         Ok(before)
     }
@@ -484,8 +466,8 @@ impl Coder {
         } else {
             3 * geometry.rows
         };
-        let workers = shape([workers.min(geometry.macroblocks()), 1, 1], 96);
-        let syntax = shape([geometry.columns.div_ceil(16), geometry.rows, 1], 128);
+        let workers = Launch::new([workers.min(geometry.macroblocks()), 1], 96);
+        let syntax = Launch::new([geometry.columns.div_ceil(16), geometry.rows], 128);
         // SAFETY: every buffer is sized for the geometry, and the kernels clamp what vectors reach.
         unsafe {
             if let Some(field) = field {
@@ -512,8 +494,11 @@ impl Coder {
             columns,
             rows,
         };
-        let lines = |threads: u32| shape([threads.div_ceil(64), rows + 1, 2], 64);
-        let tiles = shape([(columns + 2).div_ceil(4), rows + 2, 1], 256);
+        let lines = |threads: u32| Launch {
+            grid: [threads.div_ceil(64), rows + 1, 2],
+            block: [64, 1, 1],
+        };
+        let tiles = Launch::new([(columns + 2).div_ceil(4), rows + 2], 256);
         // SAFETY: every buffer is sized for the geometry.
         unsafe {
             stream.launch(&kernels.deblock_rows, lines(16 * (columns + 1)), &[&filter])?;

@@ -63,6 +63,8 @@ pub struct Reconstruction {
     /// As in `Frame::planes` and `Frame::own_zero`.
     pub(super) planes: u64,
     pub(super) zero_vectors: u64,
+    /// Its final motion field, if the next picture starts from that.
+    pub(super) field: u64,
 }
 
 impl Reconstruction {
@@ -71,12 +73,14 @@ impl Reconstruction {
         let sizes = [
             (4 * 256 + 128) * with_margin,
             geometry.macroblocks() as usize,
+            MOTION_BYTES * geometry.macroblocks() as usize,
         ];
-        let (memory, [planes, zero_vectors]) = allocate_arrays(stream, sizes)?;
+        let (memory, [planes, zero_vectors, field]) = allocate_arrays(stream, sizes)?;
         Ok(Self {
             _memory: memory,
             planes,
             zero_vectors,
+            field,
         })
     }
 }
