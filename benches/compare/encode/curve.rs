@@ -150,7 +150,10 @@ pub fn delta_rate(curve: &Curve, anchor: &Curve, metric: Metric) -> f64 {
     let quality = |point: &Point| point.quality[metric as usize];
     let low = quality(&curve[3]).max(quality(&anchor[3]));
     let high = quality(&curve[0]).min(quality(&anchor[0]));
-    assert!(low < high, "the curves do not overlap");
+    assert!(
+        low < high,
+        "the curves do not overlap: one ends at {high:.1} dB, and the other begins at {low:.1} dB"
+    );
     let mean_log_rate = |curve: &Curve| {
         let powers = curve.map(|point| {
             [0, 1, 2, 3].map(|power| ((quality(&point) - low) / (high - low)).powi(power))

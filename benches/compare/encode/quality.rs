@@ -5,7 +5,7 @@ use super::footage::Footage;
 use super::{FOR_FILES, ours, speed, x264};
 use crate::harness::{Case, Measurement, Side, Target, Unit};
 
-/// The encoder was not tuned on these.
+/// The encoder was not tuned on these, except for the motion of its parallel passes on a part of the first.
 const CLIPS: [&str; 4] = [
     "talking-head.mp4",
     "screen-scroll.webm",
@@ -33,8 +33,12 @@ enum Encoder {
 }
 
 impl Encoder {
-    fn describe(self, clip: &'static str, quality: u32) -> String {
+    /// `threads` is x264's number of them, where 0 takes all cores.
+    fn describe(self, clip: &'static str, quality: u32, threads: u32) -> String {
         const GOP: u32 = 60;
+        let x264 = |gop, options: &str, profile| {
+            x264(gop, &format!("threads={threads} {options}"), profile)
+        };
         let (constant, crf) = (
             format!("rc-mode=vbr const-quality={quality}"),
             format!("psy-tune=psnr vbv-buf-capacity=0 pass=qual quantizer={quality}"),
@@ -87,8 +91,12 @@ impl Encoder {
         }
     }
 
+    /// x264 gets one thread. With many it limits vertical vectors, which doubles its bitrate on a scrolling page.
     fn curve(self, clip: &'static str) -> Curve {
-        curve(clip, QUALITIES.map(|quality| self.describe(clip, quality)))
+        curve(
+            clip,
+            QUALITIES.map(|quality| self.describe(clip, quality, 1)),
+        )
     }
 
     fn curves(self) -> [Curve; 4] {
@@ -119,7 +127,7 @@ impl Encoder {
             speed(
                 &Footage::from_clip(clip),
                 side,
-                &self.describe(clip, TIMED_QUALITY),
+                &self.describe(clip, TIMED_QUALITY, 0),
             )
         });
         let mean =
