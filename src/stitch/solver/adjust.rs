@@ -10,7 +10,7 @@ use nalgebra::{DMatrix, DVector};
 use rayon::prelude::*;
 
 use super::model::{Camera, Match, Model, Unknown, curvature};
-use super::picture::quantile;
+use super::select::quantile;
 
 /// Neighbouring matches share their errors, such as parallax. So however many there are, they weigh no more
 /// against the priors than this many independent ones for each camera.

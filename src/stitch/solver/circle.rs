@@ -4,7 +4,8 @@ use std::f64::consts::TAU;
 
 use glam::{DVec2, DVec3, UVec2};
 
-use super::picture::{Grid, Pyramid, quantile};
+use super::picture::{Grid, Pyramid};
+use super::select::quantile;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(super) struct Circle {
@@ -17,8 +18,10 @@ pub(super) type Found = (Circle, f64);
 
 /// The least contrast of an image circle.
 const MIN_CONTRAST: f64 = 0.25;
-/// The brightest that most of the frame outside an image circle may be. Light scatters in the lens barrel.
-const MAX_OUTSIDE: f64 = 60.0;
+/// The contrast that no curve in a scene has.
+const SURE_CONTRAST: f64 = 0.5;
+/// What counts as dark outside an image circle, however dark the scene is.
+const DARK: f64 = 60.0;
 
 /// The image circle in a rectangle of a frame of `size`. The rectangle may cut off parts of it. Its centre is
 /// looked for near `middle`.
@@ -57,13 +60,18 @@ pub(super) fn find(
         centre: best.truncate(),
         radius: best.z,
     };
-    (contrast > MIN_CONTRAST && coarse.is_dark_outside(circle)).then_some((circle, contrast))
+    // A bright sky lights up part of the barrel.
+    let dark_share = if contrast > SURE_CONTRAST { 0.6 } else { 0.9 };
+    let is_circle = contrast > MIN_CONTRAST && coarse.is_dark_outside(circle, dark_share);
+    is_circle.then_some((circle, contrast))
 }
 
 /// The brightest that each place gets at any moment.
 struct Brightness {
     grid: Grid,
     step: f64,
+    /// How bright the light that scatters in the lens barrel may be, to judge by the scene.
+    glare: f64,
     /// Where a circle's centre is expected.
     middle: DVec2,
 }
@@ -77,7 +85,17 @@ impl Brightness {
                 *value = value.max(other);
             }
         }
-        Self { grid, step, middle }
+        let median = quantile(grid.values.iter().map(|&it| it.into()), 0.5);
+        Self {
+            grid,
+            step,
+            glare: 0.7 * median,
+            middle,
+        }
+    }
+
+    fn is_dark(&self, value: f64) -> bool {
+        value < self.glare.max(DARK)
     }
 
     fn at(&self, pixel: DVec2) -> Option<f64> {
@@ -96,7 +114,7 @@ impl Brightness {
     fn has_dark_corners(&self) -> bool {
         let (values, width) = (&self.grid.values, self.grid.width);
         let corners = [0, width - 1, values.len() - width, values.len() - 1];
-        let is_dark = |&&corner: &&usize| f64::from(values[corner]) < MAX_OUTSIDE;
+        let is_dark = |&&corner: &&usize| self.is_dark(values[corner].into());
         corners.iter().filter(is_dark).count() >= 3
     }
 
@@ -116,26 +134,29 @@ impl Brightness {
     /// The mean fall in brightness across a circle. It is relative, so that a dark scene counts like a bright
     /// one, and limited, so that a short bright arc does not outweigh the rest.
     fn contrast(&self, circle: DVec3, count: u32) -> f64 {
+        // In a bright scene, the faint outer edge of the glare must not pass for the circle.
+        let softening = self.glare.max(45.0);
         let turn = DVec2::from_angle(TAU / f64::from(count));
         let (mut direction, mut sum, mut seen) = (DVec2::X, 0.0, 0);
         for _ in 0..count {
             direction = turn.rotate(direction);
             let at = |offset: f64| self.at(circle.truncate() + direction * (circle.z + offset));
             if let (Some(inside), Some(outside)) = (at(-self.step), at(self.step)) {
-                sum += (2.5 * (inside - outside) / (inside + outside + 45.0)).clamp(-1.0, 1.0);
+                sum += (2.5 * (inside - outside) / (inside + outside + softening)).clamp(-1.0, 1.0);
                 seen += 1;
             }
         }
         sum / f64::from(seen.max(count / 3))
     }
 
-    fn is_dark_outside(&self, circle: Circle) -> bool {
+    /// Whether at least a `share` of the frame outside a circle is dark.
+    fn is_dark_outside(&self, circle: Circle, share: f64) -> bool {
         let width = self.grid.width;
         let outside = (self.grid.values.iter().enumerate()).filter(|(index, _)| {
             let pixel = (self.grid).pixel((index % width) as f64, (index / width) as f64);
             pixel.distance(circle.centre) > circle.radius + 1.5 * self.step
         });
-        quantile(outside.map(|(_, &value)| value.into()), 0.9) < MAX_OUTSIDE
+        self.is_dark(quantile(outside.map(|(_, &value)| value.into()), share))
     }
 }
 

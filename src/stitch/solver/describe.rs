@@ -5,6 +5,7 @@ use std::fmt::Write;
 use glam::{DVec2, EulerRot};
 
 use super::Input;
+use super::level::Cue;
 use super::model::{Camera, Model};
 use super::source::Source;
 use super::verdict::Evidence;
@@ -98,8 +99,8 @@ fn rounded(value: f64, decimals: i32) -> f64 {
 
 pub(super) fn summary(
     model: &Model,
-    evidence: &Evidence,
-    is_level_by_scene: bool,
+    evidence: Option<&Evidence>,
+    cue: Cue,
     canvas: &View,
 ) -> String {
     let lens = match model.factor {
@@ -117,22 +118,22 @@ pub(super) fn summary(
             "{name}: yaw {yaw:.1}, pitch {pitch:.1}, roll {roll:.1}, {lens} lens{fov}"
         );
     }
-    let Evidence {
-        fitted,
-        held_out,
-        degrees,
-        ..
-    } = evidence;
-    let level = match is_level_by_scene {
-        true => "Levelled by upright edges in the scene.",
-        false => "Levelled by how the cameras are held, as the scene has too few upright edges.",
+    let fit = match evidence {
+        Some(it) => format!(
+            "Fitted to {} matches. The median error of {} others is {:.2} degrees.",
+            it.fitted, it.held_out, it.degrees
+        ),
+        None => "Fitted to the rims of the two circles as wholes.".to_owned(),
+    };
+    let level = match cue {
+        Cue::Edges => "Levelled by upright edges in the scene.",
+        Cue::Horizon => "Levelled by the horizon.",
+        Cue::Held => "Levelled by how the cameras are held, as the scene shows no clear tilt.",
     };
     let projection = format!("{:?}", canvas.projection()).to_lowercase();
     let [width, height] = canvas.size().to_array();
     text + &format!(
-        "Fitted to {fitted} matches. The median error of {held_out} others is {degrees:.2} degrees.\n\
-         {level}\n\
-         Panorama: {width}x{height}, {projection}, {:.0} degrees wide\n",
+        "{fit}\n{level}\nPanorama: {width}x{height}, {projection}, {:.0} degrees wide\n",
         canvas.fov()
     )
 }

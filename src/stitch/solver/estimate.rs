@@ -114,7 +114,7 @@ fn link(cameras: &[Camera], pair: &Pair) -> Option<Link> {
         if error < 1.0 {
             score += 1.0 - error * error;
             // Each camera takes its turn as the one in which the error is measured.
-            inliers.push([*it, it.reversed()][inliers.len() % 2]);
+            inliers.push(it.reversed_if(inliers.len() % 2 == 1));
         }
     }
     (inliers.len() >= MIN_INLIERS.max(in_overlap / 8)).then(|| Link {

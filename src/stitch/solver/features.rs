@@ -1,19 +1,39 @@
 //! SIFT features, which match without any knowledge of the rig.
 
-use std::collections::HashMap;
-
 use glam::DVec2;
 use lowe_sift::{GrayImage, Sift, SiftConfig};
 use nalgebra::DMatrix;
 
-use super::picture::{Grid, quantile};
+use super::picture::Grid;
+use super::select::{quantile, spread};
 use super::source::Source;
 
-/// The side of a square as large as the picture in which features are detected.
-const SPAN: f64 = 620.0;
-const MAX_FEATURES: usize = 1500;
 /// The most that the distance to the best descriptor may be, over that to the second best.
 const RATIO: f32 = 0.82;
+
+/// How closely pictures are searched for features.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Detail {
+    /// The side of a square as large as the picture in which features are detected.
+    span: f64,
+    count: usize,
+}
+
+impl Detail {
+    pub const USUAL: Self = Self {
+        span: 620.0,
+        count: 1500,
+    };
+
+    /// For overlaps that are thin or have only fine detail. Matching takes time by the square of all
+    /// features, so each of many cameras gets fewer.
+    pub fn high(cameras: usize) -> Self {
+        Self {
+            span: 1000.0,
+            count: (24_000 / cameras).clamp(Self::USUAL.count, 4000),
+        }
+    }
+}
 
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Keypoint {
@@ -29,8 +49,8 @@ pub(super) struct Features {
 }
 
 impl Features {
-    pub fn detect(source: &Source, moment: usize) -> Self {
-        let step = (source.span() / SPAN).max(source.unit());
+    pub fn detect(source: &Source, moment: usize, detail: Detail) -> Self {
+        let step = (source.span() / detail.span).max(source.unit());
         let grid = source.grid(moment, step);
         let mut found = sift(&grid).unwrap_or_default();
         let keypoint = |it: &lowe_sift::Feature| Keypoint {
@@ -39,7 +59,7 @@ impl Features {
         };
         found.retain(|it| source.edge_distance(keypoint(it).pixel) > 2.0 * keypoint(it).size);
         found.sort_by(|a, b| (b.keypoint.response.abs()).total_cmp(&a.keypoint.response.abs()));
-        let found = spread(found, MAX_FEATURES, source.span() / 12.0, |it| {
+        let found = spread(found, detail.count, source.span() / 12.0, |it| {
             keypoint(it).pixel
         });
         // With square roots, the distance between descriptors is Hellinger's, which suits histograms.
@@ -101,23 +121,4 @@ fn sift(grid: &Grid) -> Option<Vec<lowe_sift::Feature>> {
     };
     let image = GrayImage::new(grid.width, grid.height, values).ok()?;
     Some(Sift::new(config).ok()?.detect_and_compute(&image))
-}
-
-/// At most `count` of `items`, which come best first: the best of each square of `side` pixels, then the
-/// second best of each, and so on.
-pub(super) fn spread<T>(
-    items: Vec<T>,
-    count: usize,
-    side: f64,
-    pixel: impl Fn(&T) -> DVec2,
-) -> Vec<T> {
-    let mut taken = HashMap::new();
-    let rank = |item: T| {
-        let rank = taken.entry((pixel(&item) / side).as_ivec2()).or_insert(0);
-        *rank += 1;
-        (*rank, item)
-    };
-    let mut ranked: Vec<(u32, T)> = items.into_iter().map(rank).collect();
-    ranked.sort_by_key(|(rank, _)| *rank);
-    ranked.into_iter().take(count).map(|it| it.1).collect()
 }

@@ -1,16 +1,15 @@
 //! From pictures to a model: features give a first estimate, and patches refine it.
 
-use std::f64::consts::PI;
-
-use glam::{DQuat, DVec3};
+use glam::DVec3;
 use rayon::prelude::*;
 
 use super::Hints;
 use super::adjust::{Fit, Term, loss, outlier_scale};
 use super::estimate::Pair;
-use super::features::{Features, Keypoint};
+use super::features::{Detail, Features, Keypoint};
 use super::model::{Match, Model, pairs};
-use super::patches::{self, Search, Trial};
+use super::patches::{self, Search, Trial, found};
+use super::rim;
 use super::source::Source;
 use super::start;
 use super::texture::Texture;
@@ -22,17 +21,13 @@ const COARSE: Search = Search {
     step: 2.6,
     reach: 10,
     count: 120,
+    correlation: 0.7,
 };
 const FINE: Search = Search {
     step: 1.5,
     reach: 8,
     count: 360,
-};
-/// Far enough for a lens whose field of view is 10 degrees off, with patches that fit into a thin overlap.
-const RIM: Search = Search {
-    step: 1.6,
-    reach: 18,
-    count: 400,
+    correlation: 0.7,
 };
 /// How much a further term must lower the loss on matches that it was not fitted to.
 const MIN_GAIN: f64 = 0.04;
@@ -45,29 +40,38 @@ pub(super) struct Fitter<'a> {
 }
 
 impl<'a> Fitter<'a> {
-    /// Features are the slow part. They come from the moment with most detail, and from the next two only if
-    /// the fit fails.
-    pub fn fit(&self) -> Result<(Model<'a>, Evidence)> {
-        let count = (self.sources.iter().map(|it| it.moments.len())).fold(1, usize::max);
-        let corners = || self.textures.iter().flat_map(|it| &it.corners);
-        let detail = |&moment: &usize| corners().filter(|it| it.moment == moment).count();
-        let mut moments: Vec<usize> = (0..count).collect();
-        moments.sort_by_cached_key(|moment| std::cmp::Reverse(detail(moment)));
-        moments.truncate(3);
-        let mut keypoints = vec![Vec::new(); pairs(self.sources.len()).len()];
-        let rim = self.back_to_back_matches();
-        loop {
-            self.match_features(moments.remove(0), &mut keypoints);
-            match self.fit_to(&keypoints, &rim) {
-                Err(_) if !moments.is_empty() => {}
-                outcome => return outcome,
-            }
+    /// There is no evidence if the model rests on no matches, but on the rims of two fisheyes as wholes.
+    pub fn fit(&self) -> Result<(Model<'a>, Option<Evidence>)> {
+        match self.fit_to_features() {
+            Ok((model, evidence)) => Ok((model, Some(evidence))),
+            Err(error) => Ok((self.align_rims().ok_or(error)?, None)),
         }
     }
 
+    /// Features are the slow part. They come from the moment with most detail, and only if the fit fails from
+    /// the next two, and then from a closer look at the first.
+    fn fit_to_features(&self) -> Result<(Model<'a>, Evidence)> {
+        let count = (self.sources.iter().map(|it| it.moments.len())).fold(1, usize::max);
+        let corners = || self.textures.iter().flat_map(|it| &it.corners);
+        let corners_at = |&moment: &usize| corners().filter(|it| it.moment == moment).count();
+        let mut moments: Vec<usize> = (0..count).collect();
+        moments.sort_by_cached_key(|moment| std::cmp::Reverse(corners_at(moment)));
+        moments.truncate(3);
+        let mut keypoints = vec![Vec::new(); pairs(self.sources.len()).len()];
+        let rim = self.rim_matches();
+        let mut attempt = |moment, detail| {
+            self.match_features(moment, detail, &mut keypoints);
+            self.fit_to(&keypoints, &rim)
+        };
+        (moments
+            .iter()
+            .find_map(|&moment| attempt(moment, Detail::USUAL).ok()))
+        .map_or_else(|| attempt(moments[0], Detail::high(self.sources.len())), Ok)
+    }
+
     /// Adds the matches of a moment to those of each pair.
-    fn match_features(&self, moment: usize, keypoints: &mut [Vec<[Keypoint; 2]>]) {
-        let detect = |source| Features::detect(source, moment);
+    fn match_features(&self, moment: usize, detail: Detail, keypoints: &mut [Vec<[Keypoint; 2]>]) {
+        let detect = |source| Features::detect(source, moment, detail);
         let features: Vec<_> = self
             .sources
             .par_iter()
@@ -86,29 +90,6 @@ impl<'a> Fitter<'a> {
                 }
             }
         });
-    }
-
-    /// Matches along the rims of two fisheyes that may be back to back. Their overlap is too thin for most
-    /// features.
-    fn back_to_back_matches(&self) -> Vec<Match> {
-        let may_be = match self.sources {
-            [a, b] => (a.circle.and(b.circle)).is_some() || self.hints.fov > Some(180.0),
-            _ => false,
-        };
-        let fovs = self.hints.fov.map_or(vec![193.0, 208.0], |fov| vec![fov]);
-        let start = |fov: f64, quarters: u8| {
-            let mut model = Model::new(self.sources, 0.0, fov)?;
-            model.known_lens = self.known_lens;
-            model.rotations[1] =
-                DQuat::from_rotation_y(PI) * DQuat::from_rotation_z(f64::from(quarters) * PI / 2.0);
-            Some(model)
-        };
-        let starts = (fovs.iter().filter(|_| may_be))
-            .flat_map(|&fov| (0..4).filter_map(move |quarters| start(fov, quarters)));
-        let matches = starts.map(|model| found(&patches::search(&model, self.textures, RIM)));
-        let ordered = |it: Match| [it, it.reversed()][it.cameras[0]];
-        let best = matches.max_by_key(Vec::len).unwrap_or_default();
-        best.into_iter().map(ordered).collect()
     }
 
     fn fit_to(
@@ -132,7 +113,8 @@ impl<'a> Fitter<'a> {
         for _ in 0..3 {
             let start = (self.start(&pairs, zooms.as_deref()))
                 .map_err(|error| first_error.clone().unwrap_or(error))?;
-            let (model, evidence) = self.refine(start.fit, start.inliers);
+            let (model, mut evidence) = self.refine(start.fit, start.inliers);
+            evidence.add_features(&model, &pairs);
             match verdict::judge(&model, &evidence) {
                 Ok(()) => return Ok((model, evidence)),
                 Err(error) => first_error.get_or_insert(error),
@@ -149,7 +131,12 @@ impl<'a> Fitter<'a> {
 
     /// Fits every term to patches, and then gives up those that the patches do not support.
     fn refine(&self, mut fit: Fit<'a>, mut matches: Vec<Match>) -> (Model<'a>, Evidence) {
-        let search = |model: &Model, search| patches::search(model, self.textures, search);
+        let search = |model: &Model, mut search: Search| {
+            if model.is_back_to_back() {
+                search.correlation = rim::SEARCH.correlation;
+            }
+            patches::search(model, self.textures, search)
+        };
         matches.extend(found(&search(&fit.model, COARSE)));
         fit.adjust(&matches);
 
@@ -189,8 +176,4 @@ fn part_of(model: &Model, trial: &Trial) -> usize {
     let side = 20.0 * first.unit / first.focal;
     let cell = (camera.ray(trial.pixel).unwrap_or_default() / side).floor();
     (cell.dot(DVec3::new(1.0, 2.0, 3.0)).rem_euclid(4.0)) as usize
-}
-
-fn found(trials: &[Trial]) -> Vec<Match> {
-    trials.iter().filter_map(Trial::matched).collect()
 }

@@ -6,7 +6,7 @@ use glam::{DQuat, DVec2, DVec3, UVec2};
 use rayon::prelude::*;
 
 use super::model::{Camera, Model};
-use super::picture::quantile;
+use super::select::quantile;
 use super::{Hints, Input};
 use crate::stitch::calibration::Canvas;
 use crate::stitch::rig::{MAX_SIDE, Projection, View};

@@ -1,8 +1,8 @@
 //! Calibrates a rig from its own pictures. `docs/calibration.md` explains the method.
 //!
 //! `source` finds the cameras in the inputs. `fit` matches their `features`, lets `start` choose the lens with
-//! the best `estimate`, and refines that `model` with `patches` and `adjust`. `verdict` judges the result.
-//! `level`, `framing` and `vignetting` complete it, and `describe` writes it down.
+//! the best `estimate`, and refines that `model` with `patches` and `adjust`. `rim` helps with
+//! 360 cameras, and `verdict` judges the result. `level`, `framing` and `vignetting` complete it, and `describe` writes it down.
 
 mod adjust;
 mod circle;
@@ -15,6 +15,8 @@ mod level;
 mod model;
 mod patches;
 mod picture;
+mod rim;
+mod select;
 mod source;
 mod start;
 mod texture;
@@ -110,7 +112,7 @@ pub fn calibrate(inputs: &[Input], hints: &Hints) -> Result<Solution> {
         known_lens: lens_file.as_ref().map(|it| &it.0),
     };
     let (mut model, evidence) = fitter.fit()?;
-    let is_level_by_scene = level::level(&mut model, &textures);
+    let cue = level::level(&mut model, &textures);
     let names = verdict::listed(&sources);
     let framing = framing::frame(&mut model, inputs, hints).ok_or_else(|| {
         error!(
@@ -126,7 +128,7 @@ pub fn calibrate(inputs: &[Input], hints: &Hints) -> Result<Solution> {
     if let Some(fault) = calibration.faults().first() {
         return Err(error!(Settings, "{} {}", fault.problem, fault.remedy));
     }
-    let mut warnings = Vec::from_iter(evidence.warning(sources.len()));
+    let mut warnings = Vec::from_iter(verdict::warning(evidence.as_ref(), &sources));
     if framing.is_sphere && framing.coverage < 1.0 {
         let missing = (1e4 * (1.0 - framing.coverage)).ceil() / 100.0;
         warnings.push(format!(
@@ -134,12 +136,7 @@ pub fn calibrate(inputs: &[Input], hints: &Hints) -> Result<Solution> {
         ));
     }
     Ok(Solution {
-        summary: describe::summary(
-            &model,
-            &evidence,
-            is_level_by_scene,
-            &calibration.rig.canvas,
-        ),
+        summary: describe::summary(&model, evidence.as_ref(), cue, &calibration.rig.canvas),
         rig_file,
         rig: calibration.rig,
         is_sphere: framing.is_sphere,

@@ -121,7 +121,7 @@ impl<'a> Model<'a> {
             source,
             known_lens: self.known_lens,
             rotation: DMat3::from_quat(self.rotations[index]),
-            focal: (self.focal + self.zooms[index]).exp() * longer_side(source),
+            focal: (self.focal + self.zooms[index]).exp() * source.longer_side(),
             factor: self.factor,
             radial: self.radial,
             radial_unit: source.radial_unit(),
@@ -140,10 +140,6 @@ impl<'a> Model<'a> {
 /// whereas it stands still as the factor passes 0.
 pub(super) fn curvature(factor: f64) -> f64 {
     factor * factor * if factor < 0.0 { -0.5 } else { 1.0 }
-}
-
-pub(super) fn longer_side(source: &Source) -> f64 {
-    (source.circle).map_or(source.size.max_element().into(), |it| 2.0 * it.radius)
 }
 
 /// A camera that maps both ways quickly. It agrees with the one that its entry in a rig file gives.
@@ -250,10 +246,18 @@ impl Match {
         self.residual(cameras).map_or(f64::INFINITY, DVec2::length)
     }
 
-    pub fn reversed(mut self) -> Self {
-        self.cameras.reverse();
-        self.pixels.reverse();
+    /// The same match, with its ends swapped if `swap`. That changes the camera in which its error is measured.
+    pub fn reversed_if(mut self, swap: bool) -> Self {
+        if swap {
+            self.cameras.reverse();
+            self.pixels.reverse();
+        }
         self
+    }
+
+    /// Its cameras, with the lower index first.
+    pub fn pair(&self) -> [usize; 2] {
+        self.reversed_if(self.cameras[0] > self.cameras[1]).cameras
     }
 }
 

@@ -6,13 +6,12 @@
 use glam::{DMat2, DVec2, DVec3, Vec4};
 use rayon::prelude::*;
 
-use super::features::spread;
 use super::model::{Camera, Match, Model, pairs};
+use super::select::spread;
 use super::texture::{Corner, Texture};
 
 /// The side of a patch, in samples.
 const SIDE: usize = 16;
-const MIN_CORRELATION: f32 = 0.7;
 
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Search {
@@ -22,6 +21,8 @@ pub(super) struct Search {
     pub reach: usize,
     /// The most patches for a pair of cameras.
     pub count: usize,
+    /// The least correlation of a match.
+    pub correlation: f32,
 }
 
 /// A patch that was looked for.
@@ -75,6 +76,11 @@ pub(super) fn search(model: &Model, textures: &[Texture], search: Search) -> Vec
         .into_par_iter()
         .flat_map_iter(between)
         .collect()
+}
+
+/// The matches of the trials that have one.
+pub(super) fn found(trials: &[Trial]) -> Vec<Match> {
+    trials.iter().filter_map(Trial::matched).collect()
 }
 
 /// How one camera shows the plane that touches the sphere at a ray.
@@ -136,15 +142,15 @@ impl<'a> Planes<'a> {
     }
 
     /// The pixel of the second camera that shows the first one's origin, if one place clearly fits best.
-    fn find(&self, moment: usize, Search { reach, .. }: Search) -> Option<DVec2> {
-        let [own, other] = &self.0;
+    fn find(&self, moment: usize, search: Search) -> Option<DVec2> {
+        let ([own, other], reach) = (&self.0, search.reach);
         let side = 2 * reach + 1;
         let window = other.samples(moment, SIDE + 2 * reach);
         let scores = correlate(&own.samples(moment, SIDE), &window, side);
         let offset = |at: usize| DVec2::new((at % side) as f64, (at / side) as f64) - reach as f64;
         let best = (0..scores.len()).max_by(|&a, &b| scores[a].total_cmp(&scores[b]))?;
         let is_inside = offset(best).abs().max_element() < reach as f64;
-        if scores[best] < MIN_CORRELATION || !is_inside || !other.has_patch_at(offset(best)) {
+        if scores[best] < search.correlation || !is_inside || !other.has_patch_at(offset(best)) {
             return None;
         }
         // Along an edge, or in a pattern that repeats, other places fit about as well.

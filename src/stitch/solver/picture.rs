@@ -116,13 +116,3 @@ impl Grid {
         self.origin + DVec2::new(x, y) * self.step
     }
 }
-
-/// The value that a `share` of the values lie below, or NaN if there are none.
-pub(super) fn quantile(values: impl IntoIterator<Item = f64>, share: f64) -> f64 {
-    let mut values: Vec<f64> = values.into_iter().collect();
-    let Some(last) = values.len().checked_sub(1) else {
-        return f64::NAN;
-    };
-    let index = (last as f64 * share).round() as usize;
-    *values.select_nth_unstable_by(index, f64::total_cmp).1
-}

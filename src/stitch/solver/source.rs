@@ -5,7 +5,8 @@ use rayon::prelude::*;
 
 use super::Input;
 use super::circle::{self, Circle, Found};
-use super::picture::{Grid, Pyramid, Sampler, quantile};
+use super::picture::{Grid, Pyramid, Sampler};
+use super::select::quantile;
 use crate::stitch::rig::centre_of;
 
 /// The share of an image circle's radius that is used. The rim is dark and fringed.
@@ -52,6 +53,11 @@ impl<'a> Source<'a> {
     /// The pixels across which a field of view is quoted.
     pub fn width(&self) -> f64 {
         (self.circle).map_or(self.size.x.into(), |it| 2.0 * it.radius)
+    }
+
+    /// The pixels along the frame's longer side, or across the image circle.
+    pub fn longer_side(&self) -> f64 {
+        (self.circle).map_or(self.size.max_element().into(), |it| 2.0 * it.radius)
     }
 
     /// The radius that counts as 1 in a rig file's `distortion`.

@@ -10,8 +10,8 @@ use super::adjust::{Fit, Prior, Term};
 use super::estimate::{Pair, TOLERANCE, estimate};
 use super::features::Keypoint;
 use super::fit::Fitter;
-use super::model::{Match, Model, groups, longer_side, pairs};
-use super::picture::quantile;
+use super::model::{Match, Model, groups, pairs};
+use super::select::quantile;
 use super::source::Source;
 use super::verdict;
 use crate::error::Result;
@@ -48,7 +48,8 @@ impl<'a> Start<'a> {
             let cameras = fit.model.cameras();
             let all = pairs.iter().flat_map(|it| &it.matches);
             let near = all.filter(|it| it.error(&cameras) < tolerance * TOLERANCE);
-            let in_turn = |(index, it): (usize, &Match)| [*it, it.reversed()][index / 3 % 2];
+            // The cameras take turns in runs of three, so that thinning leaves some to each.
+            let in_turn = |(index, it): (usize, &Match)| it.reversed_if(index / 3 % 2 == 1);
             inliers = near.enumerate().map(in_turn).collect();
         }
         let cameras = fit.model.cameras();
@@ -67,8 +68,7 @@ impl<'a> Start<'a> {
 /// No more than a rough fit needs of each pair's matches, which come pair by pair.
 fn thinned(matches: &[Match]) -> Vec<Match> {
     const ENOUGH: usize = 50;
-    let pairs =
-        matches.chunk_by(|a, b| a.cameras == b.cameras || a.cameras == b.reversed().cameras);
+    let pairs = matches.chunk_by(|a, b| a.pair() == b.pair());
     let some = pairs.flat_map(|pair| pair.iter().step_by(pair.len().div_ceil(ENOUGH)));
     some.copied().collect()
 }
@@ -78,21 +78,13 @@ impl<'a> Fitter<'a> {
     pub fn start(&self, pairs: &[Pair], zooms: Option<&[f64]>) -> Result<Start<'a>> {
         let count = self.sources.len();
         let alike = vec![0.0; count];
-        let zooms = [
-            Some(&alike[..]),
-            zooms.filter(|_| self.known_lens.is_none()),
-        ];
+        let zooms = zooms.filter(|_| self.known_lens.is_none());
         let mut best: Option<Start> = None;
         for lens in self.lenses() {
-            for start in zooms
-                .iter()
-                .filter_map(|zooms| self.start_from(&lens, (*zooms)?, pairs))
-            {
+            let tried = [&alike[..]].into_iter().chain(zooms);
+            for start in tried.filter_map(|zooms| self.start_from(&lens, zooms, pairs)) {
                 // The likelier lenses come first, and keep their place in a near tie.
-                if best
-                    .as_ref()
-                    .is_none_or(|best| start.score > 1.01 * best.score)
-                {
+                if (best.as_ref()).is_none_or(|best| start.score > 1.01 * best.score) {
                     best = Some(start);
                 }
             }
@@ -173,7 +165,7 @@ impl<'a> Fitter<'a> {
             let focal = mapping.focal_length(source.width(), fov)?;
             let usual = 2.0
                 * mapping
-                    .angle(longer_side(source) / 2.0 / focal)?
+                    .angle(source.longer_side() / 2.0 / focal)?
                     .to_degrees();
             let tried = [0.9, 0.95, 1.0, 1.05, 1.1].map(|it| it * usual).to_vec();
             Some(Guess {
@@ -195,7 +187,7 @@ pub(super) fn zooms(sources: &[Source], keypoints: &[Vec<[Keypoint; 2]>]) -> Opt
     for ([first, second], matches) in pairs.into_iter().filter(|it| !it.1.is_empty()) {
         let groups = groups(count, chain.iter().copied());
         if groups[first] != groups[second] {
-            let sides = longer_side(&sources[first]) / longer_side(&sources[second]);
+            let sides = sources[first].longer_side() / sources[second].longer_side();
             let ratios = matches.iter().map(|[a, b]| (b.size / a.size * sides).ln());
             let change = zooms[first] + quantile(ratios, 0.5) - zooms[second];
             for camera in (0..count).filter(|&it| groups[it] == groups[second]) {

@@ -2,7 +2,7 @@
 
 use glam::{DVec2, Vec3};
 
-use super::picture::quantile;
+use super::select::quantile;
 use super::source::Source;
 
 /// The side of a cell, in samples.
@@ -27,6 +27,40 @@ pub(super) struct Edge {
     pub direction: DVec2,
 }
 
+/// The structure tensor of an area: the mean products xx, xy and yy of its gradients.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Tensor(Vec3);
+
+impl Tensor {
+    /// The products at each inner sample of a row. Scharr's weights keep directions true.
+    #[inline]
+    pub fn along(above: &[f32], row: &[f32], below: &[f32]) -> impl Iterator<Item = Vec3> {
+        let around = above.windows(3).zip(row.windows(3)).zip(below.windows(3));
+        around.map(|((a, b), c)| {
+            let across = 3.0 * (a[2] - a[0] + c[2] - c[0]) + 10.0 * (b[2] - b[0]);
+            let down = 3.0 * (c[0] - a[0] + c[2] - a[2]) + 10.0 * (c[1] - a[1]);
+            Vec3::new(across * across, across * down, down * down)
+        })
+    }
+
+    /// From the sum of `count` products of [`Self::along`].
+    pub fn mean(sum: Vec3, count: usize) -> Self {
+        Self(sum / (32.0 * 32.0 * count as f32))
+    }
+
+    /// The mean square of the gradient in the direction where that is least, and where it is greatest.
+    pub fn strengths(self) -> [f32; 2] {
+        let [xx, xy, yy] = self.0.to_array();
+        [-1.0, 1.0].map(|sign| xx.midpoint(yy) + sign * ((xx - yy) / 2.0).hypot(xy))
+    }
+
+    /// The direction where it is greatest.
+    pub fn gradient(self) -> DVec2 {
+        let [xx, xy, yy] = self.0.to_array();
+        DVec2::from_angle(f64::from(xy.atan2((xx - yy) / 2.0)) / 2.0)
+    }
+}
+
 /// What one camera shows at all moments.
 #[derive(Default)]
 pub(super) struct Texture {
@@ -49,30 +83,25 @@ impl Texture {
         let step = 1.6 * source.unit();
         let grid = source.grid(moment, step);
         let [columns, rows] = [grid.width, grid.height].map(|side| side.saturating_sub(2) / CELL);
-        // The structure tensor of each cell, as xx, xy and yy. Scharr's weights keep directions true.
         let mut cells = vec![Vec3::ZERO; columns * rows];
         for y in 0..rows * CELL {
-            let row = |down: usize| grid.values[(y + down) * grid.width..].windows(3);
-            let around = row(0).zip(row(1)).zip(row(2)).take(columns * CELL);
-            for (x, ((a, b), c)) in around.enumerate() {
-                let across = 3.0 * (a[2] - a[0] + c[2] - c[0]) + 10.0 * (b[2] - b[0]);
-                let down = 3.0 * (c[0] - a[0] + c[2] - a[2]) + 10.0 * (c[1] - a[1]);
-                cells[y / CELL * columns + x / CELL] +=
-                    Vec3::new(across * across, across * down, down * down);
+            let row = |down: usize| &grid.values[(y + down) * grid.width..];
+            let products = Tensor::along(row(0), row(1), row(2)).take(columns * CELL);
+            for (x, products) in products.enumerate() {
+                cells[y / CELL * columns + x / CELL] += products;
             }
         }
         let (mut corners, mut weakest) = (Vec::new(), Vec::new());
         for y in (0..rows.saturating_sub(2)).step_by(2) {
             for x in (0..columns.saturating_sub(2)).step_by(2) {
                 let block = (0..9).map(|index| cells[(y + index / 3) * columns + x + index % 3]);
-                let tensor = block.sum::<Vec3>() / (32.0 * 32.0 * (9 * CELL * CELL) as f32);
+                let tensor = Tensor::mean(block.sum(), 9 * CELL * CELL);
                 let middle = |cell: usize| (cell as f64 + 1.5) * CELL as f64 + 0.5;
                 let pixel = grid.pixel(middle(x), middle(y));
                 if source.edge_distance(pixel) < 2.0 * CELL as f64 * step {
                     continue;
                 }
-                let (mean, half) = (tensor.x.midpoint(tensor.z), (tensor.x - tensor.z) / 2.0);
-                let [weak, strong] = [-1.0, 1.0].map(|sign| mean + sign * half.hypot(tensor.y));
+                let [weak, strong] = tensor.strengths();
                 weakest.push(f64::from(weak));
                 if weak > 0.04 * strong {
                     corners.push(Corner {
@@ -82,7 +111,7 @@ impl Texture {
                     });
                 }
                 if strong > (MIN_EDGE * MIN_EDGE).max(12.0 * weak) {
-                    let direction = DVec2::from_angle(f64::from(tensor.y.atan2(half)) / 2.0).perp();
+                    let direction = tensor.gradient().perp();
                     self.edges.push(Edge { pixel, direction });
                 }
             }

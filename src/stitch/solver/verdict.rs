@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 
 use glam::DVec2;
 
+use super::estimate::{Pair, TOLERANCE};
 use super::model::{Camera, Model, groups, pairs};
 use super::patches::Trial;
-use super::picture::quantile;
+use super::select::quantile;
 use super::source::Source;
 use super::texture::Texture;
 use crate::error::{Error, Result, error};
@@ -30,6 +31,9 @@ struct Tally {
     close: usize,
     /// Those of the close ones that the model was not fitted to.
     close_held_out: usize,
+    /// How many matches of features lie in the overlap, and how many of those roughly agree with the model.
+    features: usize,
+    agreeing: usize,
 }
 
 impl Tally {
@@ -44,11 +48,18 @@ impl Tally {
         // Between two fisheyes back to back, much of the thin overlap is blurred, flared or taken by the mount.
         // There it is enough that most of the patches that were found agree.
         let is_consistent = is_back_to_back && self.close >= 12.max(self.found * 3 / 5);
-        is_enough && (is_widespread || is_consistent)
+        is_enough && (is_widespread || is_consistent || !is_back_to_back && self.has_parallax())
+    }
+
+    /// Whether the pictures show the same things, though parallax moves many out of the patches' reach. The
+    /// features then tell, by the test of Brown and Lowe's "Automatic Panoramic Image Stitching".
+    fn has_parallax(&self) -> bool {
+        self.agreeing as f64 > 8.0 + 0.3 * self.features as f64
+            && self.found as f64 >= MIN_FOUND / 2.0 * self.tried as f64
     }
 
     fn contradicts(&self) -> bool {
-        self.tried >= 100 && self.share() < MIN_SHARE / 4.0
+        self.tried >= 100 && self.share() < MIN_SHARE / 4.0 && !self.has_parallax()
     }
 }
 
@@ -92,24 +103,50 @@ impl Evidence {
         }
     }
 
+    pub fn add_features(&mut self, model: &Model, pairs: &[Pair]) {
+        let cameras = model.cameras();
+        for pair in pairs {
+            let tally = self.tallies.entry(pair.cameras).or_default();
+            let [first, second] = pair.cameras.map(|index| &cameras[index]);
+            for it in &pair.matches {
+                let ray = first.ray(it.pixels[0]);
+                if ray.and_then(|ray| second.pixel_within(ray, 0.0)).is_some() {
+                    tally.features += 1;
+                    tally.agreeing += usize::from(it.error(&cameras) < TOLERANCE);
+                }
+            }
+        }
+    }
+
     /// The share of a pair's patches that confirm the model.
     pub fn share_of(&self, pair: [usize; 2]) -> f64 {
         self.tallies.get(&pair).map_or(0.0, Tally::share)
     }
+}
 
-    pub fn warning(&self, cameras: usize) -> Option<String> {
-        let firm = self.tallies.iter().filter(|it| it.1.share() >= WEAK_SHARE);
-        let is_weak = groups(cameras, firm.map(|it| *it.0))
-            .iter()
-            .any(|&it| it != 0);
-        (is_weak || self.units > VISIBLE).then(|| {
-            format!(
-                "the pictures agree only to {:.2} degrees, so the seams may show; the cameras may be too far \
-                 apart for so near a scene, or the recordings out of step",
-                self.degrees
-            )
-        })
-    }
+/// What the user should know of a model that was accepted.
+pub(super) fn warning(evidence: Option<&Evidence>, sources: &[Source]) -> Option<String> {
+    let Some(evidence) = evidence else {
+        return Some(format!(
+            "{} have little detail where they overlap and were aligned only roughly, so the seams may show; \
+             calibrate on a scene with more detail there, and give that rig file with --rig",
+            listed(sources)
+        ));
+    };
+    let firm = evidence
+        .tallies
+        .iter()
+        .filter(|it| it.1.share() >= WEAK_SHARE);
+    let is_weak = groups(sources.len(), firm.map(|it| *it.0))
+        .iter()
+        .any(|&it| it != 0);
+    (is_weak || evidence.units > VISIBLE).then(|| {
+        format!(
+            "the pictures agree only to {:.2} degrees, so the seams may show; the cameras may be too far \
+             apart for so near a scene, or the recordings out of step",
+            evidence.degrees
+        )
+    })
 }
 
 /// Refuses pictures from which nothing can come.

@@ -4,7 +4,7 @@ use glam::DVec2;
 use nalgebra::{DMatrix, DVector};
 
 use super::model::{Camera, Model};
-use super::picture::quantile;
+use super::select::quantile;
 use crate::stitch::rig::Response;
 
 pub(super) struct Vignetting {

@@ -1,17 +1,16 @@
 //! Views at known angles, with noise and unequal exposure.
 
-use glam::{DVec2, DVec3, EulerRot, UVec2};
-use gstnvcodec::testing::stitch::calibration::Calibration;
+use glam::{DVec2, DVec3, UVec2};
 use gstnvcodec::testing::stitch::rig::Projection::{
     Cylindrical, Equisolid, Fisheye, Rectilinear, Stereographic,
 };
-use gstnvcodec::testing::stitch::rig::{FrameShape, Response, View, centre_of, rotation};
+use gstnvcodec::testing::stitch::rig::{FrameShape, Response, View, centre_of};
 use gstnvcodec::testing::stitch::solver::{Hints, LensKind, Picture};
 
 use super::scene::{Shot, cell_grey, input, inputs, shots, speckle};
-use super::{assert_within_a_tenth, decode, points, rays, solve, solve_with, worst_error};
+use super::{assert_within_a_tenth, points, rays, solve, solve_with, wood, worst_error};
 use crate::case;
-use crate::support::{data, scratch};
+use crate::support::scratch;
 
 const RING: [[f64; 3]; 6] = [
     [0.0, 2.0, 1.0],
@@ -23,29 +22,6 @@ const RING: [[f64; 3]; 6] = [
 ];
 const PAIR: [[f64; 3]; 2] = [[22.0, -3.0, 1.0], [-20.0, 1.0, -1.5]];
 const BACK_TO_BACK: [[f64; 3]; 2] = [[20.0, 0.0, 0.0], [-158.7, 0.8, -1.2]];
-
-/// A wood, as a GoPro Fusion saw it.
-fn wood() -> impl Fn(DVec3) -> f64 + Sync {
-    let folder = data("rigs/gopro-fusion");
-    let mut rig = Calibration::load(&folder.join("made.pto")).unwrap().rig;
-    let mut pictures = Vec::new();
-    for camera in &mut rig.cameras {
-        pictures.extend(decode(&folder.join(&camera.name), "scale=iw/2:ih/2"));
-        camera.size /= 2;
-    }
-    move |ray| {
-        let hits = [0, 1].map(|camera| Some((rig.locate(camera, ray)?, &pictures[camera])));
-        let deepest = hits
-            .into_iter()
-            .flatten()
-            .max_by(|a, b| a.0.edge.total_cmp(&b.0.edge));
-        let (hit, Picture { size, luma }) = deepest.unwrap();
-        let (at, share) = (hit.pixel.as_uvec2(), hit.pixel.fract());
-        let value = |x, y| f64::from(luma[((at.y + y) * size.x + at.x + x) as usize]);
-        let row = |y| value(0, y) * (1.0 - share.x) + value(1, y) * share.x;
-        row(0) * (1.0 - share.y) + row(1) * share.y
-    }
-}
 
 case!(
     flat_views_of_a_real_sphere_come_within_a_tenth_of_a_degree,
@@ -148,6 +124,26 @@ case!(two_fisheyes_in_a_squeezed_frame_share_a_pad, [NoGpu], {
     );
 });
 
+case!(
+    glare_in_the_lens_barrel_does_not_hide_the_circles,
+    [NoGpu],
+    {
+        let mut shots = shots(Fisheye, [640, 640], 200.0, &BACK_TO_BACK);
+        shots.iter_mut().for_each(|it| it.exposure = 1.2);
+        let mut frame = side_by_side(&shots);
+        for (index, value) in frame.luma.iter_mut().enumerate() {
+            let offset = DVec2::new((index % 640) as f64, (index / 1280) as f64) - 319.5;
+            if (320.0..380.0).contains(&offset.length()) && offset.y < 0.0 {
+                *value = 75;
+            }
+        }
+        let rig = solve(&[input("both", vec![frame])]).rig;
+        let place = |camera, point| point + DVec2::X * 640.0 * camera as f64;
+        let error = worst_error(&rays(&shots, &rig, place));
+        assert!(error < 0.1, "{error} degrees off");
+    }
+);
+
 case!(cameras_may_differ_in_size_and_focal_length, [NoGpu], {
     let mut shots = shots(Rectilinear, [640, 400], 75.0, &PAIR);
     shots[1].view = View::new(Rectilinear, UVec2::new(600, 450), 50.0).rotated(-8.0, 1.0, 2.0);
@@ -185,36 +181,6 @@ case!(a_blank_moment_is_passed_over, [NoGpu], {
         input.pictures.splice(..0, vec![black; 3]);
     }
     assert_within_a_tenth(&shots, &solve(&inputs));
-});
-
-/// The most by which the found pitch of a point differs from its true one, in degrees.
-fn tilt(shots: &[Shot], scene: super::scene::Scene) -> f64 {
-    let rays = rays(shots, &solve(&inputs(shots, scene)).rig, |_, point| point);
-    let tilts = rays
-        .iter()
-        .map(|[truth, found]| (truth.y.asin() - found.y.asin()).abs());
-    tilts.fold(0.0, f64::max).to_degrees()
-}
-
-case!(a_rig_that_looks_down_has_a_level_horizon, [NoGpu], {
-    let each_tilted = [[-25.0, -25.0, 0.0], [25.0, -25.0, 0.0]];
-    let error = tilt(
-        &shots(Rectilinear, [640, 400], 75.0, &each_tilted),
-        &speckle,
-    );
-    assert!(error < 1.0, "{error} degrees off");
-
-    // On a tilted bar the cameras alone look level, and only upright edges show that they are not.
-    let walls = |ray: DVec3| {
-        let point = DVec3::new(ray.x.atan2(ray.z), ray.y / ray.x.hypot(ray.z), 0.0);
-        0.3 * speckle(ray) + 150.0 * cell_grey(point * DVec3::new(14.0, 4.0, 0.0))
-    };
-    let on_a_bar = [-25.0, 25.0].map(|yaw| {
-        let angles = (rotation(0.0, -22.0, 4.0) * rotation(yaw, 0.0, 0.0)).to_euler(EulerRot::YXZ);
-        <[f64; 3]>::from(angles).map(f64::to_degrees)
-    });
-    let error = tilt(&shots(Rectilinear, [640, 400], 75.0, &on_a_bar), &walls);
-    assert!(error < 1.0, "{error} degrees off");
 });
 
 case!(
@@ -317,20 +283,6 @@ case!(hints_give_the_lens, [NoGpu], {
     assert_within_a_tenth(&shots, &solution);
 });
 
-case!(cameras_may_be_upside_down_or_on_their_sides, [NoGpu], {
-    let sky = |ray: DVec3| speckle(ray) - 40.0 * ray.y;
-    let one_inverted = [[-50.0, 0.0, 180.0], [0.0, 0.0, 0.0], [50.0, 0.0, 0.0]];
-    let sideways = |roll| [0.0, 90.0, 180.0, 270.0].map(|yaw| [yaw, 0.0, roll]);
-    for shots in [
-        shots(Rectilinear, [480, 320], 75.0, &one_inverted),
-        shots(Fisheye, [480, 400], 140.0, &sideways(90.0)),
-        shots(Fisheye, [480, 400], 140.0, &sideways(-90.0)),
-    ] {
-        let error = tilt(&shots, &sky);
-        assert!(error < 1.0, "{error} degrees off");
-    }
-});
-
 case!(the_circles_of_a_theta_s_lie_on_their_sides, [NoGpu], {
     let shots = shots(
         Fisheye,
@@ -349,10 +301,4 @@ case!(the_circles_of_a_theta_s_lie_on_their_sides, [NoGpu], {
             "{found} is not as high as {truth}"
         );
     }
-});
-
-case!(a_tenth_of_overlap_is_enough_to_close_a_ring, [NoGpu], {
-    let angles = [0.0, 72.0, 144.0, 216.0, 288.0].map(|yaw| [yaw, 0.0, 0.0]);
-    let shots = shots(Rectilinear, [640, 480], 79.0, &angles);
-    assert_within_a_tenth(&shots, &solve(&inputs(&shots, &speckle)));
 });

@@ -1,6 +1,8 @@
 //! Calibration from pictures: views with known angles, real rigs, and input that cannot be calibrated.
 
 mod known;
+mod level;
+mod overlaps;
 mod real;
 mod refused;
 mod scene;
@@ -8,11 +10,12 @@ mod scene;
 use std::path::Path;
 
 use glam::{DVec2, DVec3, UVec2};
+use gstnvcodec::testing::stitch::calibration::Calibration;
 use gstnvcodec::testing::stitch::rig::{Rig, centre_of};
 use gstnvcodec::testing::stitch::solver::{Hints, Input, Picture, Solution, calibrate};
 
 use self::scene::Shot;
-use crate::support::tool;
+use crate::support::{data, tool};
 
 /// The grey pictures that FFmpeg reads from a file through `filter`.
 fn decode(path: &Path, filter: &str) -> Vec<Picture> {
@@ -53,6 +56,39 @@ fn decode(path: &Path, filter: &str) -> Vec<Picture> {
     };
     let files = (output.stdout).chunks_exact(header + size.element_product() as usize);
     files.map(picture).collect()
+}
+
+/// A wood, as a GoPro Fusion saw it.
+fn wood() -> impl Fn(DVec3) -> f64 + Sync {
+    let folder = data("rigs/gopro-fusion");
+    let mut rig = Calibration::load(&folder.join("made.pto")).unwrap().rig;
+    let mut pictures = Vec::new();
+    for camera in &mut rig.cameras {
+        pictures.extend(decode(&folder.join(&camera.name), "scale=iw/2:ih/2"));
+        camera.size /= 2;
+    }
+    move |ray| {
+        let hits = [0, 1].map(|camera| Some((rig.locate(camera, ray)?, &pictures[camera])));
+        let deepest = hits
+            .into_iter()
+            .flatten()
+            .max_by(|a, b| a.0.edge.total_cmp(&b.0.edge));
+        let (hit, Picture { size, luma }) = deepest.unwrap();
+        let (at, share) = (hit.pixel.as_uvec2(), hit.pixel.fract());
+        let value = |x, y| f64::from(luma[((at.y + y) * size.x + at.x + x) as usize]);
+        let row = |y| value(0, y) * (1.0 - share.x) + value(1, y) * share.x;
+        row(0) * (1.0 - share.y) + row(1) * share.y
+    }
+}
+
+/// A scene whose edges are soft, as through a real lens, and do not step from pixel to pixel.
+fn smoothed(scene: impl Fn(DVec3) -> f64 + Sync) -> impl Fn(DVec3) -> f64 + Sync {
+    move |ray| {
+        let (across, down) = ray.any_orthonormal_pair();
+        let offsets = [[-3.0, -1.0], [1.0, -3.0], [3.0, 1.0], [-1.0, 3.0]];
+        let values = offsets.map(|[x, y]| scene(ray + (across * x + down * y) * 8e-4));
+        values.iter().sum::<f64>() / 4.0
+    }
 }
 
 #[track_caller]

@@ -2,7 +2,9 @@
 
 use std::path::Path;
 
+use glam::DVec2;
 use gstnvcodec::testing::stitch::calibration::Calibration;
+use gstnvcodec::testing::stitch::rig::Rig;
 use gstnvcodec::testing::stitch::solver::{Hints, Input, Solution, calibrate, picture_size};
 
 use super::scene::input;
@@ -100,6 +102,24 @@ case!(a_real_ring_closes_in_any_order, [NoGpu], {
         let off = ray.angle_between(crate::calibration::towards(60.0 * place, 0.0));
         assert!(off.to_degrees() < 6.0, "{}: {ray}", camera.name);
     }
+});
+
+case!(a_sliver_of_overlap_is_found_by_a_closer_look, [NoGpu], {
+    let middle_of = |name| {
+        let path = data("uncalibrated/ring6").join(name);
+        input(name, decode(&path, "crop=0.52*iw:ih"))
+    };
+    let rig = solve(&["cam0.jpg", "cam1.jpg"].map(middle_of)).rig;
+    // The whole pictures give the right place in the second camera for the first one's right edge.
+    let whole = solve(&stills("uncalibrated/ring6", &["cam0", "cam1"])).rig;
+    let cut = (whole.cameras[0].size - rig.cameras[0].size).as_dvec2() / 2.0;
+    let seen = |rig: &Rig, pixel| {
+        rig.locate(1, rig.cameras[0].unproject(pixel)?)
+            .map(|it| it.pixel)
+    };
+    let edge = rig.cameras[0].size.as_dvec2() * DVec2::new(0.98, 0.5);
+    let miss = (seen(&rig, edge).unwrap() + cut).distance(seen(&whole, edge + cut).unwrap());
+    assert!(miss < 4.0, "{miss} pixels off");
 });
 
 case!(any_moments_of_a_gear_360_video_give_a_sphere, [NoGpu], {

@@ -1,0 +1,122 @@
+//! Finds which way is up: from how cameras are `held`, from upright `edges`, and from the `horizon`.
+
+mod edges;
+mod held;
+mod horizon;
+
+use std::f64::consts::PI;
+
+use glam::{DMat3, DQuat, DVec3};
+use nalgebra::Matrix3;
+use rayon::prelude::*;
+
+use self::edges::Edges;
+use self::horizon::Surroundings;
+use super::model::Model;
+use super::texture::Texture;
+
+/// What showed which way is up.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Cue {
+    Edges,
+    Horizon,
+    Held,
+}
+
+/// Turns the rig until it is level, with the first camera facing forward.
+pub(super) fn level(model: &mut Model, textures: &[Texture]) -> Cue {
+    let cameras = model.cameras();
+    let (held, edges) = (held::down(&cameras), Edges::new(&cameras, textures));
+    let seen = match Surroundings::new(&cameras) {
+        Some(surroundings) => down_of_sphere(&surroundings, &edges, held),
+        None => edges.vanishing_point(held).map(|down| (down, Cue::Edges)),
+    };
+    let (down, cue) = seen.unwrap_or((held, Cue::Held));
+    let first = cameras[0].rotation;
+    let right = down.cross(first.z_axis);
+    let right = match right.length() > 0.2 {
+        true => right.normalize(),
+        false => first.x_axis.reject_from(down).normalize(),
+    };
+    let axes = DMat3::from_cols(right, down, right.cross(down));
+    model.turn(DQuat::from_mat3(&axes.transpose()));
+    cue
+}
+
+/// Weighs all cues to find roughly where down is, however the rig is tilted, and lets the most exact one
+/// settle it. `None` if the scene gives no reason to depart from `held`.
+///
+/// No cue is enough alone: a room has three vanishing points, a slope looks like a horizon, and the sun may
+/// be low. The weights are in the unit of [`Surroundings::alignment`], and were chosen on real scenes.
+fn down_of_sphere(scene: &Surroundings, edges: &Edges, held: DVec3) -> Option<(DVec3, Cue)> {
+    const EDGES: f64 = 6.0;
+    const LIGHT: f64 = 20.0;
+    const HELD: f64 = 30.0;
+    const USUAL_TILT: f64 = 15f64.to_radians();
+    /// Only the light could tell that a rig is upside down, and it misleads too often.
+    const MAX_TILT: f64 = 108f64.to_radians();
+    /// The support from which edges are trusted, and that beyond which more of them prove nothing.
+    const MIN_SUPPORT: f64 = 30.0;
+    const FULL_SUPPORT: f64 = 60.0;
+    /// The least alignment of a horizon, and by how much it must exceed that of `held`.
+    const MIN_ALIGNMENT: f64 = 20.0;
+    const MIN_GAIN: f64 = 2.5;
+    let score = |down: DVec3| {
+        scene.alignment(down) + EDGES * edges.support(down).min(FULL_SUPPORT).sqrt()
+            - LIGHT * scene.light.dot(down)
+            + HELD * held.dot(down)
+    };
+    let mut tried = directions_of_sphere(4000);
+    tried.retain(|it| it.angle_between(held) < MAX_TILT);
+    let (_, rough) = highest(tried, score)?;
+
+    let (support, down) = highest(directions_around(rough, 5.0, 1.0), |it| edges.support(it))?;
+    if support > MIN_SUPPORT {
+        return Some((edges.refined(down), Cue::Edges));
+    }
+    let (alignment, down) = highest(directions_around(rough, 9.0, 0.5), |it| scene.alignment(it))?;
+    let is_clear = alignment > MIN_ALIGNMENT.max(scene.alignment(held) + MIN_GAIN);
+    // Stripes can pass for a horizon, so one far from where it is expected must have the light above it.
+    let is_likely = down.angle_between(held) < USUAL_TILT || scene.light.dot(down) < -0.1;
+    (is_clear && is_likely).then_some((down, Cue::Horizon))
+}
+
+/// The highest score among `directions`, and the one that has it.
+fn highest(directions: Vec<DVec3>, score: impl Fn(DVec3) -> f64 + Sync) -> Option<(f64, DVec3)> {
+    (directions.into_par_iter().map(|it| (score(it), it))).max_by(|a, b| a.0.total_cmp(&b.0))
+}
+
+/// Directions up to `reach` degrees from `middle`, and `step` degrees from each other.
+fn directions_around(middle: DVec3, reach: f64, step: f64) -> Vec<DVec3> {
+    let (across, along) = middle.any_orthonormal_pair();
+    let steps = (reach / step) as i32;
+    let offsets = (-steps..=steps).flat_map(|x| (-steps..=steps).map(move |y| (x, y)));
+    let turned = |(x, y): (i32, i32)| {
+        let turn = (across * f64::from(x) + along * f64::from(y)) * step.to_radians();
+        DQuat::from_scaled_axis(turn) * middle
+    };
+    let inside = offsets.filter(|(x, y)| x * x + y * y <= steps * steps);
+    inside.map(turned).collect()
+}
+
+/// Evenly spread directions: a Fibonacci lattice.
+fn directions_of_sphere(count: usize) -> Vec<DVec3> {
+    let golden_angle = PI * (3.0 - 5f64.sqrt());
+    let direction = |index: usize| {
+        let y = 1.0 - (2 * index + 1) as f64 / count as f64;
+        let (sin, cos) = (index as f64 * golden_angle).sin_cos();
+        (DVec3::new(sin, 0.0, cos) * (1.0 - y * y).sqrt()).with_y(y)
+    };
+    (0..count).map(direction).collect()
+}
+
+fn outer(vector: DVec3) -> Matrix3<f64> {
+    Matrix3::from_fn(|row, column| vector[row] * vector[column])
+}
+
+/// The direction that is most nearly square to the vectors whose outer products add up to `scatter`.
+fn least_axis(scatter: Matrix3<f64>) -> DVec3 {
+    let eigen = scatter.symmetric_eigen();
+    let least = eigen.eigenvectors.column(eigen.eigenvalues.imin());
+    DVec3::new(least[0], least[1], least[2])
+}

@@ -1,0 +1,107 @@
+//! Rigs that are not held level.
+
+use glam::{DVec2, DVec3, EulerRot};
+use gstnvcodec::testing::stitch::rig::Projection::{Fisheye, Rectilinear};
+use gstnvcodec::testing::stitch::rig::rotation;
+
+use super::scene::{Scene, Shot, cell_grey, inputs, shots, speckle};
+use super::{rays, smoothed, solve, wood};
+use crate::case;
+
+/// The angles of cameras at `yaws` on a mount that has this pitch and roll.
+fn mounted(yaws: [f64; 2], pitch: f64, roll: f64) -> [[f64; 3]; 2] {
+    yaws.map(|yaw| {
+        let angles = (rotation(0.0, pitch, roll) * rotation(yaw, 0.0, 0.0)).to_euler(EulerRot::YXZ);
+        <[f64; 3]>::from(angles).map(f64::to_degrees)
+    })
+}
+
+fn camera_360(pitch: f64, roll: f64) -> Vec<Shot> {
+    shots(
+        Fisheye,
+        [640, 640],
+        200.0,
+        &mounted([0.0, 180.0], pitch, roll),
+    )
+}
+
+/// The most by which the found pitch of a point differs from its true one, in degrees.
+fn tilt(shots: &[Shot], scene: Scene) -> f64 {
+    let rays = rays(shots, &solve(&inputs(shots, scene)).rig, |_, point| point);
+    let tilts = rays
+        .iter()
+        .map(|[truth, found]| (truth.y.asin() - found.y.asin()).abs());
+    tilts.fold(0.0, f64::max).to_degrees()
+}
+
+case!(a_rig_that_looks_down_has_a_level_horizon, [NoGpu], {
+    let each_tilted = [[-25.0, -25.0, 0.0], [25.0, -25.0, 0.0]];
+    let error = tilt(
+        &shots(Rectilinear, [640, 400], 75.0, &each_tilted),
+        &speckle,
+    );
+    assert!(error < 1.0, "{error} degrees off");
+
+    // On a tilted bar the cameras alone look level, and only upright edges show that they are not.
+    let walls = |ray: DVec3| {
+        let point = DVec3::new(ray.x.atan2(ray.z), ray.y / ray.x.hypot(ray.z), 0.0);
+        0.3 * speckle(ray) + 150.0 * cell_grey(point * DVec3::new(14.0, 4.0, 0.0))
+    };
+    let on_a_bar = mounted([-25.0, 25.0], -22.0, 4.0);
+    let error = tilt(&shots(Rectilinear, [640, 400], 75.0, &on_a_bar), &walls);
+    assert!(error < 1.0, "{error} degrees off");
+});
+
+case!(cameras_may_be_upside_down_or_on_their_sides, [NoGpu], {
+    let sky = |ray: DVec3| speckle(ray) - 40.0 * ray.y;
+    let one_inverted = [[-50.0, 0.0, 180.0], [0.0, 0.0, 0.0], [50.0, 0.0, 0.0]];
+    let sideways = |roll| [0.0, 90.0, 180.0, 270.0].map(|yaw| [yaw, 0.0, roll]);
+    for shots in [
+        shots(Rectilinear, [480, 320], 75.0, &one_inverted),
+        shots(Fisheye, [480, 400], 140.0, &sideways(90.0)),
+        shots(Fisheye, [480, 400], 140.0, &sideways(-90.0)),
+    ] {
+        let error = tilt(&shots, &sky);
+        assert!(error < 1.0, "{error} degrees off");
+    }
+});
+
+/// Mottled ground under bright clouds, with nothing upright. Haze hides the distance.
+fn plain(ray: DVec3) -> f64 {
+    let point = DVec2::new(ray.x, ray.z) / ray.y.abs().max(0.01);
+    let layer = |index: u8| {
+        let turned = DVec2::from_angle(index.into()).rotate(point) * 1.4f64.powi(index.into());
+        cell_grey(turned.extend(ray.y.signum() * f64::from(index + 1))) - 0.5
+    };
+    let mottle = (0..7).map(layer).sum::<f64>() * (5.0 * ray.y.abs()).min(1.0);
+    30.0 * mottle + if ray.y < 0.0 { 160.0 } else { 80.0 }
+}
+
+case!(a_360_camera_is_levelled_by_the_horizon, [NoGpu], {
+    for (pitch, roll) in [(7.0, 0.0), (-60.0, 20.0), (0.0, 90.0)] {
+        let error = tilt(&camera_360(pitch, roll), &plain);
+        assert!(error < 1.5, "{error} degrees off at {pitch}, {roll}");
+    }
+});
+
+/// A tiled room with a lamp in its ceiling. Each of its three axes is a vanishing point.
+fn room(ray: DVec3) -> f64 {
+    let point = ray / (ray.abs() / DVec3::new(3.0, 1.3, 2.2)).max_element();
+    match point.y < -1.29 && point.x.abs().max(point.z.abs()) < 0.6 {
+        true => 255.0,
+        false => 30.0 + 80.0 * (cell_grey(point * 2.1) + cell_grey(point * 4.7)),
+    }
+}
+
+case!(a_360_camera_is_levelled_by_the_walls_of_a_room, [NoGpu], {
+    for (pitch, roll) in [(10.0, -5.0), (50.0, 0.0), (-30.0, 45.0)] {
+        let error = tilt(&camera_360(pitch, roll), &smoothed(room));
+        assert!(error < 2.0, "{error} degrees off at {pitch}, {roll}");
+    }
+});
+
+case!(a_360_camera_is_levelled_in_a_real_wood, [NoGpu], {
+    // The camera that filmed it was only roughly upright, and so are the trees.
+    let error = tilt(&camera_360(45.0, -30.0), &wood());
+    assert!(error < 6.0, "{error} degrees off");
+});

@@ -1,0 +1,75 @@
+//! Overlaps that are thin, bare or moved by parallax.
+
+use glam::DVec3;
+use gstnvcodec::testing::stitch::rig::Projection::{Fisheye, Rectilinear};
+use gstnvcodec::testing::stitch::solver::Solution;
+
+use super::scene::{Shot, cell_grey, inputs, shots, speckle};
+use super::{assert_within_a_tenth, rays, smoothed, solve, worst_error};
+use crate::case;
+
+const PAIR: [[f64; 3]; 2] = [[22.0, -3.0, 1.0], [-20.0, 1.0, -1.5]];
+
+case!(a_tenth_of_overlap_is_enough_to_close_a_ring, [NoGpu], {
+    let angles = [0.0, 72.0, 144.0, 216.0, 288.0].map(|yaw| [yaw, 0.0, 0.0]);
+    let shots = shots(Rectilinear, [640, 480], 79.0, &angles);
+    assert_within_a_tenth(&shots, &solve(&inputs(&shots, &speckle)));
+});
+
+#[track_caller]
+fn assert_warns(solution: &Solution, words: &str) {
+    assert!(
+        solution.warnings.iter().any(|it| it.contains(words)),
+        "{:?}",
+        solution.warnings
+    );
+}
+
+/// The degrees between the rays that two cameras are found to have for what both show at `ray`.
+fn seam_error(shots: &[Shot], solution: &Solution, ray: DVec3) -> f64 {
+    let [first, second] = [0, 1].map(|index| {
+        let view = shots[index].view;
+        let pixels =
+            (0..view.size().y).flat_map(|y| (0..view.size().x).map(move |x| [x, y].map(f64::from)));
+        let likeness = |&[x, y]: &[f64; 2]| view.ray(x, y).unwrap().normalize().dot(ray);
+        let pixel = pixels
+            .max_by(|a, b| likeness(a).total_cmp(&likeness(b)))
+            .unwrap();
+        solution.rig.cameras[index].unproject(pixel.into()).unwrap()
+    });
+    first.angle_between(second).to_degrees()
+}
+
+case!(heavy_parallax_gives_a_rig_and_a_warning, [NoGpu], {
+    let shots = shots(Rectilinear, [640, 480], 70.0, &PAIR);
+    // The second camera sees each part of the scene moved in its own way, by up to 1.8 degrees each way.
+    let moved = |ray: DVec3| {
+        let way = |seed: f64| 2.0 * cell_grey((ray * 9.0).with_z(seed)) - 1.0;
+        speckle((ray + DVec3::new(way(1.0), way(2.0), 0.0) * 1.8f64.to_radians()).normalize())
+    };
+    let mut inputs = inputs(&shots, &speckle);
+    inputs[1].pictures = vec![shots[1].picture(&moved, 1)];
+    let solution = solve(&inputs);
+    assert_warns(&solution, "the pictures agree only to");
+    let error = seam_error(&shots, &solution, DVec3::Z);
+    assert!(error < 1.5, "{error} degrees off");
+});
+
+case!(edges_without_corners_align_a_360_camera, [NoGpu], {
+    // Only slanted stripes cross the overlap.
+    let scene = smoothed(|ray| {
+        let bearing = ray.x.atan2(ray.y);
+        let slanted = bearing + ray.z * (3.0 * bearing).sin();
+        match ray.z.abs() < 0.35 {
+            true => 60.0 + 120.0 * cell_grey(DVec3::X * slanted * 4.0),
+            false => speckle(ray),
+        }
+    });
+    for (fov, roll) in [(192.0, 1.0), (204.0, 90.0)] {
+        let shots = shots(Fisheye, [640, 640], fov, &[[0.0; 3], [180.0, 0.0, roll]]);
+        let solution = solve(&inputs(&shots, &scene));
+        assert_warns(&solution, "aligned only roughly");
+        let error = worst_error(&rays(&shots, &solution.rig, |_, point| point));
+        assert!(error < 1.0, "{error} degrees off");
+    }
+});
