@@ -1,8 +1,9 @@
 //! Calibrates a rig from its own pictures. `docs/calibration.md` explains the method.
 //!
 //! `source` finds the cameras in the inputs. `fit` matches their `features`, lets `start` choose the lens with
-//! the best `estimate`, and refines that `model` with `patches` and `adjust`. `rim` helps with
-//! 360 cameras, and `verdict` judges the result. `level`, `framing` and `vignetting` complete it, and `describe` writes it down.
+//! the best `estimate`, and refines that `model` with `patches` and `adjust`. `rim` helps with 360 cameras,
+//! and `verdict` judges the result. `level`, `framing` and `vignetting` complete it, and `describe` writes
+//! it down.
 
 mod adjust;
 mod circle;

@@ -13,6 +13,12 @@ pub(super) fn down(cameras: &[Camera]) -> DVec3 {
     }
 }
 
+/// Whether more than two cameras all look roughly at the horizon of `down`.
+pub(super) fn is_ring(cameras: &[Camera], down: DVec3) -> bool {
+    let is_level = |it: &Camera| it.rotation.z_axis.dot(down).abs() < 20f64.to_radians().sin();
+    cameras.len() > 2 && cameras.iter().all(is_level)
+}
+
 /// Ricoh's Theta S puts its two circles at the top of the frame, above a black band. They lie on their sides,
 /// with the sky outwards, which the matches cannot tell from an upright pair.
 fn is_ricoh_theta(cameras: &[Camera]) -> bool {

@@ -28,7 +28,7 @@ pub(super) fn level(model: &mut Model, textures: &[Texture]) -> Cue {
     let cameras = model.cameras();
     let (held, edges) = (held::down(&cameras), Edges::new(&cameras, textures));
     let seen = match Surroundings::new(&cameras) {
-        Some(surroundings) => down_of_sphere(&surroundings, &edges, held),
+        Some(scene) => down_of_sphere(&scene, &edges, held, held::is_ring(&cameras, held)),
         None => edges.vanishing_point(held).map(|down| (down, Cue::Edges)),
     };
     let (down, cue) = seen.unwrap_or((held, Cue::Held));
@@ -48,11 +48,15 @@ pub(super) fn level(model: &mut Model, textures: &[Texture]) -> Cue {
 ///
 /// No cue is enough alone: a room has three vanishing points, a slope looks like a horizon, and the sun may
 /// be low. The weights are in the unit of [`Surroundings::alignment`], and were chosen on real scenes.
-fn down_of_sphere(scene: &Surroundings, edges: &Edges, held: DVec3) -> Option<(DVec3, Cue)> {
+fn down_of_sphere(
+    scene: &Surroundings,
+    edges: &Edges,
+    held: DVec3,
+    is_ring: bool,
+) -> Option<(DVec3, Cue)> {
     const EDGES: f64 = 6.0;
     const LIGHT: f64 = 20.0;
     const HELD: f64 = 30.0;
-    const USUAL_TILT: f64 = 15f64.to_radians();
     /// Only the light could tell that a rig is upside down, and it misleads too often.
     const MAX_TILT: f64 = 108f64.to_radians();
     /// The support from which edges are trusted, and that beyond which more of them prove nothing.
@@ -76,8 +80,13 @@ fn down_of_sphere(scene: &Surroundings, edges: &Edges, held: DVec3) -> Option<(D
     }
     let (alignment, down) = highest(directions_around(rough, 9.0, 0.5), |it| scene.alignment(it))?;
     let is_clear = alignment > MIN_ALIGNMENT.max(scene.alignment(held) + MIN_GAIN);
-    // Stripes can pass for a horizon, so one far from where it is expected must have the light above it.
-    let is_likely = down.angle_between(held) < USUAL_TILT || scene.light.dot(down) < -0.1;
+    // Stripes can pass for a horizon. So one far from where it is expected must have the light above it, and
+    // the farthest are believed only of rigs that are waved about, which a ring of cameras is not.
+    let is_likely = match down.angle_between(held).to_degrees() {
+        ..15.0 => true,
+        34.0.. if is_ring => false,
+        _ => scene.light.dot(down) < -0.1,
+    };
     (is_clear && is_likely).then_some((down, Cue::Horizon))
 }
 

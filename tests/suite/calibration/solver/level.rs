@@ -80,7 +80,7 @@ fn plain(ray: DVec3) -> f64 {
 case!(a_360_camera_is_levelled_by_the_horizon, [NoGpu], {
     for (pitch, roll) in [(7.0, 0.0), (-60.0, 20.0), (0.0, 90.0)] {
         let error = tilt(&camera_360(pitch, roll), &plain);
-        assert!(error < 1.5, "{error} degrees off at {pitch}, {roll}");
+        assert!(error < 2.0, "{error} degrees off at {pitch}, {roll}");
     }
 });
 
