@@ -26,7 +26,7 @@ use crate::error::{Result, error};
 
 /// The largest project file. Embedded masks and control points make real ones a few megabytes at most.
 const MAX_FILE_BYTES: u64 = 32 << 20;
-/// The most corners in the masks of one camera. Planning visits each corner for every ray that it traces.
+/// The most corners in the masks of one camera.
 const MAX_MASK_CORNERS: usize = 4096;
 
 /// A rig as a file describes it.

@@ -4,14 +4,17 @@ use std::sync::Arc;
 
 use glam::{DVec2, UVec2};
 
+use super::masks::Masks;
+use super::polygon::Polygon;
+
 /// The part of a frame that may be used.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Area {
     pub crop: Option<Shape>,
     /// Exclude masks: parts that are never used.
-    pub masks: Vec<Shape>,
+    pub masks: Masks,
     /// Include masks: parts that only this camera may show.
-    pub include_masks: Vec<Shape>,
+    pub include_masks: Masks,
 }
 
 impl Area {
@@ -27,22 +30,16 @@ impl Area {
     pub(super) fn edge_distance(&self, pixel: DVec2, size: UVec2, margin: DVec2) -> f64 {
         let frame = rectangle_depth(pixel, margin - 0.5, size.as_dvec2() - margin - 0.5);
         let crop = self.crop.iter().map(|crop| crop.depth(pixel));
-        let masks = self.masks.iter().map(|mask| -mask.depth(pixel));
-        crop.chain(masks).fold(frame, f64::min)
+        self.masks.distance(pixel, crop.fold(frame, f64::min))
     }
 
     /// The distance to the nearest outline of a mask of either kind.
     pub(super) fn mask_distance(&self, pixel: DVec2) -> f64 {
-        let masks = self.masks.iter().chain(&self.include_masks);
-        (masks.map(|mask| mask.depth(pixel).abs())).fold(f64::INFINITY, f64::min)
+        (self.masks.outline_distance(pixel)).min(self.include_masks.outline_distance(pixel))
     }
 
     pub(super) fn include_distance(&self, pixel: DVec2) -> f64 {
-        let depths = self
-            .include_masks
-            .iter()
-            .map(|include| include.depth(pixel));
-        depths.fold(f64::NEG_INFINITY, f64::max)
+        -self.include_masks.distance(pixel, f64::INFINITY)
     }
 }
 
@@ -50,17 +47,17 @@ impl Area {
 pub enum Shape {
     Rectangle { min: DVec2, max: DVec2 },
     Circle { centre: DVec2, radius: f64 },
-    Polygon(Arc<[DVec2]>),
+    Polygon(Polygon),
     Bitmap(Arc<Bitmap>),
 }
 
 impl Shape {
     /// The distance to the outline: positive inside, negative outside.
-    fn depth(&self, point: DVec2) -> f64 {
+    pub(super) fn depth(&self, point: DVec2) -> f64 {
         match self {
             Self::Rectangle { min, max } => rectangle_depth(point, *min, *max),
             Self::Circle { centre, radius } => radius - point.distance(*centre),
-            Self::Polygon(corners) => polygon_depth(point, corners),
+            Self::Polygon(polygon) => polygon.depth(point),
             Self::Bitmap(bitmap) => bitmap.depth(point),
         }
     }
@@ -68,24 +65,6 @@ impl Shape {
 
 fn rectangle_depth(point: DVec2, min: DVec2, max: DVec2) -> f64 {
     (point - min).min(max - point).min_element()
-}
-
-/// Uses the non-zero winding rule, as Hugin does.
-fn polygon_depth(point: DVec2, corners: &[DVec2]) -> f64 {
-    let mut nearest_squared = f64::INFINITY;
-    let mut winding = 0;
-    for (&from, &to) in corners.iter().zip(corners.iter().cycle().skip(1)) {
-        let (side, offset) = (to - from, point - from);
-        let along = offset.dot(side) / side.length_squared().max(f64::MIN_POSITIVE);
-        nearest_squared =
-            nearest_squared.min(offset.distance_squared(side * along.clamp(0.0, 1.0)));
-        match (from.y <= point.y, to.y <= point.y) {
-            (true, false) if side.perp_dot(offset) > 0.0 => winding += 1,
-            (false, true) if side.perp_dot(offset) < 0.0 => winding -= 1,
-            _ => {}
-        }
-    }
-    nearest_squared.sqrt() * if winding == 0 { -1.0 } else { 1.0 }
 }
 
 /// A painted shape, kept as a grid of distances to its outline.

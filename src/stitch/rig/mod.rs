@@ -12,7 +12,9 @@ mod coverage;
 mod frame_shape;
 mod layout;
 mod lens;
+mod masks;
 mod photometry;
+mod polygon;
 mod table;
 mod view;
 
