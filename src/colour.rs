@@ -66,11 +66,6 @@ impl Affine {
         }
     }
 
-    /// Multiplies each component by its gain.
-    pub fn scale(gains: [f64; 3]) -> Self {
-        Self(DAffine3::from_scale(gains.into()))
-    }
-
     /// The linear part alone.
     pub fn without_offset(self) -> Self {
         Self(DAffine3::from_mat3(self.0.matrix3))

@@ -21,6 +21,8 @@ const TEXELS: usize = Level::FINEST.texels();
 pub const NO_OWNER: u8 = u8::MAX;
 /// A seam may move to give a camera a texel only where it has this fraction of the greatest depth.
 const ELIGIBLE_DEPTH: f64 = 0.3;
+/// The most texels at which the exposure of two cameras is compared. `stitch_exposure.cu` has room for as many.
+const MOST_PAIR_TEXELS: usize = 2048;
 
 /// Where one camera sees one texel. Its colour there is the mean of four taps around `position`. Mirrors
 /// `SamplePoint` in `stitch_overlap.cu`.
@@ -35,7 +37,7 @@ pub struct SamplePoint {
     pub texel: u32,
 }
 
-/// Two cameras that overlap. Mirrors `Pair` in `stitch_overlap.cu`.
+/// Two cameras that overlap. Mirrors `Pair` in `stitch_exposure.cu`.
 #[repr(C)]
 #[derive(Debug, Clone, Copy, Pod, Zeroable)]
 pub struct Pair {
@@ -191,16 +193,16 @@ impl Overlaps {
     }
 
     /// Lists the overlapping pairs for exposure matching, with texels of each overlap picked evenly by area.
+    /// Only eligible cameras count, since the rim of a lens is darker than the rest and has the most flare.
     fn collect_pairs(&mut self) {
-        const MOST_TEXELS: usize = 4096;
         let mut overlaps = BTreeMap::<[u32; 2], Vec<u32>>::new();
-        for (texel, &sampled_by) in self.sampled_by.iter().enumerate() {
+        for (texel, &eligible) in self.eligible.iter().enumerate() {
             let dither = (texel as u32).wrapping_mul(0x9e37_79b9) as f32 / u32::MAX as f32;
-            if sampled_by == 0 || dither > Level::FINEST.texel_area(texel / WIDTH) {
+            if eligible == 0 || dither > Level::FINEST.texel_area(texel / WIDTH) {
                 continue;
             }
-            for first in bits(sampled_by) {
-                for second in bits(sampled_by).filter(|second| *second > first) {
+            for first in bits(eligible) {
+                for second in bits(eligible).filter(|second| *second > first) {
                     overlaps
                         .entry([first, second])
                         .or_default()
@@ -210,7 +212,7 @@ impl Overlaps {
         }
         for (cameras, texels) in overlaps {
             let start = self.pair_texels.len() as u32;
-            let stride = texels.len().div_ceil(MOST_TEXELS);
+            let stride = texels.len().div_ceil(MOST_PAIR_TEXELS);
             self.pair_texels.extend(texels.iter().step_by(stride));
             let texels = [start, self.pair_texels.len() as u32];
             self.pairs.push(Pair { cameras, texels });

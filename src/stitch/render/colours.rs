@@ -13,6 +13,8 @@ use crate::stitch::rig::Camera;
 pub struct OutputColours {
     /// Converts R'G'B' to the output's components minus `black`.
     pub from_rgb: Affine,
+    /// The inverse of `from_rgb`.
+    pub to_rgb: Affine,
     pub black: [f32; 3],
     /// The offset of a chroma sample from the first pixel of its 2x2 block, if chroma is subsampled.
     pub chroma_site: Option<Vec2>,
@@ -23,6 +25,7 @@ impl OutputColours {
         let from_rgb = Affine::from_rgb(info);
         Self {
             from_rgb: from_rgb.without_offset(),
+            to_rgb: Affine::to_rgb(info).without_offset(),
             black: from_rgb.apply([0.0; 3]).map(|value| value as f32),
             chroma_site: (info.is_yuv()).then(|| Vec2::from(ChromaGrid::of(info).first) - 0.5),
         }

@@ -3,6 +3,7 @@
 
 mod bad_input;
 mod calibrating;
+mod exposure;
 mod footage;
 mod inputs;
 mod sync;

@@ -157,7 +157,7 @@ case!(a_given_offset_overrides_the_sound, [NoGpu], {
         "{STITCH} left.mp4 right.mp4 --offset -0.1 --duration 0.2"
     ));
     let shown = ticks("out.mp4");
-    // Exposure matching draws the two colours together.
+    // Exposure matching may draw the two colours together.
     assert!(
         shown.len() == 6 && shown.iter().all(|[left, right]| left + right >= 2),
         "{shown:?}"

@@ -89,6 +89,102 @@ case!(
     }
 );
 
+/// The picture with `exposure=auto` and with `off`.
+fn with_and_without(inputs: &[Frame]) -> [Frame; 2] {
+    ["auto", "off"].map(|exposure| {
+        let properties = format!("{} blend=feather exposure={exposure}", fisheyes());
+        stitch(&properties, inputs, &info("RGBA", CANVAS / 2))
+    })
+}
+
+/// The four cameras' frames, where the first sees `first` and the others see `others`.
+fn with_odd_camera(first: impl Fn(DVec3) -> DVec3, others: impl Fn(DVec3) -> DVec3) -> Vec<Frame> {
+    let mut inputs = capture_all("NV12", [DVec3::ONE; 4], others);
+    inputs[0] = capture(0, &inputs[0].info, first);
+    inputs
+}
+
+case!(
+    what_only_one_camera_sees_tints_nothing,
+    [NoGpu, TestDriver, Gpu],
+    {
+        // It hides a part of the first camera's overlaps, and then all of them.
+        for horizon in [0.0, -1.0] {
+            let bonnet = |ray: DVec3| match ray.y > horizon {
+                true => DVec3::new(0.7, 0.2, 0.3),
+                false => scenery(ray),
+            };
+            let [matched, untouched] = with_and_without(&with_odd_camera(bonnet, scenery));
+            matched.assert_within(2.0, &untouched, &format!("hidden below {horizon}"));
+        }
+    }
+);
+
+case!(
+    flare_in_a_blue_sky_leaves_grey_ground_grey,
+    [NoGpu, TestDriver, Gpu],
+    {
+        let landscape = |flare: f64| {
+            move |ray: DVec3| match ray.y > 0.2 {
+                true => DVec3::splat(scenery(ray).x),
+                false => DVec3::new(0.15, 0.3, 0.6).map(|value| value.hypot(flare)),
+            }
+        };
+        let [matched, _] = with_and_without(&with_odd_camera(landscape(0.25), landscape(0.0)));
+        let ground = (0..CANVAS.x / 2).flat_map(|x| (60..CANVAS.y / 2).map(move |y| (x, y)));
+        let tints = ground.map(|(x, y)| spread([0, 1, 2].map(|it| matched.at(it, x, y))));
+        let tint = tints.fold(0.0, f64::max);
+        assert!(tint <= 3.0, "{tint}");
+    }
+);
+
+case!(
+    white_stays_white_and_nothing_else_clips,
+    [NoGpu, TestDriver, Gpu],
+    {
+        // Each camera has a lamp in its middle, and round that a wall that it records as 0.9.
+        let inputs = [0, 1, 2, 3].map(|camera| {
+            let axis = turned(POSES[camera].0, POSES[camera].1) * DVec3::Z;
+            capture(camera, &info("RGBA", CAMERA), |ray| {
+                match ray.angle_between(axis).to_degrees() {
+                    ..10.0 => DVec3::ONE,
+                    ..20.0 => DVec3::splat(0.9),
+                    _ => scenery(ray) * GAINS[camera],
+                }
+            })
+        });
+        let [matched, untouched] = with_and_without(&inputs);
+        assert!(matched.psnr(&untouched) < 30.0, "the gains are not applied");
+        let pairs = || untouched.values().zip(matched.values());
+        assert!(pairs().filter(|(before, _)| *before == 255.0).count() > 100);
+        for (before, after) in pairs() {
+            let is_kept = match before {
+                255.0 => after >= 253.0,
+                ..=230.0 => after < 248.0,
+                _ => true,
+            };
+            assert!(is_kept, "{before} became {after}");
+        }
+    }
+);
+
+case!(
+    gains_outlast_a_hand_before_a_lens,
+    [NoGpu, TestDriver, Gpu],
+    {
+        let clear = with_odd_camera(|ray| 0.6 * scenery(ray), scenery);
+        let hidden = with_odd_camera(|_| DVec3::new(0.5, 0.3, 0.25), scenery);
+        let mut frames = vec![&hidden[..]; 12];
+        (frames[0], frames[11]) = (&clear, &clear);
+        let stitched = stitch_all(
+            &format!("{} blend=none exposure=auto", fisheyes()),
+            &frames,
+            &info("RGBA", CANVAS / 4),
+        );
+        stitched[11].assert_within(6.0, &stitched[0], "after the hand");
+    }
+);
+
 case!(
     a_project_undoes_exposure_balance_and_vignetting,
     [NoGpu, TestDriver, Gpu],

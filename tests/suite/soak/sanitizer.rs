@@ -56,6 +56,8 @@ fn branches() -> String {
     let stitches = [
         ("blend=feather exposure=off", "I420"),
         ("blend=feather exposure=off", "RGBA"),
+        ("blend=feather exposure=auto", "NV12"),
+        ("blend=feather exposure=auto", "RGBA"),
         (
             "blend=multiband exposure=auto interpolation=bicubic",
             "NV12",

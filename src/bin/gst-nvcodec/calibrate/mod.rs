@@ -9,7 +9,7 @@ use std::process::ExitCode;
 use glam::UVec2;
 use gstnvcodec::command::error::Result;
 use gstnvcodec::command::output_file::is_same_file;
-use gstnvcodec::command::stitch::rig::MAX_SIDE;
+use gstnvcodec::command::stitch::rig::{MAX_SIDE, Rig};
 use gstnvcodec::command::stitch::solver::{self, Hints, LensKind, Picture, Solution};
 
 use crate::footage::moments::{self, Frames, Precision};
@@ -98,7 +98,7 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
             &solution.rig,
             &copy,
             &frames,
-            exposure(&inputs, true),
+            exposure(&inputs, &solution.rig, true),
             format,
             draft.path(),
         )?;
@@ -112,12 +112,16 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
 
 /// The stitcher's `exposure` for these inputs, with a rig that was or was not fitted to them.
 ///
-/// `auto` follows cameras that each choose their own exposure, but a near object that only one of them
-/// sees in an overlap tints the picture. So it is not used where the calibration knows enough: for stills,
-/// and for a 360 camera, which exposes its lenses alike.
-pub fn exposure(inputs: &[Input], is_fitted: bool) -> &'static str {
+/// Only `project` corrects vignetting. But its gains are fixed, so they suit only the stills that they were
+/// fitted to or the lenses of one camera, and it clips the highlights of a camera that it brightens.
+pub fn exposure(inputs: &[Input], rig: &Rig, is_fitted: bool) -> &'static str {
+    const LARGEST_GAIN: f64 = 1.1;
+    let photometries = || rig.cameras.iter().map(|camera| &camera.photometry);
+    let has_vignetting = photometries().any(|it| it.vignetting[1..] != [0.0; 3]);
+    let brightens = (photometries().flat_map(|it| it.gain)).any(|gain| gain > LARGEST_GAIN);
     let are_stills = inputs.iter().all(|input| input.kind == Kind::Still);
-    match inputs.len() == 1 || are_stills && is_fitted {
+    let gains_hold = rig.pad_count() == 1 || are_stills && is_fitted;
+    match has_vignetting && gains_hold && !brightens {
         true => "project",
         false => "auto",
     }

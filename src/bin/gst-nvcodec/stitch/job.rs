@@ -93,7 +93,7 @@ impl<'a> Job<'a> {
             limit: arguments.duration.map(|it| it.as_secs_f64()),
             width: width(arguments.options.width, natural, format)?,
             has_virtual_camera,
-            exposure: calibrate::exposure(inputs, arguments.rig.is_none()),
+            exposure: calibrate::exposure(inputs, rig, arguments.rig.is_none()),
             quality: arguments.quality,
             sound: format.is_video().then(|| sound(inputs)).flatten(),
             sphere: sphere(&rig.canvas).filter(|_| !has_virtual_camera),

@@ -1,6 +1,5 @@
 //! One camera's frame, and the conversion of its samples to output colours.
 
-use glam::Vec3;
 use gst_video::prelude::*;
 
 use super::Frame;
@@ -43,15 +42,11 @@ impl<'a> CameraSource<'a> {
         })
     }
 
-    /// Sets `to_output`. `from_rgb` must have no offset. The automatic exposure `gain` applies to R'G'B'.
-    pub fn set_output(&mut self, from_rgb: Affine, gain: Vec3) {
+    /// Sets `to_output`. `from_rgb` must have no offset.
+    pub fn set_output(&mut self, from_rgb: Affine) {
         self.to_output = match self.photometry {
             Some(_) => from_rgb.rows(),
-            None => self
-                .decoding
-                .then(Affine::scale(gain.as_dvec3().into()))
-                .then(from_rgb)
-                .rows(),
+            None => self.decoding.then(from_rgb).rows(),
         };
     }
 

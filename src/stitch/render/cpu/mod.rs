@@ -21,7 +21,6 @@ use strip::{DrawArgs, ROWS, StripRenderer};
 use tile_row::TileRow;
 
 use super::colours::OutputColours;
-use super::exposure::RATE;
 use super::{check_output, frames_by_camera, sample_luma};
 use crate::error::Result;
 use crate::stitch::plan::{Exposure, Interpolation, Plan, Scene, TILE};
@@ -57,10 +56,8 @@ impl CpuRenderer {
             })
             .collect::<Result<Vec<_>>>()?;
         let gains = self.compare_overlaps(scene, &sources);
-        for (source, gain) in sources.iter_mut().zip(gains) {
-            if let Some(source) = source {
-                source.set_output(colours.from_rgb, gain);
-            }
+        for source in sources.iter_mut().flatten() {
+            source.set_output(colours.from_rgb);
         }
         let is_see_through = (sources.iter().flatten()).any(|source| source.alpha.is_some());
         let weighted = is_see_through.then(|| alpha::weighted_mesh(plan, &sources));
@@ -70,7 +67,9 @@ impl CpuRenderer {
             bicubic: scene.settings.interpolation == Interpolation::Bicubic,
             chroma_site: colours.chroma_site,
             corrections: scene.is_multiband().then(|| self.pyramids.finest()),
+            gains: gains.as_deref(),
             from_rgb: colours.from_rgb.rows(),
+            to_rgb: colours.to_rgb.rows(),
         };
         draw(&args, TileRow::split(output, colours.black));
         Ok(())
@@ -101,30 +100,25 @@ impl CpuRenderer {
     }
 
     /// Runs automatic exposure and the coarse bands of multiband blending, if they are on, and returns each
-    /// camera's gain.
-    fn compare_overlaps(&mut self, scene: &Scene, sources: &[Option<CameraSource>]) -> Vec<Vec3> {
+    /// camera's gain if it has one.
+    fn compare_overlaps(
+        &mut self,
+        scene: &Scene,
+        sources: &[Option<CameraSource>],
+    ) -> Option<Vec<Vec3>> {
         let automatic = scene.settings.exposure == Exposure::Auto;
         if !automatic || self.log_gains.len() != sources.len() {
             self.log_gains.clear();
         }
-        let mut gains = vec![Vec3::ONE; sources.len()];
-        let Some(overlap_map) = &scene.overlap_map else {
-            return gains;
-        };
+        let overlap_map = scene.overlap_map.as_ref()?;
         self.pyramids.sample_colours(overlap_map, sources);
-        if automatic {
-            let estimates = exposure::log_gains(&overlap_map.overlaps, self.pyramids.finest());
-            if self.log_gains.is_empty() {
-                self.log_gains.clone_from(&estimates);
-            }
-            for ((held, estimate), gain) in self.log_gains.iter_mut().zip(estimates).zip(&mut gains)
-            {
-                *held = held.lerp(estimate, RATE);
-                *gain = held.exp();
-            }
-        }
+        let gains = automatic.then(|| {
+            let (overlaps, colours) = (&overlap_map.overlaps, self.pyramids.finest());
+            exposure::update(&mut self.log_gains, overlaps, colours);
+            self.log_gains.iter().map(|it| it.exp()).collect::<Vec<_>>()
+        });
         if scene.is_multiband() {
-            self.pyramids.blend(overlap_map, &gains);
+            self.pyramids.blend(overlap_map, gains.as_deref());
         }
         gains
     }

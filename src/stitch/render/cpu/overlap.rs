@@ -11,6 +11,7 @@ use super::sample::{Scratch, Sites};
 use crate::stitch::plan::sphere::Level;
 use crate::stitch::plan::{OverlapMap, SamplePoint, reduce_all};
 use crate::stitch::render::alpha::OPAQUE;
+use crate::stitch::render::exposure::apply_gains;
 use crate::stitch::render::sample_luma::{FULL_TAP, TAP_GRID};
 
 const TEXELS: usize = Level::FINEST.texels();
@@ -54,7 +55,7 @@ impl Pyramids {
     /// The pyramids hold each camera's difference from the picture with hard seams, so cameras that agree
     /// need no correction. Where a camera sees nothing, its differences are extrapolated from the coarser
     /// levels.
-    pub fn blend(&mut self, overlap_map: &OverlapMap, gains: &[Vec3]) {
+    pub fn blend(&mut self, overlap_map: &OverlapMap, gains: Option<&[Vec3]>) {
         self.subtract_owners(overlap_map, gains);
         for level in 1..self.0.len() {
             let (finer, coarser) = self.0.split_at_mut(level);
@@ -73,11 +74,19 @@ impl Pyramids {
 
     /// Replaces each colour by its difference from the owner's. The fourth component is 1 where that is
     /// known, and else 0.
-    fn subtract_owners(&mut self, overlap_map: &OverlapMap, gains: &[Vec3]) {
+    fn subtract_owners(&mut self, overlap_map: &OverlapMap, gains: Option<&[Vec3]>) {
+        let matched = |colour: Vec4, camera: usize| match gains {
+            Some(gains) => apply_gains(colour.xyz(), gains[camera]),
+            None => colour.xyz(),
+        };
         let colours = &self.0[0];
         let cut: Vec<Vec4> = (overlap_map.owners.par_iter().enumerate())
             .map(|(texel, &owner)| {
-                colours[usize::from(owner) * TEXELS + texel] * gains[usize::from(owner)].extend(1.0)
+                let colour = colours[usize::from(owner) * TEXELS + texel];
+                match overlap_map.overlaps.sampled_by[texel] {
+                    0 => Vec4::ZERO,
+                    _ => matched(colour, owner.into()).extend(colour.w),
+                }
             })
             .collect();
         (self.0[0].par_chunks_mut(TEXELS).enumerate()).for_each(|(camera, texels)| {
@@ -86,7 +95,7 @@ impl Pyramids {
                     && usize::from(overlap_map.owners[index]) != camera
                     && texel.w + cut[index].w == 0.0;
                 *texel = match known {
-                    true => (texel.xyz() * gains[camera] - cut[index].xyz()).extend(1.0),
+                    true => (matched(*texel, camera) - cut[index].xyz()).extend(1.0),
                     false => Vec4::ZERO,
                 };
             }

@@ -1,12 +1,13 @@
 //! Draws a strip, which is a few rows of one tile. This is the CPU reference for `cuda/kernels/draw.cuh`.
 
-use glam::{Vec2, Vec4, Vec4Swizzles};
+use glam::{Vec2, Vec3, Vec4, Vec4Swizzles};
 
 use super::camera::{CameraSource, Colours, add_component};
 use super::sample::{Scratch, Sites};
 use super::simd::prefetch;
 use crate::stitch::plan::sphere::Level;
 use crate::stitch::plan::{Field, Layer, Mesh, NONE, TILE};
+use crate::stitch::render::exposure::{apply_gain, whiteness};
 
 /// The height of a strip. It is enough for the loops to vectorise well, and keeps the working memory in the
 /// L1 cache.
@@ -32,7 +33,11 @@ pub struct DrawArgs<'a> {
     pub chroma_site: Option<Vec2>,
     /// The R'G'B' correction that multiband blending adds, indexed by camera and then by texel.
     pub corrections: Option<&'a [Vec4]>,
+    /// The gains of automatic exposure, by camera.
+    pub gains: Option<&'a [Vec3]>,
+    /// From R'G'B' to the output's components minus its black, and back.
     pub from_rgb: [f32; 12],
+    pub to_rgb: [f32; 12],
 }
 
 /// One layer's positions, samples and weights, for each pixel or for each 2x2 block of a strip.
@@ -97,7 +102,13 @@ impl<'a> StripRenderer<'a> {
                 continue;
             }
             self.sample(layer, source);
-            self.add(&source.to_output);
+            match args.gains {
+                Some(gains) => {
+                    self.apply_gains(&source.to_output, gains[layer.camera as usize]);
+                    self.add(&args.from_rgb);
+                }
+                None => self.add(&source.to_output),
+            }
             if let Some(corrections) = args.corrections {
                 let texels = &corrections[layer.camera as usize * Level::FINEST.texels()..];
                 self.sample_corrections(&args.mesh.spheres[tile], texels);
@@ -225,6 +236,37 @@ impl<'a> StripRenderer<'a> {
             for (blocks, pixels) in samples.iter().zip(&mut self.pixels.samples).skip(1) {
                 spread_over_blocks(blocks, pixels);
             }
+        }
+    }
+
+    /// Converts the samples to R'G'B', and applies the gains of automatic exposure. The samples go by way of
+    /// the output's components, so that a pixel has the chroma with which it will be shown.
+    #[inline(always)]
+    fn apply_gains(&mut self, to_output: &[f32; 12], gains: Vec3) {
+        let (pixels, blocks) = (&mut self.pixels.samples, &mut self.blocks.samples);
+        let mut output = [[0.0; PIXELS]; 3];
+        for (component, row) in to_output.as_chunks().0.iter().enumerate() {
+            if component > 0 && self.args.chroma_site.is_some() {
+                let mut chroma = [0.0; BLOCKS];
+                add_component(row, blocks, &[1.0; BLOCKS], &mut chroma);
+                spread_over_blocks(&chroma, &mut output[component]);
+            } else {
+                add_component(row, pixels, &[1.0; PIXELS], &mut output[component]);
+            }
+        }
+        *pixels = [[0.0; PIXELS]; 3];
+        for (row, values) in self.args.to_rgb.as_chunks().0.iter().zip(&mut *pixels) {
+            add_component(row, &output, &[1.0; PIXELS], values);
+        }
+        let mut whitenesses = [0.0; PIXELS];
+        for (lane, it) in whitenesses.iter_mut().enumerate() {
+            *it = whiteness([pixels[0][lane], pixels[1][lane], pixels[2][lane]]);
+        }
+        for ((values, blocks), gain) in pixels.iter_mut().zip(blocks).zip(gains.to_array()) {
+            for (value, whiteness) in values.iter_mut().zip(&whitenesses) {
+                *value = apply_gain(*value, gain, *whiteness);
+            }
+            first_of_blocks(values, blocks);
         }
     }
 

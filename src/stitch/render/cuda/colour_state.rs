@@ -8,7 +8,7 @@ use super::kernels::{CameraColour, MAX_CAMERAS};
 use crate::driver::cuda::{DeviceBuffer, Stream};
 use crate::error::Result;
 
-/// The values that the host uploads. Automatic exposure overwrites the matrices on every frame.
+/// The values that the host uploads.
 #[repr(C)]
 #[derive(Clone, Copy, PartialEq, Pod, Zeroable)]
 pub struct ColourParams {
@@ -37,11 +37,6 @@ impl ColourState {
         })
     }
 
-    /// Makes the next [`Self::set`] upload again, which replaces the matrices that automatic exposure wrote.
-    pub fn invalidate_matrices(&mut self) {
-        self.loaded = None;
-    }
-
     pub fn set(&mut self, stream: &Stream, colours: &ColourParams) -> Result<()> {
         if self.loaded.as_deref() != Some(colours) {
             self.loaded = None;
@@ -52,11 +47,15 @@ impl ColourState {
         Ok(())
     }
 
-    /// Records that gains are about to be estimated for this many cameras. Returns whether the previous
-    /// estimate was for as many, so that the new one can be smoothed with it.
-    pub fn continue_estimate(&mut self, cameras: usize) -> bool {
-        let is_stale = std::mem::take(&mut self.is_stale);
-        std::mem::replace(&mut self.estimated, cameras) == cameras && !is_stale
+    /// Records that gains are about to be estimated for this many cameras. Unless the previous estimate was
+    /// for as many and of the same stream, it resets the gains to 1 and returns true.
+    pub fn begin_estimate(&mut self, stream: &Stream, cameras: usize) -> Result<bool> {
+        let is_first = std::mem::take(&mut self.is_stale) || self.estimated != cameras;
+        if is_first {
+            self.reset_gains(stream)?;
+        }
+        self.estimated = cameras;
+        Ok(is_first)
     }
 
     pub fn forget_estimate(&mut self) {

@@ -18,7 +18,7 @@ use overlap::OverlapArgs;
 
 use super::colours::{OutputColours, PhotometryParams};
 use super::cuda::kernels::{CameraColour, DrawArgs, KernelLaunch, MAX_CAMERAS, Packing};
-use super::exposure::RATE;
+use super::exposure::rounds;
 use super::{check_output, frames_by_camera, sample_luma};
 use crate::colour::Affine;
 use crate::convert::cuda::sample::{Sampling, Source};
@@ -185,7 +185,6 @@ impl CudaRenderer {
             return Ok(());
         }
         let loaded = self.overlap_map.take();
-        self.colour_state.invalidate_matrices();
         if scene.settings.exposure != Exposure::Auto {
             self.colour_state.reset_gains(&self.stream)?;
         }
@@ -232,14 +231,12 @@ impl CudaRenderer {
         let log_gains = self.colour_state.log_gains();
         if scene.settings.exposure == Exposure::Auto {
             let mut gain_args = overlap_args.gain_args;
-            (gain_args.camera_colours, gain_args.matrices) = (draw.camera_colours, draw.matrices);
-            (gain_args.log_gains, gain_args.from_rgb) = (log_gains, draw.from_rgb);
-            gain_args.rate = if self.colour_state.continue_estimate(cameras as usize) {
-                RATE
-            } else {
-                1.0
-            };
-            self.queue(KernelLaunch::SolveGains(&gain_args))?;
+            (gain_args.log_gains, draw.log_gains) = (log_gains, log_gains);
+            let is_first = (self.colour_state).begin_estimate(&self.stream, cameras as usize)?;
+            for round in rounds(is_first) {
+                (gain_args.rate, gain_args.memory) = (round.rate, round.memory);
+                self.queue(KernelLaunch::SolveGains(&gain_args))?;
+            }
         }
         if let Some(finest) = overlap_args.bands.first() {
             let mut subtract_args = overlap_args.subtract_args;
@@ -267,7 +264,7 @@ impl Drop for CudaRenderer {
     }
 }
 
-/// A camera's colour parameters, and its output matrix at a gain of 1.
+/// A camera's colour parameters, and its output matrix.
 fn camera_colour(
     scene: &Scene,
     camera: usize,
@@ -310,5 +307,6 @@ fn set_output(draw: &mut DrawArgs, output: &DeviceFrame, colours: &OutputColours
     draw.packing = packing as u32;
     draw.chroma_site = colours.chroma_site.unwrap_or_default().into();
     (draw.from_rgb, draw.black) = (colours.from_rgb.rows(), colours.black);
+    draw.to_rgb = colours.to_rgb.rows();
     Ok(())
 }

@@ -3,19 +3,16 @@
 use bytemuck::Zeroable;
 
 use super::arena::{Arena, ArenaPart};
-use super::kernels::{Band, GainArgs, SampleArgs, SubtractArgs};
+use super::kernels::{Band, COMPARISON_BYTES, GainArgs, SampleArgs, SubtractArgs};
 use crate::driver::cuda::Stream;
 use crate::error::Result;
 use crate::stitch::plan::sphere::Level;
 use crate::stitch::plan::{OverlapMap, Overlaps};
-use crate::stitch::render::exposure::{
-    BRIGHTEST, DARKEST, FEWEST_TEXELS, LARGEST_LOG_RATIO, REGULARISATION,
-};
 
 const TEXEL_BYTES: usize = size_of::<[f32; 4]>();
 
-/// The arguments of the kernels in `stitch_overlap.cu`. The renderer fills in the frames and the colour state
-/// for each launch.
+/// The arguments of the kernels in `stitch_overlap.cu` and `stitch_exposure.cu`. The renderer fills in the frames
+/// and the colour state for each launch.
 pub struct OverlapArgs {
     pub sample_args: SampleArgs,
     pub gain_args: GainArgs,
@@ -42,7 +39,7 @@ impl OverlapArgs {
             ArenaPart::of(&points),
             ArenaPart::of(&overlaps.pairs),
             ArenaPart::of(&overlaps.pair_texels),
-            ArenaPart::Scratch(overlaps.pairs.len() * TEXEL_BYTES),
+            ArenaPart::Scratch(overlaps.pairs.len() * COMPARISON_BYTES),
             ArenaPart::of(&overlaps.sampled_by),
             pyramid(Level::FINEST),
         ];
@@ -56,7 +53,7 @@ impl OverlapArgs {
             ]);
         }
         let addresses = arena.load(stream, &parts)?;
-        let [points, pairs, texels, ratios, sampled_by, colours] =
+        let [points, pairs, texels, comparisons, sampled_by, colours] =
             std::array::from_fn(|part| addresses[part]);
         let bands = levels
             .zip(addresses[5..].chunks(3))
@@ -78,7 +75,7 @@ impl OverlapArgs {
                 pairs,
                 texels,
                 colours,
-                ratios,
+                comparisons,
                 ..gain_args(overlaps)
             },
             subtract_args: SubtractArgs {
@@ -128,11 +125,6 @@ fn gain_args(overlaps: &Overlaps) -> GainArgs {
     GainArgs {
         cameras: overlaps.points.len() as u32,
         pair_count: overlaps.pairs.len() as u32,
-        darkest: DARKEST,
-        brightest: BRIGHTEST,
-        fewest_texels: FEWEST_TEXELS,
-        largest_log_ratio: LARGEST_LOG_RATIO,
-        regularisation: REGULARISATION,
         ..GainArgs::zeroed()
     }
 }

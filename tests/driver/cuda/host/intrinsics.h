@@ -22,6 +22,7 @@ float fmaf(float, float, float);
 #define fmaxf host::greater
 #define __expf expf
 #define __log2f log2f
+#define rsqrtf(a) (1.0f / __builtin_sqrtf(a))
 
 namespace host {
 // The C library's are calls, which is too slow for each pixel.

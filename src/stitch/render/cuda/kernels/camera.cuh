@@ -32,6 +32,18 @@ __device__ __forceinline__ float3 sample_of(const Source &s, float x, float y) {
     return make_float3(luma_of(s, x, y), chroma.x, chroma.y);
 }
 
+__device__ __forceinline__ float3 xyz(float4 v) {
+    return make_float3(v.x, v.y, v.z);
+}
+
+__device__ __forceinline__ float4 with_w(float3 v, float w) {
+    return make_float4(v.x, v.y, v.z, w);
+}
+
+__device__ __forceinline__ float3 scaled(float3 v, float by) {
+    return make_float3(v.x * by, v.y * by, v.z * by);
+}
+
 __device__ __forceinline__ float3 add_scaled(float3 sum, float3 value, float weight) {
     return make_float3(__fmaf_rn(value.x, weight, sum.x), __fmaf_rn(value.y, weight, sum.y),
                        __fmaf_rn(value.z, weight, sum.z));
@@ -47,4 +59,28 @@ __device__ __forceinline__ float3 apply_photometry(const CameraColour &colour, f
     return make_float3(scale_light(rgb.x, colour.gain[0] * vignetting_gain, colour.knee),
                        scale_light(rgb.y, colour.gain[1] * vignetting_gain, colour.knee),
                        scale_light(rgb.z, colour.gain[2] * vignetting_gain, colour.knee));
+}
+
+__device__ __forceinline__ float3 gain_of(float4 log_gain) {
+    return make_float3(__expf(log_gain.x), __expf(log_gain.y), __expf(log_gain.z));
+}
+
+__device__ __forceinline__ float square(float value) {
+    return value * value;
+}
+
+// The rest is as in stitch/render/exposure.rs.
+#define WHITE 0.98f
+
+__device__ __forceinline__ float apply_gain(float value, float gain, float whiteness) {
+    if (gain < 1.0f) return value * __fmaf_rn(1.0f - gain, whiteness, gain);
+    return value * gain * rsqrtf(__fmaf_rn(square(gain) - 1.0f, square(__saturatef(value)), 1.0f));
+}
+
+__device__ __forceinline__ float3 apply_gains(float3 rgb, float3 gains) {
+    float3 levels = scaled(rgb, 1.0f / WHITE);
+    float mean = (__saturatef(levels.x) + __saturatef(levels.y) + __saturatef(levels.z)) * (1.0f / 3.0f);
+    float whiteness = square(square(square(mean)));
+    return make_float3(apply_gain(rgb.x, gains.x, whiteness), apply_gain(rgb.y, gains.y, whiteness),
+                       apply_gain(rgb.z, gains.z, whiteness));
 }

@@ -20,11 +20,14 @@ struct DrawArgs {
     const float4 *matrices;
     // Null unless blending is multiband.
     const float4 *corrections;
+    // Null unless exposure is automatic.
+    const float4 *log_gains;
     unsigned char *planes[3];
     unsigned pitches[3];
     int width, height, packing;
     float2 chroma_site;
-    Affine from_rgb;
+    // From R'G'B' to the output's components minus its black, and back.
+    Affine from_rgb, to_rgb;
     float black[3];
     int bicubic, has_photometry, padding;
 };
@@ -127,7 +130,23 @@ struct BilinearSampler {
     }
 };
 
-template <typename Sampler, bool SUBSAMPLED>
+// Adds a layer's filtered colours, with the gains of automatic exposure if there are any.
+template <bool SUBSAMPLED>
+__device__ __forceinline__ void add_with_gains(const DrawArgs &draw, unsigned camera, const Sums<SUBSAMPLED> &colours,
+                                               const float *weights, Sums<SUBSAMPLED> &sums) {
+    float3 gain = draw.log_gains ? gain_of(__ldg(draw.log_gains + camera)) : make_float3(1.0f, 1.0f, 1.0f);
+#pragma unroll
+    for (int pixel = 0; pixel < PIXELS; pixel++) {
+        int index = sums.chroma_for(pixel);
+        float3 value = make_float3(colours.first[pixel], colours.second[index], colours.third[index]);
+        value = apply_gains(apply(draw.to_rgb.m, value), gain);
+        sums.add_first(pixel, draw.from_rgb.m, value, weights);
+        if (pixel == sums.pixel_of(index)) sums.add_chroma(index, draw.from_rgb.m, value, weights);
+    }
+}
+
+// Gains are not linear, so with GAINS a layer's taps are summed on their own before they are weighted.
+template <typename Sampler, bool SUBSAMPLED, bool GAINS>
 __device__ __forceinline__ void add_layer(const DrawArgs &draw, const Layer *layer, Sums<SUBSAMPLED> &sums) {
     Header header = read_header(layer);
     uint2 taps = __ldg(&layer->taps), packed = read_weights(draw.weights, header.weights);
@@ -147,9 +166,11 @@ __device__ __forceinline__ void add_layer(const DrawArgs &draw, const Layer *lay
     }
     float2 last = make_float2(0.0f, 0.0f);
     unsigned column = 0, row = 0;
+    Sums<SUBSAMPLED> colours = {};
+    float weights[PIXELS];
 #pragma unroll 1
     do {
-        float share = 1.0f, weights[PIXELS];
+        float share = 1.0f;
         if (taps.x * taps.y > 1) {
             float2 right = tent_tap(column, taps.x), down = tent_tap(row, taps.y);
             float4 steps = __ldg(&layer->steps);
@@ -158,10 +179,13 @@ __device__ __forceinline__ void add_layer(const DrawArgs &draw, const Layer *lay
             last = make_float2(right.x, down.x);
             share = right.y * down.y;
         }
-        unpack_weights(packed, share, weights);
-        Sampler::add(draw, layer, draw.sources[header.camera], sums, sites, matrix, weights);
+        unpack_weights(GAINS ? make_uint2(~0u, ~0u) : packed, share, weights);
+        Sampler::add(draw, layer, draw.sources[header.camera], GAINS ? colours : sums, sites, matrix, weights);
         if (++column == taps.x) column = 0, row++;
     } while (row < taps.y);
+    if (!GAINS) return;
+    unpack_weights(packed, 1.0f, weights);
+    add_with_gains(draw, header.camera, colours, weights, sums);
 }
 
 // Adds the coarse bands of a multiband blend.
@@ -239,7 +263,7 @@ __device__ __forceinline__ void store(const DrawArgs &draw, int x, int y, const 
     }
 }
 
-template <typename Sampler, bool SUBSAMPLED>
+template <typename Sampler, bool SUBSAMPLED, bool GAINS>
 __device__ __forceinline__ void draw_tile(const DrawArgs &draw) {
     int tile = blockIdx.y * gridDim.x + blockIdx.x;
     uint2 layers = __ldg(draw.tiles + tile);
@@ -253,7 +277,9 @@ __device__ __forceinline__ void draw_tile(const DrawArgs &draw) {
         sums.third[sums.chroma_for(pixel)] = draw.black[2];
     }
 #pragma unroll 1
-    for (unsigned layer = layers.x; layer < layers.y; layer++) add_layer<Sampler>(draw, draw.layers + layer, sums);
+    for (unsigned layer = layers.x; layer < layers.y; layer++) {
+        add_layer<Sampler, SUBSAMPLED, GAINS>(draw, draw.layers + layer, sums);
+    }
     if (draw.corrections) add_corrections(draw, tile, layers, sums);
     int x = blockIdx.x * TILE + first_column(), y = blockIdx.y * TILE + first_row();
     if (x < draw.width && y < draw.height) store(draw, x, y, sums);

@@ -10,13 +10,18 @@ use crate::driver::cuda::{Argument, Launch, Ptx, Stream, ptx};
 use crate::error::Result;
 
 static BILINEAR: Ptx = ptx!("stitch");
+static GAINS: Ptx = ptx!("stitch_gains");
 static GENERAL: Ptx = ptx!("stitch_general");
 static ALPHA: Ptx = ptx!("stitch_alpha");
 static OVERLAP: Ptx = ptx!("stitch_overlap");
+static EXPOSURE: Ptx = ptx!("stitch_exposure");
 
 pub const MAX_CAMERAS: usize = 32;
+/// The size of what `stitch_compare_pairs` writes for each pair.
+pub const COMPARISON_BYTES: usize = size_of::<[f32; 5]>();
 const THREADS_PER_TILE: u32 = 128;
 const OVERLAP_THREADS: u32 = 256;
+const THREADS_PER_PAIR: u32 = 256;
 const SCAN_THREADS: u32 = 256;
 
 #[repr(C)]
@@ -47,12 +52,14 @@ pub struct DrawArgs {
     pub camera_colours: u64,
     pub matrices: u64,
     pub corrections: u64,
+    pub log_gains: u64,
     pub planes: [u64; 3],
     pub pitches: [u32; 3],
     pub size: [u32; 2],
     pub packing: u32,
     pub chroma_site: [f32; 2],
     pub from_rgb: [f32; 12],
+    pub to_rgb: [f32; 12],
     pub black: [f32; 3],
     pub bicubic: u32,
     pub has_photometry: u32,
@@ -61,15 +68,13 @@ pub struct DrawArgs {
 
 impl DrawArgs {
     fn kernel(&self) -> (&'static Ptx, &'static CStr) {
-        match (
-            self.bicubic | self.has_photometry,
-            self.packing >= Packing::Rgba as u32,
-        ) {
-            (0, false) => (&BILINEAR, c"stitch_yuv"),
-            (0, true) => (&BILINEAR, c"stitch_rgb"),
-            (_, false) => (&GENERAL, c"stitch_general_yuv"),
-            (_, true) => (&GENERAL, c"stitch_general_rgb"),
-        }
+        let (ptx, [yuv, rgb]) = match (self.bicubic | self.has_photometry, self.log_gains) {
+            (0, 0) => (&BILINEAR, [c"stitch_yuv", c"stitch_rgb"]),
+            (0, _) => (&GAINS, [c"stitch_gains_yuv", c"stitch_gains_rgb"]),
+            _ => (&GENERAL, [c"stitch_general_yuv", c"stitch_general_rgb"]),
+        };
+        let is_rgb = self.packing >= Packing::Rgba as u32;
+        (ptx, if is_rgb { rgb } else { yuv })
     }
 }
 
@@ -99,19 +104,12 @@ pub struct GainArgs {
     pub pairs: u64,
     pub texels: u64,
     pub colours: u64,
-    pub ratios: u64,
-    pub camera_colours: u64,
+    pub comparisons: u64,
     pub log_gains: u64,
-    pub matrices: u64,
-    pub from_rgb: [f32; 12],
     pub cameras: u32,
     pub pair_count: u32,
-    pub darkest: f32,
-    pub brightest: f32,
-    pub fewest_texels: f32,
-    pub largest_log_ratio: f32,
-    pub regularisation: f32,
     pub rate: f32,
+    pub memory: f32,
 }
 
 #[repr(C)]
@@ -174,7 +172,7 @@ pub enum KernelLaunch<'a> {
     SampleColours(&'a SampleArgs),
     /// Writes a 16-bit luma sum for each sample point to this address.
     SampleLuma(&'a SampleArgs, u64),
-    /// Updates the gains of automatic exposure, and the colour matrices that include them.
+    /// Updates the gains of automatic exposure.
     SolveGains(&'a GainArgs),
     /// Replaces the colours on the finest level by multiband corrections, for this many cameras.
     Blend(&'a SubtractArgs, &'a [Band], u32),
@@ -230,14 +228,12 @@ impl KernelLaunch<'_> {
                 &[args, &sums],
             ),
             Self::SolveGains(args) => {
-                launch_overlap(
-                    c"stitch_compare_pairs",
-                    args.pair_count * OVERLAP_THREADS,
-                    1,
-                    &[args],
-                )?;
+                if args.pair_count > 0 {
+                    let (name, grid) = (c"stitch_compare_pairs", [args.pair_count, 1]);
+                    launch(&EXPOSURE, name, grid, THREADS_PER_PAIR, &[args])?;
+                }
                 launch(
-                    &OVERLAP,
+                    &EXPOSURE,
                     c"stitch_solve_gains",
                     [1, 1],
                     args.cameras,

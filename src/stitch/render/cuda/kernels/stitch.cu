@@ -1,10 +1,10 @@
-// The stitcher's main pass for the usual case: bilinear sampling with no photometry.
+// The stitcher's main pass for the usual case: bilinear sampling with no photometry or gains.
 #include "draw.cuh"
 
 extern "C" __global__ void __launch_bounds__(THREADS, 8) stitch_yuv(DrawArgs draw) {
-    draw_tile<BilinearSampler, true>(draw);
+    draw_tile<BilinearSampler, true, false>(draw);
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS) stitch_rgb(DrawArgs draw) {
-    draw_tile<BilinearSampler, false>(draw);
+    draw_tile<BilinearSampler, false, false>(draw);
 }

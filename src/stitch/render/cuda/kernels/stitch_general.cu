@@ -62,9 +62,9 @@ struct GeneralSampler {
 };
 
 extern "C" __global__ void __launch_bounds__(THREADS) stitch_general_yuv(DrawArgs draw) {
-    draw_tile<GeneralSampler, true>(draw);
+    draw_tile<GeneralSampler, true, true>(draw);
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS) stitch_general_rgb(DrawArgs draw) {
-    draw_tile<GeneralSampler, false>(draw);
+    draw_tile<GeneralSampler, false, true>(draw);
 }

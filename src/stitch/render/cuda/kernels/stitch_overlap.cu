@@ -1,5 +1,5 @@
-// Compares the cameras on the overlap map, to match their exposure and blend their coarse bands. The CPU
-// references, which explain the method, are overlap.rs and exposure.rs in stitch/render/cpu.
+// Samples the cameras on the overlap map, and blends their coarse bands there. The CPU reference, which explains
+// the method, is stitch/render/cpu/overlap.rs.
 #include "camera.cuh"
 #include "sphere.cuh"
 
@@ -8,15 +8,11 @@
 // As in stitch/render/alpha.rs.
 #define OPAQUE 0.98f
 
-// These mirror `SamplePoint` and `Pair` in stitch/plan/overlap.rs.
+// Mirrors `SamplePoint` in stitch/plan/overlap.rs.
 struct __align__(16) SamplePoint {
     float2 position, diagonals[2];
     float vignetting_gain;
     unsigned texel;
-};
-
-struct Pair {
-    unsigned cameras[2], start, end;
 };
 
 // The structs that follow mirror those in mod.rs.
@@ -28,20 +24,6 @@ struct SampleArgs {
     const CameraColour *camera_colours;
     float4 *colours;
     unsigned has_photometry, cameras;
-};
-
-struct GainArgs {
-    const Pair *pairs;
-    const unsigned *texels;
-    const float4 *colours;
-    // For each pair, the logarithms of the ratios of red, green and blue, and the pair's weight in the fit.
-    float4 *ratios;
-    const CameraColour *camera_colours;
-    float4 *log_gains;
-    Affine *matrices;
-    Affine from_rgb;
-    unsigned cameras, pair_count;
-    float darkest, brightest, fewest_texels, largest_log_ratio, regularisation, rate;
 };
 
 // One level of the pyramids. Texels and shares are by camera, then texel.
@@ -60,22 +42,6 @@ struct SubtractArgs {
     const unsigned char *owners;
     const float4 *log_gains;
 };
-
-__device__ __forceinline__ float3 xyz(float4 v) {
-    return make_float3(v.x, v.y, v.z);
-}
-
-__device__ __forceinline__ float4 with_w(float3 v, float w) {
-    return make_float4(v.x, v.y, v.z, w);
-}
-
-__device__ __forceinline__ float3 scaled(float3 v, float by) {
-    return make_float3(v.x * by, v.y * by, v.z * by);
-}
-
-__device__ __forceinline__ float3 gain_of(float4 log_gain) {
-    return make_float3(__expf(log_gain.x), __expf(log_gain.y), __expf(log_gain.z));
-}
 
 __device__ __forceinline__ unsigned thread_index() {
     return blockIdx.x * THREADS + threadIdx.x;
@@ -130,88 +96,13 @@ extern "C" __global__ void __launch_bounds__(THREADS) stitch_sample_luma(SampleA
     sums[index] = (unsigned short)sum;
 }
 
-// Computes the ratio of two cameras' mean colours in their overlap, with a block for each pair.
-extern "C" __global__ void __launch_bounds__(THREADS) stitch_compare_pairs(GainArgs args) {
-    // Red, green and blue of either camera, then the count.
-    const int SUMS = 7;
-    __shared__ float partial[SUMS][THREADS];
-    Pair pair = args.pairs[blockIdx.x];
-    float sums[SUMS] = {};
-#pragma unroll 4
-    for (unsigned index = pair.start + threadIdx.x; index < pair.end; index += THREADS) {
-        const float4 *texel = args.colours + args.texels[index];
-        float4 a = texel[pair.cameras[0] * SPHERE_TEXELS], b = texel[pair.cameras[1] * SPHERE_TEXELS];
-        float peak_a = fmaxf(a.x, fmaxf(a.y, a.z)), peak_b = fmaxf(b.x, fmaxf(b.y, b.z));
-        float usable =
-            a.w + b.w == 0.0f && fminf(peak_a, peak_b) >= args.darkest && fmaxf(peak_a, peak_b) < args.brightest;
-        float values[SUMS] = {a.x, a.y, a.z, b.x, b.y, b.z, 1.0f};
-        for (int sum = 0; sum < SUMS; sum++) sums[sum] += usable * values[sum];
-    }
-    for (int sum = 0; sum < SUMS; sum++) partial[sum][threadIdx.x] = sums[sum];
-#pragma unroll 1
-    for (unsigned half = THREADS / 2; half > 0; half /= 2) {
-        __syncthreads();
-        for (int sum = 0; sum < SUMS && threadIdx.x < half; sum++)
-            partial[sum][threadIdx.x] += partial[sum][threadIdx.x + half];
-    }
-    if (threadIdx.x > 0) return;
-    float count = partial[6][0], least = args.darkest * count, ratio[3], largest = 0.0f;
-    for (int c = 0; c < 3; c++) {
-        ratio[c] = 0.69314718f * __log2f(fmaxf(partial[c][0], least) / fmaxf(partial[3 + c][0], least));
-        largest = fmaxf(largest, fabsf(ratio[c]));
-    }
-    bool trusted = count >= args.fewest_texels && largest <= args.largest_log_ratio;
-    args.ratios[blockIdx.x] =
-        trusted ? make_float4(ratio[0], ratio[1], ratio[2], count / (count + 16.0f * args.fewest_texels))
-                : make_float4(0.0f, 0.0f, 0.0f, 0.0f);
-}
-
-// Solves for the gains by Gauss-Jordan elimination. It runs as one block, with a thread for each camera's
-// equation.
-extern "C" __global__ void __launch_bounds__(MAX_CAMERAS) stitch_solve_gains(GainArgs args) {
-    __shared__ float matrix[MAX_CAMERAS][MAX_CAMERAS + 1];
-    __shared__ float4 wanted[MAX_CAMERAS];
-    unsigned own = threadIdx.x;
-    float3 gain = make_float3(0.0f, 0.0f, 0.0f);
-    for (unsigned column = 0; column < args.cameras; column++) matrix[own][column] = 0.0f;
-    for (unsigned index = 0; index < args.pair_count; index++) {
-        Pair pair = args.pairs[index];
-        float4 ratio = args.ratios[index];
-        bool is_first = pair.cameras[0] == own;
-        if (!is_first && pair.cameras[1] != own) continue;
-        matrix[own][own] += ratio.w;
-        matrix[own][is_first ? pair.cameras[1] : pair.cameras[0]] -= ratio.w;
-        gain = add_scaled(gain, xyz(ratio), is_first ? -ratio.w : ratio.w);
-    }
-    matrix[own][own] += args.regularisation;
-    for (unsigned pivot = 0; pivot < args.cameras; pivot++) {
-        if (own == pivot) wanted[own] = with_w(gain, 0.0f);
-        __syncthreads();
-        if (own != pivot) {
-            float factor = matrix[own][pivot] / matrix[pivot][pivot];
-            for (unsigned column = 0; column < args.cameras; column++)
-                matrix[own][column] -= factor * matrix[pivot][column];
-            gain = add_scaled(gain, xyz(wanted[pivot]), -factor);
-        }
-        __syncthreads();
-    }
-    args.log_gains[own] = mix(args.log_gains[own], with_w(scaled(gain, 1.0f / matrix[own][own]), 0.0f), args.rate);
-    gain = gain_of(args.log_gains[own]);
-    const float *to_rgb = args.camera_colours[own].to_rgb.m;
-    for (int column = 0; column < 4; column++) {
-        float3 rgb = make_float3(to_rgb[column] * gain.x, to_rgb[4 + column] * gain.y, to_rgb[8 + column] * gain.z);
-        for (int row = 0; row < 3; row++) args.matrices[own].m[4 * row + column] = apply_row(args.from_rgb.m, row, rgb);
-    }
-}
-
 // Replaces each colour by its difference from the owner's. The fourth component is 1 where that is known, and
 // else 0.
 extern "C" __global__ void __launch_bounds__(THREADS) stitch_subtract(SubtractArgs args, unsigned cameras) {
     float4 *texels = args.texels;
     unsigned texel = thread_index(), owner = args.owners[texel], known = args.sampled_by[texel] & ~(1u << owner);
     auto matched = [&](unsigned camera) {
-        float3 colour = xyz(texels[camera * SPHERE_TEXELS + texel]), gain = gain_of(args.log_gains[camera]);
-        return make_float3(colour.x * gain.x, colour.y * gain.y, colour.z * gain.z);
+        return apply_gains(xyz(texels[camera * SPHERE_TEXELS + texel]), gain_of(args.log_gains[camera]));
     };
     auto is_opaque = [&](unsigned camera) { return texels[camera * SPHERE_TEXELS + texel].w == 0.0f; };
     float3 cut = matched(owner);
