@@ -1,4 +1,4 @@
-//! Reads calibration files: Hugin and PTGui projects, our rig file and our look-up table.
+//! Reads calibration files: Hugin and PTGui projects, files of Kalibr and OpenCV, our rig file and our look-up table.
 //!
 //! A format is recognised by content. Every error names the file, and the line if the format has lines.
 
@@ -6,6 +6,7 @@ mod canvas;
 mod faults;
 mod file;
 mod hugin;
+mod kalibr;
 pub mod map;
 mod mask;
 pub mod opencv;
@@ -14,6 +15,7 @@ mod ptgui_json;
 mod ptgui_text;
 pub(super) mod rig_file;
 mod script;
+mod yaml;
 
 use std::path::{Path, PathBuf};
 
@@ -170,19 +172,14 @@ fn parse_any_format(text: &str, path: &Path) -> Result<Calibration> {
         } else {
             rig_file::read(text, path.parent().unwrap_or(Path::new("")))
         }
-    } else if start.starts_with("%YAML")
-        || script::lines(text).any(|line| line.starts_with("camera_matrix"))
-    {
-        Err(error!(
-            Settings,
-            "this describes one lens and no rig; name it as `lens_file` in a rig file"
-        ))
+    } else if script::lines(start).any(opencv::is_marker) {
+        opencv::read_rig(text)
     } else {
         let script = script::Script::parse(text)?;
         match (script.lines('i').count(), script.lines('o').count()) {
             (0, 0) => Err(error!(
                 Settings,
-                "no image lines found; expected a Hugin .pto, a PTGui .pts (not from its trial version) or a JSON rig file"
+                "no image lines found; expected a Hugin .pto, a PTGui .pts (not from its trial version), a Kalibr camchain or a JSON rig file"
             )),
             (0, _) => ptgui_text::read(&script),
             _ => hugin::read(&script),

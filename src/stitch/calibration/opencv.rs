@@ -1,18 +1,37 @@
-//! The lens files of OpenCV and ROS.
+//! The files of OpenCV and ROS, and by way of `kalibr` those of Kalibr: as one lens, or as a whole rig.
 
 use std::path::Path;
 
-use glam::{DVec2, UVec2};
+use glam::{DMat3, DVec2, UVec2};
 use serde::{Deserialize, Serialize};
-use yaml_rust2::parser::{Event, Parser};
-use yaml_rust2::{Yaml, YamlLoader};
+use yaml_rust2::Yaml;
 
-use super::{file, frame_size};
+use super::yaml::{document, number, numbers, rotation_of};
+use super::{Calibration, check_image_count, file, frame_size, kalibr};
 use crate::error::{Result, error};
-use crate::stitch::rig::{Intrinsics, Lens};
+use crate::stitch::rig::{Camera, Intrinsics, Lens, Optics, Pose};
 
 const MAX_FILE_BYTES: u64 = 4 << 20;
-const MAX_DEPTH: usize = 16;
+
+/// The names of a camera matrix and of its distortion coefficients.
+type Keys = [&'static [&'static str]; 2];
+const SINGLE: Keys = [
+    &["camera_matrix", "cameraMatrix", "K", "k"],
+    &[
+        "distortion_coefficients",
+        "dist_coeffs",
+        "distCoeffs",
+        "D",
+        "d",
+    ],
+];
+const STEREO: [Keys; 2] = [
+    [&["M1", "K1", "cameraMatrix1"], &["D1", "distCoeffs1"]],
+    [&["M2", "K2", "cameraMatrix2"], &["D2", "distCoeffs2"]],
+];
+
+/// A lens and, if the file has it, the calibrated size.
+pub type LensFile = (Lens, Option<UVec2>);
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -21,22 +40,137 @@ pub enum Model {
     Fisheye,
 }
 
-/// The lens and, if the file has it, the calibrated size. `model` is for files that do not record theirs.
-pub fn load(path: &Path, model: Option<Model>) -> Result<(Lens, Option<UVec2>)> {
-    parse(&file::read(path, MAX_FILE_BYTES)?, model).map_err(|error| error.context(path.display()))
+/// The file's only lens. `model` is for files that do not record theirs.
+pub fn load(path: &Path, model: Option<Model>) -> Result<LensFile> {
+    load_camera(path, model, None)
 }
 
-pub fn parse(bytes: &[u8], model: Option<Model>) -> Result<(Lens, Option<UVec2>)> {
-    file::parse_text(bytes, |text| read(text, model))
+/// The same, or the lens of the camera with this number in a file that has several.
+pub(super) fn load_camera(
+    path: &Path,
+    model: Option<Model>,
+    camera: Option<usize>,
+) -> Result<LensFile> {
+    let read = |text: &str| lens(&document(text)?, model, camera);
+    file::parse_text(&file::read(path, MAX_FILE_BYTES)?, read)
+        .map_err(|error| error.context(path.display()))
 }
 
-fn read(text: &str, model: Option<Model>) -> Result<(Lens, Option<UVec2>)> {
+pub fn parse(bytes: &[u8], model: Option<Model>) -> Result<LensFile> {
+    file::parse_text(bytes, |text| lens(&document(text)?, model, None))
+}
+
+/// Whether a line of a file shows that to be one of these.
+pub(super) fn is_marker(line: &str) -> bool {
+    let key = line.split_once(':').map_or("", |(key, _)| key);
+    line.starts_with("%YAML")
+        || ["cam0", "camera_matrix"].contains(&key)
+        || STEREO[0][0].contains(&key)
+}
+
+/// A camchain or a stereo file as a rig, whose first camera faces forward.
+pub(super) fn read_rig(text: &str) -> Result<Calibration> {
     let yaml = document(text)?;
-    let matrix = numbers(&yaml, &["camera_matrix", "cameraMatrix", "K", "k"])?;
+    let chain = kalibr::cameras(&yaml);
+    let (format, count) = match chain.len() {
+        0 if is_stereo(&yaml) => ("OpenCV stereo file", STEREO.len()),
+        0 => {
+            return Err(error!(
+                Settings,
+                "this describes one lens and no rig; name it as `lens_file` in a rig file"
+            ));
+        }
+        count => ("Kalibr camchain", count),
+    };
+    check_image_count(count)?;
+    let mut rotation = DMat3::IDENTITY;
+    let mut camera = |number: usize| -> Result<_> {
+        let (lens, size) = lens(&yaml, None, Some(number))?;
+        let size = size.ok_or_else(|| {
+            error!(Settings, "there is no `image_width` and `image_height`; add them, or name the file as `lens_file` in a rig file")
+        })?;
+        if number > 0 {
+            rotation = chain
+                .get(number)
+                .map_or_else(|| stereo_turn(&yaml), |it| kalibr::turn(it))?
+                * rotation;
+        }
+        let pose = Pose::from_rotation(rotation);
+        Ok(Some(Camera::new(
+            number,
+            size,
+            Optics::Model { pose, lens },
+        )))
+    };
+    let cameras =
+        (0..count).map(|it| camera(it).map_err(|error| error.context(format_args!("camera {it}"))));
+    let mut calibration = Calibration::new(format);
+    calibration.set_images(cameras.collect::<Result<_>>()?)?;
+    Ok(calibration)
+}
+
+/// ROS and others have a `K1` too, as a distortion coefficient beside their one matrix.
+fn is_stereo(yaml: &Yaml) -> bool {
+    let has = |[matrix, _]: Keys| matrix.iter().any(|&key| !yaml[key].is_badvalue());
+    has(STEREO[0]) && !has(SINGLE)
+}
+
+fn stereo_turn(yaml: &Yaml) -> Result<DMat3> {
+    match numbers(yaml, &["R"])?.as_deref().map(<[f64]>::as_chunks) {
+        Some((&[x, y, z], [])) => rotation_of([x, y, z]).map_err(|error| error.context("`R`")),
+        _ => Err(error!(
+            Settings,
+            "there is no `R` of nine numbers; add it, or give it as `rotation` in a rig file"
+        )),
+    }
+}
+
+fn lens(yaml: &Yaml, model: Option<Model>, camera: Option<usize>) -> Result<LensFile> {
+    let chain = kalibr::cameras(yaml);
+    let keys = if is_stereo(yaml) {
+        &STEREO[..]
+    } else {
+        &[SINGLE]
+    };
+    let count = if chain.is_empty() {
+        keys.len()
+    } else {
+        chain.len()
+    };
+    let number = match camera {
+        None if count > 1 => {
+            return Err(error!(
+                Settings,
+                "it holds {count} cameras; use it as the whole rig, or choose one with `lens_camera` in a rig file"
+            ));
+        }
+        Some(number) if number >= count => {
+            return Err(error!(
+                Settings,
+                "`lens_camera` is {number}, and its cameras go from 0 to {}",
+                count - 1
+            ));
+        }
+        camera => camera.unwrap_or(0),
+    };
+    match chain.get(number) {
+        Some(camera) => kalibr::lens(camera, model),
+        None => opencv_lens(yaml, keys[number], model),
+    }
+}
+
+fn opencv_lens(
+    yaml: &Yaml,
+    [matrices, distortions]: Keys,
+    model: Option<Model>,
+) -> Result<LensFile> {
+    let listed = |keys: &[&str]| keys.join("`, `");
+    let matrix = numbers(yaml, matrices)?;
     let Some(&[fx, skew, cx, _, fy, cy, _, _, _]) = matrix.as_deref() else {
         return Err(error!(
             Settings,
-            "there is no `camera_matrix` or `K` of nine numbers"
+            "there is no camera matrix of nine numbers, as one of `{}`",
+            listed(matrices)
         ));
     };
     if fx <= 0.0 || fy <= 0.0 || skew.abs() > 1e-4 * fx {
@@ -49,23 +183,14 @@ fn read(text: &str, model: Option<Model>) -> Result<(Lens, Option<UVec2>)> {
         focal: DVec2::new(fx, fy),
         centre: DVec2::new(cx, cy),
     };
-    let distortion = numbers(
-        &yaml,
-        &[
-            "distortion_coefficients",
-            "dist_coeffs",
-            "distCoeffs",
-            "D",
-            "d",
-        ],
-    )?
-    .ok_or_else(|| {
+    let distortion = numbers(yaml, distortions)?.ok_or_else(|| {
         error!(
             Settings,
-            "there is no `distortion_coefficients`, `dist_coeffs` or `D`"
+            "there are no distortion coefficients, as one of `{}`",
+            listed(distortions)
         )
     })?;
-    let lens = match choose_model(&yaml, model, distortion.len())? {
+    let lens = match choose_model(yaml, model, distortion.len())? {
         Model::Pinhole => Lens::pinhole(intrinsics, padded(&distortion)?),
         Model::Fisheye => Lens::fisheye(intrinsics, padded(&distortion)?),
     };
@@ -73,7 +198,7 @@ fn read(text: &str, model: Option<Model>) -> Result<(Lens, Option<UVec2>)> {
     let sides = side(["image_width", "width"]).zip(side(["image_height", "height"]));
     let size = match (
         sides,
-        numbers(&yaml, &["resolution", "image_size"])?.as_deref(),
+        numbers(yaml, &["resolution", "image_size", "imageSize"])?.as_deref(),
     ) {
         (Some((width, height)), _) | (None, Some(&[width, height])) => {
             Some(frame_size(width, height)?)
@@ -81,61 +206,6 @@ fn read(text: &str, model: Option<Model>) -> Result<(Lens, Option<UVec2>)> {
         _ => None,
     };
     Ok((lens, size))
-}
-
-fn document(text: &str) -> Result<Yaml> {
-    if text.trim_start().starts_with('<') {
-        return Err(error!(
-            Settings,
-            "OpenCV's XML is not supported; save the lens as .yaml"
-        ));
-    }
-    // OpenCV's `%YAML:1.0` is no valid directive. As a comment it keeps the line numbers.
-    let text = text.replacen("%YAML", "#", 1);
-    let invalid = |cause| error!(Settings, "not valid YAML: {cause}");
-    // Loading recurses and expands aliases, so a small file could exhaust the stack or the memory.
-    let (mut parser, mut depth) = (Parser::new_from_str(&text), 0);
-    loop {
-        match parser.next_token().map_err(invalid)?.0 {
-            Event::StreamEnd => break,
-            Event::MappingStart(..) | Event::SequenceStart(..) if depth < MAX_DEPTH => depth += 1,
-            Event::MappingEnd | Event::SequenceEnd => depth -= 1,
-            Event::Alias(_) | Event::MappingStart(..) | Event::SequenceStart(..) => {
-                return Err(error!(
-                    Settings,
-                    "YAML aliases and nesting beyond {MAX_DEPTH} levels are not supported"
-                ));
-            }
-            _ => {}
-        }
-    }
-    let documents = YamlLoader::load_from_str(&text).map_err(invalid)?;
-    Ok(documents.into_iter().next().unwrap_or(Yaml::Null))
-}
-
-fn number(yaml: &Yaml) -> Option<f64> {
-    let number = yaml.as_f64().or(yaml.as_i64().map(|whole| whole as f64));
-    let number = number.or_else(|| yaml.as_str()?.trim().parse().ok());
-    number.filter(super::is_usable)
-}
-
-/// The numbers under the first of `keys` that is present. They may be a matrix with `data`, a list or a list
-/// of rows.
-fn numbers(yaml: &Yaml, keys: &[&str]) -> Result<Option<Vec<f64>>> {
-    let Some(key) = keys.iter().copied().find(|&key| !yaml[key].is_badvalue()) else {
-        return Ok(None);
-    };
-    let rows = yaml[key].as_vec().or(yaml[key]["data"].as_vec());
-    let numbers = rows.and_then(|rows| {
-        let cells = rows.iter().flat_map(|row| {
-            row.as_vec()
-                .map_or(std::slice::from_ref(row), Vec::as_slice)
-        });
-        cells.map(number).collect()
-    });
-    numbers
-        .map(Some)
-        .ok_or_else(|| error!(Settings, "`{key}` must be a list of numbers"))
 }
 
 fn choose_model(yaml: &Yaml, given: Option<Model>, coefficients: usize) -> Result<Model> {
@@ -154,11 +224,8 @@ fn choose_model(yaml: &Yaml, given: Option<Model>, coefficients: usize) -> Resul
         (None, None) => None,
     };
     match (recorded, given) {
-        (Some(recorded), Some(given)) if recorded != given => Err(error!(
-            Settings,
-            "it holds a {recorded:?} lens, but the rig file's `model` or --lens says {given:?}"
-        )),
-        (Some(model), _) | (None, Some(model)) => Ok(model),
+        (Some(recorded), _) => check_model(recorded, given).map(|()| recorded),
+        (None, Some(model)) => Ok(model),
         (None, None) if coefficients != 4 => Ok(Model::Pinhole),
         (None, None) => Err(error!(
             Settings,
@@ -167,7 +234,17 @@ fn choose_model(yaml: &Yaml, given: Option<Model>, coefficients: usize) -> Resul
     }
 }
 
-fn padded<const N: usize>(coefficients: &[f64]) -> Result<[f64; N]> {
+pub(super) fn check_model(recorded: Model, given: Option<Model>) -> Result<()> {
+    match given.filter(|&given| given != recorded) {
+        Some(given) => Err(error!(
+            Settings,
+            "it holds a {recorded:?} lens, but the rig file's `model` or --lens says {given:?}"
+        )),
+        None => Ok(()),
+    }
+}
+
+pub(super) fn padded<const N: usize>(coefficients: &[f64]) -> Result<[f64; N]> {
     if coefficients.iter().skip(N).any(|&extra| extra != 0.0) {
         let count = coefficients.len();
         return Err(error!(

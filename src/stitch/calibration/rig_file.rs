@@ -6,7 +6,9 @@ use glam::{DVec2, UVec2};
 use serde::{Deserialize, Serialize};
 
 use super::canvas::Canvas;
-use super::{Calibration, MAX_MASK_CORNERS, check_image_count, frame_size, is_usable, opencv};
+use super::{
+    Calibration, MAX_MASK_CORNERS, check_image_count, frame_size, is_usable, opencv, yaml,
+};
 use crate::error::{Result, error};
 use crate::stitch::rig::{
     Camera, Lens, LensMapping, MAX_CAMERAS, Optics, Panotools, Photometry, Pose, Shape, centre_of,
@@ -40,6 +42,8 @@ pub struct Entry {
     pub pitch: f64,
     pub roll: f64,
     #[serde(skip_serializing_if = "Option::is_none")]
+    pub rotation: Option<[[f64; 3]; 3]>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub size: Option<[f64; 2]>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub frame_size: Option<[f64; 2]>,
@@ -53,6 +57,8 @@ pub struct Entry {
     pub distortion: Option<[f64; 3]>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub lens_file: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub lens_camera: Option<usize>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub model: Option<opencv::Model>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -154,7 +160,7 @@ pub(super) fn check_input(input: usize) -> Result<usize> {
 impl Entry {
     fn camera(&self, index: usize, folder: &Path) -> Result<Camera> {
         let (lens, size) = self.lens(folder)?;
-        let pose = Pose::new(self.yaw, self.pitch, self.roll);
+        let pose = self.pose()?;
         let mut camera = Camera::new(
             check_input(self.input.unwrap_or(index))?,
             size,
@@ -189,6 +195,19 @@ impl Entry {
         camera.area.masks = self.masks.iter().map(polygon).collect();
         camera.photometry = self.photometry(size)?;
         Ok(camera)
+    }
+
+    fn pose(&self) -> Result<Pose> {
+        match self.rotation {
+            None => Ok(Pose::new(self.yaw, self.pitch, self.roll)),
+            Some(rows) if [self.yaw, self.pitch, self.roll] == [0.0; 3] => {
+                yaml::rotation_of(rows).map(Pose::from_rotation)
+            }
+            Some(_) => Err(error!(
+                Settings,
+                "give either `rotation` or `yaw`, `pitch` and `roll`"
+            )),
+        }
     }
 
     fn photometry(&self, size: UVec2) -> Result<Photometry> {
@@ -230,7 +249,7 @@ impl Entry {
             )
         };
         match (self.lens, self.fov, &self.lens_file) {
-            (Some(lens), Some(fov), None) if self.model.is_none() => {
+            (Some(lens), Some(fov), None) if self.model.is_none() && self.lens_camera.is_none() => {
                 let (mapping, size) = (lens.mapping(), size.ok_or_else(sizeless)?);
                 let impossible = || {
                     error!(
@@ -259,13 +278,16 @@ impl Entry {
                 Ok((Lens::panotools(lens), size))
             }
             (None, None, Some(name)) if self.centre.is_none() && self.distortion.is_none() => {
-                let (lens, recorded) =
-                    opencv::load(&folder.join(name.replace('\\', "/")), self.model)?;
+                let (lens, recorded) = opencv::load_camera(
+                    &folder.join(name.replace('\\', "/")),
+                    self.model,
+                    self.lens_camera,
+                )?;
                 Ok((lens, recorded.or(size).ok_or_else(sizeless)?))
             }
             _ => Err(error!(
                 Settings,
-                "give either `lens` and `fov` (with `centre` and `distortion` if needed), or `lens_file` (with `model`)"
+                "give either `lens` and `fov` (with `centre` and `distortion` if needed), or `lens_file` (with `model` and `lens_camera`)"
             )),
         }
     }

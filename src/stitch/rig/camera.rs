@@ -53,8 +53,13 @@ pub struct Pose {
 
 impl Pose {
     pub fn new(yaw: f64, pitch: f64, roll: f64) -> Self {
+        Self::from_rotation(rotation(yaw, pitch, roll).transpose())
+    }
+
+    /// The matrix turns a ray of the world into the camera's axes, as OpenCV's R does.
+    pub fn from_rotation(world_to_camera: DMat3) -> Self {
         Self {
-            world_to_camera: rotation(yaw, pitch, roll).transpose(),
+            world_to_camera,
             translation: None,
         }
     }

@@ -134,6 +134,8 @@ pub struct Lens {
     model: Model,
     /// The undistorted radius at which the model's polynomial peaks.
     max_radius: f64,
+    /// The ξ of [`Self::unified`].
+    xi: f64,
 }
 
 impl Lens {
@@ -142,6 +144,7 @@ impl Lens {
         Self {
             model: Model::Panotools(lens),
             max_radius,
+            xi: 0.0,
         }
     }
 
@@ -151,6 +154,7 @@ impl Lens {
         Self {
             model: Model::Pinhole(intrinsics, distortion),
             max_radius,
+            xi: 0.0,
         }
     }
 
@@ -160,10 +164,21 @@ impl Lens {
         Self {
             model: Model::Fisheye(intrinsics, distortion),
             max_radius,
+            xi: 0.0,
         }
     }
 
-    pub fn project(&self, ray: DVec3) -> Option<DVec2> {
+    /// Mei's unified model, which Kalibr calls `omni`: the lens sees the unit sphere from `xi` behind its centre.
+    pub fn unified(self, xi: f64) -> Self {
+        Self { xi, ..self }
+    }
+
+    pub fn project(&self, mut ray: DVec3) -> Option<DVec2> {
+        if self.xi > 0.0 {
+            // From outside the sphere, its far side ends at the tangent.
+            let limit = self.xi.min(self.xi.recip());
+            ray = ray.try_normalize().filter(|ray| ray.z > -limit)? + self.xi * DVec3::Z;
+        }
         match &self.model {
             Model::Panotools(lens) => {
                 let ideal = lens.mapping.image(ray)? * lens.focal;

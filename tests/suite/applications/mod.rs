@@ -9,7 +9,7 @@ mod ffmpeg;
 mod footage;
 mod ges;
 mod opencv;
-mod process;
+pub mod process;
 mod rtsp;
 mod setup;
 mod trace;

@@ -17,7 +17,7 @@ use crate::support::{scratch, skip, tool};
 /// Less than the case's own limit, at which the application would be left running.
 const TIMEOUT: Duration = Duration::from_secs(40);
 /// The interpreter for which Debian's packages install their modules. Another may be first in the path.
-const PYTHON: &str = "/usr/bin/python3";
+pub const PYTHON: &str = "/usr/bin/python3";
 /// How the libcuda stand-in begins its line about a call that breaks the driver's contract.
 const VIOLATION: &str = "test driver: ";
 

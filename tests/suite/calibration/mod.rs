@@ -1,5 +1,6 @@
 //! The calibration readers and the rig's geometry, against Hugin, PTGui and OpenCV.
 
+mod camchain;
 mod command;
 mod exercise;
 mod hugin;
@@ -20,6 +21,7 @@ const PTGUI_TEXT: &str = include_str!("samples/ptgui-text.pts");
 const PTGUI_JSON: &str = include_str!("samples/ptgui-json.pts");
 const RIG_FILE: &str = include_str!("samples/rig.json");
 const OPENCV: &str = include_str!("samples/opencv.yaml");
+const KALIBR: &str = include_str!("samples/kalibr.yaml");
 const ROS: &str = include_str!("samples/ros.yaml");
 
 #[track_caller]

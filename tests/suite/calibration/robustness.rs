@@ -4,7 +4,9 @@ use proptest::sample::{Index, select};
 use proptest::test_runner::{Config, RngAlgorithm, TestRng, TestRunner};
 
 use super::exercise::read_as_every_format;
-use super::{HUGIN, OPENCV, PTGUI_JSON, PTGUI_TEXT, RIG_FILE, ROS, assert_refused, map, parse};
+use super::{
+    HUGIN, KALIBR, OPENCV, PTGUI_JSON, PTGUI_TEXT, RIG_FILE, ROS, assert_refused, map, parse,
+};
 use crate::case;
 use crate::support::scratch;
 
@@ -131,7 +133,7 @@ case!(
 );
 
 case!(a_damaged_file_gives_an_error_or_a_sound_rig, [NoGpu], {
-    let mut samples = [HUGIN, PTGUI_TEXT, PTGUI_JSON, RIG_FILE, OPENCV, ROS]
+    let mut samples = [HUGIN, PTGUI_TEXT, PTGUI_JSON, RIG_FILE, OPENCV, ROS, KALIBR]
         .map(|text| text.as_bytes().to_vec())
         .to_vec();
     samples.push(map::written_by_hand());

@@ -1,0 +1,91 @@
+//! Kalibr's camchain files, which list `cam0`, `cam1` and so on, each with its turn from the one before.
+
+use glam::{DMat3, DVec2};
+use yaml_rust2::Yaml;
+
+use super::frame_size;
+use super::opencv::{LensFile, Model, check_model, padded};
+use super::yaml::{numbers, rotation_of};
+use crate::error::{Result, error};
+use crate::stitch::rig::{Intrinsics, Lens};
+
+/// The file's cameras. There are none if it is no camchain.
+pub fn cameras(yaml: &Yaml) -> Vec<&Yaml> {
+    let cameras = (0..).map(|number| &yaml[format!("cam{number}").as_str()]);
+    cameras.take_while(|it| !it.is_badvalue()).collect()
+}
+
+pub fn lens(camera: &Yaml, given: Option<Model>) -> Result<LensFile> {
+    let required =
+        |key| numbers(camera, &[key])?.ok_or_else(|| error!(Settings, "there is no `{key}`"));
+    let name =
+        |key: &str| (camera[key].as_str()).ok_or_else(|| error!(Settings, "there is no `{key}`"));
+    let (xi, [fx, fy, cx, cy]) = match (name("camera_model")?, &required("intrinsics")?[..]) {
+        ("pinhole", &[fx, fy, cx, cy]) => (None, [fx, fy, cx, cy]),
+        ("omni", &[xi, fx, fy, cx, cy]) => (Some(xi), [fx, fy, cx, cy]),
+        ("pinhole" | "omni", _) => {
+            return Err(error!(
+                Settings,
+                "`intrinsics` must have four numbers for pinhole, and five for omni"
+            ));
+        }
+        (other, _) => {
+            return Err(error!(
+                Settings,
+                "camera model {other} is not supported; calibrate with pinhole or omni"
+            ));
+        }
+    };
+    if fx <= 0.0 || fy <= 0.0 || xi.is_some_and(|xi| xi < 0.0) {
+        return Err(error!(
+            Settings,
+            "`intrinsics` needs positive focal lengths, and no negative xi"
+        ));
+    }
+    let intrinsics = Intrinsics {
+        focal: DVec2::new(fx, fy),
+        centre: DVec2::new(cx, cy),
+    };
+    let distortion = || required("distortion_coeffs");
+    let (model, lens) = match name("distortion_model")? {
+        "none" => (Model::Pinhole, Lens::pinhole(intrinsics, [0.0; 8])),
+        "radtan" => (
+            Model::Pinhole,
+            Lens::pinhole(intrinsics, padded(&distortion()?)?),
+        ),
+        "equidistant" => (
+            Model::Fisheye,
+            Lens::fisheye(intrinsics, padded(&distortion()?)?),
+        ),
+        other => {
+            return Err(error!(
+                Settings,
+                "distortion model {other} is not supported; calibrate with radtan or equidistant"
+            ));
+        }
+    };
+    check_model(xi.map_or(model, |_| Model::Fisheye), given)?;
+    let &[width, height] = &required("resolution")?[..] else {
+        return Err(error!(
+            Settings,
+            "`resolution` must be a width and a height"
+        ));
+    };
+    Ok((
+        lens.unified(xi.unwrap_or(0.0)),
+        Some(frame_size(width, height)?),
+    ))
+}
+
+/// What turns the axes of the camera before into those of this one.
+pub fn turn(camera: &Yaml) -> Result<DMat3> {
+    let matrix = numbers(camera, &["T_cn_cnm1"])?.filter(|it| it.len() == 16);
+    let matrix = matrix.ok_or_else(|| {
+        error!(
+            Settings,
+            "there is no `T_cn_cnm1` of four rows of four; calibrate the cameras together"
+        )
+    })?;
+    let rows = std::array::from_fn(|row| std::array::from_fn(|column| matrix[4 * row + column]));
+    rotation_of(rows).map_err(|error| error.context("`T_cn_cnm1`"))
+}
