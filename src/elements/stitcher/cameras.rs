@@ -72,7 +72,7 @@ impl CameraStates {
             changes.extend(change.map(|change| (pad.number(), change)));
         }
         if !std::mem::replace(&mut self.started, true) {
-            return Vec::new();
+            changes.retain(|&(_, change)| now.live && change == "stalled");
         }
         let messages = |(number, change): (usize, &str)| {
             gst::Structure::builder("videostitcher-camera")
@@ -82,6 +82,19 @@ impl CameraStates {
                 .build()
         };
         changes.into_iter().map(messages).collect()
+    }
+
+    /// Counts the wait for these cameras from running time 0, and not from the first output frame.
+    pub fn await_since_start(&mut self, pads: &[CameraPad]) {
+        for pad in pads {
+            self.cameras.entry(pad.number()).or_default().due = Some(ClockTime::ZERO);
+        }
+    }
+
+    /// Forgets the frames of cameras that begin a new segment.
+    pub fn restart(&mut self, numbers: impl Iterator<Item = usize>) {
+        numbers.for_each(|number| drop(self.cameras.remove(&number)));
+        self.started = false;
     }
 
     /// Whether the last frame of every camera has been shown for its whole duration.

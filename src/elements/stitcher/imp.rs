@@ -9,10 +9,14 @@ use gst_video::subclass::AggregateFramesToken;
 use gst_video::subclass::prelude::*;
 use parking_lot::{Mutex, MutexGuard, ReentrantMutex};
 
+use super::camera_seek::TimeSeek;
+use super::live_start::LiveStart;
 use super::pad::{self, CameraPad};
 use super::properties::Settings;
+use super::segments::Segments;
 use super::startup::Startup;
 use super::state::{Calibration, State};
+use super::timeline::{signed, time};
 use super::{CAT, VideoStitcher, caps};
 use crate::elements::base::output_queue::OutputQueue;
 use crate::elements::base::properties::object_properties;
@@ -29,7 +33,8 @@ use crate::trace::Metrics;
 /// before that. Frames in flight make the camera's pool grow further.
 const HELD_INPUTS: u32 = 3;
 
-/// `state` or `loading` may be held while `calibration` is taken. No other two locks are held together.
+/// `state` or `loading` may be held while `calibration` is taken, and `segments` while `state` is. No other two of
+/// these locks are held together.
 #[derive(Default)]
 pub struct Stitcher {
     pub(super) settings: Mutex<Settings>,
@@ -39,6 +44,10 @@ pub struct Stitcher {
     pub(super) loading: Mutex<()>,
     pub(super) state: Mutex<Option<State>>,
     pub(super) startup: Mutex<Startup>,
+    pub(super) live_start: Mutex<LiveStart>,
+    pub(super) segments: Segments,
+    /// The latency at which the sinks play. They may hold each frame for that long.
+    pub(super) pipeline_latency: Mutex<gst::ClockTime>,
     /// Held from finding a free pad number until the pad is added. A `pad-added` handler may ask for more.
     numbering: ReentrantMutex<()>,
     pub(super) output_queue: OnceLock<OutputQueue>,
@@ -49,6 +58,50 @@ pub struct Stitcher {
 impl Stitcher {
     pub(super) fn settings(&self) -> MutexGuard<'_, Settings> {
         self.settings.lock()
+    }
+
+    /// The time at which the last camera ends, with its offset.
+    fn duration(&self) -> Option<gst::ClockTime> {
+        let end = |pad: &CameraPad| {
+            let duration = signed(pad.peer_query_duration()?);
+            Some(time(duration.saturating_add(pad.ts_offset())))
+        };
+        let ends: Option<Vec<_>> = self.cameras().iter().map(end).collect();
+        ends?.into_iter().max()
+    }
+
+    fn stitch_next(&self, timeout: bool) -> Flow {
+        let cameras = self.cameras();
+        // The base class would go ahead without a camera whose buffer `clip` drops when it looks.
+        if !timeout
+            && cameras
+                .iter()
+                .any(|pad| pad.peek_buffer().is_none() && !pad.is_eos())
+        {
+            return Err(AGGREGATOR_FLOW_NEED_DATA);
+        }
+        self.await_cameras(&cameras, timeout)?;
+        // The base class would wait for ever for the caps of inputs that ended without any.
+        if self.obj().video_info().is_none()
+            && !cameras.is_empty()
+            && cameras.iter().all(|pad| pad.is_eos())
+        {
+            return Err(gst::FlowError::Eos);
+        }
+        self.start_live(&cameras, timeout)?;
+        let flow = self.parent_aggregate(timeout);
+        self.post_messages();
+        if flow.is_err_and(|flow| flow != AGGREGATOR_FLOW_NEED_DATA) {
+            self.drain();
+        }
+        // The stitcher is the source of its stream, so nothing upstream can report an unlinked pad for it.
+        if flow == Err(gst::FlowError::Eos)
+            && let Some(refusal @ gst::FlowError::NotLinked) =
+                self.output_queue().drain_before(gst::EventType::Eos)
+        {
+            base::post_refusal(&*self.obj(), refusal);
+        }
+        flow
     }
 }
 
@@ -137,6 +190,7 @@ impl ElementImpl for Stitcher {
         let pad =
             self.parent_request_new_pad(template, Some(&format!("sink_{}", number?)), caps)?;
         drop(numbering);
+        pad.add_probe(gst::PadProbeType::BUFFER, before_queue);
         self.obj().child_added(&pad, &pad.name());
         Some(pad)
     }
@@ -197,6 +251,10 @@ impl AggregatorImpl for Stitcher {
     fn stop(&self) -> Result<(), gst::ErrorMessage> {
         self.flush_output();
         *self.startup.lock() = Startup::default();
+        *self.live_start.lock() = LiveStart::default();
+        *self.pipeline_latency.lock() = gst::ClockTime::ZERO;
+        self.segments.stop();
+        self.cameras().iter().for_each(CameraPad::stop);
         *self.state.lock() = None;
         self.calibration.lock().planner = None;
         self.contexts.release();
@@ -204,6 +262,7 @@ impl AggregatorImpl for Stitcher {
     }
 
     fn flush(&self) -> Flow {
+        self.segments.flush();
         if let Some(state) = self.state.lock().as_mut() {
             state.flush();
         }
@@ -211,32 +270,38 @@ impl AggregatorImpl for Stitcher {
     }
 
     fn clip(&self, pad: &AggregatorPad, buffer: gst::Buffer) -> Option<gst::Buffer> {
-        let pts = buffer.pts().display();
-        let placed = pad
-            .downcast_ref::<CameraPad>()?
-            .place(buffer, self.obj().src_pad().upcast_ref());
+        let (pad, pts) = (pad.downcast_ref::<CameraPad>()?, buffer.pts());
+        let placed = pad.place(buffer, self.obj().src_pad().upcast_ref());
         if placed.is_none() {
-            gst::debug!(
-                CAT,
-                obj = pad,
-                "Dropping the frame at {pts}: it is before the start of the stream"
-            );
+            pad.log_outside(pts);
         }
         placed
     }
 
     fn sink_event_pre_queue(&self, pad: &AggregatorPad, event: gst::Event) -> Flow {
-        // The base class aborts on any other format.
-        if matches!(event.view(), gst::EventView::Segment(event) if event.segment().format() != gst::Format::Time)
-        {
-            let error = error!(
-                Unsupported,
-                "{} needs a stream in time format; set format=time on an appsrc",
-                pad.name()
-            );
-            return Err(error.post(&*self.obj()));
+        let Some(camera) = pad.downcast_ref::<CameraPad>() else {
+            return self.parent_sink_event_pre_queue(pad, event);
+        };
+        let seqnum = event.seqnum();
+        match event.view() {
+            gst::EventView::Segment(event) => match event.segment().downcast_ref() {
+                Some(segment) => self.begin_segment(camera, seqnum, segment.clone()),
+                // The base class aborts on any other format.
+                None => Err(error!(
+                    Unsupported,
+                    "{} needs a stream in time format; set format=time on an appsrc",
+                    pad.name()
+                )
+                .post(&*self.obj())),
+            },
+            gst::EventView::SegmentDone(_) if self.expects_segment_done() => self.end_pass(camera),
+            gst::EventView::FlushStop(_) => {
+                let flow = self.parent_sink_event_pre_queue(pad, event);
+                camera.note_seek(seqnum);
+                flow
+            }
+            _ => self.parent_sink_event_pre_queue(pad, event),
         }
-        self.parent_sink_event_pre_queue(pad, event)
     }
 
     fn sink_event(&self, pad: &AggregatorPad, event: gst::Event) -> bool {
@@ -304,15 +369,29 @@ impl AggregatorImpl for Stitcher {
     }
 
     fn src_event(&self, event: gst::Event) -> bool {
-        if let gst::EventView::Seek(seek) = event.view()
-            && let Some(answer) = self.defer_seek(seek)
-        {
-            return answer;
+        match event.view() {
+            gst::EventView::Seek(seek) => {
+                if let Some(answer) = self.defer_seek(seek) {
+                    return answer;
+                }
+                if let Some(seek) = TimeSeek::of(seek) {
+                    return self.seek(seek, event);
+                }
+            }
+            gst::EventView::Latency(event) => *self.pipeline_latency.lock() = event.latency(),
+            _ => {}
         }
         self.parent_src_event(event)
     }
 
     fn src_query(&self, query: &mut gst::QueryRef) -> bool {
+        if let gst::QueryViewMut::Duration(query) = query.view_mut()
+            && query.format() == gst::Format::Time
+            && let Some(duration) = self.duration()
+        {
+            query.set(duration);
+            return true;
+        }
         self.answer(OUTPUT_FORMATS, query) || self.parent_src_query(query)
     }
 
@@ -358,36 +437,7 @@ impl AggregatorImpl for Stitcher {
     }
 
     fn aggregate(&self, timeout: bool) -> Flow {
-        let cameras = self.cameras();
-        // The base class would go ahead without a camera whose buffer `clip` drops when it looks.
-        if !timeout
-            && cameras
-                .iter()
-                .any(|pad| pad.peek_buffer().is_none() && !pad.is_eos())
-        {
-            return Err(AGGREGATOR_FLOW_NEED_DATA);
-        }
-        self.await_cameras(&cameras, timeout)?;
-        // The base class would wait for ever for the caps of inputs that ended without any.
-        if self.obj().video_info().is_none()
-            && !cameras.is_empty()
-            && cameras.iter().all(|pad| pad.is_eos())
-        {
-            return Err(gst::FlowError::Eos);
-        }
-        let flow = self.parent_aggregate(timeout);
-        self.post_messages();
-        if flow.is_err_and(|flow| flow != AGGREGATOR_FLOW_NEED_DATA) {
-            self.drain();
-        }
-        // The stitcher is the source of its stream, so nothing upstream can report an unlinked pad for it.
-        if flow == Err(gst::FlowError::Eos)
-            && let Some(refusal @ gst::FlowError::NotLinked) =
-                self.output_queue().drain_before(gst::EventType::Eos)
-        {
-            base::post_refusal(&*self.obj(), refusal);
-        }
-        flow
+        self.aggregate_in_segment(|| self.stitch_next(timeout))
     }
 
     fn finish_buffer(&self, buffer: gst::Buffer) -> Flow {
@@ -410,10 +460,25 @@ impl VideoAggregatorImpl for Stitcher {
     }
 }
 
+/// Sees each frame on its camera's thread, so that a new `ts-offset` goes into the queue ahead of it. A frame
+/// that is skipped at the start is dropped here, because the queue's limit counts only running time.
+fn before_queue(pad: &gst::Pad, info: &mut gst::PadProbeInfo) -> gst::PadProbeReturn {
+    let element = pad.parent().and_downcast::<VideoStitcher>();
+    if let (Some(element), Some(pad), Some(buffer)) = (element, pad.downcast_ref::<CameraPad>(), info.buffer())
+        // After a failure the base class refuses the frame, and so tells upstream.
+        && element.imp().queue_segment(pad, false).is_ok()
+        && !pad.timeline().accept(buffer)
+    {
+        pad.log_outside(buffer.pts());
+        // `Drop` on a sink pad makes GStreamer 1.22 log a critical.
+        return gst::PadProbeReturn::Handled;
+    }
+    gst::PadProbeReturn::Ok
+}
+
 /// Shortens an output buffer that the base class has made longer than one frame, keeping its end.
 ///
-/// That happens at the first buffer of a live stream, where the base class goes back to time 0 even if it
-/// has put out frames while it waited. It also happens in a seek, which moves the position before it flushes.
+/// That happens in a seek, which moves the position before it flushes.
 fn keep_to_one_frame(output: &mut gst::BufferRef, rate: gst::Fraction) {
     let frame =
         gst::ClockTime::SECOND.mul_div_round(rate.denom() as u64, rate.numer().max(1) as u64);

@@ -5,16 +5,21 @@
 //!     videotestsrc ! st.  videotestsrc pattern=ball ! st.
 //! ```
 
+mod camera_seek;
 mod cameras;
 mod caps;
 mod frame_time;
 mod imp;
+mod live_start;
 mod negotiation;
+mod pace;
 mod pad;
 mod properties;
 mod seek;
+mod segments;
 mod startup;
 mod state;
+mod timeline;
 mod topology;
 
 use glib::prelude::*;

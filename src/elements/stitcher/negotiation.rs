@@ -1,5 +1,6 @@
 //! Which caps the stitcher's pads take and give.
 
+use glam::UVec2;
 use gst_base::prelude::*;
 use gst_video::VideoFormat;
 use gst_video::prelude::*;
@@ -11,6 +12,9 @@ use super::state::shapes;
 use crate::elements::base::KernelBackend;
 use crate::error::{Result, error};
 use crate::memory::{self, MemoryKind, OutputChoice};
+
+/// The size that cameras are taken to have until one of them tells.
+const ASSUMED_SIZE: UVec2 = UVec2::new(640, 360);
 
 impl Stitcher {
     /// Answers queries for contexts and caps. The base class would hold each input to the output's size,
@@ -33,15 +37,19 @@ impl Stitcher {
         true
     }
 
-    /// The output caps, from those that downstream `offered`. `None` until an input has caps.
+    /// The output caps, from those that downstream `offered`. `None` while it waits for an input to have caps.
     pub fn choose_caps(&self, offered: &gst::Caps) -> Result<Option<gst::Caps>> {
         let cameras = self.cameras();
         let inputs: Vec<_> = cameras.iter().filter_map(|pad| pad.video_info()).collect();
-        if inputs.is_empty() {
+        let lacked_caps = {
+            let lacks_caps = &mut self.live_start.lock().lacks_caps;
+            std::mem::replace(lacks_caps, *lacks_caps && inputs.is_empty())
+        };
+        if inputs.is_empty() && !lacked_caps {
             return Ok(None);
         }
         let settings = *self.settings.lock();
-        let allowed = caps::sized(offered, settings.width, settings.height);
+        let mut allowed = caps::sized(offered, settings.width, settings.height);
         if allowed.is_empty() {
             let (width, height) = (settings.width, settings.height);
             return Err(error!(
@@ -50,17 +58,27 @@ impl Stitcher {
             ));
         }
         // Cameras that join or change must not restart an encoder or a recording downstream.
-        if let Some(current) = self
+        if let Some(mut current) = self
             .obj()
             .src_pad()
             .current_caps()
             .filter(|current| current.can_intersect(&allowed))
         {
-            return Ok(Some(current));
+            if !lacked_caps || inputs.is_empty() {
+                return Ok(Some(current));
+            }
+            // What had to be assumed follows the first camera.
+            for structure in current.make_mut().iter_mut() {
+                structure.remove_fields(["framerate", "width", "height"]);
+            }
+            allowed = allowed.intersect_with_mode(&current, gst::CapsIntersectMode::First);
+        }
+        let mut shapes = shapes(&cameras);
+        if inputs.is_empty() {
+            (shapes.values_mut()).for_each(|shape| *shape = Some(ASSUMED_SIZE.into()));
         }
         let options = settings.options(*self.active.lock());
-        let natural =
-            self.with_planner(|planner| planner.natural_size(&shapes(&cameras), &options))?;
+        let natural = self.with_planner(|planner| planner.natural_size(&shapes, &options))?;
         let element = self.obj();
         let choice = OutputChoice {
             pad: element.src_pad().upcast_ref(),

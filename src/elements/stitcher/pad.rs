@@ -10,13 +10,15 @@ use gst_video::subclass::AggregateFramesToken;
 use gst_video::subclass::prelude::*;
 use gst_video::video_frame::{Readable, VideoFrame};
 use gst_video::{VideoInfo, VideoOrientationMethod};
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 
 use super::CAT;
 use super::frame_time::{FrameTime, period_of};
+use super::timeline::{self, Segment, Timeline};
 use crate::convert::Orientation;
 use crate::deinterlace::Field;
 use crate::elements::base::properties::{HasProperties, Property, object_properties};
+use crate::error::Flow;
 
 glib::wrapper! {
     pub struct CameraPad(ObjectSubclass<Imp>)
@@ -52,6 +54,63 @@ impl CameraPad {
         self.imp().stream.lock().clone()
     }
 
+    pub fn ts_offset(&self) -> i64 {
+        self.imp().offset.load(Ordering::Relaxed)
+    }
+
+    pub fn timeline(&self) -> MutexGuard<'_, Timeline> {
+        self.imp().timeline.lock()
+    }
+
+    /// The camera's stream time at the output's time 0. It is not 0 in a transport stream.
+    pub fn origin(&self) -> ClockTime {
+        self.imp().origin.lock().unwrap_or_default()
+    }
+
+    /// Takes the origin from the first segment since the start.
+    pub fn note_origin(&self, own: &Segment, output: &Segment) {
+        let is_sought = self.imp().flushing_seek.lock().is_some();
+        let [time, base, start] =
+            [own.time(), own.base(), output.start()].map(Option::unwrap_or_default);
+        let origin = time.saturating_sub(base).saturating_sub(start);
+        (self.imp().origin.lock()).get_or_insert(if is_sought { ClockTime::ZERO } else { origin });
+    }
+
+    /// Forgets what outlasts a flush.
+    pub fn stop(&self) {
+        *self.imp().origin.lock() = None;
+        *self.imp().flushing_seek.lock() = None;
+    }
+
+    /// Notes the part of `ts-offset` that a flushing seek will apply.
+    pub fn expect_seek(&self, seek: gst::Seqnum, offset: i64) {
+        *self.imp().flushing_seek.lock() = Some((seek, offset));
+    }
+
+    /// Puts that in force, if an event with this `seqnum` answers the seek.
+    pub fn note_seek(&self, seqnum: gst::Seqnum) {
+        let seek = *self.imp().flushing_seek.lock();
+        if let Some((_, offset)) = seek.filter(|(seek, _)| *seek == seqnum) {
+            self.timeline().seek_offset = offset;
+        }
+    }
+
+    /// Forgets the frames that have left the pad's queue.
+    pub fn forget_frames(&self, aggregator: &gst_base::Aggregator) -> Flow {
+        *self.imp().previous.lock() = None;
+        self.imp().offered.lock().clear();
+        self.imp().parent_flush(aggregator)
+    }
+
+    pub fn log_outside(&self, pts: Option<ClockTime>) {
+        let pts = pts.display();
+        gst::debug!(
+            CAT,
+            obj = self,
+            "Dropping the frame at {pts}: it is outside the segment"
+        );
+    }
+
     /// Takes note of an event that has reached the head of the pad's queue.
     pub fn follow(&self, event: &gst::Event) {
         let mut stream = self.imp().stream.lock();
@@ -63,6 +122,9 @@ impl CameraPad {
                 stream.period = period_of(event.caps());
                 stream.caps = Some(event.caps_owned());
                 *self.imp().info.lock() = VideoInfo::from_caps(event.caps()).ok();
+            }
+            gst::EventView::Segment(_) => {
+                *self.imp().own_segment.lock() = timeline::own_segment(event);
             }
             gst::EventView::Tag(event) => {
                 if let Some(method) = VideoOrientationMethod::from_tag(event.tag()) {
@@ -114,11 +176,11 @@ impl CameraPad {
         self.video_info().is_none() && before.is_some_and(|before| before != *caps)
     }
 
-    /// The buffer at the time it should be stitched, or `None` if that is before the stream starts. The
+    /// The buffer at the time it should be stitched, or `None` if that is outside the segment. The
     /// `output` pad's rate stands in if the camera has neither times nor a rate.
     pub fn place(&self, mut buffer: gst::Buffer, output: &gst::Pad) -> Option<gst::Buffer> {
         let number = self.imp().buffers.fetch_add(1, Ordering::Relaxed);
-        let segment = self.segment().downcast::<ClockTime>().ok()?;
+        let segment = self.imp().own_segment.lock().clone()?;
         let stream = self.stream();
         let period = || (stream.period).or_else(|| period_of(output.current_caps()?.as_ref()));
         let mut previous = self.imp().previous.lock();
@@ -126,13 +188,8 @@ impl CameraPad {
         let time = FrameTime::next(previous.as_ref(), &buffer, &segment, period)?;
         let (own, duration) = (time.pts(), time.duration());
         *previous = Some(time);
-        let offset = self.imp().offset.load(Ordering::Relaxed);
-        let (pts, duration) = shifted(own, duration, offset, segment.start()?)?;
-        // It also aborts on a buffer with no running time, which a negative pad offset produces.
-        let inside = pts.max(segment.start()?);
-        if segment.stop().is_none_or(|stop| inside < stop) {
-            segment.to_running_time(inside)?;
-        }
+        let moved = self.segment().downcast().ok()?;
+        let (pts, duration) = timeline::shown_part(&moved, own, duration)?;
         if (buffer.pts(), buffer.duration()) != (Some(pts), duration) {
             let buffer = buffer.make_mut();
             buffer.set_pts(pts);
@@ -155,34 +212,6 @@ impl CameraPad {
     }
 }
 
-/// A frame's time and duration with `offset` added. `None` if that moves it before `start`.
-///
-/// A frame that comes to lie across `start` is kept if its middle is inside. The output then begins with the
-/// nearest frame, and neither with a gap nor with a sliver of the frame before.
-fn shifted(
-    pts: ClockTime,
-    duration: Option<ClockTime>,
-    offset: i64,
-    start: ClockTime,
-) -> Option<(ClockTime, Option<ClockTime>)> {
-    let nanoseconds = |time: ClockTime| i128::from(time.nseconds());
-    let moved = nanoseconds(pts) + i128::from(offset);
-    let early = if offset < 0 {
-        nanoseconds(start) - moved
-    } else {
-        0
-    }
-    .max(0);
-    if 2 * early > duration.map_or(0, nanoseconds) {
-        return None;
-    }
-    let pts = u64::try_from(moved + early)
-        .ok()
-        .filter(|&it| it < u64::MAX / 2)?;
-    let early = ClockTime::from_nseconds(early as u64);
-    Some((ClockTime::from_nseconds(pts), duration.map(|it| it - early)))
-}
-
 pub fn number_in(name: &str) -> Option<usize> {
     name.strip_prefix("sink_")?.parse().ok()
 }
@@ -190,6 +219,11 @@ pub fn number_in(name: &str) -> Option<usize> {
 #[derive(Default)]
 pub struct Imp {
     offset: AtomicI64,
+    timeline: Mutex<Timeline>,
+    origin: Mutex<Option<ClockTime>>,
+    flushing_seek: Mutex<Option<(gst::Seqnum, i64)>>,
+    /// The segment of the next frame, before `ts-offset`.
+    own_segment: Mutex<Option<Segment>>,
     buffers: AtomicU64,
     previous: Mutex<Option<FrameTime>>,
     stream: Mutex<StreamInfo>,
@@ -229,10 +263,10 @@ impl GstObjectImpl for Imp {}
 impl PadImpl for Imp {}
 
 impl AggregatorPadImpl for Imp {
-    fn flush(&self, aggregator: &gst_base::Aggregator) -> crate::error::Flow {
-        *self.previous.lock() = None;
-        self.offered.lock().clear();
-        self.parent_flush(aggregator)
+    fn flush(&self, aggregator: &gst_base::Aggregator) -> Flow {
+        *self.timeline.lock() = Timeline::default();
+        *self.own_segment.lock() = None;
+        self.obj().forget_frames(aggregator)
     }
 }
 

@@ -226,11 +226,33 @@ fn file(name: &str, field: PathField, nick: &str, blurb: &str) -> Property<Stitc
                     .to_owned(),
             )
         },
-        move |it, path: Option<String>| {
-            let path = path.filter(|path| !path.is_empty()).map(PathBuf::from);
-            // GObject calls this from C, where a panic would abort the process.
-            let element = it.obj().upcast_ref::<gst::Element>().downgrade();
-            catch_panic(&element, || it.recalibrate(field, path));
-        },
+        move |it, path| set_file(it, field, path),
     )
+}
+
+fn set_file(stitcher: &Stitcher, field: PathField, path: Option<String>) {
+    let path = path.filter(|path| !path.is_empty()).map(PathBuf::from);
+    // GObject calls this from C, where a panic would abort the process.
+    let element = stitcher.obj().upcast_ref::<gst::Element>().downgrade();
+    catch_panic(&element, || stitcher.recalibrate(field, path));
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::VideoStitcher;
+    use super::*;
+    use crate::work_queue::tests::assert_panic_was_posted;
+
+    #[test]
+    fn a_panic_in_a_recalibration_is_an_error_and_leaves_no_lock_held() {
+        gst::init().unwrap();
+        let (stitcher, bus) = (glib::Object::new::<VideoStitcher>(), gst::Bus::new());
+        stitcher.set_bus(Some(&bus));
+        stitcher.set_property("pts", "before.pto");
+        set_file(stitcher.imp(), |_| panic!("on purpose"), None);
+        assert_panic_was_posted(&bus, "on purpose");
+        assert_eq!(stitcher.property::<String>("pts"), "before.pto");
+        stitcher.set_property("pts", "after.pto");
+        assert_eq!(stitcher.property::<String>("pts"), "after.pto");
+    }
 }

@@ -84,7 +84,7 @@ impl Stitcher {
     }
 
     /// False if a camera says that it cannot seek.
-    fn is_seekable(&self) -> bool {
+    pub fn is_seekable(&self) -> bool {
         self.obj().sink_pads().iter().all(|pad| {
             let mut query = gst::query::Seeking::new(gst::Format::Time);
             !pad.has_current_caps() || !pad.peer_query(&mut query) || query.result().0

@@ -14,8 +14,10 @@ use gst_video::subclass::prelude::*;
 
 use super::cameras::{CameraStates, OutputTime};
 use super::imp::Stitcher;
+use super::pace::{Pace, Turn};
 use super::pad::{CameraPad, StreamInfo};
 use super::properties::{PathField, Paths};
+use super::timeline::signed;
 use super::{CAT, VideoStitcher, caps};
 use crate::colour::{ToneMap, is_ordinary};
 use crate::convert::Orientation;
@@ -34,6 +36,10 @@ use crate::stitch::seams::SeamUpdater;
 const DEPTH: usize = 6;
 /// The same with GL memory, where one call to the GL thread copies all the frames that wait for it.
 const GL_DEPTH: usize = 12;
+/// The `quality` of a QoS message from an element that does not lower it.
+const FULL_QUALITY: i32 = 1_000_000;
+const TOO_SLOW: &str = "the live stitch cannot keep up, so frames are skipped; make the output smaller, \
+    lower its frame rate, or choose a quicker `blend` or encoder";
 
 /// The state of the streaming thread.
 pub struct State {
@@ -45,9 +51,11 @@ pub struct State {
     seam_updater: SeamUpdater,
     importers: BTreeMap<usize, Arc<Importer>>,
     exporter: Option<Arc<Exporter>>,
-    /// The frame between `aggregate_frames` and `finish_buffer`.
+    /// The frame between `aggregate_frames` and `finish_buffer`. `None` if it is skipped.
     selected: Option<RenderJob>,
-    messages: Vec<gst::Structure>,
+    pace: Pace,
+    has_warned_of_pace: bool,
+    messages: Vec<gst::Message>,
     frames: u64,
 }
 
@@ -62,6 +70,8 @@ impl State {
             importers: BTreeMap::new(),
             exporter: None,
             selected: None,
+            pace: Pace::default(),
+            has_warned_of_pace: false,
             messages: Vec::new(),
             frames: 0,
         }
@@ -69,7 +79,18 @@ impl State {
 
     pub fn flush(&mut self) {
         self.cameras = CameraStates::default();
+        self.pace = Pace::default();
         self.renderer.flush();
+    }
+
+    /// Begins the next pass of a loop for the cameras with these numbers.
+    pub fn restart(&mut self, numbers: impl Iterator<Item = usize>) {
+        self.cameras.restart(numbers);
+        self.renderer.flush();
+    }
+
+    pub fn await_since_start(&mut self, pads: &[CameraPad]) {
+        self.cameras.await_since_start(pads);
     }
 }
 
@@ -158,7 +179,7 @@ impl Stitcher {
         gst::element_imp_warning!(self, gst::ResourceError::Settings, ("{warning}"));
     }
 
-    /// Posts the warnings and camera messages that have gathered. No lock may be held, because a bus handler can call back.
+    /// Posts the warnings and messages that have gathered. No lock may be held, because a bus handler can call back.
     pub fn post_messages(&self) {
         for warning in self
             .with_planner(|planner| Ok(planner.take_warnings()))
@@ -170,12 +191,7 @@ impl Stitcher {
             .with_state(|state| Ok(std::mem::take(&mut state.messages)))
             .unwrap_or_default()
         {
-            gst::debug!(CAT, imp = self, "{message}");
-            self.post_message(
-                gst::message::Element::builder(message)
-                    .src(&*self.obj())
-                    .build(),
-            );
+            self.post_message(message);
         }
     }
 
@@ -197,31 +213,36 @@ impl Stitcher {
     ) -> Result<Flow> {
         let element = self.obj();
         let info = element.video_info().ok_or_else(stopped)?;
-        let segment = element
-            .src_pad()
-            .segment()
-            .downcast::<ClockTime>()
-            .unwrap_or_default();
+        let segment = self.output_segment();
         if let Some(stream_time) = segment.to_stream_time(output.pts()) {
             // It fails only where a control source has no value yet, which leaves the property as it is.
             let _ = element.sync_values(stream_time);
         }
         let (settings, cameras) = (*self.settings.lock(), self.cameras());
+        let latency = element.latency();
         let now = OutputTime {
             running_time: segment.to_running_time(output.pts()).unwrap_or_default(),
             duration: output.duration().unwrap_or_default(),
-            live: element.latency().is_some(),
+            live: latency.is_some(),
             hold: settings.hold_time(),
         };
+        let turn = latency.and_then(|latency| self.turn(&cameras, now, latency));
         self.with_state(|state| {
-            let messages = state.cameras.update(&cameras, token, now);
-            state.messages.extend(messages);
+            for change in state.cameras.update(&cameras, token, now) {
+                gst::debug!(CAT, imp = self, "{change}");
+                let message = gst::message::Element::builder(change).src(&*element);
+                state.messages.push(message.build());
+            }
             // Rounded timestamps leave a sliver of the last frame, for which the base class asks for one more.
             if !cameras.is_empty()
                 && cameras.iter().all(|pad| pad.is_eos())
                 && state.cameras.have_expired(now)
             {
                 return Ok(Err(gst::FlowError::Eos));
+            }
+            state.selected = None;
+            if turn.is_some_and(|turn| self.skip_if_late(state, turn, output)) {
+                return Ok(Ok(gst::FlowSuccess::Ok));
             }
             let (mut pads, mut present, mut inputs) =
                 (shapes(&cameras), [false; MAX_CAMERAS], Vec::new());
@@ -271,6 +292,45 @@ impl Stitcher {
         })
     }
 
+    /// How a live frame stands against the clock. `None` unless the element plays.
+    fn turn(&self, cameras: &[CameraPad], frame: OutputTime, latency: ClockTime) -> Option<Turn> {
+        let (now, latency) = (
+            self.playing_time()?,
+            latency.max(*self.pipeline_latency.lock()),
+        );
+        Some(Turn {
+            now,
+            start: frame.running_time,
+            duration: frame.duration,
+            delay: now.saturating_sub(frame.running_time.saturating_add(latency)),
+            cameras: cameras.iter().map(|pad| pad.timeline().newest).collect(),
+        })
+    }
+
+    /// Whether the frame is skipped. If so, the messages that tell of it are queued.
+    fn skip_if_late(&self, state: &mut State, turn: Turn, output: &gst::BufferRef) -> bool {
+        use gst::format::Buffers;
+        let (start, delay) = (turn.start, turn.delay);
+        if !state.pace.should_skip(turn) {
+            return false;
+        }
+        let (element, processed, skipped) = (self.obj(), state.pace.processed, state.pace.skipped);
+        if !std::mem::replace(&mut state.has_warned_of_pace, true) {
+            let warning = gst::message::Warning::builder(gst::CoreError::Clock, TOO_SLOW);
+            state.messages.push(warning.src(&*element).build());
+        }
+        let proportion = (processed + skipped) as f64 / processed.max(1) as f64;
+        let qos = gst::message::Qos::builder(true)
+            .running_time(start)
+            .stream_time(self.output_segment().to_stream_time(output.pts()))
+            .timestamp(output.pts())
+            .duration(output.duration())
+            .values(signed(delay), proportion, FULL_QUALITY)
+            .stats(Buffers::from_u64(processed), Buffers::from_u64(skipped));
+        state.messages.push(qos.src(&*element).build());
+        true
+    }
+
     /// What gives a camera's frames the transfer function and primaries of the output, if they have others.
     fn tone_map(
         &self,
@@ -288,6 +348,14 @@ impl Stitcher {
     /// Renders the selected frame. A live one goes out at once. Otherwise the next ones are submitted while
     /// it is being finished.
     pub fn render_and_push(&self, metadata: gst::Buffer) -> Flow {
+        if self
+            .state
+            .lock()
+            .as_ref()
+            .is_some_and(|it| it.selected.is_none())
+        {
+            return Ok(gst::FlowSuccess::Ok);
+        }
         let live = self.obj().latency().is_some();
         let submitted = self.with_state(|state| {
             let (job, exporter) = state

@@ -55,12 +55,27 @@ pub fn has_source(pad: &gst::Pad) -> bool {
     peers.any(|peer| internal_links(&peer).is_empty())
 }
 
+/// Whether the source of a sink pad's data also feeds something else, as a demuxer does with its sound.
+pub fn shares_source(pad: &gst::Pad) -> bool {
+    let is_end = |pad: &gst::Pad| internal_links(pad).is_empty();
+    let upstream = linked_from(pad.clone());
+    let sources = upstream.iter().filter_map(|it| it.peer()).filter(is_end);
+    let outputs = sources.flat_map(|source| linked_until(source, Some(pad)));
+    (outputs.filter_map(|it| it.peer())).any(|it| it != *pad && is_end(&it))
+}
+
 /// `start` and every pad of its direction that links lead to, through elements and bins.
 fn linked_from(start: gst::Pad) -> HashSet<gst::Pad> {
+    linked_until(start, None)
+}
+
+/// The same, but for the links that lead through the peer `last`.
+fn linked_until(start: gst::Pad, last: Option<&gst::Pad>) -> HashSet<gst::Pad> {
     let (mut found, mut next) = (HashSet::new(), vec![start]);
     while let Some(pad) = next.pop() {
         if found.insert(pad.clone()) {
-            next.extend(pad.peer().iter().flat_map(internal_links));
+            let peer = pad.peer().filter(|peer| Some(peer) != last);
+            next.extend(peer.iter().flat_map(internal_links));
         }
     }
     found

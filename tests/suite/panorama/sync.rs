@@ -1,6 +1,8 @@
 //! Recordings that start and end at different times.
 
-use super::footage::{LEFT, RIGHT, Recording, Scene, check_frames, check_sound, ticks, write_rig};
+use super::footage::{
+    LEFT, RATE, RIGHT, Recording, Scene, check_frames, check_sound, ticks, write_rig,
+};
 use super::{ends_with, fails, succeeds};
 use crate::case;
 use crate::support::{scratch, tool};
@@ -39,6 +41,50 @@ case!(sound_puts_the_cameras_in_step, [NoGpu], {
         check_frames("out.mp4", start.max(0.0), 4.0 - start.abs());
         check_sound("out.mp4", start.max(0.0));
     }
+});
+
+case!(the_whole_common_span_is_kept_in_any_container, [NoGpu], {
+    write_rig(&[-20.0, 20.0]);
+    // The sound is the first input's. An offset on the output gives an MP4 file an empty edit.
+    let coded = |name: &str| match name.rsplit('.').next() {
+        Some("mp4") => "-output_ts_offset 1.5",
+        Some("mkv") => "-c:a flac",
+        _ => "-c:v libx264 -c:a aac",
+    };
+    for (left, right) in [
+        ("left.mp4", "right.mp4"),
+        ("left.mkv", "right.ts"),
+        ("left.ts", "right.mkv"),
+    ] {
+        LEFT.write(left, coded(left));
+        for start in [0.9, -0.9] {
+            later(start, RIGHT).write(right, coded(right));
+            let line = format!("{STITCH} {left} {right}");
+            println!("{line}: {start}");
+            succeeds(&line);
+            check_frames("out.mp4", start.max(0.0), 3.1);
+            check_sound("out.mp4", start.max(0.0));
+            // The printed line counts frames by the stated length, which a transport stream only estimates.
+            if line.contains(".ts") {
+                continue;
+            }
+            let printed = super::command(&format!("{line} --print-pipeline")).output();
+            paste(&String::from_utf8(printed.unwrap().stdout).unwrap());
+            check_frames("out.mp4", start.max(0.0), 3.1);
+            check_sound("out.mp4", start.max(0.0));
+        }
+    }
+});
+
+case!(matroska_whose_sound_starts_first_is_in_step, [NoGpu], {
+    write_rig(&[-20.0, 20.0]);
+    LEFT.write("left.mkv", "-c:a aac");
+    later(-0.9, RIGHT).write("right.mp4", "");
+    succeeds(&format!("{STITCH} left.mkv right.mp4"));
+    // A demuxer may give the very first frame a wrong time, and it is then left out.
+    let first = ticks("out.mp4")[0][0].clamp(0, 1) as f64 / RATE;
+    check_frames("out.mp4", first, 3.1 - first);
+    check_sound("out.mp4", first);
 });
 
 case!(three_cameras_skip_to_the_same_instant, [NoGpu], {

@@ -106,13 +106,22 @@ impl StitcherHarness {
     /// Output frame `number`, once its deadline has passed.
     #[track_caller]
     pub fn pull_late(&mut self, number: u64) -> Picture {
-        self.clock
-            .set_time(FRAME * (number + 1) + ClockTime::MSECOND);
+        let buffer = self.pull_at(FRAME * (number + 1) + ClockTime::MSECOND);
+        self.picture(&buffer, number)
+    }
+
+    pub fn set_time(&self, time: ClockTime) {
+        self.clock.set_time(time);
+    }
+
+    /// The next output frame, with the clock at `time`.
+    pub fn pull_at(&mut self, time: ClockTime) -> gst::Buffer {
+        self.set_time(time);
         loop {
             // A test clock wakes nobody by itself, and the stitcher may not be waiting yet.
             self.clock.process_next_clock_id();
             match self.output.try_pull() {
-                Some(buffer) => return self.picture(&buffer, number),
+                Some(buffer) => return buffer,
                 None => std::thread::park_timeout(std::time::Duration::from_micros(200)),
             }
         }
@@ -157,6 +166,11 @@ impl StitcherHarness {
                 return warning.error().to_string();
             }
         }
+    }
+
+    /// The messages that have been posted and not yet read.
+    pub fn messages(&self) -> Vec<gst::Message> {
+        self.bus.iter().collect()
     }
 
     #[track_caller]

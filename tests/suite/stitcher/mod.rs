@@ -9,6 +9,8 @@ mod late;
 mod live;
 mod main_job;
 mod negotiation;
+mod pace;
+mod recordings;
 mod view;
 
 use std::path::PathBuf;

@@ -52,7 +52,9 @@ pub fn probe(location: Location) -> Result<Input> {
             Kind::Live => {}
             Kind::Still => input.still_decoder = still_decoder(&first),
             Kind::Recording => {
-                input.start = input.start.max(time_of(&first).unwrap_or(0.0));
+                let restart = (input.tracks.len() == 1).then(|| restart(&reader, sink, &first));
+                let start = restart.flatten().or(time_of(&first));
+                input.start = input.start.max(start.unwrap_or(0.0));
                 // A bare stream has no container, and its parser can only guess at its length.
                 let is_bare = reader.container.as_deref() == Some(videos[0].caps.name().as_str());
                 let duration = sink.query_duration::<gst::ClockTime>();
@@ -65,6 +67,17 @@ pub fn probe(location: Location) -> Result<Input> {
         }
     }
     Ok(input)
+}
+
+/// The time of the first frame that is in step with the rest, if `first` is not. `matroskademux` counts from
+/// the first frame in the file, and begins again if it then finds earlier sound, as in FFmpeg's files with AAC.
+fn restart(reader: &Reader, sink: &gst_app::AppSink, first: &gst::Sample) -> Option<f64> {
+    /// More than are stored ahead of the earliest B-frame.
+    const FRAMES: usize = 8;
+    (reader.container.as_deref()).filter(|it| ["video/x-matroska", "video/webm"].contains(it))?;
+    let frames = std::iter::from_fn(|| reader.next(sink).ok().flatten()).take(FRAMES);
+    let later = frames.filter(|frame| frame.segment() != first.segment());
+    later.filter_map(|frame| time_of(&frame)).reduce(f64::min)
 }
 
 fn pixels(stream: &Stream) -> i64 {

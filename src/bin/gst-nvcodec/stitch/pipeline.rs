@@ -19,10 +19,10 @@ const LIVE_LATENCY: u64 = 200_000_000;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Runner {
-    /// It sets the pads' offsets itself, and ends the streams when the first camera ends.
+    /// It sets the offset of the muxer's sound pad itself, and ends the streams when the first camera ends.
     Command,
     /// The line has to count the frames that the inputs say they share. It cannot give a pad a negative
-    /// offset either, so it skips frames with `ts-offset`, and decodes the sound to skip its start.
+    /// offset either, so it decodes the sound to skip its start.
     GstLaunch,
 }
 
@@ -30,7 +30,7 @@ pub fn describe(job: &Job, rig: &Path, output: &Path, runner: Runner) -> Result<
     let counted = job.length().filter(|_| runner == Runner::GstLaunch);
     let mut line = Line::default();
     line.words("videostitcher name=st").path("pts", rig)?;
-    stitcher_properties(&mut line, job, runner);
+    stitcher_properties(&mut line, job);
     let sound_start = job.sound.and_then(|sound| skipped(job, sound.input));
     let sound_start = sound_start.filter(|_| runner == Runner::GstLaunch);
     if let Some(start) = sound_start {
@@ -80,7 +80,7 @@ pub fn describe(job: &Job, rig: &Path, output: &Path, runner: Runner) -> Result<
     Ok(line)
 }
 
-fn stitcher_properties(line: &mut Line, job: &Job, runner: Runner) {
+fn stitcher_properties(line: &mut Line, job: &Job) {
     line.words(format_args!("exposure={}", job.exposure));
     if job.is_live() {
         line.words(format_args!(
@@ -107,7 +107,7 @@ fn stitcher_properties(line: &mut Line, job: &Job, runner: Runner) {
         if job.inputs[input].kind == Kind::Still && (job.format.is_video() || job.is_live()) {
             line.words(format_args!("sink_{pad}::repeat-after-eos=true"));
         }
-        if let Some(skipped) = skipped(job, input).filter(|_| runner == Runner::GstLaunch) {
+        if let Some(skipped) = skipped(job, input) {
             line.words(format_args!("sink_{pad}::ts-offset=-{skipped}"));
         }
     }

@@ -86,9 +86,7 @@ impl Span {
         };
         for (camera, &(number, input)) in moving.iter().enumerate() {
             let pad = pad("st", &format!("sink_{number}")).expect("the line links it");
-            // `ts-offset` would move frames out of a segment that begins after a gap.
-            pad.set_offset(-skipped(job, input).unwrap_or(0));
-            span.watch_camera(&pad, camera, input);
+            span.watch_camera(&pad, camera, input, job.skips[input]);
         }
         span.guard(&span.video, 0.0, true);
         if let Some((pad, sound)) = span.sound.as_ref().zip(job.sound) {
@@ -126,12 +124,13 @@ impl Span {
             .for_each(end_from_outside);
     }
 
-    fn watch_camera(&self, pad: &gst::Pad, camera: usize, input: usize) {
+    fn watch_camera(&self, pad: &gst::Pad, camera: usize, input: usize, skip: f64) {
         let state = self.state.clone();
         let kinds = PadProbeType::BUFFER | PadProbeType::EVENT_DOWNSTREAM;
         pad.add_probe(kinds, move |pad, info| {
             let mut state = state.lock();
             if let Some((start, length)) = info.buffer().and_then(|it| timing(pad, it)) {
+                let start = start - skip;
                 let first = state.cameras[camera].map_or(start, |seen| seen.first);
                 let last = start + length;
                 state.cameras[camera] = Some(Seen { first, last });
