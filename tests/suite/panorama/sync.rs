@@ -43,38 +43,49 @@ case!(sound_puts_the_cameras_in_step, [NoGpu], {
     }
 });
 
-case!(the_whole_common_span_is_kept_in_any_container, [NoGpu], {
-    write_rig(&[-20.0, 20.0]);
-    // The sound is the first input's. An offset on the output gives an MP4 file an empty edit.
+/// Stitches two files of which each in turn starts first. The sound is that of `left`.
+fn check_common_span(left: &str, right: &str) {
+    // An offset on the output gives an MP4 file an empty edit.
     let coded = |name: &str| match name.rsplit('.').next() {
         Some("mp4") => "-output_ts_offset 1.5",
         Some("mkv") => "-c:a flac",
         _ => "-c:v libx264 -c:a aac",
     };
-    for (left, right) in [
-        ("left.mp4", "right.mp4"),
-        ("left.mkv", "right.ts"),
-        ("left.ts", "right.mkv"),
-    ] {
-        LEFT.write(left, coded(left));
-        for start in [0.9, -0.9] {
-            later(start, RIGHT).write(right, coded(right));
-            let line = format!("{STITCH} {left} {right}");
-            println!("{line}: {start}");
-            succeeds(&line);
+    write_rig(&[-20.0, 20.0]);
+    LEFT.write(left, coded(left));
+    for start in [0.9, -0.9] {
+        later(start, RIGHT).write(right, coded(right));
+        let check = || {
             check_frames("out.mp4", start.max(0.0), 3.1);
             check_sound("out.mp4", start.max(0.0));
-            // The printed line counts frames by the stated length, which a transport stream only estimates.
-            if line.contains(".ts") {
-                continue;
-            }
+        };
+        let line = format!("{STITCH} {left} {right}");
+        succeeds(&line);
+        check();
+        // The printed line counts frames by the stated length, which a transport stream only estimates.
+        if !line.contains(".ts") {
             let printed = super::command(&format!("{line} --print-pipeline")).output();
             paste(&String::from_utf8(printed.unwrap().stdout).unwrap());
-            check_frames("out.mp4", start.max(0.0), 3.1);
-            check_sound("out.mp4", start.max(0.0));
+            check();
         }
     }
+}
+
+case!(the_whole_span_is_kept_after_empty_edits, [NoGpu], {
+    check_common_span("left.mp4", "right.mp4");
 });
+
+case!(the_whole_span_is_kept_with_matroskas_sound, [NoGpu], {
+    check_common_span("left.mkv", "right.ts");
+});
+
+case!(
+    the_whole_span_is_kept_with_a_transport_streams_sound,
+    [NoGpu],
+    {
+        check_common_span("left.ts", "right.mkv");
+    }
+);
 
 case!(matroska_whose_sound_starts_first_is_in_step, [NoGpu], {
     write_rig(&[-20.0, 20.0]);
