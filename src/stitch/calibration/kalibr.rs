@@ -79,13 +79,36 @@ pub fn lens(camera: &Yaml, given: Option<Model>) -> Result<LensFile> {
 
 /// What turns the axes of the camera before into those of this one.
 pub fn turn(camera: &Yaml) -> Result<DMat3> {
-    let matrix = numbers(camera, &["T_cn_cnm1"])?.filter(|it| it.len() == 16);
+    rotation(camera, "T_cn_cnm1")
+}
+
+/// The cameras' rotations by `T_cam_imu`, if that contradicts `chained`. Files that were put together from
+/// pairs keep each pair's `T_cn_cnm1`, which is then no chain. Some also store `T_cam_imu` the other way
+/// round, so it is read in the direction that fits the first pair.
+pub fn corrected_by_imu(cameras: &[&Yaml], chained: &[DMat3]) -> Option<Vec<DMat3>> {
+    let imu = cameras.iter().map(|it| rotation(it, "T_cam_imu").ok());
+    let imu: Vec<_> = imu.collect::<Option<_>>()?;
+    let first = *imu.first()?;
+    let readings = [
+        Vec::from_iter(imu.iter().map(|it| *it * first.transpose())),
+        Vec::from_iter(imu.iter().map(|it| it.transpose() * first)),
+    ];
+    let agreeing = |reading: &Vec<DMat3>| {
+        let pairs = reading.iter().zip(chained);
+        pairs.take_while(|(a, b)| a.abs_diff_eq(**b, 0.1)).count()
+    };
+    (readings.into_iter().max_by_key(agreeing))
+        .filter(|it| (2..chained.len()).contains(&agreeing(it)))
+}
+
+fn rotation(camera: &Yaml, key: &str) -> Result<DMat3> {
+    let matrix = numbers(camera, &[key])?.filter(|it| it.len() == 16);
     let matrix = matrix.ok_or_else(|| {
         error!(
             Settings,
-            "there is no `T_cn_cnm1` of four rows of four; calibrate the cameras together"
+            "there is no `{key}` of four rows of four; calibrate the cameras together"
         )
     })?;
     let rows = std::array::from_fn(|row| std::array::from_fn(|column| matrix[4 * row + column]));
-    rotation_of(rows).map_err(|error| error.context("`T_cn_cnm1`"))
+    rotation_of(rows).map_err(|error| error.context(format_args!("`{key}`")))
 }

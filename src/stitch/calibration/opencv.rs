@@ -95,17 +95,30 @@ pub(super) fn read_rig(text: &str) -> Result<Calibration> {
                 .map_or_else(|| stereo_turn(&yaml), |it| kalibr::turn(it))?
                 * rotation;
         }
-        let pose = Pose::from_rotation(rotation);
-        Ok(Some(Camera::new(
-            number,
-            size,
-            Optics::Model { pose, lens },
-        )))
+        Ok(((lens, size), rotation))
     };
     let cameras =
         (0..count).map(|it| camera(it).map_err(|error| error.context(format_args!("camera {it}"))));
+    let (lenses, mut rotations): (Vec<_>, Vec<_>) = cameras.collect::<Result<_>>()?;
     let mut calibration = Calibration::new(format);
-    calibration.set_images(cameras.collect::<Result<_>>()?)?;
+    if let Some(corrected) = kalibr::corrected_by_imu(&chain, &rotations) {
+        rotations = corrected;
+        calibration
+            .warnings
+            .push("`T_cn_cnm1` contradicts `T_cam_imu`, which is used in its place".into());
+    }
+    let camera = |(number, ((lens, size), rotation))| {
+        let pose = Pose::from_rotation(rotation);
+        Some(Camera::new(number, size, Optics::Model { pose, lens }))
+    };
+    calibration.set_images(
+        lenses
+            .into_iter()
+            .zip(rotations)
+            .enumerate()
+            .map(camera)
+            .collect(),
+    )?;
     Ok(calibration)
 }
 

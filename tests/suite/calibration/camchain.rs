@@ -68,10 +68,12 @@ case!(each_model_of_a_camchain_agrees_with_opencv, [NoGpu], {
 });
 
 case!(real_camchains_agree_with_opencv, [NoGpu], {
-    for name in ["quad-fisheye-camchain.yaml", "stereo-camchain.yaml"] {
-        let path = data(&format!("uncalibrated/kalibr/{name}"));
-        let cameras = Calibration::load(&path).unwrap().rig.cameras;
-        assert_agree(&cameras, &ask_opencv("kalibr", &path));
+    // The four fisheyes form a ring, but by their `T_cn_cnm1` the third would face as the first does.
+    for (name, mode, warnings) in [("quad-fisheye", "imu", 1), ("stereo", "kalibr", 0)] {
+        let path = data(&format!("uncalibrated/kalibr/{name}-camchain.yaml"));
+        let calibration = Calibration::load(&path).unwrap();
+        assert_agree(&calibration.rig.cameras, &ask_opencv(mode, &path));
+        assert_eq!(calibration.warnings.len(), warnings);
     }
 });
 

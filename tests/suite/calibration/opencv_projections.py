@@ -1,6 +1,7 @@
 """Prints, for each camera of a file, rays in the first camera's axes and OpenCV's pixels for them.
 
-`kalibr FILE` reads a camchain. `stereo FILE` writes a stereo file, and its R beside it as JSON.
+`kalibr FILE` reads a camchain, and `imu FILE` one whose T_cam_imu are the cameras' poses.
+`stereo FILE` writes a stereo file, and its R beside it as JSON.
 """
 
 import ast
@@ -32,12 +33,19 @@ def field(camera: str, key: str) -> Any:
     return ast.literal_eval(re.findall(key + r": (\[.*\])", camera)[0])
 
 
-def kalibr(path: Path) -> Any:
+def turn_in(camera: str, key: str) -> Any:
+    rows = re.findall(r"\[.*\]", camera.split(key)[1])[:3]
+    return np.array([ast.literal_eval(it)[:3] for it in rows])
+
+
+def kalibr(path: Path, by_imu: bool) -> Any:
     rotation, cameras = np.eye(3), []
-    for camera in re.split(r"(?m)^cam\d+:", path.read_text())[1:]:
-        if "T_cn_cnm1" in camera:
-            rows = re.findall(r"\[.*\]", camera.split("T_cn_cnm1")[1])[:3]
-            rotation = np.array([ast.literal_eval(it)[:3] for it in rows]) @ rotation
+    texts = re.split(r"(?m)^cam\d+:", path.read_text())[1:]
+    for camera in texts:
+        if by_imu:
+            rotation = turn_in(camera, "T_cam_imu").T @ turn_in(texts[0], "T_cam_imu")
+        elif "T_cn_cnm1" in camera:
+            rotation = turn_in(camera, "T_cn_cnm1") @ rotation
         *xi, fx, fy, cx, cy = field(camera, "intrinsics")
         matrix = np.array([[fx, 0, cx], [0, fy, cy], [0, 0, 1]])
         terms = np.array(field(camera, "distortion_coeffs"))
@@ -76,4 +84,5 @@ def stereo(path: Path) -> Any:
     return cameras
 
 
-print(json.dumps({"kalibr": kalibr, "stereo": stereo}[sys.argv[1]](Path(sys.argv[2]))))
+mode, name = sys.argv[1], Path(sys.argv[2])
+print(json.dumps(stereo(name) if mode == "stereo" else kalibr(name, mode == "imu")))
