@@ -1,6 +1,8 @@
 //! Recordings that start and end at different times.
 
-use super::footage::{LEFT, RIGHT, Recording, Scene, check_frames, check_sound, ticks, write_rig};
+use super::footage::{
+    LEFT, RATE, RIGHT, Recording, Scene, check_frames, check_sound, ticks, write_rig,
+};
 use super::{ends_with, fails, succeeds};
 use crate::case;
 use crate::support::{scratch, tool};
@@ -39,6 +41,61 @@ case!(sound_puts_the_cameras_in_step, [NoGpu], {
         check_frames("out.mp4", start.max(0.0), 4.0 - start.abs());
         check_sound("out.mp4", start.max(0.0));
     }
+});
+
+/// Stitches two files of which each in turn starts first. The sound is that of `left`.
+fn check_common_span(left: &str, right: &str) {
+    // An offset on the output gives an MP4 file an empty edit.
+    let coded = |name: &str| match name.rsplit('.').next() {
+        Some("mp4") => "-output_ts_offset 1.5",
+        Some("mkv") => "-c:a flac",
+        _ => "-c:v libx264 -c:a aac",
+    };
+    write_rig(&[-20.0, 20.0]);
+    LEFT.write(left, coded(left));
+    for start in [0.9, -0.9] {
+        later(start, RIGHT).write(right, coded(right));
+        let check = || {
+            check_frames("out.mp4", start.max(0.0), 3.1);
+            check_sound("out.mp4", start.max(0.0));
+        };
+        let line = format!("{STITCH} {left} {right}");
+        succeeds(&line);
+        check();
+        // The printed line counts frames by the stated length, which a transport stream only estimates.
+        if !line.contains(".ts") {
+            let printed = super::command(&format!("{line} --print-pipeline")).output();
+            paste(&String::from_utf8(printed.unwrap().stdout).unwrap());
+            check();
+        }
+    }
+}
+
+case!(the_whole_span_is_kept_after_empty_edits, [NoGpu], {
+    check_common_span("left.mp4", "right.mp4");
+});
+
+case!(the_whole_span_is_kept_with_matroskas_sound, [NoGpu], {
+    check_common_span("left.mkv", "right.ts");
+});
+
+case!(
+    the_whole_span_is_kept_with_a_transport_streams_sound,
+    [NoGpu],
+    {
+        check_common_span("left.ts", "right.mkv");
+    }
+);
+
+case!(matroska_whose_sound_starts_first_is_in_step, [NoGpu], {
+    write_rig(&[-20.0, 20.0]);
+    LEFT.write("left.mkv", "-c:a aac");
+    later(-0.9, RIGHT).write("right.mp4", "");
+    succeeds(&format!("{STITCH} left.mkv right.mp4"));
+    // A demuxer may give the very first frame a wrong time, and it is then left out.
+    let first = ticks("out.mp4")[0][0].clamp(0, 1) as f64 / RATE;
+    check_frames("out.mp4", first, 3.1 - first);
+    check_sound("out.mp4", first);
 });
 
 case!(three_cameras_skip_to_the_same_instant, [NoGpu], {
