@@ -12,6 +12,7 @@ mod open_gop;
 mod reader;
 mod recovery;
 pub mod sei;
+mod slice_layout;
 pub mod vp9;
 
 use std::fmt;

@@ -58,6 +58,12 @@ pub(super) trait HeaderParser: Send {
     /// Reads a NAL unit that is not a slice, and returns its key if it is a parameter set.
     fn read_non_slice(&mut self, nal: &[u8]) -> Option<ParameterSetKey>;
 
+    /// How many of these slices belong to the picture of the first. An H.265 picture that has lost its first slice
+    /// comes in the access unit of the picture before, and a decoder would paint it over that one.
+    fn own_slices(&self, slices: &[&[u8]]) -> usize {
+        slices.len()
+    }
+
     /// Reads the slices of an access unit. `discont` says that upstream saw a break before them.
     fn picture(
         &mut self,
@@ -115,6 +121,10 @@ impl NalParser {
     }
 }
 
+fn is_slice_of(codec: NalCodec, nal: &[u8]) -> bool {
+    matches!(codec.role(nal), NalRole::FirstSlice | NalRole::LaterSlice)
+}
+
 impl Parser for NalParser {
     fn configure(&mut self, byte_stream: bool, codec_data: Option<&[u8]>) -> Result<()> {
         let codec = self.codec;
@@ -150,18 +160,12 @@ impl Parser for NalParser {
     }
 
     fn read(&mut self, buffer: &[u8], discont: bool) -> Result<AccessUnit, NoPicture> {
-        let (units, whole) = match self.length_size {
+        let (mut units, whole) = match self.length_size {
             Some(length_size) => nal::split_sample(buffer, length_size),
             None => (nal::split_byte_stream(buffer), true),
         };
-        let is_slice = |nal| {
-            matches!(
-                self.codec.role(nal),
-                NalRole::FirstSlice | NalRole::LaterSlice
-            )
-        };
-        let (slices, others): (Vec<&[u8]>, Vec<&[u8]>) =
-            units.iter().partition(|nal| is_slice(nal));
+        let (mut slices, others): (Vec<&[u8]>, Vec<&[u8]>) =
+            units.iter().partition(|nal| is_slice_of(self.codec, nal));
         let before = Arc::clone(&self.annex_b_sets);
         self.read_non_slices(&others);
         for payload in others
@@ -173,6 +177,10 @@ impl Parser for NalParser {
         if slices.is_empty() && whole {
             return Err(NoPicture::NoSlices);
         }
+        let strays = slices.split_off(self.parser.own_slices(&slices));
+        if let Some(stray) = strays.first() {
+            units.retain(|nal| nal.as_ptr() < stray.as_ptr() || !is_slice_of(self.codec, nal));
+        }
         let messages = std::mem::take(&mut self.messages);
         let header =
             (slices.first()).and_then(|_| self.parser.picture(&slices, &messages, discont));
@@ -182,7 +190,8 @@ impl Parser for NalParser {
             return Err(NoPicture::Unreadable);
         };
         header.incomplete |= !whole || self.codec.role(slices[0]) != NalRole::FirstSlice;
-        header.follows_loss |= std::mem::take(&mut self.lost_reference);
+        header.follows_loss |= self.lost_reference;
+        self.lost_reference = (strays.first()).is_some_and(|slice| self.codec.is_reference(slice));
         if header.access == Access::Idr {
             self.presentation = self.declared;
         }

@@ -200,13 +200,15 @@ impl Presentation {
     }
 }
 
-/// What the picture timing and time code messages say.
+/// What the picture timing and time code messages say, with what is needed to interpret them.
 #[derive(Debug, Clone, Default)]
 pub struct Timing {
     /// Table D-1 of H.264, which Table D.2 of H.265 continues.
     pub pic_struct: Option<u32>,
     /// H.264's `ct_type`, unless that is absent or says unknown.
     pub source_is_interlaced: Option<bool>,
+    /// The H.264 picture is a field, or may hold field macroblocks.
+    pub has_field_coding: bool,
     pub time_codes: Vec<TimeCode>,
 }
 

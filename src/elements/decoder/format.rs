@@ -32,7 +32,7 @@ pub struct Format {
     pub caps: gst::Caps,
     pub sequence: Arc<Sequence>,
     pub presentation: Presentation,
-    /// A picture may hold two fields, by its SPS or by its picture timing message.
+    /// A picture may hold two fields, as [`super::scan::ScanDetector`] has found.
     pub interlaced: bool,
     /// Absent if upstream sent no caps.
     pub input: Option<InputState>,

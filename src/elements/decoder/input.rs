@@ -270,7 +270,7 @@ impl DecoderInput {
     ) -> Result<Arc<Format>, gst::FlowError> {
         let sequence = &unit.header.sequence;
         let is_new_stream = !std::mem::replace(&mut self.stream.has_begun, true);
-        let interlaced = sequence.interlaced || self.stream.scan.has_interlaced_frames();
+        let interlaced = self.stream.scan.is_interlaced();
         let old = self.format.clone();
         if let Some(format) = old
             .as_ref()

@@ -1,6 +1,7 @@
 //! Tells interlaced frames from progressive ones where only picture timing messages say so.
 //!
-//! That is so in H.265, and in H.264 that is coded without fields, as by encoders that have no field coding.
+//! That is so in H.265, and in H.264 that is coded without fields. Encoders that lack field coding send interlaced
+//! video that way, and Blu-ray has progressive video under an SPS that allows fields.
 
 use gst_video::VideoBufferFlags as Flags;
 
@@ -12,36 +13,43 @@ use crate::codec::syntax::{Codec, PictureHeader};
 pub struct ScanDetector {
     /// A frame has repeated a field. Such a stream is film, which names a field order only for its pulldown.
     has_pulldown: bool,
-    has_interlaced_frames: bool,
+    /// The SPS allows fields. All of this starts afresh when that changes.
+    allows_fields: bool,
+    is_interlaced: bool,
 }
 
 impl ScanDetector {
     /// Takes each picture in decoding order. Gives its field flags, or `None` if the backend knows them.
     pub fn fields(&mut self, header: &PictureHeader) -> Option<Flags> {
-        let sequence = &header.sequence;
-        match (sequence.coding.codec, sequence.interlaced) {
-            (Codec::H265, true) => Some(flags(header.timing.pic_struct)),
-            (Codec::H264, false) => Some(self.frame_coded_fields(&header.timing)),
-            _ => None,
+        let allows_fields = header.sequence.interlaced;
+        if allows_fields != self.allows_fields {
+            *self = Self {
+                allows_fields,
+                ..Self::default()
+            };
         }
+        if header.sequence.coding.codec == Codec::H264 {
+            return self.h264_fields(&header.timing);
+        }
+        self.is_interlaced = allows_fields;
+        allows_fields.then(|| flags(header.timing.pic_struct))
     }
 
-    /// Whether H.264 whose SPS allows no fields has turned out to be interlaced. This holds to the end of
-    /// the stream, so that its caps change at most once.
-    pub fn has_interlaced_frames(&self) -> bool {
-        self.has_interlaced_frames
+    /// Whether any picture so far may have been interlaced. It stays so, and the caps change at most once.
+    pub fn is_interlaced(&self) -> bool {
+        self.is_interlaced
     }
 
-    fn frame_coded_fields(&mut self, timing: &Timing) -> Flags {
+    fn h264_fields(&mut self, timing: &Timing) -> Option<Flags> {
         let stated = flags(timing.pic_struct);
         self.has_pulldown |= stated.contains(Flags::RFF);
-        let is_interlaced = stated.contains(Flags::INTERLACED)
+        let has_two_fields = stated.contains(Flags::INTERLACED)
             && timing.source_is_interlaced.unwrap_or(!self.has_pulldown);
-        self.has_interlaced_frames |= is_interlaced;
-        if is_interlaced {
-            stated
-        } else {
-            Flags::empty()
+        self.is_interlaced |= has_two_fields || timing.has_field_coding;
+        match (self.allows_fields && self.is_interlaced, has_two_fields) {
+            (true, _) => None,
+            (false, true) => Some(stated),
+            (false, false) => Some(Flags::empty()),
         }
     }
 }
@@ -69,7 +77,10 @@ mod tests {
                 source_is_interlaced,
                 ..Timing::default()
             };
-            (detector.frame_coded_fields(&timing)).contains(Flags::INTERLACED)
+            detector
+                .h264_fields(&timing)
+                .unwrap()
+                .contains(Flags::INTERLACED)
         };
         pic_structs.iter().map(is_interlaced).collect()
     }

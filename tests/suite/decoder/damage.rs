@@ -2,11 +2,11 @@
 
 use serde_json::Value;
 
-use super::clip::{Clip, DecoderFixture, Frame, indices};
+use super::clip::{Clip, DecoderFixture, Frame, collect, indices, play};
 use super::ffmpeg::*;
 use super::refusals::{assert_complains_once, decoder, flagged, reordered};
 use crate::case;
-use crate::support::{Level, driver, gst_nvcodec, level};
+use crate::support::{Level, driver, gst_nvcodec, level, need_elements};
 
 fn without(units: &[gst::Buffer], lost: usize) -> Vec<gst::Buffer> {
     [&units[..lost], &units[lost + 1..]].concat()
@@ -189,5 +189,64 @@ case!(
         let (mut fixture, _bus) = decoder();
         fixture.push(&clip.caps, &clip.units);
         assert_eq!(flagged(&fixture.end()), [4, 5, 6, 7]);
+    }
+);
+
+/// An access unit without one of its slices, which are its last `count` NAL units.
+fn without_slice(unit: &gst::Buffer, slice: usize, count: usize) -> gst::Buffer {
+    let bytes = unit.map_readable().unwrap();
+    let mut starts = Vec::from_iter(memchr::memmem::find_iter(&bytes, &[0, 0, 1]));
+    starts.push(bytes.len());
+    let starts = &starts[starts.len() - count - 1..];
+    let mut cut =
+        gst::Buffer::from_slice([&bytes[..starts[slice]], &bytes[starts[slice + 1]..]].concat());
+    cut.make_mut().set_pts(unit.pts());
+    cut
+}
+
+case!(
+    a_slice_that_is_missing_from_a_file_is_flagged,
+    [NoGpu, TestDriver],
+    {
+        let clip = Clip::new(176, 144, 14, "keyint=6:bframes=0:slices=3");
+        for (frame, slice, spoilt) in [(4, 1, 4..6), (4, 2, 4..6), (6, 1, 6..12)] {
+            let mut units = clip.units.clone();
+            units[frame] = without_slice(&units[frame], slice, 3);
+            let (mut fixture, _bus) = decoder();
+            fixture.push(&clip.caps, &units);
+            assert_eq!(flagged(&fixture.end()), Vec::from_iter(spoilt));
+        }
+    }
+);
+
+case!(
+    h265_slices_that_are_missing_or_astray_spoil_no_clean_frame,
+    [NoGpu],
+    {
+        need_elements(&["x265enc", "avdec_h265"]);
+        let source = "videotestsrc num-buffers=12 horizontal-speed=3 ! video/x-raw,format=I420,width=320,height=256,framerate=25/1 \
+        ! x265enc speed-preset=ultrafast log-level=none key-int-max=8 \
+          option-string=slices=4:bframes=0:scenecut=0:open-gop=0:info=0:repeat-headers=1";
+        let mut clip = Clip::of(&collect(source), Vec::new());
+        let reference = format!("{} ! h265parse ! avdec_h265", clip.file(1));
+        clip.digests = play(&reference, |sample| Frame::of(&sample).digest).1;
+        let decode = |units: &[gst::Buffer]| {
+            let mut fixture = DecoderFixture::new("nvh265dec", false);
+            fixture.push(&clip.caps, units);
+            let frames = fixture.end();
+            clip.assert_right(frames.iter().filter(|frame| !frame.corrupt));
+            flagged(&frames)
+        };
+        assert_eq!(decode(&clip.units), [0; 0]);
+        for slice in [1, 3] {
+            let mut units = clip.units.clone();
+            units[5] = without_slice(&units[5], slice, 4);
+            assert_eq!(decode(&units), [5, 6, 7]);
+        }
+        // A parser joins a picture that lacks its first slice to the one before.
+        let mut units = clip.units.clone();
+        let rest = without_slice(&units.remove(5), 0, 4);
+        units[4].append(rest);
+        assert_eq!(decode(&units), [6, 7]);
     }
 );

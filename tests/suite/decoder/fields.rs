@@ -1,8 +1,8 @@
-//! Interlaced H.265, in which each field is a picture.
+//! Interlaced H.265, in which each field is a picture, and H.264 that only seems interlaced.
 
 use gst_video::{VideoBufferFlags, VideoInterlaceMode};
 
-use super::clip::{DecoderFixture, FRAME, Frame, collect, indices, play};
+use super::clip::{Clip, DecoderFixture, FRAME, Frame, collect, indices, play};
 use super::ffmpeg::{H265_BOTTOM_FIELD_FIRST, H265_TOP_FIELD_FIRST, Recording};
 use crate::case;
 use crate::support::{CUDA, active_backend, bytes_of, nvdec, run, scratch};
@@ -125,6 +125,23 @@ case!(
             frames.retain(|frame| !frame.corrupt && frame.index() != 2);
             assert_eq!(indices(&frames), Vec::from_iter((0..2).chain(6..12)));
             clip.assert_right(&frames);
+        }
+    }
+);
+
+case!(
+    frames_under_an_sps_that_allows_fields_are_progressive,
+    [NoGpu, TestDriver, Gpu],
+    {
+        let clip = Clip::new(176, 160, 6, "fake-interlaced=1");
+        let mut fixture = DecoderFixture::new("nvh264dec", false);
+        fixture.push(&clip.caps, &clip.units);
+        let frames = fixture.end();
+        clip.assert_complete(&frames);
+        for frame in frames {
+            assert!(
+                !frame.info.is_interlaced() && !frame.fields.contains(VideoBufferFlags::INTERLACED)
+            );
         }
     }
 );

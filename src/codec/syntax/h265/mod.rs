@@ -3,7 +3,7 @@
 mod references;
 mod sps;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use self::references::{PictureSet, References};
@@ -11,6 +11,7 @@ use super::bits::BitReader;
 use super::nal_parser::take_sized_units;
 use super::open_gop::OpenGopProof;
 use super::sei::{self, Message, TimeCode, Timing};
+use super::slice_layout::{SliceHistory, SliceLayout};
 use super::{
     Access, Dependence, Field, HeaderParser, LeadingPicture, NalRole, ParameterSetKey,
     PictureHeader, Structure,
@@ -76,6 +77,7 @@ pub(super) fn configuration_record(mut data: &[u8]) -> Option<(usize, Vec<&[u8]>
 /// What the start of a slice header depends on.
 struct Pps {
     sps_id: u32,
+    has_dependent_slices: bool,
     has_output_flag: bool,
     extra_header_bits: u32,
 }
@@ -87,6 +89,22 @@ pub(super) struct Headers {
     references: References,
     proof: OpenGopProof,
     time_code: TimeCode,
+    layouts: SliceHistory,
+}
+
+impl Headers {
+    /// `slice_segment_address` (7.3.6.1).
+    fn address(&self, slice: &[u8]) -> Option<u32> {
+        let unit_type = unit_type(slice)?;
+        let mut bits = BitReader::new(&slice[2..]);
+        if bits.flag()? {
+            return Some(0);
+        }
+        bits.skip(u32::from(unit_type >= FIRST_IRAP))?;
+        let pps = self.pps.get(&bits.ue()?)?;
+        bits.skip(pps.has_dependent_slices.into())?;
+        bits.u(self.sps.get(&pps.sps_id)?.address_bits?)
+    }
 }
 
 impl HeaderParser for Headers {
@@ -104,9 +122,9 @@ impl HeaderParser for Headers {
             PPS => {
                 let id = bits.ue_up_to(63)?;
                 let sps_id = bits.ue()?;
-                bits.skip(1)?;
                 let pps = Pps {
                     sps_id,
+                    has_dependent_slices: bits.flag()?,
                     has_output_flag: bits.flag()?,
                     extra_header_bits: bits.u(3)?,
                 };
@@ -116,6 +134,19 @@ impl HeaderParser for Headers {
             _ => return None,
         };
         Some((unit_type, id))
+    }
+
+    fn own_slices(&self, slices: &[&[u8]]) -> usize {
+        let mut seen = HashSet::new();
+        let is_new = |slice: &&&[u8]| match self.address(slice) {
+            // A whole further picture is left to the decoder.
+            Some(0) => {
+                seen.clear();
+                true
+            }
+            address => address.is_none_or(|it| seen.insert(it)),
+        };
+        slices.iter().take_while(is_new).count()
     }
 
     fn picture(
@@ -179,6 +210,10 @@ impl HeaderParser for Headers {
             _ => self.proof.abandon(),
         };
 
+        let addresses = slices.iter().filter_map(|slice| self.address(slice));
+        let layout = SliceLayout::new(&sps.sequence, false, addresses.collect());
+        let lacks_slices = self.layouts.lacks_slices(layout, discont);
+
         let mut timing = Timing::default();
         if sps.has_pic_struct {
             timing.pic_struct =
@@ -204,7 +239,7 @@ impl HeaderParser for Headers {
             // A break can also have taken slices from the end of the picture before.
             follows_loss: discont || (lacks_reference && !is_leading),
             orphaned: lacks_reference && is_leading,
-            incomplete: offered.is_some() && rest.is_none(),
+            incomplete: lacks_slices || (offered.is_some() && rest.is_none()),
             open_gop,
         })
     }

@@ -21,6 +21,8 @@ pub struct Sps {
     pub sub_layers: u32,
     pub separate_colour_planes: bool,
     pub order_count_bits: u32,
+    /// The length of `slice_segment_address`, if the block sizes can be read.
+    pub address_bits: Option<u32>,
     /// `None` if that part of the SPS cannot be read.
     pub reference_sets: Option<Candidates>,
     /// Picture timing messages have a `pic_struct`.
@@ -67,7 +69,8 @@ pub fn read(bits: &mut BitReader) -> Option<Sps> {
     // What cannot be read of the VUI is left out: the pictures decode without it.
     let mut vui = Vui::default();
     let mut scan = Scan::default();
-    let reference_sets = read_coding_tools(bits, order_count_bits);
+    let address_bits = read_address_bits(bits, &coding);
+    let reference_sets = address_bits.and_then(|_| read_coding_tools(bits, order_count_bits));
     if reference_sets.is_some() && bits.flag() == Some(true) {
         read_vui(bits, &mut vui, &mut scan);
     }
@@ -87,6 +90,7 @@ pub fn read(bits: &mut BitReader) -> Option<Sps> {
         sub_layers,
         separate_colour_planes,
         order_count_bits,
+        address_bits,
         reference_sets,
         has_pic_struct: scan.has_pic_struct,
         sequence,
@@ -110,9 +114,16 @@ fn read_profiles(bits: &mut BitReader, sub_layers: u32) -> Option<bool> {
     Some(progressive && !interlaced)
 }
 
-/// Everything from the block sizes to the flag that announces the VUI.
+/// Reads the sizes of coding blocks. An address has enough bits for every coding tree block (7.4.7.1).
+fn read_address_bits(bits: &mut BitReader, coding: &Coding) -> Option<u32> {
+    let side = 8 << (bits.ue_up_to(3)? + bits.ue_up_to(3)?);
+    let blocks = coding.width.div_ceil(side) * coding.height.div_ceil(side);
+    Some(blocks.next_power_of_two().ilog2())
+}
+
+/// Everything from the sizes of transform blocks to the flag that announces the VUI.
 fn read_coding_tools(bits: &mut BitReader, order_count_bits: u32) -> Option<Candidates> {
-    bits.skip_golombs(6)?;
+    bits.skip_golombs(4)?;
     let scaling_lists_enabled = bits.flag()?;
     if scaling_lists_enabled && bits.flag()? {
         skip_scaling_lists(bits)?;

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use h264_reader::nal::pps::PicParameterSet;
 use h264_reader::nal::slice::{DecRefPicMarking, MemoryManagementControlOperation};
-use h264_reader::nal::sps::{PicOrderCntType, SeqParameterSet};
+use h264_reader::nal::sps::{FrameMbsFlags, PicOrderCntType, SeqParameterSet};
 use h264_reader::nal::{Nal, RefNal};
 
 use self::references::References;
@@ -18,6 +18,7 @@ use super::{NAL_REF_IDC, sei, slice_type, unit_type};
 use crate::codec::syntax::bits::BitReader;
 use crate::codec::syntax::nal_parser::take_sized_units;
 use crate::codec::syntax::sei::{Message, PICTURE_TIMING, TimeCode, Timing, find};
+use crate::codec::syntax::slice_layout::{SliceHistory, SliceLayout};
 use crate::codec::syntax::{
     Access, Dependence, HeaderParser, LeadingPicture, NalRole, OpenGopPart, ParameterSetKey,
     PictureHeader, Sequence, Structure, nearest_order,
@@ -90,6 +91,7 @@ pub(in crate::codec::syntax) struct Headers {
     unpaired_field: Option<SliceStart>,
     /// The last picture had more than one slice.
     had_several_slices: bool,
+    layouts: SliceHistory,
     /// The order count of the last I or P frame.
     anchor_order: Option<i32>,
     time_code: TimeCode,
@@ -183,7 +185,21 @@ impl HeaderParser for Headers {
         {
             timing::read(bits, vui, &mut self.time_code, &mut timing);
         }
+        let has_mbaff = sps.syntax.frame_mbs_flags
+            == FrameMbsFlags::Fields {
+                mb_adaptive_frame_field_flag: true,
+            };
+        timing.has_field_coding = has_mbaff || slice.bottom.is_some();
         let sequence = Arc::clone(&sps.sequence);
+        let first_macroblocks = slices
+            .iter()
+            .filter_map(|nal| BitReader::new(&nal[1..]).ue());
+        let layout = SliceLayout::new(
+            &sequence,
+            slice.bottom.is_some(),
+            first_macroblocks.collect(),
+        );
+        let incomplete = self.layouts.lacks_slices(layout, discont);
         let is_recovery_point = access == Access::Intra && recovery == Some(0);
         let open_gop = self.follow_references(slices, structure, is_recovery_point, &sequence);
         Some(PictureHeader {
@@ -206,7 +222,7 @@ impl HeaderParser for Headers {
             timing,
             follows_loss,
             orphaned: false,
-            incomplete: false,
+            incomplete,
             open_gop,
         })
     }
