@@ -94,7 +94,7 @@ mod tests {
 
     #[test]
     fn a_gap_in_a_steady_layout_is_a_loss() {
-        let pictures: [&[u32]; 4] = [&[0, 4, 12], &[0, 4, 8], &[0, 12], &[0, 4, 8, 12]];
+        let pictures: [&[u32]; 4] = [&[0, 4, 12], &[0, 4, 8], &[0, 4], &[0, 4, 8, 12]];
         assert_eq!(
             judge(&[0, 4, 8, 12], 3, &pictures, false),
             [true, true, true, false]
@@ -105,7 +105,7 @@ mod tests {
 
     #[test]
     fn an_encoders_choice_is_no_loss() {
-        for layout in [&[0][..], &[0, 8], &[0, 5, 10], &[0, 2, 4, 8, 12]] {
+        for layout in [&[0][..], &[0, 8], &[0, 12], &[0, 5, 10], &[0, 2, 4, 8, 12]] {
             assert_eq!(judge(&[0, 4, 8, 12], 3, &[layout], true), [false]);
         }
         assert_eq!(judge(&[0, 8], 3, &[&[0]], false), [false]);

@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::ffi::c_ulong;
 
-use h264_reader::nal::sps::SeqParameterSet;
+use h264_reader::nal::sps::{FrameMbsFlags, SeqParameterSet};
 use h264_reader::nal::{Nal, RefNal};
 use h264_reader::rbsp::{BitRead, BitReader, ByteReader};
 use nvidia_video_codec_sdk::sys::cuviddec::{CUVIDPICPARAMS, cudaVideoCodec};
@@ -143,9 +143,13 @@ impl Parser {
     fn announce(&mut self) -> Option<()> {
         self.announced.clone_from(&self.sps);
         let sps = self.sps.as_ref()?;
+        let rows_per_map_unit = match sps.frame_mbs_flags {
+            FrameMbsFlags::Frames => 16,
+            FrameMbsFlags::Fields { .. } => 32,
+        };
         let size = (
             16 * sps.pic_width_in_mbs(),
-            16 * sps.pic_height_in_map_units(),
+            rows_per_map_unit * sps.pic_height_in_map_units(),
         );
         self.announce_size(size, sps.max_num_ref_frames as u8 + 1)
     }
