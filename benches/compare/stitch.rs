@@ -8,7 +8,7 @@ mod pipelines;
 mod rigs;
 
 use gpu_time::Frames;
-use gstnvcodec::testing::stitch::plan::{Blend, Exposure, Interpolation, Settings};
+use gstnvcodec::testing::stitch::plan::{Blend, Exposure, Interpolation, Parallax, Settings};
 use main_job::Front;
 use pipelines::Memory;
 use rigs::{FOUR, TWELVE};
@@ -24,6 +24,10 @@ fn gpu_time_cases() -> Vec<Case> {
         blend: Blend::Multiband,
         exposure: Exposure::Auto,
         ..feather
+    };
+    let flow = Settings {
+        parallax: Parallax::Flow,
+        ..multiband
     };
     let bicubic = Settings {
         interpolation: Interpolation::Bicubic,
@@ -42,8 +46,9 @@ fn gpu_time_cases() -> Vec<Case> {
         .once()
     };
     vec![
-        gpu_time("feather", &FOUR, feather).target(Target::AtMost(60.0)),
+        gpu_time("feather", &FOUR, feather).target(Target::AtMost(35.0)),
         gpu_time("multiband-auto", &FOUR, multiband).target(Target::AtMost(400.0)),
+        gpu_time("multiband-auto-flow", &FOUR, flow).target(Target::AtMost(500.0)),
         gpu_time("feather-bicubic", &FOUR, bicubic),
         rgb("rgbx", Frames::Rgbx),
         rgb("rgba-opaque", Frames::OpaqueRgba),
@@ -81,19 +86,32 @@ fn pipeline_cases() -> Vec<Case> {
         }),
         Case::new("stitch/moving-view/1080p", |_| {
             pipelines::moving(&FOUR, "projection=rectilinear width=1920 height=1080")
-        }),
+        })
+        .target(Target::AtLeast(2000.0)),
         Case::new("stitch/moving-view/sphere", |_| {
             pipelines::moving(&FOUR, "")
-        }),
+        })
+        .target(Target::AtLeast(1000.0)),
         Case::new("stitch/live-p99/pooled", |_| {
-            pipelines::latency(&FOUR, Memory::Pooled)
+            pipelines::latency(&FOUR, "parallax=off", Memory::Pooled)
         })
         .once()
         .target(Target::AtMost(3.0)),
         Case::new("stitch/live-p99/pageable", |_| {
-            pipelines::latency(&FOUR, Memory::Pageable)
+            pipelines::latency(&FOUR, "parallax=off", Memory::Pageable)
         })
         .once(),
+        Case::new("stitch/live-p99/flow", |_| {
+            pipelines::latency(&FOUR, "exposure=auto", Memory::Pooled)
+        })
+        .once()
+        .target(Target::AtMost(4.0)),
+        Case::new("stitch/cpu-flow", |_| {
+            pipelines::throughput(&FOUR, "backend=cpu blend=multiband", Memory::Recycled, 60)
+        })
+        .without_gpu()
+        .once()
+        .target(Target::AtLeast(30.0)),
         Case::new("stitch/first-frame", |_| pipelines::first_frame(&FOUR))
             .target(Target::AtMost(300.0)),
         Case::new("stitch/cpu", cpu)

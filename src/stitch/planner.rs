@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::sync::Arc;
 
-use glam::UVec2;
+use glam::{DVec3, UVec2};
 
 use super::calibration::{Calibration, map};
-use super::plan::{self, Blend, Exposure, Plan};
+use super::plan::{self, Blend, Exposure, Parallax, Plan};
 use super::rig::{FrameShape, MAX_CAMERAS, Projection, Rig, View};
 use crate::error::{Error, Result, error};
 
@@ -20,6 +20,8 @@ pub struct PictureOptions {
     /// A mosaic in place of a panorama.
     pub grid: bool,
     pub settings: plan::Settings,
+    /// The metres at which cameras with positions agree. `None` is infinity.
+    pub distance: Option<f64>,
     pub framing: Framing,
 }
 
@@ -84,6 +86,12 @@ pub enum PadMatch {
 const NO_CALIBRATION: &str = "there is no calibration, so the cameras are laid out as an even ring and \
     will not join; make one with `gst-nvcodec rig calibrate` and set `pts`";
 
+const NO_POSITIONS: &str = "`distance` has no effect, because the calibration gives the cameras no positions; \
+    add a `position` to each camera in a rig file";
+
+/// A plan that has not moved for this many frames is baked into a mesh, which is quicker to draw.
+const FRAMES_TO_BAKE: u32 = 30;
+
 /// The files that `map` and `pts` name.
 #[derive(Default)]
 struct Files {
@@ -98,6 +106,8 @@ pub struct Planner {
     /// The pads that the rig in force was matched to. A camera keeps its place while its pad is away.
     matched: BTreeSet<usize>,
     current: Option<(PlanKey, Arc<Plan>)>,
+    /// For how many frames the current plan has been in force.
+    still_frames: u32,
     warned: BTreeSet<String>,
     warnings: Vec<String>,
 }
@@ -193,20 +203,30 @@ impl Planner {
                     ..known.options
                 } == key.options
         };
+        self.still_frames = self.still_frames.saturating_add(1);
         let plan = match &self.current {
-            Some((known, plan)) if known == key => return Ok(plan.clone()),
-            Some((known, plan)) if only_moved(known) => {
-                plan.with_view(view(plan.scene().rig.canvas))
-            }
+            Some((known, plan)) if only_moved(known) => match view(plan.scene().rig.canvas) {
+                view if view != *plan.view() => plan.with_view(view),
+                _ if plan.is_moving() && self.still_frames >= FRAMES_TO_BAKE => plan.baked(),
+                _ => return Ok(plan.clone()),
+            },
             _ => {
-                let rig = self.rig(&key.pads, &key.options, Some(key.output.display_size()))?;
+                let mut rig = self.rig(&key.pads, &key.options, Some(key.output.display_size()))?;
+                if let Some(distance) = key.options.distance.filter(|_| !key.options.grid) {
+                    if rig.cameras.iter().all(|it| it.position() == DVec3::ZERO) {
+                        self.warn(NO_POSITIONS.into());
+                    }
+                    rig = rig.at_distance(distance);
+                }
                 let mut settings = key.options.settings;
                 if key.options.grid {
                     (settings.blend, settings.exposure) = (Blend::None, Exposure::Off);
+                    settings.parallax = Parallax::Off;
                 }
                 Plan::new(&rig, view(rig.canvas), settings, &key.present)
             }
         };
+        self.still_frames = 0;
         Ok(self.current.insert((key.clone(), Arc::new(plan))).1.clone())
     }
 
@@ -216,6 +236,7 @@ impl Planner {
         if let Some((_, plan)) = &mut self.current
             && Arc::ptr_eq(plan.scene(), old.scene())
         {
+            self.still_frames = 0;
             *plan = match plan.view() == new.view() {
                 true => new.clone(),
                 false => Arc::new(new.with_view(*plan.view())),

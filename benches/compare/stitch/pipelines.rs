@@ -77,7 +77,7 @@ pub fn compositor(test_rig: &TestRig, frames: u64) -> Measurement {
 
 /// The virtual camera turns on every frame.
 pub fn moving(test_rig: &TestRig, view: &str) -> Measurement {
-    const FRAMES: u64 = 100;
+    const FRAMES: u64 = 1000;
     let pipeline = stitcher(
         test_rig,
         &format!("blend=multiband {view}"),
@@ -88,17 +88,17 @@ pub fn moving(test_rig: &TestRig, view: &str) -> Measurement {
     let element = pipeline.by_name("st").unwrap();
     element.src_pads()[0].add_probe(PadProbeType::BUFFER, |pad, _| {
         let element = pad.parent_element().unwrap();
-        element.set_property("yaw", element.property::<f64>("yaw") + 0.7);
+        element.set_property("yaw", (element.property::<f64>("yaw") + 0.7) % 360.0);
         PadProbeReturn::Ok
     });
     throughput_of(&pipeline, FRAMES)
 }
 
 /// From the last of a frame's inputs reaching the stitcher to the output reaching the sink.
-pub fn latency(test_rig: &TestRig, memory: Memory) -> Measurement {
+pub fn latency(test_rig: &TestRig, properties: &str, memory: Memory) -> Measurement {
     const WARM_UP: u64 = RATE;
     const FRAMES: u64 = WARM_UP + 2 * RATE;
-    let pipeline = stitcher(test_rig, "", memory, FRAMES, true);
+    let pipeline = stitcher(test_rig, properties, memory, FRAMES, true);
     let latest = |pads: Vec<gst::Pad>| {
         let times = Arc::new(Mutex::new(HashMap::new()));
         for pad in pads {

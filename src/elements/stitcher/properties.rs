@@ -39,6 +39,14 @@ property_enum! {
 }
 
 property_enum! {
+    enum Parallax = "GstRsVideoStitcherParallax" {
+        Auto("auto", "Flow where the blend is multiband, else off"),
+        Off("off", "Leave the cameras as they are calibrated"),
+        Flow("flow", "Warp the cameras towards each other by the optical flow in each overlap"),
+    }
+}
+
+property_enum! {
     enum Exposure = "GstRsVideoStitcherExposure" {
         Off("off", "Leave the cameras as they are"),
         Project("project", "Apply the calibration's exposure, white balance and vignetting"),
@@ -105,6 +113,8 @@ pub struct Settings {
     layout: Layout,
     blend: Blend,
     seams: Seams,
+    parallax: Parallax,
+    distance: f64,
     exposure: Exposure,
     interpolation: Interpolation,
     projection: Projection,
@@ -122,13 +132,18 @@ impl Settings {
     }
 
     pub fn options(&self, backend: KernelBackend) -> PictureOptions {
+        let blend = match (self.blend, backend) {
+            (Blend::None, _) => plan::Blend::None,
+            (Blend::Multiband, _) | (Blend::Auto, KernelBackend::Cuda) => plan::Blend::Multiband,
+            (Blend::Feather | Blend::Auto, _) => plan::Blend::Feather,
+        };
         let settings = plan::Settings {
-            blend: match (self.blend, backend) {
-                (Blend::None, _) => plan::Blend::None,
-                (Blend::Multiband, _) | (Blend::Auto, KernelBackend::Cuda) => {
-                    plan::Blend::Multiband
+            blend,
+            parallax: match (self.parallax, blend) {
+                (Parallax::Flow, _) | (Parallax::Auto, plan::Blend::Multiband) => {
+                    plan::Parallax::Flow
                 }
-                (Blend::Feather | Blend::Auto, _) => plan::Blend::Feather,
+                (Parallax::Off | Parallax::Auto, _) => plan::Parallax::Off,
             },
             seams: match self.seams {
                 Seams::Content => plan::Seams::Content,
@@ -162,6 +177,7 @@ impl Settings {
         PictureOptions {
             grid: self.layout == Layout::Grid,
             settings,
+            distance: (self.distance > 0.0).then_some(self.distance),
             framing: Framing {
                 projection,
                 fov,
@@ -195,6 +211,10 @@ impl HasProperties for Stitcher {
             setting!(enumeration("layout").mutable_playing(), layout, "Layout", "How the cameras are arranged"),
             setting!(enumeration("blend").mutable_playing(), blend, "Blend", "How cameras are joined where they overlap (auto: multiband on CUDA, feather on the CPU)"),
             setting!(enumeration("seams").mutable_playing(), seams, "Seams", "Where multiband blending puts the seams"),
+            setting!(enumeration("parallax").mutable_playing(), parallax, "Parallax",
+                "How near things, which the cameras see in different places, are aligned"),
+            setting!(double("distance", 0.0, 1e6).controllable().mutable_playing(), distance, "Distance",
+                "Metres from the rig at which cameras with positions agree (0: infinity)"),
             setting!(enumeration("exposure").mutable_playing(), exposure, "Exposure",
                 "How the brightness and colour of the cameras are matched"),
             setting!(enumeration("interpolation").mutable_playing(), interpolation, "Interpolation",

@@ -255,6 +255,7 @@ impl Stitcher {
                 inputs.push(CameraInput {
                     pad,
                     tone: self.tone_map(&frame.info, &stream, &info),
+                    is_output_deep: info.comp_depth(0) > 8,
                     frame,
                     importer: self.importer(state, pad)?,
                 });

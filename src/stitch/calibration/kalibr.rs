@@ -1,6 +1,6 @@
-//! Kalibr's camchain files, which list `cam0`, `cam1` and so on, each with its turn from the one before.
+//! Kalibr's camchain files, which list `cam0`, `cam1` and so on, each with its place beside the one before.
 
-use glam::{DMat3, DVec2};
+use glam::{DAffine3, DVec2, DVec3};
 use yaml_rust2::Yaml;
 
 use super::frame_size;
@@ -77,31 +77,33 @@ pub fn lens(camera: &Yaml, given: Option<Model>) -> Result<LensFile> {
     ))
 }
 
-/// What turns the axes of the camera before into those of this one.
-pub fn turn(camera: &Yaml) -> Result<DMat3> {
-    rotation(camera, "T_cn_cnm1")
+/// What takes a point from the axes of the camera before to those of this one.
+pub fn from_previous(camera: &Yaml) -> Result<DAffine3> {
+    transform(camera, "T_cn_cnm1")
 }
 
-/// The cameras' rotations by `T_cam_imu`, if that contradicts `chained`. Files that were put together from
+/// The cameras' transforms by `T_cam_imu`, if that contradicts `chained`. Files that were put together from
 /// pairs keep each pair's `T_cn_cnm1`, which is then no chain. Some also store `T_cam_imu` the other way
 /// round, so it is read in the direction that fits the first pair.
-pub fn corrected_by_imu(cameras: &[&Yaml], chained: &[DMat3]) -> Option<Vec<DMat3>> {
-    let imu = cameras.iter().map(|it| rotation(it, "T_cam_imu").ok());
+pub fn corrected_by_imu(cameras: &[&Yaml], chained: &[DAffine3]) -> Option<Vec<DAffine3>> {
+    let imu = cameras.iter().map(|it| transform(it, "T_cam_imu").ok());
     let imu: Vec<_> = imu.collect::<Option<_>>()?;
     let first = *imu.first()?;
     let readings = [
-        Vec::from_iter(imu.iter().map(|it| *it * first.transpose())),
-        Vec::from_iter(imu.iter().map(|it| it.transpose() * first)),
+        Vec::from_iter(imu.iter().map(|it| *it * first.inverse())),
+        Vec::from_iter(imu.iter().map(|it| it.inverse() * first)),
     ];
-    let agreeing = |reading: &Vec<DMat3>| {
+    let agreeing = |reading: &Vec<DAffine3>| {
         let pairs = reading.iter().zip(chained);
-        pairs.take_while(|(a, b)| a.abs_diff_eq(**b, 0.1)).count()
+        pairs
+            .take_while(|(a, b)| a.matrix3.abs_diff_eq(b.matrix3, 0.1))
+            .count()
     };
     (readings.into_iter().max_by_key(agreeing))
         .filter(|it| (2..chained.len()).contains(&agreeing(it)))
 }
 
-fn rotation(camera: &Yaml, key: &str) -> Result<DMat3> {
+fn transform(camera: &Yaml, key: &str) -> Result<DAffine3> {
     let matrix = numbers(camera, &[key])?.filter(|it| it.len() == 16);
     let matrix = matrix.ok_or_else(|| {
         error!(
@@ -110,5 +112,7 @@ fn rotation(camera: &Yaml, key: &str) -> Result<DMat3> {
         )
     })?;
     let rows = std::array::from_fn(|row| std::array::from_fn(|column| matrix[4 * row + column]));
-    rotation_of(rows).map_err(|error| error.context(format_args!("`{key}`")))
+    let rotation = rotation_of(rows).map_err(|error| error.context(format_args!("`{key}`")))?;
+    let translation = DVec3::new(matrix[3], matrix[7], matrix[11]);
+    Ok(DAffine3::from_mat3_translation(rotation, translation))
 }

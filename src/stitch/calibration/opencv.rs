@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use glam::{DMat3, DVec2, UVec2};
+use glam::{DAffine3, DMat3, DVec2, DVec3, UVec2};
 use serde::{Deserialize, Serialize};
 use yaml_rust2::Yaml;
 
@@ -68,7 +68,8 @@ pub(super) fn is_marker(line: &str) -> bool {
         || STEREO[0][0].contains(&key)
 }
 
-/// A camchain or a stereo file as a rig, whose first camera faces forward.
+/// A camchain or a stereo file as a rig, whose first camera faces forward and whose centre is the mean of the
+/// cameras' positions.
 pub(super) fn read_rig(text: &str) -> Result<Calibration> {
     let yaml = document(text)?;
     let chain = kalibr::cameras(&yaml);
@@ -83,38 +84,40 @@ pub(super) fn read_rig(text: &str) -> Result<Calibration> {
         count => ("Kalibr camchain", count),
     };
     check_image_count(count)?;
-    let mut rotation = DMat3::IDENTITY;
+    let mut from_first = DAffine3::IDENTITY;
     let mut camera = |number: usize| -> Result<_> {
         let (lens, size) = lens(&yaml, None, Some(number))?;
         let size = size.ok_or_else(|| {
             error!(Settings, "there is no `image_width` and `image_height`; add them, or name the file as `lens_file` in a rig file")
         })?;
         if number > 0 {
-            rotation = chain
+            from_first = chain
                 .get(number)
-                .map_or_else(|| stereo_turn(&yaml), |it| kalibr::turn(it))?
-                * rotation;
+                .map_or_else(|| stereo_transform(&yaml), |it| kalibr::from_previous(it))?
+                * from_first;
         }
-        Ok(((lens, size), rotation))
+        Ok(((lens, size), from_first))
     };
     let cameras =
         (0..count).map(|it| camera(it).map_err(|error| error.context(format_args!("camera {it}"))));
-    let (lenses, mut rotations): (Vec<_>, Vec<_>) = cameras.collect::<Result<_>>()?;
+    let (lenses, mut transforms): (Vec<_>, Vec<_>) = cameras.collect::<Result<_>>()?;
     let mut calibration = Calibration::new(format);
-    if let Some(corrected) = kalibr::corrected_by_imu(&chain, &rotations) {
-        rotations = corrected;
+    if let Some(corrected) = kalibr::corrected_by_imu(&chain, &transforms) {
+        transforms = corrected;
         calibration
             .warnings
             .push("`T_cn_cnm1` contradicts `T_cam_imu`, which is used in its place".into());
     }
-    let camera = |(number, ((lens, size), rotation))| {
-        let pose = Pose::from_rotation(rotation);
+    let position = |transform: &DAffine3| transform.inverse().translation;
+    let centre = transforms.iter().map(position).sum::<DVec3>() / count as f64;
+    let camera = |(number, ((lens, size), transform)): (_, (_, DAffine3))| {
+        let pose = Pose::from_rotation(transform.matrix3).at(position(&transform) - centre);
         Some(Camera::new(number, size, Optics::Model { pose, lens }))
     };
     calibration.set_images(
         lenses
             .into_iter()
-            .zip(rotations)
+            .zip(transforms)
             .enumerate()
             .map(camera)
             .collect(),
@@ -128,7 +131,19 @@ fn is_stereo(yaml: &Yaml) -> bool {
     has(STEREO[0]) && !has(SINGLE)
 }
 
-fn stereo_turn(yaml: &Yaml) -> Result<DMat3> {
+fn stereo_transform(yaml: &Yaml) -> Result<DAffine3> {
+    let translation = match numbers(yaml, &["T"])?.as_deref() {
+        None => DVec3::ZERO,
+        Some(&[x, y, z]) => DVec3::new(x, y, z),
+        Some(_) => return Err(error!(Settings, "`T` must have three numbers")),
+    };
+    Ok(DAffine3::from_mat3_translation(
+        stereo_rotation(yaml)?,
+        translation,
+    ))
+}
+
+fn stereo_rotation(yaml: &Yaml) -> Result<DMat3> {
     match numbers(yaml, &["R"])?.as_deref().map(<[f64]>::as_chunks) {
         Some((&[x, y, z], [])) => rotation_of([x, y, z]).map_err(|error| error.context("`R`")),
         _ => Err(error!(

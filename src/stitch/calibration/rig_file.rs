@@ -44,6 +44,8 @@ pub struct Entry {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rotation: Option<[[f64; 3]; 3]>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    pub position: Option<[f64; 3]>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub size: Option<[f64; 2]>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub frame_size: Option<[f64; 2]>,
@@ -160,7 +162,7 @@ pub(super) fn check_input(input: usize) -> Result<usize> {
 impl Entry {
     fn camera(&self, index: usize, folder: &Path) -> Result<Camera> {
         let (lens, size) = self.lens(folder)?;
-        let pose = self.pose()?;
+        let pose = self.pose()?.at(self.position.unwrap_or_default().into());
         let mut camera = Camera::new(
             check_input(self.input.unwrap_or(index))?,
             size,

@@ -50,7 +50,7 @@ impl Depth {
 
 impl Blend {
     /// A camera's weight reaches zero where its depth is this much less than the greatest.
-    pub(super) fn fade_width(self) -> f32 {
+    pub fn fade_width(self) -> f32 {
         match self {
             Self::None => 0.0,
             Self::Feather => 0.25,

@@ -37,6 +37,9 @@ pub struct Layer {
     /// them, such as the edge of a cube face.
     pub longest_step: f32,
     pub filter: Filter,
+    /// 1 if the flow may shift the source positions anywhere in the tile.
+    pub is_shifted: u32,
+    pub(super) padding: u32,
 }
 
 impl Layer {
@@ -49,6 +52,8 @@ impl Layer {
             camera: 0,
             longest_step: f32::MAX,
             filter: Filter::new([0, 1].map(|axis| Vec2::new(x[axis], y[axis]))),
+            is_shifted: 0,
+            padding: 0,
         }
     }
 
@@ -83,7 +88,6 @@ pub struct Filter {
     /// The source offset of one output pixel to the right, and of one down.
     pub steps: [[f32; 2]; 2],
     pub taps: [u32; 2],
-    padding: [u32; 2],
 }
 
 impl Filter {
@@ -101,7 +105,6 @@ impl Filter {
         Self {
             steps: steps.map(Into::into),
             taps: steps.map(|step| taps(step).clamp(1, Self::MOST_TAPS)),
-            padding: [0; 2],
         }
     }
 

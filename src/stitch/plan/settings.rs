@@ -4,6 +4,7 @@
 pub struct Settings {
     pub blend: Blend,
     pub seams: Seams,
+    pub parallax: Parallax,
     pub exposure: Exposure,
     pub interpolation: Interpolation,
 }
@@ -28,6 +29,15 @@ pub enum Seams {
     Content,
     /// The seams stay as far as possible from the pictures' borders.
     Fixed,
+}
+
+/// What is done about near things, which the cameras see in different places.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Parallax {
+    #[default]
+    Off,
+    /// The cameras are warped towards each other by the optical flow in their overlaps.
+    Flow,
 }
 
 /// How the brightness and colour of the cameras are matched.

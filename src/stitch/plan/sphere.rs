@@ -17,6 +17,13 @@ pub fn position(ray: DVec3) -> DVec2 {
     (angles / DVec2::new(TAU, PI) + 0.5) * SIZE.as_dvec2() - 0.5
 }
 
+/// The ray through the centre of a texel of the finest level.
+pub fn ray(texel: usize) -> DVec3 {
+    let at = UVec2::new(texel as u32 % SIZE.x, texel as u32 / SIZE.x).as_dvec2();
+    let angles = ((at + 0.5) / SIZE.as_dvec2() - 0.5) * DVec2::new(TAU, PI);
+    (DVec3::new(angles.x.sin(), 0.0, angles.x.cos()) * angles.y.cos()).with_y(angles.y.sin())
+}
+
 /// As [`position`], but with a multiple of 360 degrees added to the longitude so that it lies nearest to
 /// `other`.
 pub fn position_near(ray: DVec3, other: DVec2) -> DVec2 {

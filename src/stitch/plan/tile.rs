@@ -96,7 +96,7 @@ impl<'a> Tile<'a> {
     /// Appends the tile to `mesh`. `candidates` are those of its block.
     pub fn plan(&self, candidates: &[usize], mesh: &mut Mesh) {
         let first = mesh.layers.len();
-        let on_sphere = self.scene.is_multiband().then(|| self.on_sphere());
+        let on_sphere = self.scene.reads_sphere().then(|| self.on_sphere());
         let seam_weights =
             (self.scene.overlap_map.as_ref().and_then(SeamWeights::of)).zip(on_sphere.as_ref());
         let coverages = match seam_weights {
@@ -115,7 +115,7 @@ impl<'a> Tile<'a> {
             Some((camera, patches)) => mesh.push(camera, Warp::Smooth(patches), None),
             None => self.push_blended(&coverages, seam_weights, mesh),
         }
-        mesh.end_tile(first, on_sphere);
+        mesh.end_tile(self.scene, first, on_sphere);
     }
 
     /// Appends the tile to a mesh that is to be [`super::Plan::full_mesh`].
@@ -129,7 +129,11 @@ impl<'a> Tile<'a> {
                 mesh.push(coverage.camera, warp, Some(&weights));
             }
         }
-        mesh.end_tile(first, self.scene.is_multiband().then(|| self.on_sphere()));
+        mesh.end_tile(
+            self.scene,
+            first,
+            self.scene.reads_sphere().then(|| self.on_sphere()),
+        );
     }
 
     /// Appends a layer with per-pixel weights for each camera that shows in the tile.
@@ -376,9 +380,14 @@ impl Warp {
 
 impl Mesh {
     /// Makes a tile of the layers from `first` on.
-    fn end_tile(&mut self, first: usize, on_sphere: Option<Warp>) {
+    fn end_tile(&mut self, scene: &Scene, first: usize, on_sphere: Option<Warp>) {
         self.tiles.push([first as u32, self.layers.len() as u32]);
         if let Some(on_sphere) = on_sphere {
+            if let Some(flow_map) = &scene.flow_map {
+                for layer in &mut self.layers[first..] {
+                    layer.is_shifted = flow_map.shifts(layer.camera, on_sphere.bounds()).into();
+                }
+            }
             let layer = self.layer(on_sphere);
             self.spheres.push(layer);
         }

@@ -18,7 +18,7 @@ pub struct RenderJob {
     pub number: u64,
     pub plan: Arc<Plan>,
     pub inputs: Vec<CameraInput>,
-    /// Whether a camera has gone on to another stream, for which the exposure so far says nothing.
+    /// Whether a camera has gone on to another stream, for which the exposure and flow so far say nothing.
     pub begins_stream: bool,
 }
 
@@ -115,7 +115,7 @@ impl Cuda {
             let rendered = {
                 let mut renderer = renderer.lock();
                 if begins_stream {
-                    renderer.forget_exposure();
+                    renderer.forget_stream();
                 }
                 let _span = metrics.span(Stage::Stitch, number);
                 let _timed = stream.timed(&metrics, Stage::Stitch, number);
@@ -148,7 +148,7 @@ fn render_on_cpu(
     metrics: &Metrics,
 ) -> Result<Pending> {
     if job.begins_stream {
-        renderer.forget_exposure();
+        renderer.forget_stream();
     }
     let buffer = inputs.with(&job.inputs, job.number, |inputs| {
         exporter.draw_on_host(|output| {

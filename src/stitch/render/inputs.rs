@@ -64,6 +64,8 @@ pub struct CameraInput {
     pub frame: CameraFrame,
     /// `None` if the frame has the output's transfer function and primaries.
     pub tone: Option<ToneMap>,
+    /// Whether the output has more than 8 bits, which tone mapping must then keep.
+    pub is_output_deep: bool,
     pub importer: Arc<Importer>,
 }
 
@@ -76,16 +78,17 @@ impl CameraInput {
     fn is_same_picture(&self, other: &Self) -> bool {
         let shown = |input: &Self| input.frame.fields.as_ref().map(|fields| fields.shown);
         self.frame.is_in(&other.frame.buffer)
-            && (shown(self), self.tone) == (shown(other), other.tone)
+            && (shown(self), self.tone, self.is_output_deep)
+                == (shown(other), other.tone, other.is_output_deep)
     }
 
-    /// The frame after tone mapping. Renderers look only at its matrix and range, which are those of any RGB.
+    /// The frame after tone mapping. Renderers look only at its matrix, range and chroma siting, so the defaults do.
     fn toned_info(&self) -> Result<VideoInfo> {
         let info = &self.frame.info;
-        let format = if info.has_alpha() {
-            VideoFormat::Rgba
-        } else {
-            VideoFormat::Rgbx
+        let format = match (info.has_alpha(), self.is_output_deep) {
+            (true, _) => VideoFormat::Rgba,
+            (false, true) => VideoFormat::P01010le,
+            (false, false) => VideoFormat::Rgbx,
         };
         (VideoInfo::builder(format, info.width(), info.height()).build())
             .map_err(|cause| error!(Unsupported, "cannot map the tones of a frame: {cause}"))

@@ -20,13 +20,13 @@ use crate::error::{Result, error};
 pub const INPUT_FORMATS: &[VideoFormat] = {
     use VideoFormat::*;
     &[
-        Nv12, I420, Uyvy, Yuy2, Y42b, Y444, Yv12, Rgba, Bgra, Rgbx, Bgrx,
+        Nv12, I420, P01010le, Uyvy, Yuy2, Y42b, Y444, Yv12, Rgba, Bgra, Rgbx, Bgrx,
     ]
 };
 
 pub const OUTPUT_FORMATS: &[VideoFormat] = {
     use VideoFormat::*;
-    &[Nv12, I420, Rgba, Bgra]
+    &[Nv12, I420, Rgba, Bgra, P01010le]
 };
 
 fn check_output(plan: &Plan, info: &VideoInfo) -> Result<()> {

@@ -1,14 +1,13 @@
-//! How both renderers measure the luma at a sample point, for seams that follow the content.
+//! How both renderers measure the luma at a sample point, for the flow and for seams that follow the content.
 //!
 //! Taps are rounded to quarter pixels, where bilinear filtering is exact, and are summed as integers. The CPU
-//! and CUDA therefore get the same sums, and choose the same seams.
+//! and CUDA therefore get the same sums, and find the same flow and seams.
 
 use gst_video::VideoInfo;
 
 use crate::colour::Affine;
+pub use crate::stitch::plan::flow_map::TAP_GRID;
 
-/// The number of tap positions per pixel along each axis.
-pub const TAP_GRID: f32 = 4.0;
 /// The integer value of a tap on samples of 255.
 pub const FULL_TAP: f32 = 255.0 * TAP_GRID * TAP_GRID;
 /// The largest sum: four taps, each of which adds 4·Y, or R + 2·G + B.

@@ -43,12 +43,16 @@ pub enum Optics {
     Table(Arc<Table>),
 }
 
-/// Where a camera points and, for a flat scene, where it stands.
+/// Where a camera points, and where it stands.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Pose {
-    world_to_camera: DMat3,
-    /// The normal of the scene's plane, which lies at distance 1, and the camera's position.
-    translation: Option<(DVec3, DVec3)>,
+    pub(super) world_to_camera: DMat3,
+    /// The position of the lens in the rig, in metres. It has no effect until [`super::Rig::at_distance`].
+    pub position: DVec3,
+    /// The position in units of the scene's distance.
+    pub(super) offset: DVec3,
+    /// The normal of the scene's plane, if the scene is flat. Otherwise it is a sphere round the rig.
+    pub(super) plane: Option<DVec3>,
 }
 
 impl Pose {
@@ -60,26 +64,30 @@ impl Pose {
     pub fn from_rotation(world_to_camera: DMat3) -> Self {
         Self {
             world_to_camera,
-            translation: None,
+            position: DVec3::ZERO,
+            offset: DVec3::ZERO,
+            plane: None,
         }
     }
 
-    /// Moves the camera to `position`, looking at a plane in the given direction.
-    pub fn translated(self, position: DVec3, plane_yaw: f64, plane_pitch: f64) -> Self {
+    pub fn at(self, position: DVec3) -> Self {
+        Self { position, ..self }
+    }
+
+    /// Moves the camera by `offset`, looking at a plane at distance 1 in the given direction.
+    pub fn translated(self, offset: DVec3, plane_yaw: f64, plane_pitch: f64) -> Self {
         let normal = rotation(plane_yaw, plane_pitch, 0.0) * DVec3::Z;
-        let translation = (position != DVec3::ZERO).then_some((normal, position));
         Self {
-            translation,
+            offset,
+            plane: (offset != DVec3::ZERO).then_some(normal),
             ..self
         }
     }
 
+    /// From the lens to where a unit ray from the rig's centre meets the scene, in the camera's axes.
     fn local_ray(&self, ray: DVec3) -> Option<DVec3> {
-        let Some((normal, position)) = self.translation else {
-            return Some(self.world_to_camera * ray);
-        };
-        let towards_plane = normal.dot(ray);
-        (towards_plane > 0.0).then(|| self.world_to_camera * (ray / towards_plane - position))
+        let nearness = self.plane.map_or(1.0, |normal| normal.dot(ray));
+        (nearness > 0.0).then(|| self.world_to_camera * (ray - self.offset * nearness))
     }
 }
 
@@ -97,6 +105,14 @@ impl Camera {
             optics,
             area: Area::default(),
             photometry: Photometry::default(),
+        }
+    }
+
+    /// The position of the lens in the rig, in metres.
+    pub fn position(&self) -> DVec3 {
+        match &self.optics {
+            Optics::Model { pose, .. } => pose.position,
+            Optics::Table(_) => DVec3::ZERO,
         }
     }
 

@@ -121,7 +121,7 @@ pub struct Intrinsics {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
-enum Model {
+pub(super) enum Model {
     Panotools(Panotools),
     Pinhole(Intrinsics, [f64; 8]),
     Fisheye(Intrinsics, [f64; 4]),
@@ -131,11 +131,11 @@ enum Model {
 /// folds back and would show a false copy of the scene.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Lens {
-    model: Model,
+    pub(super) model: Model,
     /// The undistorted radius at which the model's polynomial peaks.
-    max_radius: f64,
+    pub(super) max_radius: f64,
     /// The ξ of [`Self::unified`].
-    xi: f64,
+    pub(super) xi: f64,
 }
 
 impl Lens {

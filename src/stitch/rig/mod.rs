@@ -13,6 +13,7 @@ mod frame_shape;
 mod layout;
 mod lens;
 mod masks;
+mod params;
 mod photometry;
 mod polygon;
 mod table;
@@ -24,6 +25,7 @@ pub use coverage::Coverage;
 pub use frame_shape::FrameShape;
 use glam::{DMat3, DVec2, DVec3, UVec2};
 pub use lens::{Intrinsics, Lens, LensMapping, Panotools};
+pub use params::{OpticsParams, ViewParams};
 pub use photometry::{Photometry, Response};
 pub use table::Table;
 pub use view::{Projection, View};
@@ -72,6 +74,18 @@ impl Rig {
                 !it.area.include_masks.is_empty() || (index == camera && !it.area.masks.is_empty());
             has_masks && (it.project(ray)).is_some_and(|pixel| it.mask_distance(pixel) < pixels)
         })
+    }
+
+    /// The rig whose cameras agree on things that are `distance` metres from its centre.
+    pub fn at_distance(mut self, distance: f64) -> Self {
+        for camera in &mut self.cameras {
+            if let Optics::Model { pose, .. } = &mut camera.optics
+                && pose.position != DVec3::ZERO
+            {
+                pose.offset = pose.position / distance;
+            }
+        }
+        self
     }
 
     /// How many pads feed the cameras.

@@ -78,7 +78,7 @@ pub struct View {
     projection: Projection,
     size: UVec2,
     fov: f64,
-    rotation: DMat3,
+    pub(super) rotation: DMat3,
     /// The width of the canvas on the projection's plane, at focal length 1.
     span: f64,
     /// Where the middle of a cropped canvas lies on that plane.
@@ -245,7 +245,7 @@ impl View {
         self.span / f64::from(self.size.x)
     }
 
-    fn on_plane(&self, pixel: DVec2) -> DVec2 {
+    pub(super) fn on_plane(&self, pixel: DVec2) -> DVec2 {
         let pitch = DVec2::new(1.0, self.pixel_height) * self.pixel_pitch();
         (pixel - centre_of(self.size)) * pitch + self.offset
     }

@@ -2,12 +2,15 @@
 //! near the rig.
 //!
 //! Every 30 frames the renderer samples the luma in the overlaps. From those samples another thread finds the
-//! best seams and makes a plan with them, so live frames never wait for the search.
+//! best seams and makes a plan with them, so live frames never wait for the search. The seams then glide to
+//! their new places, with a plan for each frame on the way.
 
 mod cut;
+mod glide;
 mod mismatch;
 mod route;
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::thread::JoinHandle;
 
@@ -35,7 +38,9 @@ pub struct SeamUpdater {
     scene: Option<Arc<Scene>>,
     /// `None` while the search thread has it.
     history: Option<LumaHistory>,
-    search: Option<JoinHandle<(LumaHistory, Option<Plan>)>>,
+    search: Option<JoinHandle<(LumaHistory, Vec<Plan>)>>,
+    /// The plans for the coming frames, while the seams glide.
+    steps: VecDeque<Arc<Plan>>,
     /// Whether the running search was started for an earlier scene, so that its result must be discarded.
     is_stale: bool,
     frames_to_sample: u32,
@@ -67,13 +72,15 @@ impl SeamUpdater {
         }
         self.scene = Some(plan.scene().clone());
         (self.history, self.is_stale, self.frames_to_sample) = (None, true, 0);
+        self.steps.clear();
         if live || !plan.scene().has_content_seams() {
             return Ok(None);
         }
         let mut history = LumaHistory::default();
-        let better = history.update(plan, sample_luma()?, false);
+        let steps = history.update(plan, sample_luma()?, false);
         self.frames_to_sample = INTERVAL;
-        Ok(self.adopt((history, better)))
+        self.adopt((history, steps));
+        Ok(self.next_step())
     }
 
     /// Call this after a frame has been sent on, when there is most time to spare. It may return a plan for
@@ -102,23 +109,29 @@ impl SeamUpdater {
                 "the search for seams panicked; report this bug, and set seams=fixed to avoid it"
             )
         })?;
-        let better = (found.filter(|_| !self.is_stale)).and_then(|found| self.adopt(found));
+        if let Some(found) = found.filter(|_| !self.is_stale) {
+            self.adopt(found);
+        }
         if is_due && self.search.is_none() {
-            let (plan, samples) = (better.as_ref().unwrap_or(plan).clone(), sample_luma()?);
+            let (plan, samples) = (self.steps.back().unwrap_or(plan).clone(), sample_luma()?);
             let mut history = self.history.take().unwrap_or_default();
             self.search = Some(trace::spawn(THREAD_NAME, move || {
                 let search = || history.update(&plan, samples, true);
-                let better = if live { on_one_core(search) } else { search() };
-                (history, better)
+                let steps = if live { on_one_core(search) } else { search() };
+                (history, steps)
             }));
             (self.is_stale, self.frames_to_sample) = (false, INTERVAL);
         }
-        Ok(better)
+        Ok(self.next_step())
     }
 
-    fn adopt(&mut self, (history, better): (LumaHistory, Option<Plan>)) -> Option<Arc<Plan>> {
+    fn adopt(&mut self, (history, steps): (LumaHistory, Vec<Plan>)) {
         self.history = Some(history);
-        let plan = Arc::new(better?);
+        self.steps.extend(steps.into_iter().map(Arc::new));
+    }
+
+    fn next_step(&mut self) -> Option<Arc<Plan>> {
+        let plan = self.steps.pop_front()?;
         self.scene = Some(plan.scene().clone());
         Some(plan)
     }
@@ -143,9 +156,9 @@ struct LumaHistory {
 }
 
 impl LumaHistory {
-    /// Adds `samples` to the average, and returns a plan with better seams if there are any. `shown` says
-    /// whether frames with the seams of `plan` have been output.
-    fn update(&mut self, plan: &Plan, samples: LumaSamples, shown: bool) -> Option<Plan> {
+    /// Adds `samples` to the average, and returns the plans that lead to better seams if there are any. `shown`
+    /// says whether frames with the seams of `plan` have been output. If not, one plan leads there at once.
+    fn update(&mut self, plan: &Plan, samples: LumaSamples, shown: bool) -> Vec<Plan> {
         if self.mean.is_empty() {
             self.mean = samples;
         } else {
@@ -158,17 +171,20 @@ impl LumaHistory {
                 .zip(self.searched.iter().flatten()))
             .filter(|(mean, searched)| (*mean - *searched).abs() >= LEAST_CHANGE);
             if changes.count() < FEWEST_CHANGES {
-                return None;
+                return Vec::new();
             }
         }
         self.searched.clone_from(&self.mean);
-        let overlap_map = plan.scene().overlap_map.as_ref()?;
-        let owners = route::reroute(
-            &overlap_map.overlaps,
-            &self.mean,
-            overlap_map.seams(),
-            shown,
-        )?;
-        Some(plan.with_seams(owners))
+        let Some(map) = &plan.scene().overlap_map else {
+            return Vec::new();
+        };
+        let Some(owners) = route::reroute(&map.overlaps, &self.mean, map.seams(), shown) else {
+            return Vec::new();
+        };
+        let between = shown.then(|| glide::between(map.seams(), &owners));
+        let between = between.into_iter().flatten();
+        let mut steps: Vec<_> = between.map(|it| plan.with_moving_seams(it)).collect();
+        steps.push(plan.with_seams(owners));
+        steps
     }
 }

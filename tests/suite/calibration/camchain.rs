@@ -52,19 +52,43 @@ case!(each_model_of_a_camchain_agrees_with_opencv, [NoGpu], {
     let path = scratch("chain.yaml");
     std::fs::write(&path, KALIBR).unwrap();
     let cameras = Calibration::load(&path).unwrap().rig.cameras;
-    assert_agree(&cameras, &ask_opencv("kalibr", &path));
+    let expected = ask_opencv("kalibr", &path);
+    assert_agree(&cameras, &expected);
     // Beyond the angle at which an omni lens folds back, it would show a second copy of the scene.
     assert!(cameras[0].project(towards(115.0, 0.0)).is_some());
     assert_eq!(cameras[0].project(towards(125.0, 0.0)), None);
     let named = rig_of(json!([{"lens_file": "chain.yaml", "lens_camera": 0}])).unwrap();
-    assert_eq!(
-        (&named[0].optics, named[0].size),
-        (&cameras[0].optics, cameras[0].size)
-    );
+    assert_agree(&named, &expected[..1]);
+    assert_eq!(named[0].size, cameras[0].size);
     let first = KALIBR.split("cam1:").next().unwrap();
     std::fs::write(&path, first).unwrap();
     let only = rig_of(json!([{"lens_file": "chain.yaml"}])).unwrap();
-    assert_eq!(only[0].optics, cameras[0].optics);
+    assert_eq!(only[0].optics, named[0].optics);
+});
+
+case!(positions_come_from_the_translations, [NoGpu], {
+    // The second lens is where T_cn_cnm1 gives zero: R p + t = 0, with R and t as in the file.
+    let second = DVec3::new(0.01, 0.0, 0.07);
+    let stereo = "%YAML:1.0\nimage_width: 64\nimage_height: 48\nR: [0.6, 0, -0.8, 0, 1, 0, 0.8, 0, 0.6]\nT: [0.05, 0, -0.05]\n\
+        M1: [50, 0, 32, 0, 50, 24, 0, 0, 1]\nD1: [0, 0, 0, 0, 0]\nM2: [50, 0, 32, 0, 50, 24, 0, 0, 1]\nD2: [0, 0, 0, 0, 0]\n";
+    for text in [KALIBR, stereo] {
+        let positions = Vec::from_iter(parse(text).rig.cameras.iter().map(Camera::position));
+        assert!(
+            (positions[1] - positions[0]).abs_diff_eq(second, 1e-9),
+            "{positions:?}"
+        );
+        assert!(positions.iter().sum::<DVec3>().length() < 1e-9);
+    }
+    let path = data("uncalibrated/kalibr/quad-fisheye-camchain.yaml");
+    // Each of a drone's four cameras stands on the side to which it looks.
+    for camera in Calibration::load(&path).unwrap().rig.cameras {
+        let pixel = camera.project(camera.position().normalize()).unwrap();
+        assert!(
+            pixel.distance(camera.size.as_dvec2() / 2.0) < 150.0,
+            "camera {}: {pixel}",
+            camera.pad
+        );
+    }
 });
 
 case!(real_camchains_agree_with_opencv, [NoGpu], {

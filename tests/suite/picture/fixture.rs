@@ -1,8 +1,8 @@
 //! A known panorama, cameras cut from it, and a way to run the stitcher on them.
 
 use std::f64::consts::{PI, TAU};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
 
 use glam::{DMat3, DVec2, DVec3, UVec2};
 use gst_video::prelude::*;
@@ -110,6 +110,23 @@ pub fn stitch_all(properties: &str, frames: &[&[Frame]], output: &VideoInfo) -> 
     stitched
 }
 
+/// Stitches the same inputs once for each of `changes`, whose properties are set just before that frame.
+pub fn stitch_changing(
+    properties: &str,
+    inputs: &[Frame],
+    output: &VideoInfo,
+    changes: &[&'static str],
+) -> Vec<Frame> {
+    let pads = Vec::from_iter(
+        inputs
+            .iter()
+            .map(|it| vec![Clip::of(vec![it; changes.len()])]),
+    );
+    let stitched = stitch_clips_changing(properties, &pads, output, changes.to_vec()).0;
+    assert_eq!(stitched.len(), changes.len(), "{properties}");
+    stitched
+}
+
 /// One stream of one camera, at 30 frames a second.
 #[derive(Clone)]
 pub struct Clip {
@@ -152,6 +169,15 @@ pub fn stitch_clips(
     pads: &[Vec<Clip>],
     output: &VideoInfo,
 ) -> (Vec<Frame>, Vec<String>) {
+    stitch_clips_changing(properties, pads, output, Vec::new())
+}
+
+fn stitch_clips_changing(
+    properties: &str,
+    pads: &[Vec<Clip>],
+    output: &VideoInfo,
+    changes: Vec<&'static str>,
+) -> (Vec<Frame>, Vec<String>) {
     let backend = if level() == Level::NoGpu {
         "cpu"
     } else {
@@ -172,6 +198,21 @@ pub fn stitch_clips(
         }
     }
     let pipeline = launch(&description);
+    let (stitcher, changes) = (
+        pipeline.by_name("st").unwrap(),
+        Mutex::new(changes.into_iter()),
+    );
+    stitcher.set_property("emit-signals", true);
+    stitcher.connect("samples-selected", false, move |values| {
+        let change = changes.lock().unwrap().next().unwrap_or_default();
+        for (name, value) in change.split(' ').filter_map(|it| it.split_once('=')) {
+            values[0]
+                .get::<gst::Element>()
+                .unwrap()
+                .set_property_from_str(name, value);
+        }
+        None
+    });
     let sink = pipeline.by_name("sink").unwrap();
     sink.set_property("caps", output.to_caps().unwrap());
     for (pad, clips) in pads.iter().enumerate() {

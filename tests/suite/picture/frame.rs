@@ -1,4 +1,4 @@
-//! Frames of any 8-bit format, painted from a function and compared sample by sample.
+//! Frames of any 8-bit format or P010, painted from a function and compared sample by sample.
 //!
 //! The colour and siting arithmetic here is written from the standards, not taken from the plugin.
 
@@ -31,7 +31,13 @@ impl Frame {
         };
         for (component, at) in samples(info) {
             let value = encode(info, rgb(site(info, component, at)))[usize::from(component)];
-            frame.bytes[offset(info, component, at)] = value.round() as u8;
+            let bytes = &mut frame.bytes[offset(info, component, at)..];
+            match info.comp_depth(0) {
+                8 => bytes[0] = value.round() as u8,
+                _ => {
+                    bytes[..2].copy_from_slice(&(((4.0 * value).round() as u16) << 6).to_le_bytes())
+                }
+            }
         }
         frame
     }
@@ -58,8 +64,13 @@ impl Frame {
         frame
     }
 
+    /// In 8-bit levels, of which a 10-bit code is a quarter.
     pub fn at(&self, component: u8, x: u32, y: u32) -> f64 {
-        self.bytes[offset(&self.info, component, UVec2::new(x, y))].into()
+        let bytes = &self.bytes[offset(&self.info, component, UVec2::new(x, y))..];
+        match self.info.comp_depth(0) {
+            8 => bytes[0].into(),
+            _ => f64::from(u16::from_le_bytes([bytes[0], bytes[1]])) / 256.0,
+        }
     }
 
     pub fn row(&self, component: u8, y: u32) -> Vec<f64> {
@@ -117,7 +128,9 @@ fn samples(info: &VideoInfo) -> impl Iterator<Item = (u8, UVec2)> {
 fn offset(info: &VideoInfo, component: u8, at: UVec2) -> usize {
     let within =
         at.y as i32 * info.comp_stride(component) + at.x as i32 * info.comp_pstride(component);
-    info.comp_offset(component) + within as usize
+    // Older versions of GStreamer give the place of P010's V in samples.
+    let bytes = info.comp_depth(component).div_ceil(8) as usize;
+    info.comp_offset(component).next_multiple_of(bytes) + within as usize
 }
 
 fn site(info: &VideoInfo, component: u8, at: UVec2) -> DVec2 {

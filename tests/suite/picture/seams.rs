@@ -8,6 +8,7 @@ use gst_video::VideoFrameRef;
 use gstnvcodec::testing::driver::cuda::Stream;
 use gstnvcodec::testing::memory::{Contexts, Importer};
 use gstnvcodec::testing::stitch::calibration::Calibration;
+use gstnvcodec::testing::stitch::plan::sphere::around;
 use gstnvcodec::testing::stitch::plan::{Blend, Plan, Settings};
 use gstnvcodec::testing::stitch::render::{CpuRenderer, CudaRenderer};
 use gstnvcodec::testing::stitch::rig::View;
@@ -113,34 +114,52 @@ case!(both_renderers_see_the_same_overlaps, [TestDriver, Gpu], {
     }
 });
 
-case!(seams_move_once_for_a_change_and_never_for_noise, [NoGpu], {
-    const ARRIVAL: usize = 45;
-    let mut plan = multiband([CAMERA; 4].into_iter());
-    let gains = [0.7, 1.4, 1.0, 1.2].map(DVec3::splat);
-    let [empty, busy] =
-        [capture_all("NV12", gains, scenery), passer_by()].map(|it| sample_luma_on_cpu(&plan, &it));
-    let (mut seam_updater, mut moves) = (SeamUpdater::default(), Vec::new());
-    for frame in 0..240 {
-        let sample_luma = || {
-            let mut sample_luma = if frame < ARRIVAL { &empty } else { &busy }.clone();
-            let mut random = fastrand::Rng::with_seed(frame as u64);
-            (sample_luma.iter_mut().flatten()).for_each(|it| *it += 0.03 * (random.f32() - 0.5));
-            Ok(sample_luma)
-        };
-        assert!(
-            seam_updater
-                .before_frame(&plan, false, sample_luma)
-                .unwrap()
-                .is_none()
-        );
-        if let Some(better) = seam_updater.after_frame(&plan, false, sample_luma).unwrap() {
-            plan = better;
-            moves.push(frame);
+case!(
+    seams_glide_once_for_a_change_and_never_for_noise,
+    [NoGpu],
+    {
+        const ARRIVAL: usize = 45;
+        let mut plan = multiband([CAMERA; 4].into_iter());
+        let gains = [0.7, 1.4, 1.0, 1.2].map(DVec3::splat);
+        let [empty, busy] = [capture_all("NV12", gains, scenery), passer_by()]
+            .map(|it| sample_luma_on_cpu(&plan, &it));
+        let (mut seam_updater, mut moves) = (SeamUpdater::default(), Vec::new());
+        for frame in 0..240 {
+            let sample_luma = || {
+                let mut sample_luma = if frame < ARRIVAL { &empty } else { &busy }.clone();
+                let mut random = fastrand::Rng::with_seed(frame as u64);
+                (sample_luma.iter_mut().flatten())
+                    .for_each(|it| *it += 0.03 * (random.f32() - 0.5));
+                Ok(sample_luma)
+            };
+            assert!(
+                seam_updater
+                    .before_frame(&plan, false, sample_luma)
+                    .unwrap()
+                    .is_none()
+            );
+            if let Some(better) = seam_updater.after_frame(&plan, false, sample_luma).unwrap() {
+                let [old, new] =
+                    [&plan, &better].map(|it| it.scene().overlap_map.as_ref().unwrap().seams());
+                for texel in (0..old.len()).filter(|it| old[*it] != new[*it]) {
+                    assert!(
+                        (around(texel).into_iter().flat_map(around))
+                            .any(|it| old[it] == new[texel]),
+                        "the seam jumps"
+                    );
+                }
+                plan = better;
+                moves.push(frame);
+            }
         }
+        // The luma is sampled after every 30th frame, and the result takes effect 30 frames later.
+        assert!(
+            moves.len() > 5 && moves.iter().copied().eq(89..89 + moves.len()),
+            "{moves:?}"
+        );
+        assert!(!plan.is_moving());
     }
-    // The luma is sampled after every 30th frame, and the result takes effect 30 frames later.
-    assert_eq!(moves, [89]);
-});
+);
 
 case!(a_search_does_not_outlive_its_scene, [NoGpu], {
     let [old, new] = [(); 2].map(|()| multiband([CAMERA; 4].into_iter()));

@@ -149,6 +149,7 @@ case!(cuda_encoder, [TestDriver], timeout = NO_LIMIT, {
 const STITCHER_SETTINGS: &[(&str, &[&str])] = &[
     ("blend", &["feather", "none", "multiband"]),
     ("yaw", &["0", "40"]),
+    ("parallax", &["auto", "flow", "off"]),
     ("layout", &["panorama", "grid"]),
 ];
 

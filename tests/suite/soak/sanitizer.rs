@@ -56,6 +56,8 @@ fn branches() -> String {
     let stitches = [
         ("blend=feather exposure=off", "I420"),
         ("blend=feather exposure=off", "RGBA"),
+        ("blend=feather parallax=flow", "P010_10LE"),
+        ("blend=feather parallax=flow", "RGBA"),
         ("blend=feather exposure=auto", "NV12"),
         ("blend=feather exposure=auto", "RGBA"),
         (
@@ -73,6 +75,18 @@ fn branches() -> String {
         branches.push(format!(
             "{}videostitcher name=st{index} backend=cuda width=150 height=74 {settings} ! video/x-raw,format={format} ! fakesink",
             cameras.concat()
+        ));
+    }
+    // A ball that only one camera sees moves the seams, which begin to glide at frame 60.
+    for format in ["NV12", "RGBA"] {
+        let camera = |pattern| {
+            format!(
+                "videotestsrc num-buffers=62 pattern={pattern} ! video/x-raw,format=NV12,width=62,height=62 ! {format}. "
+            )
+        };
+        branches.push(format!(
+            "{}videostitcher name={format} backend=cuda width=38 height=18 ! video/x-raw,format={format} ! fakesink",
+            ["ball", "black"].map(camera).concat()
         ));
     }
     branches.join(" ")

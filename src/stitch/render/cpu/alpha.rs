@@ -6,8 +6,9 @@ use rayon::prelude::*;
 
 use super::Frame;
 use super::camera::CameraSource;
+use super::flow::add_shifts;
 use super::sample::Channel;
-use crate::stitch::plan::{Field, Layer, Mesh, NONE, PerPixel, Plan, TILE};
+use crate::stitch::plan::{Field, Layer, Mesh, NONE, PerPixel, TILE};
 use crate::stitch::render::alpha::{self, LayerPixel};
 
 const FULL: PerPixel<u8> = [[u8::MAX; TILE]; TILE];
@@ -29,12 +30,16 @@ pub fn has_transparency(frame: &Frame) -> bool {
     })
 }
 
-/// The plan's full mesh, with the weights for these frames.
-pub fn weighted_mesh(plan: &Plan, sources: &[Option<CameraSource>]) -> Mesh {
-    let full = plan.full_mesh();
+/// A plan's full mesh, with the weights for these frames.
+pub fn weighted_mesh(
+    usual: &Mesh,
+    full: &Mesh,
+    sources: &[Option<CameraSource>],
+    shifts: &[Vec2],
+) -> Mesh {
     let tiles = (0..full.tiles.len()).into_par_iter();
     Mesh {
-        weights: (tiles.flat_map_iter(|tile| weigh(plan.mesh(), full, tile, sources))).collect(),
+        weights: (tiles.flat_map_iter(|tile| weigh(usual, full, tile, sources, shifts))).collect(),
         tiles: full.tiles.clone(),
         layers: full.layers.clone(),
         spheres: full.spheres.clone(),
@@ -48,6 +53,7 @@ fn weigh(
     full: &Mesh,
     tile: usize,
     sources: &[Option<CameraSource>],
+    shifts: &[Vec2],
 ) -> Vec<PerPixel<u8>> {
     let layers = full.layers_of(tile);
     let usual_weights = |layer: &Layer| {
@@ -60,7 +66,7 @@ fn weigh(
     let alpha_of = |layer: &Layer| {
         let channel = sources[layer.camera as usize].as_ref();
         (channel.and_then(|source| source.alpha.as_ref()))
-            .map_or(FULL, |channel| sample(full, layer, channel))
+            .map_or(FULL, |channel| sample(full, tile, layer, channel, shifts))
     };
     let mut weights: Vec<_> = layers.iter().map(usual_weights).collect();
     let mut alphas: Vec<_> = (layers.iter().zip(&weights))
@@ -88,10 +94,17 @@ fn weigh(
 }
 
 /// A layer's alpha at each pixel.
-fn sample(mesh: &Mesh, layer: &Layer, channel: &Channel) -> PerPixel<u8> {
+fn sample(
+    mesh: &Mesh,
+    tile: usize,
+    layer: &Layer,
+    channel: &Channel,
+    shifts: &[Vec2],
+) -> PerPixel<u8> {
     let mut alphas = FULL;
     for (row, alphas) in alphas.iter_mut().enumerate() {
-        let [x, y] = [Field::X, Field::Y].map(|field| mesh.row(layer, field, row));
+        let [mut x, mut y] = [Field::X, Field::Y].map(|field| mesh.row(layer, field, row));
+        add_shifts(mesh, tile, layer, shifts, row, [&mut x, &mut y]);
         for (offset, _) in layer.filter.taps() {
             for (column, alpha) in alphas.iter_mut().enumerate() {
                 let at = Vec2::new(x[column], y[column]) + offset;

@@ -1,13 +1,16 @@
 //! One camera's frame, and the conversion of its samples to output colours.
 
+use glam::Vec2;
 use gst_video::prelude::*;
 
 use super::Frame;
 use super::alpha::has_transparency;
-use super::sample::{Channel, clamp_to};
+use super::sample::{Channel, Scratch, Sites, clamp_to};
 use crate::colour::Affine;
 use crate::error::Result;
+use crate::stitch::plan::round_to_u32;
 use crate::stitch::render::colours::PhotometryParams;
+use crate::stitch::render::sample_luma::FULL_TAP;
 use crate::stitch::rig::Camera;
 
 /// Three components at each of `N` sites.
@@ -52,6 +55,22 @@ impl<'a> CameraSource<'a> {
 
     pub fn has_photometry(&self) -> bool {
         self.photometry.is_some()
+    }
+
+    /// For each site, the integer sum of the luma at all its taps, as [`crate::stitch::render::sample_luma`]
+    /// defines it.
+    #[inline(always)]
+    pub fn luma_sums<const N: usize>(&self, taps: impl Iterator<Item = Sites<N>>) -> [u32; N] {
+        let channels = &self.channels[..if self.is_rgb { 3 } else { 1 }];
+        let (mut scratch, mut sums) = (Scratch::<N>::default(), [[0.0; N]; 3]);
+        for sites in taps {
+            let add = |sum, value: f32, _| sum + round_to_u32(value * FULL_TAP) as f32;
+            scratch.tap(channels, &sites, Vec2::ZERO, &mut sums, add);
+        }
+        std::array::from_fn(|lane| match self.is_rgb {
+            true => (sums[0][lane] + 2.0 * sums[1][lane] + sums[2][lane]) as u32,
+            false => (4.0 * sums[0][lane]) as u32,
+        })
     }
 
     /// Converts samples to R'G'B', and applies the photometry if there is any.

@@ -3,6 +3,7 @@
 mod alpha;
 mod camera;
 mod exposure;
+mod flow;
 mod overlap;
 mod sample;
 mod simd;
@@ -12,7 +13,9 @@ mod tile_row;
 use std::cmp::Reverse;
 
 use camera::CameraSource;
-use glam::Vec3;
+use flow::Flow;
+pub(super) use flow::{LABELS, PIECE};
+use glam::{Vec2, Vec3};
 use gst_video::VideoFrameRef;
 use gst_video::prelude::*;
 use overlap::Pyramids;
@@ -23,15 +26,17 @@ use tile_row::TileRow;
 use super::colours::OutputColours;
 use super::{check_output, frames_by_camera, sample_luma};
 use crate::error::Result;
+use crate::stitch::plan::sphere::Level;
 use crate::stitch::plan::{Exposure, Interpolation, Plan, Scene, TILE};
 use crate::stitch::seams::LumaSamples;
 
 type Frame<'a> = VideoFrameRef<&'a gst::BufferRef>;
 
-/// Keep one for the whole stream: it remembers the exposure from frame to frame.
+/// Keep one for the whole stream: it remembers the exposure and the flow from frame to frame.
 #[derive(Default)]
 pub struct CpuRenderer {
     pyramids: Pyramids,
+    flow: Flow,
     /// By camera. Empty until exposure has been estimated.
     log_gains: Vec<Vec3>,
 }
@@ -48,21 +53,19 @@ impl CpuRenderer {
         let (scene, colours) = (plan.scene(), OutputColours::of(output.info()));
         let frames =
             frames_by_camera(scene, |pad| inputs.get(pad)?.as_ref(), |frame| frame.info())?;
-        let mut sources = (frames.iter().zip(&scene.rig.cameras))
-            .map(|(frame, camera)| {
-                frame
-                    .map(|frame| CameraSource::new(frame, camera, scene.has_photometry))
-                    .transpose()
-            })
-            .collect::<Result<Vec<_>>>()?;
+        let mut sources = sources(scene, &frames)?;
+        self.flow.update(scene, &sources);
         let gains = self.compare_overlaps(scene, &sources);
+        let (mesh, shifts) = (plan.mesh(), self.flow.shifts());
         for source in sources.iter_mut().flatten() {
             source.set_output(colours.from_rgb);
         }
         let is_see_through = (sources.iter().flatten()).any(|source| source.alpha.is_some());
-        let weighted = is_see_through.then(|| alpha::weighted_mesh(plan, &sources));
+        let weighted =
+            is_see_through.then(|| alpha::weighted_mesh(mesh, plan.full_mesh(), &sources, shifts));
         let args = DrawArgs {
-            mesh: weighted.as_ref().unwrap_or(plan.mesh()),
+            mesh: weighted.as_ref().unwrap_or(mesh),
+            shifts,
             sources: &sources,
             bicubic: scene.settings.interpolation == Interpolation::Bicubic,
             chroma_site: colours.chroma_site,
@@ -75,28 +78,30 @@ impl CpuRenderer {
         Ok(())
     }
 
-    /// Makes the next frame get its own gains at once.
-    pub fn forget_exposure(&mut self) {
+    /// Makes the next frame get its own gains and flow at once.
+    pub fn forget_stream(&mut self) {
         self.log_gains.clear();
+        self.flow = Flow::default();
     }
 
-    /// The luma of `inputs` at the scene's sample points.
+    /// The luma of `inputs` at the scene's sample points, after any flow that these frames alone give.
     pub fn sample_luma(scene: &Scene, inputs: &[Option<Frame>]) -> Result<LumaSamples> {
         let frames =
             frames_by_camera(scene, |pad| inputs.get(pad)?.as_ref(), |frame| frame.info())?;
+        let sources = sources(scene, &frames)?;
+        let mut flow = Flow::default();
+        flow.update(scene, &sources);
         let points =
             (scene.overlap_map.iter()).flat_map(|overlap_map| &overlap_map.overlaps.points);
-        let cameras = points.zip(frames).zip(&scene.rig.cameras);
-        cameras
-            .map(|((points, frame), camera)| match frame {
-                Some(frame) => {
-                    let sums =
-                        overlap::sample_luma(&CameraSource::new(frame, camera, false)?, points);
-                    Ok(sample_luma::brightness(&sums, frame.info()))
-                }
-                None => Ok(Vec::new()),
-            })
-            .collect()
+        let cameras = points.zip(frames.iter().zip(&sources)).enumerate();
+        let samples = cameras.map(|(camera, (points, input))| match input {
+            (Some(frame), Some(source)) => {
+                let sums = overlap::sample_luma(source, points, shifts_of(flow.shifts(), camera));
+                sample_luma::brightness(&sums, frame.info())
+            }
+            _ => Vec::new(),
+        });
+        Ok(samples.collect())
     }
 
     /// Runs automatic exposure and the coarse bands of multiband blending, if they are on, and returns each
@@ -111,7 +116,8 @@ impl CpuRenderer {
             self.log_gains.clear();
         }
         let overlap_map = scene.overlap_map.as_ref()?;
-        self.pyramids.sample_colours(overlap_map, sources);
+        self.pyramids
+            .sample_colours(overlap_map, sources, self.flow.shifts());
         let gains = automatic.then(|| {
             let (overlaps, colours) = (&overlap_map.overlaps, self.pyramids.finest());
             exposure::update(&mut self.log_gains, overlaps, colours);
@@ -122,6 +128,24 @@ impl CpuRenderer {
         }
         gains
     }
+}
+
+fn sources<'a>(
+    scene: &Scene,
+    frames: &[Option<&'a Frame>],
+) -> Result<Vec<Option<CameraSource<'a>>>> {
+    let source = |(frame, camera): (&Option<&'a Frame>, _)| {
+        (frame.map(|frame| CameraSource::new(frame, camera, scene.has_photometry))).transpose()
+    };
+    frames.iter().zip(&scene.rig.cameras).map(source).collect()
+}
+
+/// One camera's part of [`Flow::shifts`].
+fn shifts_of(shifts: &[Vec2], camera: usize) -> &[Vec2] {
+    let texels = Level::FINEST.texels();
+    shifts
+        .get(camera * texels..(camera + 1) * texels)
+        .unwrap_or_default()
 }
 
 fn draw(args: &DrawArgs, tile_rows: Vec<TileRow>) {

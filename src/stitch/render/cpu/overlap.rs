@@ -8,11 +8,12 @@ use rayon::prelude::*;
 
 use super::camera::CameraSource;
 use super::sample::{Scratch, Sites};
+use super::shifts_of;
 use crate::stitch::plan::sphere::Level;
 use crate::stitch::plan::{OverlapMap, SamplePoint, reduce_all};
 use crate::stitch::render::alpha::OPAQUE;
 use crate::stitch::render::exposure::apply_gains;
-use crate::stitch::render::sample_luma::{FULL_TAP, TAP_GRID};
+use crate::stitch::render::sample_luma::TAP_GRID;
 
 const TEXELS: usize = Level::FINEST.texels();
 /// The floor of a weight that is divided by. Anything smaller is rounding error.
@@ -30,7 +31,12 @@ impl Pyramids {
         &self.0[0]
     }
 
-    pub fn sample_colours(&mut self, overlap_map: &OverlapMap, sources: &[Option<CameraSource>]) {
+    pub fn sample_colours(
+        &mut self,
+        overlap_map: &OverlapMap,
+        sources: &[Option<CameraSource>],
+        shifts: &[Vec2],
+    ) {
         self.0.resize(overlap_map.shares.len().max(1), Vec::new());
         for (level, texels) in self.0.iter_mut().enumerate() {
             texels.resize(sources.len() * Level(level as u32).texels(), Vec4::ZERO);
@@ -38,16 +44,18 @@ impl Pyramids {
         let cameras = (self.0[0].par_chunks_mut(TEXELS))
             .zip(sources)
             .zip(&overlap_map.overlaps.points);
-        cameras.for_each(|((texels, source), points)| {
-            let Some(source) = source else { return };
-            let colours: Vec<_> = points
-                .par_chunks(LANES)
-                .map(|points| colours(source, points))
-                .collect();
-            for (point, colour) in points.iter().zip(colours.as_flattened()) {
-                texels[point.texel as usize] = *colour;
-            }
-        });
+        cameras
+            .enumerate()
+            .for_each(|(camera, ((texels, source), points))| {
+                let Some(source) = source else { return };
+                let colours: Vec<_> = points
+                    .par_chunks(LANES)
+                    .map(|points| colours(source, points, shifts_of(shifts, camera)))
+                    .collect();
+                for (point, colour) in points.iter().zip(colours.as_flattened()) {
+                    texels[point.texel as usize] = *colour;
+                }
+            });
     }
 
     /// Replaces the colours by each camera's multiband correction, which the main pass adds to its pixels.
@@ -133,11 +141,11 @@ impl Pyramids {
     }
 }
 
-fn colours(source: &CameraSource, points: &[SamplePoint]) -> [Vec4; LANES] {
+fn colours(source: &CameraSource, points: &[SamplePoint], shifts: &[Vec2]) -> [Vec4; LANES] {
     let point = |lane: usize| &points[lane.min(points.len() - 1)];
     let (mut scratch, mut means) = (Scratch::<LANES>::default(), [[0.0; LANES]; 3]);
     let mut alphas = [[f32::from(source.alpha.is_none()); LANES]];
-    for sites in taps(points, |position| position) {
+    for sites in taps(points, shifts, |position| position) {
         let add = |sum, value, _| sum + value / 4.0;
         scratch.tap(&source.channels, &sites, Vec2::ZERO, &mut means, add);
         scratch.tap(
@@ -161,30 +169,29 @@ fn colours(source: &CameraSource, points: &[SamplePoint]) -> [Vec4; LANES] {
 }
 
 /// The integer luma sum at each sample point, as [`crate::stitch::render::sample_luma`] defines it.
-pub fn sample_luma(source: &CameraSource, points: &[SamplePoint]) -> Vec<u16> {
-    let channels = &source.channels[..if source.is_rgb { 3 } else { 1 }];
+pub fn sample_luma(source: &CameraSource, points: &[SamplePoint], shifts: &[Vec2]) -> Vec<u16> {
     let sums = |points: &[SamplePoint]| {
-        let (mut scratch, mut sums) = (Scratch::<LANES>::default(), [[0.0; LANES]; 3]);
-        for sites in taps(points, |at| (at * TAP_GRID + 0.5).floor() / TAP_GRID) {
-            let add = |sum, value: f32, _| sum + (value * FULL_TAP).round();
-            scratch.tap(channels, &sites, Vec2::ZERO, &mut sums, add);
-        }
-        (0..points.len()).map(move |lane| match source.is_rgb {
-            true => (sums[0][lane] + 2.0 * sums[1][lane] + sums[2][lane]) as u16,
-            false => (4.0 * sums[0][lane]) as u16,
-        })
+        let sums = source.luma_sums(taps(points, shifts, |at| {
+            (at * TAP_GRID + 0.5).floor() / TAP_GRID
+        }));
+        sums.into_iter().take(points.len()).map(|sum| sum as u16)
     };
     points.par_chunks(LANES).flat_map_iter(sums).collect()
 }
 
 /// The four taps of up to [`LANES`] sample points, with each coordinate passed through `place`.
-fn taps(points: &[SamplePoint], place: impl Fn(f32) -> f32) -> impl Iterator<Item = Sites<LANES>> {
+fn taps(
+    points: &[SamplePoint],
+    shifts: &[Vec2],
+    place: impl Fn(f32) -> f32,
+) -> impl Iterator<Item = Sites<LANES>> {
     let ways = [(0, 1.0), (0, -1.0), (1, 1.0), (1, -1.0)];
     ways.into_iter().map(move |(diagonal, sign)| {
         let [x, y] = [0, 1].map(|axis| {
             from_fn(|lane| {
                 let point = &points[lane.min(points.len() - 1)];
-                place(point.position[axis] + sign * point.diagonals[diagonal][axis])
+                let shift = shifts.get(point.texel as usize).map_or(0.0, |it| it[axis]);
+                place(point.position[axis] + shift + sign * point.diagonals[diagonal][axis])
             })
         });
         Sites { x, y }

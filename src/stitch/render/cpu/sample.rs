@@ -39,7 +39,8 @@ pub struct Scratch<const N: usize> {
     furthest: u32,
     /// The site's distance from that sample in subpixels: x in the low 16 bits, and y in the high.
     shares: [u32; N],
-    /// For that sample's row and the one below, the sample in byte 0 and its right neighbour in byte 2.
+    /// For that sample's row and the one below, the sample in the low 16 bits and its right neighbour in the high.
+    /// An 8-bit sample has a byte of no meaning above it.
     rows: [[u32; N]; 2],
 }
 
@@ -58,6 +59,8 @@ impl<const N: usize> Default for Scratch<N> {
 pub struct Channel<'a> {
     bytes: &'a [u8],
     grid: Grid,
+    /// Whether a sample is 10 bits at the top of two bytes, as in P010, and not one byte.
+    is_deep: bool,
 }
 
 /// Where a channel's samples lie.
@@ -75,8 +78,14 @@ struct Grid {
 impl<'a> Channel<'a> {
     pub fn new(frame: &'a Frame, component: u32) -> Result<Self> {
         let plane = frame.plane_data(frame.info().comp_plane(component as u8));
+        let is_deep = frame.comp_depth(component) > 8;
+        let offset = match frame.comp_poffset(component) as usize {
+            // Older versions of GStreamer give the place of P010's V in samples.
+            offset if is_deep => offset.next_multiple_of(2),
+            offset => offset,
+        };
         let bytes = (plane.ok())
-            .and_then(|plane| plane.get(frame.comp_poffset(component) as usize..))
+            .and_then(|plane| plane.get(offset..))
             .ok_or_else(|| error!(Corrupt, "an input frame lacks a plane"))?;
         let chroma = ChromaGrid::of(frame.info());
         let (step, first) = match component {
@@ -95,7 +104,11 @@ impl<'a> Channel<'a> {
             offset: -first * scale,
             last: size.map(|side| ((side - 1) * SUBPIXELS) as f32).into(),
         };
-        Ok(Self { bytes, grid })
+        Ok(Self {
+            bytes,
+            grid,
+            is_deep,
+        })
     }
 
     /// The least of the samples that a bilinear tap mixes, for a channel with a sample for each pixel.
@@ -146,6 +159,9 @@ impl<'a> Channel<'a> {
             };
             let lanes = row.iter_mut().zip(&scratch.starts);
             match right {
+                4 if self.is_deep => lanes.for_each(|(pair, start)| {
+                    *pair = (word(*start) & 0xffff | word(*start) >> 32 << 16) as u32
+                }),
                 1 => lanes.for_each(|(pair, start)| {
                     *pair = (word(*start) & 0xff | word(*start) >> 8 << 16) as u32
                 }),
@@ -161,10 +177,11 @@ impl<'a> Channel<'a> {
     fn load_near_end<const N: usize>(&self, scratch: &mut Scratch<N>) {
         // A byte past the end belongs to a tap of weight zero, so any value will do.
         let byte = |index: usize| u32::from(self.bytes.get(index).copied().unwrap_or(0));
+        let sample = |index: usize| byte(index) | byte(index + 1) << 8;
         for (skip, row) in [0, self.grid.stride].into_iter().zip(&mut scratch.rows) {
             for (pair, start) in row.iter_mut().zip(scratch.starts) {
                 let first = start as usize + skip as usize;
-                *pair = byte(first) | byte(first + self.grid.pixel_stride as usize) << 16;
+                *pair = sample(first) | sample(first + self.grid.pixel_stride as usize) << 16;
             }
         }
     }
@@ -221,8 +238,10 @@ impl<const N: usize> Scratch<N> {
                 self.find(&channel.grid, sites, shift);
             }
             channel.load(self);
-            for (lane, value) in values.iter_mut().enumerate() {
-                *value = merge(*value, self.mix(lane), lane);
+            let lanes = values.iter_mut().enumerate();
+            match channel.is_deep {
+                false => lanes.for_each(|(lane, it)| *it = merge(*it, self.mix(lane), lane)),
+                true => lanes.for_each(|(lane, it)| *it = merge(*it, self.mix_deep(lane), lane)),
             }
         }
     }
@@ -259,6 +278,16 @@ impl<const N: usize> Scratch<N> {
         let (left, next) = ((columns & 0xffff) as f32, (columns >> 16) as f32);
         (left * SUBPIXELS as f32 + (next - left) * right as f32)
             * (1.0 / (255 * SUBPIXELS * SUBPIXELS) as f32)
+    }
+
+    #[inline(always)]
+    fn mix_deep(&self, lane: usize) -> f32 {
+        let (right, down) = (self.shares[lane] & 0xffff, self.shares[lane] >> 16);
+        let mix =
+            |first: u32, second: u32, share: u32| first * (SUBPIXELS - share) + second * share;
+        let row = |pair: u32| mix(pair >> 6 & 1023, pair >> 22, right);
+        mix(row(self.rows[0][lane]), row(self.rows[1][lane]), down) as i32 as f32
+            * (1.0 / (1023 * SUBPIXELS * SUBPIXELS) as f32)
     }
 }
 

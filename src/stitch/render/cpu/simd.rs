@@ -4,21 +4,25 @@
 #[inline(always)]
 pub fn with_widest_vectors(work: impl FnOnce()) {
     #[cfg(target_arch = "x86_64")]
+    if !is_x86_feature_detected!("popcnt") {
+        return work();
+    }
+    #[cfg(target_arch = "x86_64")]
     if is_x86_feature_detected!("avx512bw") && is_x86_feature_detected!("avx512vl") {
-        #[target_feature(enable = "avx512bw,avx512vl")]
+        #[target_feature(enable = "avx512bw,avx512vl,popcnt")]
         fn with_avx512(work: impl FnOnce()) {
             work()
         }
-        // SAFETY: the check above found the target features that the function needs.
+        // SAFETY: the checks above found the target features that the function needs.
         return unsafe { with_avx512(work) };
     }
     #[cfg(target_arch = "x86_64")]
     if is_x86_feature_detected!("avx2") {
-        #[target_feature(enable = "avx2")]
+        #[target_feature(enable = "avx2,popcnt")]
         fn with_avx2(work: impl FnOnce()) {
             work()
         }
-        // SAFETY: the check above found the target features that the function needs.
+        // SAFETY: the checks above found the target features that the function needs.
         return unsafe { with_avx2(work) };
     }
     work()

@@ -3,6 +3,7 @@
 use glam::{Vec2, Vec3, Vec4, Vec4Swizzles};
 
 use super::camera::{CameraSource, Colours, add_component};
+use super::flow::add_shifts;
 use super::sample::{Scratch, Sites};
 use super::simd::prefetch;
 use crate::stitch::plan::sphere::Level;
@@ -33,6 +34,8 @@ pub struct DrawArgs<'a> {
     pub chroma_site: Option<Vec2>,
     /// The R'G'B' correction that multiband blending adds, indexed by camera and then by texel.
     pub corrections: Option<&'a [Vec4]>,
+    /// What the flow adds to source positions, in the same order. Empty without flow.
+    pub shifts: &'a [Vec2],
     /// The gains of automatic exposure, by camera.
     pub gains: Option<&'a [Vec3]>,
     /// From R'G'B' to the output's components minus its black, and back.
@@ -101,7 +104,7 @@ impl<'a> StripRenderer<'a> {
             if !self.load_weights(layer) {
                 continue;
             }
-            self.sample(layer, source);
+            self.sample(tile, layer, source);
             match args.gains {
                 Some(gains) => {
                     self.apply_gains(&source.to_output, gains[layer.camera as usize]);
@@ -159,9 +162,14 @@ impl<'a> StripRenderer<'a> {
     /// Samples one layer. If the output subsamples chroma, chroma is sampled once per 2x2 block, and for a
     /// Y'CbCr source the block's four pixels reuse that sample.
     #[inline(always)]
-    fn sample(&mut self, layer: &Layer, source: &CameraSource) {
+    fn sample(&mut self, tile: usize, layer: &Layer, source: &CameraSource) {
         let (args, filter) = (self.args, &layer.filter);
         self.locate_pixels(layer);
+        let Sites { x, y } = &mut self.pixels.sites;
+        let rows = x.as_chunks_mut().0.iter_mut().zip(y.as_chunks_mut().0);
+        for (row, (x, y)) in (self.top..).zip(rows) {
+            add_shifts(args.mesh, tile, layer, args.shifts, row, [x, y]);
+        }
         let shares_chroma =
             args.chroma_site.is_some() && !source.is_rgb && !source.has_photometry();
         let wanted = if shares_chroma { 1 } else { 3 };

@@ -4,7 +4,7 @@ use gst_video::prelude::*;
 use gst_video::{VideoFormat, VideoFrameRef};
 
 use super::sample::clamp_to;
-use super::strip::{PIXELS, ROWS, Strip};
+use super::strip::{BLOCKS, PIXELS, ROWS, Strip};
 use crate::stitch::plan::{TILE, round_to_u32};
 
 pub struct TileRow<'a> {
@@ -48,6 +48,9 @@ impl<'a> TileRow<'a> {
             ROWS.min(self.height - row),
             self.black,
         );
+        if self.format == VideoFormat::P01010le {
+            return self.store_ten_bits(strip, [column, row], [width, rows]);
+        }
         let first = quantised(&strip.pixels[0], black[0]);
         if let VideoFormat::Rgba | VideoFormat::Bgra = self.format {
             let (green, blue) = (
@@ -91,6 +94,30 @@ impl<'a> TileRow<'a> {
             self.put::<{ TILE / 2 }>(1, [column / 2, row / 2], [blocks, rows], &u);
             self.put::<{ TILE / 2 }>(2, [column / 2, row / 2], [blocks, rows], &v);
         }
+    }
+
+    #[inline(always)]
+    fn store_ten_bits(
+        &mut self,
+        strip: &Strip,
+        [column, row]: [usize; 2],
+        [width, rows]: [usize; 2],
+    ) {
+        let word = |value: f32, black: f32| {
+            ((round_to_u32(clamp_to(value + black, 1.0) * 1023.0) << 6) as u16).to_le_bytes()
+        };
+        let ([u, v], black) = (&strip.chroma, self.black);
+        let luma = strip.pixels[0].map(|value| word(value, black[0]));
+        let chroma: [_; BLOCKS] =
+            std::array::from_fn(|lane| [word(u[lane], black[1]), word(v[lane], black[2])]);
+        self.put::<{ 2 * TILE }>(0, [2 * column, row], [2 * width, rows], luma.as_flattened());
+        let size = [4 * width.div_ceil(2), rows.div_ceil(2)];
+        self.put::<{ 2 * TILE }>(
+            1,
+            [2 * column, row / 2],
+            size,
+            chroma.as_flattened().as_flattened(),
+        );
     }
 
     /// Copies the top left `width` bytes by `rows` from rows of `STRIDE` bytes.

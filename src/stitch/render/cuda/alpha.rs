@@ -9,7 +9,8 @@ use std::sync::Arc;
 use bytemuck::Zeroable;
 
 use super::arena::{Arena, ArenaPart};
-use super::kernels::{AlphaArgs, DrawArgs, KernelLaunch};
+use super::kernels::{AlphaArgs, DrawArgs, KernelLaunch, MAX_CAMERAS};
+use crate::convert::cuda::sample::Source;
 use crate::driver::cuda::{DeviceBuffer, Stream};
 use crate::error::Result;
 use crate::stitch::plan::{FullMesh, Mesh, Plan};
@@ -35,33 +36,50 @@ impl AlphaPass {
         })
     }
 
+    /// Queues the search for a transparent pixel in `sources`, with which each frame starts.
+    ///
+    /// # Safety
+    /// The textures of `sources` must stay valid until the stream has passed this work, and so must `self`.
+    pub unsafe fn search(
+        &mut self,
+        stream: &Stream,
+        sources: &[Source; MAX_CAMERAS],
+    ) -> Result<()> {
+        self.frame = self.frame.wrapping_add(1);
+        // SAFETY: the launch points at what the caller vouches for.
+        unsafe { KernelLaunch::FindTransparency(&self.args(sources)).queue(stream) }
+    }
+
+    /// Waits for the result of the search.
+    pub fn is_transparent(&self, stream: &Stream) -> Result<bool> {
+        let mut last_transparent = [0u32];
+        self.last_transparent
+            .read(stream, 0, &mut last_transparent)?;
+        Ok(last_transparent == [self.frame])
+    }
+
+    fn args(&self, sources: &[Source; MAX_CAMERAS]) -> AlphaArgs {
+        AlphaArgs {
+            sources: *sources,
+            last_transparent: self.last_transparent.ptr(),
+            frame: self.frame,
+            ..AlphaArgs::zeroed()
+        }
+    }
+
     /// Queues what follows the main pass, whose arguments were `usual`.
     ///
     /// # Safety
     /// Whatever `usual` points at must stay valid until the stream has passed this work, and so must `self`.
-    pub unsafe fn queue(&mut self, stream: &Stream, plan: &Plan, usual: &DrawArgs) -> Result<()> {
+    pub unsafe fn redraw(&mut self, stream: &Stream, plan: &Plan, usual: &DrawArgs) -> Result<()> {
         // SAFETY: a launch points at what the caller vouches for, and at this pass's arrays, which are
         // replaced only after the stream has drained.
         let queue = |launch: KernelLaunch| unsafe { launch.queue(stream) };
-        self.frame = self.frame.wrapping_add(1);
-        let args = AlphaArgs {
-            sources: usual.sources,
-            last_transparent: self.last_transparent.ptr(),
-            usual_tiles: usual.tiles,
-            usual_layers: usual.layers,
-            usual_weights: usual.weights,
-            frame: self.frame,
-            ..AlphaArgs::zeroed()
-        };
-        queue(KernelLaunch::FindTransparency(&args))?;
         if !Arc::ptr_eq(&self.mesh, plan.full_mesh_handle()) {
             (self.mesh, self.addresses) = (plan.full_mesh_handle().clone(), None);
             // A moving view has a new plan for each frame. To wait for the answer is far quicker than to make
             // a full mesh that may not be needed.
-            let mut last_transparent = [0u32];
-            self.last_transparent
-                .read(stream, 0, &mut last_transparent)?;
-            if last_transparent != [self.frame] {
+            if !self.is_transparent(stream)? {
                 return Ok(());
             }
         }
@@ -76,12 +94,17 @@ impl AlphaPass {
         ] = self.load(stream, plan.full_mesh())?;
         let args = AlphaArgs {
             full_tiles,
+            usual_tiles: usual.tiles,
+            usual_layers: usual.layers,
+            usual_weights: usual.weights,
             full_layers: layers,
+            full_spheres: spheres,
+            shifts: usual.shifts,
             full_weights,
             full_tables: tables,
             tiles,
             weights,
-            ..args
+            ..self.args(&usual.sources)
         };
         let draw = DrawArgs {
             tiles,

@@ -25,8 +25,8 @@ impl<'a> ArenaPart<'a> {
     }
 }
 
-/// The allocation never shrinks, because freeing device memory stalls the whole GPU and a moving view uploads
-/// a mesh for every frame.
+/// The allocation never shrinks, because freeing device memory stalls the whole GPU and moving seams upload
+/// their shares for every frame.
 #[derive(Default)]
 pub struct Arena(Option<DeviceBuffer>);
 
@@ -53,6 +53,11 @@ impl Arena {
             offset += part.room();
         }
         Ok(addresses)
+    }
+
+    /// Sets every byte to zero, once the stream's earlier work is done.
+    pub fn clear(&self, stream: &Stream) -> Result<()> {
+        (self.0.as_ref()).map_or(Ok(()), |buffer| buffer.fill(stream, 0))
     }
 
     /// Fills `values` from the first part, once the stream's earlier work is done.

@@ -4,8 +4,10 @@
 mod alpha;
 mod arena;
 mod colour_state;
+mod flow;
 mod kernels;
 mod overlap;
+mod view;
 
 use std::sync::Arc;
 
@@ -13,8 +15,10 @@ use alpha::AlphaPass;
 use arena::{Arena, ArenaPart};
 use bytemuck::Zeroable;
 use colour_state::{ColourParams, ColourState};
+use flow::FlowPass;
 use gst_video::VideoFormat;
 use overlap::OverlapArgs;
+use view::ViewPass;
 
 use super::colours::{OutputColours, PhotometryParams};
 use super::cuda::kernels::{CameraColour, DrawArgs, KernelLaunch, MAX_CAMERAS, Packing};
@@ -30,7 +34,7 @@ use crate::stitch::seams::LumaSamples;
 
 const _: () = assert!(crate::stitch::rig::MAX_CAMERAS <= MAX_CAMERAS);
 
-/// Keep one for the whole stream: it remembers the exposure from frame to frame.
+/// Keep one for the whole stream: it remembers the exposure and the flow from frame to frame.
 pub struct CudaRenderer {
     stream: Stream,
     colour_state: ColourState,
@@ -38,10 +42,12 @@ pub struct CudaRenderer {
     overlap_arena: Arena,
     seams_arena: Arena,
     luma_arena: Arena,
+    flow_pass: FlowPass,
+    view_pass: ViewPass,
     /// Made for the first frame in a format with alpha.
     alpha_pass: Option<AlphaPass>,
-    /// The plan whose mesh is loaded, with the arguments that point at it.
-    mesh: Option<(Arc<Plan>, Box<DrawArgs>)>,
+    /// The plan whose mesh is loaded, with the address of each of its parts.
+    mesh: Option<(Arc<Plan>, [u64; 5])>,
     /// The scene whose overlap map is loaded, with the arguments that point at it if there is one.
     overlap_map: Option<(Arc<Scene>, Option<Box<OverlapArgs>>)>,
 }
@@ -56,6 +62,8 @@ impl CudaRenderer {
             overlap_arena: Arena::default(),
             seams_arena: Arena::default(),
             luma_arena: Arena::default(),
+            flow_pass: FlowPass::default(),
+            view_pass: ViewPass::default(),
             alpha_pass: None,
             mesh: None,
             overlap_map: None,
@@ -74,7 +82,13 @@ impl CudaRenderer {
         let (scene, colours) = (plan.scene(), OutputColours::of(output.info()));
         let frames = frames_by_camera(scene, |pad| *inputs.get(pad)?, |frame| frame.info())?;
         self.load_overlaps(scene)?;
-        let mut draw = self.load_mesh(plan)?;
+        let mut draw = DrawArgs {
+            camera_colours: self.colour_state.camera_colours(),
+            matrices: self.colour_state.matrices(),
+            bicubic: (plan.settings().interpolation == Interpolation::Bicubic).into(),
+            has_photometry: scene.has_photometry.into(),
+            ..DrawArgs::zeroed()
+        };
         let mut params = ColourParams::zeroed();
         for (camera, frame) in frames.iter().enumerate() {
             if let Some(frame) = frame {
@@ -86,32 +100,69 @@ impl CudaRenderer {
         }
         self.colour_state.set(&self.stream, &params)?;
         set_output(&mut draw, output, &colours)?;
-        self.queue_overlap_kernels(scene, &mut draw)?;
-        self.queue(KernelLaunch::Draw(&draw, plan.tile_counts().into()))?;
-        if draw.sources.iter().all(|source| source.has_alpha == 0) {
-            return Ok(());
+        if let Some(flow) = self.flow_pass.next_frame(&self.stream, scene)? {
+            self.queue(KernelLaunch::Flow(&flow, &draw.sources))?;
+            draw.shifts = flow.shifts;
         }
-        let alpha_pass = match &mut self.alpha_pass {
-            Some(alpha_pass) => alpha_pass,
-            none => none.insert(AlphaPass::new(&self.stream)?),
-        };
-        // SAFETY: `draw` is valid for as long as in `queue`, and the pass is freed only after the stream has
-        // drained.
-        unsafe { alpha_pass.queue(&self.stream, plan, &draw) }
+        self.queue_overlap_kernels(scene, &mut draw)?;
+        self.queue_main_pass(plan, draw)
     }
 
-    /// Makes the next frame get its own gains at once.
-    pub fn forget_exposure(&mut self) {
+    fn queue_main_pass(&mut self, plan: &Arc<Plan>, mut draw: DrawArgs) -> Result<()> {
+        let has_alpha = draw.sources.iter().any(|source| source.has_alpha != 0);
+        if has_alpha && self.alpha_pass.is_none() {
+            self.alpha_pass = Some(AlphaPass::new(&self.stream)?);
+        }
+        let mut warps = plan.is_moving().then(|| plan.scene().warps()).flatten();
+        if let Some(alpha_pass) = self.alpha_pass.as_mut().filter(|_| has_alpha) {
+            // SAFETY: the frames are valid for as long as in `queue`, and the pass is freed only after the
+            // stream has drained.
+            unsafe { alpha_pass.search(&self.stream, &draw.sources)? };
+            // Transparent pixels need a mesh.
+            if warps.is_some() && alpha_pass.is_transparent(&self.stream)? {
+                warps = None;
+            }
+        }
+        let tiles = plan.tile_counts().into();
+        if let Some(warps) = warps {
+            let overlap_args = self.overlap_map.as_ref().and_then(|it| it.1.as_deref());
+            let view = self
+                .view_pass
+                .args(&self.stream, plan, warps, overlap_args)?;
+            return self.queue(KernelLaunch::DrawView(&draw, &view, tiles));
+        }
+        [
+            draw.tiles,
+            draw.layers,
+            draw.spheres,
+            draw.weights,
+            draw.tables,
+        ] = self.load_mesh(plan)?;
+        self.queue(KernelLaunch::Draw(&draw, tiles))?;
+        match self.alpha_pass.as_mut().filter(|_| has_alpha) {
+            // SAFETY: as for the search, with all of `draw`.
+            Some(alpha_pass) => unsafe { alpha_pass.redraw(&self.stream, plan, &draw) },
+            None => Ok(()),
+        }
+    }
+
+    /// Makes the next frame get its own gains and flow at once.
+    pub fn forget_stream(&mut self) {
         self.colour_state.forget_estimate();
+        self.flow_pass.forget_stream();
     }
 
     /// Loads a plan ahead of its first frame.
     pub fn prepare(&mut self, plan: &Arc<Plan>) -> Result<()> {
         self.load_overlaps(plan.scene())?;
-        self.load_mesh(plan).map(drop)
+        match plan.is_moving() {
+            true => Ok(()),
+            false => self.load_mesh(plan).map(drop),
+        }
     }
 
-    /// The luma of `inputs` at the scene's sample points. It waits for the stream.
+    /// The luma of `inputs` at the scene's sample points, after any flow that these frames alone give. It waits
+    /// for the stream.
     pub fn sample_luma(
         &mut self,
         scene: &Arc<Scene>,
@@ -127,6 +178,10 @@ impl CudaRenderer {
             if let Some(frame) = frame {
                 *source = self.source(&Sampling::new(frame.info())?, frame)?;
             }
+        }
+        if let Some(flow) = self.flow_pass.lone_frame(&self.stream, scene)? {
+            self.queue(KernelLaunch::Flow(&flow, &args.sources))?;
+            args.shifts = flow.shifts;
         }
         let mut sums = vec![0u16; args.ranges[frames.len() - 1][1] as usize];
         let room = [ArenaPart::Scratch(size_of_val(&sums[..]))];
@@ -147,11 +202,11 @@ impl CudaRenderer {
         Ok(sampling.source(textures.handles()))
     }
 
-    fn load_mesh(&mut self, plan: &Arc<Plan>) -> Result<DrawArgs> {
-        if let Some((_, draw)) =
+    fn load_mesh(&mut self, plan: &Arc<Plan>) -> Result<[u64; 5]> {
+        if let Some((_, addresses)) =
             (self.mesh.as_ref()).filter(|(loaded, _)| Arc::ptr_eq(loaded, plan))
         {
-            return Ok(**draw);
+            return Ok(*addresses);
         }
         self.mesh = None;
         let mesh = plan.mesh();
@@ -163,21 +218,8 @@ impl CudaRenderer {
             ArenaPart::of(&mesh.tables),
         ];
         let addresses = self.mesh_arena.load(&self.stream, &parts)?;
-        let [tiles, layers, spheres, weights, tables] = std::array::from_fn(|part| addresses[part]);
-        let draw = DrawArgs {
-            tiles,
-            layers,
-            spheres,
-            weights,
-            tables,
-            camera_colours: self.colour_state.camera_colours(),
-            matrices: self.colour_state.matrices(),
-            bicubic: (plan.settings().interpolation == Interpolation::Bicubic).into(),
-            has_photometry: plan.scene().has_photometry.into(),
-            ..DrawArgs::zeroed()
-        };
-        self.mesh = Some((plan.clone(), Box::new(draw)));
-        Ok(draw)
+        let addresses = std::array::from_fn(|part| addresses[part]);
+        Ok(self.mesh.insert((plan.clone(), addresses)).1)
     }
 
     fn load_overlaps(&mut self, scene: &Arc<Scene>) -> Result<()> {
@@ -227,6 +269,7 @@ impl CudaRenderer {
             sample_args.camera_colours,
             sample_args.has_photometry,
         ) = (draw.sources, draw.camera_colours, draw.has_photometry);
+        sample_args.shifts = draw.shifts;
         self.queue(KernelLaunch::SampleColours(&sample_args))?;
         let log_gains = self.colour_state.log_gains();
         if scene.settings.exposure == Exposure::Auto {
@@ -291,6 +334,7 @@ fn set_output(draw: &mut DrawArgs, output: &DeviceFrame, colours: &OutputColours
     let (packing, alignments) = match output.info().format() {
         VideoFormat::Nv12 => (Packing::Nv12, [4, 4, 0]),
         VideoFormat::I420 => (Packing::I420, [4, 2, 2]),
+        VideoFormat::P01010le => (Packing::P010, [8, 8, 0]),
         VideoFormat::Bgra => (Packing::Bgra, [16, 0, 0]),
         _ => (Packing::Rgba, [16, 0, 0]),
     };

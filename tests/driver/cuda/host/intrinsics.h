@@ -16,12 +16,14 @@ inline int abs(int a) { return a < 0 ? -a : a; }
 
 extern "C" {
 float expf(float), exp2f(float), log2f(float), fabsf(float), floorf(float), ceilf(float), rintf(float);
-float fmaf(float, float, float);
+float sinf(float), cosf(float), sinhf(float), sqrtf(float), atan2f(float, float), fmaf(float, float, float);
 }
 #define fminf host::lesser
 #define fmaxf host::greater
 #define __expf expf
 #define __log2f log2f
+#define __sinf sinf
+#define __cosf cosf
 #define rsqrtf(a) (1.0f / __builtin_sqrtf(a))
 
 namespace host {
@@ -49,6 +51,7 @@ inline float __uint_as_float(unsigned a) { return __builtin_bit_cast(float, a); 
 inline int __clz(int a) { return a ? __builtin_clz(a) : 32; }
 inline int __ffs(int a) { return __builtin_ffs(a); }
 inline int __popc(unsigned a) { return __builtin_popcount(a); }
+inline int __popcll(unsigned long long a) { return __builtin_popcountll(a); }
 
 namespace host {
 inline unsigned long long join(unsigned low, unsigned high) { return 1ull * high << 32 | low; }

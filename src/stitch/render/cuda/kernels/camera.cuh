@@ -5,6 +5,10 @@
 #include "convert/cuda/sample.cuh"
 
 #define MAX_CAMERAS 32
+// As in stitch/render/alpha.rs and sample_luma.rs.
+#define LEAST_SHARE (1.0f / 64.0f)
+#define TAP_GRID 4.0f
+#define FULL_TAP (255.0f * TAP_GRID * TAP_GRID)
 
 // Mirrors `CameraColour` in mod.rs. `gain` and `knee` are those of `PhotometryParams` in
 // stitch/render/colours.rs.
@@ -30,6 +34,25 @@ __device__ __forceinline__ float3 sample_of(const Source &s, float x, float y) {
     if (s.layout == LAYOUT_PACKED) return sample<LAYOUT_PACKED>(s, x, y);
     float2 chroma = chroma_of(s, x, y);
     return make_float3(luma_of(s, x, y), chroma.x, chroma.y);
+}
+
+// One tap of a luma sum, at a position that is a multiple of 1 / TAP_GRID.
+__device__ __forceinline__ unsigned luma_tap(const Source &s, float x, float y) {
+    if (s.layout != LAYOUT_PACKED) return 4 * __float2uint_rn(luma_of(s, x, y) * FULL_TAP);
+    float3 rgb = sample<LAYOUT_PACKED>(s, x, y);
+    return __float2uint_rn(rgb.x * FULL_TAP) + 2 * __float2uint_rn(rgb.y * FULL_TAP) + __float2uint_rn(rgb.z * FULL_TAP);
+}
+
+// The least alpha of the pixels that a bilinear tap mixes.
+__device__ __forceinline__ float least_around(const Source &source, float x, float y) {
+    const float REACH = 0.5f - LEAST_SHARE;
+    float least = 1.0f;
+#pragma unroll
+    for (int corner = 0; corner < 4; corner++) {
+        float column = floorf(x + (corner & 1 ? REACH : -REACH)), row = floorf(y + (corner & 2 ? REACH : -REACH));
+        least = fminf(least, fetch(source.texture[0], column + 0.5f, row + 0.5f).w);
+    }
+    return least;
 }
 
 __device__ __forceinline__ float3 xyz(float4 v) {

@@ -3,9 +3,8 @@
 
 #include "camera.cuh"
 #include "layer.cuh"
-#include "sphere.cuh"
 
-enum Packing { PACKING_NV12, PACKING_I420, PACKING_RGBA, PACKING_BGRA };
+enum Packing { PACKING_NV12, PACKING_I420, PACKING_P010, PACKING_RGBA, PACKING_BGRA };
 
 // Mirrors `DrawArgs` in mod.rs.
 struct DrawArgs {
@@ -22,6 +21,8 @@ struct DrawArgs {
     const float4 *corrections;
     // Null unless exposure is automatic.
     const float4 *log_gains;
+    // Null without flow.
+    const float2 *shifts;
     unsigned char *planes[3];
     unsigned pitches[3];
     int width, height, packing;
@@ -60,6 +61,13 @@ struct Sites {
 
     __device__ __forceinline__ float2 pixel(int index) const { return make_float2(x[index], y[index]); }
     __device__ __forceinline__ float2 chroma(int index) const { return SUBSAMPLED ? blocks[index % 2] : pixel(index); }
+
+    __device__ __forceinline__ void place_blocks(float2 chroma_site, float longest_step) {
+#pragma unroll
+        for (int block = 0; block < 2; block++) {
+            blocks[block] = make_float2(at_site(x, block, chroma_site, longest_step), at_site(y, block, chroma_site, longest_step));
+        }
+    }
 
     // Shifts all sites to another filter tap. A block's filter is twice as wide as a pixel's, so blocks move
     // twice as far.
@@ -145,50 +153,73 @@ __device__ __forceinline__ void add_with_gains(const DrawArgs &draw, unsigned ca
     }
 }
 
-// Gains are not linear, so with GAINS a layer's taps are summed on their own before they are weighted.
-template <typename Sampler, bool SUBSAMPLED, bool GAINS>
-__device__ __forceinline__ void add_layer(const DrawArgs &draw, const Layer *layer, Sums<SUBSAMPLED> &sums) {
-    Header header = read_header(layer);
-    uint2 taps = __ldg(&layer->taps), packed = read_weights(draw.weights, header.weights);
-    float matrix[12];
+__device__ __forceinline__ void read_matrix(const DrawArgs &draw, unsigned camera, float *matrix) {
 #pragma unroll
     for (int row = 0; row < 3; row++) {
-        float4 m = __ldg(draw.matrices + 3 * header.camera + row);
+        float4 m = __ldg(draw.matrices + 3 * camera + row);
         matrix[4 * row] = m.x, matrix[4 * row + 1] = m.y, matrix[4 * row + 2] = m.z, matrix[4 * row + 3] = m.w;
     }
-    Sites<SUBSAMPLED> sites;
-    read_positions(layer, header.table, draw.tables, sites.x, sites.y);
-    if (!warp_has_weight(packed)) return;
-#pragma unroll
-    for (int block = 0; block < 2; block++) {
-        sites.blocks[block] = make_float2(at_site(sites.x, block, draw.chroma_site, header.longest_step),
-                                          at_site(sites.y, block, draw.chroma_site, header.longest_step));
-    }
+}
+
+// Moves `sites` to each tap of the anti-aliasing filter, and calls `visit` with the tap's weight. `read_steps`
+// gives the source offset of one output pixel to the right, then of one down.
+template <bool SUBSAMPLED, typename Steps, typename Visit>
+__device__ __forceinline__ void each_tap(Sites<SUBSAMPLED> &sites, uint2 taps, Steps read_steps, Visit visit) {
     float2 last = make_float2(0.0f, 0.0f);
     unsigned column = 0, row = 0;
-    Sums<SUBSAMPLED> colours = {};
-    float weights[PIXELS];
 #pragma unroll 1
     do {
         float share = 1.0f;
         if (taps.x * taps.y > 1) {
             float2 right = tent_tap(column, taps.x), down = tent_tap(row, taps.y);
-            float4 steps = __ldg(&layer->steps);
+            float4 steps = read_steps();
             float2 by = make_float2(right.x - last.x, down.x - last.y);
             sites.move(steps.x * by.x + steps.z * by.y, steps.y * by.x + steps.w * by.y);
             last = make_float2(right.x, down.x);
             share = right.y * down.y;
         }
-        unpack_weights(GAINS ? make_uint2(~0u, ~0u) : packed, share, weights);
-        Sampler::add(draw, layer, draw.sources[header.camera], GAINS ? colours : sums, sites, matrix, weights);
+        visit(share);
         if (++column == taps.x) column = 0, row++;
     } while (row < taps.y);
+}
+
+// Gains are not linear, so with GAINS a layer's taps are summed on their own before they are weighted.
+template <typename Sampler, bool SUBSAMPLED, bool GAINS, bool SHIFTS>
+__device__ __forceinline__ void add_layer(const DrawArgs &draw, const Layer *layer, Sums<SUBSAMPLED> &sums) {
+    Header header = read_header(layer);
+    uint2 taps = __ldg(&layer->taps), packed = read_weights(draw.weights, header.weights);
+    float matrix[12];
+    read_matrix(draw, header.camera, matrix);
+    Sites<SUBSAMPLED> sites;
+    read_positions(layer, header.table, draw.tables, sites.x, sites.y);
+    if (!warp_has_weight(packed)) return;
+    if (SHIFTS) shift_layer(draw.shifts, layer, draw.spheres, draw.tables, sites.x, sites.y);
+    sites.place_blocks(draw.chroma_site, header.longest_step);
+    Sums<SUBSAMPLED> colours = {};
+    float weights[PIXELS];
+    each_tap(sites, taps, [&] { return __ldg(&layer->steps); }, [&](float share) {
+        unpack_weights(GAINS ? make_uint2(~0u, ~0u) : packed, share, weights);
+        Sampler::add(draw, layer, draw.sources[header.camera], GAINS ? colours : sums, sites, matrix, weights);
+    });
     if (!GAINS) return;
     unpack_weights(packed, 1.0f, weights);
     add_with_gains(draw, header.camera, colours, weights, sums);
 }
 
-// Adds the coarse bands of a multiband blend.
+// Adds one camera's coarse bands of a multiband blend, for pixels at these places on the sphere.
+template <bool SUBSAMPLED>
+__device__ __forceinline__ void add_correction(const DrawArgs &draw, unsigned camera, const float *x, const float *y,
+                                               const float *weights, Sums<SUBSAMPLED> &sums) {
+    const float4 *texels = draw.corrections + camera * SPHERE_TEXELS;
+#pragma unroll
+    for (int pixel = 0; pixel < PIXELS; pixel++) {
+        int index = sums.chroma_for(pixel);
+        float3 value = xyz(interpolate(texels, sphere_neighbours(0, x[pixel], y[pixel])));
+        sums.add_first(pixel, draw.from_rgb.m, value, weights);
+        if (pixel == sums.pixel_of(index)) sums.add_chroma(index, draw.from_rgb.m, value, weights);
+    }
+}
+
 template <bool SUBSAMPLED>
 __device__ __forceinline__ void add_corrections(const DrawArgs &draw, int tile, uint2 layers, Sums<SUBSAMPLED> &sums) {
     const Layer *sphere = draw.spheres + tile;
@@ -199,15 +230,7 @@ __device__ __forceinline__ void add_corrections(const DrawArgs &draw, int tile, 
         Header header = read_header(layer);
         float weights[PIXELS];
         unpack_weights(read_weights(draw.weights, header.weights), 1.0f, weights);
-        const float4 *texels = draw.corrections + header.camera * SPHERE_TEXELS;
-#pragma unroll
-        for (int pixel = 0; pixel < PIXELS; pixel++) {
-            int index = sums.chroma_for(pixel);
-            float4 rgb = interpolate(texels, sphere_neighbours(0, x[pixel], y[pixel]));
-            float3 value = make_float3(rgb.x, rgb.y, rgb.z);
-            sums.add_first(pixel, draw.from_rgb.m, value, weights);
-            if (pixel == sums.pixel_of(index)) sums.add_chroma(index, draw.from_rgb.m, value, weights);
-        }
+        add_correction(draw, header.camera, x, y, weights, sums);
     }
 }
 
@@ -226,9 +249,22 @@ __device__ __forceinline__ unsigned char *row_of(const DrawArgs &draw, int plane
     return draw.planes[plane] + (size_t)row * draw.pitches[plane];
 }
 
+// Four 10-bit codes, each in the high bits of two bytes.
+__device__ __forceinline__ unsigned long long pack10x4(float a, float b, float c, float d) {
+    auto pair = [](float low, float high) { return quantise(low, 1023.0f) << 6 | quantise(high, 1023.0f) << 22; };
+    return (unsigned long long)pair(c, d) << 32 | pair(a, b);
+}
+
 __device__ __forceinline__ void store(const DrawArgs &draw, int x, int y, const Sums<true> &sums) {
     const float *luma = sums.first, *u = sums.second, *v = sums.third;
     int pixels = draw.width - x, blocks = (pixels + 1) / 2;
+    if (draw.packing == PACKING_P010) {
+        store_bytes(row_of(draw, 0, y) + 2 * x, pack10x4(luma[0], luma[1], luma[2], luma[3]), 2 * pixels);
+        if (y + 1 < draw.height)
+            store_bytes(row_of(draw, 0, y + 1) + 2 * x, pack10x4(luma[4], luma[5], luma[6], luma[7]), 2 * pixels);
+        store_bytes(row_of(draw, 1, y / 2) + 2 * x, pack10x4(u[0], v[0], u[1], v[1]), 4 * blocks);
+        return;
+    }
     store_bytes(row_of(draw, 0, y) + x, pack8x4(luma[0], luma[1], luma[2], luma[3]), pixels);
     if (y + 1 < draw.height)
         store_bytes(row_of(draw, 0, y + 1) + x, pack8x4(luma[4], luma[5], luma[6], luma[7]), pixels);
@@ -263,7 +299,7 @@ __device__ __forceinline__ void store(const DrawArgs &draw, int x, int y, const 
     }
 }
 
-template <typename Sampler, bool SUBSAMPLED, bool GAINS>
+template <typename Sampler, bool SUBSAMPLED, bool GAINS, bool SHIFTS>
 __device__ __forceinline__ void draw_tile(const DrawArgs &draw) {
     int tile = blockIdx.y * gridDim.x + blockIdx.x;
     uint2 layers = __ldg(draw.tiles + tile);
@@ -278,7 +314,7 @@ __device__ __forceinline__ void draw_tile(const DrawArgs &draw) {
     }
 #pragma unroll 1
     for (unsigned layer = layers.x; layer < layers.y; layer++) {
-        add_layer<Sampler, SUBSAMPLED, GAINS>(draw, draw.layers + layer, sums);
+        add_layer<Sampler, SUBSAMPLED, GAINS, SHIFTS>(draw, draw.layers + layer, sums);
     }
     if (draw.corrections) add_corrections(draw, tile, layers, sums);
     int x = blockIdx.x * TILE + first_column(), y = blockIdx.y * TILE + first_row();

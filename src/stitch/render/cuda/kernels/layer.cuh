@@ -1,6 +1,8 @@
 // The mesh of stitch/plan, as one thread reads it. A block draws a tile, and a thread 4x2 of its pixels.
 #pragma once
 
+#include "sphere.cuh"
+
 #define TILE 32
 #define PIXELS 8
 #define THREADS (TILE * TILE / PIXELS)
@@ -19,7 +21,8 @@ struct Layer {
     Header header;
     // The source offset of one output pixel to the right, then of one down.
     float4 steps;
-    uint2 taps, padding;
+    uint2 taps;
+    unsigned is_shifted, padding;
 };
 
 __device__ __forceinline__ Header read_header(const Layer *layer) {
@@ -79,6 +82,26 @@ __device__ __forceinline__ void read_positions(const Layer *layer, unsigned tabl
     if (table == NONE) return;
     read_table(tables, table + FIELD_X, x);
     read_table(tables, table + FIELD_Y, y);
+}
+
+// Adds the flow's shifts to a camera's source positions.
+__device__ __forceinline__ void add_shifts(const float2 *shifts, unsigned camera, const float *sphere_x,
+                                           const float *sphere_y, float *x, float *y) {
+#pragma unroll
+    for (int pixel = 0; pixel < PIXELS; pixel++) {
+        float2 shift = interpolate(shifts + camera * SPHERE_TEXELS, sphere_neighbours(0, sphere_x[pixel], sphere_y[pixel]));
+        x[pixel] += shift.x, y[pixel] += shift.y;
+    }
+}
+
+// The same for a layer of the block's tile, if it has any.
+__device__ __forceinline__ void shift_layer(const float2 *shifts, const Layer *layer, const Layer *spheres,
+                                            const float *tables, float *x, float *y) {
+    if (!__ldg(&layer->is_shifted)) return;
+    const Layer *sphere = spheres + blockIdx.y * gridDim.x + blockIdx.x;
+    float sphere_x[PIXELS], sphere_y[PIXELS];
+    read_positions(sphere, read_header(sphere).table, tables, sphere_x, sphere_y);
+    add_shifts(shifts, read_header(layer).camera, sphere_x, sphere_y, x, y);
 }
 
 // Interpolates a field at the offset `site` from the first pixel of one of the thread's two 2x2 blocks.

@@ -8,10 +8,14 @@ use bytemuck::{Pod, Zeroable};
 use crate::convert::cuda::sample::Source;
 use crate::driver::cuda::{Argument, Launch, Ptx, Stream, ptx};
 use crate::error::Result;
+use crate::stitch::render::cpu::{LABELS, PIECE};
+use crate::stitch::rig::ViewParams;
 
 static BILINEAR: Ptx = ptx!("stitch");
 static GAINS: Ptx = ptx!("stitch_gains");
 static GENERAL: Ptx = ptx!("stitch_general");
+static VIEW: Ptx = ptx!("stitch_view");
+static FLOW: Ptx = ptx!("stitch_flow");
 static ALPHA: Ptx = ptx!("stitch_alpha");
 static OVERLAP: Ptx = ptx!("stitch_overlap");
 static EXPOSURE: Ptx = ptx!("stitch_exposure");
@@ -23,6 +27,8 @@ const THREADS_PER_TILE: u32 = 128;
 const OVERLAP_THREADS: u32 = 256;
 const THREADS_PER_PAIR: u32 = 256;
 const SCAN_THREADS: u32 = 256;
+const FLOW_THREADS: u32 = 128;
+const WARP_THREADS: u32 = 32;
 
 #[repr(C)]
 #[derive(Debug, Clone, Copy, PartialEq, Pod, Zeroable)]
@@ -36,6 +42,7 @@ pub struct CameraColour {
 pub enum Packing {
     Nv12,
     I420,
+    P010,
     Rgba,
     Bgra,
 }
@@ -53,6 +60,7 @@ pub struct DrawArgs {
     pub matrices: u64,
     pub corrections: u64,
     pub log_gains: u64,
+    pub shifts: u64,
     pub planes: [u64; 3],
     pub pitches: [u32; 3],
     pub size: [u32; 2],
@@ -69,13 +77,52 @@ pub struct DrawArgs {
 impl DrawArgs {
     fn kernel(&self) -> (&'static Ptx, &'static CStr) {
         let (ptx, [yuv, rgb]) = match (self.bicubic | self.has_photometry, self.log_gains) {
+            (0, 0) if self.shifts != 0 => {
+                (&BILINEAR, [c"stitch_shifted_yuv", c"stitch_shifted_rgb"])
+            }
             (0, 0) => (&BILINEAR, [c"stitch_yuv", c"stitch_rgb"]),
             (0, _) => (&GAINS, [c"stitch_gains_yuv", c"stitch_gains_rgb"]),
             _ => (&GENERAL, [c"stitch_general_yuv", c"stitch_general_rgb"]),
         };
-        let is_rgb = self.packing >= Packing::Rgba as u32;
-        (ptx, if is_rgb { rgb } else { yuv })
+        (ptx, if self.is_rgb() { rgb } else { yuv })
     }
+
+    fn is_rgb(&self) -> bool {
+        self.packing >= Packing::Rgba as u32
+    }
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct ViewArgs {
+    pub view: ViewParams,
+    pub warps: u64,
+    pub nodes: u64,
+    pub shares: u64,
+    pub count: u32,
+    pub fade_width: f32,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct FlowArgs {
+    pub pixels: u64,
+    pub cameras: u64,
+    pub points: u64,
+    pub luma: u64,
+    pub census: u64,
+    pub costs: u64,
+    pub paths: u64,
+    pub matches: u64,
+    pub supported: u64,
+    pub flow: u64,
+    pub shifts: u64,
+    pub previous_luma: u64,
+    pub previous_flow: u64,
+    pub width: u32,
+    pub height: u32,
+    pub most_disparity: i32,
+    pub point_count: u32,
 }
 
 #[repr(C)]
@@ -85,6 +132,7 @@ pub struct SampleArgs {
     pub ranges: [[u32; 2]; MAX_CAMERAS],
     pub points: u64,
     pub camera_colours: u64,
+    pub shifts: u64,
     pub colours: u64,
     pub has_photometry: u32,
     pub cameras: u32,
@@ -142,8 +190,10 @@ pub struct AlphaArgs {
     pub usual_weights: u64,
     pub full_tiles: u64,
     pub full_layers: u64,
+    pub full_spheres: u64,
     pub full_weights: u64,
     pub full_tables: u64,
+    pub shifts: u64,
     pub tiles: u64,
     pub weights: u64,
     pub frame: u32,
@@ -164,6 +214,10 @@ impl AlphaArgs {
 pub enum KernelLaunch<'a> {
     /// Draws the output frame, which has this many tiles across and down.
     Draw(&'a DrawArgs, [u32; 2]),
+    /// The same without a mesh.
+    DrawView(&'a DrawArgs, &'a ViewArgs, [u32; 2]),
+    /// Estimates the flow between these frames, and writes each camera's shifts.
+    Flow(&'a FlowArgs, &'a [Source; MAX_CAMERAS]),
     /// Records the frame's number if any camera has a transparent pixel.
     FindTransparency(&'a AlphaArgs),
     /// Writes the tiles and weights with which to draw the full mesh, which has this many tiles.
@@ -204,6 +258,29 @@ impl KernelLaunch<'_> {
             Self::Draw(draw, tiles) => {
                 let (ptx, name) = draw.kernel();
                 launch(ptx, name, tiles, THREADS_PER_TILE, &[draw])
+            }
+            Self::DrawView(draw, view, tiles) => {
+                let name = [c"stitch_view_yuv", c"stitch_view_rgb"][usize::from(draw.is_rgb())];
+                launch(&VIEW, name, tiles, THREADS_PER_TILE, &[draw, view])
+            }
+            Self::Flow(args, sources) => {
+                let launch = |name, threads: u32, rows, arguments: &[&dyn Argument]| {
+                    let grid = [threads.div_ceil(FLOW_THREADS), rows];
+                    launch(&FLOW, name, grid, FLOW_THREADS, arguments)
+                };
+                let (columns, rows) = (args.width / 2, args.height / 2);
+                let (cells, paths) = (
+                    columns * rows,
+                    rows.max(columns * rows.div_ceil(PIECE as u32)),
+                );
+                launch(c"stitch_rectify", 8 * cells, 1, &[args, sources])?;
+                launch(c"stitch_census", 8 * cells, 1, &[args])?;
+                launch(c"stitch_costs", cells * LABELS as u32, 1, &[args])?;
+                launch(c"stitch_paths", paths * WARP_THREADS, 4, &[args])?;
+                launch(c"stitch_match", cells, 1, &[args])?;
+                launch(c"stitch_support", cells, 1, &[args])?;
+                launch(c"stitch_smooth", cells, 1, &[args])?;
+                launch(c"stitch_shift", args.point_count, 1, &[args])
             }
             Self::FindTransparency(args) => launch(
                 &ALPHA,

@@ -31,7 +31,16 @@ __device__ __forceinline__ Neighbours sphere_neighbours(int level, float x, floa
     return at;
 }
 
-__device__ __forceinline__ float4 interpolate(const float4 *texels, const Neighbours &at) {
+__device__ __forceinline__ float mix(float a, float b, float t) {
+    return __fmaf_rn(b - a, t, a);
+}
+
+__device__ __forceinline__ float2 mix(float2 a, float2 b, float t) {
+    return make_float2(mix(a.x, b.x, t), mix(a.y, b.y, t));
+}
+
+template <typename Texel>
+__device__ __forceinline__ Texel interpolate(const Texel *texels, const Neighbours &at) {
     return mix(mix(texels[at.index[0]], texels[at.index[1]], at.right),
                mix(texels[at.index[2]], texels[at.index[3]], at.right), at.down);
 }

@@ -3,7 +3,6 @@
 #include "camera.cuh"
 #include "layer.cuh"
 
-#define LEAST_SHARE (1.0f / 64.0f)
 #define SCAN_THREADS 256
 
 // Mirrors `AlphaArgs` in mod.rs.
@@ -15,9 +14,10 @@ struct AlphaArgs {
     const Layer *usual_layers;
     const unsigned char *usual_weights;
     const uint2 *full_tiles;
-    const Layer *full_layers;
+    const Layer *full_layers, *full_spheres;
     const unsigned char *full_weights;
     const float *full_tables;
+    const float2 *shifts;
     // The results, which take the place of the full mesh's own when it is drawn.
     uint2 *tiles;
     unsigned char *weights;
@@ -41,18 +41,6 @@ extern "C" __global__ void __launch_bounds__(SCAN_THREADS) stitch_find_transpare
     if (least < 1.0f - 0.125f / 255.0f) *args.last_transparent = args.frame;
 }
 
-// The least alpha of the pixels that a bilinear tap mixes.
-__device__ __forceinline__ float least_around(const Source &source, float x, float y) {
-    const float REACH = 0.5f - LEAST_SHARE;
-    float least = 1.0f;
-#pragma unroll
-    for (int corner = 0; corner < 4; corner++) {
-        float column = floorf(x + (corner & 1 ? REACH : -REACH)), row = floorf(y + (corner & 2 ? REACH : -REACH));
-        least = fminf(least, fetch(source.texture[0], column + 0.5f, row + 0.5f).w);
-    }
-    return least;
-}
-
 // Where one of the thread's pixels lies in the weights that have this index.
 __device__ __forceinline__ size_t weight_offset(unsigned index, int pixel) {
     return ((size_t)index * TILE + first_row() + pixel / 4) * TILE + first_column() + pixel % 4;
@@ -65,6 +53,7 @@ __device__ __forceinline__ void store_alpha(const AlphaArgs &args, unsigned inde
     const Source &source = args.sources[header.camera];
     float x[PIXELS], y[PIXELS];
     read_positions(layer, header.table, args.full_tables, x, y);
+    shift_layer(args.shifts, layer, args.full_spheres, args.full_tables, x, y);
     uint2 taps = layer->taps;
     float4 steps = layer->steps;
 #pragma unroll

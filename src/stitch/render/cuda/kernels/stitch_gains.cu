@@ -3,9 +3,9 @@
 #include "draw.cuh"
 
 extern "C" __global__ void __launch_bounds__(THREADS) stitch_gains_yuv(DrawArgs draw) {
-    draw_tile<BilinearSampler, true, true>(draw);
+    draw_tile<BilinearSampler, true, true, true>(draw);
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS) stitch_gains_rgb(DrawArgs draw) {
-    draw_tile<BilinearSampler, false, true>(draw);
+    draw_tile<BilinearSampler, false, true, true>(draw);
 }

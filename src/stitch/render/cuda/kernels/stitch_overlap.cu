@@ -22,6 +22,8 @@ struct SampleArgs {
     uint2 ranges[MAX_CAMERAS];
     const SamplePoint *points;
     const CameraColour *camera_colours;
+    // Null without flow.
+    const float2 *shifts;
     float4 *colours;
     unsigned has_photometry, cameras;
 };
@@ -47,6 +49,14 @@ __device__ __forceinline__ unsigned thread_index() {
     return blockIdx.x * THREADS + threadIdx.x;
 }
 
+__device__ __forceinline__ SamplePoint shifted_point(const SampleArgs &args, unsigned camera, unsigned index) {
+    SamplePoint point = args.points[index];
+    if (!args.shifts) return point;
+    float2 shift = args.shifts[camera * SPHERE_TEXELS + point.texel];
+    point.position.x += shift.x, point.position.y += shift.y;
+    return point;
+}
+
 __device__ __forceinline__ float2 tap_of(const SamplePoint &point, int tap) {
     float2 diagonal = point.diagonals[tap / 2];
     float sign = tap % 2 ? -1.0f : 1.0f;
@@ -58,7 +68,7 @@ __device__ __forceinline__ float2 tap_of(const SamplePoint &point, int tap) {
 extern "C" __global__ void __launch_bounds__(THREADS) stitch_sample_colours(SampleArgs args) {
     unsigned camera = blockIdx.y, index = args.ranges[camera].x + thread_index();
     if (index >= args.ranges[camera].y) return;
-    SamplePoint point = args.points[index];
+    SamplePoint point = shifted_point(args, camera, index);
     float3 mean = make_float3(0.0f, 0.0f, 0.0f);
 #pragma unroll
     for (int tap = 0; tap < 4; tap++) {
@@ -80,18 +90,14 @@ extern "C" __global__ void __launch_bounds__(THREADS) stitch_sample_colours(Samp
 // Writes the luma sums that stitch/render/sample_luma.rs defines, with the same grid. It does not use
 // `camera_colours` or `colours`.
 extern "C" __global__ void __launch_bounds__(THREADS) stitch_sample_luma(SampleArgs args, unsigned short *sums) {
-    const float TAP_GRID = 4.0f, FULL_TAP = 255.0f * TAP_GRID * TAP_GRID;
     unsigned camera = blockIdx.y, index = args.ranges[camera].x + thread_index(), sum = 0;
     if (index >= args.ranges[camera].y) return;
-    SamplePoint point = args.points[index];
+    SamplePoint point = shifted_point(args, camera, index);
 #pragma unroll
     for (int tap = 0; tap < 4; tap++) {
         float2 at = tap_of(point, tap);
         float x = floorf(at.x * TAP_GRID + 0.5f) / TAP_GRID, y = floorf(at.y * TAP_GRID + 0.5f) / TAP_GRID;
-        float3 value = scaled(sample_of(args.sources[camera], x, y), FULL_TAP);
-        sum += args.sources[camera].layout == LAYOUT_PACKED
-                   ? __float2uint_rn(value.x) + 2 * __float2uint_rn(value.y) + __float2uint_rn(value.z)
-                   : 4 * __float2uint_rn(value.x);
+        sum += luma_tap(args.sources[camera], x, y);
     }
     sums[index] = (unsigned short)sum;
 }
