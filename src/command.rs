@@ -44,7 +44,8 @@ pub mod stitch {
     }
     pub mod solver {
         pub use crate::stitch::solver::{
-            Hints, Input, LensKind, MOMENTS, Picture, Solution, calibrate, picture_size,
+            Crop, Hints, Input, LensKind, MOMENTS, Picture, Projection, Solution, calibrate,
+            picture_size,
         };
     }
 }

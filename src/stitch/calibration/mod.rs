@@ -7,6 +7,7 @@ mod faults;
 mod file;
 mod hugin;
 mod kalibr;
+pub(super) mod lenses;
 pub mod map;
 mod mask;
 pub mod opencv;

@@ -61,7 +61,7 @@ fn unknowns(model: &Model, terms: &[Term]) -> Vec<Unknown> {
     let cameras = 0..model.sources.len();
     let turns = |camera| (0..3).map(move |axis| Unknown::Turn(camera, axis));
     let mut unknowns: Vec<_> = cameras.clone().skip(1).flat_map(turns).collect();
-    for term in terms.iter().filter(|_| model.known_lens.is_none()) {
+    for term in terms.iter().filter(|_| model.known_lenses.is_none()) {
         match term {
             Term::Focal => unknowns.push(Unknown::Focal),
             Term::Factor => unknowns.push(Unknown::Factor),

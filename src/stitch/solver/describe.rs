@@ -5,17 +5,14 @@ use std::fmt::Write;
 use glam::{DVec2, EulerRot};
 
 use super::Input;
+use super::lens_file::LensFile;
 use super::level::Cue;
 use super::model::{Camera, Model};
 use super::source::Source;
 use super::verdict::Evidence;
 use super::vignetting::Vignetting;
-use crate::stitch::calibration::opencv;
 use crate::stitch::calibration::rig_file::{Entry, IdealLens, Mapping};
 use crate::stitch::rig::{LensMapping, View, centre_of};
-
-/// A lens file's absolute path, and the model that it was read with.
-pub(super) type LensFile = (String, Option<opencv::Model>);
 
 pub(super) fn entries(
     model: &Model,
@@ -44,7 +41,10 @@ pub(super) fn entries(
             ..Entry::default()
         };
         match lens_file {
-            Some((path, kind)) => (entry.lens_file, entry.model) = (Some(path.clone()), *kind),
+            Some(file) => {
+                (entry.lens_file, entry.model) = (Some(file.path.clone()), file.model);
+                entry.lens_camera = file.has_several.then_some(index);
+            }
             None => describe_lens(&mut entry, model, camera),
         }
         entry
@@ -101,10 +101,12 @@ pub(super) fn summary(
     model: &Model,
     evidence: Option<&Evidence>,
     cue: Cue,
+    tilt: Option<f64>,
     canvas: &View,
 ) -> String {
     let lens = match model.factor {
-        _ if model.known_lens.is_some() => "given",
+        _ if model.known_lenses.is_some() => "given",
+        _ if model.cameras().iter().all(Camera::is_narrow) => "flat",
         0.7.. => "flat",
         _ => "fisheye",
     };
@@ -130,10 +132,17 @@ pub(super) fn summary(
         Cue::Horizon => "Levelled by the horizon.",
         Cue::Held => "Levelled by how the cameras are held, as the scene shows no clear tilt.",
     };
+    let tilt = (tilt.filter(|it| it.abs() >= 1.0)).map_or(String::new(), |degrees| {
+        let way = if degrees < 0.0 { "down" } else { "up" };
+        format!(
+            " The view looks {:.0} degrees {way}, at the middle of the pictures.",
+            degrees.abs()
+        )
+    });
     let projection = format!("{:?}", canvas.projection()).to_lowercase();
     let [width, height] = canvas.size().to_array();
     text + &format!(
-        "{fit}\n{level}\nPanorama: {width}x{height}, {projection}, {:.0} degrees wide\n",
+        "{fit}\n{level}{tilt}\nPanorama: {width}x{height}, {projection}, {:.0} degrees wide\n",
         canvas.fov()
     )
 }

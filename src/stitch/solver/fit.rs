@@ -36,7 +36,7 @@ pub(super) struct Fitter<'a> {
     pub sources: &'a [Source<'a>],
     pub textures: &'a [Texture],
     pub hints: &'a Hints,
-    pub known_lens: Option<&'a Lens>,
+    pub known_lenses: Option<&'a [Lens]>,
 }
 
 impl<'a> Fitter<'a> {

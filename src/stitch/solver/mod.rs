@@ -1,9 +1,9 @@
 //! Calibrates a rig from its own pictures. `docs/calibration.md` explains the method.
 //!
-//! `source` finds the cameras in the inputs. `fit` matches their `features`, lets `start` choose the lens with
-//! the best `estimate`, and refines that `model` with `patches` and `adjust`. `rim` helps with 360 cameras,
-//! and `verdict` judges the result. `level`, `framing` and `vignetting` complete it, and `describe` writes
-//! it down.
+//! `source` finds the cameras in the inputs, whose lenses may come from a `lens_file`. `fit` matches their
+//! `features`, lets `start` choose the lens with the best `estimate`, and refines that `model` with `patches`
+//! and `adjust`. `rim` helps with 360 cameras, and `verdict` judges the result. `level`, `framing` and
+//! `vignetting` complete it, and `describe` writes it down.
 
 mod adjust;
 mod circle;
@@ -12,6 +12,7 @@ mod estimate;
 mod features;
 mod fit;
 mod framing;
+mod lens_file;
 mod level;
 mod model;
 mod patches;
@@ -26,17 +27,18 @@ mod vignetting;
 
 use std::path::{Path, PathBuf};
 
+pub use framing::{Crop, Projection};
 use glam::UVec2;
 pub use picture::Picture;
 use rayon::prelude::*;
 
-use self::describe::LensFile;
 use self::fit::Fitter;
+use self::lens_file::LensFile;
 use self::picture::Pyramid;
 use self::source::Source;
 use self::texture::Texture;
-use super::calibration::{Calibration, opencv, rig_file};
-use super::rig::{Lens, MAX_CAMERAS, MAX_SIDE, Rig};
+use super::calibration::{Calibration, rig_file};
+use super::rig::{MAX_CAMERAS, MAX_SIDE, Rig};
 use crate::error::{Result, error};
 
 /// How many moments of the footage are used. One is enough.
@@ -72,12 +74,19 @@ pub struct Hints {
     pub lens: Option<LensKind>,
     /// Roughly the degrees across the frame, or across the image circle.
     pub fov: Option<f64>,
-    /// An OpenCV or ROS file with the lens of all cameras.
+    /// An OpenCV, ROS or Kalibr file with one lens for all cameras, or with one for each.
     pub lens_file: Option<PathBuf>,
     /// The width of the cropped panorama. By default it has the cameras' own resolution.
     pub width: Option<u32>,
     /// The longest side that the panorama gets by default.
     pub max_side: Option<u32>,
+    /// The yaw, pitch and roll, in degrees, by which the view is turned once it is level and centred.
+    pub turn: [f64; 3],
+    /// Keeps the view from tilting towards pictures that lie far above or below the horizon.
+    pub keeps_level: bool,
+    /// By default it suits what the cameras cover.
+    pub projection: Option<Projection>,
+    pub crop: Crop,
 }
 
 #[derive(Debug, Clone)]
@@ -102,7 +111,7 @@ pub fn calibrate(inputs: &[Input], hints: &Hints) -> Result<Solution> {
     let mut sources = source::sources(inputs, &pyramids, hints.lens != Some(LensKind::Rectilinear));
     check_count(&sources)?;
     let lens_file = (hints.lens_file.as_deref())
-        .map(|path| load_lens(path, hints.lens, &mut sources))
+        .map(|path| LensFile::load(path, hints.lens, &mut sources))
         .transpose()?;
     let textures: Vec<Texture> = sources.par_iter().map(Texture::of).collect();
     verdict::check_pictures(&sources, &textures)?;
@@ -110,34 +119,40 @@ pub fn calibrate(inputs: &[Input], hints: &Hints) -> Result<Solution> {
         sources: &sources,
         textures: &textures,
         hints,
-        known_lens: lens_file.as_ref().map(|it| &it.0),
+        known_lenses: lens_file.as_ref().map(|it| &it.lenses[..]),
     };
     let (mut model, evidence) = fitter.fit()?;
-    let cue = level::level(&mut model, &textures);
+    let levelling = level::level(&mut model, &textures);
     let names = verdict::listed(&sources);
     let framing = framing::frame(&mut model, inputs, hints).ok_or_else(|| {
         error!(
             Settings,
-            "{names} fill no rectangle together; let them overlap more"
+            "{names} fill no rectangle of the panorama; give --crop never, or another --projection or direction"
         )
     })?;
     let vignetting = vignetting::fit(&model);
-    let lens_file = lens_file.as_ref().map(|it| &it.1);
-    let cameras = describe::entries(&model, inputs, lens_file, vignetting.as_ref());
+    let cameras = describe::entries(&model, inputs, lens_file.as_ref(), vignetting.as_ref());
     let rig_file = rig_file::write(&framing.canvas, &cameras);
     let calibration = Calibration::parse(rig_file.as_bytes(), Path::new("the calibration"))?;
     if let Some(fault) = calibration.faults().first() {
         return Err(error!(Settings, "{} {}", fault.problem, fault.remedy));
     }
     let mut warnings = Vec::from_iter(verdict::warning(evidence.as_ref(), &sources));
-    if framing.is_sphere && framing.coverage < 1.0 {
-        let missing = (1e4 * (1.0 - framing.coverage)).ceil() / 100.0;
-        warnings.push(format!(
-            "no camera sees {missing:.2}% of the sphere, which stays black"
-        ));
-    }
+    // Someone who gives a pitch or a roll has already seen which way is up.
+    warnings.extend(
+        levelling
+            .warning(&model)
+            .filter(|_| hints.turn[1..] == [0.0; 2]),
+    );
+    warnings.extend(framing.warning);
     Ok(Solution {
-        summary: describe::summary(&model, evidence.as_ref(), cue, &calibration.rig.canvas),
+        summary: describe::summary(
+            &model,
+            evidence.as_ref(),
+            levelling.cue,
+            framing.tilt,
+            &calibration.rig.canvas,
+        ),
         rig_file,
         rig: calibration.rig,
         is_sphere: framing.is_sphere,
@@ -160,6 +175,12 @@ fn check_request(inputs: &[Input], hints: &Hints) -> Result<()> {
         return Err(error!(
             Settings,
             "--width is {width}, and must be from 4 to {MAX_SIDE}"
+        ));
+    }
+    if !hints.turn.iter().all(|angle| angle.is_finite()) {
+        return Err(error!(
+            Settings,
+            "--yaw, --pitch and --roll must be numbers of degrees"
         ));
     }
     if inputs.len() > MAX_CAMERAS {
@@ -212,49 +233,4 @@ fn too_many(cameras: usize) -> crate::error::Error {
         Settings,
         "there are {cameras} cameras, and the limit is {MAX_CAMERAS}"
     )
-}
-
-/// Reads a lens file, and brings the sources to the size that it describes.
-fn load_lens(
-    path: &Path,
-    kind: Option<LensKind>,
-    sources: &mut [Source],
-) -> Result<(Lens, LensFile)> {
-    let model = kind.map(|kind| match kind {
-        LensKind::Rectilinear => opencv::Model::Pinhole,
-        LensKind::Fisheye => opencv::Model::Fisheye,
-    });
-    let (lens, size) = opencv::load(path, model)?;
-    let shown = path.display();
-    if sources.windows(2).any(|it| it[0].input == it[1].input) {
-        return Err(error!(
-            Settings,
-            "{shown} describes one lens, and a frame holds two; leave out --lens-file"
-        ));
-    }
-    for source in sources {
-        let size = size.unwrap_or(source.size);
-        let scale = size.as_dvec2() / source.size.as_dvec2();
-        if scale.max_element() > 1.02 * scale.min_element() {
-            return Err(error!(
-                Settings,
-                "{shown} was made for {}x{} frames, and the {}x{} of {} have another shape",
-                size.x,
-                size.y,
-                source.size.x,
-                source.size.y,
-                source.name
-            ));
-        }
-        source.resize(size);
-    }
-    let absolute = std::path::absolute(path).ok();
-    let absolute = absolute.and_then(|it| it.into_os_string().into_string().ok());
-    let absolute = absolute.ok_or_else(|| {
-        error!(
-            Settings,
-            "a rig file cannot name {shown}, whose path is not UTF-8"
-        )
-    })?;
-    Ok((lens, (absolute, model)))
 }

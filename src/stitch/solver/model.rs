@@ -42,8 +42,8 @@ impl Unknown {
 #[derive(Clone)]
 pub(super) struct Model<'a> {
     pub sources: &'a [Source<'a>],
-    /// The lens of a lens file. It takes the place of all the unknowns but the rotations.
-    pub known_lens: Option<&'a Lens>,
+    /// Each camera's lens from a lens file. They take the place of all the unknowns but the rotations.
+    pub known_lenses: Option<&'a [Lens]>,
     pub focal: f64,
     pub factor: f64,
     pub radial: [f64; 2],
@@ -58,7 +58,7 @@ impl<'a> Model<'a> {
     pub fn new(sources: &'a [Source<'a>], factor: f64, fov: f64) -> Option<Self> {
         Some(Self {
             sources,
-            known_lens: None,
+            known_lenses: None,
             focal: LensMapping::Factor(factor).focal_length(1.0, fov)?.ln(),
             factor,
             radial: [0.0; 2],
@@ -117,9 +117,10 @@ impl<'a> Model<'a> {
 
     pub fn camera(&self, index: usize) -> Camera<'a> {
         let source = &self.sources[index];
+        let known_lens = self.known_lenses.map(|lenses| &lenses[index]);
         let mut camera = Camera {
             source,
-            known_lens: self.known_lens,
+            known_lens,
             rotation: DMat3::from_quat(self.rotations[index]),
             focal: (self.focal + self.zooms[index]).exp() * source.longer_side(),
             factor: self.factor,
@@ -128,7 +129,7 @@ impl<'a> Model<'a> {
             centre: source.centre() + self.shifts[index] * source.span(),
             unit: source.unit(),
         };
-        let near_axis = |x: f64| self.known_lens?.project(DVec3::new(x, 0.0, 1.0));
+        let near_axis = |x: f64| known_lens?.project(DVec3::new(x, 0.0, 1.0));
         if let (Some(centre), Some(beside)) = (near_axis(0.0), near_axis(1e-4)) {
             (camera.centre, camera.focal) = (centre, 1e4 * centre.distance(beside));
         }
@@ -197,6 +198,12 @@ impl Camera<'_> {
     pub fn fov(&self) -> Option<f64> {
         let ray = self.ray(self.centre + DVec2::X * self.source.width() / 2.0)?;
         Some(2.0 * ray.angle_between(self.rotation.z_axis).to_degrees())
+    }
+
+    /// Whether it is too narrow for a fisheye, however its lines bend.
+    pub fn is_narrow(&self) -> bool {
+        const MIN_FISHEYE: f64 = 70f64.to_radians();
+        self.source.circle.is_none() && self.source.longer_side() / self.focal < MIN_FISHEYE
     }
 
     /// What the distortion multiplies a radius by, and how fast the result grows with the radius.

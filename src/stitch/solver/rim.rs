@@ -29,7 +29,7 @@ impl<'a> Fitter<'a> {
         };
         let model = |fov: f64, quarters: u8| {
             let mut model = Model::new(self.sources, 0.0, fov)?;
-            model.known_lens = self.known_lens;
+            model.known_lenses = self.known_lenses;
             model.rotations[1] =
                 DQuat::from_rotation_y(PI) * DQuat::from_rotation_z(f64::from(quarters) * PI / 2.0);
             Some(model)

@@ -10,7 +10,7 @@ use super::adjust::{Fit, Prior, Term};
 use super::estimate::{Pair, TOLERANCE, estimate};
 use super::features::Keypoint;
 use super::fit::Fitter;
-use super::model::{Match, Model, groups, pairs};
+use super::model::{Camera, Match, Model, groups, pairs};
 use super::select::quantile;
 use super::source::Source;
 use super::verdict;
@@ -56,8 +56,15 @@ impl<'a> Start<'a> {
         let agreement = |it: &Match| (1.0 - it.error(&cameras) / TOLERANCE).max(0.0);
         let score_of = |pair: &Pair| pair.matches.iter().map(agreement).sum::<f64>().sqrt();
         let is_sound = verdict::has_sound_lenses(&fit.model);
+        // In a narrow view a fisheye differs little from a flat lens, and could win by chance.
+        let is_narrow_fisheye = fit.prior.factor == 0.0 && cameras.iter().all(Camera::is_narrow);
+        let likelihood = match (is_sound, is_narrow_fisheye) {
+            (false, _) => 0.8,
+            (true, true) => 0.95,
+            (true, false) => 1.0,
+        };
         Self {
-            score: pairs.iter().map(score_of).sum::<f64>() * if is_sound { 1.0 } else { 0.8 },
+            score: pairs.iter().map(score_of).sum::<f64>() * likelihood,
             fit,
             inliers: thinned(&inliers),
             chain,
@@ -78,7 +85,7 @@ impl<'a> Fitter<'a> {
     pub fn start(&self, pairs: &[Pair], zooms: Option<&[f64]>) -> Result<Start<'a>> {
         let count = self.sources.len();
         let alike = vec![0.0; count];
-        let zooms = zooms.filter(|_| self.known_lens.is_none());
+        let zooms = zooms.filter(|_| self.known_lenses.is_none());
         let mut best: Option<Start> = None;
         for lens in self.lenses() {
             let tried = [&alike[..]].into_iter().chain(zooms);
@@ -102,7 +109,7 @@ impl<'a> Fitter<'a> {
         let (factor, usual) = (lens.factor, lens.usual);
         let estimates = lens.tried.par_iter().filter_map(|&fov| {
             let mut model = Model::new(self.sources, factor, fov)?;
-            (model.known_lens, model.zooms) = (self.known_lens, zooms.to_vec());
+            (model.known_lenses, model.zooms) = (self.known_lenses, zooms.to_vec());
             Some(estimate(model, pairs))
         });
         let rough = estimates.max_by(|a, b| a.score.total_cmp(&b.score))?;
@@ -152,7 +159,7 @@ impl<'a> Fitter<'a> {
         };
         let lenses = match self.hints.lens {
             // The known lens overrides this one.
-            _ if self.known_lens.is_some() => return vec![guess(0.0, 90.0, 90..=90, 1)],
+            _ if self.known_lenses.is_some() => return vec![guess(0.0, 90.0, 90..=90, 1)],
             Some(LensKind::Rectilinear) => vec![flat],
             None if !has_circle => vec![flat, fisheye],
             _ => vec![fisheye],

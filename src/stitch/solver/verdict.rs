@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use glam::DVec2;
+use glam::{DVec2, DVec3};
 
 use super::estimate::{Pair, TOLERANCE};
 use super::model::{Camera, Model, groups, pairs};
@@ -31,6 +31,8 @@ struct Tally {
     close: usize,
     /// Those of the close ones that the model was not fitted to.
     close_held_out: usize,
+    /// Those that are not close, and lie where no other cameras join the two.
+    unexplained: usize,
     /// How many matches of features lie in the overlap, and how many of those roughly agree with the model.
     features: usize,
     agreeing: usize,
@@ -59,13 +61,15 @@ impl Tally {
     }
 
     fn contradicts(&self) -> bool {
-        self.tried >= 100 && self.share() < MIN_SHARE / 4.0 && !self.has_parallax()
+        self.unexplained >= 100 && self.share() < MIN_SHARE / 4.0 && !self.has_parallax()
     }
 }
 
 /// How well a model agrees with the pictures.
 pub(super) struct Evidence {
     tallies: BTreeMap<[usize; 2], Tally>,
+    /// The pair and the ray of each patch that was not found close to its place.
+    misses: Vec<([usize; 2], DVec3)>,
     /// The number of matches that the model was fitted to.
     pub fitted: usize,
     /// The number of matches that it was not fitted to, and their median error in degrees and in units.
@@ -78,15 +82,19 @@ impl Evidence {
     pub fn new(model: &Model, fitted: &[Trial], held_out: &[Trial]) -> Self {
         let cameras = model.cameras();
         let mut tallies: BTreeMap<_, Tally> = BTreeMap::new();
+        let mut misses = Vec::new();
         for (trials, is_held_out) in [(fitted, false), (held_out, true)] {
             for trial in trials {
                 let [a, b] = trial.cameras;
-                let tally = tallies.entry([a.min(b), a.max(b)]).or_default();
+                let pair = [a.min(b), a.max(b)];
+                let tally = tallies.entry(pair).or_default();
                 let is_close = trial.matched().is_some_and(|it| it.error(&cameras) < CLOSE);
                 tally.tried += 1;
                 tally.found += usize::from(trial.found.is_some());
                 tally.close += usize::from(is_close);
                 tally.close_held_out += usize::from(is_close && is_held_out);
+                let ray = cameras[a].ray(trial.pixel).filter(|_| !is_close);
+                misses.extend(ray.map(|ray| (pair, ray)));
             }
         }
         let matches: Vec<_> = held_out.iter().filter_map(Trial::matched).collect();
@@ -96,6 +104,7 @@ impl Evidence {
         });
         Self {
             tallies,
+            misses,
             fitted: fitted.iter().filter_map(Trial::matched).count(),
             held_out: matches.len(),
             degrees: quantile(angles, 0.5),
@@ -116,6 +125,32 @@ impl Evidence {
                 }
             }
         }
+        self.count_unexplained(model);
+    }
+
+    /// Counts the misses that speak against the model. Where a third camera sees the same place and agrees with
+    /// both of a pair, it already vouches for them. A pair that fails there only shows that the place is hard
+    /// to match, like the near ground in the corners of two pictures that are not neighbours.
+    fn count_unexplained(&mut self, model: &Model) {
+        let cameras = model.cameras();
+        let confirmed = self.confirmed(model);
+        for (pair, ray) in &self.misses {
+            let sees = Vec::from_iter(
+                cameras
+                    .iter()
+                    .map(|it| it.pixel_within(*ray, 0.0).is_some()),
+            );
+            let links = confirmed.iter().filter(|[a, b]| sees[*a] && sees[*b]);
+            let groups = groups(cameras.len(), links.copied());
+            self.tallies.entry(*pair).or_default().unexplained +=
+                usize::from(groups[pair[0]] != groups[pair[1]]);
+        }
+    }
+
+    fn confirmed(&self, model: &Model) -> Vec<[usize; 2]> {
+        let tallies = self.tallies.iter();
+        let confirmed = tallies.filter(|(_, tally)| tally.confirms(model.is_back_to_back()));
+        confirmed.map(|(pair, _)| *pair).collect()
     }
 
     /// The share of a pair's patches that confirm the model.
@@ -140,10 +175,17 @@ pub(super) fn warning(evidence: Option<&Evidence>, sources: &[Source]) -> Option
     let is_weak = groups(sources.len(), firm.map(|it| *it.0))
         .iter()
         .any(|&it| it != 0);
+    let cause = match are_stills(sources) {
+        true => {
+            "they may have been taken too far apart for so near a scene, or things in it have moved"
+        }
+        false => {
+            "the cameras may be too far apart for so near a scene, or the recordings out of step"
+        }
+    };
     (is_weak || evidence.units > VISIBLE).then(|| {
         format!(
-            "the pictures agree only to {:.2} degrees, so the seams may show; the cameras may be too far \
-             apart for so near a scene, or the recordings out of step",
+            "the pictures agree only to {:.2} degrees, so the seams may show; {cause}",
             evidence.degrees
         )
     })
@@ -196,21 +238,20 @@ fn thumbnail((source, texture): (&Source, &Texture)) -> Vec<f32> {
 
 pub(super) fn judge(model: &Model, evidence: &Evidence) -> Result<()> {
     let sources = model.sources;
-    let confirmed =
-        (evidence.tallies.iter()).filter(|(_, tally)| tally.confirms(model.is_back_to_back()));
-    let groups = groups(sources.len(), confirmed.map(|(pair, _)| *pair));
+    let groups = groups(sources.len(), evidence.confirmed(model));
     if groups.iter().any(|&group| group != 0) {
         return Err(unmatched(sources, &groups));
     }
     if let Some((pair, _)) = evidence.tallies.iter().find(|it| it.1.contradicts()) {
         return Err(error!(
             Settings,
-            "{} would overlap in the best fit, but show different things there; calibrate on a distant scene \
-             that stands still, or give the lens with --lens and --fov, or with --lens-file",
+            "{} would overlap in the best fit, but show different things there; they may have been taken too far \
+             apart for so near a scene. Leave one out, calibrate on a distant scene that stands still, or give \
+             the lens with --lens and --fov, or with --lens-file",
             listed(pair.map(|it| &sources[it]))
         ));
     }
-    if model.known_lens.is_none() && !has_sound_lenses(model) {
+    if model.known_lenses.is_none() && !has_sound_lenses(model) {
         return Err(error!(
             Settings,
             "no real lens explains how {} overlap; the cameras must turn about one point and not stand apart. \
@@ -242,13 +283,21 @@ pub(super) fn unmatched(sources: &[Source], groups: &[usize]) -> Error {
         let cameras = cameras.filter(|(_, group)| (Some(**group) == largest) == inside);
         listed(cameras.map(|(source, _)| source))
     };
+    let in_step = match are_stills(sources) {
+        true => "",
+        false => ", and recordings must be in step",
+    };
     error!(
         Settings,
         "nothing in {} matches {}; each picture must overlap another by about a fifth, with detail there \
-         that is far from the cameras, and recordings must be in step",
+         that is far from the cameras{in_step}",
         names(false),
         names(true)
     )
+}
+
+fn are_stills(sources: &[Source]) -> bool {
+    sources.iter().all(|source| source.moments.len() == 1)
 }
 
 /// Names as in "a, b and c".

@@ -23,15 +23,54 @@ pub(super) enum Cue {
     Held,
 }
 
+pub(super) struct Levelling {
+    pub cue: Cue,
+    /// Another direction that the scene suggests as much to be down, in the first camera's axes.
+    rival: Option<DVec3>,
+}
+
+impl Levelling {
+    /// Says how to turn the panorama if the rival was right.
+    pub fn warning(&self, model: &Model) -> Option<String> {
+        let down = model.rotations[0] * self.rival?;
+        let angles = [down.z.atan2(down.y), -down.x.clamp(-1.0, 1.0).asin()];
+        let [pitch, roll] = angles.map(|it| it.to_degrees().round() + 0.0);
+        Some(format!(
+            "the scene does not show clearly which way is up; if the panorama lies on its side, add \
+             --pitch {pitch} --roll {roll}"
+        ))
+    }
+}
+
 /// Turns the rig until it is level, with the first camera facing forward.
-pub(super) fn level(model: &mut Model, textures: &[Texture]) -> Cue {
+pub(super) fn level(model: &mut Model, textures: &[Texture]) -> Levelling {
+    /// How far from its own vertical a camera is commonly held.
+    const USUAL_TILT: f64 = 40f64.to_radians();
     let cameras = model.cameras();
-    let (held, edges) = (held::down(&cameras), Edges::new(&cameras, textures));
-    let seen = match Surroundings::new(&cameras) {
-        Some(scene) => down_of_sphere(&scene, &edges, held, held::is_ring(&cameras, held)),
-        None => edges.vanishing_point(held).map(|down| (down, Cue::Edges)),
+    let built = held::down_of_sideways_circles(model);
+    let held = built.unwrap_or_else(|| held::down_without_roll(&cameras));
+    let (edges, is_ring) = (
+        Edges::new(&cameras, textures),
+        held::is_ring(&cameras, held),
+    );
+    let (seen, rival) = match Surroundings::new(&cameras) {
+        Some(scene) => {
+            let [best, rival] = candidates(&scene, &edges, held, built.is_some());
+            let seen = best.and_then(|rough| settled(&scene, &edges, rough, held, is_ring));
+            (
+                seen,
+                rival.map(|rough| settled(&scene, &edges, rough, held, is_ring)),
+            )
+        }
+        None => (
+            edges.vanishing_point(held).map(|down| (down, Cue::Edges)),
+            None,
+        ),
     };
     let (down, cue) = seen.unwrap_or((held, Cue::Held));
+    let is_sure = is_ring && down.angle_between(held) < USUAL_TILT;
+    let rival = rival.flatten().map(|(rival, _)| rival);
+    let rival = rival.filter(|it| !is_sure && it.angle_between(down) > USUAL_TILT);
     let first = cameras[0].rotation;
     let right = down.cross(first.z_axis);
     let right = match right.length() > 0.2 {
@@ -40,40 +79,68 @@ pub(super) fn level(model: &mut Model, textures: &[Texture]) -> Cue {
     };
     let axes = DMat3::from_cols(right, down, right.cross(down));
     model.turn(DQuat::from_mat3(&axes.transpose()));
-    cue
+    Levelling {
+        cue,
+        rival: rival.map(|it| first.transpose() * it),
+    }
 }
 
-/// Weighs all cues to find roughly where down is, however the rig is tilted, and lets the most exact one
-/// settle it. `None` if the scene gives no reason to depart from `held`.
+/// Weighs all cues to find roughly where down is, however the rig is tilted. The second direction is a rival
+/// far from the first, if one comes close or loses only by how the cameras are `held`.
 ///
 /// No cue is enough alone: a room has three vanishing points, a slope looks like a horizon, and the sun may
 /// be low. The weights are in the unit of [`Surroundings::alignment`], and were chosen on real scenes.
-fn down_of_sphere(
+fn candidates(
     scene: &Surroundings,
     edges: &Edges,
     held: DVec3,
-    is_ring: bool,
-) -> Option<(DVec3, Cue)> {
+    is_recognised: bool,
+) -> [Option<DVec3>; 2] {
     const EDGES: f64 = 6.0;
     const LIGHT: f64 = 20.0;
     const HELD: f64 = 30.0;
     /// Only the light could tell that a rig is upside down, and it misleads too often.
     const MAX_TILT: f64 = 108f64.to_radians();
-    /// The support from which edges are trusted, and that beyond which more of them prove nothing.
-    const MIN_SUPPORT: f64 = 30.0;
+    /// The support beyond which more edges prove nothing.
     const FULL_SUPPORT: f64 = 60.0;
-    /// The least alignment of a horizon, and by how much it must exceed that of `held`.
-    const MIN_ALIGNMENT: f64 = 20.0;
-    const MIN_GAIN: f64 = 2.5;
+    /// How far from the best direction a rival lies at least, and by how much it may score less.
+    const APART: f64 = 60f64.to_radians();
+    const CLOSE: f64 = 4.0;
     let score = |down: DVec3| {
         scene.alignment(down) + EDGES * edges.support(down).min(FULL_SUPPORT).sqrt()
             - LIGHT * scene.light.dot(down)
-            + HELD * held.dot(down)
     };
     let mut tried = directions_of_sphere(4000);
     tried.retain(|it| it.angle_between(held) < MAX_TILT);
-    let (_, rough) = highest(tried, score)?;
+    let scores: Vec<_> = tried.into_par_iter().map(|it| (score(it), it)).collect();
+    let total = |(score, down): &(f64, DVec3)| score + HELD * held.dot(*down);
+    let Some(best) = scores.iter().max_by(|a, b| total(a).total_cmp(&total(b))) else {
+        return [None; 2];
+    };
+    // A camera whose build was recognised is more surely upright, so the scene must say more against it.
+    let lead = if is_recognised { HELD / 2.0 } else { 0.0 };
+    let rivals = scores.iter().filter(|it| {
+        it.1.angle_between(best.1) > APART
+            && (it.0 > best.0 + lead || total(it) > total(best) - CLOSE)
+    });
+    let rival = rivals.max_by(|a, b| a.0.total_cmp(&b.0));
+    [Some(best.1), rival.map(|it| it.1)]
+}
 
+/// Lets the most exact cue settle a `rough` direction. `None` if the scene gives no reason to depart from
+/// `held`.
+fn settled(
+    scene: &Surroundings,
+    edges: &Edges,
+    rough: DVec3,
+    held: DVec3,
+    is_ring: bool,
+) -> Option<(DVec3, Cue)> {
+    /// The support from which edges are trusted.
+    const MIN_SUPPORT: f64 = 30.0;
+    /// The least alignment of a horizon, and by how much it must exceed that of `held`.
+    const MIN_ALIGNMENT: f64 = 20.0;
+    const MIN_GAIN: f64 = 2.5;
     let (support, down) = highest(directions_around(rough, 5.0, 1.0), |it| edges.support(it))?;
     if support > MIN_SUPPORT {
         return Some((edges.refined(down), Cue::Edges));

@@ -5,10 +5,12 @@ use gstnvcodec::testing::stitch::rig::Projection::{
     Cylindrical, Equisolid, Fisheye, Rectilinear, Stereographic,
 };
 use gstnvcodec::testing::stitch::rig::{FrameShape, Response, View, centre_of};
-use gstnvcodec::testing::stitch::solver::{Hints, LensKind, Picture};
+use gstnvcodec::testing::stitch::solver::{Hints, LensKind, calibrate};
 
 use super::scene::{Shot, cell_grey, input, inputs, shots, speckle};
-use super::{assert_within_a_tenth, points, rays, solve, solve_with, wood, worst_error};
+use super::{
+    assert_within_a_tenth, points, rays, side_by_side, solve, solve_with, wood, worst_error,
+};
 use crate::case;
 use crate::support::scratch;
 
@@ -88,22 +90,9 @@ case!(
     }
 );
 
-/// One frame with the speckle as two cameras see it.
-fn side_by_side(shots: &[Shot]) -> Picture {
-    let [left, right] = [0, 1].map(|index| shots[index].picture(&speckle, index as u64));
-    let width = left.size.x as usize;
-    let rows = left.luma.chunks(width).zip(right.luma.chunks(width));
-    Picture {
-        size: left.size * UVec2::new(2, 1),
-        luma: rows
-            .flat_map(|(left, right)| [left, right].concat())
-            .collect(),
-    }
-}
-
 case!(two_fisheyes_in_a_squeezed_frame_share_a_pad, [NoGpu], {
     let shots = shots(Fisheye, [720, 720], 200.0, &BACK_TO_BACK);
-    let mut frame = input("both", vec![side_by_side(&shots)]);
+    let mut frame = input("both", vec![side_by_side(&shots, &speckle)]);
     frame.size = UVec2::new(2560, 1440);
     let shape = FrameShape::from(frame.size);
     let solution = solve(&[frame]);
@@ -130,7 +119,7 @@ case!(
     {
         let mut shots = shots(Fisheye, [640, 640], 200.0, &BACK_TO_BACK);
         shots.iter_mut().for_each(|it| it.exposure = 1.2);
-        let mut frame = side_by_side(&shots);
+        let mut frame = side_by_side(&shots, &speckle);
         for (index, value) in frame.luma.iter_mut().enumerate() {
             let offset = DVec2::new((index % 640) as f64, (index / 1280) as f64) - 319.5;
             if (320.0..380.0).contains(&offset.length()) && offset.y < 0.0 {
@@ -290,7 +279,7 @@ case!(the_circles_of_a_theta_s_lie_on_their_sides, [NoGpu], {
         195.0,
         &[[0.0, 0.0, 90.0], [180.0, 0.0, -90.0]],
     );
-    let mut frame = side_by_side(&shots);
+    let mut frame = side_by_side(&shots, &speckle);
     frame.size.y = 720;
     frame.luma.resize(1280 * 720, 8);
     let rig = solve(&[input("theta", vec![frame])]).rig;
@@ -301,4 +290,46 @@ case!(the_circles_of_a_theta_s_lie_on_their_sides, [NoGpu], {
             "{found} is not as high as {truth}"
         );
     }
+});
+
+case!(
+    a_narrow_lens_is_no_fisheye_however_it_bends_lines,
+    [NoGpu],
+    {
+        let angles = [[-12.0, 0.0, 0.0], [12.0, 1.0, 1.0]];
+        for (fov, words) in [(45.0, "flat lens"), (100.0, "fisheye lens")] {
+            let shots = shots(Fisheye, [640, 480], fov, &angles);
+            let summary = solve(&inputs(&shots, &|ray| speckle(2.0 * ray))).summary;
+            assert_eq!(summary.matches(words).count(), 2, "{summary}");
+        }
+    }
+);
+
+case!(a_camchain_gives_each_camera_its_own_lens, [NoGpu], {
+    let mut shots = shots(Fisheye, [640, 400], 120.0, &PAIR);
+    shots[1].view = View::new(Fisheye, UVec2::new(600, 450), 95.0).rotated(-30.0, 1.0, 2.0);
+    let camera = |(number, shot): (usize, &Shot)| {
+        let (size, centre) = (shot.view.size(), centre_of(shot.view.size()));
+        let focal = f64::from(size.x) / shot.view.fov().to_radians();
+        format!(
+            "cam{number}:\n  camera_model: pinhole\n  intrinsics: [{focal}, {focal}, {}, {}]\n  \
+             distortion_model: equidistant\n  distortion_coeffs: [0, 0, 0, 0]\n  resolution: {size}\n",
+            centre.x, centre.y
+        )
+    };
+    let chain: String = shots.iter().enumerate().map(camera).collect();
+    std::fs::write(scratch("chain.yaml"), chain).unwrap();
+    let hints = Hints {
+        lens_file: Some(scratch("chain.yaml")),
+        ..Hints::default()
+    };
+    let mut inputs = inputs(&shots, &speckle);
+    assert_within_a_tenth(&shots, &solve_with(&inputs, &hints));
+
+    inputs.push(inputs[0].clone());
+    let message = calibrate(&inputs, &hints).unwrap_err().to_string();
+    assert!(
+        message.contains("has 2 lenses, and there are 3 cameras"),
+        "{message}"
+    );
 });

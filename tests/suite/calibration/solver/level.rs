@@ -3,9 +3,10 @@
 use glam::{DVec2, DVec3, EulerRot};
 use gstnvcodec::testing::stitch::rig::Projection::{Fisheye, Rectilinear};
 use gstnvcodec::testing::stitch::rig::rotation;
+use gstnvcodec::testing::stitch::solver::{Hints, Solution};
 
-use super::scene::{Scene, Shot, cell_grey, inputs, shots, speckle};
-use super::{rays, smoothed, solve, wood};
+use super::scene::{Scene, Shot, cell_grey, input, inputs, shots, speckle};
+use super::{assert_warns, rays, side_by_side, smoothed, solve, solve_with, wood};
 use crate::case;
 
 /// The angles of cameras at `yaws` on a mount that has this pitch and roll.
@@ -105,3 +106,58 @@ case!(a_360_camera_is_levelled_in_a_real_wood, [NoGpu], {
     let error = tilt(&camera_360(45.0, -30.0), &wood());
     assert!(error < 6.0, "{error} degrees off");
 });
+
+/// Two fisheyes in one frame that lie on their sides, as in a Ricoh Theta V.
+fn sideways_pair() -> Vec<Shot> {
+    let angles = [[0.0, 0.0, 90.0], [180.0, 0.0, -90.0]];
+    shots(Fisheye, [640, 640], 200.0, &angles)
+}
+
+/// The most by which the found pitch of a point in such a frame differs from its true one, in degrees.
+fn tilt_of_frame(solution: &Solution) -> f64 {
+    let place = |camera, point| point + DVec2::X * 640.0 * camera as f64;
+    let rays = rays(&sideways_pair(), &solution.rig, place).into_iter();
+    let tilts = rays.map(|[truth, found]| (truth.y.asin() - found.y.asin()).abs());
+    tilts.fold(0.0, f64::max).to_degrees()
+}
+
+case!(
+    a_360_cameras_body_shows_that_its_circles_lie_sideways,
+    [NoGpu],
+    {
+        let shots = sideways_pair();
+        let mut frame = side_by_side(&shots, &smoothed(room));
+        for (index, value) in frame.luma.iter_mut().enumerate() {
+            let view = shots[index / 640 % 2].view;
+            let ray = |x, y| view.ray(x, y).unwrap();
+            let own = ray((index % 640) as f64, (index / 1280) as f64);
+            if own.y > 0.7 && own.angle_between(ray(319.5, 319.5)).to_degrees() > 93.0 {
+                *value = (*value).min(20);
+            }
+        }
+        let solution = solve(&[input("theta", vec![frame])]);
+        assert!(tilt_of_frame(&solution) < 2.0, "{}", solution.summary);
+        assert!(solution.warnings.is_empty(), "{:?}", solution.warnings);
+    }
+);
+
+case!(
+    a_wall_that_may_be_the_floor_gives_a_warning_and_its_remedy,
+    [NoGpu],
+    {
+        let inputs = [input(
+            "frame",
+            vec![side_by_side(&sideways_pair(), &smoothed(room))],
+        )];
+        let doubtful = solve(&inputs);
+        assert_warns(&doubtful, "which way is up");
+        let words = Vec::from_iter(doubtful.warnings[0].rsplit(' '));
+        let hints = Hints {
+            turn: [0.0, words[2].parse().unwrap(), words[0].parse().unwrap()],
+            ..Hints::default()
+        };
+        let turned = solve_with(&inputs, &hints);
+        assert!(tilt_of_frame(&turned) < 3.0, "{:?}", doubtful.warnings);
+        assert!(turned.warnings.is_empty(), "{:?}", turned.warnings);
+    }
+);

@@ -1,5 +1,6 @@
 //! Calibration from pictures: views with known angles, real rigs, and input that cannot be calibrated.
 
+mod framing;
 mod known;
 mod level;
 mod overlaps;
@@ -14,7 +15,7 @@ use gstnvcodec::testing::stitch::calibration::Calibration;
 use gstnvcodec::testing::stitch::rig::{Rig, centre_of};
 use gstnvcodec::testing::stitch::solver::{Hints, Input, Picture, Solution, calibrate};
 
-use self::scene::Shot;
+use self::scene::{Scene, Shot};
 use crate::support::{data, tool};
 
 /// The grey pictures that FFmpeg reads from a file through `filter`.
@@ -119,6 +120,28 @@ fn solve_with(inputs: &[Input], hints: &Hints) -> Solution {
         );
     }
     solution
+}
+
+#[track_caller]
+fn assert_warns(solution: &Solution, words: &str) {
+    assert!(
+        solution.warnings.iter().any(|it| it.contains(words)),
+        "{:?}",
+        solution.warnings
+    );
+}
+
+/// One frame with a scene as two cameras see it.
+fn side_by_side(shots: &[Shot], scene: Scene) -> Picture {
+    let [left, right] = [0, 1].map(|index| shots[index].picture(scene, index as u64));
+    let width = left.size.x as usize;
+    let rows = left.luma.chunks(width).zip(right.luma.chunks(width));
+    Picture {
+        size: left.size * UVec2::new(2, 1),
+        luma: rows
+            .flat_map(|(left, right)| [left, right].concat())
+            .collect(),
+    }
 }
 
 /// The worst error, in degrees, of the angle between any two of some points. Each point is given as its

@@ -5,7 +5,7 @@ use gstnvcodec::testing::stitch::rig::Projection::{Fisheye, Rectilinear};
 use gstnvcodec::testing::stitch::solver::Solution;
 
 use super::scene::{Shot, cell_grey, inputs, shots, speckle};
-use super::{assert_within_a_tenth, rays, smoothed, solve, worst_error};
+use super::{assert_warns, assert_within_a_tenth, rays, smoothed, solve, worst_error};
 use crate::case;
 
 const PAIR: [[f64; 3]; 2] = [[22.0, -3.0, 1.0], [-20.0, 1.0, -1.5]];
@@ -15,15 +15,6 @@ case!(a_tenth_of_overlap_is_enough_to_close_a_ring, [NoGpu], {
     let shots = shots(Rectilinear, [640, 480], 79.0, &angles);
     assert_within_a_tenth(&shots, &solve(&inputs(&shots, &speckle)));
 });
-
-#[track_caller]
-fn assert_warns(solution: &Solution, words: &str) {
-    assert!(
-        solution.warnings.iter().any(|it| it.contains(words)),
-        "{:?}",
-        solution.warnings
-    );
-}
 
 /// The degrees between the rays that two cameras are found to have for what both show at `ray`.
 fn seam_error(shots: &[Shot], solution: &Solution, ray: DVec3) -> f64 {
@@ -51,6 +42,7 @@ case!(heavy_parallax_gives_a_rig_and_a_warning, [NoGpu], {
     inputs[1].pictures = vec![shots[1].picture(&moved, 1)];
     let solution = solve(&inputs);
     assert_warns(&solution, "the pictures agree only to");
+    assert!(!solution.warnings.concat().contains("recordings"));
     let error = seam_error(&shots, &solution, DVec3::Z);
     assert!(error < 1.5, "{error} degrees off");
 });
@@ -73,3 +65,24 @@ case!(edges_without_corners_align_a_360_camera, [NoGpu], {
         assert!(error < 1.0, "{error} degrees off");
     }
 });
+
+case!(
+    near_ground_in_the_corners_does_not_refute_a_handheld_row,
+    [NoGpu],
+    {
+        // The outer pictures overlap only on the ground, which looks different from each place of the hand.
+        let angles = [-18.5, 0.0, 18.5].map(|yaw| [yaw, -20.0, 0.0]);
+        let shots = shots(Rectilinear, [450, 800], 40.0, &angles);
+        let mut inputs = inputs(&shots, &speckle);
+        for (index, (input, shot)) in inputs.iter_mut().zip(&shots).enumerate() {
+            let scene = |ray: DVec3| match ray.y > 0.05 {
+                true => speckle(2.0 * ray + 0.3 * index as f64),
+                false => speckle(2.0 * ray),
+            };
+            input.pictures = vec![shot.picture(&scene, index as u64)];
+        }
+        let solution = solve(&inputs);
+        let error = seam_error(&shots, &solution, DVec3::new(-0.16, -0.05, 1.0).normalize());
+        assert!(error < 0.15, "{error} degrees off");
+    }
+);
