@@ -175,13 +175,16 @@ impl Report {
             problem,
             remedy: remedy.into(),
         };
-        let ignored = |warning: &String| {
-            finding(
-                "ignored",
-                warning.clone(),
-                "Take it out of the project if the picture suffers.",
-            )
+        // A camchain has one warning, which is about its two kinds of transform.
+        let remedy = match calibration.format {
+            "Kalibr camchain" => {
+                "Nothing, if the directions above match the rig. Otherwise calibrate all the cameras in \
+                 one run of Kalibr, or give this file as --lens-file to `gst-nvcodec rig calibrate`, which \
+                 finds the directions from footage."
+            }
+            _ => "Take it out of the project if the picture suffers.",
         };
+        let ignored = |warning: &String| finding("ignored", warning.clone(), remedy);
         let mut findings: Vec<_> = calibration.warnings.iter().map(ignored).collect();
         let faults = calibration.faults().into_iter();
         findings.extend(faults.map(|it| finding(it.kind, it.problem, it.remedy)));

@@ -9,7 +9,7 @@ use crate::support::scratch;
 
 const STITCH: &str = "stitch --rig rig.json left.mp4";
 
-fn cut(name: &str, share: f64) {
+pub fn cut(name: &str, share: f64) {
     let bytes = fs::read(scratch(name)).unwrap();
     fs::write(
         scratch(name),

@@ -1,10 +1,12 @@
 //! From footage to a rig, and on to a panorama, with no flags.
 
 use std::fs;
+use std::time::{Duration, Instant};
 
 use gst::prelude::*;
 use serde_json::Value;
 
+use super::bad_input::cut;
 use super::inputs::broadcast;
 use super::{command, ends_with, fails, ffmpeg, succeeds, video_facts};
 use crate::case;
@@ -144,4 +146,111 @@ case!(a_360_camera_gives_a_sphere_with_its_sound, [NoGpu, Gpu], {
         ));
         assert!(road[0].abs_diff(road[1]) < 12, "{road:?}");
     }
+});
+
+/// Six seconds from two cameras that turn by 1.5 degrees a frame, with AAC sound that starts before the
+/// first frame, as FFmpeg writes it.
+fn film_a_pan() {
+    for (yaw, name) in [(0, "left"), (50, "right")] {
+        film(
+            yaw,
+            "split,hstack,crop=1920:960:8*n:0,",
+            "-t 6 -g 10 -preset veryfast silent.mp4",
+        );
+        ffmpeg(&format!(
+            "-i silent.mp4 -f lavfi -i anoisesrc=d=6:seed=1 -c:v copy -movflags faststart {name}.mp4"
+        ));
+    }
+}
+
+case!(
+    frames_of_different_containers_are_paired_in_step,
+    [NoGpu],
+    {
+        film_a_pan();
+        ffmpeg("-i right.mp4 -c copy right.mkv -c copy right.ts");
+        ffmpeg("-i right.mp4 -c copy -output_ts_offset 1.5 late.mp4");
+        // At this length the moments of a Matroska file fall on the borders between frames.
+        ffmpeg("-i left.mp4 -t 5.2 -c:a copy -g 10 -preset veryfast short.mp4");
+        for (inputs, found) in [
+            ("left.mp4 right.mkv", "started 0.00"),
+            ("short.mp4 right.mkv", "started 0.00"),
+            ("left.mp4 right.mkv --offset 0", "Fitted"),
+            ("left.mp4 right.ts", "started 0.00"),
+            ("left.mp4 late.mp4", "s before left.mp4"),
+            ("left.mp4 late.mp4 --offset -1.5", "Fitted"),
+        ] {
+            let text = succeeds(&format!("rig calibrate {inputs} -o rig.json --force"));
+            assert!(
+                text.contains(found) && !text.contains("warning"),
+                "{inputs}: {text}"
+            );
+            check_turn("rig.json", 50.0);
+        }
+    }
+);
+
+case!(
+    a_file_that_is_cut_off_is_calibrated_from_what_is_left,
+    [NoGpu],
+    {
+        film_a_pan();
+        for share in [0.6, 0.15] {
+            fs::copy(scratch("right.mp4"), scratch("cut.mp4")).unwrap();
+            cut("cut.mp4", share);
+            let started = Instant::now();
+            let text = succeeds("rig calibrate left.mp4 cut.mp4 --offset 0 -o rig.json --force");
+            // A reader that missed the end of the file would wait for this long.
+            assert!(started.elapsed() < Duration::from_secs(30));
+            assert!(!text.contains("warning"), "{text}");
+            check_turn("rig.json", 50.0);
+        }
+    }
+);
+
+case!(flags_turn_project_and_crop_the_panorama, [NoGpu], {
+    film(0, "", "-frames:v 1 left.png");
+    film(50, "", "-frames:v 1 right.png");
+    let stitch = |flags: &str| succeeds(&format!("stitch left.png right.png --force {flags}"));
+    let pixels = |name: &str, filter: &str| {
+        ffmpeg(&format!(
+            "-i {name} -vf {filter},scale=32:16:flags=area -pix_fmt gray -f rawvideo -"
+        ))
+    };
+    stitch("-o level.png --save-rig rig.json");
+    stitch("-o rolled.png --roll 180");
+    stitch("-o given.png --roll -180 --rig rig.json");
+    let expected = pixels("level.png", "hflip,vflip");
+    let difference = |name| {
+        let found = pixels(name, "null");
+        let differences = found
+            .iter()
+            .zip(&expected)
+            .map(|(a, b)| f64::from(a.abs_diff(*b)));
+        differences.sum::<f64>() / expected.len() as f64
+    };
+    for name in ["rolled.png", "given.png"] {
+        assert!(difference(name) < difference("level.png") / 3.0, "{name}");
+    }
+
+    let text = stitch("-o tilted.png --pitch -10 --roll 5 --projection stereographic");
+    assert!(text.contains("stereographic"), "{text}");
+    assert!(black_share("tilted.png") < 0.01);
+    stitch("-o all.png --crop never");
+    assert!(black_share("all.png") > 0.03);
+    stitch("-o sphere.png --rig rig.json --projection equirectangular --width 400");
+    assert_eq!(video_facts("sphere.png", "width,height"), "400,200");
+    fails(
+        "stitch left.png right.png -o view.png --rig rig.json --keyframes keys.csv --pitch 5",
+        "--keyframes steers the view",
+    );
+});
+
+case!(the_remedy_for_a_camchain_is_about_kalibr, [NoGpu], {
+    let chain = data("uncalibrated/kalibr/quad-fisheye-camchain.yaml");
+    let text = ends_with(3, command("rig check --json").arg(chain));
+    assert!(
+        text.contains("one run of Kalibr") && !text.contains("of the project"),
+        "{text}"
+    );
 });

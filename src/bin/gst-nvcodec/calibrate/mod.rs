@@ -10,7 +10,9 @@ use glam::UVec2;
 use gstnvcodec::command::error::Result;
 use gstnvcodec::command::output_file::is_same_file;
 use gstnvcodec::command::stitch::rig::{MAX_SIDE, Rig};
-use gstnvcodec::command::stitch::solver::{self, Hints, LensKind, Picture, Solution};
+use gstnvcodec::command::stitch::solver::{
+    self, Crop, Hints, LensKind, Picture, Projection, Solution,
+};
 
 use crate::footage::moments::{self, Frames, Precision};
 use crate::footage::reader::luma_of;
@@ -55,7 +57,7 @@ pub struct Options {
     /// Roughly the degrees across a camera's frame, or across its image circle
     #[arg(long, value_name = "DEGREES", value_parser = degrees, help_heading = "Calibration")]
     fov: Option<f64>,
-    /// An OpenCV or ROS calibration of the cameras' lens
+    /// An OpenCV, ROS or Kalibr file with one lens for all cameras, or one for each input in order
     #[arg(
         long,
         value_name = "FILE",
@@ -66,6 +68,52 @@ pub struct Options {
     /// Replace files that exist
     #[arg(long)]
     pub force: bool,
+    /// Turn the view to the right
+    #[arg(long, value_name = "DEGREES", value_parser = angle, allow_negative_numbers = true, help_heading = "View")]
+    yaw: Option<f64>,
+    /// Tilt the view up
+    #[arg(long, value_name = "DEGREES", value_parser = angle, allow_negative_numbers = true, help_heading = "View")]
+    pitch: Option<f64>,
+    /// Roll the view clockwise, which turns the picture anticlockwise
+    #[arg(long, value_name = "DEGREES", value_parser = angle, allow_negative_numbers = true, help_heading = "View")]
+    roll: Option<f64>,
+    /// The projection of the panorama [default: chosen from what the cameras cover]
+    #[arg(long, help_heading = "View")]
+    pub projection: Option<Projection>,
+    /// When to crop the panorama to a rectangle that the cameras fill
+    #[arg(
+        long,
+        value_name = "WHEN",
+        value_enum,
+        default_value_t,
+        help_heading = "View"
+    )]
+    crop: Crop,
+}
+
+impl Options {
+    /// The view's yaw, pitch and roll.
+    pub fn turn(&self) -> [f64; 3] {
+        [self.yaw, self.pitch, self.roll].map(Option::unwrap_or_default)
+    }
+
+    pub fn hints(&self) -> Hints {
+        Hints {
+            lens: self.lens,
+            fov: self.fov,
+            lens_file: self.lens_file.clone(),
+            width: self.width,
+            turn: self.turn(),
+            projection: self.projection,
+            crop: self.crop,
+            ..Hints::default()
+        }
+    }
+}
+
+fn angle(text: &str) -> Result<f64, String> {
+    let degrees = text.parse().ok().filter(|it| (-360.0..=360.0).contains(it));
+    degrees.ok_or("expected degrees from -360 to 360".into())
 }
 
 fn degrees(text: &str) -> Result<f64, String> {
@@ -92,7 +140,7 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
     plugin::with_elements(|| {
         let inputs = footage::open(locations)?;
         let mut timeline = Timeline::new(&inputs, &options.offset)?;
-        let (solution, frames) = solve(&inputs, &mut timeline, options, options.width)?;
+        let (solution, frames) = solve(&inputs, &mut timeline, &options.hints())?;
         let (copy, draft) = (temporary_rig_file(&solution)?, picture_file.draft()?);
         preview::draw(
             &solution.rig,
@@ -162,8 +210,7 @@ pub fn refuse_repeats(locations: &[Location]) -> Result<()> {
 pub fn solve(
     inputs: &[Input],
     timeline: &mut Timeline,
-    options: &Options,
-    width: Option<u32>,
+    hints: &Hints,
 ) -> Result<(Solution, Vec<Frames>)> {
     let frames = take_frames(inputs, timeline)?;
     let cameras = Vec::from_iter(frames.iter().map(|track| solver::Input {
@@ -171,14 +218,7 @@ pub fn solve(
         size: track.size,
         pictures: pictures_of(track).collect(),
     }));
-    let hints = Hints {
-        lens: options.lens,
-        fov: options.fov,
-        lens_file: options.lens_file.clone(),
-        width,
-        ..Hints::default()
-    };
-    let solution = solver::calibrate(&cameras, &hints)?;
+    let solution = solver::calibrate(&cameras, hints)?;
     output::note(&solution.summary);
     solution.warnings.iter().for_each(output::warn);
     Ok((solution, frames))

@@ -39,7 +39,10 @@ pub struct Input {
     pub tracks: Vec<Track>,
     /// The coded caps of its first sound track.
     pub sound: Option<gst::Structure>,
-    /// The time of its first frame.
+    /// The time at which the recording started: that of its first frame, less any gap that the file states
+    /// before it.
+    pub zero: f64,
+    /// The time of the first frame that can be used. A demuxer may give those before it a wrong time.
     pub start: f64,
     /// Where it says that it ends.
     pub end: Option<f64>,
@@ -172,6 +175,12 @@ pub fn at_once<T: Send, R: Send>(
 impl Input {
     pub fn name(&self) -> &str {
         &self.location.name
+    }
+
+    /// When the frame starts whose start is nearest to `time`, if the frames come at a stated rate.
+    pub fn nearest_frame(&self, time: f64) -> f64 {
+        let to_frame = |rate: f64| self.start + ((time - self.start) * rate).round() / rate;
+        self.tracks[0].rate().map_or(time, to_frame)
     }
 
     /// The caps at which `uridecodebin` is to stop. Unless `decodes_sound`, that stays as it is coded.

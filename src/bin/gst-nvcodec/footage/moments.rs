@@ -9,7 +9,7 @@ use gst_app::AppSink;
 use gstnvcodec::command::error::Result;
 use gstnvcodec::command::stitch::solver::{MOMENTS, picture_size};
 
-use super::reader::{Reader, shown_size, time_of};
+use super::reader::{Reader, shown_size, time_of, time_segment};
 use super::{Input, Kind, at_once, common_span};
 
 /// How long a live camera gets to settle its exposure.
@@ -36,17 +36,59 @@ pub enum Precision {
 
 /// The frames of each track of each input. `offsets` puts the recordings on one timeline.
 pub fn sample(inputs: &[Input], offsets: &[f64], precision: Precision) -> Result<Vec<Frames>> {
+    /// How often the moments are moved closer to the start, and how many of them are enough.
+    const RETRIES: usize = 3;
+    const ENOUGH: usize = 3;
     let span = common_span(inputs, offsets)?;
     let can_seek = (inputs.iter()).all(|it| it.kind != Kind::Recording || it.is_seekable);
-    let step = match can_seek {
+    let mut step = match can_seek {
         true => (span.end - span.start) / MOMENTS as f64,
         false => (STEP.as_secs_f64()).min((span.end - span.start) / MOMENTS as f64),
     };
+    let take = |step: f64| {
+        let times = std::array::from_fn(|it| span.start + (it as f64 + 0.5) * step);
+        sample_at(inputs, offsets, times, precision)
+    };
+    let mut frames = take(step)?;
+    // A file that is cut off ends long before its header says.
+    for _ in 0..RETRIES {
+        let recordings = (inputs.iter().zip(&frames)).filter(|it| it.0.kind == Kind::Recording);
+        let counts = recordings.map(|(_, tracks)| tracks[0].samples.len());
+        let Some(count) = counts.min().filter(|&count| count < ENOUGH) else {
+            break;
+        };
+        step *= count as f64 / (MOMENTS + 1) as f64;
+        frames = take(step)?;
+    }
+    Ok(frames.into_iter().flatten().collect())
+}
+
+/// The middle of the frame that a recording has for each of `times` on the common timeline.
+///
+/// The times are first moved to frames of the slowest recording. One that fell between two frames could
+/// otherwise give the earlier in one file and the later in another, as containers round times differently.
+fn own_times(inputs: &[Input], offsets: &[f64], input: usize, times: Times) -> Times {
+    let period = |it: usize| inputs[it].tracks[0].rate().map_or(0.0, f64::recip);
+    let recordings = (0..inputs.len()).filter(|&it| inputs[it].kind == Kind::Recording);
+    let slowest = recordings.max_by(|&a, &b| period(a).total_cmp(&period(b)));
+    let slowest = slowest.unwrap_or(input);
+    let nearest = |it: usize, time: f64| inputs[it].nearest_frame(time - offsets[it]);
+    times
+        .map(|time| nearest(input, nearest(slowest, time) + offsets[slowest]) + period(input) / 2.0)
+}
+
+/// The tracks of each input.
+fn sample_at(
+    inputs: &[Input],
+    offsets: &[f64],
+    times: Times,
+    precision: Precision,
+) -> Result<Vec<Vec<Frames>>> {
     // Live cameras are opened first, so that they are then read at the same moments.
     let longest_side = |size| picture_size(size).max_element();
     let readers = at_once(inputs, |input| Reader::pictures(input, longest_side))?;
-    let work = |((input, offset), reader): ((&Input, &f64), Reader)| {
-        let times = (0..MOMENTS).map(|it| span.start + (it as f64 + 0.5) * step - offset);
+    let work = |(number, reader): (usize, Reader)| {
+        let (input, times) = (&inputs[number], own_times(inputs, offsets, number, times));
         let sinks = reader.track_sinks(input)?;
         let moments = match input.kind {
             Kind::Still => Vec::from_iter(every(&sinks, |sink| reader.current(sink))?),
@@ -67,9 +109,10 @@ pub fn sample(inputs: &[Input], offsets: &[f64], precision: Precision) -> Result
         });
         (frames.collect::<Option<Vec<_>>>()).ok_or_else(|| reader.lacks_frames())
     };
-    let frames = at_once(inputs.iter().zip(offsets).zip(readers), work)?;
-    Ok(frames.into_iter().flatten().collect())
+    at_once(readers.into_iter().enumerate(), work)
 }
+
+type Times = [f64; MOMENTS];
 
 /// A frame of each track.
 type Moment = Vec<gst::Sample>;
@@ -95,7 +138,7 @@ fn copied(sample: gst::Sample) -> Option<gst::Sample> {
 fn seek(
     reader: &Reader,
     sinks: &[AppSink],
-    times: impl Iterator<Item = f64>,
+    times: Times,
     precision: Precision,
 ) -> Result<Vec<Moment>> {
     let current = || every(sinks, |sink| reader.current(sink));
@@ -105,8 +148,8 @@ fn seek(
         Precision::Exact => SeekFlags::ACCURATE,
     };
     // Positions in a transport stream do not start at 0.
-    let segment = first.as_ref().and_then(|moment| moment[0].segment());
-    let origin = segment.and_then(|it| it.downcast_ref::<gst::ClockTime>()?.time());
+    let segment = first.as_ref().and_then(|moment| time_segment(&moment[0]));
+    let origin = segment.and_then(|it| Some(it.time()?.saturating_sub(it.base()?)));
     // A file that is cut off ends, or fails, before its later moments.
     let at = |time: f64| {
         let position = origin.unwrap_or_default() + gst::ClockTime::from_seconds_f64(time.max(0.0));
@@ -115,25 +158,23 @@ fn seek(
             .is_ok();
         has_moved.then(|| current().ok()?)?
     };
-    let mut moments = Vec::from_iter(times.map_while(at));
+    let mut moments = Vec::from_iter(times.into_iter().map_while(at));
     if moments.is_empty() {
         moments.extend(first);
     }
     Ok(moments)
 }
 
-fn read_on(
-    reader: &Reader,
-    sinks: &[AppSink],
-    times: impl Iterator<Item = f64>,
-) -> Result<Vec<Moment>> {
+fn read_on(reader: &Reader, sinks: &[AppSink], times: Times) -> Result<Vec<Moment>> {
     reader.play();
     let (mut moments, mut last) = (Vec::new(), None);
-    let mut times = times.peekable();
+    let mut times = times.into_iter().peekable();
     while let Some(&time) = times.peek()
         && let Some(moment) = every(sinks, |sink| reader.next(sink))?
     {
-        if time_of(&moment[0]).is_none_or(|it| it >= time) {
+        let length = moment[0].buffer().and_then(|it| it.duration());
+        let end = time_of(&moment[0]).map(|it| it + length.unwrap_or_default().seconds_f64());
+        if end.is_none_or(|end| end >= time) {
             times.next();
             moments.push(moment);
         } else {

@@ -3,7 +3,7 @@
 use gst::prelude::*;
 use gstnvcodec::command::error::Result;
 
-use super::reader::{Media, Reader, Stream, time_of};
+use super::reader::{Media, Reader, Stream, time_of, time_segment};
 use super::{Input, Kind, Location, Track};
 use crate::output::error;
 
@@ -35,6 +35,7 @@ pub fn probe(location: Location) -> Result<Input> {
         },
         tracks,
         sound: of_media(Media::Sound).next().map(|it| it.caps.clone()),
+        zero: 0.0,
         start: 0.0,
         end: None,
         is_seekable: false,
@@ -53,8 +54,14 @@ pub fn probe(location: Location) -> Result<Input> {
             Kind::Still => input.still_decoder = still_decoder(&first),
             Kind::Recording => {
                 let restart = (input.tracks.len() == 1).then(|| restart(&reader, sink, &first));
-                let start = restart.flatten().or(time_of(&first));
-                input.start = input.start.max(start.unwrap_or(0.0));
+                let times = restart.flatten().or(time_of(&first).map(|it| [it; 2]));
+                let [first_frame, start] = times.unwrap_or_default();
+                // An empty edit in an MP4 file becomes the base of the segment.
+                let gap = time_segment(&first)
+                    .and_then(|it| it.base())
+                    .unwrap_or_default();
+                input.zero = input.zero.max(first_frame - gap.seconds_f64());
+                input.start = input.start.max(start);
                 // A bare stream has no container, and its parser can only guess at its length.
                 let is_bare = reader.container.as_deref() == Some(videos[0].caps.name().as_str());
                 let duration = sink.query_duration::<gst::ClockTime>();
@@ -69,15 +76,19 @@ pub fn probe(location: Location) -> Result<Input> {
     Ok(input)
 }
 
-/// The time of the first frame that is in step with the rest, if `first` is not. `matroskademux` counts from
-/// the first frame in the file, and begins again if it then finds earlier sound, as in FFmpeg's files with AAC.
-fn restart(reader: &Reader, sink: &gst_app::AppSink, first: &gst::Sample) -> Option<f64> {
+/// If `first` is not in step with the rest: its right time, and that of the first frame that is in step.
+/// `matroskademux` counts from the first frame in the file, and begins again if it then finds earlier sound,
+/// as in FFmpeg's files with AAC.
+fn restart(reader: &Reader, sink: &gst_app::AppSink, first: &gst::Sample) -> Option<[f64; 2]> {
     /// More than are stored ahead of the earliest B-frame.
     const FRAMES: usize = 8;
     (reader.container.as_deref()).filter(|it| ["video/x-matroska", "video/webm"].contains(it))?;
     let frames = std::iter::from_fn(|| reader.next(sink).ok().flatten()).take(FRAMES);
     let later = frames.filter(|frame| frame.segment() != first.segment());
-    later.filter_map(|frame| time_of(&frame)).reduce(f64::min)
+    let times = later.filter_map(|frame| Some((time_of(&frame)?, frame.buffer()?.pts()?)));
+    let (start, pts) = times.min_by_key(|(_, pts)| *pts)?;
+    let since_first = pts.saturating_sub(first.buffer()?.pts()?);
+    Some([start - since_first.seconds_f64(), start])
 }
 
 fn pixels(stream: &Stream) -> i64 {

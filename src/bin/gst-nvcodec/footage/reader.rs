@@ -183,10 +183,10 @@ impl Reader {
         sink: &AppSink,
         pull: fn(&AppSink) -> Option<gst::Sample>,
     ) -> Result<Option<gst::Sample>> {
-        // A paused sink does not count as ended, but its pad does.
+        // The pad is marked only once a sink has finished with EOS, which a paused one does not.
         let pad = sink.static_pad("sink").expect("a sink has one");
         self.wait(|| {
-            let has_ended = pad.pad_flags().contains(gst::PadFlags::EOS);
+            let has_ended = sink.is_eos() || pad.pad_flags().contains(gst::PadFlags::EOS);
             let sample = pull(sink);
             (has_ended || sample.is_some()).then_some(sample)
         })
@@ -290,10 +290,24 @@ fn attach(source: &gst::Element, pad: &gst::Pad, elements: &str) -> Result<AppSi
     let bin: gst::Bin = bin.downcast().expect("a bin was asked for");
     let pipeline: gst::Bin = source.parent().and_downcast().expect("it is in one");
     pipeline.add(&bin).expect("the bin is new");
+    let sink: AppSink = bin.by_name("sink").and_downcast().expect("it has one");
+    drop_gaps(&sink);
     // If either fails, the source posts an error when it pushes.
     bin.sync_state_with_parent().ok();
     pad.link(&bin.sink_pads()[0]).ok();
-    Ok(bin.by_name("sink").and_downcast().expect("it has one"))
+    Ok(sink)
+}
+
+/// A paused sink would stop at a gap, as at an empty edit in an MP4 file, and never get a frame.
+fn drop_gaps(sink: &AppSink) {
+    let pad = sink.static_pad("sink").expect("a sink has one");
+    pad.add_probe(gst::PadProbeType::EVENT_DOWNSTREAM, |_, info| {
+        match info.event().map(|it| it.type_()) {
+            // `Drop` on a sink pad makes GStreamer 1.22 log a critical.
+            Some(gst::EventType::Gap) => gst::PadProbeReturn::Handled,
+            _ => gst::PadProbeReturn::Ok,
+        }
+    });
 }
 
 /// The size of the frames with square pixels, before any rotation.
@@ -307,10 +321,13 @@ pub fn shown_size(caps: &gst::Caps) -> Option<glam::UVec2> {
     Some(glam::UVec2::new(width as u32, height as u32))
 }
 
+pub fn time_segment(sample: &gst::Sample) -> Option<&gst::FormattedSegment<gst::ClockTime>> {
+    sample.segment()?.downcast_ref()
+}
+
 /// A sample's running time, which starts again at a seek.
 pub fn time_of(sample: &gst::Sample) -> Option<f64> {
-    let segment = sample.segment()?.downcast_ref::<gst::ClockTime>()?;
-    let time = segment.to_running_time(sample.buffer()?.pts()?)?;
+    let time = time_segment(sample)?.to_running_time(sample.buffer()?.pts()?)?;
     Some(time.seconds_f64())
 }
 

@@ -63,6 +63,10 @@ pub struct Job<'a> {
     /// `None` leaves it to the rig.
     pub width: Option<u32>,
     pub has_virtual_camera: bool,
+    /// The yaw, pitch and roll of the view, and the canvas that replaces the rig's. A calibration that was
+    /// made for this job has them built in.
+    pub turn: [f64; 3],
+    pub canvas: Option<View>,
     pub exposure: &'static str,
     pub quality: u8,
     pub sound: Option<Sound>,
@@ -81,9 +85,17 @@ impl<'a> Job<'a> {
         let span = common_span(inputs, offsets)?;
         let skips = (inputs.iter().zip(offsets)).map(|(it, offset)| skip(it, span.start - offset));
         let has_virtual_camera = arguments.keyframes.is_some();
+        let (turn, projection) = match arguments.rig {
+            Some(_) => (arguments.options.turn(), arguments.options.projection),
+            None => ([0.0; 3], None),
+        };
+        let projection = projection.map(Projection::from);
+        let canvas = (projection.filter(|&it| it != rig.canvas.projection()))
+            .map(|it| uncropped_canvas(it, rig.canvas.size().x));
+        let shown = canvas.unwrap_or(rig.canvas);
         let natural = match has_virtual_camera {
             true => virtual_camera::SIZE,
-            false => rig.canvas.size(),
+            false => shown.size(),
         };
         Ok(Self {
             inputs,
@@ -93,10 +105,12 @@ impl<'a> Job<'a> {
             limit: arguments.duration.map(|it| it.as_secs_f64()),
             width: width(arguments.options.width, natural, format)?,
             has_virtual_camera,
+            turn,
+            canvas,
             exposure: calibrate::exposure(inputs, rig, arguments.rig.is_none()),
             quality: arguments.quality,
             sound: format.is_video().then(|| sound(inputs)).flatten(),
-            sphere: sphere(&rig.canvas).filter(|_| !has_virtual_camera),
+            sphere: sphere(&shown).filter(|_| !has_virtual_camera),
         })
     }
 
@@ -116,6 +130,17 @@ impl<'a> Job<'a> {
     }
 }
 
+/// The projection with its default field of view, about `width` pixels across.
+fn uncropped_canvas(projection: Projection, width: u32) -> View {
+    let rows = match projection {
+        Projection::Rectilinear => 18,
+        Projection::Fisheye | Projection::Stereographic => 32,
+        _ => 16,
+    };
+    let size = UVec2::new(32, rows) * width.div_ceil(32);
+    View::new(projection, size, projection.default_fov())
+}
+
 /// The time of the input's frame that is nearest to `time`.
 fn skip(input: &Input, time: f64) -> f64 {
     /// Times are rounded, in Matroska to milliseconds. A frame that seems to start a little early may be
@@ -124,8 +149,7 @@ fn skip(input: &Input, time: f64) -> f64 {
     if input.kind != Kind::Recording {
         return 0.0;
     }
-    let to_frame = |rate: f64| input.start + ((time - input.start) * rate).round() / rate;
-    (input.tracks[0].rate().map_or(time, to_frame) - ROUNDING).max(0.0)
+    (input.nearest_frame(time) - ROUNDING).max(0.0)
 }
 
 fn width(asked: Option<u32>, natural: UVec2, format: Format) -> Result<Option<u32>> {

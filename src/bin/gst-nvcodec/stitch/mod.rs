@@ -41,7 +41,7 @@ pub struct Arguments {
     #[arg(short, long, value_name = "FILE")]
     output: PathBuf,
     /// Move a virtual camera through the panorama: a CSV file with the columns time, yaw, pitch and fov
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["projection", "crop"])]
     keyframes: Option<PathBuf>,
     /// End the video after this many seconds
     #[arg(long, value_name = "SECONDS", value_parser = playback::seconds)]
@@ -49,13 +49,13 @@ pub struct Arguments {
     /// The encoder's constant quality. Lower is better, and makes a larger file
     #[arg(long, default_value_t = 21, value_parser = clap::value_parser!(u8).range(1..=51))]
     quality: u8,
-    /// Print the gst-launch line that does the stitching, and do not run it
+    /// Print the gst-launch line that does the stitching, and do not run it. No such line can follow --keyframes
     #[arg(long, conflicts_with = "keyframes")]
     print_pipeline: bool,
     #[command(flatten)]
     options: Options,
     /// Do not calibrate, but use this rig file, or this Hugin or PTGui project
-    #[arg(long, value_name = "FILE", conflicts_with_all = ["lens", "fov", "lens_file", "save_rig"], help_heading = "Calibration")]
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["lens", "fov", "lens_file", "save_rig", "crop"], help_heading = "Calibration")]
     rig: Option<PathBuf>,
     /// Keep the calibration as a rig file [default with --print-pipeline: the output's name with -rig.json]
     #[arg(long, value_name = "FILE", help_heading = "Calibration")]
@@ -78,6 +78,12 @@ fn stitch(arguments: &Arguments, locations: Vec<Location>) -> Result<()> {
     } = arguments;
     let format = Format::of(output)?;
     check_names(arguments, &locations)?;
+    if arguments.keyframes.is_some() && arguments.rig.is_some() && options.turn() != [0.0; 3] {
+        return Err(error!(
+            Settings,
+            "--keyframes steers the view of --rig; give --yaw, --pitch and --roll to `rig calibrate` instead"
+        ));
+    }
     let writable = |name: &Path| footage::output_file(name, &locations, options.force);
     let output_file = writable(output)?;
     let saved_rig = arguments.save_rig.as_deref().map(writable).transpose()?;
@@ -105,8 +111,11 @@ fn stitch(arguments: &Arguments, locations: Vec<Location>) -> Result<()> {
     let (rig, temporary) = match given {
         Some(rig) => (rig, None),
         None => {
-            let width = options.width.filter(|_| keyframes.is_none());
-            let (solution, _) = calibrate::solve(&inputs, &mut timeline, options, width)?;
+            let mut hints = options.hints();
+            if keyframes.is_some() {
+                (hints.width, hints.keeps_level) = (None, true);
+            }
+            let (solution, _) = calibrate::solve(&inputs, &mut timeline, &hints)?;
             if let Some(file) = saved_rig {
                 file.write(solution.rig_file.as_bytes())?;
             }

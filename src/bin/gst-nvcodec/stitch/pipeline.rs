@@ -100,8 +100,16 @@ fn stitcher_properties(line: &mut Line, job: &Job) {
             "projection=rectilinear width={} height={}",
             size.x, size.y
         ));
-    } else if let Some(width) = job.width {
+    } else if let Some(width) = job.width.or(job.canvas.map(|it| it.size().x)) {
         line.words(format_args!("width={width}"));
+    }
+    if let Some(canvas) = job.canvas {
+        line.words(format!("projection={:?}", canvas.projection()).to_lowercase());
+    }
+    for (name, degrees) in ["yaw", "pitch", "roll"].into_iter().zip(job.turn) {
+        if degrees != 0.0 {
+            line.words(format_args!("{name}={degrees}"));
+        }
     }
     for (pad, input) in job.pads().enumerate() {
         if job.inputs[input].kind == Kind::Still && (job.format.is_video() || job.is_live()) {

@@ -29,9 +29,11 @@ impl<'a> Timeline<'a> {
     /// `given` is the value of `--offset`.
     pub fn new(inputs: &'a [Input], given: &[f64]) -> Result<Self> {
         let count = inputs.len();
+        // Containers give their first frames different times, which say nothing of when a camera started.
+        let offsets = inputs.iter().map(|it| inputs[0].zero - it.zero);
         let mut timeline = Self {
             inputs,
-            offsets: vec![0.0; count],
+            offsets: offsets.collect(),
             groups: Vec::from_iter(0..count),
             has_listened: false,
         };
@@ -52,7 +54,9 @@ impl<'a> Timeline<'a> {
                 given.len()
             ));
         }
-        timeline.offsets[1..].copy_from_slice(given);
+        for (offset, delay) in timeline.offsets[1..].iter_mut().zip(given) {
+            *offset += delay;
+        }
         timeline.groups.fill(0);
         Ok(timeline)
     }
@@ -163,15 +167,13 @@ impl<'a> Timeline<'a> {
 }
 
 fn report(first: &Input, second: &Input, method: &str, found: &Match) {
+    // From start to start, as `--offset` takes it.
+    let delay = found.delay + second.zero - first.zero;
     output::note(format_args!(
         "{} started {:.3} s {} {}, by their {method}. That fits {:.1} times as well as any other offset.",
         second.name(),
-        found.delay.abs(),
-        if found.delay < -0.0005 {
-            "before"
-        } else {
-            "after"
-        },
+        delay.abs(),
+        if delay < -0.0005 { "before" } else { "after" },
         first.name(),
         found.margin
     ));
