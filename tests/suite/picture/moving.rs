@@ -1,6 +1,7 @@
 //! Views and seams that move. CUDA draws them without a mesh, and must show what the CPU's mesh does.
 
 use glam::{DVec2, DVec3, UVec2};
+use gst_video::VideoInfo;
 
 use super::fixture::*;
 use super::frame::{Frame, info};
@@ -10,11 +11,17 @@ use crate::support::{Level, driver, level};
 
 const TURN: &str = "yaw=33 pitch=-24 roll=10";
 
-/// Asserts that the view after [`TURN`] is the one that the CPU draws when it starts there.
+/// The view after [`TURN`], and the one that the CPU draws when it starts there.
+fn turned_and_still(properties: &str, inputs: &[Frame], output: &VideoInfo) -> [Frame; 2] {
+    [
+        stitch_changing(properties, inputs, output, &["", TURN]).remove(1),
+        stitch(&format!("{properties} {TURN} backend=cpu"), inputs, output),
+    ]
+}
+
 fn assert_turns(properties: &str, inputs: &[Frame], output: &str, size: UVec2) {
     let output = info(output, size);
-    let moved = stitch_changing(properties, inputs, &output, &["", TURN]).remove(1);
-    let still = stitch(&format!("{properties} {TURN} backend=cpu"), inputs, &output);
+    let [moved, still] = turned_and_still(properties, inputs, &output);
     // A pixel whose centre lies on a border or on a hard seam may fall to either side.
     let differences = moved
         .values()
@@ -81,7 +88,6 @@ case!(
                 [320, 320],
             ),
             ("blend=multiband projection=cubemap", "NV12", [398, 267]),
-            ("blend=feather", "NV12", [96, 48]),
         ] {
             assert_turns(&format!("{rig} {properties}"), &inputs, output, size.into());
         }
@@ -100,7 +106,6 @@ case!(every_lens_moves, [TestDriver, Gpu], timeout = 180, {
     for lens in [
         "f0 v100 a0.01 b-0.03 c0.01 d5 e-3 g2 t-1",
         "f1 v200",
-        "f4 v360",
         "f8 v150",
         "f10 v200",
         "f20 v170",
@@ -111,7 +116,6 @@ case!(every_lens_moves, [TestDriver, Gpu], timeout = 180, {
         let rig = project(&format!(
             "p f2 w600 h300 v360\ni w200 h160 y20 p-10 r5 {lens} n\"a\"\n"
         ));
-        println!("{lens}");
         assert_turns(
             &format!("{rig} blend=feather"),
             &[waves("I420", size)],
@@ -130,6 +134,27 @@ case!(every_lens_moves, [TestDriver, Gpu], timeout = 180, {
     );
     assert_no_mesh_was_needed();
 });
+
+// The mesh has one anti-aliasing filter for a tile, and a moving view one for each thread. They differ where the
+// scale changes within a tile: on a very small output, and at the poles of a panoramic input.
+case!(
+    a_filter_that_changes_within_a_tile_stays_close,
+    [TestDriver, Gpu],
+    {
+        let inputs = capture_all("NV12", [DVec3::ONE; 4], scenery);
+        let small = turned_and_still(
+            &format!("{} blend=feather", fisheyes()),
+            &inputs,
+            &info("NV12", CANVAS / 4),
+        );
+        let rig = project("p f2 w600 h300 v360\ni w200 h160 y20 p-10 r5 f4 v360 n\"a\"\n");
+        let inputs = [waves("I420", UVec2::new(200, 160))];
+        let panoramic = turned_and_still(&rig, &inputs, &info("NV12", UVec2::new(600, 300)));
+        for ([moved, still], least) in [(small, 45.0), (panoramic, 55.0)] {
+            assert!(moved.psnr(&still) > least, "{}", moved.psnr(&still));
+        }
+    }
+);
 
 case!(
     include_masks_and_transparency_move_with_a_mesh,

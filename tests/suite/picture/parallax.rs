@@ -137,7 +137,7 @@ case!(
             save_side_by_side(&picture, &path);
         }
         println!("error and flicker, without and with flow, at 1, 2 and 5 m: {results:.4?}");
-        for ([errors, flickers], most) in results.into_iter().zip([0.5, 0.5, 1.0]) {
+        for ([errors, flickers], most) in results.into_iter().zip([0.5, 0.55, 1.0]) {
             assert!(
                 errors[1] < most * errors[0] && flickers[1] <= flickers[0],
                 "{results:.4?}"

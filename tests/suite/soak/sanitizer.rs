@@ -79,39 +79,44 @@ fn branches() -> String {
     }
     // A ball that only one camera sees moves the seams, which begin to glide at frame 60.
     for format in ["NV12", "RGBA"] {
-        let camera = |pattern| {
+        let camera = |ball: &str| {
             format!(
-                "videotestsrc num-buffers=62 pattern={pattern} ! video/x-raw,format=NV12,width=62,height=62 ! {format}. "
+                "videotestsrc num-buffers=62 pattern=ball foreground-color={ball} background-color=0xff606060 ! video/x-raw,format=NV12,width=158,height=158 ! {format}. "
             )
         };
         branches.push(format!(
-            "{}videostitcher name={format} backend=cuda width=38 height=18 ! video/x-raw,format={format} ! fakesink",
-            ["ball", "black"].map(camera).concat()
+            "{}videostitcher name={format} backend=cuda parallax=off width=38 height=18 ! video/x-raw,format={format} ! fakesink",
+            ["0xffffffff", "0xff606060"].map(camera).concat()
         ));
     }
     branches.join(" ")
 }
 
-case!(the_branches_launch_every_kernel, [TestDriver], {
-    let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/ptx");
-    let Ok(files) = std::fs::read_dir(folder) else {
-        crate::support::skip("the sources are not here");
-    };
-    let paths = files.map(|file| file.unwrap().path());
-    let ptx: String = paths
-        .filter(|path| path.extension().is_some_and(|extension| extension == "ptx"))
-        .map(|path| std::fs::read_to_string(path).unwrap())
-        .collect();
-    let kernels = BTreeSet::from_iter(
-        ptx.lines()
-            .filter_map(|line| line.strip_prefix(".visible .entry ")?.strip_suffix('(')),
-    );
-    run(&branches());
-    assert_eq!(
-        BTreeSet::from_iter(driver::report().group("launches").into_keys()),
-        kernels
-    );
-});
+case!(
+    the_branches_launch_every_kernel,
+    [TestDriver],
+    timeout = 300,
+    {
+        let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/ptx");
+        let Ok(files) = std::fs::read_dir(folder) else {
+            crate::support::skip("the sources are not here");
+        };
+        let paths = files.map(|file| file.unwrap().path());
+        let ptx: String = paths
+            .filter(|path| path.extension().is_some_and(|extension| extension == "ptx"))
+            .map(|path| std::fs::read_to_string(path).unwrap())
+            .collect();
+        let kernels = BTreeSet::from_iter(
+            ptx.lines()
+                .filter_map(|line| line.strip_prefix(".visible .entry ")?.strip_suffix('(')),
+        );
+        run(&branches());
+        assert_eq!(
+            BTreeSet::from_iter(driver::report().group("launches").into_keys()),
+            kernels
+        );
+    }
+);
 
 fn sanitize(check: &str, clean: &str) {
     only_on_request();
