@@ -56,6 +56,7 @@ pub(super) fn load_camera(
         .map_err(|error| error.context(path.display()))
 }
 
+#[cfg(feature = "_testing")]
 pub fn parse(bytes: &[u8], model: Option<Model>) -> Result<LensFile> {
     file::parse_text(bytes, |text| lens(&document(text)?, model, None))
 }

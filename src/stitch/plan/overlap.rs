@@ -332,6 +332,6 @@ fn fill_unowned(owners: &mut [u8]) {
     }
 }
 
-pub(super) fn bits(set: u32) -> impl Iterator<Item = u32> {
+fn bits(set: u32) -> impl Iterator<Item = u32> {
     (0..u32::BITS - set.leading_zeros()).filter(move |bit| set >> bit & 1 != 0)
 }

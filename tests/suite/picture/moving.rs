@@ -130,7 +130,7 @@ case!(every_lens_moves, [TestDriver, Gpu], timeout = 180, {
         &format!("{kalibr} blend=feather distance=0.5"),
         &inputs,
         "RGBA",
-        UVec2::new(720, 360),
+        UVec2::new(1200, 600),
     );
     assert_no_mesh_was_needed();
 });

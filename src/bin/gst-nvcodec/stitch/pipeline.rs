@@ -87,10 +87,11 @@ fn stitcher_properties(line: &mut Line, job: &Job) {
             "latency={LIVE_LATENCY} start-time-selection=first"
         ));
     }
-    // The CPU's default is the quicker feathering, which one picture has no need of.
-    if !job.format.is_video() {
-        line.words("blend=multiband");
-    }
+    // The CPU's default is the quicker feathering, which only a live video has need of.
+    line.words(match job.is_live() && job.format.is_video() {
+        true => "parallax=flow",
+        false => "blend=multiband",
+    });
     if job.has_virtual_camera || !job.format.is_video() {
         line.words("interpolation=bicubic");
     }

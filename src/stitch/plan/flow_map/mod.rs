@@ -20,7 +20,7 @@ use rayon::prelude::*;
 use rectification::Rectification;
 use room::Room;
 
-use super::sphere::{self, Level};
+use super::sphere::Level;
 use super::{Parallax, Scene};
 
 const TEXELS: usize = Level::FINEST.texels();
@@ -114,7 +114,7 @@ impl FlowMap {
         }
         let coverage = Coverage::new(scene);
         let pitch = FINEST_PITCH.max(1.5 * coverage.pixel_angle(scene)?);
-        let rectified = (coverage.neighbours().into_par_iter()).filter_map(|cameras| {
+        let rectified = (coverage.seams.par_iter()).filter_map(|(&cameras, _)| {
             Some((
                 cameras,
                 Rectification::new(scene, &coverage, cameras, pitch)?,
@@ -255,11 +255,8 @@ fn shift_point(
     camera: usize,
     texel: usize,
 ) -> Option<ShiftPoint> {
-    let cameras = coverage.cameras(texel);
-    if cameras >> camera & 1 == 0 || cameras.count_ones() < 2 {
-        return None;
-    }
-    let ray = sphere::ray(texel);
+    let place = &coverage.texels[texel];
+    let ray = (place.is_shared() && place.is_seen_by(camera)).then_some(place.ray)?;
     let hit = scene
         .rig
         .locate(camera, ray)
@@ -268,7 +265,9 @@ fn shift_point(
     let term = |pair: &StackedPair| {
         let side = pair.cameras.iter().position(|it| *it == camera)?;
         let (rectification, other) = (&pair.rectification, pair.cameras[1 - side]);
-        let at = (cameras >> other & 1 != 0).then(|| rectification.position(ray))?;
+        let at = place
+            .is_seen_by(other)
+            .then(|| rectification.position(ray))?;
         if at.x.abs() >= middle(width) - 1.0 || at.y >= (rectification.rows - 2) as f64 {
             return None;
         }

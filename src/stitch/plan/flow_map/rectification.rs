@@ -8,9 +8,9 @@ use std::f64::consts::{PI, TAU};
 
 use glam::{DMat3, DVec2, DVec3};
 
+use super::MOST_WIDTH;
 use super::coverage::Coverage;
-use super::{MOST_WIDTH, TEXELS};
-use crate::stitch::plan::{Scene, sphere};
+use crate::stitch::plan::Scene;
 
 /// The rows beyond each end of the overlap. Where it is a full circle, they repeat those of the other end.
 const MARGIN: f64 = 8.0;
@@ -43,17 +43,20 @@ impl Rectification {
         let down = (DVec3::Y.reject_from(baseline).try_normalize())
             .unwrap_or(baseline.any_orthonormal_vector());
         let axes = DMat3::from_cols(down, baseline.cross(down), baseline);
-        let angles_of = |texel: usize| angles(&axes, sphere::ray(texel));
-        let seam = coverage.seams().filter(|(_, pair)| *pair == cameras);
-        let mut seam: Vec<_> = seam.map(|(texel, _)| angles_of(texel).x).collect();
+        let seam = coverage.seams.get(&cameras)?.iter();
+        let mut seam: Vec<_> = seam.map(|ray| angles(&axes, *ray).x).collect();
         seam.sort_by(f64::total_cmp);
         let limit = PI / 2.0 - MOST_WIDTH;
         let latitude = seam.get(seam.len() / 2)?.clamp(-limit, limit);
 
         let both = 1 << cameras[0] | 1 << cameras[1];
         let (mut sectors, mut reach) = ([false; SECTORS], 0f64);
-        for texel in (0..TEXELS).filter(|it| coverage.cameras(*it) & both == both) {
-            let at = angles_of(texel);
+        for texel in coverage
+            .texels
+            .iter()
+            .filter(|it| it.cameras & both == both)
+        {
+            let at = angles(&axes, texel.ray);
             if (at.x - latitude).abs() < MOST_WIDTH / 2.0 {
                 sectors[(at.y / TAU * SECTORS as f64) as usize % SECTORS] = true;
                 reach = reach.max((at.x - latitude).abs());
@@ -99,10 +102,10 @@ fn angles(axes: &DMat3, ray: DVec3) -> DVec2 {
 /// outwards stands on the side of the rig to which it looks.
 fn baseline(scene: &Scene, coverage: &Coverage, cameras: [usize; 2]) -> Option<DVec3> {
     let between = |place: &dyn Fn(usize) -> DVec3| place(cameras[1]) - place(cameras[0]);
-    let seen = between(&|camera| Coverage::centroid(|it| coverage.cameras(it) >> camera & 1 != 0));
+    let seen = between(&|camera| coverage.centroid(|it| it.is_seen_by(camera)));
     let across_seam = match seen.length() > 0.1 {
         true => seen,
-        false => between(&|camera| Coverage::centroid(|it| coverage.owner(it) == Some(camera))),
+        false => between(&|camera| coverage.centroid(|it| it.owner == Some(camera))),
     }
     .try_normalize()?;
     // The rows must still cross the seam.
