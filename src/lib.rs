@@ -35,6 +35,11 @@ mod property_enum;
 #[doc(hidden)]
 pub mod command;
 
+/// What the Python package uses. It may change in any release.
+#[cfg(feature = "_command")]
+#[doc(hidden)]
+pub mod python;
+
 /// Every layer, for the tests and benchmarks.
 #[cfg(feature = "_testing")]
 #[doc(hidden)]

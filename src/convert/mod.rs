@@ -5,6 +5,8 @@ mod backend;
 pub mod cpu;
 pub mod cuda;
 mod framing;
+#[cfg(feature = "_command")]
+pub mod tensor;
 
 pub use backend::{Backend, Conversion, ConvertStream};
 pub use framing::{Framing, Orientation, Rect};

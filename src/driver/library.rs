@@ -1,5 +1,7 @@
 //! Opening a shared library at run time and filling a table of its functions.
 
+use std::path::PathBuf;
+
 use crate::error::{Result, error};
 
 /// A library that is opened at run time, and how the user can get it.
@@ -30,9 +32,10 @@ pub const GSTCUDA: Needed = Needed {
 
 /// Opens the library for the life of the process.
 pub fn open(Needed { name, remedy }: Needed) -> Result<&'static libloading::Library> {
+    let file = private_copy(name).unwrap_or_else(|| name.into());
     // SAFETY: the libraries opened here are NVIDIA's and GStreamer's, whose initialisers may run on
     // any thread. They are never closed, so function pointers taken from them stay valid.
-    match unsafe { libloading::Library::new(name) } {
+    match unsafe { libloading::Library::new(&file) } {
         Ok(library) => Ok(Box::leak(Box::new(library))),
         Err(cause) => {
             let detail = std::error::Error::source(&cause).unwrap_or(&cause);
@@ -42,6 +45,15 @@ pub fn open(Needed { name, remedy }: Needed) -> Result<&'static libloading::Libr
             ))
         }
     }
+}
+
+/// The Python wheel has a GStreamer of its own, whose file names have a prefix so that the system's can be in
+/// the same process. A further GStreamer library must then come from that set.
+fn private_copy(name: &str) -> Option<PathBuf> {
+    let core = super::plugin::gstreamer_library()?;
+    let (prefix, _) = core.file_name()?.to_str()?.split_once("libgstreamer-")?;
+    let is_private = !prefix.is_empty() && name.starts_with("libgst");
+    is_private.then(|| core.with_file_name(format!("{prefix}{name}")))
 }
 
 /// Declares a struct of C function pointers, named as their symbols, with a `load` that resolves them all.

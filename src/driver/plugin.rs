@@ -88,17 +88,18 @@ impl NvcodecFile {
 
 /// The folder of the GStreamer library that this process runs on.
 pub fn gstreamer_library_folder() -> Option<PathBuf> {
+    Some(gstreamer_library()?.parent()?.into())
+}
+
+/// The file of that library.
+pub(super) fn gstreamer_library() -> Option<PathBuf> {
     let mut info = MaybeUninit::<libc::Dl_info>::zeroed();
     // SAFETY: `info` is a valid place for the result, whose file name lives as long as the library.
     let name = unsafe {
         libc::dladdr(gst::ffi::gst_version as *const _, info.as_mut_ptr());
         CStr::from_ptr(info.assume_init().dli_fname.as_ref()?)
     };
-    Some(
-        Path::new(OsStr::from_bytes(name.to_bytes()))
-            .parent()?
-            .into(),
-    )
+    Some(OsStr::from_bytes(name.to_bytes()).into())
 }
 
 /// Registers a subclass that adds nothing but a name.

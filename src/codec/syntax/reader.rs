@@ -32,6 +32,11 @@ impl AccessUnit {
             sets: Default::default(),
         }
     }
+
+    /// Every parameter set in force once this unit has been read.
+    pub fn parameter_sets(&self) -> &[u8] {
+        &self.sets[1]
+    }
 }
 
 /// Why a buffer gives no access unit.

@@ -73,8 +73,11 @@ fn stock_is_right(input: &VideoInfo, output: &VideoInfo, framing: &Framing) -> b
     let mixes_fields = is_by_field(input, output, framing, false)
         || (input.interlace_mode() == VideoInterlaceMode::Interleaved
             && ChromaGrid::of(input).step[1] > 1);
+    // Its 8-bit matrix makes green over three levels too dark. These formats go to models, which see that.
+    let is_biased =
+        input.is_yuv() && matches!(output.format(), VideoFormat::Rgb | VideoFormat::Rgbp);
     *orientation == Orientation::default()
-        && !(only_range || shrinks_far || scales_packed)
+        && !(only_range || shrinks_far || scales_packed || is_biased)
         && !mixes_fields
         && stock_sites_chroma(input, output, framing)
 }

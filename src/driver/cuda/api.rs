@@ -37,6 +37,7 @@ function_table! {
         fn cuCtxPushCurrent_v2(CUcontext) -> Status;
         fn cuCtxPopCurrent_v2(*mut CUcontext) -> Status;
         fn cuCtxGetDevice(*mut CUdevice) -> Status;
+        fn cuCtxSynchronize() -> Status;
         fn cuMemGetInfo_v2(*mut usize, *mut usize) -> Status;
         fn cuMemAlloc_v2(*mut CUdeviceptr, usize) -> Status;
         fn cuMemFree_v2(CUdeviceptr) -> Status;

@@ -109,6 +109,13 @@ impl Context {
         Ok(free)
     }
 
+    /// Waits for the work that is queued on every stream of the context, the application's too.
+    pub fn synchronize(&self) -> Result<()> {
+        let _current = self.enter()?;
+        // SAFETY: the context is current.
+        unsafe { call!(cuCtxSynchronize()) }
+    }
+
     /// Runs the call that frees a handle. A destructor has nobody to report to, so failure is dropped.
     pub fn release(&self, free: impl FnOnce() -> Result<()>) {
         let _current = self.enter();

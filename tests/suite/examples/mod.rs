@@ -1,6 +1,5 @@
 //! The programs in `examples/`, run as their users run them.
 
-mod pytorch;
 mod rust;
 
 use std::path::PathBuf;

@@ -86,6 +86,8 @@ case!(the_branches_launch_every_kernel, [TestDriver], {
     let paths = files.map(|file| file.unwrap().path());
     let ptx: String = paths
         .filter(|path| path.extension().is_some_and(|extension| extension == "ptx"))
+        // No element launches this one. The Python package does.
+        .filter(|path| !path.ends_with("tensor.ptx"))
         .map(|path| std::fs::read_to_string(path).unwrap())
         .collect();
     let kernels = BTreeSet::from_iter(

@@ -263,6 +263,12 @@ impl Encoder for Software {
     }
 
     fn finish(&mut self) -> Result<PendingPackets> {
+        if self.hosted.name() == OPENH264.factory {
+            // It holds no frames, and at the end of a stream GStreamer 1.22 has it print an error.
+            let packets = self.collect();
+            self.hosted.flush();
+            return packets;
+        }
         self.hosted.drain()?;
         self.collect()
     }

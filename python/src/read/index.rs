@@ -1,0 +1,53 @@
+//! What is known about a video's packets, and which frame each of them holds.
+
+use std::hash::{DefaultHasher, Hasher};
+
+use gst::ClockTime;
+
+use super::demux::Source;
+
+/// Whether decoding can start at a packet. The better starts compare greater.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Start {
+    No,
+    /// An intra picture that the container calls a key frame. Later pictures may still refer past it.
+    Likely,
+    Certain,
+}
+
+pub struct Packet {
+    pub pts: Option<ClockTime>,
+    /// Where to seek to for it.
+    pub stream_time: Option<ClockTime>,
+    pub digest: u64,
+    /// The bytes of all packets before it.
+    pub offset: u64,
+    /// Its rank in display order among all packets. The two fields of a frame share one.
+    pub slot: u64,
+    /// Counts the entries of an MP4 file's edit list. No picture refers to one of another entry.
+    pub edit: u32,
+    pub start: Start,
+}
+
+pub struct Index {
+    pub source: Source,
+    /// The element that decodes the stream.
+    pub decoder: &'static str,
+    /// The width and height of the first picture.
+    pub size: (u32, u32),
+    /// The `video-direction` that turns it upright.
+    pub direction: &'static str,
+    /// In decoding order.
+    pub packets: Vec<Packet>,
+    /// The packet of each frame, in display order.
+    pub frames: Vec<usize>,
+    /// The nanoseconds from the first frame to the start of each, and last to the video's end.
+    pub times: Vec<u64>,
+}
+
+/// Recognises a packet when it is demuxed again. Only its end counts, since a parser may add to its start.
+pub fn digest(data: &[u8]) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    hasher.write(&data[data.len().saturating_sub(16)..]);
+    hasher.finish()
+}

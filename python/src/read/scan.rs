@@ -1,0 +1,286 @@
+//! Demuxes a whole video, without decoding it, to make its [`Index`].
+
+use gst::ClockTime;
+use gstnvcodec::python::{Access, Codec, LeadingPicture, NoPicture, Reader, Structure};
+
+use super::demux::{Container, Demuxer, Source};
+use super::index::{Index, Packet, Start, digest};
+use crate::error::{Result, failed};
+use crate::interrupt::Check;
+
+/// The duration of a frame where nothing tells it.
+const DEFAULT_DURATION: u64 = 40_000_000;
+
+/// What a packet's headers say.
+#[derive(Clone, Copy, Default)]
+struct Picture {
+    is_idr: bool,
+    is_intra: bool,
+    /// It needs no parameter set from an earlier packet.
+    has_own_headers: bool,
+    is_shown: bool,
+    is_second_field: bool,
+    /// It cannot be decoded from the key frame before it, if it is shown before that.
+    may_lead_open_gop: bool,
+    /// The picture order count, in a stream that reorders its pictures.
+    order: Option<i32>,
+}
+
+/// What decides a packet's place in display order.
+struct Entry {
+    picture: Picture,
+    /// Counts the IDR pictures and edits. All frames before one are shown before all after it.
+    epoch: u32,
+    is_in_edit: bool,
+    duration: Option<ClockTime>,
+}
+
+pub fn scan(source: Source, check: Check) -> Result<Index> {
+    let demuxer = Demuxer::new(&source)?;
+    let has_edits = demuxer.container == Container::Mp4;
+    let mut headers = Headers::default();
+    let (mut packets, mut entries) = (Vec::new(), Vec::new());
+    let (mut offset, mut epoch, mut edit, mut edit_start) = (0, 0, 0, None);
+    let mut direction = None;
+    while let Some(sample) = demuxer.next(check)? {
+        let segment = sample
+            .segment()
+            .and_then(|it| it.downcast_ref::<ClockTime>());
+        let (Some(buffer), Some(caps), Some(segment)) = (sample.buffer(), sample.caps(), segment)
+        else {
+            return Err(failed!("its video stream has no format. It may be damaged"));
+        };
+        direction.get_or_insert_with(|| demuxer.direction());
+        let data = buffer.map_readable()?;
+        let picture = headers.read(caps, &data)?;
+        let start = (segment.start(), segment.time());
+        let is_new_edit = has_edits && edit_start.replace(start).is_some_and(|old| old != start);
+        edit += u32::from(is_new_edit);
+        epoch += u32::from(is_new_edit || picture.is_idr);
+        let is_key = picture.is_intra && !buffer.flags().contains(gst::BufferFlags::DELTA_UNIT);
+        let pts = buffer.pts();
+        packets.push(Packet {
+            pts,
+            stream_time: segment.to_stream_time(pts),
+            digest: digest(&data),
+            offset,
+            slot: 0,
+            edit,
+            start: match (picture.has_own_headers, picture.is_idr, is_key) {
+                (true, true, _) => Start::Certain,
+                (true, _, true) => Start::Likely,
+                _ => Start::No,
+            },
+        });
+        entries.push(Entry {
+            picture,
+            epoch,
+            is_in_edit: !has_edits
+                || (pts >= segment.start() && segment.stop().is_none_or(|end| pts < Some(end))),
+            duration: buffer.duration(),
+        });
+        offset += data.len() as u64;
+    }
+    let frames = arrange(&mut packets, &entries);
+    let Some((size, decoder)) = (headers.size.zip(headers.decoder)).filter(|_| !frames.is_empty())
+    else {
+        return Err(failed!(
+            "it has no frame that can be decoded. It may be damaged or cut short"
+        ));
+    };
+    Ok(Index {
+        times: times(&packets, &entries, &frames),
+        source,
+        decoder,
+        size,
+        direction: direction.unwrap_or("identity"),
+        packets,
+        frames,
+    })
+}
+
+/// Gives each packet its slot, and returns the packets of the frames in display order.
+fn arrange(packets: &mut [Packet], entries: &[Entry]) -> Vec<usize> {
+    let is_frame =
+        |&it: &usize| entries[it].picture.is_shown && !entries[it].picture.is_second_field;
+    let mut frames = Vec::from_iter((0..packets.len()).filter(is_frame));
+    // Some muxers write timestamps in decoding order, and a transport stream may leave some out.
+    let lacks_times = frames.iter().any(|&it| packets[it].pts.is_none());
+    let has_orders = frames.iter().all(|&it| entries[it].picture.order.is_some());
+    if has_orders && (lacks_times || frames.is_sorted_by_key(|&it| packets[it].pts)) {
+        frames.sort_by_key(|&it| (entries[it].epoch, entries[it].picture.order));
+    } else if !lacks_times {
+        frames.sort_by_key(|&it| (entries[it].epoch, packets[it].pts));
+    }
+    for (slot, &frame) in (1..).zip(&frames) {
+        packets[frame].slot = slot;
+    }
+    for other in (1..packets.len()).filter(|it| !is_frame(it)) {
+        packets[other].slot = packets[other - 1].slot;
+    }
+
+    // An edit, like the stream, is decoded from its first intra picture.
+    let mut firsts = std::collections::HashMap::new();
+    for (number, packet) in packets.iter().enumerate() {
+        if entries[number].picture.is_intra {
+            firsts.entry(packet.edit).or_insert(number);
+        }
+    }
+    frames.retain(|&frame| {
+        let (packet, entry) = (&packets[frame], &entries[frame]);
+        let is_decodable = firsts.get(&packet.edit).is_some_and(|&first| {
+            let leads = packet.slot < packets[first].slot && !entries[first].picture.is_idr;
+            first <= frame && !(leads && entry.picture.may_lead_open_gop)
+        });
+        entry.is_in_edit && is_decodable
+    });
+    frames
+}
+
+/// Times go on without a gap over a break in the timestamps, as between joined transport streams.
+fn times(packets: &[Packet], entries: &[Entry], frames: &[usize]) -> Vec<u64> {
+    let mut times = Vec::with_capacity(frames.len() + 1);
+    let (mut previous, mut end, mut step) = (None, 0, DEFAULT_DURATION);
+    for epoch in frames.chunk_by(|&a, &b| entries[a].epoch == entries[b].epoch) {
+        let stamp = |&it: &usize| packets[it].stream_time.or(packets[it].pts);
+        let mut stamps = Vec::from_iter(epoch.iter().map(stamp));
+        if stamps.iter().all(Option::is_some) {
+            stamps.sort();
+        }
+        for (&frame, stamp) in epoch.iter().zip(stamps) {
+            let gap =
+                (stamp.zip(previous)).and_then(|(now, before)| ClockTime::checked_sub(now, before));
+            let time = match gap.zip(times.last()) {
+                Some((gap, last)) => {
+                    step = gap.nseconds();
+                    last + step
+                }
+                None => end,
+            };
+            // The duration of a first field is not that of its frame.
+            let is_field = (entries.get(frame + 1)).is_some_and(|it| it.picture.is_second_field);
+            let own = entries[frame]
+                .duration
+                .filter(|it| !it.is_zero() && !is_field);
+            end = time + own.map_or(step, ClockTime::nseconds);
+            previous = stamp;
+            times.push(time);
+        }
+    }
+    times.push(end);
+    times
+}
+
+/// Reads the headers of a stream's packets with the decoders' own parser.
+#[derive(Default)]
+struct Headers {
+    caps: Option<gst::Caps>,
+    /// None for VP8, which the plugin does not decode.
+    reader: Option<Reader>,
+    decoder: Option<&'static str>,
+    size: Option<(u32, u32)>,
+}
+
+impl Headers {
+    fn read(&mut self, caps: &gst::CapsRef, data: &[u8]) -> Result<Picture> {
+        let format = caps
+            .structure(0)
+            .ok_or_else(|| failed!("it has no format"))?;
+        if self.caps.as_deref() != Some(caps) {
+            self.configure(format)?;
+            self.caps = Some(caps.to_owned());
+        }
+        let Some(reader) = &mut self.reader else {
+            return Ok(self.read_vp8(data));
+        };
+        let unit = match reader.read(data, false) {
+            Ok(unit) => unit,
+            // A damaged picture keeps its index, and fails when it is read.
+            Err(reason) => {
+                return Ok(Picture {
+                    is_shown: reason == NoPicture::Unreadable && self.size.is_some(),
+                    ..Picture::default()
+                });
+            }
+        };
+        let (header, sequence) = (&unit.header, &unit.header.sequence);
+        if sequence.field_pictures {
+            return Err(failed!(
+                "it is H.265 with a picture for each field. Deinterlace it first"
+            ));
+        }
+        let is_second_field = header.structure == Structure::SecondField;
+        let is_intra = header.access.is_key() && !is_second_field;
+        if is_intra {
+            (self.size).get_or_insert((sequence.crop.width, sequence.crop.height));
+        }
+        let has_own_headers = is_intra && {
+            let mut alone = Reader::new(reader.codec());
+            describe(&mut alone, format)?;
+            (alone.read(data, false)).is_ok_and(|it| it.parameter_sets() == unit.parameter_sets())
+        };
+        Ok(Picture {
+            is_idr: is_intra && header.access == Access::Idr,
+            is_intra,
+            has_own_headers,
+            is_shown: header.shown,
+            is_second_field,
+            may_lead_open_gop: header.leading != LeadingPicture::Closed,
+            order: header.order.filter(|_| sequence.reorder > 0),
+        })
+    }
+
+    fn configure(&mut self, format: &gst::StructureRef) -> Result<()> {
+        let (codec, decoder) = match format.name().as_str() {
+            "video/x-h264" => (Some(Codec::H264), "rsnvh264dec"),
+            "video/x-h265" => (Some(Codec::H265), "rsnvh265dec"),
+            "video/x-vp9" => (Some(Codec::Vp9), "rsnvvp9dec"),
+            "video/x-vp8" => (None, "vp8dec"),
+            other => {
+                return Err(failed!(
+                    "its video is {other}, and not H.264, H.265, VP8 or VP9. Convert it to one of those"
+                ));
+            }
+        };
+        if *self.decoder.get_or_insert(decoder) != decoder {
+            return Err(failed!(
+                "its codec changes part of the way through. Split it there"
+            ));
+        }
+        match codec {
+            Some(codec) => describe(
+                self.reader.get_or_insert_with(|| Reader::new(codec)),
+                format,
+            ),
+            None => Ok(()),
+        }
+    }
+
+    /// RFC 6386, section 9.1.
+    fn read_vp8(&mut self, data: &[u8]) -> Picture {
+        let size = match *data {
+            [tag, _, _, 0x9d, 0x01, 0x2a, w0, w1, h0, h1, ..] if tag & 1 == 0 => {
+                let side = |bytes| u32::from(u16::from_le_bytes(bytes) & 0x3fff);
+                Some((side([w0, w1]), side([h0, h1])))
+            }
+            _ => None,
+        };
+        self.size = self.size.or(size);
+        Picture {
+            is_idr: size.is_some(),
+            is_intra: size.is_some(),
+            has_own_headers: true,
+            is_shown: data.first().is_some_and(|tag| tag & 0x10 != 0),
+            ..Picture::default()
+        }
+    }
+}
+
+/// Tells the reader how the stream is framed.
+fn describe(reader: &mut Reader, format: &gst::StructureRef) -> Result<()> {
+    let codec_data = format.get::<gst::Buffer>("codec_data").ok();
+    let codec_data = codec_data.as_ref().and_then(|it| it.map_readable().ok());
+    let framing = format.get::<&str>("stream-format");
+    let byte_stream = framing.map_or(codec_data.is_none(), |name| name == "byte-stream");
+    Ok(reader.configure(byte_stream, codec_data.as_deref())?)
+}

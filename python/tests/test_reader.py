@@ -1,0 +1,272 @@
+"""`VideoReader` and `read_clips`, against FFmpeg."""
+
+import os
+import pickle
+import random
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import gst_nvcodec as nv
+import numpy as np
+import pytest
+from support import BT709, X264, X265, array, assert_alike, decode, encode, ffmpeg, frame_times, numbers, probe, scene
+
+OPEN_GOP = f"{X264} -x264-params open-gop=1"
+VP9 = "-c:v libvpx-vp9 -crf 12 -b:v 0 -g 12 -deadline realtime -cpu-used 8"
+VARIABLE_RATE = BT709.replace("scale", "select=gt(mod(n\\,7)\\,1)*not(between(n\\,20\\,28)),scale") + " -fps_mode vfr"
+FORMATS = {
+    "b-frames.mp4": X264,
+    "b-frames.mov": X264,
+    "b-frames.mkv": X264,
+    "b-frames.ts": X264,
+    "open-gop.mp4": OPEN_GOP,
+    "open-gop.ts": OPEN_GOP,
+    "intra-refresh.mp4": f"{X264} -bf 0 -intra-refresh 1",
+    "interlaced.ts": f"{X264} -flags +ildct+ilme",
+    "fragmented.mp4": f"{X264} -movflags frag_keyframe+empty_moov",
+    "negative-offsets.mp4": f"{X264} -movflags negative_cts_offsets",
+    "no-edit-list.mp4": f"{X264} -use_editlist 0",
+    "variable-rate.mp4": f"{X264} {VARIABLE_RATE}",
+    "variable-rate.mkv": f"{X264} {VARIABLE_RATE}",
+    "ten-bits-444.mkv": f"{X264} -pix_fmt yuv444p10le",
+    "bt601-full-range.mp4": f"{X264} -vf scale=out_color_matrix=bt601:out_range=pc -colorspace smpte170m -color_range pc",
+    "hevc-open-gop.mp4": X265,
+    "hevc-open-gop.mkv": X265,
+    "hevc-open-gop.ts": X265,
+    "vp9.webm": VP9,
+    "vp9.mp4": VP9,
+    "vp8.webm": "-c:v libvpx -crf 6 -b:v 4M -g 12 -vf scale=out_color_matrix=bt601 -colorspace smpte170m",
+}
+
+
+def assert_same_as_ffmpeg(path: Path, singles: int = 6) -> None:
+    expected, reader = decode(path), nv.VideoReader(path)
+    assert len(reader) == len(expected)
+    everything = array(reader[:])
+    assert numbers(everything) == numbers(expected)
+    assert_alike(everything, expected)
+    assert reader.times == pytest.approx(frame_times(path), abs=1e-3)
+    chooser = random.Random(path.name)
+    requests = [[index] for index in (0, 10, 11, 12, len(reader) - 1, *chooser.sample(range(len(reader)), singles))]
+    for indices in [*requests, chooser.choices(range(len(reader)), k=7)]:
+        assert np.array_equal(array(reader[indices]), everything[indices]), indices
+
+
+@pytest.mark.parametrize("name", FORMATS)
+def test_each_index_gives_ffmpegs_frame(tmp_path: Path, name: str) -> None:
+    assert_same_as_ffmpeg(encode(tmp_path / name, scene(50), FORMATS[name]))
+
+
+@pytest.mark.parametrize("coding", [X264, OPEN_GOP, X265], ids=["closed", "open", "hevc"])
+def test_an_edit_list_hides_the_frames_before_it(tmp_path: Path, coding: str) -> None:
+    cut = tmp_path / "cut.mp4"
+    ffmpeg("-ss 0.55 -i", encode(tmp_path / "whole.mp4", scene(50), coding), "-c copy", cut)
+    assert numbers(array(nv.VideoReader(cut)[:1])) == [17]
+    assert_same_as_ffmpeg(cut)
+
+
+def test_an_edit_list_may_end_early_and_have_several_parts(tmp_path: Path) -> None:
+    path = encode(tmp_path / "edited.mp4", scene(60), f"{X264} -video_track_timescale 3000")
+    data = path.read_bytes()
+    # Frames 3 to 14 and 30 to 44. Durations count milliseconds, and the first frame's time is 200.
+    parts = [(400, 500), (500, 3200)]
+    entries = b"".join(length.to_bytes(4, "big") + start.to_bytes(4, "big") + b"\0\1\0\0" for length, start in parts)
+    start = data.rindex(b"elst") + 8
+    edited = bytearray(data[:start] + len(parts).to_bytes(4, "big") + entries + data[start + 16 :])
+    for box in (b"moov", b"trak", b"edts", b"elst"):
+        at = data.rindex(box) - 4
+        edited[at : at + 4] = (int.from_bytes(data[at : at + 4], "big") + 12).to_bytes(4, "big")
+    path.write_bytes(edited)
+    assert numbers(array(nv.VideoReader(path)[:])) == [*range(3, 15), *range(30, 45)]
+    assert_same_as_ffmpeg(path)
+
+
+def test_a_transport_stream_may_begin_within_an_open_gop(tmp_path: Path) -> None:
+    path = encode(tmp_path / "joined.ts", scene(60), OPEN_GOP)
+    packets = probe(path, "packet=pos")["packets"]
+    path.write_bytes(path.read_bytes()[int(packets[5]["pos"]) :])
+    assert numbers(array(nv.VideoReader(path)[:1])) != [0]
+    assert_same_as_ffmpeg(path)
+
+
+def test_joined_transport_streams_keep_their_order_and_first_size(tmp_path: Path) -> None:
+    first, second = encode(tmp_path / "1.ts", scene(20)), encode(tmp_path / "2.ts", scene(40, 240, 128)[20:])
+    reader = nv.VideoReader(first.read_bytes() + second.read_bytes())
+    assert numbers(array(reader[:])) == list(range(40))
+    assert reader[30].shape == (96, 192, 3)
+    assert np.all(np.diff(reader.times) > 0)
+
+
+def test_timestamps_in_decoding_order_do_not_shuffle_the_frames(tmp_path: Path) -> None:
+    path = tmp_path / "remuxed.mp4"
+    ffmpeg("-r 30 -i", encode(tmp_path / "raw.h264", scene(30)), "-c copy", path)
+    reader = nv.VideoReader(path)
+    expected = numbers(decode(path))
+    assert numbers(array(reader[:])) == expected
+    assert numbers(array(reader[[14, 2]])) == [expected[14], expected[2]]
+
+
+@pytest.mark.parametrize("name", ["long.mp4", "long.mkv", "long.ts"])
+def test_a_late_frame_of_a_long_file_costs_a_seek(tmp_path: Path, name: str) -> None:
+    def bytes_read() -> int:
+        return int(Path("/proc/self/io").read_text().split()[1])
+
+    path = encode(tmp_path / name, scene(4000, 48, 32), f"{OPEN_GOP} -qp 1")
+    reader = nv.VideoReader(path)
+    wanted = [3999, 5, 1511, 1512, 2999, 3011]
+    assert numbers(array(reader[wanted])) == wanted
+    before = bytes_read()
+    assert numbers(array(reader[[3500]])) == [3500]
+    assert bytes_read() - before < 0.8 * path.stat().st_size
+
+
+@pytest.mark.parametrize("name", ["tennis.mp4", "open-gop-hevc.mp4", "interlaced.ts", "vp9.webm", "screen-scroll.webm"])
+def test_real_clips(name: str) -> None:
+    path = Path(os.environ.get("NVCODEC_TEST_DATA", "/nonexistent")) / "clips" / name
+    if not path.exists():
+        pytest.skip("NVCODEC_TEST_DATA has no clips")
+    reader = nv.VideoReader(path, size=(160, 90))
+    expected = decode(path, "-s 160x90")
+    assert len(reader) == len(expected)
+    wanted = [0, len(reader) // 2, len(reader) - 1]
+    # Green depends least on the matrix, for which FFmpeg has another default.
+    assert_alike(array(reader[wanted])[..., 1:2], expected[wanted][..., 1:2], 5)
+
+
+@pytest.mark.parametrize("degrees", [90, 180, 270])
+def test_frames_are_turned_upright(tmp_path: Path, clip: Path, degrees: int) -> None:
+    path = tmp_path / "turned.mp4"
+    ffmpeg("-i", clip, f"-c copy -metadata:s:v rotate={degrees}", path)
+    expected = decode(path)
+    assert not np.array_equal(expected, decode(clip))
+    assert_alike(array(nv.VideoReader(path)[:]), expected)
+
+
+def test_hdr_becomes_sdr(tmp_path: Path) -> None:
+    # Dim enough to lie below the knee of the tone curve, so that it comes back as it was.
+    frames = scene(3) // 2
+    to_pq = "format=gbrp,zscale=tin=709:pin=709:t=smpte2084:p=2020:m=2020_ncl:r=tv:npl=203,format=yuv420p10le"
+    tags = "-colorspace bt2020nc -color_primaries bt2020 -color_trc smpte2084 -pix_fmt yuv420p10le"
+    path = encode(tmp_path / "pq.mp4", frames, f"{X265} -vf {to_pq} {tags}")
+    assert np.abs(decode(path).astype(int) - frames).mean() > 8
+    assert_alike(array(nv.VideoReader(path)[:]), frames, 4)
+
+
+@pytest.mark.parametrize("size", [(96, 48), (101, 67), (250, 100)])
+def test_frames_are_resized_with_channels_first_or_last(clip: Path, size: tuple[int, int]) -> None:
+    last = array(nv.VideoReader(clip, size=size)[3:6])
+    assert_alike(last, decode(clip, f"-s {size[0]}x{size[1]}")[3:6], 2)
+    first = array(nv.VideoReader(clip, size=size, channels_first=True)[3:6])
+    assert np.array_equal(first.transpose(0, 2, 3, 1), last)
+
+
+def test_indexing_is_that_of_a_sequence(clip: Path) -> None:
+    reader = nv.VideoReader(clip.read_bytes())
+    assert (reader.size, reader.device) == ((192, 96), "cpu")
+    assert (reader.fps, reader.duration) == pytest.approx((30, 40 / 30), rel=1e-3)
+    assert numbers(array(reader[-1])[None]) == [39]
+    assert numbers(array(reader[30:5:-9])) == [30, 21, 12]
+    assert numbers(array(reader[np.array([7, -2, 7])])) == [7, 38, 7]
+    assert reader[np.int64(3)].shape == (96, 192, 3)
+    assert array(reader[[]]).shape == (0, 96, 192, 3)
+    assert numbers(np.stack([array(frame) for frame in reader])) == list(range(40))
+    with pytest.raises(IndexError, match="has 40 frames, so there is no frame 40"):
+        reader[[0, 40]]
+    with pytest.raises(TypeError, match="mask"):
+        reader[np.ones(40, bool)]
+
+
+def test_a_time_gives_the_frame_that_is_showing(tmp_path: Path) -> None:
+    reader = nv.VideoReader(encode(tmp_path / "gaps.mkv", scene(50), FORMATS["variable-rate.mkv"]))
+    # The first frame is number 2, and those from 20 to 29 are missing.
+    frames = reader.at([0, 1 / 30, 1.9 / 30, 25 / 30, 28 / 30])
+    assert numbers(array(frames)) == [2, 3, 3, 19, 30]
+    assert frames.times == pytest.approx([0, 1 / 30, 1 / 30, 17 / 30, 28 / 30], abs=1e-3)
+    with pytest.raises(IndexError, match="no frame at"):
+        reader.at(reader.duration)
+
+
+def test_a_reader_can_be_shared_and_pickled(clip: Path) -> None:
+    reader = pickle.loads(pickle.dumps(nv.VideoReader(clip, size=(96, 48))))
+    with ThreadPoolExecutor(4) as pool:
+        frames = np.stack(list(pool.map(lambda index: array(reader[index]), range(0, 40, 3))))
+    assert (frames.shape[1:], numbers(frames)) == ((48, 96, 3), list(range(0, 40, 3)))
+
+
+def test_consumers_share_the_memory_unless_they_ask_for_a_copy(clip: Path) -> None:
+    frames = nv.VideoReader(clip)[[9]]
+    shared, copied = np.from_dlpack(frames), np.from_dlpack(frames, copy=True)
+    assert np.shares_memory(shared, np.from_dlpack(frames)) and not np.shares_memory(shared, copied)
+    assert '"dltensor"' in repr(frames.__dlpack__())
+    with pytest.raises(BufferError):
+        frames.__dlpack__(dl_device=(2, 0))
+    del frames
+    nv.VideoReader(clip)[[20]]
+    assert numbers(shared) == numbers(copied) == [9]
+
+
+def test_errors_name_the_file_and_the_cause(tmp_path: Path, clip: Path) -> None:
+    (tmp_path / "empty.mp4").touch()
+    (tmp_path / "notes.mp4").write_text("This is no video.\n" * 9)
+    (tmp_path / "cut.mp4").write_bytes(clip.read_bytes()[:3000])
+    os.mkfifo(tmp_path / "pipe.mp4")
+    for name in ("sound.mp4", "sound.mkv", "sound.ts"):
+        ffmpeg("-f lavfi -i sine=d=1", tmp_path / name)
+    encode(tmp_path / "old.mp4", scene(3), "-c:v mpeg4")
+    causes = {
+        "absent.mp4": "No such file",
+        "empty.mp4": "empty",
+        "notes.mp4": "not MP4, MOV",
+        "cut.mp4": "no playable streams|damaged",
+        "pipe.mp4": "not a regular file",
+        "sound.mp4": "no video",
+        "sound.mkv": "no video",
+        "sound.ts": "no video",
+        "old.mp4": "video/mpeg, and not H.264",
+    }
+    for name, cause in causes.items():
+        with pytest.raises(nv.VideoError, match=f"{name}: .*({cause})"):
+            nv.VideoReader(tmp_path / name)
+
+
+def test_a_file_that_has_changed_is_an_error(tmp_path: Path, clip: Path) -> None:
+    path = Path(shutil.copy(clip, tmp_path / "clip.mp4"))
+    reader = nv.VideoReader(path)
+    encode(path, scene(80)[40:])
+    with pytest.raises(nv.VideoError, match="has changed"):
+        reader[5]
+
+
+def test_a_lost_picture_spoils_only_its_gop(tmp_path: Path) -> None:
+    path = tmp_path / "lossy.mkv"
+    ffmpeg("-i", encode(tmp_path / "whole.mkv", scene(36), f"{X264} -bf 0"), "-c copy -bsf:v noise=drop=eq(n\\,15)", path)
+    reader = nv.VideoReader(path)
+    assert numbers(array(reader[[14, 23]])) == [14, 24]
+    with pytest.raises(nv.VideoError, match="frame 17 is damaged"):
+        reader[17]
+    assert nv.VideoReader(path, allow_damaged=True)[:].shape[0] == 35
+
+
+@pytest.mark.parametrize("name", ["b-frames.mp4", "b-frames.ts", "hevc-open-gop.mkv", "vp9.webm"])
+def test_damage_gives_frames_or_an_error(tmp_path: Path, name: str) -> None:
+    whole, chooser = encode(tmp_path / name, scene(30), FORMATS[name]).read_bytes(), random.Random(name)
+    damaged = [whole[: chooser.randrange(len(whole))] for _ in range(10)]
+    for _ in range(30):
+        at, length = chooser.randrange(len(whole)), chooser.choice([1, 8, 400])
+        damaged.append(whole[:at] + chooser.randbytes(length) + whole[at + length :])
+    results = nv.read_clips(damaged, 4, size=(48, 32))
+    shapes = {None if isinstance(result, nv.VideoError) else result.shape for result in results}
+    assert shapes == {None, (4, 32, 48, 3)}
+    assert not any("did nothing" in str(result) for result in results)
+
+
+def test_read_clips_samples_each_file_and_survives_a_bad_one(tmp_path: Path, clip: Path) -> None:
+    short = encode(tmp_path / "short.mkv", scene(2, 96, 48))
+    first, bad, last = nv.read_clips([clip, tmp_path / "absent.mp4", short.read_bytes()], num_frames=4)
+    assert isinstance(first, nv.Frames) and first.indices == (5, 15, 25, 35)
+    assert_alike(array(first), decode(clip)[5::10])
+    assert numbers(array(last)) == [0, 0, 1, 1]
+    with pytest.raises(nv.VideoError, match="absent.mp4"):
+        np.from_dlpack(bad)
+    assert [numbers(array(frames)) for frames in nv.read_clips([clip, short])] == [list(range(40)), [0, 1]]
