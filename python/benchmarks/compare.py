@@ -29,7 +29,7 @@ BT709 = "-vf scale=out_color_matrix=bt709 -pix_fmt yuv420p -colorspace bt709"
 
 def ffmpeg(*arguments: str | Path, data: memoryview | None = None) -> bytes:
     """Strings are split at their spaces, and paths are not."""
-    words = [word for it in arguments for word in (it.split() if isinstance(it, str) else [it])]
+    words = [word for it in arguments for word in (it.split() if isinstance(it, str) else [str(it)])]
     return subprocess.run(["ffmpeg", "-v", "error", "-y", *words], input=data, stdout=subprocess.PIPE, check=True).stdout
 
 

@@ -22,10 +22,12 @@ pub fn interruptible<T: Send>(
         let mut checked = Instant::now();
         work(&mut || {
             if checked.elapsed() >= INTERVAL {
-                Python::attach(|py| {
+                // A daemon thread may still be here while Python ends.
+                Python::try_attach(|py| {
                     py.check_signals()?;
                     cancel.map(|cancel| cancel.call0(py)).transpose().map(drop)
-                })?;
+                })
+                .transpose()?;
                 checked = Instant::now();
             }
             Ok(())

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use gst::prelude::*;
 use gst_app::AppSink;
+use gst_base::prelude::BaseSinkExt;
 
 use crate::error::{Result, failed};
 use crate::interrupt::Check;
@@ -79,11 +80,11 @@ impl Pipeline {
             gst::BusSyncReply::Drop
         });
         let sink: AppSink = named(&bin, "sink");
-        sink.set_sync(false);
+        sink.set_property("sync", false);
         sink.set_property("async", false);
         sink.set_property("enable-last-sample", false);
         // Pictures outside an edit may be references of those inside it.
-        gst_base::prelude::BaseSinkExt::set_drop_out_of_segment(&sink, false);
+        named::<gst_base::BaseSink>(&bin, "sink").set_drop_out_of_segment(false);
         // It would wait with a lock held that `play` needs, if the stream ends that early.
         sink.set_wait_on_eos(false);
         Ok(Self { bin, status, sink })

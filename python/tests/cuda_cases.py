@@ -125,7 +125,7 @@ def test_the_kernel_reads_every_layout_and_type_as_the_cpu_does(tmp_path: Path) 
     floats = FRAMES[:2, :50, :98] / 200 - 0.1
     floats[0, 30:, :20], floats[1, 30:, :20] = np.nan, np.inf
     planar = np.ascontiguousarray(floats.transpose(0, 3, 1, 2))
-    variants = [planar.astype(np.float16), planar.astype(np.float32).transpose(0, 2, 3, 1), floats, FRAMES[:2].copy()]
+    variants: list[Any] = [planar.astype(np.float16), planar.astype(np.float32).transpose(0, 2, 3, 1), floats, FRAMES[:2].copy()]
     for values in variants:
         on_gpu = decode(written(tmp_path / "gpu.mp4", CudaTensor(values), device="cuda:0"))
         assert np.array_equal(on_gpu, decode(written(tmp_path / "cpu.mp4", values, device="cuda:0"))), values.dtype

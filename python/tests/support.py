@@ -6,7 +6,7 @@ import subprocess
 import sys
 import textwrap
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -39,7 +39,7 @@ def numbers(frames: Pixels) -> list[int]:
 
 def ffmpeg(*arguments: str | Path, data: bytes | None = None) -> bytes:
     """Strings are split at their spaces, and paths are not."""
-    words = [word for it in arguments for word in (it.split() if isinstance(it, str) else [it])]
+    words = [word for it in arguments for word in (it.split() if isinstance(it, str) else [str(it)])]
     return subprocess.run(["ffmpeg", "-v", "error", "-y", *words], input=data, stdout=subprocess.PIPE, check=True).stdout
 
 
@@ -70,7 +70,7 @@ def frame_times(path: Path) -> list[float]:
 
 
 def array(frames: Any) -> Pixels:
-    return np.from_dlpack(frames, device="cpu")
+    return cast(Pixels, np.from_dlpack(frames, device="cpu"))
 
 
 def assert_alike(actual: Pixels, expected: Pixels, tolerance: float = 1.5) -> None:

@@ -25,6 +25,7 @@ FORMATS = {
     "intra-refresh.mp4": f"{X264} -bf 0 -intra-refresh 1",
     "interlaced.ts": f"{X264} -flags +ildct+ilme",
     "fragmented.mp4": f"{X264} -movflags frag_keyframe+empty_moov",
+    "fragmented-with-edit.mp4": f"{X264} -movflags frag_keyframe+delay_moov",
     "negative-offsets.mp4": f"{X264} -movflags negative_cts_offsets",
     "no-edit-list.mp4": f"{X264} -use_editlist 0",
     "variable-rate.mp4": f"{X264} {VARIABLE_RATE}",
@@ -78,8 +79,8 @@ def test_an_edit_list_may_end_early_and_have_several_parts(tmp_path: Path) -> No
         at = data.rindex(box) - 4
         edited[at : at + 4] = (int.from_bytes(data[at : at + 4], "big") + 12).to_bytes(4, "big")
     path.write_bytes(edited)
-    assert numbers(array(nv.VideoReader(path)[:])) == [*range(3, 15), *range(30, 45)]
-    assert_same_as_ffmpeg(path)
+    assert numbers(array(nv.VideoReader(path)[:])) == [*range(3, 15), *range(30, 45)] == numbers(decode(path))
+    assert numbers(array(nv.VideoReader(path).at([0.5, 0.39]))) == [33, 14]
 
 
 def test_a_transport_stream_may_begin_within_an_open_gop(tmp_path: Path) -> None:
@@ -92,7 +93,13 @@ def test_a_transport_stream_may_begin_within_an_open_gop(tmp_path: Path) -> None
 
 def test_joined_transport_streams_keep_their_order_and_first_size(tmp_path: Path) -> None:
     first, second = encode(tmp_path / "1.ts", scene(20)), encode(tmp_path / "2.ts", scene(40, 240, 128)[20:])
-    reader = nv.VideoReader(first.read_bytes() + second.read_bytes())
+    joined = np.frombuffer(first.read_bytes() + second.read_bytes(), np.uint8).reshape(-1, 188).copy()
+    with pytest.raises(nv.VideoError, match="damaged"):
+        nv.VideoReader(joined.tobytes())[:]
+    # A splicer keeps the continuity counter of the video's packets running.
+    is_video = (joined[:, 1] & 0x1F == 1) & (joined[:, 2] == 0)
+    joined[is_video, 3] = joined[is_video, 3] & 0xF0 | np.arange(is_video.sum()) % 16
+    reader = nv.VideoReader(joined.tobytes())
     assert numbers(array(reader[:])) == list(range(40))
     assert reader[30].shape == (96, 192, 3)
     assert np.all(np.diff(reader.times) > 0)
@@ -112,13 +119,14 @@ def test_a_late_frame_of_a_long_file_costs_a_seek(tmp_path: Path, name: str) -> 
     def bytes_read() -> int:
         return int(Path("/proc/self/io").read_text().split()[1])
 
-    path = encode(tmp_path / name, scene(4000, 48, 32), f"{OPEN_GOP} -qp 1")
+    noise = np.random.default_rng(1).integers(0, 8, (4000, 32, 48, 1), np.uint8)
+    path = encode(tmp_path / name, scene(4000, 48, 32) + noise, f"{OPEN_GOP} -crf 1")
     reader = nv.VideoReader(path)
     wanted = [3999, 5, 1511, 1512, 2999, 3011]
     assert numbers(array(reader[wanted])) == wanted
     before = bytes_read()
     assert numbers(array(reader[[3500]])) == [3500]
-    assert bytes_read() - before < 0.8 * path.stat().st_size
+    assert bytes_read() - before < 0.6 * path.stat().st_size
 
 
 @pytest.mark.parametrize("name", ["tennis.mp4", "open-gop-hevc.mp4", "interlaced.ts", "vp9.webm", "screen-scroll.webm"])
@@ -126,8 +134,11 @@ def test_real_clips(name: str) -> None:
     path = Path(os.environ.get("NVCODEC_TEST_DATA", "/nonexistent")) / "clips" / name
     if not path.exists():
         pytest.skip("NVCODEC_TEST_DATA has no clips")
-    reader = nv.VideoReader(path, size=(160, 90))
-    expected = decode(path, "-s 160x90")
+    if name == "interlaced.ts":
+        # It begins in an open GOP, and FFmpeg shows two frames whose references are missing.
+        reader, expected = nv.VideoReader(path), decode(path)[2:]
+    else:
+        reader, expected = nv.VideoReader(path, size=(160, 90)), decode(path, "-s 160x90")
     assert len(reader) == len(expected)
     wanted = [0, len(reader) // 2, len(reader) - 1]
     # Green depends least on the matrix, for which FFmpeg has another default.
@@ -146,7 +157,7 @@ def test_frames_are_turned_upright(tmp_path: Path, clip: Path, degrees: int) -> 
 def test_hdr_becomes_sdr(tmp_path: Path) -> None:
     # Dim enough to lie below the knee of the tone curve, so that it comes back as it was.
     frames = scene(3) // 2
-    to_pq = "format=gbrp,zscale=tin=709:pin=709:t=smpte2084:p=2020:m=2020_ncl:r=tv:npl=203,format=yuv420p10le"
+    to_pq = "format=gbrp,zscale=tin=iec61966-2-1:pin=709:t=smpte2084:p=2020:m=2020_ncl:r=tv:npl=203,format=yuv420p10le"
     tags = "-colorspace bt2020nc -color_primaries bt2020 -color_trc smpte2084 -pix_fmt yuv420p10le"
     path = encode(tmp_path / "pq.mp4", frames, f"{X265} -vf {to_pq} {tags}")
     assert np.abs(decode(path).astype(int) - frames).mean() > 8
@@ -203,7 +214,7 @@ def test_consumers_share_the_memory_unless_they_ask_for_a_copy(clip: Path) -> No
         frames.__dlpack__(dl_device=(2, 0))
     del frames
     nv.VideoReader(clip)[[20]]
-    assert numbers(shared) == numbers(copied) == [9]
+    assert numbers(array(shared)) == numbers(array(copied)) == [9]
 
 
 def test_errors_name_the_file_and_the_cause(tmp_path: Path, clip: Path) -> None:

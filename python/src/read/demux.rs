@@ -88,7 +88,7 @@ pub struct Demuxer {
     pub container: Container,
     pipeline: Pipeline,
     video: Arc<OnceLock<gst::Pad>>,
-    _file: File,
+    file: File,
 }
 
 impl Demuxer {
@@ -123,8 +123,12 @@ impl Demuxer {
             container,
             pipeline,
             video,
-            _file: file,
+            file,
         })
+    }
+
+    pub fn has_edit_list(&self) -> bool {
+        self.container == Container::Mp4 && super::edit_list::has_edit_list(&self.file)
     }
 
     /// The next packet in decoding order, or none at the end.

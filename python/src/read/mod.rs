@@ -6,6 +6,7 @@
 mod collect;
 mod decode;
 mod demux;
+mod edit_list;
 mod feed;
 mod index;
 mod plan;

@@ -3,7 +3,7 @@
 use gst::ClockTime;
 use gstnvcodec::python::{Access, Codec, LeadingPicture, NoPicture, Reader, Structure};
 
-use super::demux::{Container, Demuxer, Source};
+use super::demux::{Demuxer, Source};
 use super::index::{Index, Packet, Start, digest};
 use crate::error::{Result, failed};
 use crate::interrupt::Check;
@@ -37,7 +37,7 @@ struct Entry {
 
 pub fn scan(source: Source, check: Check) -> Result<Index> {
     let demuxer = Demuxer::new(&source)?;
-    let has_edits = demuxer.container == Container::Mp4;
+    let has_edits = demuxer.has_edit_list();
     let mut headers = Headers::default();
     let (mut packets, mut entries) = (Vec::new(), Vec::new());
     let (mut offset, mut epoch, mut edit, mut edit_start) = (0, 0, 0, None);

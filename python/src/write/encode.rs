@@ -150,8 +150,9 @@ impl Running {
                 .into(),
         };
         if sound.is_some() {
+            // With mid/side coding, FFmpeg 5.1 mixes unlike channels into each other.
             description += " appsrc name=sound format=time ! audioconvert ! audioresample \
-                            ! avenc_aac name=aac bitrate=192000 ! muxer.";
+                            ! avenc_aac name=aac aac-ms=false bitrate=192000 ! muxer.";
         }
         let pipeline = Pipeline::new(&description)?;
         let status = Arc::clone(&pipeline.status);
