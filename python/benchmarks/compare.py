@@ -1,6 +1,7 @@
 """Times gst_nvcodec beside PyNvVideoCodec and x264, in one warm process, and prints a table.
 
 It needs FFmpeg with libx264, and NumPy. Without PyNvVideoCodec or a GPU, it times only our side of the reading.
+x264 runs in FFmpeg, so its time includes the start of that process and the conversion from RGB.
 """
 
 import argparse
@@ -24,13 +25,16 @@ import numpy as np
 SAMPLES = 8
 PEER_THREADS = (1, 4, 7, 10, 14)
 QUALITIES = (8, 13, 18, 23, 28, 33, 38)
+LUMA_WEIGHTS = np.array([0.2126, 0.7152, 0.0722], np.float32) * 219 / 255
 BT709 = "-vf scale=out_color_matrix=bt709 -pix_fmt yuv420p -colorspace bt709"
 
 
 def ffmpeg(*arguments: str | Path, data: memoryview | None = None) -> bytes:
     """Strings are split at their spaces, and paths are not."""
     words = [word for it in arguments for word in (it.split() if isinstance(it, str) else [str(it)])]
-    return subprocess.run(["ffmpeg", "-v", "error", "-y", *words], input=data, stdout=subprocess.PIPE, check=True).stdout
+    return subprocess.run(
+        ["ffmpeg", "-v", "error", "-y", *words], input=data, stdout=subprocess.PIPE, check=True
+    ).stdout
 
 
 def seconds_of(work: Callable[[], object], runs: int) -> float:
@@ -109,10 +113,11 @@ def compare_writing(clip: Path, output: Path, arguments: argparse.Namespace) -> 
         ffmpeg(source, BT709, "-c:v libx264 -preset ultrafast", output, data=host.data.cast("B"))
 
     def score() -> tuple[float, float]:
-        """The output's PSNR in RGB, and the logarithm of its size."""
-        raw = ffmpeg("-i", output, "-sws_flags accurate_rnd+full_chroma_int -pix_fmt rgb24 -f rawvideo -")
-        pairs = zip(np.frombuffer(raw, np.uint8).reshape(host.shape), host, strict=True)
-        error = statistics.fmean(np.square(decoded.astype(np.float32) - source).mean() for decoded, source in pairs)
+        """The PSNR of the output's luma, and the logarithm of its size."""
+        decoded = np.frombuffer(ffmpeg("-i", output, "-f rawvideo -"), np.uint8).reshape(len(host), -1)
+        lumas = (16 + frame.reshape(-1, 3) @ LUMA_WEIGHTS for frame in host)
+        pairs = zip(decoded[:, : width * height], lumas, strict=True)
+        error = statistics.fmean(np.square(coded - luma).mean() for coded, luma in pairs)
         return 10 * math.log10(255**2 / error), math.log(output.stat().st_size)
 
     our_time, their_time = seconds_of(ours, arguments.runs), seconds_of(x264, arguments.runs)
@@ -122,6 +127,7 @@ def compare_writing(clip: Path, output: Path, arguments: argparse.Namespace) -> 
         ours(quality)
         curve.append(score())
     psnrs, sizes = zip(*sorted(curve), strict=True)
+    # NaN, if none of our qualities lies on one side of x264's.
     our_size = float(np.interp(psnr, psnrs, sizes, left=math.nan, right=math.nan))
     name = f"{len(host)} frames of {width}x{height} from {frames.device} to a closed MP4"
     theirs = f"{their_time:.3f} s on {len(os.sched_getaffinity(0))} cores"
@@ -143,7 +149,13 @@ def main() -> None:
         usual, short_gops, output = (Path(folder, f"{name}.mp4") for name in ("usual", "gop-30", "written"))
         coding = "-an -r 30 -frames:v {} -s {}x{} -pix_fmt yuv420p -c:v libx264 -preset veryfast"
         for path, gop in ((usual, ""), (short_gops, "-g 30")):
-            ffmpeg("-stream_loop -1 -i", arguments.footage, coding.format(arguments.frames, *arguments.read_size), gop, path)
+            ffmpeg(
+                "-stream_loop -1 -i",
+                arguments.footage,
+                coding.format(arguments.frames, *arguments.read_size),
+                gop,
+                path,
+            )
         print("| Case | Ours | Peer | Ratio | Target |\n|---|---|---|---|---|")
         compare_reading(usual, short_gops, arguments)
         compare_writing(usual, output, arguments)

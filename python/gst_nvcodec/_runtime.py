@@ -100,7 +100,7 @@ def choose_gpu(device: object) -> int | None:
 def _warn(text: str) -> None:
     """Attributes the warning to the caller of the package."""
     level, frame = 1, sys._getframe()
-    while frame.f_back and frame.f_globals.get("__package__") == __package__:
+    while frame.f_back and frame.f_globals.get("__name__", "").split(".")[0] in (__package__, "contextlib"):
         level, frame = level + 1, frame.f_back
     warnings.warn(text, NoGpuWarning, stacklevel=level)
 

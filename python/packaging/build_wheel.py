@@ -12,7 +12,7 @@ import licences
 
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parent.parent
-# The first line is what `_runtime.py` loads. The rest are for the command.
+# `_runtime.py` loads the first line, and the rest are for the command.
 PLUGINS = """
     coreelements app typefindfunctions isomp4 matroska mpegtsdemux videoparsersbad vpx audioconvert audioresample
     playback videotestsrc videoconvertscale videorate videocrop audiomixer audioparsers opus png jpeg jpegformat

@@ -106,11 +106,14 @@ def test_a_stream_that_nvdec_lacks_is_decoded_on_the_cpu_with_a_warning(tmp_path
 
 @pytest.mark.parametrize("gpu", [0, 1], ids=["kernels", "nvenc"])
 def test_the_writer_waits_for_the_producer_and_then_lets_go(tmp_path: Path, gpu: int) -> None:
-    path, tensor = tmp_path / "out.mp4", CudaTensor(FRAMES, gpu)
+    path = tmp_path / "out.mp4"
     elsewhere, uploaded = count(f"work.gpu{1 - gpu}"), count("bytes.host-to-device")
     with nv.VideoWriter(path, 30) as writer:
-        writer.write(tensor)
-        tensor.overwrite()
+        # The start of a pipeline may finish all queued work by chance, which later calls do not.
+        for part in np.split(FRAMES, 4):
+            tensor = CudaTensor(part, gpu)
+            writer.write(tensor)
+            tensor.overwrite()
     assert count(f"work.gpu{1 - gpu}") == elsewhere
     assert count("bytes.host-to-device") - uploaded < FRAMES.nbytes / 4
     assert numbers(decode(path)) == list(range(8))
@@ -125,7 +128,12 @@ def test_the_kernel_reads_every_layout_and_type_as_the_cpu_does(tmp_path: Path) 
     floats = FRAMES[:2, :50, :98] / 200 - 0.1
     floats[0, 30:, :20], floats[1, 30:, :20] = np.nan, np.inf
     planar = np.ascontiguousarray(floats.transpose(0, 3, 1, 2))
-    variants: list[Any] = [planar.astype(np.float16), planar.astype(np.float32).transpose(0, 2, 3, 1), floats, FRAMES[:2].copy()]
+    variants: list[Any] = [
+        planar.astype(np.float16),
+        planar.astype(np.float32).transpose(0, 2, 3, 1),
+        floats,
+        FRAMES[:2].copy(),
+    ]
     for values in variants:
         on_gpu = decode(written(tmp_path / "gpu.mp4", CudaTensor(values), device="cuda:0"))
         assert np.array_equal(on_gpu, decode(written(tmp_path / "cpu.mp4", values, device="cuda:0"))), values.dtype

@@ -30,7 +30,9 @@ def described_by(capsule: object) -> DLTensor:
 def report() -> list[str]:
     lines: list[str] = []
     receiver = ctypes.CFUNCTYPE(None, c_void_p, c_void_p, c_size_t)
-    CUDA.test_cuda_report(receiver(lambda _, text, size: lines.extend(ctypes.string_at(text, size).decode().splitlines())), None)
+    CUDA.test_cuda_report(
+        receiver(lambda _, text, size: lines.extend(ctypes.string_at(text, size).decode().splitlines())), None
+    )
     return lines
 
 

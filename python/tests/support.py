@@ -40,7 +40,9 @@ def numbers(frames: Pixels) -> list[int]:
 def ffmpeg(*arguments: str | Path, data: bytes | None = None) -> bytes:
     """Strings are split at their spaces, and paths are not."""
     words = [word for it in arguments for word in (it.split() if isinstance(it, str) else [str(it)])]
-    return subprocess.run(["ffmpeg", "-v", "error", "-y", *words], input=data, stdout=subprocess.PIPE, check=True).stdout
+    return subprocess.run(
+        ["ffmpeg", "-v", "error", "-y", *words], input=data, stdout=subprocess.PIPE, check=True
+    ).stdout
 
 
 def encode(path: Path, frames: Pixels, options: str = X264) -> Path:
@@ -57,7 +59,9 @@ def probe(path: Path, entries: str, stream: str = "v:0") -> Any:
 def decode(path: Path, options: str = "") -> Pixels:
     """Every frame, upright, with none repeated or dropped."""
     accurate = "-sws_flags bilinear+accurate_rnd+full_chroma_int"
-    data = ffmpeg("-i", path, "-map 0:v:0 -fps_mode passthrough", accurate, options, "-c:v ppm -pix_fmt rgb24 -f rawvideo -")
+    data = ffmpeg(
+        "-i", path, "-map 0:v:0 -fps_mode passthrough", accurate, options, "-c:v ppm -pix_fmt rgb24 -f rawvideo -"
+    )
     header = data[: data.index(b"\n255\n") + 5]
     width, height = map(int, header.split()[1:3])
     images = np.frombuffer(data, np.uint8).reshape(-1, len(header) + 3 * width * height)
@@ -85,6 +89,8 @@ def python(
     """Runs code that must succeed in a new process, with `nv`, `np` and `sys` imported."""
     program = "import sys, numpy as np, gst_nvcodec as nv\n" + textwrap.dedent(code)
     command = [sys.executable, "-c", program, *map(str, arguments)]
-    done = subprocess.run(command, env=os.environ | environment, capture_output=True, text=True, timeout=timeout, check=False)
+    done = subprocess.run(
+        command, env=os.environ | environment, capture_output=True, text=True, timeout=timeout, check=False
+    )
     assert done.returncode == 0, done.stderr
     return done

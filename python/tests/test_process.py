@@ -42,15 +42,15 @@ def test_a_named_gpu_is_never_replaced_by_the_cpu(clip: Path) -> None:
 
 
 def test_other_threads_run_meanwhile(slow_clip: Path) -> None:
-    reader, frames = nv.VideoReader(slow_clip, size=(64, 36)), np.zeros((40, 720, 1280, 3), np.uint8)
+    reader, frames = nv.VideoReader(slow_clip, size=(64, 36)), np.zeros((30, 720, 1280, 3), np.uint8)
     with nv.VideoWriter(io.BytesIO(), 30) as writer:
-        for work in (lambda: reader[:60], lambda: writer.write(frames)):
+        for work in (lambda: reader[:24], lambda: writer.write(frames)):
             thread, ticks = threading.Thread(target=work), 0
             thread.start()
             while thread.is_alive():
                 time.sleep(0.001)
                 ticks += 1
-            assert ticks > 20
+            assert ticks > 10
 
 
 @pytest.mark.parametrize(

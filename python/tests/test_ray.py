@@ -46,7 +46,11 @@ def test_the_job_survives_lost_actors_and_lists_what_failed(tmp_path: Path) -> N
         encode(clips / name, scene(16))
     (clips / "text.mp4").write_text("This is no video.")
     # The cluster's two GPUs are only numbers that Ray hands out.
-    environment = os.environ | {"PYTHONPATH": str(EXAMPLE), "RAY_USAGE_STATS_ENABLED": "0", "CUDA_VISIBLE_DEVICES": "8,9"}
+    environment = os.environ | {
+        "PYTHONPATH": str(EXAMPLE),
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "CUDA_VISIBLE_DEVICES": "8,9",
+    }
     command = [*PRIVATE_NETWORK, sys.executable, "-c", JOB, str(clips), str(output), "--height", "48"]
     done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=600, check=False)
 

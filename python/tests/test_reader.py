@@ -4,6 +4,7 @@ import os
 import pickle
 import random
 import shutil
+import struct
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -26,6 +27,7 @@ FORMATS = {
     "interlaced.ts": f"{X264} -flags +ildct+ilme",
     "fragmented.mp4": f"{X264} -movflags frag_keyframe+empty_moov",
     "fragmented-with-edit.mp4": f"{X264} -movflags frag_keyframe+delay_moov",
+    "late-start.mp4": f"{X264} -output_ts_offset 1.5",
     "negative-offsets.mp4": f"{X264} -movflags negative_cts_offsets",
     "no-edit-list.mp4": f"{X264} -use_editlist 0",
     "variable-rate.mp4": f"{X264} {VARIABLE_RATE}",
@@ -83,6 +85,17 @@ def test_an_edit_list_may_end_early_and_have_several_parts(tmp_path: Path) -> No
     assert numbers(array(nv.VideoReader(path).at([0.5, 0.39]))) == [33, 14]
 
 
+@pytest.mark.parametrize("milliseconds", [450, 490, 520, 550])
+def test_an_edit_keeps_frames_that_are_decoded_after_its_end(tmp_path: Path, milliseconds: int) -> None:
+    path = encode(tmp_path / "trimmed.mp4", scene(24), FORMATS["negative-offsets.mp4"])
+    data = bytearray(path.read_bytes())
+    struct.pack_into(">I", data, data.rindex(b"elst") + 12, milliseconds)
+    path.write_bytes(data)
+    assert (
+        numbers(array(nv.VideoReader(path)[:])) == numbers(decode(path)) == list(range(milliseconds * 30 // 1000 + 1))
+    )
+
+
 def test_a_transport_stream_may_begin_within_an_open_gop(tmp_path: Path) -> None:
     path = encode(tmp_path / "joined.ts", scene(60), OPEN_GOP)
     packets = probe(path, "packet=pos")["packets"]
@@ -129,11 +142,21 @@ def test_a_late_frame_of_a_long_file_costs_a_seek(tmp_path: Path, name: str) -> 
     assert bytes_read() - before < 0.6 * path.stat().st_size
 
 
-@pytest.mark.parametrize("name", ["tennis.mp4", "open-gop-hevc.mp4", "interlaced.ts", "vp9.webm", "screen-scroll.webm"])
-def test_real_clips(name: str) -> None:
+def real_clip(name: str) -> Path:
     path = Path(os.environ.get("NVCODEC_TEST_DATA", "/nonexistent")) / "clips" / name
     if not path.exists():
         pytest.skip("NVCODEC_TEST_DATA has no clips")
+    return path
+
+
+def test_a_trimmed_iphone_recording() -> None:
+    path = real_clip("hlg-dolby-vision.mov")
+    assert nv.VideoReader(path)[:].shape == decode(path).shape
+
+
+@pytest.mark.parametrize("name", ["tennis.mp4", "open-gop-hevc.mp4", "interlaced.ts", "vp9.webm", "screen-scroll.webm"])
+def test_real_clips(name: str) -> None:
+    path = real_clip(name)
     if name == "interlaced.ts":
         # It begins in an open GOP, and FFmpeg shows two frames whose references are missing.
         reader, expected = nv.VideoReader(path), decode(path)[2:]
@@ -145,10 +168,15 @@ def test_real_clips(name: str) -> None:
     assert_alike(array(reader[wanted])[..., 1:2], expected[wanted][..., 1:2], 5)
 
 
-@pytest.mark.parametrize("degrees", [90, 180, 270])
-def test_frames_are_turned_upright(tmp_path: Path, clip: Path, degrees: int) -> None:
-    path = tmp_path / "turned.mp4"
-    ffmpeg("-i", clip, f"-c copy -metadata:s:v rotate={degrees}", path)
+@pytest.mark.parametrize(
+    "matrix",
+    [(0, 1, -1, 0), (-1, 0, 0, -1), (0, -1, 1, 0), (-1, 0, 0, 1), (1, 0, 0, -1), (0, 1, 1, 0), (0, -1, -1, 0)],
+    ids=str,
+)
+def test_frames_are_turned_upright(tmp_path: Path, clip: Path, matrix: tuple[int, ...]) -> None:
+    path, data = tmp_path / "turned.mp4", bytearray(clip.read_bytes())
+    struct.pack_into(">2i4x2i", data, data.rindex(b"tkhd") + 44, *(value << 16 for value in matrix))
+    path.write_bytes(data)
     expected = decode(path)
     assert not np.array_equal(expected, decode(clip))
     assert_alike(array(nv.VideoReader(path)[:]), expected)
@@ -251,7 +279,9 @@ def test_a_file_that_has_changed_is_an_error(tmp_path: Path, clip: Path) -> None
 
 def test_a_lost_picture_spoils_only_its_gop(tmp_path: Path) -> None:
     path = tmp_path / "lossy.mkv"
-    ffmpeg("-i", encode(tmp_path / "whole.mkv", scene(36), f"{X264} -bf 0"), "-c copy -bsf:v noise=drop=eq(n\\,15)", path)
+    ffmpeg(
+        "-i", encode(tmp_path / "whole.mkv", scene(36), f"{X264} -bf 0"), "-c copy -bsf:v noise=drop=eq(n\\,15)", path
+    )
     reader = nv.VideoReader(path)
     assert numbers(array(reader[[14, 23]])) == [14, 24]
     with pytest.raises(nv.VideoError, match="frame 17 is damaged"):

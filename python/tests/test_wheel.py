@@ -49,7 +49,9 @@ def test_only_the_c_runtimes_come_from_the_host() -> None:
     binaries = [*PACKAGE.rglob("*.so*"), PACKAGE / "bin/gst-nvcodec"]
     listing = subprocess.run(["ldd", *binaries], capture_output=True, text=True, check=True).stdout
     outside = {name for name, path in re.findall(r"(\S+) => (\S+)", listing) if not path.startswith(str(PACKAGE))}
-    assert {name.split(".")[0] for name in outside} <= set("libc libm libdl librt libpthread libresolv libgcc_s libstdc++".split())
+    assert {name.split(".")[0] for name in outside} <= set(
+        "libc libm libdl librt libpthread libresolv libgcc_s libstdc++".split()
+    )
 
 
 def test_it_has_the_licences_and_no_gpl_code() -> None:
@@ -69,7 +71,9 @@ def test_a_system_gstreamer_works_in_the_same_process(tmp_path: Path, clip: Path
     assert libav
     log = tmp_path / "bindings"
     code = f"{ROUND_TRIP}{SYSTEM_PIPELINE}\n{order}; {order}"
-    assert python(code, clip, libav, G_DEBUG="fatal-warnings", LD_DEBUG="bindings", LD_DEBUG_OUTPUT=str(log)).stderr == ""
+    assert (
+        python(code, clip, libav, G_DEBUG="fatal-warnings", LD_DEBUG="bindings", LD_DEBUG_OUTPUT=str(log)).stderr == ""
+    )
     text = "".join(file.read_text() for file in tmp_path.glob("bindings.*"))
     pairs = set(re.findall(r"binding file (\S+) \[0\] to (\S+) \[0\]: normal symbol `([^_]\w*)", text))
     assert any(str(PACKAGE) in user for user, _, _ in pairs)
@@ -86,14 +90,19 @@ assert before == dict(os.environ)
 print(open("/proc/self/maps").read())
 """
     plugins = os.environ["NVCODEC_TEST_BUILD"]
-    maps = python(code, clip, GST_PLUGIN_PATH=plugins, XDG_CACHE_HOME=str(tmp_path), GST_REGISTRY=str(tmp_path / "r")).stdout
+    maps = python(
+        code, clip, GST_PLUGIN_PATH=plugins, XDG_CACHE_HOME=str(tmp_path), GST_REGISTRY=str(tmp_path / "r")
+    ).stdout
     assert all(str(PACKAGE) in line for line in maps.splitlines() if re.search("libg(st|lib)", line))
     assert not list(tmp_path.iterdir())
 
 
 @pytest.mark.parametrize(
     ("module", "frames"),
-    [("cv2", "cv2.VideoCapture(sys.argv[1]).read()[1]"), ("av", "next(av.open(sys.argv[1]).decode()).to_rgb().to_ndarray()")],
+    [
+        ("cv2", "cv2.VideoCapture(sys.argv[1]).read()[1]"),
+        ("av", "next(av.open(sys.argv[1]).decode()).to_rgb().to_ndarray()"),
+    ],
 )
 def test_other_video_libraries_work_in_the_same_process(tmp_path: Path, module: str, frames: str) -> None:
     if not importlib.util.find_spec(module):

@@ -165,7 +165,12 @@ def test_bad_targets_and_settings_fail_before_any_frame(tmp_path: Path) -> None:
         nv.VideoWriter(tmp_path / "absent/out.mp4", 30)
     with pytest.raises(ValueError, match="would hold MP4"):
         nv.VideoWriter(tmp_path / "out.webm", 30)
-    wrong: list[dict[str, Any]] = [{"fps": 0}, {"bitrate": 4000}, {"quality": 20, "bitrate": 10**6}, {"sample_rate": 8000}]
+    wrong: list[dict[str, Any]] = [
+        {"fps": 0},
+        {"bitrate": 4000},
+        {"quality": 20, "bitrate": 10**6},
+        {"sample_rate": 8000},
+    ]
     for options in wrong:
         with pytest.raises(ValueError, match=next(iter(options))):
             nv.VideoWriter(tmp_path / "out.mp4", **{"fps": 30} | options)

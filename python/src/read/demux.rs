@@ -8,6 +8,7 @@ use std::sync::{Arc, OnceLock};
 
 use gst::prelude::*;
 
+use super::edit_list::EditList;
 use crate::error::{Result, failed};
 use crate::interrupt::Check;
 use crate::pipeline::{Pipeline, descriptor_path};
@@ -86,9 +87,10 @@ impl Container {
 
 pub struct Demuxer {
     pub container: Container,
+    pub edits: Option<EditList>,
     pipeline: Pipeline,
     video: Arc<OnceLock<gst::Pad>>,
-    file: File,
+    _file: File,
 }
 
 impl Demuxer {
@@ -96,10 +98,17 @@ impl Demuxer {
         let file = source.open()?;
         let container = Container::of(&file)?;
         let pipeline = Pipeline::new(&format!(
-            "filesrc location={} ! {} name=demuxer  appsink name=sink max-buffers=64",
+            "filesrc name=file location={} ! {} name=demuxer  appsink name=sink max-buffers=64",
             descriptor_path(&file),
             container.demuxer()
         ))?;
+        let edits = (container == Container::Mp4)
+            .then(|| EditList::of(&file))
+            .flatten();
+        let bytes = pipeline.element::<gst::Element>("file").static_pad("src");
+        if let Some((edits, bytes)) = edits.as_ref().zip(bytes) {
+            edits.lengthen_on(&bytes);
+        }
         let video = Arc::<OnceLock<gst::Pad>>::default();
         let demuxer: gst::Element = pipeline.element("demuxer");
         let sink: gst::Element = pipeline.element("sink");
@@ -121,14 +130,11 @@ impl Demuxer {
         pipeline.play()?;
         Ok(Self {
             container,
+            edits,
             pipeline,
             video,
-            file,
+            _file: file,
         })
-    }
-
-    pub fn has_edit_list(&self) -> bool {
-        self.container == Container::Mp4 && super::edit_list::has_edit_list(&self.file)
     }
 
     /// The next packet in decoding order, or none at the end.
@@ -154,9 +160,9 @@ impl Demuxer {
             Some("rotate-180") => "180",
             Some("rotate-270") => "90l",
             Some("flip-rotate-0") => "horiz",
-            Some("flip-rotate-90") => "ul-lr",
+            Some("flip-rotate-90") => "ur-ll",
             Some("flip-rotate-180") => "vert",
-            Some("flip-rotate-270") => "ur-ll",
+            Some("flip-rotate-270") => "ul-lr",
             _ => "identity",
         }
     }

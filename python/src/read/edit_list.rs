@@ -1,25 +1,104 @@
-//! Whether an MP4 file has an edit list.
+//! The edit list of an MP4 file's first video track, as far as `qtdemux` cannot be relied on for it.
 //!
-//! `qtdemux` does not tell. Without one, it makes up a segment that may end before the last frames are shown.
+//! - Without a list, it makes up a segment that may end before the last frames are shown.
+//! - It ends an edit by decoding time. That loses frames which are shown earlier than they are decoded, as in
+//!   trimmed iPhone recordings. So it gets to read a longer last edit, and we apply the true end.
 
 use std::fs::File;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 
-/// For the first video track.
-pub fn has_edit_list(file: &File) -> bool {
-    let find = |within: Range<u64>, path: &[&[u8; 4]]| {
-        (path.iter()).try_fold(within, |within, name| boxes(file, within, name).next())
-    };
-    let is_video = |track: &Range<u64>| {
-        let handler = find(track.clone(), &[b"mdia", b"hdlr"]);
-        handler.and_then(|it| read(file, it.start + 8)) == Some(*b"vide")
-    };
-    find(0..u64::MAX, &[b"moov"])
-        .and_then(|movie| boxes(file, movie, b"trak").find(is_video))
-        .and_then(|track| find(track, &[b"edts", b"elst"]))
-        .and_then(|list| read(file, list.start + 4))
-        .is_some_and(|entries| u32::from_be_bytes(entries) > 0)
+use gst::ClockTime;
+use gst::prelude::*;
+
+#[derive(Clone)]
+pub struct EditList {
+    /// Ticks in a second.
+    timescale: u64,
+    /// The ticks before the last edit, and in it. A length of 0 lasts to the end of the track.
+    last_start: u64,
+    last_length: u64,
+    /// Where that length is in the file.
+    field: Range<u64>,
+}
+
+impl EditList {
+    pub fn of(file: &File) -> Option<Self> {
+        let find = |within: &Range<u64>, path: &[&[u8; 4]]| {
+            (path.iter()).try_fold(within.clone(), |within, name| {
+                boxes(file, within, name).next()
+            })
+        };
+        let is_video = |track: &Range<u64>| {
+            let handler = find(track, &[b"mdia", b"hdlr"]);
+            handler.and_then(|it| read(file, it.start + 8)) == Some(*b"vide")
+        };
+        // Times have eight bytes in version 1 of a box, and otherwise four.
+        let width_in = |start| Some(if read(file, start)? == [1] { 8 } else { 4 });
+        let number = |offset, width| match width {
+            8 => read(file, offset).map(u64::from_be_bytes),
+            _ => read(file, offset).map(|it| u32::from_be_bytes(it).into()),
+        };
+        let movie = find(&(0..u64::MAX), &[b"moov"])?;
+        let header = find(&movie, &[b"mvhd"])?.start;
+        let track = boxes(file, movie, b"trak").find(is_video)?;
+        let list = find(&track, &[b"edts", b"elst"])?;
+        let width = width_in(list.start)?;
+        let mut entries = (list.start + 8..list.end)
+            .step_by(2 * width as usize + 4)
+            .take(number(list.start + 4, 4)? as usize);
+        let (mut last, mut last_start) = (entries.next()?, 0u64);
+        for entry in entries {
+            last_start = last_start.checked_add(number(last, width)?)?;
+            last = entry;
+        }
+        Some(Self {
+            timescale: number(header + 4 + 2 * width_in(header)?, 4).filter(|&it| it > 0)?,
+            last_start,
+            last_length: number(last, width)?,
+            field: last..last + width,
+        })
+    }
+
+    /// Makes the last edit a second longer in the bytes that a demuxer pulls through `pad`.
+    pub fn lengthen_on(&self, pad: &gst::Pad) {
+        if self.last_length == 0 {
+            return;
+        }
+        let field = self.field.clone();
+        let largest = u64::MAX >> (64 - 8 * (field.end - field.start));
+        let longer = self.last_length.saturating_add(self.timescale).min(largest);
+        let kind = gst::PadProbeType::PULL | gst::PadProbeType::BUFFER;
+        pad.add_probe(kind, move |_, probed| {
+            if let Some(buffer) = probed.buffer_mut() {
+                for (offset, byte) in field.clone().rev().zip(longer.to_le_bytes()) {
+                    let place = offset.checked_sub(buffer.offset());
+                    if let Some(place) = place.filter(|&it| it < buffer.size() as u64) {
+                        (buffer.make_mut().copy_from_slice(place as usize, &[byte])).ok();
+                    }
+                }
+            }
+            gst::PadProbeReturn::Ok
+        });
+    }
+
+    /// Whether a frame with this timestamp is shown, in the segment that `qtdemux` has made of an edit.
+    pub fn shows(
+        &self,
+        segment: &gst::FormattedSegment<ClockTime>,
+        pts: Option<ClockTime>,
+    ) -> bool {
+        let time = |ticks| ClockTime::SECOND.mul_div_floor(ticks, self.timescale);
+        // Half a tick allows for the demuxer's rounding.
+        let half_tick = ClockTime::SECOND / (2 * self.timescale);
+        let is_last =
+            segment.time().map(|it| it.saturating_add(half_tick)) >= time(self.last_start);
+        let end = match segment.start().zip(time(self.last_length)) {
+            Some((start, length)) if is_last && self.last_length > 0 => start.checked_add(length),
+            _ => segment.stop(),
+        };
+        pts >= segment.start() && end.is_none_or(|end| pts < Some(end))
+    }
 }
 
 /// The contents of the boxes of this name that lie side by side in a part of the file (ISO/IEC 14496-12, 4.2).

@@ -37,7 +37,7 @@ struct Entry {
 
 pub fn scan(source: Source, check: Check) -> Result<Index> {
     let demuxer = Demuxer::new(&source)?;
-    let has_edits = demuxer.has_edit_list();
+    let has_edits = demuxer.edits.is_some();
     let mut headers = Headers::default();
     let (mut packets, mut entries) = (Vec::new(), Vec::new());
     let (mut offset, mut epoch, mut edit, mut edit_start) = (0, 0, 0, None);
@@ -75,8 +75,7 @@ pub fn scan(source: Source, check: Check) -> Result<Index> {
         entries.push(Entry {
             picture,
             epoch,
-            is_in_edit: !has_edits
-                || (pts >= segment.start() && segment.stop().is_none_or(|end| pts < Some(end))),
+            is_in_edit: (demuxer.edits.as_ref()).is_none_or(|edits| edits.shows(segment, pts)),
             duration: buffer.duration(),
         });
         offset += data.len() as u64;
