@@ -51,6 +51,17 @@ def find_libraries(roots: list[Path], opened: list[str], folders: list[Path]) ->
     return found
 
 
+def protect_functions(library: Path) -> None:
+    """Makes a library's calls of its own functions reach it, whatever else has their names. patchelf cannot."""
+    symbol_size, visibility_offset, protected = 24, 5, 3  # Of Elf64_Sym, its st_other, and STV_PROTECTED.
+    (table,) = re.findall(r"\.dynsym +DYNSYM +\w+ +(\w+)", run("readelf", "--wide", "--sections", library))
+    listing = run("readelf", "--wide", "--dyn-syms", library)
+    data = bytearray(library.read_bytes())
+    for number in re.findall(r"(\d+): .* FUNC +GLOBAL +DEFAULT +\d+ ", listing):
+        data[int(table, 16) + int(number) * symbol_size + visibility_offset] = protected
+    library.write_bytes(data)
+
+
 def install(package: Path, files: dict[str, Path], libraries: dict[str, Path], scratch: Path) -> list[Path]:
     """Copies `files` to their places in `package`, and `libraries` to its lib/. Returns the copies."""
     renamed = {
@@ -78,6 +89,8 @@ def install(package: Path, files: dict[str, Path], libraries: dict[str, Path], s
         if copy.name.startswith(FILE_PREFIX):
             run("patchelf", "--set-soname", copy.name, copy)
         run("patchelf", "--set-rpath", "$ORIGIN/" + "../" * place.count("/") + "lib", copy)
+        if "libgstcuda" in copy.name:
+            protect_functions(copy)
         copies.append(copy)
     return copies
 

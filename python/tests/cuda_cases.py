@@ -158,6 +158,18 @@ def test_each_frame_gives_its_packet_at_once(tmp_path: Path, gpu: int) -> None:
     assert numbers(decode(tmp_path / "joined.h264")) == [4, 5, 6, 7]
 
 
+def test_the_systems_libgstcuda_may_be_in_the_process(clip: Path) -> None:
+    code = """
+        import ctypes
+        from support import array, numbers
+        ctypes.CDLL("libgstcuda-1.0.so.0", ctypes.RTLD_GLOBAL).gst_init(None, None)
+        frames = nv.VideoReader(sys.argv[1])[[3, 20]]
+        assert (frames.device, numbers(array(frames))) == ("cuda:0", [3, 20])
+    """
+    # The system's GStreamer is not to scan its plugins against the stand-ins.
+    python(code, clip, PYTHONPATH=str(Path(__file__).parent), GST_REGISTRY_DISABLE="yes")
+
+
 def test_a_gpu_that_is_not_there_is_an_error(clip: Path) -> None:
     with pytest.raises(ValueError, match="last GPU is cuda:1"):
         nv.VideoReader(clip, device="cuda:2")
