@@ -81,7 +81,8 @@ impl FlowPass {
             (&mut args.costs, per_cell(LABELS)),
             (&mut args.paths, per_cell(4 * LABELS)),
             (&mut args.matches, per_cell(size_of::<[f32; 4]>())),
-            (&mut args.supported, per_cell(size_of::<[f32; 4]>())),
+            (&mut args.weighted, per_cell(size_of::<[f32; 4]>())),
+            (&mut args.rows, per_cell(size_of::<[f32; 4]>())),
             (&mut args.flow, per_cell(size_of::<[f32; 2]>())),
             (&mut args.previous_flow, per_cell(size_of::<[f32; 2]>())),
         ]

@@ -20,7 +20,7 @@ const PLAIN: f32 = 0.125;
 const SUPPORT_REACH: i32 = 4;
 /// The evidence from which a match is trusted at all and fully, and what each pixel of flow adds to both.
 const SUPPORTS: [f32; 2] = [2.0, 10.0];
-const SUPPORT_PER_PIXEL: f32 = 0.5;
+const SUPPORT_PER_PIXEL: f32 = 2.2;
 /// Holds the fraction of a pixel at zero along directions in which the window has no detail.
 const DAMPING: f32 = 1e5;
 
@@ -63,8 +63,8 @@ pub fn select(pictures: &Pictures, census: &Census, totals: &[Totals]) -> Vec<Ma
 }
 
 /// Leaves a match its confidence only if enough cells around it have found the same flow. A few cells can agree by
-/// chance, above all where the true match lies outside the overlap. A larger flow needs more support, because a
-/// wrong one does more harm.
+/// chance, above all where the true match lies outside the overlap. A larger flow needs more support, because it
+/// bends straight lines where it ends.
 pub fn supported(matches: &[Match], cells: IVec2) -> Vec<Match> {
     let supported = |(cell, own): (usize, &Match)| {
         let at = IVec2::new(cell as i32 % cells.x, cell as i32 / cells.x);

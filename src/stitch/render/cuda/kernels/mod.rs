@@ -114,7 +114,8 @@ pub struct FlowArgs {
     pub costs: u64,
     pub paths: u64,
     pub matches: u64,
-    pub supported: u64,
+    pub weighted: u64,
+    pub rows: u64,
     pub flow: u64,
     pub shifts: u64,
     pub previous_luma: u64,
@@ -279,6 +280,7 @@ impl KernelLaunch<'_> {
                 launch(c"stitch_paths", paths * WARP_THREADS, 4, &[args])?;
                 launch(c"stitch_match", cells, 1, &[args])?;
                 launch(c"stitch_support", cells, 1, &[args])?;
+                launch(c"stitch_smooth_rows", cells, 1, &[args])?;
                 launch(c"stitch_smooth", cells, 1, &[args])?;
                 launch(c"stitch_shift", args.point_count, 1, &[args])
             }

@@ -22,6 +22,11 @@
 #define STEP_COST 10
 #define JUMP_COST 36
 
+#define NARROW_X 1
+#define NARROW_Y 2
+#define BROAD_X 6
+#define BROAD_Y 10
+
 typedef unsigned long long Census;
 
 // These three mirror those in stitch/plan/flow_map/mod.rs.
@@ -52,8 +57,10 @@ struct FlowArgs {
     Census *census;
     // By cell, then label. `paths` has that for each of the four directions.
     unsigned char *costs, *paths;
-    // Each cell's flow, confidence and evidence, before and after `stitch_support`.
-    float4 *matches, *supported;
+    // Each cell's flow, confidence and evidence.
+    float4 *matches;
+    // Its flow times its confidence, and its confidence. `rows` has the means of those along the rows.
+    float4 *weighted, *rows;
     float2 *flow, *shifts;
     // Both are null if there is no frame before.
     const unsigned short *previous_luma;
@@ -287,7 +294,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) stitch_match(FlowArgs args
 // Has a thread for each cell.
 extern "C" __global__ void __launch_bounds__(THREADS) stitch_support(FlowArgs args) {
     const int REACH = 4;
-    const float SUPPORTS[] = {2.0f, 10.0f}, SUPPORT_PER_PIXEL = 0.5f;
+    const float SUPPORTS[] = {2.0f, 10.0f}, SUPPORT_PER_PIXEL = 2.2f;
     int cell = thread_index(), columns = args.width / 2, rows = args.height / 2;
     if (cell >= cell_count(args)) return;
     float4 own = args.matches[cell];
@@ -302,7 +309,31 @@ extern "C" __global__ void __launch_bounds__(THREADS) stitch_support(FlowArgs ar
         }
     }
     own.z *= ramp(support - SUPPORT_PER_PIXEL * fabsf(own.x), SUPPORTS[0], SUPPORTS[1]);
-    args.supported[cell] = own;
+    args.weighted[cell] = make_float4(own.x * own.z, own.y * own.z, own.z, 0.0f);
+}
+
+__device__ __forceinline__ float3 near(const FlowArgs &args, const float4 *values, int cell, int right, int down) {
+    int columns = args.width / 2, rows = args.height / 2;
+    return xyz(values[min(max(cell / columns + down, 0), rows - 1) * columns + min(max(cell % columns + right, 0), columns - 1)]);
+}
+
+template <int REACH, typename Value>
+__device__ __forceinline__ float3 tent(Value value) {
+    float3 sum = make_float3(0.0f, 0.0f, 0.0f);
+#pragma unroll
+    for (int at = -REACH; at <= REACH; at++) {
+        float3 term = scaled(value(at), (float)(REACH + 1 - abs(at)));
+        sum.x += term.x, sum.y += term.y, sum.z += term.z;
+    }
+    const float TOTAL = (REACH + 1) * (REACH + 1);
+    return make_float3(sum.x / TOTAL, sum.y / TOTAL, sum.z / TOTAL);
+}
+
+// The first half of the broad mean. Has a thread for each cell.
+extern "C" __global__ void __launch_bounds__(THREADS) stitch_smooth_rows(FlowArgs args) {
+    int cell = thread_index();
+    if (cell >= cell_count(args)) return;
+    args.rows[cell] = with_w(tent<BROAD_X>([&](int x) { return near(args, args.weighted, cell, x, 0); }), 0.0f);
 }
 
 // How much the luma around a pixel has changed since the frame before, in the mean over both pictures.
@@ -319,24 +350,15 @@ __device__ __forceinline__ float change_at(const FlowArgs &args, int2 centre) {
 
 // Has a thread for each cell.
 extern "C" __global__ void __launch_bounds__(THREADS) stitch_smooth(FlowArgs args) {
-    const int ACROSS = 1, DOWN = 2;
-    const float FULL_WEIGHT = 4.0f, LEAST_FLOWS[] = {0.25f, 0.5f}, STILL_RATE = 0.15f, CHANGES[] = {24.0f, 72.0f};
-    int cell = thread_index(), columns = args.width / 2, rows = args.height / 2;
+    const float NARROW_CONFIDENCE = 0.2f, BROAD_CONFIDENCE = 0.1f;
+    const float LEAST_FLOWS[] = {0.25f, 0.5f}, STILL_RATE = 0.15f, CHANGES[] = {24.0f, 72.0f};
+    int cell = thread_index();
     if (cell >= cell_count(args)) return;
-    float2 sum = make_float2(0.0f, 0.0f);
-    float weights = 0.0f;
-#pragma unroll
-    for (int y = -DOWN; y <= DOWN; y++) {
-#pragma unroll
-        for (int x = -ACROSS; x <= ACROSS; x++) {
-            int column = min(max(cell % columns + x, 0), columns - 1), row = min(max(cell / columns + y, 0), rows - 1);
-            float4 match = args.supported[row * columns + column];
-            float weight = match.z * (float)((ACROSS + 1 - abs(x)) * (DOWN + 1 - abs(y)));
-            sum.x += match.x * weight, sum.y += match.y * weight, weights += weight;
-        }
-    }
-    weights = fmaxf(weights, FULL_WEIGHT);
-    float2 mean = make_float2(sum.x / weights, sum.y / weights);
+    float3 broad = tent<BROAD_Y>([&](int y) { return near(args, args.rows, cell, 0, y); });
+    float3 narrow = tent<NARROW_Y>([&](int y) { return tent<NARROW_X>([&](int x) { return near(args, args.weighted, cell, x, y); }); });
+    float lack = fmaxf(NARROW_CONFIDENCE - narrow.z, 0.0f);
+    float3 made_up = scaled(broad, lack / fmaxf(broad.z, BROAD_CONFIDENCE));
+    float2 mean = make_float2((narrow.x + made_up.x) / (narrow.z + lack), (narrow.y + made_up.y) / (narrow.z + lack));
     float kept = ramp(length_of(mean), LEAST_FLOWS[0], LEAST_FLOWS[1]);
     float2 flow = make_float2(mean.x * kept, mean.y * kept);
     if (args.previous_flow) {
