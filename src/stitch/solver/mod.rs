@@ -137,7 +137,7 @@ pub fn calibrate(inputs: &[Input], hints: &Hints) -> Result<Solution> {
     if let Some(fault) = calibration.faults().first() {
         return Err(error!(Settings, "{} {}", fault.problem, fault.remedy));
     }
-    let mut warnings = Vec::from_iter(verdict::warning(evidence.as_ref(), &sources));
+    let mut warnings = Vec::from_iter(verdict::warning(evidence.as_ref(), &model));
     // Someone who gives a pitch or a roll has already seen which way is up.
     warnings.extend(
         levelling

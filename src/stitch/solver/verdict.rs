@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use glam::{DVec2, DVec3};
 
 use super::estimate::{Pair, TOLERANCE};
-use super::model::{Camera, Model, groups, pairs};
+use super::model::{Camera, Match, Model, groups, pairs};
 use super::patches::Trial;
 use super::select::quantile;
 use super::source::Source;
@@ -18,10 +18,12 @@ const CLOSE: f64 = 4.0;
 /// moves patches without hiding them, whereas a row of equal windows in two places matches only in part.
 const MIN_FOUND: f64 = 0.22;
 const MIN_SHARE: f64 = 0.12;
-/// The share below which a pair is confirmed only weakly.
-const WEAK_SHARE: f64 = 0.2;
-/// The median error, in units, above which the seams are likely to show.
-const VISIBLE: f64 = 2.5;
+/// The degrees by which two pictures may differ before the stitcher's optical flow can no longer align them.
+const VISIBLE: f64 = 0.7;
+/// The degrees beyond which a match of features is taken to be false.
+const FALSE_MATCH: f64 = 5.0;
+/// The fewest matches of features whose median error tells how well two pictures agree.
+const MIN_FEATURES: usize = 12;
 
 /// How many patches were looked for between two cameras, how many were found, and how many confirm the model.
 #[derive(Debug, Clone, Copy, Default)]
@@ -36,6 +38,9 @@ struct Tally {
     /// How many matches of features lie in the overlap, and how many of those roughly agree with the model.
     features: usize,
     agreeing: usize,
+    /// The median error in degrees of the features, if there are enough. Patches would understate it, since
+    /// they are looked for only near their places.
+    degrees: Option<f64>,
 }
 
 impl Tally {
@@ -72,10 +77,9 @@ pub(super) struct Evidence {
     misses: Vec<([usize; 2], DVec3)>,
     /// The number of matches that the model was fitted to.
     pub fitted: usize,
-    /// The number of matches that it was not fitted to, and their median error in degrees and in units.
+    /// The number of matches that it was not fitted to, and their median error in degrees.
     pub held_out: usize,
     pub degrees: f64,
-    units: f64,
 }
 
 impl Evidence {
@@ -98,17 +102,13 @@ impl Evidence {
             }
         }
         let matches: Vec<_> = held_out.iter().filter_map(Trial::matched).collect();
-        let angles = matches.iter().filter_map(|it| {
-            let ray = |end: usize| cameras[it.cameras[end]].ray(it.pixels[end]);
-            Some(ray(0)?.angle_between(ray(1)?).to_degrees())
-        });
+        let angles = matches.iter().filter_map(|it| degrees_apart(it, &cameras));
         Self {
             tallies,
             misses,
             fitted: fitted.iter().filter_map(Trial::matched).count(),
             held_out: matches.len(),
             degrees: quantile(angles, 0.5),
-            units: quantile(matches.iter().map(|it| it.error(&cameras)), 0.5),
         }
     }
 
@@ -117,13 +117,16 @@ impl Evidence {
         for pair in pairs {
             let tally = self.tallies.entry(pair.cameras).or_default();
             let [first, second] = pair.cameras.map(|index| &cameras[index]);
+            let mut angles = Vec::new();
             for it in &pair.matches {
                 let ray = first.ray(it.pixels[0]);
                 if ray.and_then(|ray| second.pixel_within(ray, 0.0)).is_some() {
                     tally.features += 1;
                     tally.agreeing += usize::from(it.error(&cameras) < TOLERANCE);
+                    angles.extend(degrees_apart(it, &cameras).filter(|&it| it < FALSE_MATCH));
                 }
             }
+            tally.degrees = (angles.len() >= MIN_FEATURES).then(|| quantile(angles, 0.5));
         }
         self.count_unexplained(model);
     }
@@ -153,14 +156,34 @@ impl Evidence {
         confirmed.map(|(pair, _)| *pair).collect()
     }
 
+    /// The pair that agrees least among those that are needed to join all cameras, and its error in degrees.
+    /// Other pairs seldom meet at a seam.
+    fn weakest_link(&self, model: &Model) -> Option<([usize; 2], f64)> {
+        let with_error = |pair| (pair, self.tallies[&pair].degrees.unwrap_or(self.degrees));
+        let mut links = Vec::from_iter(self.confirmed(model).into_iter().map(with_error));
+        links.sort_by(|a, b| a.1.total_cmp(&b.1));
+        let joins_all = |last: &usize| {
+            let groups = groups(model.sources.len(), links[..=*last].iter().map(|it| it.0));
+            groups.iter().all(|&group| group == 0)
+        };
+        (0..links.len()).find(joins_all).map(|last| links[last])
+    }
+
     /// The share of a pair's patches that confirm the model.
     pub fn share_of(&self, pair: [usize; 2]) -> f64 {
         self.tallies.get(&pair).map_or(0.0, Tally::share)
     }
 }
 
+/// The angle between the rays of a match's two ends.
+fn degrees_apart(matched: &Match, cameras: &[Camera]) -> Option<f64> {
+    let ray = |end: usize| cameras[matched.cameras[end]].ray(matched.pixels[end]);
+    Some(ray(0)?.angle_between(ray(1)?).to_degrees())
+}
+
 /// What the user should know of a model that was accepted.
-pub(super) fn warning(evidence: Option<&Evidence>, sources: &[Source]) -> Option<String> {
+pub(super) fn warning(evidence: Option<&Evidence>, model: &Model) -> Option<String> {
+    let sources = model.sources;
     let Some(evidence) = evidence else {
         return Some(format!(
             "{} have little detail where they overlap and were aligned only roughly, so the seams may show; \
@@ -168,27 +191,18 @@ pub(super) fn warning(evidence: Option<&Evidence>, sources: &[Source]) -> Option
             listed(sources)
         ));
     };
-    let firm = evidence
-        .tallies
-        .iter()
-        .filter(|it| it.1.share() >= WEAK_SHARE);
-    let is_weak = groups(sources.len(), firm.map(|it| *it.0))
-        .iter()
-        .any(|&it| it != 0);
-    let cause = match are_stills(sources) {
-        true => {
-            "they may have been taken too far apart for so near a scene, or things in it have moved"
-        }
+    let (pair, degrees) = evidence.weakest_link(model).filter(|it| it.1 > VISIBLE)?;
+    let remedy = match are_stills(sources) {
+        true => "take them from one point, or farther from the scene, while nothing in it moves",
         false => {
-            "the cameras may be too far apart for so near a scene, or the recordings out of step"
+            "move the cameras closer together or farther from the scene, or give --offset if the recordings \
+             are out of step"
         }
     };
-    (is_weak || evidence.units > VISIBLE).then(|| {
-        format!(
-            "the pictures agree only to {:.2} degrees, so the seams may show; {cause}",
-            evidence.degrees
-        )
-    })
+    Some(format!(
+        "the pictures agree only to {degrees:.2} degrees between {}, so the seam may show; {remedy}",
+        listed(pair.map(|it| &sources[it]))
+    ))
 }
 
 /// Refuses pictures from which nothing can come.

@@ -4,9 +4,10 @@ use std::fs;
 use std::time::{Duration, Instant};
 
 use gst::prelude::*;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::bad_input::cut;
+use super::footage::{LEFT, RIGHT, write_rig};
 use super::inputs::broadcast;
 use super::{command, ends_with, fails, ffmpeg, succeeds, video_facts};
 use crate::case;
@@ -238,13 +239,83 @@ case!(flags_turn_project_and_crop_the_panorama, [NoGpu], {
     assert!(black_share("tilted.png") < 0.01);
     stitch("-o all.png --crop never");
     assert!(black_share("all.png") > 0.03);
-    stitch("-o sphere.png --rig rig.json --projection equirectangular --width 400");
-    assert_eq!(video_facts("sphere.png", "width,height"), "400,200");
+    stitch("-o other.png --rig rig.json --projection equirectangular --width 400");
+    assert_eq!(video_facts("other.png", "width"), "400");
+    assert!(black_share("other.png") < 0.01);
+    fails(
+        "stitch left.png right.png -o view.png --rig rig.json --crop never",
+        "give --crop to `rig calibrate`",
+    );
     fails(
         "stitch left.png right.png -o view.png --rig rig.json --keyframes keys.csv --pitch 5",
         "--keyframes steers the view",
     );
 });
+
+/// Gives `rig.json` this `output`.
+fn set_output(output: Value) {
+    let mut rig: Value = serde_json::from_slice(&fs::read(scratch("rig.json")).unwrap()).unwrap();
+    rig["output"] = output;
+    fs::write(scratch("rig.json"), rig.to_string()).unwrap();
+}
+
+case!(
+    another_projection_keeps_the_extent_of_a_given_rig,
+    [NoGpu],
+    {
+        write_rig(&[-20.0, 20.0]);
+        LEFT.write("left.mp4", "-t 0.3");
+        RIGHT.write("right.mp4", "-t 0.3");
+        let stitch = |flags: &str| {
+            succeeds(&format!(
+                "stitch left.mp4 right.mp4 --rig rig.json --offset 0 --force {flags}"
+            ))
+        };
+        let pixels = |name: &str| {
+            ffmpeg(&format!(
+                "-i {name} -frames:v 1 -vf scale=40:8:flags=area -pix_fmt gray -f rawvideo -"
+            ))
+        };
+
+        // This is 100 degrees wide, and reaches from 2.5 degrees above the horizon to 15 below it.
+        set_output(
+            json!({"projection": "equirectangular", "width": 400, "height": 120, "fov": 100, "crop": [0, 400, 50, 120]}),
+        );
+        stitch("-o own.png");
+        for name in ["out.png", "out.mp4"] {
+            let text = stitch(&format!(
+                "-o {name} --projection cylindrical --width 800 --quality 8"
+            ));
+            assert!(text.contains("800x142"), "{text}");
+            assert_eq!(video_facts(name, "width,height"), "800,142");
+            // So near the horizon, the two projections are nearly the same.
+            let pairs = pixels(name).into_iter().zip(pixels("own.png"));
+            let difference = pairs.map(|(a, b)| f64::from(a.abs_diff(b))).sum::<f64>() / 320.0;
+            assert!(difference < 4.0, "{name}: {difference}");
+        }
+        for projection in ["rectilinear", "stereographic", "fisheye"] {
+            let text = stitch(&format!("-o out.png --projection {projection}"));
+            assert!(
+                black_share("out.png") < 0.01 && !text.contains("is black"),
+                "{projection}: {text}"
+            );
+        }
+        assert!(stitch("-o out.png --yaw 80").contains("of this view of --rig is black"));
+
+        // A band that goes all round stays whole, and has no sides that a fisheye could keep.
+        set_output(json!({"projection": "cylindrical", "width": 720, "height": 60, "fov": 360}));
+        stitch("-o out.png --projection equirectangular");
+        assert_eq!(video_facts("out.png", "width,height"), "720,58");
+        assert!(
+            stitch("-o out.png --projection fisheye").contains("of this view of --rig is black")
+        );
+        assert_eq!(video_facts("out.png", "width,height"), "720,720");
+
+        set_output(json!({"projection": "cubemap", "width": 600, "height": 400}));
+        stitch("-o sphere.png --projection equirectangular --width 400");
+        assert_eq!(video_facts("sphere.png", "width,height"), "400,200");
+    }
+);
 
 case!(the_remedy_for_a_camchain_is_about_kalibr, [NoGpu], {
     let chain = data("uncalibrated/kalibr/quad-fisheye-camchain.yaml");

@@ -71,7 +71,7 @@ pub struct Options {
     /// Turn the view to the right
     #[arg(long, value_name = "DEGREES", value_parser = angle, allow_negative_numbers = true, help_heading = "View")]
     yaw: Option<f64>,
-    /// Tilt the view up
+    /// Tilt the view up, which straightens a horizon that is arched like a hill
     #[arg(long, value_name = "DEGREES", value_parser = angle, allow_negative_numbers = true, help_heading = "View")]
     pitch: Option<f64>,
     /// Roll the view clockwise, which turns the picture anticlockwise
@@ -80,15 +80,9 @@ pub struct Options {
     /// The projection of the panorama [default: chosen from what the cameras cover]
     #[arg(long, help_heading = "View")]
     pub projection: Option<Projection>,
-    /// When to crop the panorama to a rectangle that the cameras fill
-    #[arg(
-        long,
-        value_name = "WHEN",
-        value_enum,
-        default_value_t,
-        help_heading = "View"
-    )]
-    crop: Crop,
+    /// When to crop the panorama to a rectangle that the cameras fill [default: auto]
+    #[arg(long, value_name = "WHEN", help_heading = "View")]
+    pub crop: Option<Crop>,
 }
 
 impl Options {
@@ -105,7 +99,7 @@ impl Options {
             width: self.width,
             turn: self.turn(),
             projection: self.projection,
-            crop: self.crop,
+            crop: self.crop.unwrap_or_default(),
             ..Hints::default()
         }
     }

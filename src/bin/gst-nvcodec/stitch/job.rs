@@ -6,7 +6,7 @@ use glam::UVec2;
 use gstnvcodec::command::error::Result;
 use gstnvcodec::command::stitch::rig::{MAX_SIDE, Projection, Rig, View};
 
-use super::{Arguments, virtual_camera};
+use super::{Arguments, canvas, virtual_camera};
 use crate::calibrate;
 use crate::footage::{Input, Kind, common_span};
 use crate::output::{self, error};
@@ -89,21 +89,27 @@ impl<'a> Job<'a> {
             Some(_) => (arguments.options.turn(), arguments.options.projection),
             None => ([0.0; 3], None),
         };
-        let projection = projection.map(Projection::from);
-        let canvas = (projection.filter(|&it| it != rig.canvas.projection()))
-            .map(|it| uncropped_canvas(it, rig.canvas.size().x));
-        let shown = canvas.unwrap_or(rig.canvas);
+        let projection = projection.filter(|&it| Projection::from(it) != rig.canvas.projection());
+        let canvas_of = |width| projection.map(|it| canvas::reprojected(rig, it, width));
+        let own_width = rig.canvas.size().x.next_multiple_of(2);
         let natural = match has_virtual_camera {
             true => virtual_camera::SIZE,
-            false => shown.size(),
+            false => canvas_of(own_width).unwrap_or(rig.canvas).size(),
         };
+        let width = width(arguments.options.width, natural, format)?;
+        let canvas = canvas_of(width.unwrap_or(own_width));
+        let shown = canvas.unwrap_or(rig.canvas);
+        if canvas.is_some() || turn != [0.0; 3] {
+            let [yaw, pitch, roll] = turn;
+            canvas::warn_if_mostly_black(rig, &shown.rotated(yaw, pitch, roll));
+        }
         Ok(Self {
             inputs,
             format,
             skips: skips.collect(),
             common_length: Some(span.end - span.start).filter(|it| it.is_finite()),
             limit: arguments.duration.map(|it| it.as_secs_f64()),
-            width: width(arguments.options.width, natural, format)?,
+            width,
             has_virtual_camera,
             turn,
             canvas,
@@ -128,17 +134,6 @@ impl<'a> Job<'a> {
         let inputs = self.inputs.iter().enumerate();
         inputs.flat_map(|(number, input)| std::iter::repeat_n(number, input.tracks.len()))
     }
-}
-
-/// The projection with its default field of view, about `width` pixels across.
-fn uncropped_canvas(projection: Projection, width: u32) -> View {
-    let rows = match projection {
-        Projection::Rectilinear => 18,
-        Projection::Fisheye | Projection::Stereographic => 32,
-        _ => 16,
-    };
-    let size = UVec2::new(32, rows) * width.div_ceil(32);
-    View::new(projection, size, projection.default_fov())
 }
 
 /// The time of the input's frame that is nearest to `time`.

@@ -1,5 +1,6 @@
 //! `gst-nvcodec stitch`: from footage to a finished panorama.
 
+mod canvas;
 mod covered;
 mod job;
 mod keyframes;
@@ -29,8 +30,8 @@ use crate::{playback, plugin};
 
 /// Stitch videos, stills or live cameras into a panorama
 ///
-/// It calibrates the cameras from their pictures, synchronises recordings by their sound, and keeps the
-/// first input's sound. Ctrl-C ends the video early and leaves it playable.
+/// It calibrates the cameras from their pictures, and synchronises recordings by their sound, or else by
+/// motion. The video has the sound of the first input that has any. Ctrl-C ends it early and leaves it playable.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   gst-nvcodec stitch left.mp4 right.mp4 --output game.mp4
@@ -55,7 +56,7 @@ pub struct Arguments {
     #[command(flatten)]
     options: Options,
     /// Do not calibrate, but use this rig file, or this Hugin or PTGui project
-    #[arg(long, value_name = "FILE", conflicts_with_all = ["lens", "fov", "lens_file", "save_rig", "crop"], help_heading = "Calibration")]
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["lens", "fov", "lens_file", "save_rig"], help_heading = "Calibration")]
     rig: Option<PathBuf>,
     /// Keep the calibration as a rig file [default with --print-pipeline: the output's name with -rig.json]
     #[arg(long, value_name = "FILE", help_heading = "Calibration")]
@@ -82,6 +83,13 @@ fn stitch(arguments: &Arguments, locations: Vec<Location>) -> Result<()> {
         return Err(error!(
             Settings,
             "--keyframes steers the view of --rig; give --yaw, --pitch and --roll to `rig calibrate` instead"
+        ));
+    }
+    if arguments.rig.is_some() && options.crop.is_some() {
+        return Err(error!(
+            Settings,
+            "--rig brings its own crop; give --crop to `rig calibrate` and use the new rig file, or leave out \
+             --rig to calibrate again"
         ));
     }
     let writable = |name: &Path| footage::output_file(name, &locations, options.force);

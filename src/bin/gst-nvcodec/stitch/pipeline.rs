@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use gstnvcodec::command::error::Result;
+use gstnvcodec::command::stitch::rig::View;
 
 use super::job::{AAC_ENCODERS, Format, Job, aac_encoder};
 use super::virtual_camera;
@@ -37,6 +38,9 @@ pub fn describe(job: &Job, rig: &Path, output: &Path, runner: Runner) -> Result<
         line.words(format_args!("src::offset={start}"));
     }
     line.row();
+    if let Some(canvas) = &job.canvas {
+        crop(&mut line, canvas);
+    }
     match job.format {
         Format::Picture(format) => {
             line.words(format_args!("! {}", format.elements()));
@@ -100,11 +104,17 @@ fn stitcher_properties(line: &mut Line, job: &Job) {
             "projection=rectilinear width={} height={}",
             size.x, size.y
         ));
-    } else if let Some(width) = job.width.or(job.canvas.map(|it| it.size().x)) {
-        line.words(format_args!("width={width}"));
-    }
-    if let Some(canvas) = job.canvas {
+    } else if let Some(canvas) = job.canvas {
+        let (whole, _) = canvas.uncropped();
         line.words(format!("projection={:?}", canvas.projection()).to_lowercase());
+        line.words(format_args!(
+            "fov={} width={} height={}",
+            canvas.fov(),
+            whole.x,
+            whole.y
+        ));
+    } else if let Some(width) = job.width {
+        line.words(format_args!("width={width}"));
     }
     for (name, degrees) in ["yaw", "pitch", "roll"].into_iter().zip(job.turn) {
         if degrees != 0.0 {
@@ -118,6 +128,18 @@ fn stitcher_properties(line: &mut Line, job: &Job) {
         if let Some(skipped) = skipped(job, input) {
             line.words(format_args!("sink_{pad}::ts-offset=-{skipped}"));
         }
+    }
+}
+
+/// The stitcher's properties can only describe a canvas that is centred, so one that is not is cut from that.
+fn crop(line: &mut Line, canvas: &View) {
+    let (whole, origin) = canvas.uncropped();
+    if whole != canvas.size() {
+        let rest = whole - canvas.size() - origin;
+        line.words(format_args!(
+            "! video/x-raw ! videocrop left={} right={} top={} bottom={}",
+            origin.x, rest.x, origin.y, rest.y
+        ));
     }
 }
 

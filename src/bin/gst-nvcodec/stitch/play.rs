@@ -52,6 +52,8 @@ pub fn play(job: &Job, pipeline: &gst::Pipeline, camera: Option<VirtualCamera>) 
             None => error!(Flushing, "stopped before the first frame, so nothing is written"),
         }));
     };
+    // Such a canvas may be cropped after the stitcher.
+    let size = job.canvas.map_or(size, |it| it.size());
     let mut summary = format!("{}x{}", size.x, size.y);
     if job.format.is_video() {
         summary += &format!(", {} frames, {:.1} s", position.frames, position.seconds);

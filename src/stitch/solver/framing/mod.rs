@@ -1,11 +1,12 @@
 //! Chooses the direction, projection, size and crop of the panorama from what the cameras cover.
 
 mod plane;
+mod reproject;
 mod seen;
 
 use std::f64::consts::PI;
 
-use glam::{DMat3, DQuat, DVec3};
+use glam::{DMat3, DQuat, DVec2, DVec3};
 
 pub use self::plane::Projection;
 use self::plane::Rectangle;
@@ -133,7 +134,13 @@ fn tilt_if_better<'a>(model: &mut Model<'a>, coverage: &mut Coverage<'a>) -> Opt
         Projection::Equirectangular => it.area.middle().y.abs() > PI / 4.0,
         Projection::Rectilinear | Projection::Cylindrical => false,
     });
-    if !is_stretched && kept * MIN_GAIN > 0.9 {
+    // Across a wide picture, tilting would bend the horizon into an arch.
+    let has_wide_horizon = level.is_some_and(|it| {
+        it.projection != Projection::Rectilinear
+            && it.area.sides().x > 2.0 * MAX_FLAT.to_radians()
+            && it.area.contains(DVec2::ZERO)
+    });
+    if !is_stretched && (has_wide_horizon || kept * MIN_GAIN > 0.9) {
         return None;
     }
     let forward = coverage.sphere.centroid();

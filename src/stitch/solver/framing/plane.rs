@@ -80,7 +80,7 @@ impl Projection {
     }
 
     /// How far from each axis it is drawn. Beyond that it ends, or stretches the scene too much.
-    fn limit(self) -> DVec2 {
+    pub(super) fn limit(self) -> DVec2 {
         let steepest = 70f64.to_radians().tan();
         match self {
             Self::Equirectangular => Rectangle::SPHERE.max,

@@ -57,8 +57,12 @@ fn light_at_rim(camera: &Camera, way: DVec3) -> Option<f64> {
 
 /// Whether more than two cameras all look roughly at the horizon of `down`.
 pub(super) fn is_ring(cameras: &[Camera], down: DVec3) -> bool {
+    cameras.len() > 2 && look_at_horizon(cameras, down)
+}
+
+pub(super) fn look_at_horizon(cameras: &[Camera], down: DVec3) -> bool {
     let is_level = |it: &Camera| it.rotation.z_axis.dot(down).abs() < 20f64.to_radians().sin();
-    cameras.len() > 2 && cameras.iter().all(is_level)
+    cameras.iter().all(is_level)
 }
 
 /// Ricoh's Theta S puts its two circles at the top of the frame, above a black band. They lie on their sides,

@@ -1,4 +1,4 @@
-//! Which way is down, to judge by the texture and the light of a scene that is seen nearly all round.
+//! Which way is down, to judge by the texture and the light of a scene.
 //!
 //! Perspective flattens the ground and the clouds towards the horizon, so the texture there is level even if
 //! the horizon itself is hidden. Elsewhere most texture is either level or upright.
@@ -15,8 +15,9 @@ const PATCHES: usize = 6000;
 /// The side of a patch in samples, and the angle between them.
 const SIDE: usize = 12;
 const STEP: f64 = 0.3f64.to_radians();
-/// The share of the sphere that must be seen. In less of it, a hillside or a wall passes for the horizon.
-const MIN_COVERAGE: f64 = 0.7;
+/// The share of the sphere from which the scene is seen all round. In less of it, a hillside or a wall more
+/// easily passes for the horizon, and the brightest place need not be the sky.
+const ALL_ROUND: f64 = 0.7;
 
 /// A small square of the scene. It is drawn on the sphere, so that no lens stretches it.
 struct Patch {
@@ -56,11 +57,11 @@ pub(super) struct Surroundings {
     patches: Vec<Patch>,
     /// The mean ray of the brightest places, which are most often the sky or lamps.
     pub light: DVec3,
+    pub is_all_round: bool,
 }
 
 impl Surroundings {
-    /// `None` if the cameras see too little of the sphere.
-    pub fn new(cameras: &[Camera]) -> Option<Self> {
+    pub fn new(cameras: &[Camera]) -> Self {
         let with_camera = |ray: DVec3| {
             let depths = cameras.iter().filter_map(|camera| {
                 let pixel = camera.pixel_within(ray, 15.0 * camera.unit)?;
@@ -70,9 +71,7 @@ impl Surroundings {
         };
         let rays = directions_of_sphere(PATCHES).into_par_iter();
         let seen: Vec<_> = rays.filter_map(with_camera).collect();
-        if (seen.len() as f64) < MIN_COVERAGE * PATCHES as f64 {
-            return None;
-        }
+        let is_all_round = seen.len() as f64 >= ALL_ROUND * PATCHES as f64;
         let patch = |(index, (camera, ray)): (usize, (&Camera, DVec3))| {
             Patch::new(camera, ray, index % camera.source.moments.len())
         };
@@ -81,11 +80,24 @@ impl Surroundings {
         let lights = || patches.iter().filter(|it| it.brightness >= bright);
         let light = lights().map(|it| it.ray).sum::<DVec3>() / lights().count().max(1) as f64;
         patches.retain(|it| it.coherence > 0.1);
-        Some(Self { patches, light })
+        Self {
+            patches,
+            light,
+            is_all_round,
+        }
     }
 
     /// How well the texture suits the horizon of `down`, in standard deviations of what random texture gives.
     pub fn alignment(&self, down: DVec3) -> f64 {
+        self.alignments(down).element_sum()
+    }
+
+    /// The part of [`Self::alignment`] that comes from level texture near the horizon.
+    pub fn level_texture(&self, down: DVec3) -> f64 {
+        self.alignments(down).x
+    }
+
+    fn alignments(&self, down: DVec3) -> DVec2 {
         /// The sine of the angle from the horizon up to which texture is expected to be level.
         const BAND: f64 = 0.33;
         // The first of each pair is for level texture, and the second for texture that is level or upright.
@@ -103,6 +115,6 @@ impl Surroundings {
             sums += weights * DVec2::new(level, 2.0 * level * level - 1.0);
             variances += weights * weights / 2.0;
         }
-        sums.x / variances.x.sqrt() + sums.y / variances.y.sqrt()
+        sums / variances.map(f64::sqrt)
     }
 }

@@ -1,8 +1,10 @@
 //! Finds which way is up: from how cameras are `held`, from upright `edges`, and from the `horizon`.
+//! `partial` weighs these for a rig that does not see all round.
 
 mod edges;
 mod held;
 mod horizon;
+mod partial;
 
 use std::f64::consts::PI;
 
@@ -12,8 +14,11 @@ use rayon::prelude::*;
 
 use self::edges::Edges;
 use self::horizon::Surroundings;
-use super::model::Model;
+use super::model::{Camera, Model};
 use super::texture::Texture;
+
+/// The support from which edges are trusted.
+const MIN_SUPPORT: f64 = 30.0;
 
 /// What showed which way is up.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -23,54 +28,54 @@ pub(super) enum Cue {
     Held,
 }
 
+/// Which way is down in the rig's present axes.
+struct Finding {
+    down: DVec3,
+    cue: Cue,
+    /// Other directions that the scene suggests at least as much, best first.
+    rivals: Vec<DVec3>,
+}
+
 pub(super) struct Levelling {
     pub cue: Cue,
-    /// Another direction that the scene suggests as much to be down, in the first camera's axes.
-    rival: Option<DVec3>,
+    /// [`Finding::rivals`], in the first camera's axes.
+    rivals: Vec<DVec3>,
+    is_all_round: bool,
 }
 
 impl Levelling {
-    /// Says how to turn the panorama if the rival was right.
+    /// Says how to turn the panorama if a rival was right.
     pub fn warning(&self, model: &Model) -> Option<String> {
-        let down = model.rotations[0] * self.rival?;
-        let angles = [down.z.atan2(down.y), -down.x.clamp(-1.0, 1.0).asin()];
-        let [pitch, roll] = angles.map(|it| it.to_degrees().round() + 0.0);
-        Some(format!(
-            "the scene does not show clearly which way is up; if the panorama lies on its side, add \
-             --pitch {pitch} --roll {roll}"
-        ))
+        let flags = |rival: &DVec3| {
+            let down = model.rotations[0] * *rival;
+            let angles = [down.z.atan2(down.y), -down.x.clamp(-1.0, 1.0).asin()];
+            let [pitch, roll] = angles.map(|it| it.to_degrees().round() + 0.0);
+            format!("--pitch {pitch} --roll {roll}")
+        };
+        let remedies = Vec::from_iter(self.rivals.iter().map(flags));
+        let symptom = match self.is_all_round {
+            true => "the panorama lies on its side",
+            false => "the horizon is bent or upright things lean",
+        };
+        (!remedies.is_empty()).then(|| {
+            format!(
+                "the scene does not show clearly which way is up; if {symptom}, add {}",
+                remedies.join(", or else ")
+            )
+        })
     }
 }
 
 /// Turns the rig until it is level, with the first camera facing forward.
 pub(super) fn level(model: &mut Model, textures: &[Texture]) -> Levelling {
-    /// How far from its own vertical a camera is commonly held.
-    const USUAL_TILT: f64 = 40f64.to_radians();
     let cameras = model.cameras();
     let built = held::down_of_sideways_circles(model);
     let held = built.unwrap_or_else(|| held::down_without_roll(&cameras));
-    let (edges, is_ring) = (
-        Edges::new(&cameras, textures),
-        held::is_ring(&cameras, held),
-    );
-    let (seen, rival) = match Surroundings::new(&cameras) {
-        Some(scene) => {
-            let [best, rival] = candidates(&scene, &edges, held, built.is_some());
-            let seen = best.and_then(|rough| settled(&scene, &edges, rough, held, is_ring));
-            (
-                seen,
-                rival.map(|rough| settled(&scene, &edges, rough, held, is_ring)),
-            )
-        }
-        None => (
-            edges.vanishing_point(held).map(|down| (down, Cue::Edges)),
-            None,
-        ),
+    let (scene, edges) = (Surroundings::new(&cameras), Edges::new(&cameras, textures));
+    let Finding { down, cue, rivals } = match scene.is_all_round {
+        true => find_all_round(&scene, &edges, &cameras, held, built.is_some()),
+        false => partial::find(&scene, &edges, &cameras, held),
     };
-    let (down, cue) = seen.unwrap_or((held, Cue::Held));
-    let is_sure = is_ring && down.angle_between(held) < USUAL_TILT;
-    let rival = rival.flatten().map(|(rival, _)| rival);
-    let rival = rival.filter(|it| !is_sure && it.angle_between(down) > USUAL_TILT);
     let first = cameras[0].rotation;
     let right = down.cross(first.z_axis);
     let right = match right.length() > 0.2 {
@@ -81,8 +86,40 @@ pub(super) fn level(model: &mut Model, textures: &[Texture]) -> Levelling {
     model.turn(DQuat::from_mat3(&axes.transpose()));
     Levelling {
         cue,
-        rival: rival.map(|it| first.transpose() * it),
+        rivals: rivals.iter().map(|&it| first.transpose() * it).collect(),
+        is_all_round: scene.is_all_round,
     }
+}
+
+fn find_all_round(
+    scene: &Surroundings,
+    edges: &Edges,
+    cameras: &[Camera],
+    held: DVec3,
+    is_recognised: bool,
+) -> Finding {
+    /// How far from its own vertical a camera is commonly held.
+    const USUAL_TILT: f64 = 40f64.to_radians();
+    let is_ring = held::is_ring(cameras, held);
+    let [seen, rival] = candidates(scene, edges, held, is_recognised)
+        .map(|rough| settled(scene, edges, rough?, held, is_ring));
+    let (down, cue) = seen.unwrap_or((held, Cue::Held));
+    let is_sure = is_ring && down.angle_between(held) < USUAL_TILT;
+    let rival = rival.map(|(rival, _)| rival);
+    let rival = rival.filter(|it| !is_sure && it.angle_between(down) > USUAL_TILT);
+    Finding {
+        down,
+        cue,
+        rivals: Vec::from_iter(rival),
+    }
+}
+
+/// How well the texture and the edges together suit `down`, in the unit of [`Surroundings::alignment`].
+fn scene_score(scene: &Surroundings, edges: &Edges, down: DVec3) -> f64 {
+    const EDGES: f64 = 6.0;
+    /// The support beyond which more edges prove nothing.
+    const FULL_SUPPORT: f64 = 60.0;
+    scene.alignment(down) + EDGES * edges.support(down).min(FULL_SUPPORT).sqrt()
 }
 
 /// Weighs all cues to find roughly where down is, however the rig is tilted. The second direction is a rival
@@ -96,20 +133,14 @@ fn candidates(
     held: DVec3,
     is_recognised: bool,
 ) -> [Option<DVec3>; 2] {
-    const EDGES: f64 = 6.0;
     const LIGHT: f64 = 20.0;
     const HELD: f64 = 30.0;
     /// Only the light could tell that a rig is upside down, and it misleads too often.
     const MAX_TILT: f64 = 108f64.to_radians();
-    /// The support beyond which more edges prove nothing.
-    const FULL_SUPPORT: f64 = 60.0;
     /// How far from the best direction a rival lies at least, and by how much it may score less.
     const APART: f64 = 60f64.to_radians();
     const CLOSE: f64 = 4.0;
-    let score = |down: DVec3| {
-        scene.alignment(down) + EDGES * edges.support(down).min(FULL_SUPPORT).sqrt()
-            - LIGHT * scene.light.dot(down)
-    };
+    let score = |down: DVec3| scene_score(scene, edges, down) - LIGHT * scene.light.dot(down);
     let mut tried = directions_of_sphere(4000);
     tried.retain(|it| it.angle_between(held) < MAX_TILT);
     let scores: Vec<_> = tried.into_par_iter().map(|it| (score(it), it)).collect();
@@ -136,8 +167,6 @@ fn settled(
     held: DVec3,
     is_ring: bool,
 ) -> Option<(DVec3, Cue)> {
-    /// The support from which edges are trusted.
-    const MIN_SUPPORT: f64 = 30.0;
     /// The least alignment of a horizon, and by how much it must exceed that of `held`.
     const MIN_ALIGNMENT: f64 = 20.0;
     const MIN_GAIN: f64 = 2.5;

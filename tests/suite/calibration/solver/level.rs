@@ -28,11 +28,36 @@ fn camera_360(pitch: f64, roll: f64) -> Vec<Shot> {
 
 /// The most by which the found pitch of a point differs from its true one, in degrees.
 fn tilt(shots: &[Shot], scene: Scene) -> f64 {
-    let rays = rays(shots, &solve(&inputs(shots, scene)).rig, |_, point| point);
+    tilt_of(shots, &solve(&inputs(shots, scene)))
+}
+
+fn tilt_of(shots: &[Shot], solution: &Solution) -> f64 {
+    let rays = rays(shots, &solution.rig, |_, point| point);
     let tilts = rays
         .iter()
         .map(|[truth, found]| (truth.y.asin() - found.y.asin()).abs());
     tilts.fold(0.0, f64::max).to_degrees()
+}
+
+/// Tall panels all round, with no ground or sky.
+fn walls(ray: DVec3) -> f64 {
+    let point = DVec3::new(ray.x.atan2(ray.z), ray.y / ray.x.hypot(ray.z), 0.0);
+    0.3 * speckle(ray) + 150.0 * cell_grey(point * DVec3::new(14.0, 4.0, 0.0))
+}
+
+/// The hints that follow the first remedy in a warning about which way is up.
+#[track_caller]
+fn as_advised(solution: &Solution) -> Hints {
+    assert_warns(solution, "which way is up");
+    let warnings = solution.warnings.join(" ");
+    let after = |flag: &str| {
+        let mut words = warnings.split([' ', ',']).skip_while(|it| *it != flag);
+        words.nth(1).unwrap().parse().unwrap()
+    };
+    Hints {
+        turn: [0.0, after("--pitch"), after("--roll")],
+        ..Hints::default()
+    }
 }
 
 case!(a_rig_that_looks_down_has_a_level_horizon, [NoGpu], {
@@ -44,10 +69,6 @@ case!(a_rig_that_looks_down_has_a_level_horizon, [NoGpu], {
     assert!(error < 1.0, "{error} degrees off");
 
     // On a tilted bar the cameras alone look level, and only upright edges show that they are not.
-    let walls = |ray: DVec3| {
-        let point = DVec3::new(ray.x.atan2(ray.z), ray.y / ray.x.hypot(ray.z), 0.0);
-        0.3 * speckle(ray) + 150.0 * cell_grey(point * DVec3::new(14.0, 4.0, 0.0))
-    };
     let on_a_bar = mounted([-25.0, 25.0], -22.0, 4.0);
     let error = tilt(&shots(Rectilinear, [640, 400], 75.0, &on_a_bar), &walls);
     assert!(error < 1.0, "{error} degrees off");
@@ -84,6 +105,62 @@ case!(a_360_camera_is_levelled_by_the_horizon, [NoGpu], {
         assert!(error < 2.0, "{error} degrees off at {pitch}, {roll}");
     }
 });
+
+/// The plain with the lines of a pitch, seen from a mast behind the middle of its near side.
+fn sports_ground(ray: DVec3) -> f64 {
+    let point = DVec2::new(ray.x.abs(), ray.z) / ray.y;
+    let is_near = |value: f64, lines: &[f64]| lines.iter().any(|it| (value - it).abs() < 0.02);
+    let is_inside = ray.y > 0.0 && point.x < 6.02 && (0.48..8.02).contains(&point.y);
+    match is_inside && (is_near(point.x, &[0.0, 4.0, 6.0]) || is_near(point.y, &[0.5, 8.0])) {
+        true => 200.0,
+        false => plain(ray),
+    }
+}
+
+case!(
+    a_bar_that_looks_steeply_down_is_levelled_by_the_horizon,
+    [NoGpu],
+    {
+        // At the steepest tilt the horizon crosses only the upper corners, which makes it less exact.
+        for (pitch, roll, limit) in [
+            (0.0, 0.0, 3.0),
+            (-25.0, 0.0, 3.0),
+            (-38.0, 3.0, 3.0),
+            (-48.0, 0.0, 5.0),
+        ] {
+            let shots = shots(
+                Fisheye,
+                [800, 600],
+                125.0,
+                &mounted([-30.0, 30.0], pitch, roll),
+            );
+            let solution = solve(&inputs(&shots, &smoothed(sports_ground)));
+            let error = tilt_of(&shots, &solution);
+            assert!(error < limit, "{error} degrees off at {pitch}, {roll}");
+            assert!(!solution.warnings.concat().contains("which way is up"));
+        }
+    }
+);
+
+case!(
+    a_tilt_beyond_the_limit_gives_a_warning_and_its_remedy,
+    [NoGpu],
+    {
+        for (pitch, roll) in [(-45.0, 0.0), (42.0, 0.0), (-10.0, 40.0)] {
+            let shots = shots(
+                Rectilinear,
+                [640, 400],
+                75.0,
+                &mounted([-25.0, 25.0], pitch, roll),
+            );
+            let inputs = inputs(&shots, &smoothed(walls));
+            let doubtful = solve(&inputs);
+            let turned = solve_with(&inputs, &as_advised(&doubtful));
+            let error = tilt_of(&shots, &turned);
+            assert!(error < 2.0, "{error} degrees off: {:?}", doubtful.warnings);
+        }
+    }
+);
 
 /// A tiled room with a lamp in its ceiling. Each of its three axes is a vanishing point.
 fn room(ray: DVec3) -> f64 {
@@ -150,13 +227,7 @@ case!(
             vec![side_by_side(&sideways_pair(), &smoothed(room))],
         )];
         let doubtful = solve(&inputs);
-        assert_warns(&doubtful, "which way is up");
-        let words = Vec::from_iter(doubtful.warnings[0].rsplit(' '));
-        let hints = Hints {
-            turn: [0.0, words[2].parse().unwrap(), words[0].parse().unwrap()],
-            ..Hints::default()
-        };
-        let turned = solve_with(&inputs, &hints);
+        let turned = solve_with(&inputs, &as_advised(&doubtful));
         assert!(tilt_of_frame(&turned) < 3.0, "{:?}", doubtful.warnings);
         assert!(turned.warnings.is_empty(), "{:?}", turned.warnings);
     }

@@ -42,10 +42,37 @@ case!(heavy_parallax_gives_a_rig_and_a_warning, [NoGpu], {
     inputs[1].pictures = vec![shots[1].picture(&moved, 1)];
     let solution = solve(&inputs);
     assert_warns(&solution, "the pictures agree only to");
+    assert_warns(&solution, "between camera0 and camera1");
     assert!(!solution.warnings.concat().contains("recordings"));
     let error = seam_error(&shots, &solution, DVec3::Z);
     assert!(error < 1.5, "{error} degrees off");
 });
+
+case!(
+    parallax_that_the_stitcher_aligns_gives_no_warning,
+    [NoGpu],
+    {
+        // Through a narrow lens, even a small angle is several pixels.
+        for (fov, degrees) in [(24.0, 0.15f64), (70.0, 0.5)] {
+            let zoom = 70.0 / fov;
+            let shots = shots(
+                Rectilinear,
+                [640, 480],
+                fov,
+                &PAIR.map(|it| it.map(|angle| angle / zoom)),
+            );
+            let moved = |ray: DVec3| {
+                let way = |seed: f64| 2.0 * cell_grey((ray * 9.0 * zoom).with_z(seed)) - 1.0;
+                let shift = DVec3::new(way(1.0), way(2.0), 0.0) * degrees.to_radians();
+                speckle((ray + shift).normalize() * zoom)
+            };
+            let mut inputs = inputs(&shots, &|ray| speckle(ray * zoom));
+            inputs[1].pictures = vec![shots[1].picture(&moved, 1)];
+            let warnings = solve(&inputs).warnings;
+            assert!(warnings.is_empty(), "{fov}: {warnings:?}");
+        }
+    }
+);
 
 case!(edges_without_corners_align_a_360_camera, [NoGpu], {
     // Only slanted stripes cross the overlap.
