@@ -5,7 +5,7 @@ use gst_video::{VideoBufferFlags, VideoInterlaceMode};
 use super::clip::{Clip, DecoderFixture, FRAME, Frame, collect, indices, play};
 use super::ffmpeg::{H265_BOTTOM_FIELD_FIRST, H265_TOP_FIELD_FIRST, Recording};
 use crate::case;
-use crate::support::{CUDA, active_backend, bytes_of, nvdec, run, scratch};
+use crate::support::{CUDA, Level, active_backend, bytes_of, level, nvdec, run, scratch};
 
 /// The frames are those of FFmpeg's `weave` filter, in every container and kind of memory.
 fn assert_woven(recording: &Recording, top_first: bool, backend: &str) {
@@ -133,11 +133,15 @@ case!(
     frames_under_an_sps_that_allows_fields_are_progressive,
     [NoGpu, TestDriver, Gpu],
     {
-        let clip = Clip::new(176, 160, 6, "fake-interlaced=1");
+        let clip = Clip::new(176, 160, 6, "fake-interlaced=1:b-pyramid=none");
         let mut fixture = DecoderFixture::new("nvh264dec", false);
         fixture.push(&clip.caps, &clip.units);
         let frames = fixture.end();
-        clip.assert_complete(&frames);
+        assert_eq!(indices(&frames), [0, 1, 2, 3, 4, 5]);
+        // The stand-in for NVDEC decodes nothing.
+        if level() != Level::TestDriver {
+            clip.assert_right(&frames);
+        }
         for frame in frames {
             assert!(
                 !frame.info.is_interlaced() && !frame.fields.contains(VideoBufferFlags::INTERLACED)
