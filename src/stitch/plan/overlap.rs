@@ -13,7 +13,7 @@ use rayon::prelude::*;
 
 use super::sphere::{self, Level};
 use super::{Blend, Exposure, Scene};
-use crate::stitch::rig::{Hit, View};
+use crate::stitch::rig::Hit;
 
 const WIDTH: usize = Level::FINEST.width();
 const TEXELS: usize = Level::FINEST.texels();
@@ -248,8 +248,6 @@ struct Row {
 
 impl Row {
     fn new(scene: &Scene, row: usize) -> Self {
-        let view = View::sphere(sphere::SIZE);
-        let ray = |column: usize, y: f64| view.ray(column as f64, y).unwrap_or(DVec3::Y);
         let mut this = Self {
             points: vec![Vec::new(); scene.rig.cameras.len()],
             sampled_by: [0; WIDTH],
@@ -258,7 +256,8 @@ impl Row {
         };
         let (mut hits, mut points) = (Vec::new(), Vec::new());
         for column in 0..WIDTH {
-            let centre = ray(column, row as f64);
+            let texel = row * WIDTH + column;
+            let centre = sphere::ray(texel);
             hits.clear();
             hits.extend(scene.present.iter().filter_map(|&camera| {
                 let hit = scene.rig.locate(camera, centre)?;
@@ -273,7 +272,6 @@ impl Row {
             if hits.len() < 2 {
                 continue;
             }
-            let texel = row * WIDTH + column;
             points.clear();
             points.extend(hits.iter().filter_map(|&(camera, hit)| {
                 Some((camera, sample_point(scene, camera, hit, centre, texel)?))

@@ -148,6 +148,11 @@ fn shifts_of(shifts: &[Vec2], camera: usize) -> &[Vec2] {
         .unwrap_or_default()
 }
 
+/// Runs from 0 at `from` to 1 at `to`, and stays there beyond them.
+fn ramp(value: f32, [from, to]: [f32; 2]) -> f32 {
+    ((value - from) / (to - from)).clamp(0.0, 1.0)
+}
+
 fn draw(args: &DrawArgs, tile_rows: Vec<TileRow>) {
     let columns = args.mesh.tiles.len() / tile_rows.len();
     let mut tile_rows: Vec<_> = (args.mesh.tiles.chunks(columns).enumerate())

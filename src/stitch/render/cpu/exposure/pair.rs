@@ -7,6 +7,7 @@
 
 use glam::{Vec3, Vec4, Vec4Swizzles};
 
+use super::super::ramp;
 use crate::stitch::plan::sphere::Level;
 use crate::stitch::plan::{Overlaps, Pair};
 use crate::stitch::render::exposure::{WHITE, apply_gains, square};
@@ -202,10 +203,6 @@ fn log_level(value: f32) -> f32 {
 /// The Geman-McClure weight of an error: 1 at zero, and a quarter at `tolerance`.
 fn falloff(squared_error: f32, tolerance: f32) -> f32 {
     1.0 / square(1.0 + squared_error / square(tolerance))
-}
-
-fn ramp(value: f32, [none, full]: [f32; 2]) -> f32 {
-    ((value - none) / (full - none)).clamp(0.0, 1.0)
 }
 
 fn mean(values: Vec3) -> f32 {

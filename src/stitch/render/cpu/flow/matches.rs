@@ -3,6 +3,7 @@
 use glam::{IVec2, Vec2};
 use rayon::prelude::*;
 
+use super::super::ramp;
 use super::census::{Census, LABELS};
 use super::paths::Totals;
 use super::pictures::Pictures;
@@ -91,11 +92,6 @@ pub fn supported(matches: &[Match], cells: IVec2) -> Vec<Match> {
         }
     };
     matches.par_iter().enumerate().map(supported).collect()
-}
-
-/// Runs from 0 at `from` to 1 at `to`, and stays there beyond them.
-pub fn ramp(value: f32, [from, to]: [f32; 2]) -> f32 {
-    ((value - from) / (to - from)).clamp(0.0, 1.0)
 }
 
 /// What remains of the flow between two pixels that match, by one step of Lucas and Kanade's method.

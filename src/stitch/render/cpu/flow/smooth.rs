@@ -3,8 +3,9 @@
 use glam::{IVec2, Vec2, Vec3};
 use rayon::prelude::*;
 
+use super::super::ramp;
 use super::Previous;
-use super::matches::{Match, ramp};
+use super::matches::Match;
 use super::pictures::Pictures;
 
 /// How many cells to each side, and above and below, go into a cell's narrow mean and into its broad one.
