@@ -18,6 +18,10 @@ pub struct OutputTime {
     pub running_time: ClockTime,
     pub duration: ClockTime,
     pub live: bool,
+    /// How many frames have been stitched. Skipped ones do not count.
+    pub stitched: u64,
+    /// The stitcher is behind the clock, or has just skipped a frame to catch up.
+    pub lags: bool,
     /// How long a camera's last frame stays after it should have been replaced. `None` is for ever.
     pub hold: Option<ClockTime>,
 }
@@ -37,6 +41,8 @@ struct CameraState {
     second_field: Option<ClockTime>,
     /// When the next frame was expected.
     due: Option<ClockTime>,
+    /// Where the newest frame to arrive ends, and `OutputTime::stitched` when that was first seen.
+    arrival: (Option<ClockTime>, u64),
     presence: Presence,
 }
 
@@ -128,6 +134,10 @@ impl CameraState {
         token: &AggregateFramesToken,
         now: OutputTime,
     ) -> Option<&'static str> {
+        let newest = pad.timeline().newest;
+        if newest != self.arrival.0 {
+            self.arrival = (newest, now.stitched);
+        }
         let current = pad.current_buffer(token);
         let offered = pad.take_current(current.as_ref());
         let is_new = |buffer: &gst::Buffer| {
@@ -179,8 +189,12 @@ impl CameraState {
         if is_over {
             hold = Some(hold.map_or(now.duration, |hold| hold.min(now.duration)));
         }
+        // A stitcher that lags skips frames faster than a camera can hand over those that have piled up.
+        let is_held_up =
+            now.lags && !pad.is_eos() && newest.is_some() && now.stitched <= self.arrival.1 + 2;
         // Half a frame absorbs the rounding of timestamps.
         if self.presence == Presence::Lost
+            || is_held_up
             || now.running_time + now.duration / 2 < due.saturating_add(hold?)
         {
             return None;

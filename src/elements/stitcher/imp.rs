@@ -1,5 +1,6 @@
 //! The stitcher's virtual methods.
 
+use std::collections::HashMap;
 use std::sync::{LazyLock, OnceLock};
 
 use gst_base::prelude::*;
@@ -50,6 +51,9 @@ pub struct Stitcher {
     pub(super) pipeline_latency: Mutex<gst::ClockTime>,
     /// Held from finding a free pad number until the pad is added. A `pad-added` handler may ask for more.
     numbering: ReentrantMutex<()>,
+    /// The pads that were released before they had a stream, by name. While `decodebin` has no pad to link,
+    /// gst-launch requests ours, sets its properties and releases it. It does not set them again.
+    unused_pads: Mutex<HashMap<glib::GString, CameraPad>>,
     pub(super) output_queue: OnceLock<OutputQueue>,
     pub(super) contexts: Contexts,
     pub(super) metrics: Metrics,
@@ -73,12 +77,13 @@ impl Stitcher {
     fn stitch_next(&self, timeout: bool) -> Flow {
         let cameras = self.cameras();
         // The base class would go ahead without a camera whose buffer `clip` drops when it looks.
-        if !timeout
-            && cameras
-                .iter()
-                .any(|pad| pad.peek_buffer().is_none() && !pad.is_eos())
-        {
-            return Err(AGGREGATOR_FLOW_NEED_DATA);
+        for pad in &cameras {
+            if pad.peek_buffer().is_none() && !pad.is_eos() {
+                if !timeout {
+                    return Err(AGGREGATOR_FLOW_NEED_DATA);
+                }
+                pad.accept_any_time();
+            }
         }
         self.await_cameras(&cameras, timeout)?;
         // The base class would wait for ever for the caps of inputs that ended without any.
@@ -190,6 +195,8 @@ impl ElementImpl for Stitcher {
         let pad =
             self.parent_request_new_pad(template, Some(&format!("sink_{}", number?)), caps)?;
         drop(numbering);
+        let unused = self.unused_pads.lock().remove(&pad.name());
+        unused.inspect(|unused| unused.copy_settings_to(&pad));
         pad.add_probe(gst::PadProbeType::BUFFER, before_queue);
         self.obj().child_added(&pad, &pad.name());
         Some(pad)
@@ -201,6 +208,11 @@ impl ElementImpl for Stitcher {
     }
 
     fn release_pad(&self, pad: &gst::Pad) {
+        if let Some(camera) = pad.downcast_ref::<CameraPad>()
+            && camera.stream().start.is_none()
+        {
+            self.unused_pads.lock().insert(pad.name(), camera.clone());
+        }
         self.obj().child_removed(pad, &pad.name());
         self.parent_release_pad(pad);
     }
@@ -270,12 +282,7 @@ impl AggregatorImpl for Stitcher {
     }
 
     fn clip(&self, pad: &AggregatorPad, buffer: gst::Buffer) -> Option<gst::Buffer> {
-        let (pad, pts) = (pad.downcast_ref::<CameraPad>()?, buffer.pts());
-        let placed = pad.place(buffer, self.obj().src_pad().upcast_ref());
-        if placed.is_none() {
-            pad.log_outside(pts);
-        }
-        placed
+        (pad.downcast_ref::<CameraPad>()?).place(buffer, self.obj().src_pad().upcast_ref())
     }
 
     fn sink_event_pre_queue(&self, pad: &AggregatorPad, event: gst::Event) -> Flow {

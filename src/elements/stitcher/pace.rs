@@ -65,6 +65,11 @@ impl Pace {
         self.skipping.is_some()
     }
 
+    /// Whether this frame is late, or the one before was skipped.
+    pub fn lags(&self, turn: &Turn) -> bool {
+        turn.delay > turn.duration || self.skipping.is_some()
+    }
+
     fn is_overloaded(&mut self, turn: &Turn) -> bool {
         let (since, least) = self.behind.get_or_insert((turn.now, turn.delay));
         if turn.now < *since + GRACE || turn.delay < *least {

@@ -58,6 +58,17 @@ impl CameraPad {
         self.imp().offset.load(Ordering::Relaxed)
     }
 
+    pub fn copy_settings_to(&self, other: &gst::Pad) {
+        for name in [
+            "ts-offset",
+            "offset",
+            "repeat-after-eos",
+            "max-last-buffer-repeat",
+        ] {
+            other.set_property_from_value(name, &self.property_value(name));
+        }
+    }
+
     pub fn timeline(&self) -> MutexGuard<'_, Timeline> {
         self.imp().timeline.lock()
     }
@@ -80,6 +91,7 @@ impl CameraPad {
     pub fn stop(&self) {
         *self.imp().origin.lock() = None;
         *self.imp().flushing_seek.lock() = None;
+        self.accept_any_time();
     }
 
     /// Notes the part of `ts-offset` that a flushing seek will apply.
@@ -99,7 +111,25 @@ impl CameraPad {
     pub fn forget_frames(&self, aggregator: &gst_base::Aggregator) -> Flow {
         *self.imp().previous.lock() = None;
         self.imp().offered.lock().clear();
+        self.accept_any_time();
         self.imp().parent_flush(aggregator)
+    }
+
+    /// Lets the next frame lie before the earlier ones, as that of a live camera may after a stall.
+    pub fn accept_any_time(&self) {
+        *self.imp().latest_end.lock() = None;
+    }
+
+    /// Notes the end of a frame, and says whether an earlier frame ended after it. The base class drops such a
+    /// frame too, but then repeats the last picture instead of looking at the next frame.
+    fn is_from_the_past(&self, segment: &Segment, pts: ClockTime, duration: ClockTime) -> bool {
+        let end = match segment.rate() > 0.0 {
+            true => (pts.saturating_add(duration)).min(segment.stop().unwrap_or(ClockTime::MAX)),
+            false => pts.max(segment.start().unwrap_or_default()),
+        };
+        let (end, mut latest) = (segment.to_running_time(end), self.imp().latest_end.lock());
+        *latest = end.max(*latest);
+        end < *latest
     }
 
     pub fn log_outside(&self, pts: Option<ClockTime>) {
@@ -176,8 +206,8 @@ impl CameraPad {
         self.video_info().is_none() && before.is_some_and(|before| before != *caps)
     }
 
-    /// The buffer at the time it should be stitched, or `None` if that is outside the segment. The
-    /// `output` pad's rate stands in if the camera has neither times nor a rate.
+    /// The buffer at the time it should be stitched, or `None` if that is outside the segment or has passed.
+    /// The `output` pad's rate stands in if the camera has neither times nor a rate.
     pub fn place(&self, mut buffer: gst::Buffer, output: &gst::Pad) -> Option<gst::Buffer> {
         let number = self.imp().buffers.fetch_add(1, Ordering::Relaxed);
         let segment = self.imp().own_segment.lock().clone()?;
@@ -189,7 +219,18 @@ impl CameraPad {
         let (own, duration) = (time.pts(), time.duration());
         *previous = Some(time);
         let moved = self.segment().downcast().ok()?;
-        let (pts, duration) = timeline::shown_part(&moved, own, duration)?;
+        let Some((pts, duration)) = timeline::shown_part(&moved, own, duration) else {
+            self.log_outside(Some(own));
+            return None;
+        };
+        if duration.is_some_and(|duration| self.is_from_the_past(&moved, pts, duration)) {
+            gst::debug!(
+                CAT,
+                obj = self,
+                "Skipping the frame at {pts}: the frame before it had a later time"
+            );
+            return None;
+        }
         if (buffer.pts(), buffer.duration()) != (Some(pts), duration) {
             let buffer = buffer.make_mut();
             buffer.set_pts(pts);
@@ -226,6 +267,8 @@ pub struct Imp {
     own_segment: Mutex<Option<Segment>>,
     buffers: AtomicU64,
     previous: Mutex<Option<FrameTime>>,
+    /// The latest running time at which a frame has ended.
+    latest_end: Mutex<Option<ClockTime>>,
     stream: Mutex<StreamInfo>,
     /// The latest caps, with the interlacing that the base class is not told of.
     info: Mutex<Option<VideoInfo>>,

@@ -220,14 +220,18 @@ impl Stitcher {
         }
         let (settings, cameras) = (*self.settings.lock(), self.cameras());
         let latency = element.latency();
-        let now = OutputTime {
-            running_time: segment.to_running_time(output.pts()).unwrap_or_default(),
-            duration: output.duration().unwrap_or_default(),
-            live: latency.is_some(),
-            hold: settings.hold_time(),
-        };
-        let turn = latency.and_then(|latency| self.turn(&cameras, now, latency));
+        let running_time = segment.to_running_time(output.pts()).unwrap_or_default();
+        let duration = output.duration().unwrap_or_default();
+        let turn = latency.and_then(|it| self.turn(&cameras, running_time, duration, it));
         self.with_state(|state| {
+            let now = OutputTime {
+                running_time,
+                duration,
+                live: latency.is_some(),
+                stitched: state.frames,
+                lags: turn.as_ref().is_some_and(|turn| state.pace.lags(turn)),
+                hold: settings.hold_time(),
+            };
             for change in state.cameras.update(&cameras, token, now) {
                 gst::debug!(CAT, imp = self, "{change}");
                 let message = gst::message::Element::builder(change).src(&*element);
@@ -294,16 +298,22 @@ impl Stitcher {
     }
 
     /// How a live frame stands against the clock. `None` unless the element plays.
-    fn turn(&self, cameras: &[CameraPad], frame: OutputTime, latency: ClockTime) -> Option<Turn> {
+    fn turn(
+        &self,
+        cameras: &[CameraPad],
+        start: ClockTime,
+        duration: ClockTime,
+        latency: ClockTime,
+    ) -> Option<Turn> {
         let (now, latency) = (
             self.playing_time()?,
             latency.max(*self.pipeline_latency.lock()),
         );
         Some(Turn {
             now,
-            start: frame.running_time,
-            duration: frame.duration,
-            delay: now.saturating_sub(frame.running_time.saturating_add(latency)),
+            start,
+            duration,
+            delay: now.saturating_sub(start.saturating_add(latency)),
             cameras: cameras.iter().map(|pad| pad.timeline().newest).collect(),
         })
     }

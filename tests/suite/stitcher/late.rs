@@ -134,6 +134,22 @@ fn assert_frames(pipeline: &gst::Pipeline, first: u64) {
     }
 }
 
+case!(pad_properties_last_until_a_decodebin_links, [NoGpu], {
+    let cameras = [0, 1].map(|it| format!("{} ! st.sink_{it}", decoded("decodebin", it)));
+    let outcome = run(&format!(
+        "videostitcher name=st blend=feather {} sink_0::repeat-after-eos=true sink_1::ts-offset=120000000 \
+         hold-time=0 ! appsink name=sink {}",
+        record(),
+        cameras.join(" ")
+    ));
+    assert_eq!(outcome.samples.len() as u64, FRAMES + 3);
+    let last = Picture::of(outcome.samples.last().unwrap());
+    assert_colours(
+        [last.towards(0), last.towards(180)],
+        [0, 1].map(|it| colour(it, FRAMES - 1)),
+    );
+});
+
 case!(
     no_frame_is_lost_behind_any_decodebin_in_either_order,
     [NoGpu, TestDriver, Gpu],

@@ -177,3 +177,36 @@ case!(
         assert_eq!(shown, [0, 1, 1, 1, 1, 2, 3, 4, 5, 8, 9].map(grey));
     }
 );
+
+case!(
+    a_frame_from_the_past_is_passed_over_whenever_it_arrives,
+    [NoGpu, TestDriver],
+    {
+        let mut harness = StitcherHarness::new("layout=grid", 1, false);
+        for number in 0..4 {
+            harness.push(0, number, RED);
+            harness.pull(number);
+        }
+        // Each of these frames comes while the stitcher waits, and so misses the base class's sweep of the queue.
+        for number in 4..20 {
+            harness.push(0, number - 3, BLACK);
+            harness.push(0, number, [10 * number as u8; 3]);
+            assert_eq!(harness.pull(number).at(0.5, 0.5), [10 * number as u8; 3]);
+        }
+    }
+);
+
+case!(
+    a_camera_is_not_blamed_for_the_stitchers_delay,
+    [NoGpu, TestDriver],
+    {
+        let mut harness = StitcherHarness::new("layout=grid", 1, true);
+        query_latency(&harness);
+        harness.push(0, 0, RED);
+        harness.pull(0);
+        // As if that frame had taken three seconds, and the camera's thread had yet to wake.
+        let caught_up = harness.pull_at(3.seconds());
+        assert!(caught_up.pts() > Some(2.seconds()));
+        assert_eq!(caught_up.map_readable().unwrap()[..3], RED);
+    }
+);
