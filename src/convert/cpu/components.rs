@@ -3,9 +3,13 @@
 use gst::BufferRef;
 use gst_video::prelude::*;
 use gst_video::{VideoFormatInfo, VideoFrameRef};
+use rayon::prelude::*;
 
 use crate::convert::cuda::sample::Layout;
 use crate::error::Result;
+
+/// Fewer rows are stored sooner than they are handed to another thread.
+const ROWS_PER_TASK: usize = 32;
 
 /// Where one component lies in its plane.
 #[derive(Clone, Copy)]
@@ -73,24 +77,51 @@ impl Component {
         }
     }
 
-    pub fn write_row(self, frame: &mut VideoFrameRef<&mut BufferRef>, y: usize, codes: &[u16]) {
+    /// Stores `rows` of codes, from row `top` down.
+    pub fn write_rows<'a>(
+        self,
+        frame: &mut VideoFrameRef<&mut BufferRef>,
+        top: usize,
+        rows: impl IndexedParallelIterator<Item = &'a [u16]>,
+    ) {
         let stride = frame.plane_stride()[self.plane as usize] as usize;
         let plane = frame
             .plane_data_mut(self.plane)
             .expect("the format has this plane");
-        let samples = plane[y * stride + self.offset..]
-            .chunks_mut(self.step)
-            .zip(codes);
-        match self.word_bytes {
-            1 => samples.for_each(|(bytes, code)| bytes[0] = *code as u8),
-            2 => samples.for_each(|(bytes, code)| {
+        (plane[top * stride..].par_chunks_mut(stride).zip(rows))
+            .with_min_len(ROWS_PER_TASK)
+            .for_each(|(row, codes)| self.write_row(&mut row[self.offset..], codes));
+    }
+
+    fn write_row(self, row: &mut [u8], codes: &[u16]) {
+        let byte = |bytes: &mut [u8], code: u16| bytes[0] = code as u8;
+        match (self.word_bytes, self.step) {
+            // Steps that are known when compiling make the commonest loops faster.
+            (1, 1) => store(row, 1, codes, byte),
+            (1, 2) => store(row, 2, codes, byte),
+            (1, 3) => store(row, 3, codes, byte),
+            (1, 4) => store(row, 4, codes, byte),
+            (1, step) => store(row, step, codes, byte),
+            (2, step) => store(row, step, codes, |bytes, code| {
                 bytes[..2].copy_from_slice(&(code << self.shift).to_le_bytes())
             }),
-            _ => samples.for_each(|(bytes, code)| {
+            (_, step) => store(row, step, codes, |bytes, code| {
                 let others = word(bytes) & !(self.largest << self.shift);
-                bytes.copy_from_slice(&(others | u32::from(*code) << self.shift).to_le_bytes());
+                bytes[..4].copy_from_slice(&(others | u32::from(code) << self.shift).to_le_bytes());
             }),
         }
+    }
+}
+
+#[inline(always)]
+fn store(row: &mut [u8], step: usize, codes: &[u16], write: impl Fn(&mut [u8], u16)) {
+    // The last sample may have less than a whole step after it.
+    let Some((&last, others)) = codes.split_last() else {
+        return;
+    };
+    write(&mut row[others.len() * step..], last);
+    for (bytes, &code) in row.chunks_exact_mut(step).zip(others) {
+        write(bytes, code);
     }
 }
 
@@ -115,6 +146,8 @@ impl Lines<'_> {
         match (self.component.word_bytes, self.along) {
             // Steps that are known when compiling let the commonest loops be vectorised.
             (1, 1) => add::<1>(bytes, 1, weight, sums, |[byte]| byte.into()),
+            (1, 2) => add::<1>(bytes, 2, weight, sums, |[byte]| byte.into()),
+            (1, 4) => add::<1>(bytes, 4, weight, sums, |[byte]| byte.into()),
             (1, step) => add::<1>(bytes, step, weight, sums, |[byte]| byte.into()),
             (2, 2) => add(bytes, 2, weight, sums, |it| u16::from_le_bytes(it) >> shift),
             (2, step) => add(bytes, step, weight, sums, |it| {

@@ -1,6 +1,7 @@
 //! The conversion on the CPU: with GStreamer's video converter where that is right, since it is faster.
 
 mod components;
+mod filter;
 mod resample;
 
 use gst::BufferRef;
@@ -62,8 +63,9 @@ fn stock_is_right(input: &VideoInfo, output: &VideoInfo, framing: &Framing) -> b
         orientation,
     } = framing;
     let (from, to) = (input.colorimetry(), output.colorimetry());
-    // The converter leaves the range alone unless the matrix changes too.
-    let only_range = from.matrix() == to.matrix() && from.range() != to.range();
+    // The converter's 8-bit matrix rounds down, which makes green nearly four levels too dark. It also leaves
+    // the range alone unless the matrix changes too.
+    let changes_colours = (from.matrix(), from.range()) != (to.matrix(), to.range());
     let shrinks_far = (0..2).any(|axis| crop.size[axis] / picture.size[axis] >= STOCK_SHRINK_LIMIT);
     // Its short cut for scaling packed 4:2:2 misplaces samples.
     let scales_packed = crop.size != picture.size
@@ -73,12 +75,8 @@ fn stock_is_right(input: &VideoInfo, output: &VideoInfo, framing: &Framing) -> b
     let mixes_fields = is_by_field(input, output, framing, false)
         || (input.interlace_mode() == VideoInterlaceMode::Interleaved
             && ChromaGrid::of(input).step[1] > 1);
-    // Its 8-bit matrix makes green over three levels too dark. These formats go to models, which see that.
-    let is_biased =
-        input.is_yuv() && matches!(output.format(), VideoFormat::Rgb | VideoFormat::Rgbp);
     *orientation == Orientation::default()
-        && !(only_range || shrinks_far || scales_packed || is_biased)
-        && !mixes_fields
+        && !(changes_colours || shrinks_far || scales_packed || mixes_fields)
         && stock_sites_chroma(input, output, framing)
 }
 

@@ -9,6 +9,7 @@ use gst_video::{VideoFrameRef, VideoInfo};
 use rayon::prelude::*;
 
 use super::components::{Component, Lines};
+use super::filter::Filter;
 use crate::colour::{Affine, ToneMap, ToneTables};
 use crate::convert::axis::{Axis, FULL, is_by_field};
 use crate::convert::cuda::sample::ChromaGrid;
@@ -41,91 +42,6 @@ struct Grid {
     reads: [bool; 4],
     luma: Filter,
     chroma: Filter,
-}
-
-/// The weights from one plane of the source to the picture in one grid. It has them for the output's even
-/// and odd rows apart if those read different fields.
-struct Filter {
-    /// The part of a source line that is read.
-    span: Range<usize>,
-    across: Vec<Taps>,
-    down: Vec<Taps>,
-}
-
-/// The source samples under each output sample along one axis, with weights that add up to one.
-struct Taps {
-    weights: Vec<(u32, f32)>,
-    ends: Vec<usize>,
-}
-
-impl Taps {
-    /// With a `field`, only the samples whose index has that parity are read.
-    fn new(axis: &Axis, outputs: Range<usize>, field: Option<i64>) -> Self {
-        let (mut low, mut high) = (axis.low as i64, axis.high as i64);
-        let (stride, parity) = field.map_or((1, 0), |field| (2, field));
-        if low < high {
-            low += (low - parity).rem_euclid(stride);
-            high -= (high - parity).rem_euclid(stride);
-        }
-        let radius = f64::from(axis.radius) * stride as f64;
-        let (mut weights, mut ends) = (Vec::new(), vec![0]);
-        for output in outputs {
-            let centre = f64::from(axis.origin) + output as f64 * f64::from(axis.step) - 0.5;
-            let under = ((centre - radius).floor() as i64..=(centre + radius).ceil() as i64)
-                .filter(|index| index.rem_euclid(stride) == parity)
-                .map(|index| {
-                    (
-                        index.clamp(low, high),
-                        radius - (index as f64 - centre).abs(),
-                    )
-                })
-                .filter(|(_, weight)| *weight > 0.0);
-            let total: f64 = under.clone().map(|(_, weight)| weight).sum();
-            weights.extend(under.map(|(index, weight)| (index as u32, (weight / total) as f32)));
-            ends.push(weights.len());
-        }
-        Self { weights, ends }
-    }
-
-    fn of(&self, output: usize) -> &[(u32, f32)] {
-        &self.weights[self.ends[output]..self.ends[output + 1]]
-    }
-}
-
-impl Filter {
-    fn new(axes: [Axis; 2], picture: &[Range<usize>; 2], transposed: bool, by_field: bool) -> Self {
-        // The source's axis under each of the output's.
-        let source = if transposed { [1, 0] } else { [0, 1] };
-        let [across, down] = [0, 1].map(|out| {
-            let taps = |field| Taps::new(&axes[source[out]], picture[out].clone(), field);
-            match by_field && source[out] == 1 {
-                true => vec![taps(Some(0)), taps(Some(1))],
-                false => vec![taps(None)],
-            }
-        });
-        let line = axes[source[0]];
-        Self {
-            span: line.low as usize..line.high as usize + 1,
-            across,
-            down,
-        }
-    }
-
-    /// Makes `row` of the picture, which is row `y` of its grid.
-    fn run(&self, lines: &Lines, y: usize, row: usize, sums: &mut Vec<f32>, samples: &mut [f32]) {
-        let [across, down] = [&self.across, &self.down].map(|taps| &taps[y % taps.len()]);
-        sums.clear();
-        sums.resize(self.span.len(), 0.0);
-        for &(line, weight) in down.of(row) {
-            lines.add(line as usize, self.span.start, weight, sums);
-        }
-        for (x, sample) in samples.iter_mut().enumerate() {
-            *sample = 0.0;
-            for &(index, weight) in across.of(x) {
-                *sample += sums[index as usize - self.span.start] * weight;
-            }
-        }
-    }
 }
 
 /// One thread's working memory: a source line, and a row of each component.
@@ -225,8 +141,9 @@ impl Resampler {
                         self.make_row(grid, &lines, top + n, scratch, codes);
                     },
                 );
-                for (n, codes) in band.chunks(width).enumerate() {
-                    targets[n % targets.len()].write_row(output, top + n / targets.len(), codes);
+                for (n, target) in targets.iter().enumerate() {
+                    let rows = band.par_chunks(row_length);
+                    target.write_rows(output, top, rows.map(|row| &row[n * width..][..width]));
                 }
             }
         }
@@ -265,7 +182,7 @@ impl Resampler {
         }
         for (component, codes) in grid.components.clone().zip(codes.chunks_mut(grid.size[0])) {
             let largest = self.targets[component].largest as f32;
-            let quantise = |value: f32| (value.clamp(0.0, 1.0) * largest + 0.5) as u16;
+            let quantise = |value| quantise(value, largest);
             codes.fill(quantise(self.border[component]));
             if is_in_picture && (component != ALPHA || self.source_has_alpha) {
                 for (code, value) in codes[columns.clone()]
@@ -279,15 +196,33 @@ impl Resampler {
     }
 
     fn convert_colours(&self, [first, second, third, _]: &mut [Vec<f32>; 4]) {
-        if self.tone.is_none() && self.matrix == Affine3A::IDENTITY {
-            return;
-        }
-        for ((first, second), third) in first.iter_mut().zip(second).zip(third) {
-            let mut colour = Vec3::new(*first, *second, *third);
-            if let Some((to_rgb, tables)) = &self.tone {
-                colour = tables.apply(to_rgb.transform_point3(colour));
+        if let Some((to_rgb, tables)) = &self.tone {
+            transform(to_rgb, [first, second, third]);
+            for ((first, second), third) in first.iter_mut().zip(&mut *second).zip(&mut *third) {
+                [*first, *second, *third] = tables.apply(Vec3::new(*first, *second, *third)).into();
             }
-            [*first, *second, *third] = self.matrix.transform_point3(colour).into();
         }
+        if self.matrix != Affine3A::IDENTITY {
+            transform(&self.matrix, [first, second, third]);
+        }
+    }
+}
+
+/// The nearest code to `value` times `largest`, which is at most `u16::MAX`.
+#[inline(always)]
+fn quantise(value: f32, largest: f32) -> u16 {
+    // From here on floats are whole numbers, which their low bits hold. A cast would not be vectorised.
+    const WHOLE_NUMBERS: f32 = (1 << 23) as f32;
+    // That sum rounds a half to the even code, and the kernels round it up.
+    const ABOVE_HALF: f32 = 1e-3;
+    (value.clamp(0.0, 1.0) * largest + ABOVE_HALF + WHOLE_NUMBERS).to_bits() as u16
+}
+
+/// It is written a component at a time, so that the compiler can work on several pixels at once.
+fn transform(matrix: &Affine3A, [first, second, third]: [&mut [f32]; 3]) {
+    let [x, y, z, offset] = matrix.to_cols_array_2d();
+    for ((first, second), third) in first.iter_mut().zip(second).zip(third) {
+        let row = |n: usize| x[n] * *first + y[n] * *second + z[n] * *third + offset[n];
+        (*first, *second, *third) = (row(0), row(1), row(2));
     }
 }

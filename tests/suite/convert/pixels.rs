@@ -2,13 +2,9 @@
 
 use super::frames::{Chain, Frame, REFERENCE, formats, sized};
 use crate::case;
-use crate::support::{Level, level};
 
-/// In 8-bit codes. GStreamer's matrices have 8-bit factors, and its 8-bit paths, which we use on
-/// the CPU, also round after every step.
-fn tolerance() -> f32 {
-    if level() == Level::NoGpu { 8.0 } else { 4.0 }
-}
+/// In 8-bit codes. The reference's matrices have 8-bit factors.
+const TOLERANCE: f32 = 4.0;
 
 /// Converts each format to each `stride`th format, starting one further along each time.
 fn compare_formats(from: [u32; 2], to: [u32; 2], stride: usize) {
@@ -44,7 +40,7 @@ fn compare_formats(from: [u32; 2], to: [u32; 2], stride: usize) {
                 _ => 0.0,
             };
             let difference = got.colour_difference(&expected).max(alpha);
-            if difference > tolerance() {
+            if difference > TOLERANCE {
                 failures.push(format!("{input} to {output}: {difference}"));
             }
         }
@@ -145,12 +141,50 @@ case!(
                 let pixel = ours
                     .convert(&encoded, &format!("format=Y444,colorimetry={second}"))
                     .pixels()[0];
-                let close = (0..3).all(|n| (pixel[n + 1] - expected[n]).abs() <= tolerance() / 2.0);
+                let close = (0..3).all(|n| (pixel[n + 1] - expected[n]).abs() <= TOLERANCE / 2.0);
                 assert!(close, "{first} to {second}: {pixel:?}");
             }
         }
     }
 );
+
+case!(flat_colours_are_rounded_once, [NoGpu, TestDriver, Gpu], {
+    // The equations of BT.709, for limited range.
+    let to_rgb = |[y, cb, cr]: [f32; 3]| {
+        let (y, cb, cr) = (
+            (y - 16.0) / 219.0,
+            (cb - 128.0) / 224.0,
+            (cr - 128.0) / 224.0,
+        );
+        [
+            y + 1.5748 * cr,
+            y - 0.1873 * cb - 0.4681 * cr,
+            y + 1.8556 * cb,
+        ]
+        .map(|it| 255.0 * it)
+    };
+    let to_yuv = |[r, g, b]: [f32; 3]| {
+        let y = (0.2126 * r + 0.7152 * g + 0.0722 * b) / 255.0;
+        let (cb, cr) = ((b / 255.0 - y) / 1.8556, (r / 255.0 - y) / 1.5748);
+        [16.0 + 219.0 * y, 128.0 + 224.0 * cb, 128.0 + 224.0 * cr]
+    };
+    let (mut ours, mut random) = (Chain::new("cudaconvert"), fastrand::Rng::with_seed(3));
+    let mut check = |frame: &Frame, wanted: &str, expected: [f32; 3]| {
+        let pixel = ours.convert(frame, wanted).pixels()[0];
+        let is_close = (0..3).all(|n| (pixel[n + 1] - expected[n]).abs() < 0.6);
+        assert!(is_close, "{wanted}: {pixel:?} for {expected:?}");
+    };
+    for format in ["RGBA", "BGRx", "BGR", "RGB", "RGBP"] {
+        let [red, green, blue] = [(); 3].map(|()| random.u8(20..236));
+        let exact = to_yuv([red, green, blue].map(f32::from));
+        let rgb = Frame::rgba([16, 16], |_, _| [red, green, blue, 255]);
+        check(&rgb, "format=NV12,colorimetry=bt709", exact);
+        let codes = exact.map(f32::round);
+        let fields = format!("{},colorimetry=bt709", sized("I420", [16, 16]));
+        let yuv = Frame::planar(&fields, |plane, _, _| codes[plane] as u8);
+        check(&yuv, &format!("format={format}"), to_rgb(codes));
+    }
+});
 
 // A slope of 8 codes a pixel turns half a pixel of misplacement into 4 codes.
 case!(chroma_lies_where_the_caps_say, [TestDriver, Gpu], {
