@@ -23,6 +23,8 @@ pub struct PlannedPicture {
     /// Where the lookahead estimates costs: that of this picture, and the mean of the frames that follow.
     pub cost: Option<f64>,
     pub coming_cost: Option<f64>,
+    /// What this frame added to the `coming_cost` of those before it.
+    pub frame_cost: Option<f64>,
     /// For each earlier reference, the scale and the offset that bring its luma to this picture's brightness.
     /// It is empty if no such correction is needed.
     pub fades: Vec<(f32, f32)>,
@@ -306,6 +308,7 @@ impl Planner {
                 mean_qp_offset: mean_qp_offset.filter(|_| self.options.adapts_qp()),
                 cost: summary.map(|summary| summary.cost.into()),
                 coming_cost: self.history.coming_cost(last),
+                frame_cost: (self.history.summaries.get(&gop.frame)).map(|it| it.cost.into()),
                 fades: self.history.fades(&gop),
                 ready: ready.clone(),
                 gop,

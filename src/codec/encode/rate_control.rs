@@ -31,6 +31,7 @@ pub struct Outlook {
     pub mean_qp_offset: Option<f64>,
     pub cost: Option<f64>,
     pub coming_cost: Option<f64>,
+    pub frame_cost: Option<f64>,
 }
 
 impl Outlook {

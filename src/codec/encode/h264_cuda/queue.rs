@@ -167,6 +167,7 @@ impl Queue {
             mean_qp_offset: planned.mean_qp_offset,
             cost: planned.cost,
             coming_cost: planned.coming_cost,
+            frame_cost: planned.frame_cost,
         });
         let lists = (gop.lists.each_ref()).map(|list| {
             list.iter()

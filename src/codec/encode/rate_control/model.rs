@@ -33,6 +33,39 @@ pub struct SizeModel {
     recent_cost: Option<f64>,
     /// How many P pictures in a row were far smaller than expected. One or two may be repeated frames.
     small_pictures: u32,
+    /// Only where an average bitrate is aimed at without filler data.
+    load_by_cost: Option<LoadByCost>,
+}
+
+/// Predicts loads from the lookahead's costs alone. That is rough, but holds across a fade from black, where recent
+/// pictures say nothing about the coming ones.
+#[derive(Clone, Copy)]
+struct LoadByCost {
+    /// The load for each unit of cost in ordinary footage.
+    usual: f64,
+    /// Decaying sums over recent pictures that are no IDRs.
+    loads: f64,
+    costs: f64,
+}
+
+impl LoadByCost {
+    const USUAL_PER_PIXEL: f64 = 0.012;
+    /// `usual` counts as much as this many of the coming pictures, so it prevails where the recent ones cost little.
+    const USUAL_WEIGHT: f64 = 2.0;
+    /// The factor by which another estimate may differ from this one.
+    const TOLERANCE: f64 = 1.5;
+
+    /// Brings `load` near what pictures of this `cost` are likely to have.
+    fn bound(self, load: f64, cost: f64) -> f64 {
+        let weight = Self::USUAL_WEIGHT * cost;
+        let likely = cost * (self.loads + self.usual * weight) / (self.costs + weight);
+        (load.max(likely / Self::TOLERANCE)).min(likely * Self::TOLERANCE)
+    }
+
+    fn add(&mut self, load: f64, cost: f64, rate: f64) {
+        self.loads += load - rate * self.loads;
+        self.costs += cost - rate * self.costs;
+    }
 }
 
 fn follow(average: &mut f64, seen: f64, weight: f64) {
@@ -53,6 +86,13 @@ impl SizeModel {
             last_idr_ratio: 1.0,
             recent_cost: None,
             small_pictures: 0,
+            load_by_cost: (params.fixed_qp.is_none() && !params.uses_filler).then_some(
+                LoadByCost {
+                    usual: LoadByCost::USUAL_PER_PIXEL * pixels,
+                    loads: 0.0,
+                    costs: 0.0,
+                },
+            ),
         }
     }
 
@@ -94,8 +134,12 @@ impl SizeModel {
     /// Of the coming pictures that are no IDRs.
     pub fn mean_load(&self, outlook: &Outlook) -> f64 {
         let change = outlook.coming_cost.zip(self.recent_cost);
-        self.mean(|index| self.load_at(index))
-            * change.map_or(1.0, |(coming, recent)| trusted_ratio(coming, recent).sqrt())
+        let recent = self.mean(|index| self.load_at(index))
+            * change.map_or(1.0, |(coming, recent)| trusted_ratio(coming, recent).sqrt());
+        match outlook.coming_cost.zip(self.load_by_cost) {
+            Some((cost, by_cost)) => by_cost.bound(recent, cost),
+            None => recent,
+        }
     }
 
     /// The size of this very picture at a QP of 0.
@@ -131,6 +175,11 @@ impl SizeModel {
         follow(&mut known.cost, seen.cost, weight);
         if let Some(cost) = outlook.coming_cost {
             follow(self.recent_cost.get_or_insert(cost), cost, rate / 2.0);
+        }
+        if let Some((by_cost, cost)) = self.load_by_cost.as_mut().zip(outlook.frame_cost)
+            && !outlook.is_idr()
+        {
+            by_cost.add(seen.load, cost, rate / 2.0);
         }
         if outlook.is_idr() {
             self.last_idr_ratio = self.idr_ratio(outlook);

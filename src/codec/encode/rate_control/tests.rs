@@ -41,6 +41,7 @@ fn outlook(since_idr: usize) -> Outlook {
         mean_qp_offset: None,
         cost: None,
         coming_cost: None,
+        frame_cost: None,
     }
 }
 
@@ -163,6 +164,34 @@ fn variable_rate_keeps_its_average_and_peak_without_filler() {
     );
     assert!(!run.underflows(1000.0 * 1024.0, 4000.0 * 1024.0 / 30.0));
     assert_eq!(run.filler_bits, 0.0);
+}
+
+/// Black frames bring the QP down to 0. The lookahead sees in time that it cannot stay there.
+#[test]
+fn variable_rate_does_not_starve_after_black() {
+    let settings = Settings {
+        rc_lookahead: 32,
+        ..at_rate(RcMode::Vbr, 0)
+    };
+    let mut rate = RateControl::new(&config(&settings));
+    let cost = |frame: usize| if frame < 20 { 1.0 } else { 200.0 };
+    let mut qps = Vec::new();
+    for frame in 0..150 {
+        let mut attempt = rate.plan(Outlook {
+            cost: Some(cost(frame)),
+            frame_cost: Some(cost(frame)),
+            coming_cost: Some((frame + 1..=frame + 32).map(cost).sum::<f64>() / 32.0),
+            ..outlook(frame)
+        });
+        let size = if frame < 20 { 0.0 } else { 3e5 };
+        let bytes = |qp: f64| (size * (-qp / 5.0).exp2()) as usize + 20;
+        while let Decision::Reencode(next) = rate.evaluate(attempt, bytes(attempt.qp)) {
+            attempt = next;
+        }
+        qps.push(attempt.qp);
+    }
+    // No picture that comes after the black is much coarser than those in the long run.
+    assert!(qps[20..].iter().all(|qp| *qp < qps[149] + 1.0), "{qps:.0?}");
 }
 
 #[test]
