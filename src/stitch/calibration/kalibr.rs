@@ -77,9 +77,18 @@ pub fn lens(camera: &Yaml, given: Option<Model>) -> Result<LensFile> {
     ))
 }
 
-/// What takes a point from the axes of the camera before to those of this one.
-pub fn from_previous(camera: &Yaml) -> Result<DAffine3> {
-    transform(camera, "T_cn_cnm1")
+/// What takes a point from the axes of the camera `before` to those of this one. OpenVINS and others leave that
+/// out, and place each camera beside the IMU.
+pub fn from_previous(camera: &Yaml, before: &Yaml) -> Result<DAffine3> {
+    let has = |key: &str| !camera[key].is_badvalue();
+    if has("T_cn_cnm1") || !(has("T_cam_imu") || has("T_imu_cam")) {
+        return transform(camera, "T_cn_cnm1");
+    }
+    let from_imu = |camera: &Yaml| match camera["T_imu_cam"].is_badvalue() {
+        true => transform(camera, "T_cam_imu"),
+        false => transform(camera, "T_imu_cam").map(|it| it.inverse()),
+    };
+    Ok(from_imu(camera)? * from_imu(before)?.inverse())
 }
 
 /// The cameras' transforms by `T_cam_imu`, if that contradicts `chained`. Files that were put together from

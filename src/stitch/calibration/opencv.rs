@@ -79,7 +79,8 @@ pub(super) fn read_rig(text: &str) -> Result<Calibration> {
         0 => {
             return Err(error!(
                 Settings,
-                "this describes one lens and no rig; name it as `lens_file` in a rig file"
+                "there is no rig here, which would have `cam0`, or `M1`, `D1`, `M2`, `D2` and `R`; \
+                 rename the keys of a stereo pair, or name a file with one lens as `lens_file` in a rig file"
             ));
         }
         count => ("Kalibr camchain", count),
@@ -92,10 +93,11 @@ pub(super) fn read_rig(text: &str) -> Result<Calibration> {
             error!(Settings, "there is no `image_width` and `image_height`; add them, or name the file as `lens_file` in a rig file")
         })?;
         if number > 0 {
-            from_first = chain
-                .get(number)
-                .map_or_else(|| stereo_transform(&yaml), |it| kalibr::from_previous(it))?
-                * from_first;
+            let from_previous = match chain.get(number) {
+                Some(camera) => kalibr::from_previous(camera, chain[number - 1]),
+                None => stereo_transform(&yaml),
+            };
+            from_first = from_previous? * from_first;
         }
         Ok(((lens, size), from_first))
     };

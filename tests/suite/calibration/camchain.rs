@@ -101,6 +101,17 @@ case!(real_camchains_agree_with_opencv, [NoGpu], {
     }
 });
 
+case!(a_camchain_may_place_its_cameras_by_the_imu, [NoGpu], {
+    let path = data("uncalibrated/kalibr/stereo-camchain.yaml");
+    // With the IMU at the first camera, the second camera's `T_cn_cnm1` is its `T_cam_imu`.
+    let at_imu = "cam0:\n  T_imu_cam: [[1, 0, 0, 0], [0, 1, 0, 0], [0, 0, 1, 0], [0, 0, 0, 1]]";
+    let text = std::fs::read_to_string(&path).unwrap();
+    let text = text
+        .replace("T_cn_cnm1", "T_cam_imu")
+        .replace("cam0:", at_imu);
+    assert_agree(&parse(&text).rig.cameras, &ask_opencv("kalibr", &path));
+});
+
 case!(a_stereo_file_and_its_rotation_agree_with_opencv, [NoGpu], {
     let path = scratch("stereo.yml");
     let expected = ask_opencv("stereo", &path);
