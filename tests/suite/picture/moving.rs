@@ -187,6 +187,7 @@ case!(
             CANVAS,
         );
         let walker = super::walker::Walker {
+            is_before_windows: false,
             distance: 1.0,
             resolution: 1440,
             is_walking: false,

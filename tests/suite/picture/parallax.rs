@@ -15,6 +15,7 @@ fn walker(distance: f64, resolution: u32) -> Walker {
         distance,
         resolution,
         is_walking: true,
+        is_before_windows: false,
     }
 }
 
@@ -137,7 +138,7 @@ case!(
             save_side_by_side(&picture, &path);
         }
         println!("error and flicker, without and with flow, at 1, 2 and 5 m: {results:.4?}");
-        for ([errors, flickers], most) in results.into_iter().zip([0.5, 0.55, 1.0]) {
+        for ([errors, flickers], most) in results.into_iter().zip([0.5, 0.5, 1.0]) {
             assert!(
                 errors[1] < most * errors[0] && flickers[1] <= flickers[0],
                 "{results:.4?}"
@@ -165,6 +166,26 @@ case!(
         for (off, flow) in off.iter().zip(&flow) {
             flow.assert_within(1.0, off, "with flow");
         }
+    }
+);
+
+case!(
+    a_figure_does_not_drag_a_repeating_background,
+    [NoGpu, TestDriver, Gpu],
+    {
+        let walker = Walker {
+            is_before_windows: true,
+            ..walker(1.0, 1440)
+        };
+        // The figure leaves the overlap, and the last frame should show the wall as it is.
+        let inputs = [3, 5, 7, 9, 11, 13].map(|frame| walker.capture("NV12", frame));
+        let truth = [walker.truth("NV12", 13)];
+        let [off, flow] = ["off", "flow"].map(|it| {
+            let properties = format!("parallax={it} blend=multiband");
+            let frames = stitch_walker(&walker, &inputs, &properties, "NV12");
+            perceptual_error(&frames[5..], &truth)
+        });
+        assert!(flow <= off, "{flow} against {off}");
     }
 );
 

@@ -13,6 +13,8 @@ pub const OVERLAP: f64 = LENS_FOV - 180.0;
 /// How far each lens is from the rig's centre, and how far the figure walks in a frame, in metres.
 const LENS_OFFSET: f64 = 0.03;
 const STRIDE: f64 = 0.04;
+/// A wall at this many metres is about half a rectified pixel apart in the cameras, which matches worst.
+const WALL_DISTANCE: f64 = 16.0;
 /// The width of the view in degrees. It is 4.5 times as high.
 pub const VIEW_FOV: f64 = 30.0;
 
@@ -23,6 +25,8 @@ pub struct Walker {
     /// Pixels for 360 degrees.
     pub resolution: u32,
     pub is_walking: bool,
+    /// The distant scene is a wall of equal windows.
+    pub is_before_windows: bool,
 }
 
 impl Walker {
@@ -82,7 +86,10 @@ impl Walker {
     fn seen(&self, offset: f64, ray: DVec3, frame: usize) -> DVec3 {
         let finest = 3.0 * std::f64::consts::TAU / f64::from(self.resolution);
         let angles = DVec2::new(ray.x.asin(), ray.y.atan2(ray.z));
-        let far = scenery(angles, finest);
+        let far = match self.is_before_windows {
+            true => windows(angles + DVec2::new(offset / WALL_DISTANCE, 0.0)),
+            false => scenery(angles, finest),
+        };
         if ray.z <= 0.0 || self.distance.is_infinite() {
             return far;
         }
@@ -111,6 +118,13 @@ fn scenery(angles: DVec2, finest: f64) -> DVec3 {
     let grass = DVec3::new(0.3, 0.45, 0.22) * (1.0 + 0.3 * grain);
     let below = |line: f64| ((angles.y - line) / finest).clamp(0.0, 1.0);
     sky.lerp(fence, below(-0.25)).lerp(grass, below(0.1))
+}
+
+/// They repeat at about the parallax of a figure at 1 m.
+fn windows(angles: DVec2) -> DVec3 {
+    let wave = |angle: f64, period: f64| (angle / period * std::f64::consts::TAU).sin();
+    let glass = (3.0 * wave(angles.x, 0.06).min(wave(angles.y, 0.09))).clamp(-1.0, 1.0);
+    DVec3::splat(0.45 - 0.25 * glass)
 }
 
 /// Metres from a point to the figure's outline, negative inside. The lenses are at the height of its chest.

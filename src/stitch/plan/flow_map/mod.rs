@@ -38,6 +38,10 @@ const BORDER: f64 = 2.5;
 
 /// A position in a frame is counted in these parts of a pixel, where bilinear filtering is exact.
 pub const TAP_GRID: f32 = 4.0;
+/// The number of disparities that are tried. Label 0 stands for minus half of that.
+pub const LABELS: usize = 64;
+/// Matching paths down and up the columns are cut into pieces of this many cells, which run in parallel.
+pub const PIECE: usize = 32;
 
 /// Where a camera sees one rectified pixel, in units of [`TAP_GRID`]. Its luma is the mean of 3x3 taps that
 /// are `steps` apart. Mirrors `RectifiedPixel` in `stitch_flow.cu`.

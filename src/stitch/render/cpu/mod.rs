@@ -14,7 +14,6 @@ use std::cmp::Reverse;
 
 use camera::CameraSource;
 use flow::Flow;
-pub(super) use flow::{LABELS, PIECE};
 use glam::{Vec2, Vec3};
 use gst_video::VideoFrameRef;
 use gst_video::prelude::*;

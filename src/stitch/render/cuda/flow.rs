@@ -8,9 +8,9 @@ use super::arena::{Arena, ArenaPart};
 use super::kernels::FlowArgs;
 use crate::driver::cuda::Stream;
 use crate::error::Result;
+use crate::stitch::plan::flow_map::LABELS;
 use crate::stitch::plan::sphere::Level;
 use crate::stitch::plan::{FlowMap, Scene};
-use crate::stitch::render::cpu::LABELS;
 
 #[derive(Default)]
 pub struct FlowPass {

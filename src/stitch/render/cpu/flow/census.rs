@@ -9,9 +9,8 @@ use rayon::prelude::*;
 
 use super::super::simd::with_widest_vectors;
 use super::pictures::Pictures;
+use crate::stitch::plan::flow_map::LABELS;
 
-/// The number of disparities that are tried. Label 0 stands for minus half of that.
-pub const LABELS: usize = 64;
 /// The census of a pixel whose window is not all seen. No real one has both bits of a pixel.
 const NO_CENSUS: u64 = u64::MAX;
 /// How many rows up and down a match may lie, since no calibration is perfect.

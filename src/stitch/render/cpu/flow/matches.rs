@@ -4,9 +4,10 @@ use glam::{IVec2, Vec2};
 use rayon::prelude::*;
 
 use super::super::ramp;
-use super::census::{Census, LABELS};
+use super::census::{Candidate, Census};
 use super::paths::Totals;
 use super::pictures::Pictures;
+use crate::stitch::plan::flow_map::LABELS;
 
 /// A match is trusted more as its total undercuts that of any other disparity by more than the first of these,
 /// and fully from the second. A repeating pattern has no such margin.
@@ -17,6 +18,14 @@ const COSTS: [f32; 2] = [16.0, 6.0];
 const FULL_DETAIL: f32 = 16.0;
 /// The detail that a plain or unseen cell is credited with, so that it carries the flow of its surroundings.
 const PLAIN: f32 = 0.125;
+/// A disparity beyond this is compared with the best from -1 to 1, at which a distant thing matches. Beside a near
+/// thing, a distant pattern that repeats would otherwise take its disparity.
+const SMALL_DISPARITY: i32 = 2;
+/// A cell with full detail is taken to be distant if it matches there at less than this cost, and gets this confidence.
+const DISTANT_COST: u32 = 8;
+const DISTANT_CONFIDENCE: f32 = 0.5;
+/// Any other is evidence for its disparity only as far as that costs less, by more than the first of these.
+const ADVANTAGES: [f32; 2] = [4.0, 12.0];
 /// How many cells to each side can support a match.
 const SUPPORT_REACH: i32 = 4;
 /// The evidence from which a match is trusted at all and fully, and what each pixel of flow adds to both.
@@ -47,17 +56,37 @@ pub fn select(pictures: &Pictures, census: &Census, totals: &[Totals]) -> Vec<Ma
             confidence: unique * PLAIN,
             evidence: 0.0,
         };
-        let Some(found) = census.candidate(Pictures::centre(pictures.size, cell), disparity) else {
+        let centre = Pictures::centre(pictures.size, cell);
+        let Some(found) = census.candidate(centre, disparity) else {
             return unmeasured;
         };
-        let [left, right] = found.pixels;
-        let bits = census.at(0, left).unwrap_or(0) & census.at(1, right).unwrap_or(0);
-        let detail = ramp(bits.count_ones() as f32, [0.0, FULL_DETAIL]);
-        let trust = unique * ramp(found.cost as f32, COSTS);
+        let detail = |&Candidate { pixels, .. }: &Candidate| {
+            let bits = census.at(0, pixels[0]).unwrap_or(0) & census.at(1, pixels[1]).unwrap_or(0);
+            ramp(bits.count_ones() as f32, [0.0, FULL_DETAIL])
+        };
+        let flow = |&Candidate { pixels, .. }: &Candidate| {
+            (pixels[1] - pixels[0]).as_vec2() + fraction(pictures, pixels)
+        };
+        let distant = (-1..=1)
+            .filter(|_| disparity.abs() > SMALL_DISPARITY)
+            .filter_map(|it| census.candidate(centre, it))
+            .min_by_key(|it| it.cost);
+        let advantage = match distant {
+            Some(it) if it.cost < DISTANT_COST && detail(&it) == 1.0 => {
+                return Match {
+                    flow: flow(&it),
+                    confidence: DISTANT_CONFIDENCE,
+                    evidence: DISTANT_CONFIDENCE,
+                };
+            }
+            Some(it) => ramp(it.cost as f32 - found.cost as f32, ADVANTAGES),
+            None => 1.0,
+        };
+        let (trust, detail) = (unique * ramp(found.cost as f32, COSTS), detail(&found));
         Match {
-            flow: (right - left).as_vec2() + fraction(pictures, found.pixels),
+            flow: flow(&found),
             confidence: trust * detail.max(PLAIN),
-            evidence: trust * detail,
+            evidence: trust * detail * advantage,
         }
     };
     totals.par_iter().enumerate().map(select).collect()

@@ -13,9 +13,7 @@ mod smooth;
 
 use std::sync::Arc;
 
-pub use census::LABELS;
 use glam::Vec2;
-pub use paths::PIECE;
 use pictures::Pictures;
 use rayon::prelude::*;
 

@@ -5,10 +5,9 @@
 use rayon::prelude::*;
 
 use super::super::simd::with_widest_vectors;
-use super::census::{Costs, LABELS};
+use super::census::Costs;
+use crate::stitch::plan::flow_map::{LABELS, PIECE};
 
-/// Paths down and up the columns are cut into pieces of this many cells, which run in parallel.
-pub const PIECE: usize = 32;
 /// Each piece starts this many cells early, to learn what comes before it.
 const LEAD: usize = 16;
 /// The cost of changing the disparity by one, and by more.

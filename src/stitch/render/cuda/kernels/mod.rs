@@ -8,7 +8,7 @@ use bytemuck::{Pod, Zeroable};
 use crate::convert::cuda::sample::Source;
 use crate::driver::cuda::{Argument, Launch, Ptx, Stream, ptx};
 use crate::error::Result;
-use crate::stitch::render::cpu::{LABELS, PIECE};
+use crate::stitch::plan::flow_map::{LABELS, PIECE};
 use crate::stitch::rig::ViewParams;
 
 static BILINEAR: Ptx = ptx!("stitch");

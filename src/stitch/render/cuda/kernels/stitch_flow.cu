@@ -254,6 +254,8 @@ __device__ __forceinline__ float2 fraction(const FlowArgs &args, int2 left, int2
 // Has a thread for each cell.
 extern "C" __global__ void __launch_bounds__(THREADS) stitch_match(FlowArgs args) {
     const float MARGINS[] = {16.0f, 64.0f}, COSTS[] = {16.0f, 6.0f}, FULL_DETAIL = 16.0f, PLAIN = 0.125f;
+    const int SMALL_DISPARITY = 2, DISTANT_COST = 8;
+    const float DISTANT_CONFIDENCE = 0.5f, ADVANTAGES[] = {4.0f, 12.0f};
     int cell = thread_index();
     if (cell >= cell_count(args)) return;
     int totals[LABELS] = {};
@@ -282,13 +284,33 @@ extern "C" __global__ void __launch_bounds__(THREADS) stitch_match(FlowArgs args
         args.matches[cell] = make_float4((float)disparity, 0.0f, unique * PLAIN, 0.0f);
         return;
     }
-    int row = (int)(found & 7) - ROWS;
-    int2 left = make_int2(centre.x - (disparity >> 1), centre.y), right = make_int2(left.x + disparity, left.y + row);
-    Census shared = census_at(args, 0, left.x, left.y) & census_at(args, 1, right.x, right.y);
-    float detail = ramp((float)__popcll(shared), 0.0f, FULL_DETAIL);
-    float trust = unique * ramp((float)(found >> 3), COSTS[0], COSTS[1]);
+    auto left_of = [&](int disparity) { return make_int2(centre.x - (disparity >> 1), centre.y); };
+    auto right_of = [&](int disparity, unsigned found) {
+        return make_int2(left_of(disparity).x + disparity, centre.y + (int)(found & 7) - ROWS);
+    };
+    auto detail_of = [&](int disparity, unsigned found) {
+        int2 left = left_of(disparity), right = right_of(disparity, found);
+        Census shared = census_at(args, 0, left.x, left.y) & census_at(args, 1, right.x, right.y);
+        return ramp((float)__popcll(shared), 0.0f, FULL_DETAIL);
+    };
+    unsigned distant = NO_CANDIDATE;
+    int distant_disparity = 0;
+    for (int small = -1; small <= 1 && abs(disparity) > SMALL_DISPARITY; small++) {
+        unsigned other = candidate(args, centre, small);
+        if (other >> 3 < distant >> 3) distant = other, distant_disparity = small;
+    }
+    float confidence = DISTANT_CONFIDENCE, evidence = DISTANT_CONFIDENCE;
+    if (distant >> 3 < DISTANT_COST && detail_of(distant_disparity, distant) == 1.0f) {
+        found = distant, disparity = distant_disparity;
+    } else {
+        // NO_CANDIDATE has so high a cost that the advantage over it is full.
+        float advantage = ramp((float)(distant >> 3) - (float)(found >> 3), ADVANTAGES[0], ADVANTAGES[1]);
+        float trust = unique * ramp((float)(found >> 3), COSTS[0], COSTS[1]), detail = detail_of(disparity, found);
+        confidence = trust * fmaxf(detail, PLAIN), evidence = trust * detail * advantage;
+    }
+    int2 left = left_of(disparity), right = right_of(disparity, found);
     float2 rest = fraction(args, left, right);
-    args.matches[cell] = make_float4(disparity + rest.x, row + rest.y, trust * fmaxf(detail, PLAIN), trust * detail);
+    args.matches[cell] = make_float4(disparity + rest.x, right.y - left.y + rest.y, confidence, evidence);
 }
 
 // Has a thread for each cell.
