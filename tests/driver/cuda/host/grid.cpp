@@ -1,6 +1,10 @@
 // Runs a grid on the calling thread. Blocks run in order, and the threads of a block are fibers that
 // each run until they must wait, so a missing barrier gives a wrong result every time.
+// With TEST_CUDA_REVERSED set, blocks and threads run from the last to the first, which shows the races
+// that the usual order hides.
 #include "cuda.h"
+
+extern "C" char *getenv(const char *name);
 
 uint3 threadIdx, blockIdx, blockDim, gridDim;
 size_t host::context;
@@ -68,6 +72,12 @@ const host::Kernel *kernel;
 void **arguments;
 void *launcher;
 const char *fault_reason;
+bool is_reversed;
+
+// Which of `count` blocks or warps has this turn. It also gives the turn of a block or warp.
+int in_order(int turn, int count) {
+    return is_reversed ? count - 1 - turn : turn;
+}
 
 [[noreturn]] void leave_block() {
     void *unused;
@@ -108,16 +118,18 @@ void finish_barrier() {
 
 // Makes the next thread that can run the current one.
 Thread &advance() {
-    int index = current / warpSize;
-    while (!warps[index].ready) {
-        if (++index == warp_count) {
+    int turn = in_order(current / warpSize, warp_count);
+    while (!warps[in_order(turn, warp_count)].ready) {
+        if (++turn == warp_count) {
             finish_barrier();
-            index = 0;
+            turn = 0;
         }
     }
+    int index = in_order(turn, warp_count);
     unsigned &ready = warps[index].ready;
-    current = index * warpSize + __builtin_ctz(ready);
-    ready &= ready - 1;
+    int lane = is_reversed ? warpSize - 1 - __builtin_clz(ready) : __builtin_ctz(ready);
+    current = index * warpSize + lane;
+    ready &= ~(1u << lane);
     threadIdx = threads[current].index;
     return threads[current];
 }
@@ -154,7 +166,8 @@ void run_block() {
         unsigned lanes = ~0u >> max(0, (index + 1) * warpSize - thread_count);
         warps[index] = {lanes, lanes, 0};
     }
-    stacks_used = current = 0;
+    stacks_used = 0;
+    current = in_order(0, thread_count);
     advance();
     switch_fiber(&launcher, new_fiber());
 }
@@ -197,10 +210,12 @@ extern "C" const char *host_run_grid(const host::Kernel *launched, const uint3 *
     for (int index = 0; index < thread_count; index++) {
         threads[index].index = {index % block->x, index / block->x % block->y, index / (block->x * block->y)};
     }
-    for (blockIdx.z = 0; blockIdx.z < grid->z; blockIdx.z++) {
-        for (blockIdx.y = 0; blockIdx.y < grid->y; blockIdx.y++) {
-            for (blockIdx.x = 0; blockIdx.x < grid->x && !fault_reason; blockIdx.x++) run_block();
-        }
+    is_reversed = getenv("TEST_CUDA_REVERSED");
+    int block_count = grid->x * grid->y * grid->z;
+    for (int turn = 0; turn < block_count && !fault_reason; turn++) {
+        unsigned index = in_order(turn, block_count);
+        blockIdx = {index % grid->x, index / grid->x % grid->y, index / (grid->x * grid->y)};
+        run_block();
     }
     return fault_reason;
 }
