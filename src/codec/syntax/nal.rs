@@ -31,9 +31,12 @@ pub fn split_sample(mut data: &[u8], length_size: usize) -> (Vec<&[u8]>, bool) {
             .iter()
             .fold(0, |sum, &byte| sum << 8 | usize::from(byte));
         let (unit, rest) = rest.split_at(length.min(rest.len()));
-        if !unit.is_empty() {
-            units.push(unit);
+        // Some Android phones put several units under one length, with start codes between them.
+        let first = &unit[..start_codes(unit).next().unwrap_or(unit.len())];
+        if !first.is_empty() {
+            units.push(first);
         }
+        units.extend(split_byte_stream(&unit[first.len()..]));
         if unit.len() < length {
             return (units, false);
         }
@@ -90,6 +93,13 @@ mod tests {
             append_escaped(&mut unit, &[&payload[..at], &payload[at..]]);
             assert_eq!(unit, [0, 0, 3, 0, 0, 3, 0, 1, 0, 0, 4, 0, 0, 3, 3, 0x80]);
         }
+    }
+
+    #[test]
+    fn units_may_share_one_length() {
+        let (units, whole) = split_sample(&[0, 6, 7, 0, 0, 1, 8, 8, 0, 1, 9], 2);
+        assert_eq!(units, [&[7][..], &[8, 8], &[9]]);
+        assert!(whole);
     }
 
     #[test]
