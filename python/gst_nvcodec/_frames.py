@@ -39,6 +39,15 @@ class Frames:
     def __repr__(self) -> str:
         return f"<Frames {self.shape} on {self.device}>"
 
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        """Without this, `numpy.asarray` would wrap the object itself in an array."""
+        import numpy
+
+        if self._tensor.gpu is not None:
+            raise TypeError(f'the frames are on {self.device}. Copy them with numpy.from_dlpack(frames, device="cpu")')
+        pixels = numpy.from_dlpack(self)
+        return pixels.astype(dtype or pixels.dtype, copy=bool(copy))
+
     def __dlpack_device__(self) -> tuple[int, int]:
         return (_CPU, 0) if self._tensor.gpu is None else (_CUDA, self._tensor.gpu)
 

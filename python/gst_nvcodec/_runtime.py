@@ -14,7 +14,7 @@ from ._bundle import PLUGINS
 from ._errors import NoGpuWarning, VideoError
 
 # The other plugins in the wheel are for the command. Our own elements are linked into the native module.
-_PLUGINS = "coreelements app typefindfunctions isomp4 matroska mpegtsdemux videoparsersbad libav vpx openh264"
+_PLUGINS = "coreelements app typefindfunctions isomp4 matroska videoparsersbad libav vpx openh264"
 _PLUGINS += " audioconvert audioresample"
 # With these, GStreamer neither scans for plugins nor touches the cache of the system's GStreamer.
 _ENVIRONMENT = {"GST_REGISTRY_DISABLE": "yes", "GST_NVCODEC_UPSTREAM": "off", "GST_TRACERS": ""}

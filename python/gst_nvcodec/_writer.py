@@ -88,6 +88,8 @@ class VideoWriter:
                 else:
                     while part := self._encoding.pull():
                         self._write_all(self._target, part[0])
+                    if hasattr(self._target, "flush"):
+                        self._target.flush()
         finally:
             self.abort()
 

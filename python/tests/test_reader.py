@@ -34,6 +34,10 @@ FORMATS = {
     "variable-rate.mkv": f"{X264} {VARIABLE_RATE}",
     "ten-bits-444.mkv": f"{X264} -pix_fmt yuv444p10le",
     "bt601-full-range.mp4": f"{X264} -vf scale=out_color_matrix=bt601:out_range=pc -colorspace smpte170m -color_range pc",
+    "variable-rate.ts": f"{X264} {VARIABLE_RATE}",
+    "a-frame-a-second.ts": f"{X264} {BT709.replace('scale', 'setpts=30*PTS,scale')} -fps_mode passthrough",
+    "wrapping.ts": f"{X264} -output_ts_offset 95441.5",
+    "blu-ray.m2ts": X264,
     "hevc-open-gop.mp4": X265,
     "hevc-open-gop.mkv": X265,
     "hevc-open-gop.ts": X265,
@@ -106,16 +110,57 @@ def test_a_transport_stream_may_begin_within_an_open_gop(tmp_path: Path) -> None
 
 def test_joined_transport_streams_keep_their_order_and_first_size(tmp_path: Path) -> None:
     first, second = encode(tmp_path / "1.ts", scene(20)), encode(tmp_path / "2.ts", scene(40, 240, 128)[20:])
-    joined = np.frombuffer(first.read_bytes() + second.read_bytes(), np.uint8).reshape(-1, 188).copy()
-    with pytest.raises(nv.VideoError, match="damaged"):
-        nv.VideoReader(joined.tobytes())[:]
-    # A splicer keeps the continuity counter of the video's packets running.
-    is_video = (joined[:, 1] & 0x1F == 1) & (joined[:, 2] == 0)
-    joined[is_video, 3] = joined[is_video, 3] & 0xF0 | np.arange(is_video.sum()) % 16
-    reader = nv.VideoReader(joined.tobytes())
+    joined = first.read_bytes() + second.read_bytes()
+    reader = nv.VideoReader(joined)
     assert numbers(array(reader[:])) == list(range(40))
     assert reader[30].shape == (96, 192, 3)
     assert np.all(np.diff(reader.times) > 0)
+
+
+def test_a_lost_transport_packet_shifts_no_index(tmp_path: Path) -> None:
+    noise = np.random.default_rng(1).integers(0, 16, (36, 96, 192, 1), np.uint8)
+    path = encode(tmp_path / "lossy.ts", scene(36) + noise, f"{X264} -bf 0")
+    data, lost = path.read_bytes(), int(probe(path, "packet=pos")["packets"][15]["pos"]) + 3 * 188
+    path.write_bytes(data[:lost] + data[lost + 188 :])
+    reader = nv.VideoReader(path)
+    assert len(reader) == len(decode(path)) == 36
+    assert numbers(array(reader[[14, 24, 35]])) == [14, 24, 35]
+    for index in (15, 16):
+        with pytest.raises(nv.VideoError, match=f"frame {index} is .*damaged"):
+            reader[index]
+    with pytest.raises(nv.VideoError, match="frame 15 is .*damaged"):
+        nv.VideoReader(data[: lost - 300])[-1]
+
+
+def test_joined_cuts_of_open_gops_keep_their_order(tmp_path: Path) -> None:
+    ffmpeg("-ss 0.8 -i", encode(tmp_path / "whole.mp4", scene(48), X265), "-c copy", tmp_path / "cut.mp4")
+    (tmp_path / "list").write_text("file cut.mp4\n" * 2)
+    ffmpeg("-f concat -i", tmp_path / "list", "-c copy", tmp_path / "joined.mp4")
+    reader = nv.VideoReader(tmp_path / "joined.mp4")
+    shown = numbers(np.stack([array(frame) for frame in reader]))
+    assert shown == 2 * list(range(shown[0], 48))
+    assert [numbers(array(reader[[index]]))[0] for index in range(20, 30)] == shown[20:30]
+
+
+def test_repeated_timestamps_do_not_shuffle_the_frames(tmp_path: Path) -> None:
+    path = tmp_path / "repeated.mkv"
+    halved = "-c copy -bsf:v setts=pts=PTS-mod(PTS\\,100)+100"
+    ffmpeg("-i", encode(tmp_path / "whole.mkv", scene(30)), halved, path)
+    assert numbers(np.stack([array(frame) for frame in nv.VideoReader(path)])) == list(range(30))
+
+
+def test_sound_does_not_change_the_times(tmp_path: Path, clip: Path) -> None:
+    ffmpeg("-i", clip, "-f lavfi -i sine=d=1 -c:v copy -c:a aac", tmp_path / "sound.mp4")
+    ffmpeg("-i", tmp_path / "sound.mp4", "-c copy", tmp_path / "sound.mkv")
+    assert_same_as_ffmpeg(tmp_path / "sound.mkv")
+
+
+def test_a_last_frame_without_a_duration_is_kept(tmp_path: Path) -> None:
+    path = encode(tmp_path / "phone.mp4", scene(20), f"{X264} -bf 0 -use_editlist 0 -video_track_timescale 3000")
+    data = bytearray(path.read_bytes())
+    struct.pack_into(">I", data, data.rindex(b"mdhd") + 20, 1900)
+    struct.pack_into(">I", data, data.rindex(b"mvhd") + 20, 633)
+    assert numbers(array(nv.VideoReader(data)[:])) == list(range(20))
 
 
 def test_timestamps_in_decoding_order_do_not_shuffle_the_frames(tmp_path: Path) -> None:
@@ -205,6 +250,7 @@ def test_indexing_is_that_of_a_sequence(clip: Path) -> None:
     assert (reader.size, reader.device) == ((192, 96), "cpu")
     assert (reader.fps, reader.duration) == pytest.approx((30, 40 / 30), rel=1e-3)
     assert numbers(array(reader[-1])[None]) == [39]
+    assert numbers(np.asarray(reader[[4]])) == [4]
     assert numbers(array(reader[30:5:-9])) == [30, 21, 12]
     assert numbers(array(reader[np.array([7, -2, 7])])) == [7, 38, 7]
     assert reader[np.int64(3)].shape == (96, 192, 3)
@@ -262,7 +308,7 @@ def test_errors_name_the_file_and_the_cause(tmp_path: Path, clip: Path) -> None:
         "sound.mp4": "no video",
         "sound.mkv": "no video",
         "sound.ts": "no video",
-        "old.mp4": "video/mpeg, and not H.264",
+        "old.mp4": "MPEG-4 Part 2, and not H.264",
     }
     for name, cause in causes.items():
         with pytest.raises(nv.VideoError, match=f"{name}: .*({cause})"):

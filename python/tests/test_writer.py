@@ -110,6 +110,20 @@ def test_the_sound_need_not_be_as_long_as_the_video(tmp_path: Path, seconds: flo
     assert len(ffmpeg("-i", path, "-f s16le -")) / 32000 == pytest.approx(seconds, abs=0.15)
 
 
+@pytest.mark.parametrize("level", [np.nan, np.inf, 20000])
+def test_sound_that_cannot_be_coded_is_refused(tmp_path: Path, level: float) -> None:
+    audio = np.where(np.arange(16000) < 8000, 0, level).astype(np.float32)
+    with pytest.raises(ValueError, match="sample 8000"):
+        nv.VideoWriter(tmp_path / "sound.mp4", 30, audio=audio, sample_rate=16000)
+
+
+def test_a_file_object_is_flushed(tmp_path: Path) -> None:
+    with (tmp_path / "small.mp4").open("wb", buffering=1 << 20) as file:
+        with nv.VideoWriter(file, 30) as writer:
+            writer.write(FRAMES[:2])
+        assert numbers(decode(tmp_path / "small.mp4")) == [0, 1]
+
+
 def test_a_refused_tensor_leaves_the_writer_usable(tmp_path: Path) -> None:
     refused: list[tuple[Any, type[Exception], str]] = [
         (FRAMES.astype(np.int32), TypeError, "not int32"),

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use gst::ClockTime;
 
-use super::demux::{Container, Demuxer};
+use super::demux::Demuxer;
 use super::index::{Index, Packet, digest};
 use super::plan::{self, Run};
 use crate::error::{Result, failed};
@@ -12,8 +12,6 @@ use crate::interrupt::Check;
 
 /// The decoder gets this times a packet's slot as its timestamp, so a decoded frame tells which one it is.
 pub const SLOT_DURATION: ClockTime = ClockTime::from_mseconds(40);
-/// A seek in a transport stream is an estimate, so it aims this far before its target.
-const SEEK_MARGIN: ClockTime = ClockTime::from_seconds(2);
 
 pub struct Feed {
     index: Arc<Index>,
@@ -37,7 +35,7 @@ impl Feed {
         if self.next > self.run.last {
             return Ok(None);
         }
-        let sample = match &self.demuxer {
+        let sample = match &mut self.demuxer {
             Some(demuxer) => demuxer.next(check)?,
             None => self.find_first(check)?,
         };
@@ -64,14 +62,16 @@ impl Feed {
 
     fn find_first(&mut self, check: Check) -> Result<Option<gst::Sample>> {
         if !plan::is_near(&self.index, 0, self.run.first) {
-            let demuxer = Demuxer::new(&self.index.source)?;
+            let mut demuxer = Demuxer::new(&self.index.source, check)?;
             // Whatever goes wrong with the seek, counting from the start still finds the packet.
-            if let Ok(Some(sample)) = self.seek(&demuxer, check) {
+            if let Ok(Some(sample)) = self.seek(&mut demuxer, check) {
                 self.demuxer = Some(demuxer);
                 return Ok(Some(sample));
             }
         }
-        let demuxer = self.demuxer.insert(Demuxer::new(&self.index.source)?);
+        let demuxer = self
+            .demuxer
+            .insert(Demuxer::new(&self.index.source, check)?);
         for _ in 0..self.run.first {
             demuxer.next(check)?;
         }
@@ -79,18 +79,12 @@ impl Feed {
     }
 
     /// The run's first packet, if a seek leads to it beyond doubt.
-    fn seek(&self, demuxer: &Demuxer, check: Check) -> Result<Option<gst::Sample>> {
+    fn seek(&self, demuxer: &mut Demuxer, check: Check) -> Result<Option<gst::Sample>> {
         let packets = &self.index.packets;
         let target = &packets[self.run.first];
         let is_alike = |other: &&Packet| (other.pts, other.digest) == (target.pts, target.digest);
         let is_unique = packets.iter().filter(is_alike).count() == 1;
-        let Some(mut time) = target.stream_time.filter(|_| is_unique) else {
-            return Ok(None);
-        };
-        if demuxer.container == Container::TransportStream {
-            time = time.saturating_sub(SEEK_MARGIN);
-        }
-        if demuxer.next(check)?.is_none() || !demuxer.seek(time) {
+        if !is_unique || !demuxer.seek(target, check)? {
             return Ok(None);
         }
         while let Some(sample) = demuxer.next(check)? {

@@ -19,12 +19,15 @@ pub struct Packet {
     pub pts: Option<ClockTime>,
     /// Where to seek to for it.
     pub stream_time: Option<ClockTime>,
+    /// The same in a transport stream, in bytes.
+    pub position: u64,
     pub digest: u64,
     /// The bytes of all packets before it.
     pub offset: u64,
     /// Its rank in display order among all packets. The two fields of a frame share one.
     pub slot: u64,
-    /// Counts the entries of an MP4 file's edit list. No picture refers to one of another entry.
+    /// Counts the entries of an MP4 file's edit list, and the places where cuts were joined. No picture refers
+    /// across one.
     pub edit: u32,
     pub start: Start,
 }
@@ -45,7 +48,7 @@ pub struct Index {
     pub times: Vec<u64>,
 }
 
-/// Recognises a packet when it is demuxed again. Only its end counts, since a parser may add to its start.
+/// Recognises a packet when it is demuxed again. Its end is enough for that.
 pub fn digest(data: &[u8]) -> u64 {
     let mut hasher = DefaultHasher::new();
     hasher.write(&data[data.len().saturating_sub(16)..]);

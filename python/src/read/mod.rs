@@ -6,7 +6,6 @@
 mod collect;
 mod decode;
 mod demux;
-mod edit_list;
 mod feed;
 mod index;
 mod plan;

@@ -1,9 +1,11 @@
 //! Demuxes a whole video, without decoding it, to make its [`Index`].
 
+use std::collections::{HashMap, HashSet};
+
 use gst::ClockTime;
 use gstnvcodec::python::{Access, Codec, LeadingPicture, NoPicture, Reader, Structure};
 
-use super::demux::{Demuxer, Source};
+use super::demux::{Demuxer, Source, unsupported};
 use super::index::{Index, Packet, Start, digest};
 use crate::error::{Result, failed};
 use crate::interrupt::Check;
@@ -32,16 +34,17 @@ struct Entry {
     /// Counts the IDR pictures and edits. All frames before one are shown before all after it.
     epoch: u32,
     is_in_edit: bool,
+    time: Option<ClockTime>,
     duration: Option<ClockTime>,
 }
 
 pub fn scan(source: Source, check: Check) -> Result<Index> {
-    let demuxer = Demuxer::new(&source)?;
-    let has_edits = demuxer.edits.is_some();
+    let mut demuxer = Demuxer::new(&source, check)?;
+    let has_edits = demuxer.edits().is_some();
     let mut headers = Headers::default();
     let (mut packets, mut entries) = (Vec::new(), Vec::new());
     let (mut offset, mut epoch, mut edit, mut edit_start) = (0, 0, 0, None);
-    let mut direction = None;
+    let (mut direction, mut latest_order) = (None, None);
     while let Some(sample) = demuxer.next(check)? {
         let segment = sample
             .segment()
@@ -54,14 +57,23 @@ pub fn scan(source: Source, check: Check) -> Result<Index> {
         let data = buffer.map_readable()?;
         let picture = headers.read(caps, &data)?;
         let start = (segment.start(), segment.time());
-        let is_new_edit = has_edits && edit_start.replace(start).is_some_and(|old| old != start);
-        edit += u32::from(is_new_edit);
-        epoch += u32::from(is_new_edit || picture.is_idr);
         let is_key = picture.is_intra && !buffer.flags().contains(gst::BufferFlags::DELTA_UNIT);
+        // A key frame is shown after all that is decoded before it. If its order says otherwise, two cuts of open
+        // GOPs were joined there.
+        let is_joint = (is_key && picture.has_own_headers && !picture.is_idr)
+            && picture.order.is_some_and(|it| Some(it) <= latest_order);
+        let is_new_edit =
+            is_joint | (has_edits && edit_start.replace(start).is_some_and(|old| old != start));
+        edit += u32::from(is_new_edit);
+        if is_new_edit || picture.is_idr {
+            (epoch, latest_order) = (epoch + 1, None);
+        }
+        latest_order = latest_order.max(picture.order);
         let pts = buffer.pts();
         packets.push(Packet {
             pts,
             stream_time: segment.to_stream_time(pts),
+            position: buffer.offset(),
             digest: digest(&data),
             offset,
             slot: 0,
@@ -75,7 +87,9 @@ pub fn scan(source: Source, check: Check) -> Result<Index> {
         entries.push(Entry {
             picture,
             epoch,
-            is_in_edit: (demuxer.edits.as_ref()).is_none_or(|edits| edits.shows(segment, pts)),
+            is_in_edit: (demuxer.edits()).is_none_or(|edits| edits.shows(segment, pts)),
+            // Other segments differ only by the demuxer's guesses.
+            time: segment.to_stream_time(pts).filter(|_| has_edits).or(pts),
             duration: buffer.duration(),
         });
         offset += data.len() as u64;
@@ -84,11 +98,11 @@ pub fn scan(source: Source, check: Check) -> Result<Index> {
     let Some((size, decoder)) = (headers.size.zip(headers.decoder)).filter(|_| !frames.is_empty())
     else {
         return Err(failed!(
-            "it has no frame that can be decoded. It may be damaged or cut short"
+            "it has no key frame that can be decoded. It may be damaged, or cut where there is none"
         ));
     };
     Ok(Index {
-        times: times(&packets, &entries, &frames),
+        times: times(&entries, &frames),
         source,
         decoder,
         size,
@@ -103,13 +117,15 @@ fn arrange(packets: &mut [Packet], entries: &[Entry]) -> Vec<usize> {
     let is_frame =
         |&it: &usize| entries[it].picture.is_shown && !entries[it].picture.is_second_field;
     let mut frames = Vec::from_iter((0..packets.len()).filter(is_frame));
-    // Some muxers write timestamps in decoding order, and a transport stream may leave some out.
-    let lacks_times = frames.iter().any(|&it| packets[it].pts.is_none());
-    let has_orders = frames.iter().all(|&it| entries[it].picture.order.is_some());
-    if has_orders && (lacks_times || frames.is_sorted_by_key(|&it| packets[it].pts)) {
-        frames.sort_by_key(|&it| (entries[it].epoch, entries[it].picture.order));
-    } else if !lacks_times {
-        frames.sort_by_key(|&it| (entries[it].epoch, packets[it].pts));
+    // A decoder goes by the order counts. Timestamps may be in decoding order, repeat or be missing.
+    for epoch in frames.chunk_by_mut(|&a, &b| entries[a].epoch == entries[b].epoch) {
+        let orders =
+            HashSet::<i32>::from_iter(epoch.iter().flat_map(|&it| entries[it].picture.order));
+        if orders.len() == epoch.len() {
+            epoch.sort_by_key(|&it| entries[it].picture.order);
+        } else if epoch.iter().all(|&it| packets[it].pts.is_some()) {
+            epoch.sort_by_key(|&it| packets[it].pts);
+        }
     }
     for (slot, &frame) in (1..).zip(&frames) {
         packets[frame].slot = slot;
@@ -119,7 +135,7 @@ fn arrange(packets: &mut [Packet], entries: &[Entry]) -> Vec<usize> {
     }
 
     // An edit, like the stream, is decoded from its first intra picture.
-    let mut firsts = std::collections::HashMap::new();
+    let mut firsts = HashMap::new();
     for (number, packet) in packets.iter().enumerate() {
         if entries[number].picture.is_intra {
             firsts.entry(packet.edit).or_insert(number);
@@ -137,37 +153,44 @@ fn arrange(packets: &mut [Packet], entries: &[Entry]) -> Vec<usize> {
 }
 
 /// Times go on without a gap over a break in the timestamps, as between joined transport streams.
-fn times(packets: &[Packet], entries: &[Entry], frames: &[usize]) -> Vec<u64> {
+fn times(entries: &[Entry], frames: &[usize]) -> Vec<u64> {
+    let mut stamps = Vec::with_capacity(frames.len());
+    for epoch in frames.chunk_by(|&a, &b| entries[a].epoch == entries[b].epoch) {
+        let first = stamps.len();
+        stamps.extend(epoch.iter().map(|&it| entries[it].time));
+        if stamps[first..].iter().all(Option::is_some) {
+            stamps[first..].sort();
+        }
+    }
+    fill_in(&mut stamps);
     let mut times = Vec::with_capacity(frames.len() + 1);
     let (mut previous, mut end, mut step) = (None, 0, DEFAULT_DURATION);
-    for epoch in frames.chunk_by(|&a, &b| entries[a].epoch == entries[b].epoch) {
-        let stamp = |&it: &usize| packets[it].stream_time.or(packets[it].pts);
-        let mut stamps = Vec::from_iter(epoch.iter().map(stamp));
-        if stamps.iter().all(Option::is_some) {
-            stamps.sort();
-        }
-        for (&frame, stamp) in epoch.iter().zip(stamps) {
-            let gap =
-                (stamp.zip(previous)).and_then(|(now, before)| ClockTime::checked_sub(now, before));
-            let time = match gap.zip(times.last()) {
-                Some((gap, last)) => {
-                    step = gap.nseconds();
-                    last + step
-                }
-                None => end,
-            };
-            // The duration of a first field is not that of its frame.
-            let is_field = (entries.get(frame + 1)).is_some_and(|it| it.picture.is_second_field);
-            let own = entries[frame]
-                .duration
-                .filter(|it| !it.is_zero() && !is_field);
-            end = time + own.map_or(step, ClockTime::nseconds);
-            previous = stamp;
-            times.push(time);
-        }
+    for (&frame, stamp) in frames.iter().zip(stamps) {
+        let gap = (stamp.zip(previous)).and_then(|(now, before)| now.checked_sub(before));
+        let time = (gap.zip(times.last())).map_or(end, |(gap, last)| last + gap.nseconds());
+        step = (gap.filter(|it| !it.is_zero())).map_or(step, ClockTime::nseconds);
+        // The duration of a first field is not that of its frame.
+        let is_field = (entries.get(frame + 1)).is_some_and(|it| it.picture.is_second_field);
+        let own = entries[frame]
+            .duration
+            .filter(|it| !it.is_zero() && !is_field);
+        end = time + own.map_or(step, ClockTime::nseconds);
+        previous = stamp;
+        times.push(time);
     }
     times.push(end);
     times
+}
+
+/// Spaces frames without a timestamp evenly between those around them. A transport stream need not stamp each.
+fn fill_in(stamps: &mut [Option<ClockTime>]) {
+    let known = Vec::from_iter((0..stamps.len()).filter_map(|it| Some((it, stamps[it]?))));
+    for (&(first, start), &(last, end)) in known.iter().zip(known.iter().skip(1)) {
+        let step = end.checked_sub(start).map(|it| it / (last - first) as u64);
+        for (count, stamp) in (1..).zip(&mut stamps[first + 1..last]) {
+            *stamp = step.map(|step| start + step * count);
+        }
+    }
 }
 
 /// Reads the headers of a stream's packets with the decoders' own parser.
@@ -235,11 +258,11 @@ impl Headers {
             "video/x-h265" => (Some(Codec::H265), "rsnvh265dec"),
             "video/x-vp9" => (Some(Codec::Vp9), "rsnvvp9dec"),
             "video/x-vp8" => (None, "vp8dec"),
-            other => {
-                return Err(failed!(
-                    "its video is {other}, and not H.264, H.265, VP8 or VP9. Convert it to one of those"
-                ));
+            "video/mpeg" if format.get("mpegversion") == Ok(4) => {
+                return Err(unsupported("MPEG-4 Part 2"));
             }
+            "video/mpeg" => return Err(unsupported("MPEG-1 or MPEG-2")),
+            other => return Err(unsupported(other)),
         };
         if *self.decoder.get_or_insert(decoder) != decoder {
             return Err(failed!(

@@ -17,6 +17,8 @@ use crate::interrupt::Check;
 use crate::pipeline::{Pipeline, descriptor_path};
 use crate::runtime;
 
+/// OpenH264 ends at level 5.2.
+const MOST_CPU_MACROBLOCKS: u32 = 36_864;
 /// The most frames that wait for the encoder.
 const QUEUED_FRAMES: u64 = 16;
 const QUEUE_STEP: Duration = Duration::from_millis(1);
@@ -131,6 +133,14 @@ impl Running {
     fn start(settings: &Settings, sound: Option<&Sound>, images: &Images) -> Result<Self> {
         let gpu = settings.gpu.or(images.gpu());
         gpu.map(runtime::gpu).transpose()?;
+        let (width, height) = images.size();
+        if settings.software && width.div_ceil(16) * height.div_ceil(16) > MOST_CPU_MACROBLOCKS {
+            return Err(PyValueError::new_err(format!(
+                "the frames are {width}x{height}, and the CPU encodes at most the area of 4096x2304. \
+                 Resize them, or use a GPU"
+            ))
+            .into());
+        }
         let mut description = format!(
             "appsrc name=source format=time max-bytes=0 ! rsnvh264enc name=encoder {}",
             properties(settings, gpu)

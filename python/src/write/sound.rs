@@ -8,6 +8,9 @@ use pyo3::exceptions::{PyTypeError, PyValueError};
 use crate::error::Result;
 use crate::tensor::ForeignTensor;
 
+/// Sound may overshoot a little. Floats beyond this are on another scale, such as that of int16.
+const MOST_LEVEL: f64 = 100.0;
+
 pub struct Sound {
     pub caps: gst::Caps,
     /// All samples, interleaved.
@@ -70,6 +73,18 @@ impl Sound {
                 let offset = sample * samples.1 + channel * channels.1 - lowest;
                 interleaved.extend_from_slice(&span[offset as usize..][..size]);
             }
+        }
+        // The encoder would give up at such a sample, and the muxer would not notice.
+        let is_valid = |sample: &[u8]| match (sample.try_into(), sample.try_into()) {
+            (Ok(single), _) => f32::from_le_bytes(single).abs() < MOST_LEVEL as f32,
+            (_, Ok(double)) => f64::from_le_bytes(double).abs() < MOST_LEVEL,
+            _ => true,
+        };
+        if let Some(bad) = interleaved.chunks(size).position(|it| !is_valid(it)) {
+            let sample = bad as i64 / channels.0;
+            let text =
+                format!("audio sample {sample} is NaN or far too large. Floats run from -1 to 1");
+            return Err(PyValueError::new_err(text).into());
         }
         let mut buffer = gst::Buffer::from_mut_slice(interleaved);
         buffer.make_mut().set_pts(gst::ClockTime::ZERO);

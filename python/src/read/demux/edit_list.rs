@@ -1,6 +1,7 @@
 //! The edit list of an MP4 file's first video track, as far as `qtdemux` cannot be relied on for it.
 //!
-//! - Without a list, it makes up a segment that may end before the last frames are shown.
+//! - Without a list, it makes up a segment that may end before the last frames are shown, and before a last one
+//!   that has no duration. So it gets to read longer durations of the movie and the track.
 //! - It ends an edit by decoding time. That loses frames which are shown earlier than they are decoded, as in
 //!   trimmed iPhone recordings. So it gets to read a longer last edit, and we apply the true end.
 
@@ -11,19 +12,23 @@ use std::os::unix::fs::FileExt;
 use gst::ClockTime;
 use gst::prelude::*;
 
-#[derive(Clone)]
 pub struct EditList {
     /// Ticks in a second.
     timescale: u64,
     /// The ticks before the last edit, and in it. A length of 0 lasts to the end of the track.
     last_start: u64,
     last_length: u64,
-    /// Where that length is in the file.
+}
+
+/// A duration in the file, and the longer one that the demuxer is to read there.
+pub struct Lengthening {
     field: Range<u64>,
+    ticks: u64,
 }
 
 impl EditList {
-    pub fn of(file: &File) -> Option<Self> {
+    /// The track's list if it has one, and what must be lengthened. `None` if there is no video track.
+    pub fn of(file: &File) -> Option<(Option<Self>, Vec<Lengthening>)> {
         let find = |within: &Range<u64>, path: &[&[u8; 4]]| {
             (path.iter()).try_fold(within.clone(), |within, name| {
                 boxes(file, within, name).next()
@@ -42,7 +47,17 @@ impl EditList {
         let movie = find(&(0..u64::MAX), &[b"moov"])?;
         let header = find(&movie, &[b"mvhd"])?.start;
         let track = boxes(file, movie, b"trak").find(is_video)?;
-        let list = find(&track, &[b"edts", b"elst"])?;
+        let Some(list) = find(&track, &[b"edts", b"elst"]) else {
+            // Both headers have two dates, the timescale and the duration.
+            let lengthening = |header: u64| {
+                let width = width_in(header)?;
+                let (timescale, duration) = (header + 4 + 2 * width, header + 8 + 2 * width);
+                let (timescale, ticks) = (number(timescale, 4)?, number(duration, width)?);
+                Lengthening::new(duration..duration + width, ticks, timescale)
+            };
+            let headers = [header, find(&track, &[b"mdia", b"mdhd"])?.start];
+            return Some((None, headers.into_iter().flat_map(lengthening).collect()));
+        };
         let width = width_in(list.start)?;
         let mut entries = (list.start + 8..list.end)
             .step_by(2 * width as usize + 4)
@@ -52,34 +67,13 @@ impl EditList {
             last_start = last_start.checked_add(number(last, width)?)?;
             last = entry;
         }
-        Some(Self {
+        let edits = Self {
             timescale: number(header + 4 + 2 * width_in(header)?, 4).filter(|&it| it > 0)?,
             last_start,
             last_length: number(last, width)?,
-            field: last..last + width,
-        })
-    }
-
-    /// Makes the last edit a second longer in the bytes that a demuxer pulls through `pad`.
-    pub fn lengthen_on(&self, pad: &gst::Pad) {
-        if self.last_length == 0 {
-            return;
-        }
-        let field = self.field.clone();
-        let largest = u64::MAX >> (64 - 8 * (field.end - field.start));
-        let longer = self.last_length.saturating_add(self.timescale).min(largest);
-        let kind = gst::PadProbeType::PULL | gst::PadProbeType::BUFFER;
-        pad.add_probe(kind, move |_, probed| {
-            if let Some(buffer) = probed.buffer_mut() {
-                for (offset, byte) in field.clone().rev().zip(longer.to_le_bytes()) {
-                    let place = offset.checked_sub(buffer.offset());
-                    if let Some(place) = place.filter(|&it| it < buffer.size() as u64) {
-                        (buffer.make_mut().copy_from_slice(place as usize, &[byte])).ok();
-                    }
-                }
-            }
-            gst::PadProbeReturn::Ok
-        });
+        };
+        let lengthening = Lengthening::new(last..last + width, edits.last_length, edits.timescale);
+        Some((Some(edits), Vec::from_iter(lengthening)))
     }
 
     /// Whether a frame with this timestamp is shown, in the segment that `qtdemux` has made of an edit.
@@ -98,6 +92,33 @@ impl EditList {
             _ => segment.stop(),
         };
         pts >= segment.start() && end.is_none_or(|end| pts < Some(end))
+    }
+}
+
+impl Lengthening {
+    /// Adds a second. A duration of 0 needs none, since it stands for all that there is.
+    fn new(field: Range<u64>, ticks: u64, timescale: u64) -> Option<Self> {
+        let largest = u64::MAX >> (64 - 8 * (field.end - field.start));
+        (ticks > 0).then_some(Self {
+            ticks: ticks.saturating_add(timescale).min(largest),
+            field,
+        })
+    }
+
+    /// Changes the bytes that a demuxer pulls through `pad`.
+    pub fn apply_on(self, pad: &gst::Pad) {
+        let kind = gst::PadProbeType::PULL | gst::PadProbeType::BUFFER;
+        pad.add_probe(kind, move |_, probed| {
+            if let Some(buffer) = probed.buffer_mut() {
+                for (offset, byte) in self.field.clone().rev().zip(self.ticks.to_le_bytes()) {
+                    let place = offset.checked_sub(buffer.offset());
+                    if let Some(place) = place.filter(|&it| it < buffer.size() as u64) {
+                        (buffer.make_mut().copy_from_slice(place as usize, &[byte])).ok();
+                    }
+                }
+            }
+            gst::PadProbeReturn::Ok
+        });
     }
 }
 
