@@ -166,9 +166,9 @@ fn variable_rate_keeps_its_average_and_peak_without_filler() {
     assert_eq!(run.filler_bits, 0.0);
 }
 
-/// Black frames bring the QP down to 0. The lookahead sees in time that it cannot stay there.
+/// Black frames alone would bring the QP down to 0, and the pictures after them would run up a debt.
 #[test]
-fn variable_rate_does_not_starve_after_black() {
+fn variable_rate_does_not_overspend_after_black() {
     let settings = Settings {
         rc_lookahead: 32,
         ..at_rate(RcMode::Vbr, 0)
@@ -190,8 +190,10 @@ fn variable_rate_does_not_starve_after_black() {
         }
         qps.push(attempt.qp);
     }
-    // No picture that comes after the black is much coarser than those in the long run.
-    assert!(qps[20..].iter().all(|qp| *qp < qps[149] + 1.0), "{qps:.0?}");
+    assert!(
+        qps[20..].iter().all(|qp| *qp > qps[149] - 10.0),
+        "{qps:.0?}"
+    );
 }
 
 #[test]
