@@ -302,6 +302,9 @@ impl AggregatorImpl for Stitcher {
                 .post(&*self.obj())),
             },
             gst::EventView::SegmentDone(_) if self.expects_segment_done() => self.end_pass(camera),
+            gst::EventView::Gap(gap) if !camera.timeline().accept_gap(gap.get().0) => {
+                Ok(gst::FlowSuccess::Ok)
+            }
             gst::EventView::FlushStop(_) => {
                 let flow = self.parent_sink_event_pre_queue(pad, event);
                 camera.note_seek(seqnum);

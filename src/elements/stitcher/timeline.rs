@@ -32,6 +32,8 @@ pub struct Timeline {
     pub empty_passes: u32,
     /// The running time at which its newest frame ends.
     pub newest: Option<ClockTime>,
+    /// It has sent a GAP event since that frame.
+    has_gap: bool,
 }
 
 impl Timeline {
@@ -80,7 +82,19 @@ impl Timeline {
             return false;
         };
         self.newest = duration.and_then(|it| segment.to_running_time(pts.saturating_add(it)));
+        self.has_gap = false;
         true
+    }
+
+    /// Notes a GAP event's arrival. False if it seems to have overtaken frames, which the base class would drop
+    /// after it. That happens in a decoder that reorders. A second gap in a row always counts, since the
+    /// camera may be unable to go on until the output has.
+    pub fn accept_gap(&mut self, start: ClockTime) -> bool {
+        /// For timestamps that are rounded.
+        const SLACK: ClockTime = ClockTime::from_mseconds(2);
+        let start = (self.moved.as_ref()).and_then(|segment| segment.to_running_time(start));
+        let is_early = (start.zip(self.newest)).is_some_and(|(start, end)| start > end + SLACK);
+        std::mem::replace(&mut self.has_gap, true) || !is_early
     }
 }
 

@@ -210,3 +210,17 @@ case!(
         assert_eq!(caught_up.map_readable().unwrap()[..3], RED);
     }
 );
+
+case!(a_gap_that_overtakes_frames_costs_none, [NoGpu], {
+    let mut harness = StitcherHarness::new("layout=grid", 1, false);
+    let grey = |number: u64| [20 * number as u8; 3];
+    harness.push(0, 0, grey(0));
+    // As from matroskademux through a decoder that still holds two frames.
+    let gap = gst::event::Gap::new(FRAME * 3, FRAME * 4);
+    assert!(harness.cameras[0].push_event(gap));
+    for number in [1, 2, 6] {
+        harness.push(0, number, grey(number));
+    }
+    let shown = [0, 1, 2, 3, 4, 5, 6].map(|number| harness.pull(number).at(0.5, 0.5));
+    assert_eq!(shown, [0, 1, 2, 2, 2, 2, 6].map(grey));
+});
