@@ -183,9 +183,10 @@ impl Stitcher {
         let is_over = || cameras.iter().all(has_ended);
         if !self.segments.state.lock().is_finished {
             // A seek in the middle of a segment cuts each camera at another frame, and the first cut counts.
+            // A camera that was sought past its end may send EOS alone, and is not cut.
             let is_cut = cameras
                 .iter()
-                .any(|pad| pad.is_eos() && pad.timeline().is_done)
+                .any(|pad| pad.is_eos() && pad.timeline().is_done && !has_ended(pad))
                 && !self.is_segment_seek();
             let flow = if is_cut {
                 Err(FlowError::Eos)

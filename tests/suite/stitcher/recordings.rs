@@ -284,6 +284,18 @@ case!(
             player.start_loop(3, start, None);
             player.assert_plays(repeated(start..FRAMES, 3));
         }
+        // Now and then no segment comes from a camera that was sought past its end.
+        let player = Player::new(cameras, [0, 0], "");
+        let stitcher = player.pipeline.by_name("st").unwrap();
+        let source = stitcher.static_pad("sink_1").unwrap().peer().unwrap();
+        source.add_probe(gst::PadProbeType::EVENT_DOWNSTREAM, |_, info| {
+            match info.event().unwrap().type_() {
+                gst::EventType::Segment => gst::PadProbeReturn::Handled,
+                _ => gst::PadProbeReturn::Ok,
+            }
+        });
+        player.start_loop(3, 30, None);
+        player.assert_plays(repeated(30..FRAMES, 3));
     }
 );
 
