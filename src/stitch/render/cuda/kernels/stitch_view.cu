@@ -36,24 +36,33 @@ struct ViewArgs {
     float fade_width;
 };
 
-struct Hit {
+struct __align__(16) Hit {
     float2 position;
     // Not above zero where the camera may not be used.
     float depth, vignetting_gain;
 };
 
+// Values for each of a thread's pixels. They are kept in shared memory, which unlike registers a loop can index.
+// No thread reads another's.
+template <typename Value>
+struct PerPixel {
+    Value values[PIXELS][THREADS];
+
+    __device__ __forceinline__ Value &operator[](int pixel) { return values[pixel][threadIdx.x]; }
+};
+
 // Positions a little outside the usable area are still given, for the chroma samples of the pixels at its border.
-__device__ __noinline__ Hit locate(const Warp *warp, const float2 *nodes, float3 ray) {
+__device__ __forceinline__ Hit locate(const Warp &warp, const float2 *nodes, float3 ray) {
     Hit hit = {make_float2(NO_POSITION, NO_POSITION), -1.0f, 1.0f};
     float2 at;
-    if ((ray.x == 0.0f && ray.y == 0.0f && ray.z == 0.0f) || !project(warp->optics, ray, at)) return hit;
-    float width = warp->size[0], height = warp->size[1];
+    if ((ray.x == 0.0f && ray.y == 0.0f && ray.z == 0.0f) || !project(warp.optics, ray, at)) return hit;
+    float width = warp.size[0], height = warp.size[1];
     if (fabsf(at.x) < -NO_POSITION && fabsf(at.y) < -NO_POSITION) hit.position = at;
     if (!(at.x > -OVERLAP && at.x < width + OVERLAP && at.y > -OVERLAP && at.y < height + OVERLAP)) return hit;
-    int columns = warp->cells[0], rows = warp->cells[1];
+    int columns = warp.cells[0], rows = warp.cells[1];
     float x = __saturatef(__fdividef(at.x, width)) * columns, y = __saturatef(__fdividef(at.y, height)) * rows;
     int column = min((int)x, columns - 1), row = min((int)y, rows - 1);
-    const float2 *above = nodes + warp->first_node + row * (columns + 1) + column, *below = above + columns + 1;
+    const float2 *above = nodes + warp.first_node + row * (columns + 1) + column, *below = above + columns + 1;
     float2 node = mix(mix(__ldg(above), __ldg(above + 1), x - column), mix(__ldg(below), __ldg(below + 1), x - column), y - row);
     hit.depth = node.x, hit.vignetting_gain = node.y;
     return hit;
@@ -62,9 +71,16 @@ __device__ __noinline__ Hit locate(const Warp *warp, const float2 *nodes, float3
 // What a thread knows of its pixels before it looks at a camera.
 struct Pixels {
     int x, y;
-    float3 rays[PIXELS];
+    PerPixel<float3> &rays;
     float sphere_x[PIXELS], sphere_y[PIXELS];
 };
+
+// The camera's parameters are read once for all pixels.
+__device__ __forceinline__ void locate_pixels(const ViewArgs &args, unsigned index, const Pixels &pixels, PerPixel<Hit> &hits) {
+    Warp warp = args.warps[index];
+#pragma unroll 1
+    for (int pixel = 0; pixel < PIXELS; pixel++) hits[pixel] = locate(warp, args.nodes, pixels.rays[pixel]);
+}
 
 // The depth, or what takes its place once the seams have moved.
 __device__ __forceinline__ float rank_of(const ViewArgs &args, unsigned camera, const Pixels &pixels, int pixel, float depth) {
@@ -74,21 +90,26 @@ __device__ __forceinline__ float rank_of(const ViewArgs &args, unsigned camera, 
     return fminf(FULL_RANK * share + FALLBACK_RANK * depth, BORDER_RANK * depth);
 }
 
-// The source offset of one output pixel in a direction. It is measured to both sides, and the shorter counts,
-// because one side may lie across the edge of a cube face or the wrap of a panoramic input.
-__device__ __forceinline__ float2 step_at(const DrawArgs &draw, const ViewArgs &args, const Warp *warp, int x, int y,
-                                          int right, int down, float2 position) {
-    float2 step = make_float2(0.0f, 0.0f);
-    float shortest = square(NO_POSITION / 2.0f);
+// The source offsets of one output pixel to the right and of one down. Each is measured to both sides, and the shorter
+// counts, because one side may lie across the edge of a cube face or the wrap of a panoramic input.
+__device__ __noinline__ float4 steps_at(View view, int width, int height, const Warp *warp, const float2 *nodes, int x, int y,
+                                        float2 position) {
+    float2 right = make_float2(0.0f, 0.0f), down = right;
+    float shortest = 0.0f;
 #pragma unroll 1
-    for (int side = -1; side <= 1; side += 2) {
-        float3 ray = view_ray(args.view, x + side * right, y + side * down, draw.width, draw.height);
-        float2 other = locate(warp, args.nodes, ray).position;
+    for (int neighbour = 0; neighbour < 4; neighbour++) {
+        int side = neighbour % 2 * 2 - 1, is_vertical = neighbour / 2;
+        if (side < 0) shortest = square(NO_POSITION / 2.0f);
+        float3 ray = view_ray(view, is_vertical ? x : x + side, is_vertical ? y + side : y, width, height);
+        float2 other = locate(*warp, nodes, ray).position;
         float2 offset = make_float2(side * (other.x - position.x), side * (other.y - position.y));
         float squared = squared_length(offset.x, offset.y);
-        if (squared < shortest) step = offset, shortest = squared;
+        if (squared >= shortest) continue;
+        shortest = squared;
+        if (is_vertical) down = offset;
+        else right = offset;
     }
-    return step;
+    return make_float4(right.x, right.y, down.x, down.y);
 }
 
 __device__ __forceinline__ unsigned taps_for(float step) {
@@ -98,37 +119,39 @@ __device__ __forceinline__ unsigned taps_for(float step) {
 // Adds a camera with weights that are not yet divided by their `totals`. It counts where its rank is above `least`.
 template <bool SUBSAMPLED>
 __device__ __forceinline__ void add_camera(const DrawArgs &draw, const ViewArgs &args, const Warp *warp, const Pixels &pixels,
-                                           const float *least, float *totals, Sums<SUBSAMPLED> &sums) {
+                                           PerPixel<Hit> &hits, const float *least, float *totals, Sums<SUBSAMPLED> &sums) {
     unsigned camera = warp->camera;
-    Sites<SUBSAMPLED> sites;
-    float weights[PIXELS], vignetting_gain[PIXELS], heaviest = 0.0f;
+    float weights[PIXELS], heaviest = 0.0f;
     // The filter is chosen at the pixel where the camera has most weight.
     int middle = 0;
-    float2 position;
 #pragma unroll
     for (int pixel = 0; pixel < PIXELS; pixel++) {
-        Hit hit = locate(warp, args.nodes, pixels.rays[pixel]);
-        sites.x[pixel] = hit.position.x, sites.y[pixel] = hit.position.y, vignetting_gain[pixel] = hit.vignetting_gain;
-        weights[pixel] = fmaxf(rank_of(args, camera, pixels, pixel, hit.depth) - least[pixel], 0.0f);
+        weights[pixel] = fmaxf(rank_of(args, camera, pixels, pixel, hits[pixel].depth) - least[pixel], 0.0f);
         totals[pixel] += weights[pixel];
-        if (weights[pixel] > heaviest) heaviest = weights[pixel], middle = pixel, position = hit.position;
+        if (weights[pixel] > heaviest) heaviest = weights[pixel], middle = pixel;
     }
     if (heaviest == 0.0f) return;
-    int x = pixels.x + middle % 4, y = pixels.y + middle / 4;
-    float2 right = step_at(draw, args, warp, x, y, 1, 0, position), down = step_at(draw, args, warp, x, y, 0, 1, position);
-    float across = sqrtf(squared_length(right.x, right.y)), along = sqrtf(squared_length(down.x, down.y));
+    // Steps short enough for a single tap need no direction, so the thread's own pixels can give them.
+    float2 position = hits[middle].position, beside = hits[middle ^ 1].position, below = hits[middle ^ 4].position;
+    float4 steps = make_float4(beside.x - position.x, beside.y - position.y, below.x - position.x, below.y - position.y);
+    if (fmaxf(squared_length(steps.x, steps.y), squared_length(steps.z, steps.w)) > square(LONGEST_SINGLE_TAP_STEP)) {
+        steps = steps_at(args.view, draw.width, draw.height, warp, args.nodes, pixels.x + middle % 4, pixels.y + middle / 4, position);
+    }
+    float across = sqrtf(squared_length(steps.x, steps.y)), along = sqrtf(squared_length(steps.z, steps.w));
     uint2 taps = make_uint2(taps_for(across), taps_for(along));
 
+    Sites<SUBSAMPLED> sites;
+#pragma unroll
+    for (int pixel = 0; pixel < PIXELS; pixel++) sites.x[pixel] = hits[pixel].position.x, sites.y[pixel] = hits[pixel].position.y;
     if (draw.shifts) add_shifts(draw.shifts, camera, pixels.sphere_x, pixels.sphere_y, sites.x, sites.y);
     sites.place_blocks(draw.chroma_site, 4.0f * fmaxf(across, along) + 1.0f);
     float matrix[12];
     read_matrix(draw, camera, matrix);
     Sums<SUBSAMPLED> colours = {};
-    auto steps = [&] { return make_float4(right.x, right.y, down.x, down.y); };
-    each_tap(sites, taps, steps, [&](float share) {
-        float shares[PIXELS];
+    each_tap(sites, taps, [&] { return steps; }, [&](float share) {
+        float shares[PIXELS], vignetting_gain[PIXELS];
 #pragma unroll
-        for (int pixel = 0; pixel < PIXELS; pixel++) shares[pixel] = share;
+        for (int pixel = 0; pixel < PIXELS; pixel++) shares[pixel] = share, vignetting_gain[pixel] = hits[pixel].vignetting_gain;
         if (draw.bicubic | draw.has_photometry) add_general(draw, camera, taps, vignetting_gain, colours, sites, matrix, shares);
         else BilinearSampler::add(draw, nullptr, draw.sources[camera], colours, sites, matrix, shares);
     });
@@ -138,38 +161,47 @@ __device__ __forceinline__ void add_camera(const DrawArgs &draw, const ViewArgs 
 
 template <bool SUBSAMPLED>
 __device__ __forceinline__ void draw_view(const DrawArgs &draw, const ViewArgs &args) {
-    Pixels pixels;
-    pixels.x = blockIdx.x * TILE + first_column(), pixels.y = blockIdx.y * TILE + first_row();
+    __shared__ PerPixel<float3> rays;
+    __shared__ PerPixel<Hit> hits;
+    Pixels pixels = {(int)blockIdx.x * TILE + first_column(), (int)blockIdx.y * TILE + first_row(), rays};
     if (pixels.x >= draw.width || pixels.y >= draw.height) return;
-    float least[PIXELS], totals[PIXELS];
-#pragma unroll
+#pragma unroll 1
     for (int pixel = 0; pixel < PIXELS; pixel++) {
-        float3 ray = view_ray(args.view, pixels.x + pixel % 4, pixels.y + pixel / 4, draw.width, draw.height);
-        pixels.rays[pixel] = ray;
-        least[pixel] = totals[pixel] = pixels.sphere_x[pixel] = pixels.sphere_y[pixel] = 0.0f;
-        if (!draw.corrections && !draw.shifts) continue;
+        rays[pixel] = view_ray(args.view, pixels.x + pixel % 4, pixels.y + pixel / 4, draw.width, draw.height);
+    }
+#pragma unroll
+    for (int pixel = 0; pixel < PIXELS && (draw.corrections || draw.shifts); pixel++) {
+        float3 ray = rays[pixel];
         float latitude = atan2f(ray.y, sqrtf(squared_length(ray.x, ray.z)));
         pixels.sphere_x[pixel] = __fmaf_rn(atan2f(ray.x, ray.z), SPHERE_WIDTH / (2.0f * PI), SPHERE_WIDTH / 2 - 0.5f);
         pixels.sphere_y[pixel] = __fmaf_rn(latitude, SPHERE_HEIGHT / PI, SPHERE_HEIGHT / 2 - 0.5f);
     }
 
-    // A camera that is too far below an earlier one at every pixel need not be located again.
+    // The candidates are the cameras that may have weight, and so are located again to be drawn. A camera is none
+    // if, at every pixel, an earlier or a later one is more than the fade's width above it.
+    float least[PIXELS] = {};
     unsigned candidates = 0;
 #pragma unroll 1
     for (unsigned index = 0; index < args.count; index++) {
-        const Warp *warp = args.warps + index;
+        locate_pixels(args, index, pixels, hits);
+        bool has_weight = false, hides_earlier = true;
 #pragma unroll
         for (int pixel = 0; pixel < PIXELS; pixel++) {
-            float rank = rank_of(args, warp->camera, pixels, pixel, locate(warp, args.nodes, pixels.rays[pixel]).depth);
-            if (rank > least[pixel]) candidates |= 1u << index;
+            float rank = rank_of(args, args.warps[index].camera, pixels, pixel, hits[pixel].depth);
+            has_weight |= rank > least[pixel];
+            hides_earlier &= rank - args.fade_width > least[pixel] + args.fade_width;
             least[pixel] = fmaxf(least[pixel], rank - args.fade_width);
         }
+        candidates = (hides_earlier ? 0 : candidates) | (unsigned)has_weight << index;
     }
 
     Sums<SUBSAMPLED> sums = {};
+    float totals[PIXELS] = {};
 #pragma unroll 1
     for (; candidates; candidates &= candidates - 1) {
-        add_camera(draw, args, args.warps + __ffs(candidates) - 1, pixels, least, totals, sums);
+        unsigned index = __ffs(candidates) - 1;
+        locate_pixels(args, index, pixels, hits);
+        add_camera(draw, args, args.warps + index, pixels, hits, least, totals, sums);
     }
 #pragma unroll
     for (int pixel = 0; pixel < PIXELS; pixel++) {
