@@ -178,14 +178,16 @@ impl CameraState {
             return None;
         }
         let due = *self.due.get_or_insert(now.running_time);
-        let mut hold = match pad.max_last_buffer_repeat() {
-            u64::MAX => now.hold,
-            own => Some(ClockTime::from_nseconds(own)),
-        };
         // A file's last frame is not held into the next file, though it may have been taken up to one output
         // frame early. A live camera that starts again is still the same camera.
         let is_over =
             !now.live && self.frame.is_some() && self.offered.stream.start != pad.stream().start;
+        let mut hold = match pad.max_last_buffer_repeat() {
+            // A recording may have no frames for a while, and a player would go on showing the last.
+            u64::MAX if !now.live && !is_over && !pad.is_eos() && self.frame.is_some() => None,
+            u64::MAX => now.hold,
+            own => Some(ClockTime::from_nseconds(own)),
+        };
         if is_over {
             hold = Some(hold.map_or(now.duration, |hold| hold.min(now.duration)));
         }

@@ -226,7 +226,7 @@ impl HasProperties for Stitcher {
             setting!(angle("fov", 0.0), fov, "Field of view",
                 "Degrees across the output (0: from the calibration or the projection)"),
             setting!(glib::ParamSpecUInt64::builder("hold-time").mutable_playing(), hold_time.nanoseconds, "Hold time",
-                "Nanoseconds that the last frame of a stalled or ended camera stays before its neighbours fill in (-1: for ever)"),
+                "Nanoseconds that the last frame of an ended or a stalled live camera stays before its neighbours fill in (-1: for ever)"),
         ];
         properties.extend(Property::<Self>::common(|it| &it.contexts, |it| it.metrics.stats()));
         properties

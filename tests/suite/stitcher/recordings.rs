@@ -375,3 +375,25 @@ case!(
         assert_eq!(shown, player.expected((0..before).chain(30..40)));
     }
 );
+
+case!(a_gap_shows_the_frame_before_it, [NoGpu], {
+    record("a.mkv", FRAMES, "", "");
+    record(
+        "gap.mkv",
+        FRAMES,
+        "",
+        "-vf select=not(between(n\\,10\\,44))",
+    );
+    for limit in [None, Some(3)] {
+        let nanoseconds = limit.map(|frames| FRAME.nseconds() * frames as u64);
+        let player = Player::new([("a.mkv", FRAMES, 0), ("gap.mkv", FRAMES, 0)], [0, 0], "");
+        let pad = player.pipeline.by_name("st").unwrap().static_pad("sink_1");
+        (pad.unwrap()).set_property("max-last-buffer-repeat", nanoseconds.unwrap_or(u64::MAX));
+        let shown = |frame| match frame {
+            10..45 => limit.is_none_or(|limit| frame < 10 + limit).then_some(9),
+            _ => Some(frame),
+        };
+        let expected = (0..FRAMES).map(|frame| [Some(frame), shown(frame)]);
+        assert_eq!(player.play().0, Vec::from_iter(expected), "{limit:?}");
+    }
+});
