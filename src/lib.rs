@@ -29,6 +29,7 @@ mod error;
 mod output_file;
 mod pads;
 mod property_enum;
+mod rounding;
 
 /// What the `gst-nvcodec` command uses. It may change in any release.
 #[cfg(feature = "_command")]

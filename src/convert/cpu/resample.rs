@@ -15,6 +15,7 @@ use crate::convert::axis::{Axis, FULL, is_by_field};
 use crate::convert::cuda::sample::ChromaGrid;
 use crate::convert::{Framing, Rect};
 use crate::error::Result;
+use crate::rounding::round_to_u32;
 
 /// The rows that are made in parallel before they are stored.
 const BAND_ROWS: usize = 128;
@@ -211,11 +212,9 @@ impl Resampler {
 /// The nearest code to `value` times `largest`, which is at most `u16::MAX`.
 #[inline(always)]
 fn quantise(value: f32, largest: f32) -> u16 {
-    // From here on floats are whole numbers, which their low bits hold. A cast would not be vectorised.
-    const WHOLE_NUMBERS: f32 = (1 << 23) as f32;
-    // That sum rounds a half to the even code, and the kernels round it up.
+    // The kernels round a half up.
     const ABOVE_HALF: f32 = 1e-3;
-    (value.clamp(0.0, 1.0) * largest + ABOVE_HALF + WHOLE_NUMBERS).to_bits() as u16
+    round_to_u32(value.clamp(0.0, 1.0) * largest + ABOVE_HALF) as u16
 }
 
 /// It is written a component at a time, so that the compiler can work on several pixels at once.

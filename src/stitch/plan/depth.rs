@@ -6,6 +6,7 @@
 use glam::DVec2;
 
 use super::{Blend, PerPixel, TILE};
+use crate::rounding::round_to_u32;
 use crate::stitch::rig::{Camera, Hit, Shape};
 
 /// Computes depths for one camera. The camera with the greatest depth owns a ray, which keeps seams as far as
@@ -87,7 +88,7 @@ pub fn weights(depths: &[PerPixel<f32>], blend: Blend) -> Vec<PerPixel<u8>> {
         let mut given = [0u8; TILE];
         for (running, weight) in shares.iter().zip(&mut weights) {
             for x in 0..TILE {
-                let sum = super::round_to_u32(running[x] * scale[x]) as u8;
+                let sum = round_to_u32(running[x] * scale[x]) as u8;
                 weight[row][x] = sum - given[x];
                 given[x] = sum;
             }

@@ -137,9 +137,3 @@ impl Plan {
         mesh::tile_counts(&self.view)
     }
 }
-
-/// Rounds a value between 0 and 2^22. Unlike a cast, this vectorises.
-#[inline(always)]
-pub(super) fn round_to_u32(value: f32) -> u32 {
-    (value + 8_388_608.0).to_bits() & 0x7f_ffff
-}

@@ -8,7 +8,7 @@ use super::alpha::has_transparency;
 use super::sample::{Channel, Scratch, Sites, clamp_to};
 use crate::colour::Affine;
 use crate::error::Result;
-use crate::stitch::plan::round_to_u32;
+use crate::rounding::round_to_u32;
 use crate::stitch::render::colours::PhotometryParams;
 use crate::stitch::render::sample_luma::FULL_TAP;
 use crate::stitch::rig::Camera;

@@ -10,7 +10,8 @@ use super::Frame;
 use super::simd::prefetch;
 use crate::convert::cuda::sample::ChromaGrid;
 use crate::error::{Result, error};
-use crate::stitch::plan::{Filter, round_to_u32};
+use crate::rounding::round_to_u32;
+use crate::stitch::plan::Filter;
 use crate::stitch::render::alpha::LEAST_SHARE;
 
 /// Positions are rounded to this fraction of a sample, as in a GPU's texture unit.

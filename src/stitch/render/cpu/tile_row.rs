@@ -5,7 +5,8 @@ use gst_video::{VideoFormat, VideoFrameRef};
 
 use super::sample::clamp_to;
 use super::strip::{BLOCKS, PIXELS, ROWS, Strip};
-use crate::stitch::plan::{TILE, round_to_u32};
+use crate::rounding::round_to_u32;
+use crate::stitch::plan::TILE;
 
 pub struct TileRow<'a> {
     /// The bytes of each plane from this tile row's first line on, and their stride.
