@@ -11,7 +11,7 @@ use gpu_time::Frames;
 use gstnvcodec::testing::stitch::plan::{Blend, Exposure, Interpolation, Parallax, Settings};
 use main_job::Front;
 use pipelines::Memory;
-use rigs::{FOUR, TWELVE};
+use rigs::{FOUR, TWELVE, UPRIGHT};
 
 use crate::harness::{Area, Case, Side, Target};
 
@@ -47,6 +47,7 @@ fn gpu_time_cases() -> Vec<Case> {
     };
     vec![
         gpu_time("feather", &FOUR, feather).target(Target::AtMost(35.0)),
+        gpu_time("feather-upright", &UPRIGHT, feather),
         gpu_time("multiband-auto", &FOUR, multiband).target(Target::AtMost(400.0)),
         gpu_time("multiband-auto-flow", &FOUR, flow).target(Target::AtMost(500.0)),
         gpu_time("feather-bicubic", &FOUR, bicubic),

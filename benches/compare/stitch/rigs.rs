@@ -1,4 +1,4 @@
-//! The rigs that are measured. Both cover the sphere and overlap.
+//! The rigs that are measured. Their cameras overlap.
 
 use std::path::PathBuf;
 
@@ -21,6 +21,12 @@ pub static FOUR: TestRig = TestRig {
     canvas: UVec2::new(3840, 1920),
     fov: 190.0,
     poses: &[[0, 0, 90], [90, 0, 90], [180, 0, 90], [270, 0, 90]],
+};
+
+/// The same cameras the right way up, so that the output's rows run along theirs. They miss the poles.
+pub static UPRIGHT: TestRig = TestRig {
+    poses: &[[0, 0, 0], [90, 0, 0], [180, 0, 0], [270, 0, 0]],
+    ..FOUR
 };
 
 #[rustfmt::skip]

@@ -277,6 +277,9 @@ impl Stitcher {
                 }
                 planner.plan(&key)
             })?;
+            if now.live && state.frames == 0 {
+                state.renderer.prepare_to_move(&plan)?;
+            }
             let mut job = RenderJob {
                 number: state.frames,
                 plan,

@@ -12,7 +12,7 @@ use crate::stitch::rig::{Hit, OpticsParams};
 /// The most cells along a side of a camera's grid.
 const MOST_CELLS: u32 = 512;
 
-/// Mirrors `Warp` in `stitch_view.cu`.
+/// Mirrors `Warp` in `view.cuh`.
 #[repr(C)]
 #[derive(Debug, Clone, Copy, Pod, Zeroable)]
 pub struct Warp {

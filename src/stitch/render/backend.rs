@@ -85,6 +85,14 @@ impl Renderer {
         }
     }
 
+    /// Call it before the first frame of a live stream, which is not to stall when the view or a seam first moves.
+    pub fn prepare_to_move(&self, plan: &Plan) -> Result<()> {
+        match self {
+            Self::Cuda(cuda) => cuda.renderer.lock().load_view_kernels(plan),
+            Self::Cpu(..) => Ok(()),
+        }
+    }
+
     /// Uploads `plan` now, so that its first frame need not wait for that.
     pub fn prepare(&mut self, plan: &Arc<Plan>) -> Result<()> {
         match self {

@@ -135,6 +135,30 @@ case!(every_lens_moves, [TestDriver, Gpu], timeout = 180, {
     assert_no_mesh_was_needed();
 });
 
+// With pixels this small, most positions are interpolated. The edges of cube faces, the wrap of a panoramic
+// input, and the rim of a lens are where they must not be.
+case!(fine_views_move, [TestDriver, Gpu], timeout = 180, {
+    for (lens, size, view, output) in [
+        ("f4 v360", [600, 150], "projection=cubemap", [1150, 767]),
+        ("f4 v360 y170", [600, 150], "fov=100", [500, 400]),
+        ("f21 v200 y120", [500, 400], "fov=100", [450, 300]),
+        ("f0 v40 y40 p-20", [800, 600], "fov=70", [300, 200]),
+    ] {
+        let [width, height] = size;
+        let rig = project(&format!(
+            "p f2 w600 h300 v360\ni w{width} h{height} {lens} n\"a\"\n"
+        ));
+        let properties = format!("{rig} blend=feather {view}");
+        assert_turns(
+            &properties,
+            &[waves("NV12", size.into())],
+            "NV12",
+            output.into(),
+        );
+    }
+    assert_no_mesh_was_needed();
+});
+
 // The mesh has one anti-aliasing filter for a tile, and a moving view one for each thread. They differ where the
 // scale changes within a tile: on a very small output, and at the poles of a panoramic input.
 case!(

@@ -78,14 +78,21 @@ fn branches() -> String {
         ));
     }
     // A ball that only one camera sees moves the seams, which begin to glide at frame 60.
-    for format in ["NV12", "RGBA"] {
+    let bicubic = "interpolation=bicubic fov=8 yaw=90";
+    let glides = [
+        ("NV12", ""),
+        ("RGBA", "fov=8"),
+        ("I420", bicubic),
+        ("BGRA", bicubic),
+    ];
+    for (format, settings) in glides {
         let camera = |ball: &str| {
             format!(
                 "videotestsrc num-buffers=62 pattern=ball foreground-color={ball} background-color=0xff606060 ! video/x-raw,format=NV12,width=158,height=158 ! {format}. "
             )
         };
         branches.push(format!(
-            "{}videostitcher name={format} backend=cuda parallax=off width=38 height=18 ! video/x-raw,format={format} ! fakesink",
+            "{}videostitcher name={format} backend=cuda parallax=off {settings} width=38 height=18 ! video/x-raw,format={format} ! fakesink",
             ["0xffffffff", "0xff606060"].map(camera).concat()
         ));
     }

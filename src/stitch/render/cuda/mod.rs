@@ -161,6 +161,14 @@ impl CudaRenderer {
         }
     }
 
+    /// Loads the kernels for a view or seams that move. At their first use on a machine the driver compiles
+    /// them, which takes over a second.
+    pub fn load_view_kernels(&self, plan: &Plan) -> Result<()> {
+        let is_bicubic = plan.settings().interpolation == Interpolation::Bicubic;
+        let (ptx, [name, _]) = kernels::view_kernels(is_bicubic || plan.scene().has_photometry);
+        self.stream.context().function(ptx, name).map(drop)
+    }
+
     /// The luma of `inputs` at the scene's sample points, after any flow that these frames alone give. It waits
     /// for the stream.
     pub fn sample_luma(

@@ -30,13 +30,14 @@ __device__ __forceinline__ Header read_header(const Layer *layer) {
     return {words.x, words.y, words.z, __uint_as_float(words.w)};
 }
 
-// The thread's first pixel within the tile.
+// The thread's first pixel within the tile. A warp has eight rows. The texture unit serves four threads at a time, which
+// lie in a square so that they read few cache lines however the camera is turned.
 __device__ __forceinline__ int first_column() {
-    return threadIdx.x % (TILE / 4) * 4;
+    return (threadIdx.x % 2 + threadIdx.x / 4 % 4 * 2) * 4;
 }
 
 __device__ __forceinline__ int first_row() {
-    return threadIdx.x / (TILE / 4) * 2;
+    return (threadIdx.x / 2 % 2 + threadIdx.x / 16 * 2) * 2;
 }
 
 __device__ __forceinline__ float cubic(float a, float b, float c, float d, float at) {

@@ -15,6 +15,7 @@ static BILINEAR: Ptx = ptx!("stitch");
 static GAINS: Ptx = ptx!("stitch_gains");
 static GENERAL: Ptx = ptx!("stitch_general");
 static VIEW: Ptx = ptx!("stitch_view");
+static GENERAL_VIEW: Ptx = ptx!("stitch_view_general");
 static FLOW: Ptx = ptx!("stitch_flow");
 static ALPHA: Ptx = ptx!("stitch_alpha");
 static OVERLAP: Ptx = ptx!("stitch_overlap");
@@ -89,6 +90,18 @@ impl DrawArgs {
 
     fn is_rgb(&self) -> bool {
         self.packing >= Packing::Rgba as u32
+    }
+}
+
+/// The module that draws without a mesh, and its kernels for Y'CbCr and for RGB. `is_general` means bicubic
+/// sampling or photometry.
+pub fn view_kernels(is_general: bool) -> (&'static Ptx, [&'static CStr; 2]) {
+    match is_general {
+        false => (&VIEW, [c"stitch_view_yuv", c"stitch_view_rgb"]),
+        true => (
+            &GENERAL_VIEW,
+            [c"stitch_view_general_yuv", c"stitch_view_general_rgb"],
+        ),
     }
 }
 
@@ -261,8 +274,9 @@ impl KernelLaunch<'_> {
                 launch(ptx, name, tiles, THREADS_PER_TILE, &[draw])
             }
             Self::DrawView(draw, view, tiles) => {
-                let name = [c"stitch_view_yuv", c"stitch_view_rgb"][usize::from(draw.is_rgb())];
-                launch(&VIEW, name, tiles, THREADS_PER_TILE, &[draw, view])
+                let (ptx, names) = view_kernels(draw.bicubic | draw.has_photometry != 0);
+                let name = names[usize::from(draw.is_rgb())];
+                launch(ptx, name, tiles, THREADS_PER_TILE, &[draw, view])
             }
             Self::Flow(args, sources) => {
                 let launch = |name, threads: u32, rows, arguments: &[&dyn Argument]| {

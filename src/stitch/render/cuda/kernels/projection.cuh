@@ -61,7 +61,7 @@ __device__ __forceinline__ float3 cube_ray(int x, int y, int width, int height) 
 }
 
 // The unit ray that a pixel shows. It is zero beyond the poles and outside a fisheye's circle.
-__device__ __forceinline__ float3 view_ray(const View &view, int x, int y, int width, int height) {
+__device__ __noinline__ float3 view_ray(View view, int x, int y, int width, int height) {
     float u = __fmaf_rn((float)x, view.pitch[0], view.origin[0]), v = __fmaf_rn((float)y, view.pitch[1], view.origin[1]);
     const float3 NOTHING = make_float3(0.0f, 0.0f, 0.0f);
     float3 ray;
