@@ -61,7 +61,7 @@ pub fn available(codec: Codec) -> Result<()> {
 }
 
 /// A software decoder does not report the frames that it drops. A frame counts as dropped once the decoder has
-/// output a later IDR picture, or a frame this many places later.
+/// output a later IDR picture, a later frame that is shown after it, or a frame this many places later.
 const MAX_OVERTAKEN: u32 = 256;
 /// With this many frames missing, the decoder is dropping everything. It is then drained, because it may keep a
 /// record of each frame for ever.
@@ -194,7 +194,15 @@ impl Software {
             let horizon = (tag.frame).wrapping_sub(if is_idr { 0 } else { MAX_OVERTAKEN });
             let overtaken = |old: &Submitted| precedes(old.tag.frame, horizon);
             while self.pending.front().is_some_and(overtaken) {
-                self.give_up_oldest(emit)?;
+                self.give_up(0, emit)?;
+            }
+            // While such a frame is pending, the base class may hand its timestamp to a later one.
+            let is_passed = |old: &Submitted| {
+                precedes(old.tag.frame, tag.frame)
+                    && (old.order.zip(order)).is_some_and(|(old, new)| old < new)
+            };
+            while let Some(place) = self.pending.iter().position(is_passed) {
+                self.give_up(place, emit)?;
             }
             let mut picture = self.picture(output, &tag.sequence)?;
             if lacks_reference {
@@ -264,17 +272,18 @@ impl Software {
         self.pending.remove(index)
     }
 
-    fn give_up_oldest(&mut self, emit: Emit) -> Result<()> {
-        let Some(oldest) = self.pending.pop_front() else {
+    /// Takes the frame at this place of `pending` to have been dropped.
+    fn give_up(&mut self, place: usize, emit: Emit) -> Result<()> {
+        let Some(dropped) = self.pending.remove(place) else {
             return Ok(());
         };
-        flag_dependants(&mut self.held, &oldest, &self.hosted);
+        flag_dependants(&mut self.held, &dropped, &self.hosted);
         self.emit_held(emit)?;
-        let outcome = match oldest.is_optional {
+        let outcome = match dropped.is_optional {
             true => Outcome::Nothing,
             false => Outcome::Lost(error!(Corrupt, "{} gave no picture", self.hosted.name())),
         };
-        let frame = oldest.tag.frame;
+        let frame = dropped.tag.frame;
         emit(Decoded { frame, outcome })
     }
 
@@ -376,7 +385,7 @@ impl Decoder for Software {
             _ => self.collect(emit)?,
         }
         while !self.pending.is_empty() {
-            self.give_up_oldest(emit)?;
+            self.give_up(0, emit)?;
         }
         self.emit_held(emit)
     }

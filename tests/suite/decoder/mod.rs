@@ -11,6 +11,7 @@ mod field_headers;
 mod fields;
 mod hardware;
 mod idle_sessions;
+mod joints;
 mod messages;
 mod next_stream;
 mod open_gop;
