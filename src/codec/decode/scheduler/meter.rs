@@ -34,9 +34,12 @@ pub struct EngineDemand {
 impl EngineDemand {
     /// Takes in a later measurement. The first frame time stays, because it is that of an engine working alone.
     pub fn update(&mut self, later: Self) {
+        // Several engines seem slower for as long as they stand idle, and more of them would not end that.
+        let busy = self.frame_time.div_duration_f64(later.frame_time).min(1.0);
+        let engines = (later.engines as f64 * busy).ceil() as usize;
         self.engines = match self.uncertain && !later.uncertain {
-            true => later.engines,
-            false => self.engines.max(later.engines),
+            true => engines,
+            false => self.engines.max(engines),
         };
         self.uncertain &= later.uncertain;
     }
@@ -134,7 +137,7 @@ mod tests {
         };
         assert_eq!(engines(demand), [1, 2, 3, 3, 7, 7]);
         demand.update(EngineDemand {
-            engines: 5,
+            engines: 10,
             frame_time: 2 * frame_time,
             uncertain: false,
         });
