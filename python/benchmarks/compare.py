@@ -23,7 +23,7 @@ import gst_nvcodec as nv
 import numpy as np
 
 SAMPLES = 8
-PEER_THREADS = (1, 4, 7, 10, 14)
+PEER_THREADS = (4, 7, 10, 14)
 QUALITIES = (8, 13, 18, 23, 28, 33, 38)
 LUMA_WEIGHTS = np.array([0.2126, 0.7152, 0.0722], np.float32) * 219 / 255
 BT709 = "-vf scale=out_color_matrix=bt709 -pix_fmt yuv420p -colorspace bt709"
@@ -73,7 +73,7 @@ def peer_seconds(peer: Any, clips: list[Path], indices: list[int] | None, frames
         with ThreadPoolExecutor(threads) as pool:
             return seconds_of(lambda: list(pool.map(read, clips)), runs), threads
 
-    return min(on_threads(threads) for threads in PEER_THREADS if threads <= len(clips))
+    return min(map(on_threads, {min(threads, len(clips)) for threads in PEER_THREADS}))
 
 
 def compare_reading(usual: Path, short_gops: Path, arguments: argparse.Namespace) -> None:

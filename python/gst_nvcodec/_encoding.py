@@ -14,6 +14,7 @@ class EncodeSettings(NamedTuple):
     quality: int
     bitrate: int | None
     gop: int
+    preset: int
     live: bool
     software: bool
     gpu: int | None
@@ -24,7 +25,7 @@ def checked_bitrate(bitrate: int) -> int:
 
 
 def encode_settings(
-    fps: float | Fraction, quality: int | None, bitrate: int | None, gop: int, device: object, live: bool
+    fps: float | Fraction, quality: int | None, bitrate: int | None, gop: int, preset: int, device: object, live: bool
 ) -> EncodeSettings:
     if isinstance(fps, str):
         raise TypeError(f"fps must be a number, not {fps!r}")
@@ -36,12 +37,14 @@ def encode_settings(
     quality = _DEFAULT_QUALITY if quality is None else whole_number("quality", quality, 1, 51)
     bitrate = None if bitrate is None else checked_bitrate(bitrate)
     gop = whole_number("gop", gop, 1, 1_000_000)
+    preset = whole_number("preset", preset, 1, 7)
     gpu = _runtime.choose_gpu(device)
     return EncodeSettings(
         rate=(rate.numerator, rate.denominator),
         quality=quality,
         bitrate=bitrate,
         gop=gop,
+        preset=preset,
         live=live,
         software=gpu is None,
         gpu=None if device is None else gpu,

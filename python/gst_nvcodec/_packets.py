@@ -10,6 +10,9 @@ from ._frames import SupportsDLPack
 
 _NAME = "<PacketEncoder>"
 
+# The encoder's default.
+_PRESET = 3
+
 
 class Packet(NamedTuple):
     """One frame of H.264 with start codes. A key frame has the SPS and PPS before it."""
@@ -28,7 +31,7 @@ class PacketEncoder:
 
     def __init__(self, fps: float | Fraction, bitrate: int, *, gop: int = 250, device: object = None) -> None:
         self._bitrate = checked_bitrate(bitrate)
-        settings = encode_settings(fps, None, bitrate, gop, device, live=True)
+        settings = encode_settings(fps, None, bitrate, gop, _PRESET, device, live=True)
         self._rate = Fraction(*settings.rate)
         self._frames = 0
         with _runtime.working_on(_NAME):

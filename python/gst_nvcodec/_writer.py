@@ -22,9 +22,9 @@ class VideoWriter:
 
     `target` is a path, or a binary file object, which need not seek and is left open. Nothing is written to
     either before `close`. `quality` runs from 1, the best, to 51, and is 23 unless a `bitrate` in bits a second
-    takes its place. `gop` is the most frames from one key frame to the next. `audio` is the whole sound track,
-    as a tensor of one or two channels at `sample_rate`. `device` is where to encode: by default on the GPU of
-    the first tensor, or else on GPU 0.
+    takes its place. `gop` is the most frames from one key frame to the next. `preset` runs from 1, the fastest,
+    to 7, which makes the smallest file. `audio` is the whole sound track, as a tensor of one or two channels at
+    `sample_rate`. `device` is where to encode: by default on the GPU of the first tensor, or else on GPU 0.
     """
 
     _encoding: _native.Encoding | None = None
@@ -38,11 +38,12 @@ class VideoWriter:
         quality: int | None = None,
         bitrate: int | None = None,
         gop: int = 250,
+        preset: int = 1,
         audio: SupportsDLPack | None = None,
         sample_rate: int | None = None,
         device: object = None,
     ) -> None:
-        settings = encode_settings(fps, quality, bitrate, gop, device, live=False)
+        settings = encode_settings(fps, quality, bitrate, gop, preset, device, live=False)
         sound = None
         if audio is not None and sample_rate is not None:
             sound = audio, whole_number("sample_rate", sample_rate, 8000, 192_000)

@@ -124,6 +124,15 @@ def test_the_writer_waits_for_the_producer_and_then_lets_go(tmp_path: Path, gpu:
     assert float(stream["start_time"]) == 0 and stream["has_b_frames"]
 
 
+def test_a_slower_preset_gives_a_better_video_for_its_size(tmp_path: Path) -> None:
+    def cost(preset: int) -> float:
+        path = written(tmp_path / "out.mp4", FRAMES, device="cuda:0", quality=30, preset=preset)
+        size = sum(int(packet["size"]) for packet in probe(path, "packet=size")["packets"])
+        return size * float(np.square(decode(path) - FRAMES.astype(np.float32)).mean())
+
+    assert cost(7) < cost(1)
+
+
 def test_the_kernel_reads_every_layout_and_type_as_the_cpu_does(tmp_path: Path) -> None:
     floats = FRAMES[:2, :50, :98] / 200 - 0.1
     floats[0, 30:, :20], floats[1, 30:, :20] = np.nan, np.inf

@@ -32,6 +32,8 @@ pub struct Settings {
     bitrate: Option<u64>,
     /// The frames from one key frame to the next.
     gop: u32,
+    /// The N of the encoder's preset `pN`.
+    preset: u32,
     /// Packets with low latency, and not a file.
     live: bool,
     software: bool,
@@ -225,8 +227,8 @@ fn properties(settings: &Settings, gpu: Option<u32>) -> String {
     };
     let device = gpu.map_or(-1, i64::from);
     format!(
-        "backend={backend} cuda-device-id={device} gop-size={} {rate_control} {tools}",
-        settings.gop
+        "backend={backend} cuda-device-id={device} gop-size={} preset=p{} {rate_control} {tools}",
+        settings.gop, settings.preset
     )
 }
 
