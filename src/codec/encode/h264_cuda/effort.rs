@@ -81,7 +81,7 @@ fn intra(preset: usize, role: Role, hurries_idrs: bool) -> IntraSearch {
 fn decision(preset: usize, role: Role) -> Decision {
     // Parallel passes do not settle in a B picture, whose large skipped areas take their motion from far away.
     let (passes, first_serial_preset) = match role {
-        Role::Baseline => ([2, 3, 5, 6, 8, 2, 3], 5),
+        Role::Baseline => ([2, 3, 4, 6, 8, 2, 3], 5),
         Role::Sequential => ([3, 4, 5, 8, 12, 2, 3], 5),
         Role::Anchor => ([2, 2, 2, 2, 2, 3, 3], 1),
         Role::B => ([1, 1, 1, 2, 2, 3, 3], 0),
