@@ -57,6 +57,8 @@ fn default_and_access(spec: &glib::ParamSpec) -> (String, &'static str) {
     };
     let default = match default.trim_matches('"') {
         "" | "NULL" => String::new(),
+        // A float would round the largest integers.
+        text if text.parse::<u64>().is_ok() => format!("`{text}`"),
         text => format!(
             "`{}`",
             text.parse::<f64>()
