@@ -12,8 +12,10 @@ from ._errors import VideoError
 from ._frames import Frames
 from ._reader import Source, VideoReader
 
-# The largest GPUs have seven decode engines. The other threads index their next files meanwhile.
-_GPU_THREADS = 10
+# The decode engines of the largest GPUs. With more whole clips at once, the last ones would leave engines idle.
+_ENGINES = 7
+# A few frames take so little time that further threads gain by indexing their next files meanwhile.
+_SAMPLING_THREADS = 10
 
 
 def read_clips(
@@ -38,7 +40,8 @@ def read_clips(
     size = frame_size(size)
     gpu = _runtime.choose_gpu(device)
     if threads is None:
-        threads = _GPU_THREADS if _runtime.count_gpus() else min(len(os.sched_getaffinity(0)), _GPU_THREADS)
+        most = _ENGINES if count is None else _SAMPLING_THREADS
+        threads = most if _runtime.count_gpus() else min(len(os.sched_getaffinity(0)), most)
     ended = threading.Event()
 
     class Reader(VideoReader):
