@@ -283,6 +283,9 @@ pub struct PictureHeader {
     pub timing: sei::Timing,
     /// A reference picture before it is missing.
     pub follows_loss: bool,
+    /// It is an H.264 recovery point whose `frame_num` does not go on from the pictures before it, as where GOPs
+    /// were cut out. The order counts may then jump back, so a decoder that went on would shuffle or drop pictures.
+    pub is_joint: bool,
     /// It lacks a reference picture that only leading pictures need.
     pub orphaned: bool,
     /// Part of it is missing.

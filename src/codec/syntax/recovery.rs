@@ -44,6 +44,10 @@ pub struct SyncPointGate {
 }
 
 impl SyncPointGate {
+    pub fn has_entered(&self) -> bool {
+        self.damage.is_some()
+    }
+
     pub fn admit(&mut self, header: &PictureHeader) -> Admission {
         let (entry, mut dependence) = (self.damage.is_none(), header.dependence);
         let is_second_field = header.structure == Structure::SecondField;

@@ -156,7 +156,9 @@ impl DecoderInput {
             .is_err_and(|&why| why == NoPicture::Unreadable)
         {
             let reason = match self.reader.codec().nal() {
-                Some(_) => "its header is damaged, or its parameter sets are missing",
+                Some(_) => {
+                    "its header is damaged, its key frame is lost, or its parameter sets are missing"
+                }
                 None => "it is damaged, or its key frame is missing",
             };
             self.leave_out(element, input.number, reason);
@@ -171,6 +173,13 @@ impl DecoderInput {
         let Some(coded) = coded else {
             return self.keep_place(element, input.number);
         };
+        if coded.header.is_joint && self.gate.has_entered() {
+            self.output.reporter.joint(element, input.number);
+            match self.drain(element) {
+                Err(gst::FlowError::NotLinked) => {}
+                flow => flow?,
+            }
+        }
         let is_timed = *(self.stream.timed).get_or_insert(input.buffer.pts().is_some());
         if !is_timed && self.submitter.selection.names_times() {
             return Err(error!(

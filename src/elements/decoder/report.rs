@@ -54,6 +54,24 @@ impl Reporter {
         }
     }
 
+    /// Decoding starts afresh at a key frame, because frames are missing before it.
+    pub fn joint(&self, element: &VideoDecoder, frame: u32) {
+        gst::debug!(
+            CAT,
+            obj = element,
+            "Starting afresh at frame {frame}: frame_num jumps"
+        );
+        if !self.warned_of_damage.swap(true, Relaxed) {
+            gst::element_warning!(
+                element,
+                gst::StreamError::Decode,
+                ("Frames are missing before a key frame, so the B-frames that need them are left out. \
+                     The stream is damaged or was cut there: check its source"),
+                ["Frame {frame}"]
+            );
+        }
+    }
+
     /// A frame is flagged as corrupt.
     pub fn corrupt(&self, element: &VideoDecoder, frame: u32, reason: impl Display) {
         self.metrics.count(Counter::Corrupt);

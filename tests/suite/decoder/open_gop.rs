@@ -316,6 +316,7 @@ case!(
             let keys = stream.proven_keys();
             let without = |lost: usize| [&units[..lost], &units[lost + 1..]].concat();
             let mut variants = Vec::from_iter((keys[0] - 1..keys[0] + 4).map(without));
+            variants.push(without(keys[1]));
             variants.push([&units[..keys[0] + 17], &units[keys[1]..]].concat());
             variants.push(units[keys[0]..].to_vec());
             for (index, units) in variants.iter().enumerate() {

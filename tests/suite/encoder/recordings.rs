@@ -251,6 +251,7 @@ fn live_tails() -> [(PathBuf, String); 3] {
 
 on_every_backend!(a_live_stream_takes_every_change, |backend| {
     need_muxers();
+    need_elements(&["avdec_h264"]);
     for (file, tail) in live_tails() {
         let changes = &UPSETTING[..4];
         let outcome = play(backend, "bitrate=200", changes, &tail);

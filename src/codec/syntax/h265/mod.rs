@@ -88,6 +88,8 @@ pub(super) struct Headers {
     pps: HashMap<u32, Pps>,
     references: References,
     proof: OpenGopProof,
+    /// A trailing picture has come since the last key frame, so no more leading ones may.
+    has_trailed: bool,
     time_code: TimeCode,
     layouts: SliceHistory,
 }
@@ -176,6 +178,12 @@ impl HeaderParser for Headers {
             _ => LeadingPicture::Never,
         };
         let (sub_layer, is_leading) = (u32::from(nal[1] & 7), leading != LeadingPicture::Never);
+        // The key frame of such a picture is lost. NVDEC would show or skip it, by where its decoding began.
+        if leading == LeadingPicture::Open && self.has_trailed {
+            return None;
+        }
+        // A key frame's second field comes before its leading pictures.
+        self.has_trailed = !is_leading && !access.is_key() && !sps.sequence.field_pictures;
 
         let offered = sps.reference_sets.as_ref().filter(|_| is_first_slice);
         let rest = offered.and_then(|offered| {
@@ -238,6 +246,7 @@ impl HeaderParser for Headers {
             timing,
             // A break can also have taken slices from the end of the picture before.
             follows_loss: discont || (lacks_reference && !is_leading),
+            is_joint: false,
             orphaned: lacks_reference && is_leading,
             incomplete: lacks_slices || (offered.is_some() && rest.is_none()),
             open_gop,

@@ -117,6 +117,7 @@ impl Vp9Parser {
             timing: Timing::default(),
             // Frames have no numbers, so only upstream can tell that one is missing.
             follows_loss: std::mem::take(&mut self.lost_frame) || discont,
+            is_joint: false,
             orphaned: false,
             incomplete: false,
             open_gop: None,

@@ -159,8 +159,8 @@ impl HeaderParser for Headers {
         // A break that takes whole pictures shows in `frame_num`. One that takes only some slices does not.
         let had_several = std::mem::replace(&mut self.had_several_slices, slices.len() > 1);
         let may_lack_slices = discont && (had_several || self.had_several_slices);
-        let follows_loss =
-            access != Access::Idr && (may_lack_slices || self.has_frame_num_gap(slice, structure));
+        let has_gap = self.has_frame_num_gap(slice, structure);
+        let follows_loss = access != Access::Idr && (may_lack_slices || has_gap);
         if reference {
             self.last_reference = Some((slice, nal[..nal.len().min(HEADER_BYTES)].to_vec()));
         }
@@ -221,6 +221,7 @@ impl HeaderParser for Headers {
             shown: true,
             timing,
             follows_loss,
+            is_joint: is_recovery_point && has_gap,
             orphaned: false,
             incomplete,
             open_gop,
