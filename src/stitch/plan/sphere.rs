@@ -50,6 +50,11 @@ pub trait Texel: Copy + Add<Output = Self> + Mul<f32, Output = Self> {}
 
 impl<T: Copy + Add<Output = T> + Mul<f32, Output = T>> Texel for T {}
 
+#[inline(always)]
+fn mix<T: Texel>([a, b, c, d]: [T; 4], right: f32, down: f32) -> T {
+    (a * (1.0 - right) + b * right) * (1.0 - down) + (c * (1.0 - right) + d * right) * down
+}
+
 /// One level of a pyramid: 0 is the finest, and each further one has half the width and height.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Level(pub u32);
@@ -101,18 +106,53 @@ impl Level {
     }
 
     /// The value of this level's `texels` at a texel of the next finer level.
+    #[inline(always)]
     pub fn expand<T: Texel>(self, texels: &[T], column: usize, row: usize) -> T {
-        self.sample(texels, Vec2::new(column as f32, row as f32) * 0.5 - 0.25)
+        let (x, y) = ((column as i32 - 1) >> 1, (row as i32 - 1) >> 1);
+        let share = |finer: usize| [0.75, 0.25][finer % 2];
+        mix(self.corners(texels, x, y), share(column), share(row))
     }
 
     /// Interpolates bilinearly.
     #[inline(always)]
     pub fn sample<T: Texel>(self, texels: &[T], at: Vec2) -> T {
         let low = at.floor();
-        let (x, y, share) = (low.x as i32, low.y as i32, at - low);
-        let row =
-            |y| texels[self.index(x, y)] * (1.0 - share.x) + texels[self.index(x + 1, y)] * share.x;
-        row(y) * (1.0 - share.y) + row(y + 1) * share.y
+        let corners = self.corners(texels, low.x as i32, low.y as i32);
+        mix(corners, at.x - low.x, at.y - low.y)
+    }
+
+    /// The same at `N` places, each of which is passed to `take` with its index. It is quickest if neighbouring
+    /// places lie between the same texels.
+    #[inline(always)]
+    pub fn sample_each<T: Texel, const N: usize>(
+        self,
+        texels: &[T],
+        [x, y]: [&[f32; N]; 2],
+        mut take: impl FnMut(usize, T),
+    ) {
+        let (mut columns, mut rows) = ([0.0; N], [0.0; N]);
+        for place in 0..N {
+            (columns[place], rows[place]) = (x[place].floor(), y[place].floor());
+        }
+        let mut place = 0;
+        while place < N {
+            let (column, row) = (columns[place], rows[place]);
+            let corners = self.corners(texels, column as i32, row as i32);
+            loop {
+                take(place, mix(corners, x[place] - column, y[place] - row));
+                place += 1;
+                if place >= N || columns[place] != column || rows[place] != row {
+                    break;
+                }
+            }
+        }
+    }
+
+    /// A texel, the one to its right, and the two below those.
+    #[inline(always)]
+    fn corners<T: Texel>(self, texels: &[T], x: i32, y: i32) -> [T; 4] {
+        let at = |x, y| texels[self.index(x, y)];
+        [at(x, y), at(x + 1, y), at(x, y + 1), at(x + 1, y + 1)]
     }
 
     /// The index of a texel. `x` wraps around, and a row beyond a pole is the last row at the opposite

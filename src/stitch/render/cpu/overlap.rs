@@ -9,6 +9,7 @@ use rayon::prelude::*;
 use super::camera::CameraSource;
 use super::sample::{Scratch, Sites};
 use super::shifts_of;
+use super::simd::with_widest_vectors;
 use crate::stitch::plan::sphere::Level;
 use crate::stitch::plan::{OverlapMap, SamplePoint, reduce_all};
 use crate::stitch::render::alpha::OPAQUE;
@@ -48,11 +49,16 @@ impl Pyramids {
             .enumerate()
             .for_each(|(camera, ((texels, source), points))| {
                 let Some(source) = source else { return };
-                let colours: Vec<_> = points
-                    .par_chunks(LANES)
-                    .map(|points| colours(source, points, shifts_of(shifts, camera)))
-                    .collect();
-                for (point, colour) in points.iter().zip(colours.as_flattened()) {
+                let mut sampled = vec![[Vec4::ZERO; LANES]; points.len().div_ceil(LANES)];
+                (sampled.par_iter_mut().zip(points.par_chunks(LANES))).for_each(
+                    |(sampled, points)| {
+                        with_widest_vectors(
+                            #[inline(always)]
+                            || *sampled = colours(source, points, shifts_of(shifts, camera)),
+                        );
+                    },
+                );
+                for (point, colour) in points.iter().zip(sampled.as_flattened()) {
                     texels[point.texel as usize] = *colour;
                 }
             });
@@ -141,6 +147,7 @@ impl Pyramids {
     }
 }
 
+#[inline(always)]
 fn colours(source: &CameraSource, points: &[SamplePoint], shifts: &[Vec2]) -> [Vec4; LANES] {
     let point = |lane: usize| &points[lane.min(points.len() - 1)];
     let (mut scratch, mut means) = (Scratch::<LANES>::default(), [[0.0; LANES]; 3]);

@@ -286,10 +286,9 @@ impl<'a> StripRenderer<'a> {
             samples: [red, green, blue],
             ..
         } = &mut self.pixels;
-        for lane in 0..PIXELS {
-            let value = Level::FINEST.sample(texels, Vec2::new(sites.x[lane], sites.y[lane]));
+        Level::FINEST.sample_each(texels, [&sites.x, &sites.y], |lane, value| {
             (red[lane], green[lane], blue[lane]) = (value.x, value.y, value.z);
-        }
+        });
         for (pixels, blocks) in self.pixels.samples.iter().zip(&mut self.blocks.samples) {
             first_of_blocks(pixels, blocks);
         }

@@ -8,7 +8,7 @@ use glam::{IVec2, Vec2};
 use rayon::prelude::*;
 
 use super::super::simd::with_widest_vectors;
-use super::pictures::Pictures;
+use super::pictures::{Pictures, UNSEEN};
 use crate::stitch::plan::flow_map::LABELS;
 
 /// The census of a pixel whose window is not all seen. No real one has both bits of a pixel.
@@ -52,9 +52,10 @@ impl Census {
             let (side, y) = (row as i32 / size.y, row as i32 % size.y);
             // Cells lie on even rows, and only the right picture is searched above and below them.
             if side == 1 || y % 2 == 0 {
-                for (x, bits) in (0..).zip(bits) {
-                    *bits = census(pictures, side, IVec2::new(x, y)).unwrap_or(NO_CENSUS);
-                }
+                with_widest_vectors(
+                    #[inline(always)]
+                    || census_of_row(pictures, side, y, bits),
+                );
             }
         });
         Self { size, bits }
@@ -88,17 +89,27 @@ impl Census {
     /// Each cell's costs. They favour no flow at all, and the flow of the `previous` frame.
     pub fn costs(&self, most_disparity: i32, previous: Option<&[Vec2]>) -> Vec<Costs> {
         let mut costs = vec![[0; LABELS]; (self.size.element_product() / 4) as usize];
+        let width = self.size.x as usize;
+        let unseen = vec![NO_CENSUS; width];
+        let row = |side, y| {
+            let first = Pictures::index(self.size, side, IVec2::new(0, y));
+            first.map_or(&unseen[..], |first| &self.bits[first..][..width])
+        };
         costs.par_iter_mut().enumerate().for_each(|(cell, costs)| {
             let centre = Pictures::centre(self.size, cell);
             let before = previous.map(|flow| flow[cell].x);
+            let is_seen = self.at(0, centre).and(self.at(1, centre)).is_some();
+            let own = row(0, centre.y);
+            let others = std::array::from_fn(|index| row(1, centre.y + index as i32 - ROWS));
             with_widest_vectors(
                 #[inline(always)]
                 || {
                     for (disparity, cost) in (-(LABELS as i32) / 2..).zip(costs) {
+                        let left = centre.x - (disparity >> 1);
                         let mismatch = match disparity.abs() <= most_disparity {
-                            true => self
-                                .candidate(centre, disparity)
-                                .map_or(UNSEEN_COST, |it| it.cost.min(MOST_COST)),
+                            true if is_seen => least_cost(own, &others, [left, left + disparity])
+                                .unwrap_or(UNSEEN_COST),
+                            true => UNSEEN_COST,
                             false => MOST_COST,
                         };
                         let has_changed =
@@ -115,22 +126,61 @@ impl Census {
     }
 }
 
-fn census(pictures: &Pictures, side: i32, at: IVec2) -> Option<u64> {
-    pictures.at(side, at)?;
-    let (mut window, mut count) = ([0; 31], 0);
-    for y in -3..=3i32 {
-        let reach = 2 - y.abs() / 3;
-        for x in -reach..=reach {
-            window[count] = pictures.at(side, at + IVec2::new(x, y))?;
-            count += 1;
+/// The cost that [`Census::candidate`] finds between these columns of a left row and of the right rows around it,
+/// up to [`MOST_COST`].
+#[inline(always)]
+fn least_cost(
+    own: &[u64],
+    others: &[&[u64]; 2 * ROWS as usize + 1],
+    [left, right]: [i32; 2],
+) -> Option<u32> {
+    let (own, mut least, mut common) = (*own.get(left as usize)?, MOST_COST, NO_CENSUS);
+    for (row, others) in (-ROWS..).zip(others) {
+        // `NO_CENSUS` differs from any real one in over half of its bits, so it never has the least cost.
+        let other = *others.get(right as usize)?;
+        least = least.min((own ^ other).count_ones() + ROW_COST * row.unsigned_abs());
+        common &= other;
+    }
+    (own != NO_CENSUS && common != NO_CENSUS).then_some(least)
+}
+
+/// Fills in the pixels of a row whose window is all seen. The window is 5x7, without its corners.
+#[inline(always)]
+fn census_of_row(pictures: &Pictures, side: i32, y: i32, bits: &mut [u64]) {
+    const REACH: IVec2 = IVec2::new(2, 3);
+    let (size, count) = (
+        pictures.size,
+        bits.len().saturating_sub(2 * REACH.x as usize),
+    );
+    if y < REACH.y || y + REACH.y >= size.y || count == 0 {
+        return;
+    }
+    let window = (-REACH.y..=REACH.y).flat_map(|down| {
+        let reach = REACH.x - down.abs() / REACH.y;
+        (-reach..=reach).map(move |right| {
+            let first = (side * size.y + y + down) * size.x + REACH.x + right;
+            &pictures.luma[first as usize..][..count]
+        })
+    });
+    let (mut sums, mut brightest) = (vec![0; count], vec![0; count]);
+    for lumas in window.clone() {
+        for x in 0..count {
+            sums[x] += i32::from(lumas[x]);
+            brightest[x] = lumas[x].max(brightest[x]);
         }
     }
-    let mean = window.iter().sum::<i32>() / 31;
-    let clearly = NOISE + mean / 128;
-    let bits = |luma: i32| u64::from(luma > mean + clearly) << 1 | u64::from(luma < mean - clearly);
-    Some(
-        window
-            .into_iter()
-            .fold(0, |all, luma| all << 2 | bits(luma)),
-    )
+    let means = Vec::from_iter(sums.iter().map(|sum| sum / 31));
+    let bits = &mut bits[REACH.x as usize..][..count];
+    bits.fill(0);
+    for lumas in window {
+        for x in 0..count {
+            let (above, clearly) = (i32::from(lumas[x]) - means[x], NOISE + means[x] / 128);
+            bits[x] = bits[x] << 2 | u64::from(above > clearly) << 1 | u64::from(above < -clearly);
+        }
+    }
+    let unseen = bits
+        .iter_mut()
+        .zip(brightest)
+        .filter(|(_, it)| *it == UNSEEN);
+    unseen.for_each(|(bits, _)| *bits = NO_CENSUS);
 }

@@ -116,8 +116,7 @@ pub fn add_shifts(
     let shifts = shifts_of(shifts, layer.camera as usize);
     let [columns, rows] =
         [Field::X, Field::Y].map(|field| mesh.row(&mesh.spheres[tile], field, row));
-    for pixel in 0..TILE {
-        let shift = Level::FINEST.sample(shifts, Vec2::new(columns[pixel], rows[pixel]));
+    Level::FINEST.sample_each(shifts, [&columns, &rows], |pixel, shift| {
         (x[pixel], y[pixel]) = (x[pixel] + shift.x, y[pixel] + shift.y);
-    }
+    });
 }

@@ -11,7 +11,7 @@ use super::super::simd::with_widest_vectors;
 use crate::stitch::plan::flow_map::{FlowMap, RectifiedPixel, TAP_GRID};
 
 /// The luma of a pixel that its camera does not see, or where that is transparent.
-const UNSEEN: u16 = u16::MAX;
+pub const UNSEEN: u16 = u16::MAX;
 const LANES: usize = 32;
 
 pub struct Pictures {
