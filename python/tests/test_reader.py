@@ -227,6 +227,20 @@ def test_frames_are_turned_upright(tmp_path: Path, clip: Path, matrix: tuple[int
     assert_alike(array(nv.VideoReader(path)[:]), expected)
 
 
+def test_a_container_may_crop_the_last_macroblocks(tmp_path: Path) -> None:
+    frames = scene(6)
+    frames[:, :, 182:], frames[:, 90:] = 255, 255
+    path = encode(tmp_path / "camera.mp4", frames)
+    data = bytearray(path.read_bytes())
+    # The sample entry's width and height.
+    size = data.index(b"avc1", data.index(b"stsd")) + 28
+    data[size : size + 4] = bytes([0, 182, 0, 90])
+    path.write_bytes(data)
+    reader = nv.VideoReader(path)
+    assert reader.size == (182, 90)
+    assert_alike(array(reader[:]), decode(path))
+
+
 def test_hdr_becomes_sdr(tmp_path: Path) -> None:
     # Dim enough to lie below the knee of the tone curve, so that it comes back as it was.
     frames = scene(3) // 2

@@ -3,7 +3,9 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use gst::prelude::*;
 use gst_app::{AppSrc, AppSrcCallbacks};
+use gst_video::{VideoCropMeta, VideoInfo};
 use pyo3::prelude::*;
 
 use super::feed::{Feed, SLOT_DURATION};
@@ -121,6 +123,13 @@ impl Running {
         };
         let source: AppSrc = running.pipeline.element("source");
         source.set_callbacks(AppSrcCallbacks::builder().need_data(supply).build());
+        if let Some(uncropped) = index.uncropped_size {
+            crop(
+                &running.pipeline.element("converter"),
+                uncropped,
+                index.size,
+            );
+        }
         running.pipeline.play()?;
         Ok(running)
     }
@@ -149,6 +158,21 @@ impl Drop for Running {
     }
 }
 
+/// Has the converter take only the top left part of the frames that are of the size `from`.
+fn crop(converter: &gst::Element, from: (u32, u32), (width, height): (u32, u32)) {
+    converter.sink_pads()[0].add_probe(gst::PadProbeType::BUFFER, move |pad, info| {
+        let format = pad
+            .current_caps()
+            .and_then(|it| VideoInfo::from_caps(&it).ok());
+        if format.is_some_and(|it| (it.width(), it.height()) == from)
+            && let Some(frame) = info.buffer_mut()
+        {
+            VideoCropMeta::add(frame.make_mut(), (0, 0, width, height));
+        }
+        gst::PadProbeReturn::Ok
+    });
+}
+
 fn describe(index: &Index, settings: &Settings) -> String {
     let (width, height) = settings.size;
     let format = if settings.channels_first {
@@ -166,7 +190,7 @@ fn describe(index: &Index, settings: &Settings) -> String {
     };
     format!(
         "appsrc name=source format=time ! {decoder} \
-         ! rscudaconvertscale {device} add-borders=false video-direction={} \
+         ! rscudaconvertscale name=converter {device} add-borders=false video-direction={} \
          ! video/x-raw{memory},format={format},width={width},height={height},colorimetry=sRGB \
          ! appsink name=sink max-buffers=4",
         index.direction

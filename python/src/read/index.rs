@@ -38,6 +38,8 @@ pub struct Index {
     pub decoder: &'static str,
     /// The width and height of the first picture.
     pub size: (u32, u32),
+    /// What the decoder gives for it, where the container leaves out some of its last columns or rows.
+    pub uncropped_size: Option<(u32, u32)>,
     /// The `video-direction` that turns it upright.
     pub direction: &'static str,
     /// In decoding order.

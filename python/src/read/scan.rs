@@ -106,6 +106,7 @@ pub fn scan(source: Source, check: Check) -> Result<Index> {
         source,
         decoder,
         size,
+        uncropped_size: headers.uncropped_size,
         direction: direction.unwrap_or("identity"),
         packets,
         frames,
@@ -201,6 +202,7 @@ struct Headers {
     reader: Option<Reader>,
     decoder: Option<&'static str>,
     size: Option<(u32, u32)>,
+    uncropped_size: Option<(u32, u32)>,
 }
 
 impl Headers {
@@ -233,8 +235,10 @@ impl Headers {
         }
         let is_second_field = header.structure == Structure::SecondField;
         let is_intra = header.access.is_key() && !is_second_field;
-        if is_intra {
-            (self.size).get_or_insert((sequence.crop.width, sequence.crop.height));
+        if is_intra && self.size.is_none() {
+            let own = (sequence.crop.width, sequence.crop.height);
+            let stated = container_crop(format, own).filter(|_| reader.codec() == Codec::H264);
+            (self.size, self.uncropped_size) = (stated.or(Some(own)), stated.and(Some(own)));
         }
         let has_own_headers = is_intra && {
             let mut alone = Reader::new(reader.codec());
@@ -296,6 +300,15 @@ impl Headers {
             ..Picture::default()
         }
     }
+}
+
+/// Some cameras code whole macroblocks, and state the true size only in the container: 854x480 for 864x480.
+fn container_crop(format: &gst::StructureRef, coded: (u32, u32)) -> Option<(u32, u32)> {
+    let side = |name, coded| {
+        let stated = u32::try_from(format.get::<i32>(name).ok()?).ok()?;
+        (stated.next_multiple_of(16) == coded).then_some(stated)
+    };
+    Some((side("width", coded.0)?, side("height", coded.1)?)).filter(|stated| *stated != coded)
 }
 
 /// Tells the reader how the stream is framed.
