@@ -313,11 +313,15 @@ def test_errors_name_the_file_and_the_cause(tmp_path: Path, clip: Path) -> None:
     for name in ("sound.mp4", "sound.mkv", "sound.ts"):
         ffmpeg("-f lavfi -i sine=d=1", tmp_path / name)
     encode(tmp_path / "old.mp4", scene(3), "-c:v mpeg4")
+    key = "00" * 16
+    encryption = f"-encryption_scheme cenc-aes-ctr -encryption_key {key} -encryption_kid {key}"
+    ffmpeg("-i", clip, "-c copy", encryption, tmp_path / "secret.mp4")
     causes = {
         "absent.mp4": "No such file",
         "empty.mp4": "empty",
         "notes.mp4": "not MP4, MOV",
-        "cut.mp4": "no playable streams|damaged",
+        "cut.mp4": "index is missing",
+        "secret.mp4": "encrypted",
         "pipe.mp4": "not a regular file",
         "sound.mp4": "no video",
         "sound.mkv": "no video",

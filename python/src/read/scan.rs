@@ -266,6 +266,9 @@ impl Headers {
                 return Err(unsupported("MPEG-4 Part 2"));
             }
             "video/mpeg" => return Err(unsupported("MPEG-1 or MPEG-2")),
+            "application/x-cenc" | "application/x-webm-enc" => {
+                return Err(failed!("its video is encrypted. Decrypt it first"));
+            }
             other => return Err(unsupported(other)),
         };
         if *self.decoder.get_or_insert(decoder) != decoder {

@@ -7,7 +7,7 @@ use gst::prelude::*;
 
 use super::NO_VIDEO;
 use super::edit_list::EditList;
-use crate::error::Result;
+use crate::error::{Error, Result, failed};
 use crate::interrupt::Check;
 use crate::pipeline::{Pipeline, descriptor_path};
 
@@ -51,7 +51,7 @@ impl ElementDemuxer {
                 status.fail(NO_VIDEO.into());
             }
         });
-        pipeline.play()?;
+        pipeline.play().map_err(|error| explain(error, &video))?;
         Ok(Self {
             edits,
             pipeline,
@@ -62,7 +62,7 @@ impl ElementDemuxer {
 
     /// The next packet in decoding order, or none at the end.
     pub fn next(&self, check: Check) -> Result<Option<gst::Sample>> {
-        self.pipeline.pull(check)
+        (self.pipeline.pull(check)).map_err(|error| explain(error, &self.video))
     }
 
     /// Asks to go on from a key frame at or before this stream time. A packet must have come already.
@@ -88,5 +88,16 @@ impl ElementDemuxer {
             Some("flip-rotate-270") => "ul-lr",
             _ => "identity",
         }
+    }
+}
+
+/// A demuxer that fails before it has found the `video` could not read the file's index or header.
+fn explain(error: Error, video: &OnceLock<gst::Pad>) -> Error {
+    match error {
+        Error::Failed(cause) if video.get().is_none() && cause != NO_VIDEO => failed!(
+            "its index is missing or damaged, as when a recording or a download is cut off. \
+             Get the whole file, or repair it. The demuxer says: {cause}"
+        ),
+        other => other,
     }
 }
