@@ -97,6 +97,7 @@ fn decision(preset: usize, role: Role) -> Decision {
         },
         later_proposals: match role {
             Role::B => [1, 2, 4, 4, 4, 4, 4][preset],
+            Role::Baseline => [2, 2, 4, 4, 4, 4, 4][preset],
             _ => [2, 2, 2, 4, 4, 4, 4][preset],
         },
         refinements: [0, 0, 0, 1, 2, 2, 4][preset],
