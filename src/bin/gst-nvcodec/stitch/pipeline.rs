@@ -195,6 +195,11 @@ fn encode_sound(line: &mut Line, start: Option<i64>, counted: Option<f64>) {
 fn copy_sound(line: &mut Line, coded: &gst::Structure, counted: Option<f64>) {
     const AAC_FRAME: f64 = 1024.0;
     line.words("! aacparse");
+    if counted.is_some() {
+        // `identity` refuses only one buffer, and the demuxer may send more. A queue that is never full
+        // refuses all that come after it.
+        line.words(format_args!("! {UNLIMITED_QUEUE}"));
+    }
     let frames =
         |(seconds, rate): (f64, i32)| (seconds + SOUND_SURPLUS) * f64::from(rate) / AAC_FRAME;
     end_after(line, counted.zip(coded.get("rate").ok()).map(frames));
