@@ -162,7 +162,7 @@ impl CudaRenderer {
     }
 
     /// Loads the kernels for a view or seams that move. At their first use on a machine the driver compiles
-    /// them, which takes over a second.
+    /// them, which holds up the stream.
     pub fn load_view_kernels(&self, plan: &Plan) -> Result<()> {
         let is_bicubic = plan.settings().interpolation == Interpolation::Bicubic;
         let (ptx, [name, _]) = kernels::view_kernels(is_bicubic || plan.scene().has_photometry);
