@@ -175,10 +175,7 @@ impl DecoderInput {
         };
         if coded.header.is_joint && self.gate.has_entered() {
             self.output.reporter.joint(element, input.number);
-            match self.drain(element) {
-                Err(gst::FlowError::NotLinked) => {}
-                flow => flow?,
-            }
+            self.drain_to_go_on(element)?;
         }
         let is_timed = *(self.stream.timed).get_or_insert(input.buffer.pts().is_some());
         if !is_timed && self.submitter.selection.names_times() {
@@ -345,10 +342,7 @@ impl DecoderInput {
         }
         let gop = Some(self.history.take()).filter(|gop| resizes_within_gop && !gop.is_empty());
         let gate = std::mem::take(&mut self.gate);
-        match self.drain(element) {
-            Err(gst::FlowError::NotLinked) => {}
-            flow => flow?,
-        }
+        self.drain_to_go_on(element)?;
         self.format = None;
         // A new stream starts with a new decoder, which gets this one's session if it can.
         let previous = (self.submitter.runner.take())
@@ -452,6 +446,14 @@ impl DecoderInput {
         let flow = self.submitter.drain(element);
         self.note_engines(element);
         flow
+    }
+
+    /// Drains within a stream, whose next picture must be decoded also while downstream is unlinked.
+    fn drain_to_go_on(&mut self, element: &VideoDecoder) -> Flow {
+        match self.drain(element) {
+            Err(gst::FlowError::NotLinked) => Ok(()),
+            flow => flow,
+        }
     }
 
     /// Drains at the end of the stream.

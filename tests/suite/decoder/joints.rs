@@ -3,15 +3,7 @@
 use gst::ClockTime;
 
 use crate::case;
-use crate::support::{bytes_of, run, scratch, tool};
-
-fn ffmpeg(arguments: &str) {
-    let mut ffmpeg = tool("ffmpeg");
-    ffmpeg
-        .args(["-v", "error", "-y"])
-        .args(arguments.split(' '));
-    assert!(ffmpeg.current_dir(scratch("")).status().unwrap().success());
-}
+use crate::support::{bytes_of, ffmpeg, run, scratch};
 
 type Frame = (md5::Digest, Option<ClockTime>);
 

@@ -11,7 +11,7 @@ mod virtual_camera;
 
 use std::process::Command;
 
-use crate::support::{gst_nvcodec, scratch, tool};
+use crate::support::{ffmpeg, gst_nvcodec, scratch, tool};
 
 /// The command with these arguments, which are split at spaces, in the case's folder.
 fn command(arguments: &str) -> Command {
@@ -50,18 +50,6 @@ fn fails(arguments: &str, message: &str) {
     let text = ends_with(1, &mut command(arguments));
     assert!(text.contains(message), "{arguments}\n{text}");
     assert!(files() == before, "{arguments} changed a file");
-}
-
-/// What FFmpeg writes to standard output. It must find nothing wrong with its input.
-#[track_caller]
-fn ffmpeg(arguments: &str) -> Vec<u8> {
-    let mut ffmpeg = tool("ffmpeg");
-    ffmpeg
-        .args(["-v", "error", "-y"])
-        .args(arguments.split_whitespace());
-    let output = ffmpeg.current_dir(scratch("")).output().unwrap();
-    assert_eq!(String::from_utf8_lossy(&output.stderr), "", "{arguments}");
-    output.stdout
 }
 
 /// Values of a file's first video stream, such as `width,height`, joined by commas.

@@ -50,6 +50,19 @@ pub fn tool(name: &str) -> Command {
     }
 }
 
+/// What FFmpeg writes to standard output, in the case's folder. It must find nothing wrong with its input.
+#[track_caller]
+pub fn ffmpeg(arguments: &str) -> Vec<u8> {
+    let mut ffmpeg = tool("ffmpeg");
+    ffmpeg
+        .args(["-v", "error", "-y"])
+        .args(arguments.split_whitespace());
+    let output = ffmpeg.current_dir(scratch("")).output().unwrap();
+    assert_eq!(String::from_utf8_lossy(&output.stderr), "", "{arguments}");
+    assert!(output.status.success(), "{arguments}");
+    output.stdout
+}
+
 /// Makes a folder for `GST_PLUGIN_PATH` that holds only our plugin.
 pub fn link_plugin(folder: &Path) {
     fs::create_dir_all(folder).unwrap();

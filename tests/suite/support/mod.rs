@@ -10,7 +10,7 @@ pub mod samples;
 pub mod seeds;
 
 pub use contexts::primary_context;
-pub use files::{browser, data, gst_nvcodec, scratch, tool};
+pub use files::{browser, data, ffmpeg, gst_nvcodec, scratch, tool};
 pub use pipeline::{
     CUDA, GL, Outcome, active_backend, launch, need_elements, offer_pool, run, run_pipeline, soon,
 };

@@ -159,8 +159,8 @@ impl HeaderParser for Headers {
         // A break that takes whole pictures shows in `frame_num`. One that takes only some slices does not.
         let had_several = std::mem::replace(&mut self.had_several_slices, slices.len() > 1);
         let may_lack_slices = discont && (had_several || self.had_several_slices);
-        let has_gap = self.has_frame_num_gap(slice, structure);
-        let follows_loss = access != Access::Idr && (may_lack_slices || has_gap);
+        let has_gap = access != Access::Idr && self.has_frame_num_gap(slice, structure);
+        let follows_loss = has_gap || (access != Access::Idr && may_lack_slices);
         if reference {
             self.last_reference = Some((slice, nal[..nal.len().min(HEADER_BYTES)].to_vec()));
         }
