@@ -33,16 +33,17 @@ pub fn position_near(ray: DVec3, other: DVec2) -> DVec2 {
 
 /// The neighbours to the left, to the right, above and below on the finest level. At a pole, the missing
 /// neighbour is the texel itself.
+#[inline]
 pub fn around(texel: usize) -> [usize; 4] {
-    let (width, texels) = (SIZE.x as usize, SIZE.element_product() as usize);
+    let (width, texels) = (Level::FINEST.width(), Level::FINEST.texels());
     let beside = |step| texel / width * width + (texel + step) % width;
-    let others = [
+    let within = |other| if other < texels { other } else { texel };
+    [
         beside(width - 1),
         beside(1),
-        texel.wrapping_sub(width),
-        texel + width,
-    ];
-    others.map(|other| if other < texels { other } else { texel })
+        within(texel.wrapping_sub(width)),
+        within(texel + width),
+    ]
 }
 
 /// A value that can be filtered: a weight or a colour.

@@ -21,18 +21,19 @@ pub struct Node {
     pub excess: i32,
 }
 
-/// For each node, whether it is on the second side of the minimum cut.
+/// For each node, whether it is on the second side of the minimum cut. `None` if that costs less than the
+/// `current` cut by under `least_saving`, which is often certain long before the flow is at its maximum.
 ///
-/// `nodes` is left holding the residual graph, on which [`cost`] gives how much more any other cut costs than
-/// the minimum.
-pub fn min_cut(nodes: &mut [Node]) -> Vec<bool> {
-    loop {
+/// `nodes` is left holding the residual graph.
+pub fn better_cut(nodes: &mut [Node], current: &[bool], least_saving: i64) -> Option<Vec<bool>> {
+    // No cut has a negative cost, and the minimum has none once the flow is at its maximum.
+    while cost(nodes, |node| current[node]) >= least_saving {
         let (mut heights, nearest_first) = distances(nodes);
         let mut active: VecDeque<_> = (nearest_first.into_iter().rev())
             .filter(|&node| nodes[node as usize].excess > 0)
             .collect();
         if active.is_empty() {
-            return heights.iter().map(|height| *height < CUT_OFF).collect();
+            return Some(heights.iter().map(|height| *height < CUT_OFF).collect());
         }
         // Heights are recomputed after this many steps (global relabelling). Otherwise nodes with trapped
         // flow would keep raising each other.
@@ -43,10 +44,27 @@ pub fn min_cut(nodes: &mut [Node]) -> Vec<bool> {
             discharge(nodes, &mut heights, node as usize, &mut active);
         }
     }
+    None
+}
+
+/// Sends as much of `flow` from a node to its neighbour as the edge can carry. A negative one goes the other way.
+///
+/// This changes the cost of all cuts alike. So a search may start from the flow that it found in a similar
+/// graph, and has less left to do (Kohli and Torr's dynamic graph cuts).
+pub fn send(nodes: &mut [Node], node: usize, direction: usize, flow: i32) {
+    let other = nodes[node].neighbours[direction] as usize;
+    let Some(back) = nodes.get(other).map(|it| it.capacities[direction ^ 1]) else {
+        return;
+    };
+    let flow = flow.max(-back).min(nodes[node].capacities[direction]);
+    nodes[node].capacities[direction] -= flow;
+    nodes[node].excess -= flow;
+    nodes[other].capacities[direction ^ 1] += flow;
+    nodes[other].excess += flow;
 }
 
 /// The cost of a cut, less a constant that is the same for all cuts of `nodes`.
-pub fn cost(nodes: &[Node], is_second: impl Fn(usize) -> bool) -> i64 {
+fn cost(nodes: &[Node], is_second: impl Fn(usize) -> bool) -> i64 {
     let of = |(index, node): (usize, &Node)| {
         if is_second(index) {
             return i64::from(node.excess.max(0));
@@ -121,7 +139,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn no_split_of_a_small_grid_is_cheaper() {
+    fn no_split_of_a_small_grid_is_cheaper_whatever_flow_it_starts_from() {
         const WIDTH: u32 = 4;
         const NODES: u32 = 12;
         let mut random = fastrand::Rng::with_seed(1);
@@ -139,14 +157,21 @@ mod tests {
                 }
             };
             let nodes: Vec<_> = (0..NODES).map(node).collect();
-            let mut spent = nodes.clone();
-            let sides = min_cut(&mut spent);
-            let least = cost(&nodes, |node| sides[node]);
-            for other in 0..1 << NODES {
-                let is_second = |node| other >> node & 1 == 1;
-                let excess = cost(&spent, is_second);
-                assert!(excess >= 0 && cost(&nodes, is_second) == least + excess);
+            let cuts = (0..1 << NODES).map(|cut| cost(&nodes, |node| cut >> node & 1 == 1));
+            let least = cuts.min().unwrap();
+            let current = Vec::from_iter((0..NODES).map(|_| random.bool()));
+            let saving = cost(&nodes, |node| current[node]) - least;
+            let mut started = nodes.clone();
+            for edge in 0..4 * NODES as usize {
+                send(&mut started, edge / 4, edge % 4, random.i32(-12..=12));
             }
+            let sides = better_cut(&mut nodes.clone(), &current, saving).unwrap();
+            assert_eq!(cost(&nodes, |node| sides[node]), least);
+            assert_eq!(
+                better_cut(&mut started.clone(), &current, saving),
+                Some(sides)
+            );
+            assert_eq!(better_cut(&mut started, &current, saving + 1), None);
         }
     }
 }

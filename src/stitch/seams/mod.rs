@@ -8,11 +8,14 @@
 mod cut;
 mod glide;
 mod mismatch;
+mod overlap;
 mod route;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::thread::JoinHandle;
+
+use route::Router;
 
 use super::plan::{Plan, Scene};
 use crate::error::{Result, error};
@@ -153,6 +156,8 @@ struct LumaHistory {
     mean: LumaSamples,
     /// The value of `mean` at the last search.
     searched: LumaSamples,
+    /// Made for the first search.
+    router: Option<Router>,
 }
 
 impl LumaHistory {
@@ -162,15 +167,14 @@ impl LumaHistory {
         if self.mean.is_empty() {
             self.mean = samples;
         } else {
-            (self.mean.iter_mut().flatten().zip(samples.iter().flatten()))
-                .for_each(|(mean, new)| *mean += RATE * (new - *mean));
-            let changes = (self
-                .mean
-                .iter()
-                .flatten()
-                .zip(self.searched.iter().flatten()))
-            .filter(|(mean, searched)| (*mean - *searched).abs() >= LEAST_CHANGE);
-            if changes.count() < FEWEST_CHANGES {
+            let mut changes = 0;
+            for ((mean, new), searched) in self.mean.iter_mut().zip(&samples).zip(&self.searched) {
+                for ((mean, new), searched) in mean.iter_mut().zip(new).zip(searched) {
+                    *mean += RATE * (new - *mean);
+                    changes += usize::from((*mean - searched).abs() >= LEAST_CHANGE);
+                }
+            }
+            if changes < FEWEST_CHANGES {
                 return Vec::new();
             }
         }
@@ -178,7 +182,10 @@ impl LumaHistory {
         let Some(map) = &plan.scene().overlap_map else {
             return Vec::new();
         };
-        let Some(owners) = route::reroute(&map.overlaps, &self.mean, map.seams(), shown) else {
+        let router = self
+            .router
+            .get_or_insert_with(|| Router::new(&map.overlaps));
+        let Some(owners) = router.reroute(&self.mean, map.seams(), shown) else {
             return Vec::new();
         };
         let between = shown.then(|| glide::between(map.seams(), &owners));
