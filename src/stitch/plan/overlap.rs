@@ -111,9 +111,11 @@ impl OverlapMap {
         let mut owners = moved.as_ref().unwrap_or(&overlaps.geometric_owners).clone();
         fill_unowned(&mut owners);
         let cameras = overlaps.points.len();
-        let finest = (0..cameras as u8)
-            .flat_map(|camera| owners.iter().map(move |owner| f32::from(*owner == camera)));
-        let mut shares: Vec<Vec<f32>> = vec![finest.collect()];
+        let mut finest = Vec::with_capacity(cameras * TEXELS);
+        for camera in 0..cameras as u8 {
+            finest.extend(owners.iter().map(|owner| f32::from(*owner == camera)));
+        }
+        let mut shares: Vec<Vec<f32>> = vec![finest];
         for level in (1..=overlaps.coarsest_level().0).map(Level) {
             let mut coarser = vec![0.0; cameras * level.texels()];
             reduce_all(level, &shares[level.0 as usize - 1], &mut coarser);
@@ -317,6 +319,9 @@ fn sample_point(
 /// Gives each texel that no camera sees the owner of the nearest one that is seen, so that the edge of the
 /// picture does not act as a seam.
 fn fill_unowned(owners: &mut [u8]) {
+    if !owners.contains(&NO_OWNER) {
+        return;
+    }
     let mut queue: std::collections::VecDeque<_> = (0..TEXELS)
         .filter(|&texel| owners[texel] != NO_OWNER)
         .collect();

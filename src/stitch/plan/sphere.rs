@@ -90,19 +90,35 @@ impl Level {
     /// Fills one row of this level by blurring the next finer one.
     pub fn reduce<T: Texel>(self, finer: &[T], row: usize, texels: &mut [T]) {
         let level = Self(self.0 - 1);
-        let tap_offsets = self.tap_offsets(row);
-        let blur = |[a, b, c, d]: [T; 4]| (a + d) * 0.125 + (b + c) * 0.375;
+        let [inner, outer] = self.tap_offsets(row).map(|offset| offset as usize);
+        let blur = |a: T, b: T, c: T, d: T| (a + d) * 0.125 + (b + c) * 0.375;
+        let (mut columns, half) = (Vec::with_capacity(level.width()), level.width() / 2);
+        for x in [0, half as i32] {
+            let [a, b, c, d] =
+                [-1, 0, 1, 2].map(|down| &finer[level.index(x, 2 * row as i32 + down)..][..half]);
+            columns.extend((0..half).map(|x| blur(a[x], b[x], c[x], d[x])));
+        }
+        let at = |x: usize| columns[x & (level.width() - 1)];
         for (column, texel) in texels.iter_mut().enumerate() {
-            let (x, y) = (2 * column as i32, 2 * row as i32);
-            let columns = [
-                x - tap_offsets[1],
-                x - tap_offsets[0],
-                x + 1 + tap_offsets[0],
-                x + 1 + tap_offsets[1],
-            ];
+            let x = 2 * column + level.width();
             *texel = blur(
-                [y - 1, y, y + 1, y + 2].map(|y| blur(columns.map(|x| finer[level.index(x, y)]))),
+                at(x - outer),
+                at(x - inner),
+                at(x + 1 + inner),
+                at(x + 1 + outer),
             );
+        }
+    }
+
+    /// Fills a whole row of the next finer level with what [`Self::expand`] gives.
+    pub fn expand_row<T: Texel>(self, texels: &[T], row: usize, finer: &mut [T]) {
+        let (y, down) = ((row as i32 - 1) >> 1, [0.75, 0.25][row % 2]);
+        let at = |x| texels[self.index(x, y)] * (1.0 - down) + texels[self.index(x, y + 1)] * down;
+        let (mut left, mut own) = (at(-1), at(0));
+        for (x, pair) in (1..).zip(finer.as_chunks_mut().0) {
+            let right = at(x);
+            *pair = [own * 0.75 + left * 0.25, own * 0.75 + right * 0.25];
+            (left, own) = (own, right);
         }
     }
 

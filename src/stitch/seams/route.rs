@@ -162,7 +162,8 @@ impl Costs<'_> {
         let mut numbers = vec![NO_NODE; SPHERE.texels()];
         (0..).zip(texels).for_each(|(node, &it)| numbers[it] = node);
         let widths = Vec::from_iter((0..SPHERE.height()).map(|row| SPHERE.texel_area(row)));
-        let (mismatch, geometric) = (self.mismatches.get(&pair), &self.overlaps.geometric_owners);
+        let (mismatch, geometric) = (&self.mismatches[&pair], &self.overlaps.geometric_owners);
+        let shown = self.shown.unwrap_or(geometric);
         let node = |&texel: &usize| {
             let width = widths[texel / SPHERE.width()];
             let area_cost = |camera| f32::from(camera != geometric[texel]) * AREA_COST;
@@ -171,30 +172,31 @@ impl Costs<'_> {
                 capacities: [0; 4],
                 excess: scaled(width * (area_cost(pair[1]) - area_cost(pair[0]))),
             };
-            let others = around(texel);
-            for way in (0..4).filter(|way| others[*way] != texel) {
-                let (other, length) = (others[way], if way < 2 { 1.0 } else { width });
-                if numbers[other] == NO_NODE {
-                    let seam = |own: u8| {
-                        let (a, b) = (own, owners[other]);
-                        let mismatch = self.mismatches.get(&[a.min(b), a.max(b)]);
-                        scaled(length * self.seam([texel, other], [a, b], mismatch))
-                    };
-                    node.excess += seam(pair[1]) - seam(pair[0]);
-                } else {
-                    node.neighbours[way] = numbers[other];
-                    node.capacities[way] =
-                        scaled(length * self.seam([texel, other], pair, mismatch));
+            let level = |texel| mismatch.at(texel).map_or(UNSAMPLED_COST, f32::from);
+            let own = (level(texel), geometric[texel], shown[texel]);
+            for (way, other) in around(texel).into_iter().enumerate() {
+                let length = if way < 2 { 1.0 } else { width };
+                let seam = |cameras| scaled(length * self.seam([texel, other], cameras));
+                if other == texel {
+                    continue;
+                } else if numbers[other] == NO_NODE {
+                    node.excess += seam([pair[1], owners[other]]) - seam([pair[0], owners[other]]);
+                    continue;
                 }
+                node.neighbours[way] = numbers[other];
+                // Nearly all edges lie on no geometric or shown seam, and need no more than the mismatch.
+                node.capacities[way] = match geometric[other] == own.1 && shown[other] == own.2 {
+                    true => scaled(length * (MOVED_SEAM_COST + (own.0 + level(other)) / 2.0)),
+                    false => seam(pair),
+                };
             }
             node
         };
         texels.iter().map(node).collect()
     }
 
-    /// The cost of giving two adjacent texels to these cameras, which have this mismatch.
-    #[inline(always)]
-    fn seam(&self, texels: [usize; 2], cameras: [u8; 2], mismatch: Option<&Mismatch>) -> f32 {
+    /// The cost of giving two adjacent texels to these cameras.
+    fn seam(&self, texels: [usize; 2], cameras: [u8; 2]) -> f32 {
         let [a, b] = cameras;
         if a == b || b == NO_OWNER {
             return 0.0;
@@ -204,6 +206,7 @@ impl Costs<'_> {
             true => (0.0, 0.0),
             false => (MOVED_SEAM_COST, UNSAMPLED_COST),
         };
+        let mismatch = self.mismatches.get(&[a.min(b), a.max(b)]);
         let at = |texel| {
             mismatch
                 .and_then(|it| it.at(texel))

@@ -27,7 +27,7 @@ const TEXELS: usize = Level::FINEST.texels();
 /// The angle of a rectified pixel, unless the cameras are coarser.
 const FINEST_PITCH: f64 = TAU / 1024.0;
 /// The most angle that the rectified pictures span across a seam, and the most parallax that is looked for.
-const MOST_WIDTH: f64 = TAU / 8.0;
+const MOST_WIDTH: f64 = MOST_COLUMNS as f64 * FINEST_PITCH;
 const MOST_PARALLAX: f64 = TAU / 32.0;
 /// The rows without pixels that keep the stacked pairs apart.
 const GAP: usize = 8;
@@ -38,6 +38,8 @@ const BORDER: f64 = 2.5;
 
 /// A position in a frame is counted in these parts of a pixel, where bilinear filtering is exact.
 pub const TAP_GRID: f32 = 4.0;
+/// The greatest width of the rectified pictures.
+pub const MOST_COLUMNS: usize = 128;
 /// The number of disparities that are tried. Label 0 stands for minus half of that.
 pub const LABELS: usize = 64;
 /// Matching paths down and up the columns are cut into pieces of this many cells, which run in parallel.
@@ -97,6 +99,7 @@ pub struct FlowMap {
     pub pixels: Vec<RectifiedPixel>,
     /// The most flow along a row that is looked for, in rectified pixels.
     pub most_disparity: i32,
+    /// Sorted by index.
     pub points: Vec<ShiftPoint>,
     /// For each texel, a bit for each camera that has a point there.
     shifted: Vec<u32>,

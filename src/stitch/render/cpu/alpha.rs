@@ -6,8 +6,10 @@ use rayon::prelude::*;
 
 use super::Frame;
 use super::camera::CameraSource;
-use super::flow::add_shifts;
-use super::sample::Channel;
+use super::sample::{Channel, Sites};
+use super::shifts_of;
+use super::sphere_sites::SphereSites;
+use super::strip::{ROWS, read_field};
 use crate::stitch::plan::{Field, Layer, Mesh, NONE, PerPixel, TILE};
 use crate::stitch::render::alpha::{self, LayerPixel};
 
@@ -101,13 +103,17 @@ fn sample(
     channel: &Channel,
     shifts: &[Vec2],
 ) -> PerPixel<u8> {
-    let mut alphas = FULL;
-    for (row, alphas) in alphas.iter_mut().enumerate() {
-        let [mut x, mut y] = [Field::X, Field::Y].map(|field| mesh.row(layer, field, row));
-        add_shifts(mesh, tile, layer, shifts, row, [&mut x, &mut y]);
+    let (mut alphas, mut sites, mut sphere) = (FULL, Sites::default(), SphereSites::new());
+    for (top, alphas) in (0..).step_by(ROWS).zip(alphas.chunks_mut(ROWS)) {
+        read_field(mesh, layer, Field::X, top, &mut sites.x);
+        read_field(mesh, layer, Field::Y, top, &mut sites.y);
+        if layer.is_shifted != 0 {
+            sphere.locate(mesh, tile, top);
+            sphere.shift(shifts_of(shifts, layer.camera as usize), &mut sites);
+        }
         for (offset, _) in layer.filter.taps() {
-            for (column, alpha) in alphas.iter_mut().enumerate() {
-                let at = Vec2::new(x[column], y[column]) + offset;
+            for (pixel, alpha) in alphas.as_flattened_mut().iter_mut().enumerate() {
+                let at = Vec2::new(sites.x[pixel], sites.y[pixel]) + offset;
                 *alpha = channel.least_around(at).min(*alpha);
             }
         }

@@ -58,19 +58,31 @@ impl<'a> CameraSource<'a> {
     }
 
     /// For each site, the integer sum of the luma at all its taps, as [`crate::stitch::render::sample_luma`]
-    /// defines it.
+    /// defines it. `place` gives a position from the tap, the axis and the site.
     #[inline(always)]
-    pub fn luma_sums<const N: usize>(&self, taps: impl Iterator<Item = Sites<N>>) -> [u32; N] {
+    pub fn luma_sums<const N: usize>(
+        &self,
+        taps: usize,
+        place: impl Fn(usize, usize, usize) -> f32,
+    ) -> [u32; N] {
         let channels = &self.channels[..if self.is_rgb { 3 } else { 1 }];
         let (mut scratch, mut sums) = (Scratch::<N>::default(), [[0.0; N]; 3]);
-        for sites in taps {
+        for tap in 0..taps {
+            let sites = Sites::from_fn(
+                #[inline(always)]
+                |axis, lane| place(tap, axis, lane),
+            );
             let add = |sum, value: f32, _| sum + round_to_u32(value * FULL_TAP) as f32;
             scratch.tap(channels, &sites, Vec2::ZERO, &mut sums, add);
         }
-        std::array::from_fn(|lane| match self.is_rgb {
-            true => (sums[0][lane] + 2.0 * sums[1][lane] + sums[2][lane]) as u32,
-            false => (4.0 * sums[0][lane]) as u32,
-        })
+        let mut totals = [0; N];
+        for (lane, total) in totals.iter_mut().enumerate() {
+            *total = round_to_u32(match self.is_rgb {
+                true => sums[0][lane] + 2.0 * sums[1][lane] + sums[2][lane],
+                false => 4.0 * sums[0][lane],
+            });
+        }
+        totals
     }
 
     /// Converts samples to R'G'B', and applies the photometry if there is any.

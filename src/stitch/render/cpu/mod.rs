@@ -7,6 +7,7 @@ mod flow;
 mod overlap;
 mod sample;
 mod simd;
+mod sphere_sites;
 mod strip;
 mod tile_row;
 

@@ -24,6 +24,18 @@ pub struct Sites<const N: usize> {
     pub y: [f32; N],
 }
 
+impl<const N: usize> Sites<N> {
+    /// `place` gives a position from the axis and the site's index.
+    #[inline(always)]
+    pub fn from_fn(place: impl Fn(usize, usize) -> f32) -> Self {
+        let mut sites = Self::default();
+        for lane in 0..N {
+            (sites.x[lane], sites.y[lane]) = (place(0, lane), place(1, lane));
+        }
+        sites
+    }
+}
+
 impl<const N: usize> Default for Sites<N> {
     fn default() -> Self {
         Self {

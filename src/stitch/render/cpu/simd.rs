@@ -1,5 +1,18 @@
 //! Run-time selection of SIMD instructions, and prefetching. Neither changes the result.
 
+use rayon::prelude::*;
+
+/// Runs `work` on each row of `values` with its index, on all cores and [`with_widest_vectors`]. Mark the closure
+/// `#[inline(always)]`.
+pub fn each_row<T: Send>(values: &mut [T], width: usize, work: impl Fn(usize, &mut [T]) + Sync) {
+    (values.par_chunks_mut(width).enumerate()).for_each(|(index, row)| {
+        with_widest_vectors(
+            #[inline(always)]
+            || work(index, row),
+        );
+    });
+}
+
 /// Runs `work`, and all that is inlined into it, with the widest vectors that this processor has.
 #[inline(always)]
 pub fn with_widest_vectors(work: impl FnOnce()) {

@@ -3,9 +3,10 @@
 use glam::{Vec2, Vec3, Vec4, Vec4Swizzles};
 
 use super::camera::{CameraSource, Colours, add_component};
-use super::flow::add_shifts;
 use super::sample::{Scratch, Sites};
+use super::shifts_of;
 use super::simd::prefetch;
+use super::sphere_sites::SphereSites;
 use crate::stitch::plan::sphere::Level;
 use crate::stitch::plan::{Field, Layer, Mesh, NONE, TILE};
 use crate::stitch::render::exposure::{apply_gain, whiteness};
@@ -71,6 +72,7 @@ pub struct StripRenderer<'a> {
     top: usize,
     pixels: Lanes<PIXELS>,
     blocks: Lanes<BLOCKS>,
+    sphere: SphereSites,
     strip: Strip,
 }
 
@@ -81,6 +83,7 @@ impl<'a> StripRenderer<'a> {
             top: 0,
             pixels: Lanes::new(),
             blocks: Lanes::new(),
+            sphere: SphereSites::new(),
             strip: Strip {
                 pixels: [[0.0; PIXELS]; 3],
                 chroma: [[0.0; BLOCKS]; 2],
@@ -97,14 +100,18 @@ impl<'a> StripRenderer<'a> {
         self.prefetch(tile + 1);
         self.strip.pixels[..components].as_flattened_mut().fill(0.0);
         self.strip.chroma.as_flattened_mut().fill(0.0);
-        for layer in args.mesh.layers_of(tile) {
+        let layers = args.mesh.layers_of(tile);
+        if args.corrections.is_some() || layers.iter().any(|layer| layer.is_shifted != 0) {
+            self.sphere.locate(args.mesh, tile, top);
+        }
+        for layer in layers {
             let Some(source) = &args.sources[layer.camera as usize] else {
                 continue;
             };
             if !self.load_weights(layer) {
                 continue;
             }
-            self.sample(tile, layer, source);
+            self.sample(layer, source);
             match args.gains {
                 Some(gains) => {
                     self.apply_gains(&source.to_output, gains[layer.camera as usize]);
@@ -114,7 +121,7 @@ impl<'a> StripRenderer<'a> {
             }
             if let Some(corrections) = args.corrections {
                 let texels = &corrections[layer.camera as usize * Level::FINEST.texels()..];
-                self.sample_corrections(&args.mesh.spheres[tile], texels);
+                self.sample_corrections(texels);
                 self.add(&args.from_rgb);
             }
         }
@@ -162,13 +169,12 @@ impl<'a> StripRenderer<'a> {
     /// Samples one layer. If the output subsamples chroma, chroma is sampled once per 2x2 block, and for a
     /// Y'CbCr source the block's four pixels reuse that sample.
     #[inline(always)]
-    fn sample(&mut self, tile: usize, layer: &Layer, source: &CameraSource) {
+    fn sample(&mut self, layer: &Layer, source: &CameraSource) {
         let (args, filter) = (self.args, &layer.filter);
         self.locate_pixels(layer);
-        let Sites { x, y } = &mut self.pixels.sites;
-        let rows = x.as_chunks_mut().0.iter_mut().zip(y.as_chunks_mut().0);
-        for (row, (x, y)) in (self.top..).zip(rows) {
-            add_shifts(args.mesh, tile, layer, args.shifts, row, [x, y]);
+        if layer.is_shifted != 0 {
+            let shifts = shifts_of(args.shifts, layer.camera as usize);
+            self.sphere.shift(shifts, &mut self.pixels.sites);
         }
         let shares_chroma =
             args.chroma_site.is_some() && !source.is_rgb && !source.has_photometry();
@@ -279,16 +285,9 @@ impl<'a> StripRenderer<'a> {
     }
 
     #[inline(always)]
-    fn sample_corrections(&mut self, sphere: &Layer, texels: &[Vec4]) {
-        self.locate_pixels(sphere);
-        let Lanes {
-            sites,
-            samples: [red, green, blue],
-            ..
-        } = &mut self.pixels;
-        Level::FINEST.sample_each(texels, [&sites.x, &sites.y], |lane, value| {
-            (red[lane], green[lane], blue[lane]) = (value.x, value.y, value.z);
-        });
+    fn sample_corrections(&mut self, texels: &[Vec4]) {
+        self.pixels.samples = [[0.0; PIXELS]; 3];
+        self.sphere.add(texels, self.pixels.samples.each_mut());
         for (pixels, blocks) in self.pixels.samples.iter().zip(&mut self.blocks.samples) {
             first_of_blocks(pixels, blocks);
         }
@@ -362,7 +361,13 @@ impl<'a> StripRenderer<'a> {
 }
 
 #[inline(always)]
-fn read_field(mesh: &Mesh, layer: &Layer, field: Field, top: usize, values: &mut [f32; PIXELS]) {
+pub fn read_field(
+    mesh: &Mesh,
+    layer: &Layer,
+    field: Field,
+    top: usize,
+    values: &mut [f32; PIXELS],
+) {
     for (row, values) in values.as_chunks_mut().0.iter_mut().enumerate() {
         *values = mesh.row(layer, field, top + row);
     }

@@ -165,7 +165,7 @@ impl CudaRenderer {
     /// them, which holds up the stream.
     pub fn load_view_kernels(&self, plan: &Plan) -> Result<()> {
         let is_bicubic = plan.settings().interpolation == Interpolation::Bicubic;
-        let (ptx, [name, _]) = kernels::view_kernels(is_bicubic || plan.scene().has_photometry);
+        let (ptx, [name, _]) = kernels::view_kernels(is_bicubic, plan.scene().has_photometry);
         self.stream.context().function(ptx, name).map(drop)
     }
 

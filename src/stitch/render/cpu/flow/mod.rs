@@ -6,6 +6,7 @@
 //! ```
 
 mod census;
+mod costs;
 mod matches;
 mod paths;
 mod pictures;
@@ -13,21 +14,29 @@ mod smooth;
 
 use std::sync::Arc;
 
+use census::Census;
+use costs::{Cell, Costs};
 use glam::Vec2;
 use pictures::Pictures;
-use rayon::prelude::*;
 
 use super::camera::CameraSource;
-use super::shifts_of;
+use super::simd::each_row;
+use crate::stitch::plan::Scene;
 use crate::stitch::plan::flow_map::{FlowMap, ShiftPoint, ShiftTerm};
 use crate::stitch::plan::sphere::Level;
-use crate::stitch::plan::{Field, Layer, Mesh, Scene, TILE};
+
+/// How many texels a thread shifts at a time.
+const SHIFT_BATCH: usize = 4096;
 
 /// Keep one for the whole stream: each frame's flow starts from that of the one before.
 #[derive(Default)]
 pub struct Flow {
     previous: Option<Previous>,
     shifts: Vec<Vec2>,
+    /// Working memory, which is too large to allocate for each frame.
+    census: Census,
+    cells: Vec<Cell>,
+    totals: Vec<Costs>,
 }
 
 /// What is remembered of a frame.
@@ -53,16 +62,34 @@ impl Flow {
             self.shifts = vec![Vec2::ZERO; sources.len() * Level::FINEST.texels()];
         }
         let pictures = Pictures::sample(map, sources);
-        let census = census::Census::of(&pictures);
-        let costs = census.costs(map.most_disparity, previous.as_ref().map(|it| &it.flow[..]));
-        let totals = paths::aggregate(&costs, map.width / 2);
-        let matches = matches::select(&pictures, &census, &totals);
-        let matches = matches::supported(&matches, pictures.size / 2);
+        let (columns, count) = (map.width / 2, map.width * map.height() / 4);
+        self.census.update(&pictures);
+        self.cells.resize(count, Cell::EMPTY);
+        self.totals.resize(count, [0; _]);
+        let before = previous.as_ref().map(|it| &it.flow[..]);
+        costs::update(
+            &mut self.cells,
+            columns,
+            &self.census,
+            map.most_disparity,
+            before,
+        );
+        paths::aggregate(&self.cells, columns, &mut self.totals);
+        let mut matches = matches::select(&pictures, &self.census, &self.cells, &self.totals);
+        matches::require_support(&mut matches, columns);
         let flow = smooth::flow(&matches, &pictures, previous.as_ref());
-        let shifts = (map.points.par_iter()).map(|point| shift(point, &flow, map.width / 2));
-        for (point, shift) in map.points.iter().zip(shifts.collect::<Vec<_>>()) {
-            self.shifts[point.index as usize] = shift;
-        }
+        each_row(
+            &mut self.shifts,
+            SHIFT_BATCH,
+            #[inline(always)]
+            |batch, shifts| {
+                let first = batch * SHIFT_BATCH;
+                let from = |index| map.points.partition_point(|it| (it.index as usize) < index);
+                for point in &map.points[from(first)..from(first + SHIFT_BATCH)] {
+                    shifts[point.index as usize - first] = shift(point, &flow, columns);
+                }
+            },
+        );
         let map = map.clone();
         self.previous = Some(Previous {
             map,
@@ -75,17 +102,16 @@ impl Flow {
 /// Every camera is shifted to show what would be seen from the middle between the lenses. Near a camera's border,
 /// that viewpoint slides over to the other lenses. The cameras so agree all across an overlap, and the one that
 /// goes on beyond it is left unshifted at its edge.
+#[inline(always)]
 fn shift(point: &ShiftPoint, flow: &[Vec2], columns: usize) -> Vec2 {
-    let flows = point.terms.map(|term| {
-        let cell = Vec2::from(term.cell);
-        let (index, part) = (
-            cell.y as usize * columns + cell.x as usize,
-            cell - cell.floor(),
-        );
-        let mix = |a: Vec2, b: Vec2, part: f32| a + (b - a) * part;
-        let row = |index: usize| mix(flow[index], flow[index + 1], part.x);
-        mix(row(index), row(index + columns), part.y)
-    });
+    let [first, second] = &point.terms;
+    let flows = [
+        flow_at(first, flow, columns),
+        flow_at(second, flow, columns),
+    ];
+    if flows == [Vec2::ZERO; 2] {
+        return Vec2::ZERO;
+    }
     // Half of the flow fades out over the length of the whole, which squeezes the picture by a third at most.
     let fade_width = flows[0].length().max(flows[1].length()).max(1.0);
     // With this curve, the shift of one of two cameras grows evenly with the other's room.
@@ -100,23 +126,12 @@ fn shift(point: &ShiftPoint, flow: &[Vec2], columns: usize) -> Vec2 {
     shift * (point.longest / shift.length().max(point.longest))
 }
 
-/// Shifts the source positions of one row of a tile's layer.
 #[inline(always)]
-pub fn add_shifts(
-    mesh: &Mesh,
-    tile: usize,
-    layer: &Layer,
-    shifts: &[Vec2],
-    row: usize,
-    [x, y]: [&mut [f32; TILE]; 2],
-) {
-    if layer.is_shifted == 0 {
-        return;
-    }
-    let shifts = shifts_of(shifts, layer.camera as usize);
-    let [columns, rows] =
-        [Field::X, Field::Y].map(|field| mesh.row(&mesh.spheres[tile], field, row));
-    Level::FINEST.sample_each(shifts, [&columns, &rows], |pixel, shift| {
-        (x[pixel], y[pixel]) = (x[pixel] + shift.x, y[pixel] + shift.y);
-    });
+fn flow_at(term: &ShiftTerm, flow: &[Vec2], columns: usize) -> Vec2 {
+    let cell = Vec2::from(term.cell);
+    let (first, part) = (cell.as_ivec2(), cell - cell.floor());
+    let index = first.y as usize * columns + first.x as usize;
+    let mix = |a: Vec2, b: Vec2, part: f32| a + (b - a) * part;
+    let row = |index: usize| mix(flow[index], flow[index + 1], part.x);
+    mix(row(index), row(index + columns), part.y)
 }

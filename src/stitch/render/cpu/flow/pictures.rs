@@ -1,13 +1,9 @@
 //! The luma of the rectified pictures.
 
-use std::array::from_fn;
-
 use glam::{IVec2, Vec2};
-use rayon::prelude::*;
 
 use super::super::camera::CameraSource;
-use super::super::sample::Sites;
-use super::super::simd::with_widest_vectors;
+use super::super::simd::each_row;
 use crate::stitch::plan::flow_map::{FlowMap, RectifiedPixel, TAP_GRID};
 
 /// The luma of a pixel that its camera does not see, or where that is transparent.
@@ -22,61 +18,61 @@ pub struct Pictures {
 
 impl Pictures {
     pub fn sample(map: &FlowMap, sources: &[Option<CameraSource>]) -> Self {
-        let mut luma = vec![UNSEEN; map.pixels.len()];
-        let rows = (luma.par_chunks_mut(map.width)).zip(map.pixels.par_chunks(map.width));
-        rows.zip(&map.cameras).for_each(|((luma, pixels), camera)| {
-            let Some(source) = &sources[*camera as usize] else {
-                return;
-            };
-            for (luma, pixels) in luma.chunks_mut(LANES).zip(pixels.chunks(LANES)) {
-                if pixels.iter().any(RectifiedPixel::is_seen) {
-                    with_widest_vectors(
-                        #[inline(always)]
-                        || sample(source, pixels, luma),
-                    );
+        let mut luma = vec![0; map.pixels.len()];
+        each_row(
+            &mut luma,
+            map.width,
+            #[inline(always)]
+            |row, luma| {
+                luma.fill(UNSEEN);
+                let Some(source) = &sources[map.cameras[row] as usize] else {
+                    return;
+                };
+                let pixels = &map.pixels[row * map.width..][..map.width];
+                let first = pixels.iter().position(RectifiedPixel::is_seen).unwrap_or(0);
+                let seen = first
+                    ..pixels
+                        .iter()
+                        .rposition(RectifiedPixel::is_seen)
+                        .map_or(0, |last| last + 1);
+                for (luma, pixels) in luma[seen.clone()]
+                    .chunks_mut(LANES)
+                    .zip(pixels[seen].chunks(LANES))
+                {
+                    sample(source, pixels, luma);
                 }
-            }
-        });
+            },
+        );
         let size = IVec2::new(map.width as i32, map.height() as i32);
         Self { size, luma }
     }
 
-    /// The index of a pixel of the left picture, whose `side` is 0, or of the right one.
+    /// A row of the left picture, whose `side` is 0, or of the right one.
     #[inline(always)]
-    pub fn index(size: IVec2, side: i32, at: IVec2) -> Option<usize> {
-        let is_inside = (0..size.x).contains(&at.x) && (0..size.y).contains(&at.y);
-        is_inside.then(|| ((side * size.y + at.y) * size.x + at.x) as usize)
-    }
-
-    #[inline(always)]
-    pub fn at(&self, side: i32, at: IVec2) -> Option<i32> {
-        let luma = self.luma[Self::index(self.size, side, at)?];
-        (luma != UNSEEN).then_some(luma.into())
-    }
-
-    /// The pixel in the middle of a cell.
-    pub fn centre(size: IVec2, cell: usize) -> IVec2 {
-        2 * IVec2::new(cell as i32 % (size.x / 2), cell as i32 / (size.x / 2))
+    pub fn row(&self, side: i32, y: i32) -> Option<&[u16]> {
+        let (is_inside, width) = ((0..self.size.y).contains(&y), self.size.x as usize);
+        is_inside.then(|| &self.luma[(side * self.size.y + y) as usize * width..][..width])
     }
 }
 
 #[inline(always)]
 fn sample(source: &CameraSource, pixels: &[RectifiedPixel], luma: &mut [u16]) {
-    let field = |read: &dyn Fn(&RectifiedPixel) -> f32| -> [f32; LANES] {
-        from_fn(|lane| pixels.get(lane).map_or(0.0, read) / TAP_GRID)
-    };
-    let centres = [0, 1].map(|axis| field(&|it| it.position[axis].into()));
-    let steps = [0, 1].map(|way| [0, 1].map(|axis| field(&|it| it.steps[way][axis].into())));
-    let taps = (0..9).map(|tap| {
-        let (right, down) = ((tap % 3 - 1) as f32, (tap / 3 - 1) as f32);
-        let [x, y] = [0, 1].map(|axis| {
-            from_fn(|lane| {
-                centres[axis][lane] + right * steps[0][axis][lane] + down * steps[1][axis][lane]
-            })
-        });
-        Sites::<LANES> { x, y }
-    });
-    let sums = source.luma_sums(taps);
+    let [mut centres, mut across, mut down] = [[[0.0; LANES]; 2]; 3];
+    for (lane, pixel) in (0..LANES).zip(pixels) {
+        for axis in 0..2 {
+            centres[axis][lane] = f32::from(pixel.position[axis]) / TAP_GRID;
+            across[axis][lane] = f32::from(pixel.steps[0][axis]) / TAP_GRID;
+            down[axis][lane] = f32::from(pixel.steps[1][axis]) / TAP_GRID;
+        }
+    }
+    let sums: [_; LANES] = source.luma_sums(
+        9,
+        #[inline(always)]
+        |tap, axis, lane| {
+            let (x, y) = ((tap % 3) as f32 - 1.0, (tap / 3) as f32 - 1.0);
+            centres[axis][lane] + x * across[axis][lane] + y * down[axis][lane]
+        },
+    );
     for (lane, (luma, pixel)) in luma.iter_mut().zip(pixels).enumerate() {
         let centre = Vec2::new(centres[0][lane], centres[1][lane]);
         let is_opaque = (source.alpha.as_ref()).is_none_or(|it| it.least_around(centre) == u8::MAX);

@@ -93,10 +93,9 @@ impl DrawArgs {
     }
 }
 
-/// The module that draws without a mesh, and its kernels for Y'CbCr and for RGB. `is_general` means bicubic
-/// sampling or photometry.
-pub fn view_kernels(is_general: bool) -> (&'static Ptx, [&'static CStr; 2]) {
-    match is_general {
+/// The module that draws without a mesh, and its kernels for Y'CbCr and for RGB.
+pub fn view_kernels(is_bicubic: bool, has_photometry: bool) -> (&'static Ptx, [&'static CStr; 2]) {
+    match is_bicubic || has_photometry {
         false => (&VIEW, [c"stitch_view_yuv", c"stitch_view_rgb"]),
         true => (
             &GENERAL_VIEW,
@@ -274,7 +273,7 @@ impl KernelLaunch<'_> {
                 launch(ptx, name, tiles, THREADS_PER_TILE, &[draw])
             }
             Self::DrawView(draw, view, tiles) => {
-                let (ptx, names) = view_kernels(draw.bicubic | draw.has_photometry != 0);
+                let (ptx, names) = view_kernels(draw.bicubic != 0, draw.has_photometry != 0);
                 let name = names[usize::from(draw.is_rgb())];
                 launch(ptx, name, tiles, THREADS_PER_TILE, &[draw, view])
             }
