@@ -1,10 +1,10 @@
 //! Optical flow and camera positions, against what is seen from the rig's centre.
 
-use glam::{DVec3, UVec2};
+use glam::{DVec2, DVec3, UVec2};
 
 use super::fixture::*;
 use super::frame::{Frame, info};
-use super::walker::{OVERLAP, VIEW_FOV, Walker};
+use super::walker::{OVERLAP, VIEW_FOV, Walker, texture};
 use crate::case;
 
 /// Names a PNG file, in which the first case draws the manual's picture.
@@ -331,3 +331,59 @@ case!(a_distance_without_positions_warns, [NoGpu], {
         "{warnings:?}"
     );
 });
+
+case!(
+    upright_lines_do_not_kink_where_a_camera_has_turned,
+    [NoGpu, TestDriver, Gpu],
+    {
+        // Red less blue tells the longitude, and does not change the luma that the flow is found from.
+        const TINT_PER_DEGREE: f64 = 0.02;
+        // Storeys of rough stone, between bands of level slats that match at any disparity.
+        let facade = |ray: DVec3| {
+            let (x, y) = (ray.x.atan2(ray.z).to_degrees(), ray.y.asin().to_degrees());
+            let pattern = match y.rem_euclid(10.0) < 3.0 {
+                true => (3.5 * y).sin(),
+                false => texture(DVec2::new(x, y), 1.5, 0.3),
+            };
+            0.5 + 0.15 * pattern
+                + DVec3::new(1.0, 0.0, -1.0) * TINT_PER_DEGREE * x.clamp(-12.0, 12.0)
+        };
+        let input = info("RGBx", UVec2::new(640, 360));
+        let camera = |yaw: f64| {
+            let (size, turn) = (size_of(&input), turned(yaw, 0.0));
+            let focal = size.x / 2.0 / 35f64.to_radians().tan();
+            Frame::paint(&input, |pixel| {
+                facade(turn * (pixel + 0.5 - size / 2.0).extend(focal).normalize())
+            })
+        };
+        let rig = project(
+            "p f2 w160 h320 v16\ni w640 h360 f0 v70 y-24 p0 r0 n\"a.jpg\"\ni w640 h360 f0 v70 y24 p0 r0 n\"b.jpg\"\n",
+        );
+        let properties = format!("{rig} blend=none parallax=flow");
+        let frame = stitch(
+            &properties,
+            &[camera(-24.0), camera(25.5)],
+            &info("RGBA", UVec2::new(160, 320)),
+        );
+        // How far the scene lies from where the calibration puts it, in degrees. A pixel is a tenth of one.
+        let offset = |left: u32, top: u32| {
+            let offsets = (0..100).map(|at| {
+                let (x, y) = (left + at % 20, top + at / 20);
+                let tint = (frame.at(0, x, y) - frame.at(2, x, y)) / 255.0;
+                tint / (2.0 * TINT_PER_DEGREE) - (f64::from(x) - 79.5) / 10.0
+            });
+            offsets.sum::<f64>() / 100.0
+        };
+        let mut sharpest = 0f64;
+        for left in [10, 30, 50, 90, 110, 130] {
+            let offsets = Vec::from_iter((0..320).step_by(5).map(|top| offset(left, top)));
+            let kinks = offsets
+                .windows(9)
+                .map(|it| (it[0] - 2.0 * it[4] + it[8]).abs());
+            sharpest = kinks.fold(sharpest, f64::max);
+        }
+        let step = offset(90, 180) - offset(50, 180);
+        println!("a kink of {sharpest:.3} degrees, and a step of {step:.3} at the seam");
+        assert!(sharpest < 0.15 && step.abs() < 0.3, "{sharpest} and {step}");
+    }
+);

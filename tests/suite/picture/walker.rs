@@ -145,7 +145,7 @@ fn outside_figure(at: DVec2) -> f64 {
 }
 
 /// Value noise, in octaves from `coarsest` down to `finest`.
-fn texture(at: DVec2, coarsest: f64, finest: f64) -> f64 {
+pub fn texture(at: DVec2, coarsest: f64, finest: f64) -> f64 {
     let octave = |size: f64| {
         let (cell, part) = ((at / size).floor(), (at / size).fract_gl());
         let part = part * part * (3.0 - 2.0 * part);

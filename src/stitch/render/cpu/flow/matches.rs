@@ -17,6 +17,10 @@ const MARGINS: [f32; 2] = [16.0, 64.0];
 const COSTS: [f32; 2] = [16.0, 6.0];
 /// A cell has full detail if both censuses share this many set bits.
 const FULL_DETAIL: f32 = 16.0;
+/// Its detail counts only as far as the disparities this far to both sides cost more, by over the first of
+/// `CONTRASTS`. A line that runs along the rows matches at any disparity, and says no more than a plain area.
+const FLANK: i32 = 3;
+const CONTRASTS: [f32; 2] = [3.0, 6.0];
 /// The detail that a plain or unseen cell is credited with, so that it carries the flow of its surroundings.
 const PLAIN: f32 = 0.125;
 /// A disparity beyond this is compared with the best from -1 to 1, at which a distant thing matches. Beside a near
@@ -107,7 +111,12 @@ fn best_match(
             evidence: 0.0,
         };
     };
-    let detail = |it: Candidate| ramp(census.shared_bits(it.pixels) as f32, [0.0, FULL_DETAIL]);
+    let detail = |Candidate { pixels, .. }: Candidate| {
+        let label = pixels[1].x - pixels[0].x + LABELS as i32 / 2;
+        let cost = |by: i32| cell.costs[(label + by).clamp(0, LABELS as i32 - 1) as usize];
+        let contrast = f32::from(cost(-FLANK).min(cost(FLANK))) - f32::from(cost(0));
+        ramp(census.shared_bits(pixels) as f32, [0.0, FULL_DETAIL]) * ramp(contrast, CONTRASTS)
+    };
     let distant = (-1..2)
         .filter(|_| disparity.abs() > SMALL_DISPARITY)
         .filter_map(|it| cell.candidate(centre, it))

@@ -120,9 +120,12 @@ fn shift(point: &ShiftPoint, flow: &[Vec2], columns: usize) -> Vec2 {
         let ShiftTerm { gains, room, .. } = point.terms[at];
         (Vec2::from(gains[0]) * flows[at].x + Vec2::from(gains[1]) * flows[at].y) * presence(room)
     };
+    // At the ends of an overlap no camera has room. The shift eases off towards them, as a corner in its course
+    // would kink upright lines.
+    let absence = 1.0 - presence(point.room.max(first.room));
     let total =
-        presence(point.room) + presence(point.terms[0].room) + presence(point.terms[1].room);
-    let shift = (of_term(0) + of_term(1)) / total.max(1.0);
+        presence(point.room) + presence(first.room) + presence(second.room) + absence * absence;
+    let shift = (of_term(0) + of_term(1)) / total;
     shift * (point.longest / shift.length().max(point.longest))
 }
 

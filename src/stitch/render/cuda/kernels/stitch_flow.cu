@@ -254,8 +254,8 @@ __device__ __forceinline__ float2 fraction(const FlowArgs &args, int2 left, int2
 // Has a thread for each cell.
 extern "C" __global__ void __launch_bounds__(THREADS) stitch_match(FlowArgs args) {
     const float MARGINS[] = {16.0f, 64.0f}, COSTS[] = {16.0f, 6.0f}, FULL_DETAIL = 16.0f, PLAIN = 0.125f;
-    const int SMALL_DISPARITY = 2, DISTANT_COST = 8;
-    const float DISTANT_CONFIDENCE = 0.5f, ADVANTAGES[] = {4.0f, 12.0f};
+    const int SMALL_DISPARITY = 2, DISTANT_COST = 8, FLANK = 3;
+    const float DISTANT_CONFIDENCE = 0.5f, ADVANTAGES[] = {4.0f, 12.0f}, CONTRASTS[] = {3.0f, 6.0f};
     int cell = thread_index();
     if (cell >= cell_count(args)) return;
     int totals[LABELS] = {};
@@ -291,7 +291,9 @@ extern "C" __global__ void __launch_bounds__(THREADS) stitch_match(FlowArgs args
     auto detail_of = [&](int disparity, unsigned found) {
         int2 left = left_of(disparity), right = right_of(disparity, found);
         Census shared = census_at(args, 0, left.x, left.y) & census_at(args, 1, right.x, right.y);
-        return ramp((float)__popcll(shared), 0.0f, FULL_DETAIL);
+        auto cost = [&](int by) { return (int)args.costs[cell * LABELS + min(max(disparity + LABELS / 2 + by, 0), LABELS - 1)]; };
+        float contrast = (float)(min(cost(-FLANK), cost(FLANK)) - cost(0));
+        return ramp((float)__popcll(shared), 0.0f, FULL_DETAIL) * ramp(contrast, CONTRASTS[0], CONTRASTS[1]);
     };
     unsigned distant = NO_CANDIDATE;
     int distant_disparity = 0;
@@ -406,7 +408,8 @@ extern "C" __global__ void __launch_bounds__(THREADS) stitch_shift(FlowArgs args
         return make_float2((term.gains[0].x * flow.x + term.gains[1].x * flow.y) * presence(term.room),
                            (term.gains[0].y * flow.x + term.gains[1].y * flow.y) * presence(term.room));
     };
-    float total = fmaxf(presence(point.room) + presence(point.terms[0].room) + presence(point.terms[1].room), 1.0f);
+    float absence = 1.0f - presence(fmaxf(point.room, point.terms[0].room));
+    float total = presence(point.room) + presence(point.terms[0].room) + presence(point.terms[1].room) + absence * absence;
     float2 first = of_term(point.terms[0], flows[0]), second = of_term(point.terms[1], flows[1]);
     float2 shift = make_float2((first.x + second.x) / total, (first.y + second.y) / total);
     float scale = point.longest / fmaxf(length_of(shift), point.longest);
