@@ -1,7 +1,8 @@
 //! The items that the Python package in `python/` imports, beside those of [`crate::command`].
 
 pub use crate::codec::syntax::{
-    Access, Codec, Cut, Framer, LeadingPicture, NalCodec, NoPicture, Reader, Structure,
+    Access, Codec, Cut, Damage, Dependence, Framer, LeadingPicture, NalCodec, NoPicture, Reader,
+    Structure,
 };
 pub use crate::convert::tensor::{Element, TensorImage};
 pub use crate::driver::cuda::{Event, HostPlane, Plane};

@@ -27,6 +27,13 @@ FORMATS = {
     "interlaced.ts": f"{X264} -flags +ildct+ilme",
     "fragmented.mp4": f"{X264} -movflags frag_keyframe+empty_moov",
     "fragmented-with-edit.mp4": f"{X264} -movflags frag_keyframe+delay_moov",
+    "cmaf.mp4": f"{X264} -movflags cmaf",
+    "dash.mp4": f"{X264} -movflags dash+frag_keyframe+global_sidx+negative_cts_offsets",
+    "negative-fragments.mp4": f"{X264} -movflags frag_keyframe+empty_moov+negative_cts_offsets",
+    "negative-fragments-with-edit.mp4": f"{X264} -movflags frag_keyframe+delay_moov+negative_cts_offsets",
+    "a-fragment-a-frame.mp4": f"{X265} -movflags frag_every_frame+empty_moov+negative_cts_offsets",
+    "variable-rate-cmaf.mp4": f"{X264} {VARIABLE_RATE} -movflags cmaf",
+    "smooth-streaming.ismv": X264,
     "late-start.mp4": f"{X264} -output_ts_offset 1.5",
     "negative-offsets.mp4": f"{X264} -movflags negative_cts_offsets",
     "no-edit-list.mp4": f"{X264} -use_editlist 0",
@@ -73,6 +80,26 @@ def test_an_edit_list_hides_the_frames_before_it(tmp_path: Path, coding: str) ->
     assert_same_as_ffmpeg(cut)
 
 
+def test_an_edit_list_hides_nothing_in_fragments(tmp_path: Path, clip: Path) -> None:
+    cut = tmp_path / "cut.mp4"
+    ffmpeg("-ss 0.55 -i", clip, "-c copy -movflags frag_keyframe+delay_moov", cut)
+    assert numbers(array(nv.VideoReader(cut)[:1])) == [12]
+    assert_same_as_ffmpeg(cut)
+
+
+def test_fragments_may_begin_with_pictures_that_are_shown_before_zero(tmp_path: Path) -> None:
+    cut, layout = tmp_path / "cut.mp4", "-movflags frag_every_frame+delay_moov+negative_cts_offsets"
+    ffmpeg("-ss 0.55 -i", encode(tmp_path / "whole.mp4", scene(50), X265), "-c copy", layout, cut)
+    assert_same_as_ffmpeg(cut)
+
+
+@pytest.mark.parametrize("edits", ["0", "1"])
+def test_times_go_on_evenly_from_the_movie_into_its_fragments(tmp_path: Path, edits: str) -> None:
+    whole, path = encode(tmp_path / "whole.mp4", scene(50)), tmp_path / "mixed.mp4"
+    ffmpeg("-i", whole, "-c copy -movflags frag_keyframe+negative_cts_offsets -use_editlist", edits, path)
+    assert nv.VideoReader(path).times == pytest.approx(frame_times(whole), abs=1e-3)
+
+
 def test_an_edit_list_may_end_early_and_have_several_parts(tmp_path: Path) -> None:
     path = encode(tmp_path / "edited.mp4", scene(60), f"{X264} -video_track_timescale 3000")
     data = path.read_bytes()
@@ -105,6 +132,45 @@ def test_a_transport_stream_may_begin_within_an_open_gop(tmp_path: Path) -> None
     packets = probe(path, "packet=pos")["packets"]
     path.write_bytes(path.read_bytes()[int(packets[5]["pos"]) :])
     assert numbers(array(nv.VideoReader(path)[:1])) != [0]
+    assert_same_as_ffmpeg(path)
+
+
+@pytest.mark.parametrize("coding", ["-bf 0", "-bf 3", "-bf 0 -force_key_frames 2 -forced-idr 1"])
+@pytest.mark.parametrize("container", ["mp4", "mkv", "ts"])
+def test_a_cut_of_intra_refresh_begins_where_the_picture_is_whole(tmp_path: Path, container: str, coding: str) -> None:
+    whole = encode(tmp_path / f"whole.{container}", scene(80), f"{X264} -intra-refresh 1 {coding}")
+    cut = tmp_path / f"cut.{container}"
+    if container == "ts":
+        cut.write_bytes(whole.read_bytes()[int(probe(whole, "packet=pos")["packets"][5]["pos"]) :])
+    else:
+        ffmpeg("-ss 0.7 -i", whole, "-c copy", cut)
+    assert 12 < numbers(decode(cut))[0] < 60
+    assert_same_as_ffmpeg(cut)
+
+
+def test_a_loss_during_the_first_refresh_is_damage(tmp_path: Path) -> None:
+    whole, cut = encode(tmp_path / "whole.mkv", scene(80), f"{X264} -intra-refresh 1"), tmp_path / "cut.mkv"
+    ffmpeg("-i", whole, "-c copy -bsf:v noise=drop=lt(n\\,5)+eq(n\\,17)", cut)
+    reader = nv.VideoReader(cut)
+    for index in range(3):
+        with pytest.raises(nv.VideoError, match="damaged"):
+            reader[index]
+
+
+@pytest.mark.parametrize("tracks", ["-map 0 -map 1", "-map 1 -map 0"], ids=["video-first", "sound-first"])
+@pytest.mark.parametrize("layout", ["faststart", "frag_keyframe+empty_moov", "cmaf+frag_keyframe"])
+def test_a_cut_off_file_gives_all_its_whole_frames(tmp_path: Path, clip: Path, layout: str, tracks: str) -> None:
+    whole, cut = tmp_path / "whole.mp4", tmp_path / "cut.mp4"
+    ffmpeg("-i", clip, "-f lavfi -i sine=d=1.4", tracks, "-c:v copy -c:a aac -movflags", layout, whole)
+    packets = probe(whole, "packet=pos,size")["packets"]
+    for packet, part in ((packets[23], 1.0), (packets[29], 0.5), (packets[31], 0.0)):
+        cut.write_bytes(whole.read_bytes()[: int(packet["pos"]) + int(part * int(packet["size"]))])
+        assert_same_as_ffmpeg(cut, singles=0)
+
+
+def test_fragments_may_place_the_video_after_the_sound(tmp_path: Path, clip: Path) -> None:
+    path, layout = tmp_path / "chained.mp4", "-movflags frag_keyframe+empty_moov+omit_tfhd_offset"
+    ffmpeg("-f lavfi -i sine=d=1.4 -i", clip, "-map 0 -map 1 -c:v copy -c:a aac", layout, path)
     assert_same_as_ffmpeg(path)
 
 

@@ -62,14 +62,16 @@ impl Decoder {
                 (frame.buffer()).is_some_and(|it| it.flags().contains(gst::BufferFlags::CORRUPTED))
             };
             let frame = running.next(check)?;
-            let is_whole = frame.as_ref().is_some_and(|frame| !is_damaged(frame));
+            let number = self.frames[self.done];
+            let packet = &self.index.packets[self.index.frames[number]];
+            let is_whole =
+                (frame.as_ref()).is_some_and(|it| !is_damaged(it) || packet.is_flagged_in_error);
             // The key frame may be to blame, so the frame gets another try from an IDR picture.
             let began_in_doubt = self.index.packets[running.run.first].start == Start::Likely;
             if !is_whole && began_in_doubt && self.start == Start::Likely {
                 self.start = Start::Certain;
                 continue;
             }
-            let number = self.frames[self.done];
             let frame = frame.ok_or_else(|| {
                 failed!("frame {number} is too damaged to decode. Leave it out, or repair the file")
             })?;

@@ -16,6 +16,7 @@ pub enum Start {
 }
 
 pub struct Packet {
+    /// As the demuxer gives it.
     pub pts: Option<ClockTime>,
     /// Where to seek to for it.
     pub stream_time: Option<ClockTime>,
@@ -30,6 +31,9 @@ pub struct Packet {
     /// across one.
     pub edit: u32,
     pub start: Start,
+    /// It is shown after the picture that completes the first refresh, and so is right, but is decoded so early
+    /// that the decoder flags it as damaged.
+    pub is_flagged_in_error: bool,
 }
 
 pub struct Index {

@@ -1,9 +1,11 @@
 //! Demuxes a whole video, without decoding it, to make its [`Index`].
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 
 use gst::ClockTime;
-use gstnvcodec::python::{Access, Codec, LeadingPicture, NoPicture, Reader, Structure};
+use gstnvcodec::python::{
+    Access, Codec, Damage, Dependence, LeadingPicture, NoPicture, Reader, Structure,
+};
 
 use super::demux::{Demuxer, Source, unsupported};
 use super::index::{Index, Packet, Start, digest};
@@ -26,6 +28,9 @@ struct Picture {
     may_lead_open_gop: bool,
     /// The picture order count, in a stream that reorders its pictures.
     order: Option<i32>,
+    dependence: Dependence,
+    /// A part of it is missing, or a reference picture before it.
+    shows_loss: bool,
 }
 
 /// What decides a packet's place in display order.
@@ -34,6 +39,7 @@ struct Entry {
     /// Counts the IDR pictures and edits. All frames before one are shown before all after it.
     epoch: u32,
     is_in_edit: bool,
+    pts: Option<ClockTime>,
     time: Option<ClockTime>,
     duration: Option<ClockTime>,
 }
@@ -41,6 +47,7 @@ struct Entry {
 pub fn scan(source: Source, check: Check) -> Result<Index> {
     let mut demuxer = Demuxer::new(&source, check)?;
     let has_edits = demuxer.edits().is_some();
+    let mut fragment_times = demuxer.fragment_times(check)?;
     let mut headers = Headers::default();
     let (mut packets, mut entries) = (Vec::new(), Vec::new());
     let (mut offset, mut epoch, mut edit, mut edit_start) = (0, 0, 0, None);
@@ -55,24 +62,24 @@ pub fn scan(source: Source, check: Check) -> Result<Index> {
         };
         direction.get_or_insert_with(|| demuxer.direction());
         let data = buffer.map_readable()?;
-        let picture = headers.read(caps, &data)?;
+        let mut picture = headers.read(caps, &data)?;
+        picture.shows_loss |= buffer.flags().contains(gst::BufferFlags::CORRUPTED);
         let start = (segment.start(), segment.time());
         let is_key = picture.is_intra && !buffer.flags().contains(gst::BufferFlags::DELTA_UNIT);
         // A key frame is shown after all that is decoded before it. If its order says otherwise, two cuts of open
         // GOPs were joined there.
         let is_joint = (is_key && picture.has_own_headers && !picture.is_idr)
             && picture.order.is_some_and(|it| Some(it) <= latest_order);
-        let is_new_edit =
-            is_joint | (has_edits && edit_start.replace(start).is_some_and(|old| old != start));
+        let begins_segment = has_edits && edit_start.replace(start).is_some_and(|old| old != start);
+        let is_new_edit = is_joint || begins_segment;
         edit += u32::from(is_new_edit);
         if is_new_edit || picture.is_idr {
             (epoch, latest_order) = (epoch + 1, None);
         }
         latest_order = latest_order.max(picture.order);
-        let pts = buffer.pts();
         packets.push(Packet {
-            pts,
-            stream_time: segment.to_stream_time(pts),
+            pts: buffer.pts(),
+            stream_time: segment.to_stream_time(buffer.pts()),
             position: buffer.offset(),
             digest: digest(&data),
             offset,
@@ -83,11 +90,15 @@ pub fn scan(source: Source, check: Check) -> Result<Index> {
                 (true, _, true) => Start::Likely,
                 _ => Start::No,
             },
+            is_flagged_in_error: false,
         });
+        let corrected = (fragment_times.as_mut()).and_then(|it| it.pts(buffer, begins_segment));
+        let pts = corrected.or(buffer.pts());
         entries.push(Entry {
             picture,
             epoch,
             is_in_edit: (demuxer.edits()).is_none_or(|edits| edits.shows(segment, pts)),
+            pts,
             // Other segments differ only by the demuxer's guesses.
             time: segment.to_stream_time(pts).filter(|_| has_edits).or(pts),
             duration: buffer.duration(),
@@ -124,8 +135,8 @@ fn arrange(packets: &mut [Packet], entries: &[Entry]) -> Vec<usize> {
             HashSet::<i32>::from_iter(epoch.iter().flat_map(|&it| entries[it].picture.order));
         if orders.len() == epoch.len() {
             epoch.sort_by_key(|&it| entries[it].picture.order);
-        } else if epoch.iter().all(|&it| packets[it].pts.is_some()) {
-            epoch.sort_by_key(|&it| packets[it].pts);
+        } else if epoch.iter().all(|&it| entries[it].pts.is_some()) {
+            epoch.sort_by_key(|&it| entries[it].pts);
         }
     }
     for (slot, &frame) in (1..).zip(&frames) {
@@ -135,22 +146,43 @@ fn arrange(packets: &mut [Packet], entries: &[Entry]) -> Vec<usize> {
         packets[other].slot = packets[other - 1].slot;
     }
 
-    // An edit, like the stream, is decoded from its first intra picture.
-    let mut firsts = HashMap::new();
-    for (number, packet) in packets.iter().enumerate() {
-        if entries[number].picture.is_intra {
-            firsts.entry(packet.edit).or_insert(number);
-        }
+    let mut is_decodable = Vec::with_capacity(packets.len());
+    for edit in packets.chunk_by_mut(|a, b| a.edit == b.edit) {
+        let own = &entries[is_decodable.len()..][..edit.len()];
+        is_decodable.extend(decodable(edit, own));
     }
-    frames.retain(|&frame| {
-        let (packet, entry) = (&packets[frame], &entries[frame]);
-        let is_decodable = firsts.get(&packet.edit).is_some_and(|&first| {
-            let leads = packet.slot < packets[first].slot && !entries[first].picture.is_idr;
-            first <= frame && !(leads && entry.picture.may_lead_open_gop)
-        });
-        entry.is_in_edit && is_decodable
-    });
+    frames.retain(|&frame| entries[frame].is_in_edit && is_decodable[frame]);
     frames
+}
+
+/// Which packets of an edit give a right picture, if it is decoded from its start, like a stream.
+fn decodable(packets: &mut [Packet], entries: &[Entry]) -> Vec<bool> {
+    let pictures = || entries.iter().map(|entry| entry.picture);
+    let mut damage = Damage::Corrupt;
+    // The first right picture is an intra picture, or the one that completes a gradual refresh.
+    let is_right =
+        |it: Picture| it.is_intra || (!it.is_second_field && !damage.next(it.dependence, false));
+    let Some(first) = pictures().position(is_right) else {
+        return vec![false; packets.len()];
+    };
+    let (entry, slot) = (entries[first].picture, packets[first].slot);
+    if entry.is_intra {
+        let is_decodable = |(number, picture): (usize, Picture)| {
+            let leads = packets[number].slot < slot && !entry.is_idr;
+            first <= number && !(leads && picture.may_lead_open_gop)
+        };
+        return pictures().enumerate().map(is_decodable).collect();
+    }
+    // A recovery point vouches for all that is shown from there on (H.264, D.2.8). The decoder goes by decoding
+    // order, and flags all up to the end of the B-frames that follow.
+    let following = (pictures().skip(first + 1)).take_while(|it| it.may_lead_open_gop);
+    let flagged = first + 1 + following.count();
+    let refresh = (pictures().take(flagged)).skip_while(|it| it.dependence.recovery.is_none());
+    let is_intact = !refresh.skip(1).any(|it| it.shows_loss);
+    for packet in &mut packets[..flagged] {
+        packet.is_flagged_in_error = is_intact && packet.slot > slot;
+    }
+    packets.iter().map(|packet| packet.slot >= slot).collect()
 }
 
 /// Times go on without a gap over a break in the timestamps, as between joined transport streams.
@@ -235,7 +267,7 @@ impl Headers {
         }
         let is_second_field = header.structure == Structure::SecondField;
         let is_intra = header.access.is_key() && !is_second_field;
-        if is_intra && self.size.is_none() {
+        if header.access != Access::None && self.size.is_none() {
             let own = (sequence.crop.width, sequence.crop.height);
             let stated = container_crop(format, own).filter(|_| reader.codec() == Codec::H264);
             (self.size, self.uncropped_size) = (stated.or(Some(own)), stated.and(Some(own)));
@@ -253,6 +285,8 @@ impl Headers {
             is_second_field,
             may_lead_open_gop: header.leading != LeadingPicture::Closed,
             order: header.order.filter(|_| sequence.reorder > 0),
+            dependence: header.dependence,
+            shows_loss: header.follows_loss || header.incomplete,
         })
     }
 

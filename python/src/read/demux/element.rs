@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 use gst::prelude::*;
 
 use super::NO_VIDEO;
-use super::edit_list::EditList;
+use super::mp4::{EditList, FragmentTimes, Track};
 use crate::error::{Error, Result, failed};
 use crate::interrupt::Check;
 use crate::pipeline::{Pipeline, descriptor_path};
@@ -15,7 +15,8 @@ pub struct ElementDemuxer {
     pub edits: Option<EditList>,
     pipeline: Pipeline,
     video: Arc<OnceLock<gst::Pad>>,
-    _file: File,
+    track: Option<Track>,
+    file: File,
 }
 
 impl ElementDemuxer {
@@ -25,13 +26,19 @@ impl ElementDemuxer {
             "filesrc name=file location={} ! {factory} name=demuxer  appsink name=sink max-buffers=64",
             descriptor_path(&file),
         ))?;
-        let (edits, lengthenings) = (factory == "qtdemux")
-            .then(|| EditList::of(&file))
-            .flatten()
+        let track = (factory == "qtdemux")
+            .then(|| Track::first_video(&file))
+            .flatten();
+        let (edits, mut patches) = (track.as_ref())
+            .and_then(|track| EditList::of(&file, track))
             .unwrap_or_default();
+        if let Some(track) = &track {
+            patches.extend(track.hide_others(&file));
+            patches.extend(FragmentTimes::patches(&file, track));
+        }
         let bytes = pipeline.element::<gst::Element>("file").static_pad("src");
         let bytes = bytes.expect("a source has this pad");
-        lengthenings.into_iter().for_each(|it| it.apply_on(&bytes));
+        patches.into_iter().for_each(|it| it.apply_on(&bytes));
         let video = Arc::<OnceLock<gst::Pad>>::default();
         let demuxer: gst::Element = pipeline.element("demuxer");
         let sink = pipeline.element::<gst::Element>("sink").static_pad("sink");
@@ -56,13 +63,18 @@ impl ElementDemuxer {
             edits,
             pipeline,
             video,
-            _file: file,
+            track,
+            file,
         })
     }
 
     /// The next packet in decoding order, or none at the end.
     pub fn next(&self, check: Check) -> Result<Option<gst::Sample>> {
         (self.pipeline.pull(check)).map_err(|error| explain(error, &self.video))
+    }
+
+    pub fn fragment_times(&self, check: Check) -> Result<Option<FragmentTimes>> {
+        (self.track.as_ref()).map_or(Ok(None), |it| FragmentTimes::of(&self.file, it, check))
     }
 
     /// Asks to go on from a key frame at or before this stream time. A packet must have come already.

@@ -1,7 +1,7 @@
 //! The packets of a file's first video stream.
 
-mod edit_list;
 mod element;
+mod mp4;
 mod transport_packets;
 mod transport_stream;
 
@@ -10,8 +10,8 @@ use std::io::{Read, Write};
 use std::os::fd::FromRawFd;
 use std::path::PathBuf;
 
-use self::edit_list::EditList;
 use self::element::ElementDemuxer;
+use self::mp4::{EditList, FragmentTimes};
 use self::transport_stream::TransportStream;
 use super::index::Packet;
 use crate::error::{Error, Result, failed};
@@ -113,6 +113,14 @@ impl Demuxer {
         match self {
             Self::Element(demuxer) => demuxer.edits.as_ref(),
             Self::TransportStream(_) => None,
+        }
+    }
+
+    /// What corrects the packets' timestamps, if they need it.
+    pub fn fragment_times(&self, check: Check) -> Result<Option<FragmentTimes>> {
+        match self {
+            Self::Element(demuxer) => demuxer.fragment_times(check),
+            Self::TransportStream(_) => Ok(None),
         }
     }
 
