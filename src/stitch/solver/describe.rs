@@ -129,7 +129,8 @@ pub(super) fn summary(
     };
     let level = match cue {
         Cue::Edges => "Levelled by upright edges in the scene.",
-        Cue::Horizon => "Levelled by the horizon.",
+        Cue::Lines => "Levelled by lines in the scene that meet at right angles.",
+        Cue::Horizon => "Levelled by the horizon and the texture of the scene.",
         Cue::Held => "Levelled by how the cameras are held, as the scene shows no clear tilt.",
     };
     let tilt = (tilt.filter(|it| it.abs() >= 1.0)).map_or(String::new(), |degrees| {

@@ -35,6 +35,11 @@ fn check_turn(rig: &str, degrees: f64) {
     assert!((yaw(1) - yaw(0) - degrees).abs() < 0.5, "{rig}");
 }
 
+/// Whether there is any warning but that of which way is up, which a narrow view of a wood may not show.
+fn warns_of_the_fit(text: &str) -> bool {
+    (text.lines()).any(|it| it.contains("warning") && !it.contains("which way is up"))
+}
+
 /// The share of a picture that is black.
 fn black_share(name: &str) -> f64 {
     let levels = ffmpeg(&format!(
@@ -50,7 +55,7 @@ case!(
         film(0, "", "-t 3 -g 5 -preset veryfast left.mp4");
         film(50, "", "-t 3 -g 5 -preset veryfast right.mp4");
         let text = succeeds("rig calibrate right.mp4 left.mp4 -o rig.json");
-        assert!(!text.contains("warning"), "{text}");
+        assert!(!warns_of_the_fit(&text), "{text}");
         check_turn("rig.json", -50.0);
         assert!(black_share("rig-preview.jpg") < 0.01);
 
@@ -183,7 +188,7 @@ case!(
         ] {
             let text = succeeds(&format!("rig calibrate {inputs} -o rig.json --force"));
             assert!(
-                text.contains(found) && !text.contains("warning"),
+                text.contains(found) && !warns_of_the_fit(&text),
                 "{inputs}: {text}"
             );
             check_turn("rig.json", 50.0);
@@ -203,7 +208,7 @@ case!(
             let text = succeeds("rig calibrate left.mp4 cut.mp4 --offset 0 -o rig.json --force");
             // A reader that missed the end of the file would wait for this long.
             assert!(started.elapsed() < Duration::from_secs(30));
-            assert!(!text.contains("warning"), "{text}");
+            assert!(!warns_of_the_fit(&text), "{text}");
             check_turn("rig.json", 50.0);
         }
     }

@@ -127,18 +127,21 @@ fn centre<'a>(model: &mut Model<'a>, coverage: &mut Coverage<'a>) {
 fn tilt_if_better<'a>(model: &mut Model<'a>, coverage: &mut Coverage<'a>) -> Option<f64> {
     /// How many times as much the tilted view must keep, to be worth a horizon that is no longer straight.
     const MIN_GAIN: f64 = 1.3;
+    /// How far below the horizon a picture may begin, and still show it or what lies just before it.
+    const MAX_DROP: f64 = 15f64.to_radians();
     let level = coverage.layout(None, true);
     let kept = level.map_or(0.0, |it| it.kept);
-    let is_stretched = level.is_some_and(|it| match it.projection {
-        Projection::Stereographic | Projection::Fisheye => true,
-        Projection::Equirectangular => it.area.middle().y.abs() > PI / 4.0,
-        Projection::Rectilinear | Projection::Cylindrical => false,
-    });
-    // Across a wide picture, tilting would bend the horizon into an arch.
+    // Across a wide picture, tilting would bend the horizon, or the far side of a pitch, into an arch.
     let has_wide_horizon = level.is_some_and(|it| {
         it.projection != Projection::Rectilinear
             && it.area.sides().x > 2.0 * MAX_FLAT.to_radians()
-            && it.area.contains(DVec2::ZERO)
+            && it.area.min.y < MAX_DROP
+            && it.area.max.y > 0.0
+    });
+    let is_stretched = level.is_some_and(|it| match it.projection {
+        Projection::Stereographic | Projection::Fisheye => true,
+        Projection::Equirectangular => !has_wide_horizon && it.area.middle().y.abs() > PI / 4.0,
+        Projection::Rectilinear | Projection::Cylindrical => false,
     });
     if !is_stretched && (has_wide_horizon || kept * MIN_GAIN > 0.9) {
         return None;

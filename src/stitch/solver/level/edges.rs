@@ -67,6 +67,13 @@ impl Edges {
         votes.iter().map(|&votes: &f64| votes.ln_1p()).sum()
     }
 
+    /// [`Self::support`] on a scale where each further edge counts for less.
+    pub fn strength(&self, down: DVec3) -> f64 {
+        /// The support beyond which more edges prove nothing.
+        const FULL_SUPPORT: f64 = 60.0;
+        self.support(down).min(FULL_SUPPORT).sqrt()
+    }
+
     /// Where the edges meet that point nearly at `down`.
     pub fn refined(&self, mut down: DVec3) -> DVec3 {
         for _ in 0..8 {

@@ -53,6 +53,15 @@ impl Patch {
     }
 }
 
+/// How a horizon divides the scene. Both are sums over the patches, divided by the root of their number.
+pub(super) struct Layout {
+    /// How much brighter than the mean the scene is above it.
+    pub light_above: f64,
+    /// How much striped texture lies along it, in any direction. Any horizon drawn through stripes gains some
+    /// alignment from them, and this offsets that.
+    pub stripes_at_horizon: f64,
+}
+
 pub(super) struct Surroundings {
     patches: Vec<Patch>,
     /// The mean ray of the brightest places, which are most often the sky or lamps.
@@ -92,9 +101,29 @@ impl Surroundings {
         self.alignments(down).element_sum()
     }
 
-    /// The part of [`Self::alignment`] that comes from level texture near the horizon.
-    pub fn level_texture(&self, down: DVec3) -> f64 {
-        self.alignments(down).x
+    /// The part of [`Self::alignment`] that comes from level or upright texture at any height.
+    pub fn level_or_upright(&self, down: DVec3) -> f64 {
+        self.alignments(down).y
+    }
+
+    pub fn layout(&self, down: DVec3) -> Layout {
+        /// The sines of the angles from the horizon within which a patch is at it, and is partly above it.
+        const BAND: f64 = 0.2;
+        const FADE: f64 = 1.0 / 16.0;
+        let count = self.patches.len() as f64;
+        let mean = self.patches.iter().map(|it| it.brightness).sum::<f64>() / count;
+        let (mut light, mut stripes) = (0.0, 0.0);
+        for patch in &self.patches {
+            let depth = patch.ray.dot(down);
+            light += (0.5 - 0.5 * depth / FADE).clamp(0.0, 1.0) * (patch.brightness / mean - 1.0);
+            stripes += patch.coherence * (1.0 - (depth / BAND).powi(2)).max(0.0).powi(2);
+        }
+        // The constant keeps a few patches from counting for much.
+        let deviation = (count + 20.0).sqrt();
+        Layout {
+            light_above: light / deviation,
+            stripes_at_horizon: stripes / deviation,
+        }
     }
 
     fn alignments(&self, down: DVec3) -> DVec2 {

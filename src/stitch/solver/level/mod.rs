@@ -1,10 +1,14 @@
 //! Finds which way is up: from how cameras are `held`, from upright `edges`, and from the `horizon`.
-//! `partial` weighs these for a rig that does not see all round.
+//! A rig that does not see all round also needs the `vanishing` points of line `segments`. `posterior` weighs
+//! all cues for such a rig, and `partial` decides.
 
 mod edges;
 mod held;
 mod horizon;
 mod partial;
+mod posterior;
+mod segments;
+mod vanishing;
 
 use std::f64::consts::PI;
 
@@ -24,6 +28,8 @@ const MIN_SUPPORT: f64 = 30.0;
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Cue {
     Edges,
+    /// Two sets of level lines at right angles.
+    Lines,
     Horizon,
     Held,
 }
@@ -32,37 +38,45 @@ pub(super) enum Cue {
 struct Finding {
     down: DVec3,
     cue: Cue,
-    /// Other directions that the scene suggests at least as much, best first.
-    rivals: Vec<DVec3>,
+    is_sure: bool,
+    /// Another direction that the scene suggests, if this one is not sure.
+    rival: Option<DVec3>,
 }
 
 pub(super) struct Levelling {
     pub cue: Cue,
-    /// [`Finding::rivals`], in the first camera's axes.
-    rivals: Vec<DVec3>,
-    is_all_round: bool,
+    is_sure: bool,
+    /// [`Finding::rival`], in the first camera's axes.
+    rival: Option<DVec3>,
+    /// The degrees by which the cameras look down, unless they see all round.
+    dip: Option<f64>,
 }
 
 impl Levelling {
-    /// Says how to turn the panorama if a rival was right.
+    /// Says what was assumed if the scene leaves doubt, and how to turn the panorama if that was wrong.
     pub fn warning(&self, model: &Model) -> Option<String> {
-        let flags = |rival: &DVec3| {
-            let down = model.rotations[0] * *rival;
+        let flags = |rival: DVec3| {
+            let down = model.rotations[0] * rival;
             let angles = [down.z.atan2(down.y), -down.x.clamp(-1.0, 1.0).asin()];
             let [pitch, roll] = angles.map(|it| it.to_degrees().round() + 0.0);
-            format!("--pitch {pitch} --roll {roll}")
+            format!("try --pitch {pitch} --roll {roll}")
         };
-        let remedies = Vec::from_iter(self.rivals.iter().map(flags));
-        let symptom = match self.is_all_round {
-            true => "the panorama lies on its side",
-            false => "the horizon is bent or upright things lean",
+        let remedy = (self.rival).map_or("correct it with --pitch and --roll".to_owned(), flags);
+        let doubt = match self.dip {
+            None => "; if the panorama lies on its side".to_owned(),
+            Some(dip) => {
+                let assumed = match dip.round() {
+                    down @ 2.0.. => format!("look {down} degrees down"),
+                    up @ ..=-2.0 => format!("look {} degrees up", -up),
+                    _ => "be level".to_owned(),
+                };
+                format!(
+                    ", so the cameras are taken to {assumed}; if the horizon is bent or upright things lean"
+                )
+            }
         };
-        (!remedies.is_empty()).then(|| {
-            format!(
-                "the scene does not show clearly which way is up; if {symptom}, add {}",
-                remedies.join(", or else ")
-            )
-        })
+        (!self.is_sure)
+            .then(|| format!("the scene does not show clearly which way is up{doubt}, {remedy}"))
     }
 }
 
@@ -72,11 +86,11 @@ pub(super) fn level(model: &mut Model, textures: &[Texture]) -> Levelling {
     let built = held::down_of_sideways_circles(model);
     let held = built.unwrap_or_else(|| held::down_without_roll(&cameras));
     let (scene, edges) = (Surroundings::new(&cameras), Edges::new(&cameras, textures));
-    let Finding { down, cue, rivals } = match scene.is_all_round {
+    let finding = match scene.is_all_round {
         true => find_all_round(&scene, &edges, &cameras, held, built.is_some()),
         false => partial::find(&scene, &edges, &cameras, held),
     };
-    let first = cameras[0].rotation;
+    let (down, first) = (finding.down, cameras[0].rotation);
     let right = down.cross(first.z_axis);
     let right = match right.length() > 0.2 {
         true => right.normalize(),
@@ -85,10 +99,17 @@ pub(super) fn level(model: &mut Model, textures: &[Texture]) -> Levelling {
     let axes = DMat3::from_cols(right, down, right.cross(down));
     model.turn(DQuat::from_mat3(&axes.transpose()));
     Levelling {
-        cue,
-        rivals: rivals.iter().map(|&it| first.transpose() * it).collect(),
-        is_all_round: scene.is_all_round,
+        cue: finding.cue,
+        is_sure: finding.is_sure,
+        rival: finding.rival.map(|it| first.transpose() * it),
+        dip: (!scene.is_all_round).then(|| mean_dip(&cameras, down)),
     }
+}
+
+/// The degrees by which the cameras look below the horizon of `down`.
+fn mean_dip(cameras: &[Camera], down: DVec3) -> f64 {
+    let dip = |it: &Camera| 90.0 - it.rotation.z_axis.angle_between(down).to_degrees();
+    cameras.iter().map(dip).sum::<f64>() / cameras.len() as f64
 }
 
 fn find_all_round(
@@ -110,16 +131,9 @@ fn find_all_round(
     Finding {
         down,
         cue,
-        rivals: Vec::from_iter(rival),
+        is_sure: rival.is_none(),
+        rival,
     }
-}
-
-/// How well the texture and the edges together suit `down`, in the unit of [`Surroundings::alignment`].
-fn scene_score(scene: &Surroundings, edges: &Edges, down: DVec3) -> f64 {
-    const EDGES: f64 = 6.0;
-    /// The support beyond which more edges prove nothing.
-    const FULL_SUPPORT: f64 = 60.0;
-    scene.alignment(down) + EDGES * edges.support(down).min(FULL_SUPPORT).sqrt()
 }
 
 /// Weighs all cues to find roughly where down is, however the rig is tilted. The second direction is a rival
@@ -133,6 +147,7 @@ fn candidates(
     held: DVec3,
     is_recognised: bool,
 ) -> [Option<DVec3>; 2] {
+    const EDGES: f64 = 6.0;
     const LIGHT: f64 = 20.0;
     const HELD: f64 = 30.0;
     /// Only the light could tell that a rig is upside down, and it misleads too often.
@@ -140,7 +155,9 @@ fn candidates(
     /// How far from the best direction a rival lies at least, and by how much it may score less.
     const APART: f64 = 60f64.to_radians();
     const CLOSE: f64 = 4.0;
-    let score = |down: DVec3| scene_score(scene, edges, down) - LIGHT * scene.light.dot(down);
+    let score = |down: DVec3| {
+        scene.alignment(down) + EDGES * edges.strength(down) - LIGHT * scene.light.dot(down)
+    };
     let mut tried = directions_of_sphere(4000);
     tried.retain(|it| it.angle_between(held) < MAX_TILT);
     let scores: Vec<_> = tried.into_par_iter().map(|it| (score(it), it)).collect();

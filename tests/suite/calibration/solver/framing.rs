@@ -6,7 +6,7 @@ use gstnvcodec::testing::stitch::rig::{Rig, centre_of};
 use gstnvcodec::testing::stitch::solver::{self, Crop, Hints, Solution, calibrate};
 
 use super::scene::{Shot, inputs, shots, speckle};
-use super::{assert_warns, solve, solve_with};
+use super::{assert_warns, other_warnings, solve, solve_with};
 use crate::case;
 
 fn photos(angles: &[[f64; 3]]) -> Vec<Shot> {
@@ -46,7 +46,11 @@ case!(a_vertical_sweep_gives_a_tall_upright_picture, [NoGpu], {
         let angles = angles.map(|(it, [yaw, roll])| [yaw, lowest + 25.0 * f64::from(it), roll]);
         let solution = solve(&inputs(&photos(&Vec::from_iter(angles)), &speckle));
         assert_eq!(solution.rig.canvas.projection(), projection);
-        assert!(solution.warnings.is_empty(), "{:?}", solution.warnings);
+        assert!(
+            other_warnings(&solution).is_empty(),
+            "{:?}",
+            solution.warnings
+        );
         let size = solution.rig.canvas.size();
         assert!(size.y > size.x && size.x > 380, "{size}");
         let places = Vec::from_iter(middles(&solution).into_iter().map(Option::unwrap));
@@ -77,7 +81,7 @@ case!(
         assert_warns(&cropped, "the crop keeps only");
         assert!(shown(&cropped) < 5);
         let whole = calibrate(&inputs, &with(Crop::Never)).unwrap();
-        assert_eq!((shown(&whole), whole.warnings.len()), (5, 0));
+        assert_eq!((shown(&whole), other_warnings(&whole).len()), (5, 0));
     }
 );
 

@@ -9,7 +9,8 @@ use gstnvcodec::testing::stitch::solver::{Hints, LensKind, calibrate};
 
 use super::scene::{Shot, cell_grey, input, inputs, shots, speckle};
 use super::{
-    assert_within_a_tenth, points, rays, side_by_side, solve, solve_with, wood, worst_error,
+    assert_within_a_tenth, other_warnings, points, rays, side_by_side, solve, solve_with, wood,
+    worst_error,
 };
 use crate::case;
 use crate::support::scratch;
@@ -48,7 +49,7 @@ case!(
             assert_within_a_tenth(&shots, &solution);
             assert_eq!(solution.rig.canvas.projection(), projection);
             assert_eq!(solution.rig.canvas.fov() == 360.0, shots.len() == 6);
-            assert!(solution.warnings.is_empty() && !solution.is_sphere);
+            assert!(other_warnings(&solution).is_empty() && !solution.is_sphere);
         }
     }
 );

@@ -6,7 +6,7 @@ use gstnvcodec::testing::stitch::rig::rotation;
 use gstnvcodec::testing::stitch::solver::{Hints, Solution};
 
 use super::scene::{Scene, Shot, cell_grey, input, inputs, shots, speckle};
-use super::{assert_warns, rays, side_by_side, smoothed, solve, solve_with, wood};
+use super::{WHICH_WAY, assert_warns, rays, side_by_side, smoothed, solve, solve_with, wood};
 use crate::case;
 
 /// The angles of cameras at `yaws` on a mount that has this pitch and roll.
@@ -48,7 +48,7 @@ fn walls(ray: DVec3) -> f64 {
 /// The hints that follow the first remedy in a warning about which way is up.
 #[track_caller]
 fn as_advised(solution: &Solution) -> Hints {
-    assert_warns(solution, "which way is up");
+    assert_warns(solution, WHICH_WAY);
     let warnings = solution.warnings.join(" ");
     let after = |flag: &str| {
         let mut words = warnings.split([' ', ',']).skip_while(|it| *it != flag);
@@ -121,12 +121,12 @@ case!(
     a_bar_that_looks_steeply_down_is_levelled_by_the_horizon,
     [NoGpu],
     {
-        // At the steepest tilt the horizon crosses only the upper corners, which makes it less exact.
-        for (pitch, roll, limit) in [
-            (0.0, 0.0, 3.0),
-            (-25.0, 0.0, 3.0),
-            (-38.0, 3.0, 3.0),
-            (-48.0, 0.0, 5.0),
+        for (pitch, roll) in [
+            (0.0, 0.0),
+            (-25.0, 0.0),
+            (-38.0, 3.0),
+            (-48.0, 0.0),
+            (-56.0, 0.0),
         ] {
             let shots = shots(
                 Fisheye,
@@ -136,31 +136,124 @@ case!(
             );
             let solution = solve(&inputs(&shots, &smoothed(sports_ground)));
             let error = tilt_of(&shots, &solution);
-            assert!(error < limit, "{error} degrees off at {pitch}, {roll}");
-            assert!(!solution.warnings.concat().contains("which way is up"));
+            assert!(error < 3.0, "{error} degrees off at {pitch}, {roll}");
+            assert!(!doubts(&solution));
+        }
+    }
+);
+
+/// Two flat cameras on a bar. From 25 degrees down they see no horizon.
+fn flat_pair(yaw: f64, pitch: f64, roll: f64) -> Vec<Shot> {
+    let angles = mounted([-25.0, 25.0], pitch, roll).map(|[y, p, r]| [y + yaw, p, r]);
+    shots(Rectilinear, [640, 400], 75.0, &angles)
+}
+
+/// A solution whose view faces the horizon, even if the pictures lie far from it.
+fn levelled(shots: &[Shot], scene: Scene) -> Solution {
+    let hints = Hints {
+        keeps_level: true,
+        ..Hints::default()
+    };
+    solve_with(&inputs(shots, scene), &hints)
+}
+
+fn doubts(solution: &Solution) -> bool {
+    solution.warnings.concat().contains(WHICH_WAY)
+}
+
+/// Lines at right angles on the ground. What lies between them is not foreshortened, so only they show the tilt.
+fn court(ray: DVec3) -> f64 {
+    let point = DVec2::new(ray.x, ray.z) / ray.y;
+    let is_line = |value: f64| (value / 0.45 + 0.3).rem_euclid(1.0) < 0.05;
+    match ray.y > 0.2 && (is_line(point.x) || is_line(point.y)) {
+        true => 210.0,
+        false => 0.6 * speckle(rotation(25.0, 35.0, 50.0) * ray),
+    }
+}
+
+case!(
+    lines_on_the_ground_level_a_rig_that_sees_no_horizon,
+    [NoGpu],
+    {
+        for (yaw, pitch, roll) in [(0.0, -35.0, 0.0), (30.0, -45.0, 3.0), (-15.0, -55.0, -2.0)] {
+            let shots = flat_pair(yaw, pitch, roll);
+            let solution = levelled(&shots, &smoothed(court));
+            let error = tilt_of(&shots, &solution);
+            assert!(error < 2.0, "{error} degrees off at {pitch}, {roll}");
+            assert!(solution.summary.contains("Levelled by lines") && !doubts(&solution));
+        }
+    }
+);
+
+case!(upright_edges_level_a_rig_that_is_far_from_level, [NoGpu], {
+    for (pitch, roll) in [(-45.0, 0.0), (42.0, 0.0), (-10.0, 40.0)] {
+        let shots = flat_pair(0.0, pitch, roll);
+        let solution = levelled(&shots, &smoothed(walls));
+        let error = tilt_of(&shots, &solution);
+        assert!(error < 2.0, "{error} degrees off: {:?}", solution.warnings);
+    }
+});
+
+case!(
+    a_scene_with_no_up_gives_a_warning_of_what_was_assumed,
+    [NoGpu],
+    {
+        let scene = |ray| speckle(rotation(25.0, 35.0, 50.0) * ray);
+        let inputs = inputs(&flat_pair(0.0, -40.0, 0.0), &scene);
+        let solution = solve(&inputs);
+        for words in [WHICH_WAY, "taken to be level", "--pitch", "--roll"] {
+            assert_warns(&solution, words);
+        }
+        let hints = Hints {
+            turn: [0.0, 40.0, 0.0],
+            ..Hints::default()
+        };
+        assert!(!doubts(&solve_with(&inputs, &hints)));
+    }
+);
+
+case!(
+    a_level_rig_gets_no_warning_if_the_scene_confirms_it,
+    [NoGpu],
+    {
+        let shots = flat_pair(20.0, 0.0, 0.0);
+        for scene in [walls, room, plain] {
+            let solution = solve(&inputs(&shots, &smoothed(scene)));
+            let error = tilt_of(&shots, &solution);
+            assert!(
+                error < 1.0 && !doubts(&solution),
+                "{error}: {:?}",
+                solution.warnings
+            );
         }
     }
 );
 
 case!(
-    a_tilt_beyond_the_limit_gives_a_warning_and_its_remedy,
+    no_view_of_a_real_woods_floor_is_tilted_in_silence,
     [NoGpu],
     {
-        for (pitch, roll) in [(-45.0, 0.0), (42.0, 0.0), (-10.0, 40.0)] {
-            let shots = shots(
-                Rectilinear,
-                [640, 400],
-                75.0,
-                &mounted([-25.0, 25.0], pitch, roll),
+        let wood = wood();
+        for (yaw, pitch) in [(0.0, -50.0), (90.0, -35.0), (180.0, -45.0), (270.0, -20.0)] {
+            let shots = flat_pair(yaw, pitch, 0.0);
+            let solution = levelled(&shots, &wood);
+            let error = tilt_of(&shots, &solution);
+            // The camera that filmed it was only roughly upright.
+            assert!(
+                error < 6.0 || doubts(&solution),
+                "{error} degrees off at {yaw}, {pitch}"
             );
-            let inputs = inputs(&shots, &smoothed(walls));
-            let doubtful = solve(&inputs);
-            let turned = solve_with(&inputs, &as_advised(&doubtful));
-            let error = tilt_of(&shots, &turned);
-            assert!(error < 2.0, "{error} degrees off: {:?}", doubtful.warnings);
         }
     }
 );
+
+case!(the_warning_offers_the_most_probable_other_tilt, [NoGpu], {
+    let shots = flat_pair(0.0, -50.0, 0.0);
+    let inputs = inputs(&shots, &wood());
+    let doubtful = solve(&inputs);
+    let error = tilt_of(&shots, &solve_with(&inputs, &as_advised(&doubtful)));
+    assert!(error < 8.0, "{error} degrees off: {:?}", doubtful.warnings);
+});
 
 /// A tiled room with a lamp in its ceiling. Each of its three axes is a vanishing point.
 fn room(ray: DVec3) -> f64 {

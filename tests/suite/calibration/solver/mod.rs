@@ -18,6 +18,8 @@ use gstnvcodec::testing::stitch::solver::{Hints, Input, Picture, Solution, calib
 use self::scene::{Scene, Shot};
 use crate::support::{data, tool};
 
+const WHICH_WAY: &str = "which way is up";
+
 /// The grey pictures that FFmpeg reads from a file through `filter`.
 fn decode(path: &Path, filter: &str) -> Vec<Picture> {
     let output = tool("ffmpeg")
@@ -129,6 +131,12 @@ fn assert_warns(solution: &Solution, words: &str) {
         "{:?}",
         solution.warnings
     );
+}
+
+/// The warnings, without the one for a scene that does not show which way is up.
+fn other_warnings(solution: &Solution) -> Vec<&String> {
+    let warnings = solution.warnings.iter();
+    warnings.filter(|it| !it.contains(WHICH_WAY)).collect()
 }
 
 /// One frame with a scene as two cameras see it.

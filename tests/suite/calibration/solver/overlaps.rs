@@ -5,7 +5,9 @@ use gstnvcodec::testing::stitch::rig::Projection::{Fisheye, Rectilinear};
 use gstnvcodec::testing::stitch::solver::Solution;
 
 use super::scene::{Shot, cell_grey, inputs, shots, speckle};
-use super::{assert_warns, assert_within_a_tenth, rays, smoothed, solve, worst_error};
+use super::{
+    assert_warns, assert_within_a_tenth, other_warnings, rays, smoothed, solve, worst_error,
+};
 use crate::case;
 
 const PAIR: [[f64; 3]; 2] = [[22.0, -3.0, 1.0], [-20.0, 1.0, -1.5]];
@@ -68,7 +70,8 @@ case!(
             };
             let mut inputs = inputs(&shots, &|ray| speckle(ray * zoom));
             inputs[1].pictures = vec![shots[1].picture(&moved, 1)];
-            let warnings = solve(&inputs).warnings;
+            let solution = solve(&inputs);
+            let warnings = other_warnings(&solution);
             assert!(warnings.is_empty(), "{fov}: {warnings:?}");
         }
     }

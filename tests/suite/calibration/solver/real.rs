@@ -93,6 +93,24 @@ case!(the_control_points_that_hugin_finds_agree, [NoGpu], {
     }
 });
 
+case!(a_real_court_is_levelled_by_its_lines, [NoGpu], {
+    let solution = solve(&stills("uncalibrated/futsal", &["left", "right"]));
+    // Two points on the court's end line and on its halfway line. They are parallel, so they meet on the horizon.
+    let normal = |camera: usize, points: [[f64; 2]; 2]| {
+        let [from, to] =
+            points.map(|it| solution.rig.cameras[camera].unproject(it.into()).unwrap());
+        from.cross(to)
+    };
+    let left = normal(0, [[8.0, 232.0], [295.0, 100.0]]);
+    let middle = normal(0, [[1012.0, 55.0], [1023.0, 580.0]]);
+    let degrees = left.cross(middle).normalize().y.asin().to_degrees();
+    assert!(
+        degrees.abs() < 3.0,
+        "{degrees} degrees: {}",
+        solution.summary
+    );
+});
+
 case!(a_real_ring_closes_in_any_order, [NoGpu], {
     let names = ["cam0", "cam3", "cam1", "cam5", "cam2", "cam4"];
     let rig = solve(&stills("uncalibrated/ring6", &names)).rig;
