@@ -6,7 +6,7 @@ mod seen;
 
 use std::f64::consts::PI;
 
-use glam::{DMat3, DQuat, DVec2, DVec3};
+use glam::{DMat3, DQuat, DVec3};
 
 pub use self::plane::Projection;
 use self::plane::Rectangle;
