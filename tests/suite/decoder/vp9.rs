@@ -102,6 +102,23 @@ case!(
 );
 
 case!(
+    padding_after_a_repeated_frame_changes_nothing,
+    [NoGpu, TestDriver, Gpu],
+    env = [ALL_CODECS],
+    {
+        let mut clip = clip(&VP9);
+        for unit in clip.units.iter_mut().filter(|unit| unit.size() == 1) {
+            unit.make_mut()
+                .append_memory(gst::Memory::from_slice([0; 3]));
+        }
+        assert!(clip.units.iter().any(|unit| unit.size() == 4));
+        let mut fixture = DecoderFixture::new("nvvp9dec", false);
+        fixture.push(&clip.caps, &clip.units);
+        clip.assert_complete(&fixture.end());
+    }
+);
+
+case!(
     several_engines_and_new_sizes_at_key_frames,
     [NoGpu, TestDriver, Gpu],
     env = [ALL_CODECS],

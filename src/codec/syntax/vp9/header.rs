@@ -32,8 +32,8 @@ pub struct ColorConfig {
 }
 
 pub enum Header {
-    /// `show_existing_frame`, with the slot.
-    ShowExisting(usize),
+    /// `show_existing_frame`, with the slot and the length of the header, which is all there is to it.
+    ShowExisting { slot: usize, bytes: usize },
     Coded {
         /// Present in a key frame.
         key: Option<ColorConfig>,
@@ -53,7 +53,8 @@ pub fn read(frame: &[u8], slots: &[Size; super::SLOTS]) -> Option<Header> {
         expect(bits, 1, 0)?;
     }
     if bits.flag()? {
-        return Some(Header::ShowExisting(bits.u(3)? as usize));
+        let (slot, bytes) = (bits.u(3)? as usize, 1 + usize::from(profile == 3));
+        return Some(Header::ShowExisting { slot, bytes });
     }
     let (is_key, shown, error_resilient) = (!bits.flag()?, bits.flag()?, bits.flag()?);
     let (mut key, mut refreshes) = (None, u8::MAX);

@@ -71,7 +71,9 @@ impl Vp9Parser {
                 shows_existing: None,
             };
             match header {
-                Header::ShowExisting(slot) => {
+                Header::ShowExisting { slot, bytes } => {
+                    // NVIDIA's parser takes any byte after the header for a picture, and then fails on it.
+                    frame.bytes.end = frame.bytes.start + bytes;
                     frame.shows_existing = Some(slot);
                     last = Some((self.slots[slot], true));
                 }

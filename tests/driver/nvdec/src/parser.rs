@@ -83,6 +83,8 @@ impl Parser {
 
     fn parse_vp9(&mut self, frame: &[u8]) -> Option<()> {
         let (size, shown, refreshes) = match vp9::header(frame)? {
+            // As seen of driver 580.
+            vp9::Frame::ShowExisting(_) if frame.len() > 1 => (Some((2, 2)), true, 0),
             vp9::Frame::ShowExisting(slot) => return self.display(self.slots[slot]?),
             vp9::Frame::Coded {
                 size,
