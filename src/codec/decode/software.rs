@@ -198,8 +198,7 @@ impl Software {
             }
             // While such a frame is pending, the base class may hand its timestamp to a later one.
             let is_passed = |old: &Submitted| {
-                precedes(old.tag.frame, tag.frame)
-                    && (old.order.zip(order)).is_some_and(|(old, new)| old < new)
+                precedes(old.tag.frame, tag.frame) && is_shown_before(old.order, order)
             };
             while let Some(place) = self.pending.iter().position(is_passed) {
                 self.give_up(place, emit)?;
@@ -223,13 +222,9 @@ impl Software {
     fn emit_held(&mut self, emit: Emit) -> Result<()> {
         let may_hold = !self.live && self.held.len() <= MAX_HELD;
         let waits = |held: &Held| {
-            self.pending.iter().any(|old| {
-                old.is_needed_by(held.frame)
-                    && old
-                        .order
-                        .zip(held.order)
-                        .is_some_and(|(old, new)| old > new)
-            })
+            self.pending
+                .iter()
+                .any(|old| old.is_needed_by(held.frame) && is_shown_before(held.order, old.order))
         };
         let is_due = |held: &Held| !may_hold || held.picture.damage.is_some() || !waits(held);
         while self.held.front().is_some_and(is_due)
@@ -247,8 +242,7 @@ impl Software {
         let in_order = picture.tag.sequence.reorder == 0;
         let mut lacks_one = false;
         for old in &mut self.pending {
-            let is_overdue =
-                in_order || (old.order.zip(picture.order)).is_some_and(|(old, new)| old < new);
+            let is_overdue = in_order || is_shown_before(old.order, picture.order);
             if is_overdue && old.is_needed_by(picture.tag.frame) {
                 lacks_one = true;
                 flag_dependants(&mut self.held, old, &self.hosted);
@@ -322,6 +316,11 @@ fn missing_reference(decoder: &Hosted) -> Error {
         Corrupt,
         "{name} gave no picture for an earlier reference frame"
     )
+}
+
+/// By picture order counts. It is false if either is unknown.
+fn is_shown_before(order: Option<i32>, other: Option<i32>) -> bool {
+    order.zip(other).is_some_and(|(own, other)| own < other)
 }
 
 fn flag_dependants(held: &mut VecDeque<Held>, dropped: &Submitted, decoder: &Hosted) {

@@ -63,8 +63,9 @@ fn engine_bound_clip(frames: usize, options: &str) -> Clip {
     }
 }
 
-/// Decodes a file as fast as possible, checks every frame afterwards, and gives the decoders used.
-fn decoders_used(clip: &Clip, times: usize, properties: &str) -> u32 {
+/// Decodes a file as fast as possible, checks every frame afterwards, and gives the decoder with the number of
+/// times that it copied a frame on average.
+fn decode_file(clip: &Clip, times: usize, properties: &str) -> (gst::Element, f64) {
     let source = format!(
         "{} ! nvh264dec name=decoder {properties} ! video/x-raw(memory:CUDAMemory)",
         clip.file(times)
@@ -86,9 +87,15 @@ fn decoders_used(clip: &Clip, times: usize, properties: &str) -> u32 {
         }
     });
     let decoder = outcome.element("decoder");
-    // Only the frames that come before the first negotiation wait in a buffer of the decoder's own.
     let picture = Frame::of(&outcome.samples[0]).info.size();
-    assert!(copied_bytes(&decoder) < frames * picture * 3 / 2);
+    let copies = copied_bytes(&decoder) as f64 / (frames * picture) as f64;
+    (decoder, copies)
+}
+
+fn decoders_used(clip: &Clip, times: usize, properties: &str) -> u32 {
+    let (decoder, copies) = decode_file(clip, times, properties);
+    // Only the frames that come before the first negotiation wait in a buffer of the decoder's own.
+    assert!(copies < 1.5);
     engines(&decoder)
 }
 
@@ -121,6 +128,27 @@ case!(
         assert_eq!(decoders_used(&clip, 5, "max-engines=2"), 2);
     }
 );
+
+case!(long_gops_wait_in_few_allocations, [TestDriver, Gpu], {
+    let clip = engine_bound_clip(100, "keyint=100");
+    let (decoder, _) = decode_file(&clip, 5, "eager-engines=true");
+    assert!(engines(&decoder) > 1);
+    if level() == Level::TestDriver {
+        let allocations = || {
+            let report = driver::report();
+            report.count("calls.cuMemAlloc") + report.count("calls.cuMemAllocPitch")
+        };
+        let before = allocations();
+        // The other engines finish their GOPs while the first frames are held up.
+        let outcome = support::run(&format!(
+            "{} ! nvh264dec name=decoder eager-engines=true ! {CUDA} ! identity sleep-time=2000 ! fakesink",
+            clip.file(5)
+        ));
+        assert!(engines(&outcome.element("decoder")) > 1);
+        let allocations = allocations() - before;
+        assert!(allocations < 100, "{allocations} allocations");
+    }
+});
 
 case!(limits_keep_a_stream_on_one_engine, [TestDriver], {
     let closed = engine_bound_clip(20, "keyint=20");

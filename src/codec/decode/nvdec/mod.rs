@@ -6,6 +6,7 @@ mod idle;
 mod inheritance;
 mod picture;
 mod session_state;
+mod spare_pool;
 mod surface_map;
 mod wait;
 
@@ -21,7 +22,8 @@ use parking_lot::Mutex;
 pub use self::capabilities::{Capability, capabilities};
 use self::engine::Engine;
 pub use self::picture::DevicePicture;
-use self::picture::{SparePool, SurfaceLayout};
+use self::picture::{NeutralChroma, SurfaceLayout};
+use self::spare_pool::SparePool;
 use super::{Budget, CAT, Costs, Decoder, DecoderFactory, Parallel, output_format};
 use crate::codec::syntax::{Chroma, Codec, Coding, Crop, Sequence};
 use crate::driver::cuda::{Context, Stream};
@@ -120,6 +122,7 @@ pub fn open(
         is_announced: AtomicBool::new(false),
         has_inherited: AtomicBool::new(false),
         spare_pool: SparePool::default(),
+        neutral_chroma: NeutralChroma::default(),
         read_stream: Stream::new(context, &format!("{} output", metrics.name()))?,
         metrics,
     };
@@ -186,6 +189,7 @@ struct SharedState {
     /// It has taken over a session from another stream.
     has_inherited: AtomicBool,
     spare_pool: SparePool,
+    neutral_chroma: NeutralChroma,
     /// Copies pictures out of spare buffers. On an engine's own stream they would queue behind later pictures.
     read_stream: Stream,
     metrics: Metrics,

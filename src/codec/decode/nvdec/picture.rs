@@ -6,6 +6,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::SharedState;
+use super::spare_pool::SpareBuffer;
 use crate::codec::decode::{FrameTag, OutputPool, Pixels};
 use crate::driver::cuda::{DeviceBuffer, Event, Plane, Stream};
 use crate::driver::nvdec::{ChromaFormat, MappedSurface, Profile};
@@ -69,7 +70,7 @@ impl SurfaceLayout {
         self.packed(0).extent()
     }
 
-    /// The GPU memory that a spare buffer takes, after the driver's rounding.
+    /// The most GPU memory that a waiting picture takes, after the driver's rounding.
     pub fn footprint(&self) -> usize {
         match self.bytes() {
             small if small <= PAGE_BYTES / 2 => small.next_power_of_two(),
@@ -78,34 +79,14 @@ impl SurfaceLayout {
     }
 }
 
-/// Buffers that are not in use. Freeing one stalls the GPU, so they stay until a flush.
+/// NVDEC leaves the chroma of a monochrome picture undefined, so this stands in for it.
 #[derive(Default)]
-pub struct SparePool {
-    spare: Mutex<Vec<Arc<DeviceBuffer>>>,
-    neutral_chroma: Mutex<Option<Arc<DeviceBuffer>>>,
-}
+pub struct NeutralChroma(Mutex<Option<Arc<DeviceBuffer>>>);
 
-impl SparePool {
-    pub fn clear(&self) {
-        self.spare.lock().clear();
-    }
-
-    fn take(&self, stream: &Stream, bytes: usize) -> Result<Arc<DeviceBuffer>> {
-        let spare = self
-            .spare
-            .lock()
-            .pop()
-            .filter(|buffer| buffer.len() == bytes);
-        spare.map_or_else(
-            || DeviceBuffer::new(stream.context(), bytes).map(Arc::new),
-            Ok,
-        )
-    }
-
-    /// NVDEC leaves the chroma of a monochrome picture undefined, so this stands in for it.
-    fn neutral_chroma(&self, stream: &Stream, layout: SurfaceLayout) -> Result<Arc<DeviceBuffer>> {
+impl NeutralChroma {
+    fn plane(&self, stream: &Stream, layout: SurfaceLayout) -> Result<Arc<DeviceBuffer>> {
         let pairs = layout.packed(0).pitch * layout.height / 4;
-        let mut cached = self.neutral_chroma.lock();
+        let mut cached = self.0.lock();
         if let Some(buffer) = cached.as_ref().filter(|buffer| buffer.len() == 2 * pairs) {
             return Ok(Arc::clone(buffer));
         }
@@ -122,7 +103,7 @@ impl SparePool {
 enum Backing {
     Mapped(Arc<Mutex<WrappedSurfaces>>, Arc<MappedSurface>),
     /// The event completes when the picture has been copied into the buffer.
-    Spare(Arc<DeviceBuffer>, Event),
+    Spare(Arc<SpareBuffer>, Event),
 }
 
 pub struct DevicePicture {
@@ -154,7 +135,7 @@ impl DevicePicture {
         let mono = shared.profile.chroma == ChromaFormat::cudaVideoChromaFormat_Monochrome;
         Ok(Self {
             neutral_chroma: mono
-                .then(|| shared.spare_pool.neutral_chroma(&stream, layout))
+                .then(|| shared.neutral_chroma.plane(&stream, layout))
                 .transpose()?,
             backing: Some(Backing::Mapped(wrapped, Arc::new(mapped))),
             layout,
@@ -212,11 +193,16 @@ impl DevicePicture {
             .transpose()
     }
 
-    fn copy_to_spare(mut self) -> Result<Self> {
-        let buffer = self
+    fn spare_buffer(&self, layout: SurfaceLayout) -> Result<Arc<SpareBuffer>> {
+        (self
             .shared
             .spare_pool
-            .take(&self.stream, self.layout.bytes())?;
+            .take(&self.shared.context, layout.bytes()))
+        .map(Arc::new)
+    }
+
+    fn copy_to_spare(mut self) -> Result<Self> {
+        let buffer = self.spare_buffer(self.layout)?;
         let (from, to) = (self.whole(), self.layout.packed(buffer.ptr()));
         let metrics = &self.shared.metrics;
         let span = metrics.span(Stage::DeviceCopy, self.tag.frame.into());
@@ -224,21 +210,22 @@ impl DevicePicture {
             .stream
             .timed(metrics, Stage::DeviceCopy, self.tag.frame.into());
         // SAFETY: both ends have this layout. The surface's next writer is on this stream, and the
-        // buffer is not given up before the event below.
+        // buffer is not given up before the event below, or the wait in its place.
         unsafe { self.stream.copy(from, to) }?;
         drop(timed);
         metrics.count_copy(CopyRoute::DeviceToDevice, to.bytes());
-        self.backing = Some(Backing::Spare(buffer, self.stream.record()?));
+        let written = (self.stream.record()).inspect_err(|_| _ = self.stream.synchronize())?;
+        self.backing = Some(Backing::Spare(buffer, written));
         drop(span);
         Ok(self)
     }
 
     /// A frame in a spare buffer, which has this field in place of both.
     pub(in crate::codec::decode) fn double_rows(self) -> Result<Self> {
-        let (layout, pool) = (self.layout.with_double_rows(), &self.shared.spare_pool);
-        let buffer = pool.take(&self.stream, layout.bytes())?;
-        let neutral_chroma =
-            (self.neutral_chroma.as_ref()).map(|_| pool.neutral_chroma(&self.stream, layout));
+        let layout = self.layout.with_double_rows();
+        let buffer = self.spare_buffer(layout)?;
+        let neutral_chroma = (self.neutral_chroma.as_ref())
+            .map(|_| self.shared.neutral_chroma.plane(&self.stream, layout));
         let mut frame = Self {
             neutral_chroma: neutral_chroma.transpose()?,
             backing: Some(Backing::Spare(buffer, self.stream.record()?)),
@@ -387,13 +374,11 @@ impl DevicePicture {
 
 impl Drop for DevicePicture {
     fn drop(&mut self) {
-        // The copy into the buffer may still be running, and the buffer's next user may be on another stream. A
-        // buffer that an export still reads is not reused.
-        if let Some(Backing::Spare(buffer, written)) = self.backing.take()
-            && Arc::strong_count(&buffer) == 1
-            && written.wait().is_ok()
+        // The copy into the buffer may still be running, and the buffer's next user may be on another stream.
+        if let Some(Backing::Spare(_, written)) = &self.backing
+            && written.wait().is_err()
         {
-            self.shared.spare_pool.spare.lock().push(buffer);
+            _ = self.stream.synchronize();
         }
     }
 }

@@ -25,6 +25,9 @@ const MAX_QUEUED_UNITS: usize = 2500;
 const MAX_QUEUED_BYTES: usize = 128 << 20;
 /// A decoder is drained between chunks, which costs time. So short GOPs are joined into at least this many units.
 const MIN_CHUNK: usize = 16;
+/// With longer chunks, so many pictures wait that allocating an output buffer for each costs more than copying it
+/// once more.
+const LONG_CHUNK: usize = 64;
 
 /// Names a chunk. Ids count up from zero.
 pub type ChunkId = usize;
@@ -115,6 +118,8 @@ pub struct GopScheduler {
     workers_wanted: usize,
     limits: WorkerLimits,
     longest_chunk: usize,
+    /// As they were when the second worker came. It stays, since memory of the other kind would lie unused.
+    has_long_chunks: bool,
     /// The key frame of an open GOP that waits for its proof, and the length of the newest chunk before it.
     open_key: Option<(u32, usize)>,
 }
@@ -148,6 +153,7 @@ impl GopScheduler {
             workers_wanted: 1,
             limits: WorkerLimits::default(),
             longest_chunk: 0,
+            has_long_chunks: false,
             open_key: None,
         }
     }
@@ -301,6 +307,9 @@ impl GopScheduler {
     /// Counts a new worker if one is wanted.
     pub fn add_worker(&mut self) -> bool {
         let added = self.wants_worker();
+        if added && self.workers == 1 {
+            self.has_long_chunks = self.longest_chunk > LONG_CHUNK;
+        }
         self.workers += usize::from(added);
         added
     }
@@ -369,6 +378,11 @@ impl GopScheduler {
         self.held += usize::from(next_out || spare);
         self.most_held = self.most_held.max(self.held);
         next_out || spare
+    }
+
+    /// Whether a picture of this chunk is to wait in an output buffer, and not in the decoder's own memory.
+    pub fn uses_output_buffer(&self, id: ChunkId) -> bool {
+        id == self.oldest || !self.has_long_chunks
     }
 
     pub fn release(&mut self, pictures: usize) {

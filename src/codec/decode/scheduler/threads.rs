@@ -408,11 +408,12 @@ impl Shared {
             if !self.downstream.wants(frame) {
                 return Ok(Pixels::Omitted);
             }
-            self.wait_for(&self.room, |scheduler| {
-                scheduler.reserve(chunk).then_some(())
-            })
-            .ok_or_else(cancelled)?;
-            pixels.keep(self.downstream.output_pool(frame).as_deref())
+            let reserve = |scheduler: &mut GopScheduler| {
+                (scheduler.reserve(chunk)).then(|| scheduler.uses_output_buffer(chunk))
+            };
+            let uses_output_buffer = self.wait_for(&self.room, reserve).ok_or_else(cancelled)?;
+            let pool = uses_output_buffer.then(|| self.downstream.output_pool(frame));
+            pixels.keep(pool.flatten().as_deref())
         })?;
         if self.state.lock().scheduler.put(chunk, Ok(decoded)) {
             self.output.notify_one();
