@@ -90,9 +90,6 @@ fn stitcher_properties(line: &mut Line, job: &Job) {
         line.words(format_args!(
             "latency={LIVE_LATENCY} start-time-selection=first"
         ));
-    } else {
-        // A recording may have no frames for a while, and a player would go on showing the last.
-        line.words(format_args!("hold-time={}", u64::MAX));
     }
     // The CPU's default is the quicker feathering, which only a live video has need of.
     line.words(match job.is_live() && job.format.is_video() {
