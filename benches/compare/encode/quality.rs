@@ -15,6 +15,7 @@ const CLIPS: [&str; 4] = [
 /// The four clips of 1080p, one of them upright.
 const FULL_HD_CLIPS: [&str; 4] = ["tennis.mp4", "street.mp4", "talking-head.mp4", "fade.mp4"];
 const QUALITIES: [u32; 4] = [22, 27, 32, 37];
+const BEST_WITHOUT_DELAY: &str = "preset=p4 weighted-pred=true";
 /// The quality at which speeds are measured.
 const TIMED_QUALITY: u32 = 27;
 
@@ -23,7 +24,8 @@ const TIMED_QUALITY: u32 = 27;
 enum Encoder {
     Files(&'static str),
     X264(&'static str),
-    NoDelay,
+    /// With further properties.
+    NoDelay(&'static str),
     X264NoDelay,
     /// At the bitrate that x264 `medium` has at that quality.
     AtBitrate,
@@ -56,7 +58,7 @@ impl Encoder {
                 "high",
             ),
             Self::X264(preset) => x264(GOP, &format!("speed-preset={preset} {crf}"), "high"),
-            Self::NoDelay => ours(GOP, &constant, "high"),
+            Self::NoDelay(more) => ours(GOP, &format!("{constant} {more}"), "high"),
             Self::X264NoDelay => x264(
                 GOP,
                 &format!("speed-preset=medium {crf} option-string=\"bframes=0:rc-lookahead=0\""),
@@ -152,7 +154,14 @@ pub fn cases() -> Vec<Case> {
         ("files", default, medium, 5.0, Some(1000.0)),
         ("files-p7", Files("p7"), medium, -3.0, Some(300.0)),
         ("files-p1", Files("p1"), X264("veryfast"), 0.0, Some(2000.0)),
-        ("no-delay", NoDelay, X264NoDelay, 5.0, Some(1500.0)),
+        ("no-delay", NoDelay(""), X264NoDelay, 5.0, Some(1500.0)),
+        (
+            "no-delay-tuned",
+            NoDelay(BEST_WITHOUT_DELAY),
+            X264NoDelay,
+            5.0,
+            Some(1000.0),
+        ),
         ("files-at-bitrate", AtBitrate, X264AtBitrate, 10.0, None),
         ("baseline", Baseline, X264Baseline, 0.0, None),
     ] {

@@ -93,6 +93,19 @@ pub struct Config {
 }
 
 impl Config {
+    /// In frames.
+    pub fn lookahead(&self) -> u32 {
+        match self.settings.zerolatency {
+            true => 0,
+            false => self.settings.rc_lookahead,
+        }
+    }
+
+    /// Whether `temporal-aq` is on, and frames are held back for it to see.
+    pub fn temporal_aq_sees_ahead(&self) -> bool {
+        self.settings.temporal_aq && self.bframes + self.lookahead() > 0
+    }
+
     /// The quantiser of P pictures in constant-QP mode.
     pub fn constant_p_qp(&self) -> u32 {
         self.qp_const.p.or(self.qp_const.i).unwrap_or(DEFAULT_QP)

@@ -2,6 +2,7 @@
 //! and for the lookahead, and gives each picture its type, references, first motion vectors and QP offsets.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use super::backend::Picture;
@@ -47,22 +48,19 @@ impl Options {
     fn new(config: &Config, structure: &Structure) -> Self {
         /// `aq-strength` at which the QP rises by one for each doubling of the variance.
         const USUAL_AQ_STRENGTH: u32 = 8;
-        const TEMPORAL_STRENGTH: f32 = 1.9;
+        /// Where later frames are seen, and where they are taken to be like this one.
+        const TEMPORAL_STRENGTHS: [f32; 2] = [1.9, 1.0];
         let settings = &config.settings;
         let aq_strength = Some(settings.aq_strength).filter(|&strength| strength > 0);
         let aq_strength =
             aq_strength.unwrap_or(USUAL_AQ_STRENGTH) as f32 / USUAL_AQ_STRENGTH as f32;
         Self {
-            lookahead: if settings.zerolatency {
-                0
-            } else {
-                settings.rc_lookahead
-            },
+            lookahead: config.lookahead(),
             scene_cuts: settings.i_adapt,
             adaptive_b: settings.b_adapt && structure.bframes > 0,
             fades: settings.weighted_pred && config.profile().allows_cabac(),
             temporal_strength: if settings.temporal_aq {
-                TEMPORAL_STRENGTH
+                TEMPORAL_STRENGTHS[usize::from(!config.temporal_aq_sees_ahead())]
             } else {
                 0.0
             },
@@ -137,13 +135,30 @@ impl History {
             .sum();
         let (earlier_mean, earlier_contrast) = brightness(frames.start() - 1);
         let change = (mean - earlier_mean).hypot(contrast - earlier_contrast);
-        match change > LEAST_CHANGE && change * COST_OF_CHANGE > error {
+        match change > LEAST_CHANGE
+            && change * COST_OF_CHANGE > error
+            && self.is_change_in_matches(frames)
+        {
             true => (picture.lists[0]
                 .iter()
                 .map(|reference| fade(reference.frame)))
             .collect(),
             false => Vec::new(),
         }
+    }
+
+    /// Whether the blocks themselves change in brightness as these frames do. On a scrolling page they do not,
+    /// and the prediction error is small all the same.
+    fn is_change_in_matches(&self, frames: RangeInclusive<u64>) -> bool {
+        /// In a fade it is below one too, where motion leads to wrong matches or the picture is partly black.
+        const LEAST_SHARE: f32 = 0.25;
+        let (mut of_frames, mut of_blocks) = (0.0, 0.0);
+        for frame in frames {
+            let change = self.summaries[&frame].mean - self.summaries[&(frame - 1)].mean;
+            of_frames += change.clamp(-Summary::MOST_BRIGHTENING, Summary::MOST_BRIGHTENING);
+            of_blocks += self.summaries[&frame].brightening;
+        }
+        of_blocks / of_frames > LEAST_SHARE
     }
 
     /// The mean cost of the frames after this one.

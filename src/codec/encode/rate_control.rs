@@ -187,7 +187,8 @@ impl RateControl {
             true => 1,
             false if bframes > 0 => (held / 3.0) as u64,
             false if held < 24.0 => 2,
-            false => 3,
+            false if self.params.uses_filler => 3,
+            false => 7,
         };
         let first = 3 + u64::from(bframes.min(1));
         (picture + 1)

@@ -9,6 +9,8 @@ pub enum Scene {
     Flat,
     /// Scrolling glyphs.
     Text,
+    /// Those, with dark banners between them, so that the mean brightness changes.
+    Page,
     /// A landscape that moves by this many quarter pixels a frame, behind a square that goes the other way.
     Pan(i32, i32),
     /// A cut to another scene at every third frame.
@@ -67,6 +69,11 @@ impl Scene {
                     255
                 }
             }
+            Self::Page if component > 0 => 128,
+            Self::Page => match (y + 8 * time) % 200 {
+                row @ ..110 => 160 + Self::Text.sample(x, row, 0, 0) / 4,
+                _ => 40,
+            },
             Self::Pan(across, down) => {
                 let on_square = (x + time).rem_euclid(128) < 21 && (y - time).rem_euclid(128) < 21;
                 let (across, down) = if on_square { (4, -4) } else { (across, down) };

@@ -37,6 +37,26 @@ case!(weighted_prediction_follows_a_fade, [TestDriver, Gpu], {
     test.check();
 });
 
+case!(scrolling_is_not_taken_for_a_fade, [TestDriver, Gpu], {
+    let mut test = TestStream::new((96, 160));
+    let [plain, weighted] = [false, true].map(|weighted_pred| {
+        let settings = Settings {
+            weighted_pred,
+            ..at_qp(26)
+        };
+        test.encode(&settings, Scene::Page, 16)
+    });
+    // Each slice header says that it has no weights.
+    assert!(
+        weighted.bytes() <= plain.bytes() + 3 * plain.sizes.len(),
+        "{:?}, and {:?}",
+        weighted.sizes,
+        plain.sizes
+    );
+    assert_eq!(weighted.psnr, plain.psnr);
+    test.check();
+});
+
 case!(
     a_cut_after_a_still_scene_starves_no_picture,
     [TestDriver, Gpu],

@@ -45,7 +45,10 @@ fn search(preset: usize, role: Role) -> Search {
     Search {
         moves: [1, 1, 2, 2, 3, 4, 6][preset],
         partitions: (preset > usize::from(role == Role::B)).into(),
-        seed_count: [5, 5, 5, 9, 9, 9, 9][preset],
+        seed_count: match role {
+            Role::Sequential => [5, 9, 9, 9, 9, 9, 9][preset],
+            _ => [5, 5, 5, 9, 9, 9, 9][preset],
+        },
         bi_steps: [[0, 0], [0, 0], [0, 0], [4, 0], [4, 4], [8, 4], [12, 8]][preset],
         reference_threshold: [160, 140, 120, 80, 50, 20, 0][preset],
         split_threshold: [200, 180, 140, 100, 60, 40, 30][preset],
@@ -67,8 +70,8 @@ fn intra(preset: usize, role: Role, hurries_idrs: bool) -> IntraSearch {
             _ => [20.0, 14.0, 14.0, 14.0, 10.0, 8.0, 4.0][preset],
         },
         // The smaller the blocks, the longer each step of the wavefront.
-        factors: if hurries_idrs { [3.0, 1.12, 1.0] } else { [1.1, 1.0, 1.0] },
-        penalty: 6.0,
+        factors: if hurries_idrs { [3.0, 1.5, 1.0] } else { [1.1, 1.0, 1.0] },
+        penalty: if role == Role::Sequential { 3.0 } else { 6.0 },
         tolerances: match preset {
             _ if hurries_idrs || role == Role::B => [1.0, 1.0],
             ..4 => [1.03, 1.1],
@@ -97,14 +100,15 @@ fn decision(preset: usize, role: Role) -> Decision {
         },
         later_proposals: match role {
             Role::B => [1, 2, 4, 4, 4, 4, 4][preset],
-            Role::Baseline => [2, 2, 4, 4, 4, 4, 4][preset],
-            _ => [2, 2, 2, 4, 4, 4, 4][preset],
+            Role::Baseline | Role::Sequential => [2, 2, 4, 4, 4, 4, 4][preset],
+            Role::Anchor => [2, 2, 2, 4, 4, 4, 4][preset],
         },
         refinements: [0, 0, 0, 1, 2, 2, 4][preset],
         serial_refinements: [0, 0, 0, 0, 0, 0, 1][preset],
         mixes: preset >= 2,
         hope: match role {
-            Role::Baseline | Role::Sequential => [0.9, 0.8, 0.8, 0.6, 0.5, 0.5, 0.3][preset],
+            Role::Baseline => [0.9, 0.8, 0.8, 0.6, 0.5, 0.5, 0.3][preset],
+            Role::Sequential => [0.9, 0.8, 0.5, 0.5, 0.5, 0.5, 0.3][preset],
             Role::Anchor | Role::B => [0.9, 0.8, 0.6, 0.5, 0.5, 0.4, 0.3][preset],
         },
         // In a serial pass, the later neighbours can still adapt.

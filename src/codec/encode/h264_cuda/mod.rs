@@ -82,14 +82,14 @@ impl CudaEncoder {
             ))
         };
         let planner =
-            Planner::new(config, tools.structure, tools.slots(), stream).map_err(too_large)?;
+            Planner::new(config, tools.structure, tools.slots, stream).map_err(too_large)?;
         let queue = Queue::new(config, tools, stream, metrics).map_err(too_large)?;
         Ok(Self {
             capabilities: Capabilities {
                 formats: vec![VideoFormat::Nv12],
                 reorder: tools.structure.reorder_depth(),
                 delay: planner.delay(),
-                depth: tools.slots(),
+                depth: tools.slots,
                 ignored: ignored_properties(config, &tools),
             },
             expected_qp: queue.expected_qp(),

@@ -120,7 +120,7 @@ impl Queue {
 
     /// How many pictures must have been accepted before the next is started.
     fn prerequisite(&self) -> u64 {
-        let for_slot = (self.started() + 1).saturating_sub(self.tools.slots() as u64);
+        let for_slot = (self.started() + 1).saturating_sub(self.tools.slots as u64);
         for_slot.max(self.feedback[0].rate.prerequisite(self.started()))
     }
 
@@ -325,7 +325,7 @@ impl Queue {
         self.accepted += 1;
         self.coding.pop_front();
         self.feedback.push_back(feedback);
-        if self.feedback.len() > self.tools.slots() {
+        if self.feedback.len() > self.tools.slots {
             self.feedback.pop_front();
         }
         Ok(())

@@ -3,6 +3,7 @@
 use super::effort::{Effort, Role};
 use crate::codec::encode::config::Config;
 use crate::codec::encode::gop::{PictureType, Structure};
+use crate::codec::encode::preset::RateMode;
 use crate::codec::syntax::h264::profile::Profile;
 
 /// For presets P1 to P7: the most references of a P picture, and the earlier and later ones of a B picture.
@@ -20,8 +21,21 @@ pub struct Tools {
     /// How far a macroblock's QP may lie from the one that it wants. See `QpMap` in h264_picture.cu.
     pub qp_hysteresis: f32,
     pub structure: Structure,
+    /// How many pictures may be in flight at once.
+    pub slots: usize,
     /// For IDRs and P pictures, then for B pictures.
     efforts: [Effort; 2],
+}
+
+fn slots(config: &Config, bframes: u32, preset: usize) -> usize {
+    match bframes {
+        0 if config.wants_low_latency() || config.preset.rate_mode == RateMode::Constant => 4,
+        // An IDR takes as long as many P pictures, and is coded beside the last ones before it.
+        0 => 8,
+        // The pictures of three groups overlap, or of four where each leaves most of the GPU idle.
+        _ if preset == 0 => 16,
+        _ => 12,
+    }
 }
 
 impl Tools {
@@ -60,16 +74,12 @@ impl Tools {
                 p_references,
                 b_references: B_REFERENCES[preset],
             },
+            slots: slots(config, bframes, preset),
             efforts: [role, Role::B].map(|role| Effort::new(preset, role, hurries_idrs)),
         }
     }
 
     pub fn effort(&self, picture_type: PictureType) -> &Effort {
         &self.efforts[usize::from(picture_type.is_b())]
-    }
-
-    /// How many pictures may be in flight at once. With B pictures, those of three groups overlap.
-    pub fn slots(&self) -> usize {
-        if self.structure.bframes > 0 { 12 } else { 4 }
     }
 }

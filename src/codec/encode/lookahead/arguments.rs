@@ -94,4 +94,11 @@ pub struct Summary {
     /// Of the luma samples.
     pub mean: f32,
     pub mean_square: f32,
+    /// By how many levels a block is brighter than its match in the earlier reference.
+    pub brightening: f32,
+}
+
+impl Summary {
+    /// No block's `brightening` counts for more, so that a few without a match do not decide it.
+    pub const MOST_BRIGHTENING: f32 = 2.0;
 }

@@ -82,6 +82,7 @@ struct Summary {
     float weighted_offset;
     float mean;
     float mean_square;
+    float brightening;
 };
 
 // Mirrors `Adaptation` in arguments.rs.
@@ -94,6 +95,8 @@ struct Adaptation {
 };
 
 const int SUMMARY_THREADS = 1024;
+// As in `Summary` of arguments.rs.
+const float MOST_BRIGHTENING = 2.0f;
 
 // A single thread block. It finds each block's QP offset, and averages the picture into host memory.
 extern "C" __global__ void __launch_bounds__(SUMMARY_THREADS)
@@ -111,7 +114,9 @@ extern "C" __global__ void __launch_bounds__(SUMMARY_THREADS)
                        adaptation.temporal_strength * __log2f(1.0f + block.importance);
         adaptation.offsets[index] = offset;
         float weighted = (block.cost + 1.0f) * exp2f(offset * (-1.0f / 6));
-        float own[SUMS] = {float(estimate.intra[index]), block.cost + 1.0f, weighted, weighted * offset, mean, mean_square};
+        float brightening = estimate.costs[0] ? (estimate.costs[0][index].y - 0x8000) * (1.0f / 64) : 0.0f;
+        brightening = fminf(fmaxf(brightening, -MOST_BRIGHTENING), MOST_BRIGHTENING);
+        float own[SUMS] = {float(estimate.intra[index]), block.cost + 1.0f, weighted, weighted * offset, mean, mean_square, brightening};
         UNROLL for (int i = 0; i < SUMS; i++) sums[i] += own[i];
     }
     UNROLL for (int i = 0; i < SUMS; i++) {

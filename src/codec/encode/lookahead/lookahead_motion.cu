@@ -163,7 +163,7 @@ struct Match {
     const u8 *first_reference;
     const Vector *first_vectors;
     // For each block: its vector in quarter samples of the source, and the SATD of the prediction from this
-    // reference and from both.
+    // reference and from both. For a first reference, the last is instead 0x8000 plus `brightening`.
     Vector *vectors;
     ushort2 *costs;
     int columns;
@@ -188,6 +188,24 @@ DEVICE Block interpolated(const u8 *plane, const Match &match, int x, int y) {
                                      odd[line] * (4 - lower) + odd[line + 1] * lower + 0x00080008 >> 4);
     }
     return block;
+}
+
+DEVICE int sum_of(const Block &block) {
+    u32 pairs = 0;
+    UNROLL for (int line = 0; line < 4; line++) pairs += even_samples(block.row[line]) + odd_samples(block.row[line]);
+    return (pairs & 0xffff) + (pairs >> 16);
+}
+
+// How much the sum of a block exceeds that of its match. Each four lanes hold the block, and this lane's part is at
+// `x` and `y`. In a fade over a smooth area, the search finds a wrong match of equal brightness. So the block that is
+// in the same place is taken instead if it matches as well apart from its brightness.
+DEVICE int brightening(const Match &match, const Block &source, int x, int y, Vector found) {
+    const int MARGIN = 32;
+    // At whole samples, because interpolation rounds up.
+    int across = x_of(found) + 2 & ~3, down = y_of(found) + 2 & ~3, is_moved = lane_index() >= 16;
+    Block other = interpolated(match.reference, match, 4 * x + is_moved * across, 4 * y + is_moved * down);
+    int difference = sum_of(source) - sum_of(other), rest = sum_lanes<1, 4>(satd(source, other) - abs(difference) / 2);
+    return shuffle(sum_lanes<1, 4>(difference), shuffle(rest, 0) <= shuffle(rest, 16) + MARGIN ? 0 : 16);
 }
 
 // Refines the coarse vectors at half size. One warp takes a block, and each four of its lanes try one vector.
@@ -216,15 +234,17 @@ extern "C" __global__ void __launch_bounds__(32) lookahead_match(Match match) {
         if (!better || ++moves >= (step == 4 ? WHOLE_MOVES : 1)) step >>= 1;
         v = vector(x_of(best) + step * across, y_of(best) + step * down);
     }
-    int both = 0xffff;
+    int second;
     if (match.first_reference) {
         Vector first = match.first_vectors[index];
         Block a = interpolated(match.first_reference, match, 4 * x + x_of(first) / 2, 4 * y + y_of(first) / 2);
         Block b = interpolated(match.reference, match, 4 * x + x_of(best), 4 * y + y_of(best));
         UNROLL for (int line = 0; line < 4; line++) a.row[line] = mean_samples(a.row[line], b.row[line]);
-        both = min(sum_lanes<1, 4>(satd(source, a)), both);
+        second = min(sum_lanes<1, 4>(satd(source, a)), 0xffff);
+    } else {
+        second = 0x8000 + brightening(match, source, x, y, best);
     }
     if (lane) return;
     match.vectors[index] = vector(2 * x_of(best), 2 * y_of(best));
-    match.costs[index] = make_ushort2(min(least - LAMBDA * vector_bits(best, predicted), 0xffffu), both);
+    match.costs[index] = make_ushort2(min(least - LAMBDA * vector_bits(best, predicted), 0xffffu), second);
 }

@@ -40,8 +40,8 @@ pub struct RateParams {
     pub overhead_bits: f64,
 }
 
-/// A picture's QP is lower the more others inherit its quality. `temporal-aq` finds that out for each block, and
-/// only lowers QPs, so its offsets start higher.
+/// A picture's QP is lower the more others inherit its quality. `temporal-aq` finds that out for each block if it
+/// sees ahead. It only lowers QPs, so its offsets start higher.
 fn qp_offsets(config: &Config, has_cascade: bool) -> ByType<f64> {
     if config.preset.rate_mode == RateMode::ConstantQp {
         let p = f64::from(config.constant_p_qp());
@@ -53,10 +53,15 @@ fn qp_offsets(config: &Config, has_cascade: bool) -> ByType<f64> {
             offset(config.qp_const.b, (b / 2.0).floor()),
             b,
         ]
-    } else if config.settings.temporal_aq {
+    } else if config.temporal_aq_sees_ahead() {
         [1.0, 4.0, 3.5, 3.5]
     } else {
-        [if has_cascade { -5.0 } else { -3.0 }, 0.0, 4.0, 5.0]
+        let start = if config.settings.temporal_aq {
+            1.5
+        } else {
+            0.0
+        };
+        [if has_cascade { -5.0 } else { -3.0 }, 0.0, 4.0, 5.0].map(|offset| start + offset)
     }
 }
 
@@ -106,7 +111,7 @@ impl RateParams {
         // Where nothing else tells pictures apart, one in four is made a better reference for those after it.
         let has_cascade = mode == RateMode::Variable
             && config.bframes == 0
-            && !config.settings.temporal_aq
+            && !config.temporal_aq_sees_ahead()
             && config.refresh_period.is_none()
             && !config.wants_low_latency()
             && vbv_pictures >= 12.0;

@@ -119,8 +119,8 @@ pub struct Coder {
     // Freeing device memory waits for the GPU.
     slots: Vec<Slot>,
     reconstructions: Pool<Reconstruction>,
-    /// For IDRs and P pictures, for reference B pictures, and for the others. The first of each is next.
-    streams: [Vec<Stream>; 3],
+    /// By picture type. The first of each is next. IDRs that have none take those of P pictures.
+    streams: [Vec<Stream>; PictureType::COUNT],
     wavefront: DeviceBuffer,
     kernels: Kernels,
     geometry: Geometry,
@@ -139,12 +139,12 @@ impl Coder {
         metrics: &Metrics,
     ) -> Result<Self> {
         let context = stream.context();
-        let slots = (0..tools.slots()).map(|_| Slot::new(stream, &geometry, tools.cabac));
+        let slots = (0..tools.slots).map(|_| Slot::new(stream, &geometry, tools.cabac));
         // A reference stays while the decoder stores it, and while a picture in flight reads it. With B
         // pictures, at most every other picture is one as a rule.
         let structure = &tools.structure;
         let references =
-            structure.stored as usize + tools.slots() / (1 + structure.bframes.min(1) as usize);
+            structure.stored as usize + tools.slots / (1 + structure.bframes.min(1) as usize);
         // The GPU has eight queues by default, and further streams would share them.
         let streams = |count: u8, name: &str, new: fn(&Context, &str) -> Result<Stream>| {
             (0..count)
@@ -156,6 +156,7 @@ impl Coder {
             u8::from(structure.has_pyramid()),
         );
         let streams = [
+            streams(1 - has_b, "H.264 IDR pictures", Stream::urgent)?,
             streams(3 - has_b, "H.264 P pictures", Stream::urgent)?,
             streams(2 * has_pyramid, "H.264 reference B pictures", Stream::new)?,
             streams(3 * has_b, "H.264 B pictures", Stream::new)?,
@@ -184,10 +185,11 @@ impl Coder {
 
     /// Gives a picture its stream, before it is first coded.
     pub fn assign_stream(&mut self, picture: u64, picture_type: PictureType) {
-        let (index, streams) = (
-            self.slot_of(picture),
-            &mut self.streams[(picture_type as usize).saturating_sub(1)],
-        );
+        let kind = match self.streams[picture_type as usize].is_empty() {
+            true => PictureType::P,
+            false => picture_type,
+        };
+        let (index, streams) = (self.slot_of(picture), &mut self.streams[kind as usize]);
         self.slots[index].stream = streams[0].clone();
         streams.rotate_left(1);
     }
