@@ -382,12 +382,18 @@ def test_errors_name_the_file_and_the_cause(tmp_path: Path, clip: Path) -> None:
     key = "00" * 16
     encryption = f"-encryption_scheme cenc-aes-ctr -encryption_key {key} -encryption_kid {key}"
     ffmpeg("-i", clip, "-c copy", encryption, tmp_path / "secret.mp4")
+    # The same with a box that names its protection system, at the end of the movie box and so of the file.
+    secret, system = bytearray((tmp_path / "secret.mp4").read_bytes()), struct.pack(">I4s4x16B4x", 32, b"pssh", *range(16))
+    movie = secret.rindex(b"moov") - 4
+    struct.pack_into(">I", secret, movie, len(secret) - movie + len(system))
+    (tmp_path / "protected.mp4").write_bytes(secret + system)
     causes = {
         "absent.mp4": "No such file",
         "empty.mp4": "empty",
         "notes.mp4": "not MP4, MOV",
         "cut.mp4": "index is missing",
         "secret.mp4": "encrypted",
+        "protected.mp4": "encrypted",
         "pipe.mp4": "not a regular file",
         "sound.mp4": "no video",
         "sound.mkv": "no video",

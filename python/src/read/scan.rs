@@ -7,7 +7,7 @@ use gstnvcodec::python::{
     Access, Codec, Damage, Dependence, LeadingPicture, NoPicture, Reader, Structure,
 };
 
-use super::demux::{Demuxer, Source, unsupported};
+use super::demux::{Demuxer, Source, encrypted, unsupported};
 use super::index::{Index, Packet, Start, digest};
 use crate::error::{Result, failed};
 use crate::interrupt::Check;
@@ -300,9 +300,7 @@ impl Headers {
                 return Err(unsupported("MPEG-4 Part 2"));
             }
             "video/mpeg" => return Err(unsupported("MPEG-1 or MPEG-2")),
-            "application/x-cenc" | "application/x-webm-enc" => {
-                return Err(failed!("its video is encrypted. Decrypt it first"));
-            }
+            "application/x-cenc" | "application/x-webm-enc" => return Err(encrypted()),
             other => return Err(unsupported(other)),
         };
         if *self.decoder.get_or_insert(decoder) != decoder {

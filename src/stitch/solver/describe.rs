@@ -4,13 +4,13 @@ use std::fmt::Write;
 
 use glam::{DVec2, EulerRot};
 
-use super::Input;
 use super::lens_file::LensFile;
 use super::level::Cue;
 use super::model::{Camera, Model};
 use super::source::Source;
 use super::verdict::Evidence;
 use super::vignetting::Vignetting;
+use super::{Input, LensKind};
 use crate::stitch::calibration::rig_file::{Entry, IdealLens, Mapping};
 use crate::stitch::rig::{LensMapping, View, centre_of};
 
@@ -99,6 +99,7 @@ fn rounded(value: f64, decimals: i32) -> f64 {
 
 pub(super) fn summary(
     model: &Model,
+    given_lens: Option<LensKind>,
     evidence: Option<&Evidence>,
     cue: Cue,
     tilt: Option<f64>,
@@ -106,6 +107,7 @@ pub(super) fn summary(
 ) -> String {
     let lens = match model.factor {
         _ if model.known_lenses.is_some() => "given",
+        _ if given_lens == Some(LensKind::Fisheye) => "fisheye",
         _ if model.cameras().iter().all(Camera::is_narrow) => "flat",
         0.7.. => "flat",
         _ => "fisheye",

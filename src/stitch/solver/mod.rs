@@ -148,6 +148,7 @@ pub fn calibrate(inputs: &[Input], hints: &Hints) -> Result<Solution> {
     Ok(Solution {
         summary: describe::summary(
             &model,
+            hints.lens,
             evidence.as_ref(),
             levelling.cue,
             framing.tilt,

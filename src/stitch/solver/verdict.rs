@@ -304,7 +304,8 @@ pub(super) fn unmatched(sources: &[Source], groups: &[usize]) -> Error {
     error!(
         Settings,
         "nothing in {} matches {}; each picture must overlap another by about a fifth, with detail there \
-         that is far from the cameras{in_step}",
+         that is far from the cameras{in_step}. Move the cameras closer together, or calibrate them on a scene \
+         with more detail and give that rig file with --rig",
         names(false),
         names(true)
     )

@@ -5,8 +5,8 @@ use std::sync::{Arc, OnceLock};
 
 use gst::prelude::*;
 
-use super::NO_VIDEO;
 use super::mp4::{EditList, FragmentTimes, Track};
+use super::{NO_VIDEO, encrypted};
 use crate::error::{Error, Result, failed};
 use crate::interrupt::Check;
 use crate::pipeline::{Pipeline, descriptor_path};
@@ -29,6 +29,10 @@ impl ElementDemuxer {
         let track = (factory == "qtdemux")
             .then(|| Track::first_video(&file))
             .flatten();
+        // Where the file names a protection system, `qtdemux` only says that it finds no stream.
+        if track.as_ref().is_some_and(|it| it.is_encrypted(&file)) {
+            return Err(encrypted());
+        }
         let (edits, mut patches) = (track.as_ref())
             .and_then(|track| EditList::of(&file, track))
             .unwrap_or_default();

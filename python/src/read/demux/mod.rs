@@ -137,3 +137,7 @@ impl Demuxer {
 pub fn unsupported(codec: &str) -> Error {
     failed!("its video is {codec}, and not H.264, H.265, VP8 or VP9. Convert it to one of those")
 }
+
+pub fn encrypted() -> Error {
+    failed!("its video is encrypted. Decrypt it first")
+}

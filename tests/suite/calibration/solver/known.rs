@@ -259,6 +259,18 @@ case!(hints_give_the_lens, [NoGpu], {
         ..Hints::default()
     };
     assert_within_a_tenth(&shots, &solve_with(&inputs, &hints));
+    let narrow = super::scene::shots(
+        Fisheye,
+        [640, 400],
+        45.0,
+        &[[13.0, 0.0, 0.0], [-13.0, 1.0, 0.0]],
+    );
+    let narrow_hints = Hints {
+        fov: None,
+        ..hints.clone()
+    };
+    let summary = solve_with(&super::scene::inputs(&narrow, &speckle), &narrow_hints).summary;
+    assert!(summary.contains("fisheye lens"), "{summary}");
 
     // The file describes the lens at twice the size.
     let focal = 1280.0 / 120f64.to_radians();

@@ -33,6 +33,12 @@ impl Track {
         })
     }
 
+    /// Whether its first sample description is that of protected video (8.12).
+    pub fn is_encrypted(&self, file: &File) -> bool {
+        let descriptions = find(file, &self.contents, &[b"mdia", b"minf", b"stbl", b"stsd"]);
+        descriptions.and_then(|it| read(file, it.start + 12)) == Some(*b"encv")
+    }
+
     /// Hides the tracks that are not video. `qtdemux` reads all tracks in the order of their times,
     /// and ends at the first sample that a cut has taken, though whole pictures may remain.
     pub fn hide_others(&self, file: &File) -> Vec<Patch> {
