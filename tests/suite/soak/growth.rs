@@ -75,7 +75,7 @@ fn assert_no_growth(description: &str, names: &[&str], frames: usize, readings: 
     let (sender, usages) = mpsc::channel();
     watch(&pipeline, names[0], move |count| {
         if readings.contains(&count) {
-            sender.send(Usage::now(gpu.as_ref())).unwrap();
+            sender.send(Usage::at_rest(gpu.as_ref())).unwrap();
         }
     });
     let counts = Vec::from_iter(names.iter().map(|name| watch(&pipeline, name, |_| ())));

@@ -12,6 +12,7 @@ use crate::support::{Level, driver, level, soon};
 const GPU_MEMORY: &str = "GPU memory";
 const PINNED_MEMORY: &str = "pinned memory";
 const HEAP: &str = "heap";
+const FILES: &str = "file descriptors";
 /// GLib keeps some freed blocks in caches of its own.
 const HEAP_SLACK_BYTES: u64 = 1 << 20;
 /// GLib ends an idle pool thread after 15 seconds.
@@ -25,7 +26,7 @@ impl Usage {
         let entries = |folder| fs::read_dir(folder).unwrap().count() as u64;
         let mut amounts = BTreeMap::from([
             ("threads".into(), entries("/proc/self/task")),
-            ("file descriptors".into(), entries("/proc/self/fd")),
+            (FILES.into(), entries("/proc/self/fd")),
             (HEAP.into(), heap_bytes()),
         ]);
         match (level(), gpu) {
@@ -42,6 +43,20 @@ impl Usage {
             _ => {}
         }
         Self(amounts)
+    }
+
+    /// For a pipeline that the caller holds up. Its other threads go on until their queues are full, and may be
+    /// between closing one decoder and opening the next, so this waits until the open files stay the same.
+    pub fn at_rest(gpu: Option<&Context>) -> Self {
+        let mut before = Self::now(gpu);
+        loop {
+            std::thread::sleep(Duration::from_millis(300));
+            let now = Self::now(gpu);
+            if now.0[FILES] == before.0[FILES] {
+                return now;
+            }
+            before = now;
+        }
     }
 
     /// The usage now, after making sure that the gauges of a real GPU move when they should.
@@ -98,7 +113,7 @@ impl Usage {
         let grown = self.above(earlier, |gauge, amount| match gauge {
             HEAP => 8 * HEAP_SLACK_BYTES,
             GPU_MEMORY | PINNED_MEMORY => 32 << 20,
-            "threads" | "file descriptors" => 4,
+            "threads" | FILES => 4,
             _ => amount.max(32),
         });
         assert!(grown.is_empty(), "{grown:#?}");
