@@ -269,8 +269,8 @@ def test_a_trimmed_iphone_recording() -> None:
 def test_real_clips(name: str) -> None:
     path = real_clip(name)
     if name == "interlaced.ts":
-        # It begins in an open GOP, and FFmpeg shows two frames whose references are missing.
-        reader, expected = nv.VideoReader(path), decode(path)[2:]
+        # It begins in an open GOP, and FFmpeg may show frames whose references are missing. Seventeen have theirs.
+        reader, expected = nv.VideoReader(path), decode(path)[-17:]
     else:
         reader, expected = nv.VideoReader(path, size=(160, 90)), decode(path, "-s 160x90")
     assert len(reader) == len(expected)
