@@ -222,3 +222,17 @@ fn the_users_bounds_outrank_the_buffer() {
     let qps = simulate(&mut RateControl::new(&config(&settings)), 75).qps;
     assert_eq!((qps.iter().min(), qps.iter().max()), (Some(&33), Some(&36)));
 }
+
+#[test]
+fn temporal_aq_that_sees_no_later_frame_leaves_the_steps_between_pictures() {
+    let steps = |temporal_aq| {
+        let rate = RateControl::new(&config(&Settings {
+            rc_mode: RcMode::Vbr,
+            const_quality: 27.0,
+            temporal_aq,
+            ..Settings::default()
+        }));
+        [0, 1, 2, 3].map(|at| rate.plan(outlook(at + 1)).qp - rate.plan(outlook(at)).qp)
+    };
+    assert_eq!(steps(true), steps(false));
+}
