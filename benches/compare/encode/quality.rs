@@ -160,7 +160,7 @@ pub fn cases() -> Vec<Case> {
             NoDelay(BEST_WITHOUT_DELAY),
             X264NoDelay,
             5.0,
-            Some(1000.0),
+            Some(1500.0),
         ),
         ("files-at-bitrate", AtBitrate, X264AtBitrate, 10.0, None),
         ("baseline", Baseline, X264Baseline, 0.0, None),
