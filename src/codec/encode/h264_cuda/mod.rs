@@ -175,10 +175,7 @@ fn ignored_properties(config: &Config, tools: &Tools) -> Vec<&'static str> {
     let settings = &config.settings;
     named_if_set(&[
         ("bframes", config.bframes > tools.structure.bframes),
-        (
-            "rc-lookahead",
-            settings.rc_lookahead > 0 && settings.zerolatency,
-        ),
+        ("rc-lookahead", settings.rc_lookahead > config.lookahead()),
         (
             "weighted-pred",
             settings.weighted_pred && !tools.weighted_pred,

@@ -6,8 +6,10 @@ use glam::{IVec2, Vec2};
 
 use super::super::simd::each_row;
 use super::census::{Census, MARGIN, NO_CENSUS, Row};
-use crate::stitch::plan::flow_map::LABELS;
+use crate::stitch::plan::flow_map::{LABELS, MOST_COLUMNS};
 
+/// The most cells in a row.
+pub const CELLS: usize = MOST_COLUMNS / 2;
 /// How many rows up and down a match may lie, since no calibration is perfect.
 const ROWS: i32 = 2;
 const HALF: usize = LABELS / 2;

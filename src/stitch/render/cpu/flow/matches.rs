@@ -6,9 +6,9 @@ use rayon::prelude::*;
 use super::super::ramp;
 use super::super::simd::each_row;
 use super::census::Census;
-use super::costs::{Candidate, Cell, Costs};
+use super::costs::{CELLS, Candidate, Cell, Costs};
 use super::pictures::Pictures;
-use crate::stitch::plan::flow_map::{LABELS, MOST_COLUMNS};
+use crate::stitch::plan::flow_map::LABELS;
 
 /// A match is trusted more as its total undercuts that of any other disparity by more than the first of these,
 /// and fully from the second. A repeating pattern has no such margin.
@@ -148,7 +148,6 @@ fn best_match(
 /// chance, above all where the true match lies outside the overlap. A larger flow needs more support, because it
 /// bends straight lines where it ends.
 pub fn require_support(matches: &mut [Match], columns: usize) {
-    const CELLS: usize = MOST_COLUMNS / 2;
     // Each row's flows along it and its evidence, with a margin that has none.
     let planar = |matches: &[Match]| {
         let [mut flows, mut evidence] = [[0.0; CELLS + 2 * SUPPORT_REACH]; 2];

@@ -5,6 +5,7 @@ use glam::{IVec2, Vec2, Vec3};
 use super::super::ramp;
 use super::super::simd::each_row;
 use super::Previous;
+use super::costs::CELLS;
 use super::matches::Match;
 use super::pictures::{Pictures, UNSEEN};
 use crate::stitch::plan::flow_map::MOST_COLUMNS;
@@ -24,8 +25,6 @@ const LEAST_FLOWS: [f32; 2] = [0.25, 0.5];
 /// once where they change by the second of `CHANGES`.
 const STILL_RATE: f32 = 0.15;
 const CHANGES: [f32; 2] = [24.0, 72.0];
-
-const CELLS: usize = MOST_COLUMNS / 2;
 
 /// For each cell of a row, the flow times the confidence, and the confidence.
 type Weighted = [[f32; 3]; CELLS];
