@@ -1,14 +1,15 @@
-//! Where the mesh samples, against Hugin and against the exact model.
+//! Where the stitcher samples, against Hugin and against the exact model.
 
 use std::path::Path;
 
-use glam::{DVec2, DVec3, UVec2};
+use glam::{DMat2, DVec2, DVec3, UVec2};
 use gstnvcodec::testing::stitch::calibration::Calibration;
 use gstnvcodec::testing::stitch::plan::{Blend, Field, NONE, Plan, Settings, TILE, sphere};
 use gstnvcodec::testing::stitch::rig::{Projection, Rig, View};
 
 use super::fixture::*;
 use super::frame::{Frame, info};
+use super::walker::texture;
 use crate::case;
 use crate::support::{data, hugin, scratch};
 
@@ -133,6 +134,69 @@ case!(so_are_the_meshes_of_real_rigs, [NoGpu], {
         check_against_hugin(&data(&format!("rigs/{project}.pto")));
     }
 });
+
+/// How far the grey picture in `frame` lies from `scene` in the block of 16x16 pixels where that is most. Each block
+/// is measured by one step of Lucas and Kanade's method.
+fn greatest_displacement(frame: &Frame, scene: impl Fn(DVec2) -> f64) -> f64 {
+    let displacement = |corner: UVec2| {
+        let (mut products, mut errors) = (DMat2::ZERO, DVec2::ZERO);
+        for pixel in (0..256).map(|at| corner + UVec2::new(at % 16, at / 16)) {
+            let at = pixel.as_dvec2();
+            let slope = DVec2::AXES.map(|way| scene(at + way / 2.0) - scene(at - way / 2.0));
+            let slope = DVec2::from(slope);
+            products += DMat2::from_cols(slope * slope.x, slope * slope.y);
+            errors += slope * (frame.at(1, pixel.x, pixel.y) / 255.0 - scene(at));
+        }
+        (products.inverse() * errors).length()
+    };
+    let (columns, rows) = (frame.info.width() / 16, frame.info.height() / 16);
+    (0..columns * rows)
+        .map(|block| displacement(16 * UVec2::new(block % columns, block / columns)))
+        .fold(0.0, f64::max)
+}
+
+case!(
+    with_flow_a_distant_scene_is_within_a_tenth_of_a_pixel_of_hugin,
+    [NoGpu, TestDriver, Gpu],
+    {
+        // A pixel of the canvas is a tenth of a degree, as in a panorama that is 3600 wide.
+        let rig = |yaw: f64| {
+            project(&format!(
+                "p f2 w640 h240 v64
+i w640 h480 f0 v56 y-17 p2 r3 a0.01 b-0.04 c0.02 d6 e-4 n\"a\"
+i w640 h480 f2 v66 y{yaw} p-3 r-4 b0.02 d-5 e3 n\"b\"
+"
+            ))
+        };
+        // Rounding, noise and the blur of sampling also count as displacement. Steep slopes keep that small.
+        let scene = |at: DVec2| 0.5 + 0.48 * texture(at, 12.0, 6.0);
+        let properties = rig(20.0);
+        let inputs = [0, 1].map(|camera| {
+            let query = |at: u32| format!("{camera} {} {}\n", at % 640, at / 640);
+            let queries = String::from_iter((0..640 * 480).map(query));
+            let points = hugin::canvas_points(&scratch("rig.pto"), &queries);
+            let mut random = fastrand::Rng::with_seed(camera);
+            let greys = points
+                .iter()
+                .map(|it| scene(*it) + 0.01 * (random.f64() - 0.5));
+            let greys = Vec::from_iter(greys);
+            Frame::paint(&info("RGBx", UVec2::new(640, 480)), |pixel| {
+                DVec3::splat(greys[pixel.y as usize * 640 + pixel.x as usize])
+            })
+        });
+        let output = info("RGBA", UVec2::new(640, 240));
+        let stitched = |rig: &str| {
+            let properties = format!("{rig} blend=multiband parallax=flow interpolation=bicubic");
+            greatest_displacement(&stitch(&properties, &inputs, &output), scene)
+        };
+        let (exact, turned) = (stitched(&properties), stitched(&rig(20.02)));
+        println!("{exact:.3} px from Hugin, and {turned:.3} with a camera turned by 0.2");
+        assert!(
+            exact <= 0.1 && (0.15..0.3).contains(&turned),
+            "{exact} and {turned}"
+        );
+    }
+);
 
 case!(the_mesh_follows_the_model_in_every_projection, [NoGpu], {
     use Projection::*;

@@ -9,10 +9,19 @@ use super::{scratch, tool};
 
 /// Where a project's cameras see points of its canvas. Each query is a line `CAMERA X Y`.
 pub fn camera_pixels(project: &Path, queries: &str) -> Vec<DVec2> {
+    pano_trafo(&["-r"], project, queries)
+}
+
+/// Where pixels of a project's cameras lie on its canvas. The queries have the same form.
+pub fn canvas_points(project: &Path, queries: &str) -> Vec<DVec2> {
+    pano_trafo(&[], project, queries)
+}
+
+fn pano_trafo(options: &[&str], project: &Path, queries: &str) -> Vec<DVec2> {
     let input = scratch("queries");
     fs::write(&input, queries).unwrap();
     let output = tool("pano_trafo")
-        .arg("-r")
+        .args(options)
         .arg(project)
         .stdin(File::open(input).unwrap())
         .output()
