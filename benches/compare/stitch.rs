@@ -88,11 +88,13 @@ fn pipeline_cases() -> Vec<Case> {
         Case::new("stitch/moving-view/1080p", |_| {
             pipelines::moving(&FOUR, "projection=rectilinear width=1920 height=1080")
         })
-        .target(Target::AtLeast(2000.0)),
+        .target(Target::AtLeast(2000.0))
+        .target(Target::CpuAtMost(1000.0)),
         Case::new("stitch/moving-view/sphere", |_| {
             pipelines::moving(&FOUR, "")
         })
-        .target(Target::AtLeast(1000.0)),
+        .target(Target::AtLeast(1000.0))
+        .target(Target::CpuAtMost(1000.0)),
         Case::new("stitch/live-p99/pooled", |_| {
             pipelines::latency(&FOUR, "parallax=off", Memory::Pooled)
         })

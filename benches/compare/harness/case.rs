@@ -29,6 +29,8 @@ pub enum Target {
     Ratio(f64),
     /// At most this multiple of the peer's CPU time per frame.
     CpuRatio(f64),
+    /// At most this many microseconds of CPU time per frame.
+    CpuAtMost(f64),
     /// At most this many cores kept busy.
     Cores(f64),
     AtLeast(f64),

@@ -62,6 +62,7 @@ impl Row {
                     both.map(|(ours, peer)| ours <= peer * most),
                 )
             }
+            Target::CpuAtMost(most) => (format!("CPU <= {most} us"), cpu.map(|us| us <= most)),
             Target::Cores(most) => {
                 let fps = ours.filter(|ours| ours.unit == Unit::Fps).and(value);
                 (

@@ -176,13 +176,19 @@ impl Overlaps {
     /// Makes the finest level agree with level 1. Moved seams are drawn from level 1, whose blur rounds their
     /// corners. If the levels disagreed, a camera would be corrected for detail that it does not show.
     fn round_corners(&self, owners: &mut [u8], shares: &mut [Vec<f32>]) {
+        /// The nearest texel of level 1 has a weight of 9/16, so with this share there the whole is over a half.
+        const CLEAR_SHARE: f32 = 0.9;
         let [finest, second, ..] = shares else { return };
+        let shares_of = |camera: usize| &second[camera * Level(1).texels()..];
         for (texel, owner) in owners.iter_mut().enumerate() {
-            let share = |camera: usize| {
-                let shares = &second[camera * Level(1).texels()..];
-                Level(1).expand(shares, texel % WIDTH, texel / WIDTH)
-            };
-            if self.sampled_by[texel] == 0 || share(usize::from(*owner)) >= 0.5 {
+            let (column, row) = (texel % WIDTH, texel / WIDTH);
+            let nearest = row / 2 * Level(1).width() + column / 2;
+            if self.sampled_by[texel] == 0 || shares_of(usize::from(*owner))[nearest] >= CLEAR_SHARE
+            {
+                continue;
+            }
+            let share = |camera: usize| Level(1).expand(shares_of(camera), column, row);
+            if share(usize::from(*owner)) >= 0.5 {
                 continue;
             }
             let cameras = bits(self.sampled_by[texel]).map(|camera| camera as usize);
