@@ -75,8 +75,10 @@ fn stock_is_right(input: &VideoInfo, output: &VideoInfo, framing: &Framing) -> b
     let mixes_fields = is_by_field(input, output, framing, false)
         || (input.interlace_mode() == VideoInterlaceMode::Interleaved
             && ChromaGrid::of(input).step[1] > 1);
+    // It reads an alpha of two bits as at most three quarters.
+    let dims_alpha = input.has_alpha() && output.has_alpha() && input.comp_depth(3) == 2;
     *orientation == Orientation::default()
-        && !(changes_colours || shrinks_far || scales_packed || mixes_fields)
+        && !(changes_colours || shrinks_far || scales_packed || mixes_fields || dims_alpha)
         && stock_sites_chroma(input, output, framing)
 }
 

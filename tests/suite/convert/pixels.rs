@@ -93,6 +93,16 @@ case!(
     }
 );
 
+case!(two_bits_of_alpha_can_be_opaque, [NoGpu, TestDriver, Gpu], {
+    let (mut ours, size) = (Chain::new("cudaconvert"), [16, 16]);
+    let opaque = Frame::rgba(size, |_, _| [200, 30, 30, 255]);
+    for format in ["RGB10A2_LE", "BGR10A2_LE"] {
+        let deep = ours.convert(&opaque, &sized(format, size));
+        let back = ours.convert(&deep, &sized("RGBA", size));
+        assert_eq!(back.alpha_difference(&opaque), 0.0, "{format}");
+    }
+});
+
 case!(repacking_loses_nothing, [TestDriver, Gpu], {
     let mut ours = Chain::new("cudaconvert");
     let pairs = [
