@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::sync::Arc;
 
-use glam::{DVec3, UVec2};
+use glam::UVec2;
 
 use super::calibration::{Calibration, map};
 use super::plan::{self, Blend, Exposure, Parallax, Plan};
@@ -213,10 +213,7 @@ impl Planner {
             _ => {
                 let mut rig = self.rig(&key.pads, &key.options, Some(key.output.display_size()))?;
                 if let Some(distance) = key.options.distance.filter(|_| !key.options.grid) {
-                    if rig.cameras.iter().all(|it| it.position() == DVec3::ZERO) {
-                        self.warn(NO_POSITIONS.into());
-                    }
-                    rig = rig.at_distance(distance);
+                    rig = self.at_distance(rig, distance);
                 }
                 let mut settings = key.options.settings;
                 if key.options.grid {
@@ -282,6 +279,22 @@ impl Planner {
                 })
             }
         }
+    }
+
+    /// The rig whose cameras agree at `distance` metres, if they can.
+    fn at_distance(&mut self, rig: Rig, distance: f64) -> Rig {
+        let from_centre = rig.cameras.iter().map(|it| it.position().length());
+        let radius = from_centre.fold(0.0, f64::max);
+        if radius == 0.0 {
+            self.warn(NO_POSITIONS.into());
+        } else if distance <= radius {
+            self.warn(format!(
+                "`distance` is ignored while it lies inside the rig, where a lens is {radius:.3} m from the centre; \
+                 set a larger one, or check that each `position` is in metres"
+            ));
+            return rig;
+        }
+        rig.at_distance(distance)
     }
 
     fn uncalibrated(&mut self, pads: &Pads, arrange: impl Fn(&[UVec2]) -> Rig) -> Rig {

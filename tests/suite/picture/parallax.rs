@@ -333,6 +333,25 @@ case!(a_distance_without_positions_warns, [NoGpu], {
 });
 
 case!(
+    a_distance_inside_the_rig_warns_and_loses_no_camera,
+    [NoGpu],
+    {
+        let walker = walker(1.0, 480);
+        let inputs = walker.capture("NV12", 0);
+        let clips = Vec::from_iter(inputs.iter().map(|it| vec![Clip::of([it])]));
+        let [(inside, warnings), (far, _)] = [0.02, 0.0].map(|distance| {
+            let properties = format!("{} distance={distance}", walker.properties());
+            stitch_clips(&properties, &clips, &walker.output("NV12"))
+        });
+        inside[0].assert_within(0.0, &far[0], "inside the rig");
+        assert!(
+            warnings.len() == 1 && warnings[0].contains("0.030 m"),
+            "{warnings:?}"
+        );
+    }
+);
+
+case!(
     upright_lines_do_not_kink_where_a_camera_has_turned,
     [NoGpu, TestDriver, Gpu],
     {
