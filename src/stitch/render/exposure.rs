@@ -5,6 +5,11 @@ use glam::Vec3;
 /// A component of R'G'B' from here on is white, or clipped.
 pub const WHITE: f32 = 0.98;
 
+/// From this many frames a second on, the gains move by [`RATE`] in each. At lower rates they move further, so that
+/// they take no longer to follow a change.
+const USUAL_FPS: f32 = 30.0;
+const RATE: f32 = 0.1;
+
 /// One comparison of the cameras with the gains in force, and the change that it makes to those.
 #[derive(Clone, Copy)]
 pub struct Round {
@@ -16,11 +21,15 @@ pub struct Round {
 
 /// The rounds of one frame. The first frame of a stream starts from gains of 1, and needs several to settle
 /// since gains are not linear. Later, gains outlast someone who walks close past the rig, and fade in about 100
-/// frames if a lens stays covered.
-pub fn rounds(is_first_frame: bool) -> impl Iterator<Item = Round> {
+/// frames if a lens stays covered. `fps` is the output's.
+pub fn rounds(is_first_frame: bool, fps: gst::Fraction) -> impl Iterator<Item = Round> {
+    let usual_frames = match fps.numer() {
+        0 => 1.0,
+        frames => (USUAL_FPS * fps.denom() as f32 / frames as f32).max(1.0),
+    };
     let (count, rate, memory) = match is_first_frame {
         true => (3, 1.0, 0.0),
-        false => (1, 0.1, 0.9),
+        false => (1, 1.0 - (1.0 - RATE).powf(usual_frames), 0.9),
     };
     std::iter::repeat_n(Round { rate, memory }, count)
 }

@@ -74,6 +74,33 @@ case!(
 );
 
 case!(
+    gains_follow_as_soon_at_a_low_frame_rate,
+    [NoGpu, TestDriver, Gpu],
+    {
+        let grey = |gain: f64| {
+            capture_all("NV12", [gain, 1.0, 1.0, 1.0].map(DVec3::splat), |_| {
+                DVec3::splat(0.5)
+            })
+        };
+        let (before, after) = (grey(1.0), grey(1.4));
+        // The change comes after half a second, and two seconds follow it.
+        let clips = Vec::from_iter((0..4).map(|pad| {
+            vec![Clip::of((0..75).map(|index| {
+                if index < 15 {
+                    &before[pad]
+                } else {
+                    &after[pad]
+                }
+            }))]
+        }));
+        let properties = format!("{} blend=none exposure=auto", fisheyes());
+        let stitched = stitch_clips(&properties, &clips, &info("RGBA,framerate=2/1", CANVAS / 8)).0;
+        let spreads = Vec::from_iter(stitched.iter().map(|it| spread(it.values())));
+        assert!(spreads.len() == 5 && spreads[3] <= 3.0, "{spreads:?}");
+    }
+);
+
+case!(
     a_covered_camera_does_not_darken_the_others,
     [NoGpu, TestDriver, Gpu],
     {

@@ -55,7 +55,7 @@ impl CpuRenderer {
             frames_by_camera(scene, |pad| inputs.get(pad)?.as_ref(), |frame| frame.info())?;
         let mut sources = sources(scene, &frames)?;
         self.flow.update(scene, &sources);
-        let gains = self.compare_overlaps(scene, &sources);
+        let gains = self.compare_overlaps(scene, &sources, output.info().fps());
         let (mesh, shifts) = (plan.mesh(), self.flow.shifts());
         for source in sources.iter_mut().flatten() {
             source.set_output(colours.from_rgb);
@@ -110,6 +110,7 @@ impl CpuRenderer {
         &mut self,
         scene: &Scene,
         sources: &[Option<CameraSource>],
+        fps: gst::Fraction,
     ) -> Option<Vec<Vec3>> {
         let automatic = scene.settings.exposure == Exposure::Auto;
         if !automatic || self.log_gains.len() != sources.len() {
@@ -120,7 +121,7 @@ impl CpuRenderer {
             .sample_colours(overlap_map, sources, self.flow.shifts());
         let gains = automatic.then(|| {
             let (overlaps, colours) = (&overlap_map.overlaps, self.pyramids.finest());
-            exposure::update(&mut self.log_gains, overlaps, colours);
+            exposure::update(&mut self.log_gains, overlaps, colours, fps);
             self.log_gains.iter().map(|it| it.exp()).collect::<Vec<_>>()
         });
         if scene.is_multiband() {

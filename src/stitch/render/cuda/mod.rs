@@ -104,7 +104,7 @@ impl CudaRenderer {
             self.queue(KernelLaunch::Flow(&flow, &draw.sources))?;
             draw.shifts = flow.shifts;
         }
-        self.queue_overlap_kernels(scene, &mut draw)?;
+        self.queue_overlap_kernels(scene, &mut draw, output.info().fps())?;
         self.queue_main_pass(plan, draw)
     }
 
@@ -266,7 +266,12 @@ impl CudaRenderer {
 
     /// Queues automatic exposure and the coarse bands of multiband blending, if they are on, and points
     /// `draw` at the results.
-    fn queue_overlap_kernels(&mut self, scene: &Scene, draw: &mut DrawArgs) -> Result<()> {
+    fn queue_overlap_kernels(
+        &mut self,
+        scene: &Scene,
+        draw: &mut DrawArgs,
+        fps: gst::Fraction,
+    ) -> Result<()> {
         let Some((_, Some(overlap_args))) = &self.overlap_map else {
             return Ok(());
         };
@@ -284,7 +289,7 @@ impl CudaRenderer {
             let mut gain_args = overlap_args.gain_args;
             (gain_args.log_gains, draw.log_gains) = (log_gains, log_gains);
             let is_first = (self.colour_state).begin_estimate(&self.stream, cameras as usize)?;
-            for round in rounds(is_first) {
+            for round in rounds(is_first, fps) {
                 (gain_args.rate, gain_args.memory) = (round.rate, round.memory);
                 self.queue(KernelLaunch::SolveGains(&gain_args))?;
             }

@@ -16,10 +16,15 @@ const REGULARISATION: f32 = 1e-3;
 
 /// Moves `log_gains`, the logarithm of each camera's gain in red, green and blue, towards what this frame needs.
 /// If it is empty, it gets that at once. `colours` is by camera, then texel.
-pub fn update(log_gains: &mut Vec<Vec3>, overlaps: &Overlaps, colours: &[Vec4]) {
+pub fn update(
+    log_gains: &mut Vec<Vec3>,
+    overlaps: &Overlaps,
+    colours: &[Vec4],
+    fps: gst::Fraction,
+) {
     let is_first_frame = log_gains.is_empty();
     log_gains.resize(overlaps.points.len(), Vec3::ZERO);
-    for round in rounds(is_first_frame) {
+    for round in rounds(is_first_frame, fps) {
         let comparisons: Vec<_> = (overlaps.pairs.par_iter())
             .map(|pair| pair::compare(overlaps, pair, colours, log_gains))
             .collect();
