@@ -150,7 +150,7 @@ impl ElementImpl for Stitcher {
                     "sink_%u",
                     PadDirection::Sink,
                     PadPresence::Request,
-                    INPUT_FORMATS,
+                    &memory::FORMATS,
                     CameraPad::static_type(),
                 ),
                 template(
@@ -375,7 +375,7 @@ impl AggregatorImpl for Stitcher {
             // A flush during the wait may have freed `query`, so a new one is sent.
             return self.parent_sink_query(pad, &mut gst::query::Drain::new());
         }
-        self.answer(INPUT_FORMATS, query) || self.parent_sink_query(pad, query)
+        self.answer(&[INPUT_FORMATS, &memory::FORMATS], query) || self.parent_sink_query(pad, query)
     }
 
     fn src_event(&self, event: gst::Event) -> bool {
@@ -402,7 +402,7 @@ impl AggregatorImpl for Stitcher {
             query.set(duration);
             return true;
         }
-        self.answer(OUTPUT_FORMATS, query) || self.parent_src_query(query)
+        self.answer(&[OUTPUT_FORMATS], query) || self.parent_src_query(query)
     }
 
     fn decide_allocation(

@@ -18,19 +18,25 @@ const ASSUMED_SIZE: UVec2 = UVec2::new(640, 360);
 
 impl Stitcher {
     /// Answers queries for contexts and caps. The base class would hold each input to the output's size,
-    /// format and memory.
-    pub fn answer(&self, formats: &[VideoFormat], query: &mut gst::QueryRef) -> bool {
-        let possible = || caps::limited(memory::template_caps(self.memory_kinds(), formats));
+    /// format and memory. Each list of `formats` is preferred to the next, whatever order the peer asks in.
+    pub fn answer(&self, formats: &[&[VideoFormat]], query: &mut gst::QueryRef) -> bool {
+        let mut possible = (formats.iter())
+            .map(|it| caps::limited(memory::template_caps(self.memory_kinds(), it)));
         match query.view_mut() {
             gst::QueryViewMut::Caps(query) => {
-                let first = gst::CapsIntersectMode::First;
-                let caps = query.filter().map_or_else(possible, |filter| {
-                    filter.intersect_with_mode(&possible(), first)
-                });
-                query.set_result(&caps);
+                let mut result = gst::Caps::new_empty();
+                for caps in possible {
+                    result.merge(match query.filter() {
+                        Some(filter) => {
+                            filter.intersect_with_mode(&caps, gst::CapsIntersectMode::First)
+                        }
+                        None => caps,
+                    });
+                }
+                query.set_result(&result);
             }
             gst::QueryViewMut::AcceptCaps(query) => {
-                query.set_result(query.caps().can_intersect(&possible()))
+                query.set_result(possible.any(|caps| query.caps().can_intersect(&caps)))
             }
             _ => return self.contexts.answer(&*self.obj(), query),
         }

@@ -1,4 +1,5 @@
-//! Brings the cameras' frames to where a renderer reads them, progressive and in the output's dynamic range.
+//! Brings the cameras' frames to where a renderer reads them, progressive, in a format that it reads and in the
+//! output's dynamic range.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -7,6 +8,7 @@ use gst_video::video_frame::Readable;
 use gst_video::{VideoFormat, VideoFrame, VideoFrameRef, VideoInfo};
 use parking_lot::Mutex;
 
+use super::INPUT_FORMATS;
 use crate::colour::ToneMap;
 use crate::convert::{self, Framing};
 use crate::deinterlace::cuda::Deinterlacer;
@@ -64,7 +66,7 @@ pub struct CameraInput {
     pub frame: CameraFrame,
     /// `None` if the frame has the output's transfer function and primaries.
     pub tone: Option<ToneMap>,
-    /// Whether the output has more than 8 bits, which tone mapping must then keep.
+    /// Whether the output has more than 8 bits, which a conversion must then keep.
     pub is_output_deep: bool,
     pub importer: Arc<Importer>,
 }
@@ -72,7 +74,11 @@ pub struct CameraInput {
 impl CameraInput {
     /// Whether a renderer can read the frame as it is.
     fn is_plain(&self) -> bool {
-        self.frame.fields.is_none() && self.tone.is_none()
+        self.frame.fields.is_none() && !self.needs_conversion()
+    }
+
+    fn needs_conversion(&self) -> bool {
+        self.tone.is_some() || !INPUT_FORMATS.contains(&self.frame.info.format())
     }
 
     fn is_same_picture(&self, other: &Self) -> bool {
@@ -82,16 +88,21 @@ impl CameraInput {
                 == (shown(other), other.tone, other.is_output_deep)
     }
 
-    /// The frame after tone mapping. Renderers look only at its matrix, range and chroma siting, so the defaults do.
-    fn toned_info(&self) -> Result<VideoInfo> {
+    /// The frame after its conversion. Renderers look only at its matrix, range and chroma siting.
+    fn converted_info(&self) -> Result<VideoInfo> {
         let info = &self.frame.info;
-        let format = match (info.has_alpha(), self.is_output_deep) {
-            (true, _) => VideoFormat::Rgba,
-            (false, true) => VideoFormat::P01010le,
-            (false, false) => VideoFormat::Rgbx,
+        let (colorimetry, is_420) = (info.colorimetry(), info.comp_height(1) < info.height());
+        let in_format = |format| VideoInfo::builder(format, info.width(), info.height());
+        let converted = match (info.has_alpha(), self.is_output_deep) {
+            (true, _) => in_format(VideoFormat::Rgba),
+            // The samples then only change their places.
+            _ if is_420 && self.tone.is_none() => (in_format(VideoFormat::P01010le))
+                .colorimetry(&colorimetry)
+                .chroma_site(info.chroma_site()),
+            (false, true) => in_format(VideoFormat::P01010le),
+            (false, false) => in_format(VideoFormat::Rgbx),
         };
-        (VideoInfo::builder(format, info.width(), info.height()).build())
-            .map_err(|cause| error!(Unsupported, "cannot map the tones of a frame: {cause}"))
+        (converted.build()).map_err(|cause| error!(Unsupported, "cannot convert a frame: {cause}"))
     }
 }
 
@@ -198,8 +209,8 @@ impl DeviceInput {
                 .deinterlace(window, target, stream, metrics, number)?
                 .into_frame()?;
         }
-        if tone.is_some() {
-            let (from, to) = (&frame.info, &self.input.toned_info()?);
+        if self.input.needs_conversion() {
+            let (from, to) = (&frame.info, &self.input.converted_info()?);
             let (context, whole) = (stream.context(), Framing::whole(from, to));
             let kernel =
                 convert::cuda::Converter::with_tone_map(context, from, to, &whole, tone.as_ref())?;
@@ -259,10 +270,10 @@ fn prepare_on_host(input: &CameraInput, number: u64) -> Result<VideoFrame<Readab
             deinterlace::cpu::deinterlace(&window, target)
         })?;
     }
-    if let Some(tone) = &input.tone {
-        let to = &input.toned_info()?;
+    if input.needs_conversion() {
+        let to = &input.converted_info()?;
         let whole = Framing::whole(from, to);
-        let mut converter = convert::cpu::Converter::new(from, to, &whole, Some(tone))?;
+        let mut converter = convert::cpu::Converter::new(from, to, &whole, input.tone.as_ref())?;
         picture = new_frame(to, |target| {
             converter.run(&picture.as_video_frame_ref(), target);
             Ok(())

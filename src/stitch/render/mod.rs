@@ -17,6 +17,7 @@ use gst_video::{VideoFormat, VideoInfo};
 use super::plan::{Plan, Scene};
 use crate::error::{Result, error};
 
+/// What the renderers read. Frames in other formats are converted first.
 pub const INPUT_FORMATS: &[VideoFormat] = {
     use VideoFormat::*;
     &[

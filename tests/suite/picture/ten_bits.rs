@@ -16,6 +16,31 @@ case!(ten_bits_pass_through_unchanged, [NoGpu, TestDriver, Gpu], {
 });
 
 case!(
+    the_planar_ten_bits_of_stock_decoders_do_too,
+    [NoGpu, TestDriver, Gpu],
+    {
+        for colorimetry in ["bt709", "bt2100-hlg"] {
+            let [planar, output] = ["I420_10LE", "P010_10LE"].map(|format| {
+                info(
+                    &format!("{format},colorimetry={colorimetry}"),
+                    UVec2::new(70, 38),
+                )
+            });
+            let mut input = Frame::flat(&planar, DVec3::ZERO);
+            let mut random = fastrand::Rng::with_seed(1);
+            (input.bytes.as_chunks_mut().0.iter_mut())
+                .for_each(|it| *it = random.u16(..1024).to_le_bytes());
+            let stitched = stitch("layout=grid", std::slice::from_ref(&input), &output);
+            // P010 has its bits at the top of each word.
+            assert!(
+                stitched.values().eq(input.values().map(|it| 64.0 * it)),
+                "{colorimetry}"
+            );
+        }
+    }
+);
+
+case!(
     a_sphere_keeps_the_steps_that_eight_bits_lack,
     [NoGpu, TestDriver, Gpu],
     {

@@ -49,6 +49,40 @@ case!(
 );
 
 case!(
+    every_format_of_the_converters_is_taken,
+    [NoGpu, TestDriver, Gpu],
+    {
+        for format in gstnvcodec::testing::memory::FORMATS.iter() {
+            let [red, blue] =
+                [RED, BLUE].map(|it| source(1, it, &format!("format={format},width=34,height=22")));
+            for output in ["NV12", "P010_10LE"] {
+                let outcome = run(&format!(
+                    "videostitcher name=st layout=grid ! video/x-raw,format={output} ! appsink name=sink {red} ! st. {blue} ! st."
+                ));
+                let picture = Picture::of(&outcome.samples[0]);
+                println!("{format} to {output}");
+                assert_colours([picture.at(0.25, 0.5), picture.at(0.75, 0.5)], [RED, BLUE]);
+            }
+        }
+    }
+);
+
+case!(
+    a_source_is_led_to_a_format_that_needs_no_conversion,
+    [NoGpu],
+    {
+        let stitcher = gst::parse::launch("videostitcher backend=cpu").unwrap();
+        let offered: gst::Caps = "video/x-raw,format={Y444_16LE,RGB,UYVY}".parse().unwrap();
+        let mut caps = stitcher
+            .request_pad_simple("sink_0")
+            .unwrap()
+            .query_caps(Some(&offered));
+        caps.fixate();
+        assert_eq!(caps.structure(0).unwrap().get("format"), Ok("UYVY"));
+    }
+);
+
+case!(
     inputs_mix_in_format_size_and_colorimetry,
     [NoGpu, TestDriver, Gpu],
     {
