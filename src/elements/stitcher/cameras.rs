@@ -8,9 +8,14 @@ use gst_video::prelude::*;
 use gst_video::subclass::AggregateFramesToken;
 use gst_video::{VideoBufferFlags, VideoInfo};
 
+use super::nearest_frame::{Choice, NearestFrame};
 use super::pad::{CameraPad, Offered, StreamInfo};
 use crate::memory::shape;
 use crate::stitch::render::inputs::{CameraFrame, Fields};
+
+/// A live camera is reported if its frames have come over `LATE_MARGIN` after their time for `LATE_SPELL`.
+const LATE_MARGIN: ClockTime = ClockTime::from_mseconds(200);
+const LATE_SPELL: ClockTime = ClockTime::SECOND;
 
 /// The output frame that inputs are being gathered for.
 #[derive(Clone, Copy)]
@@ -44,6 +49,20 @@ struct CameraState {
     /// Where the newest frame to arrive ends, and `OutputTime::stitched` when that was first seen.
     arrival: (Option<ClockTime>, u64),
     presence: Presence,
+    nearest: NearestFrame,
+    /// `None` unless the newest frame came late.
+    late: Option<Lateness>,
+    is_reported_late: bool,
+}
+
+/// Frames in a row that have come late.
+#[derive(Clone, Copy)]
+struct Lateness {
+    /// When the first of them came, and when the last.
+    first: ClockTime,
+    last: ClockTime,
+    /// How late the last was.
+    delay: ClockTime,
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -90,6 +109,19 @@ impl CameraStates {
         changes.into_iter().map(messages).collect()
     }
 
+    /// The number and the delay of each live camera whose frames keep coming too late to be matched with those of
+    /// the others. A camera is given once.
+    pub fn take_late(&mut self) -> Vec<(usize, ClockTime)> {
+        let has_others = self.cameras.len() > 1;
+        let late = |(&number, camera): (&usize, &mut CameraState)| {
+            let Lateness { first, last, delay } = camera.late?;
+            let is_lasting = has_others && last >= first + LATE_SPELL;
+            (is_lasting && !std::mem::replace(&mut camera.is_reported_late, true))
+                .then_some((number, delay))
+        };
+        self.cameras.iter_mut().filter_map(late).collect()
+    }
+
     /// Counts the wait for these cameras from running time 0, and not from the first output frame.
     pub fn await_since_start(&mut self, pads: &[CameraPad]) {
         for pad in pads {
@@ -106,9 +138,8 @@ impl CameraStates {
     /// Whether the last frame of every camera has been shown for its whole duration.
     pub fn have_expired(&self, now: OutputTime) -> bool {
         let has_expired = |camera: &CameraState| {
-            camera
-                .due
-                .is_some_and(|due| due < now.running_time + now.duration / 2)
+            !camera.nearest.is_waiting()
+                && (camera.due).is_some_and(|due| due < now.running_time + now.duration / 2)
         };
         self.cameras.values().all(has_expired)
     }
@@ -136,10 +167,19 @@ impl CameraState {
     ) -> Option<&'static str> {
         let newest = pad.timeline().newest;
         if newest != self.arrival.0 {
-            self.arrival = (newest, now.stitched);
+            self.note_arrival(newest, now);
         }
-        let current = pad.current_buffer(token);
-        let offered = pad.take_current(current.as_ref());
+        let buffer = pad.current_buffer(token);
+        let choice = Choice {
+            offered: pad.take_current(buffer.as_ref()),
+            info: pad.video_info(),
+            buffer,
+        };
+        let Choice {
+            buffer: current,
+            info,
+            offered,
+        } = self.nearest.choose(choice, now)?;
         let is_new = |buffer: &gst::Buffer| {
             buffer.size() > 0
                 && self
@@ -147,7 +187,7 @@ impl CameraState {
                     .as_ref()
                     .is_none_or(|known| known.buffer.as_ptr() != buffer.as_ptr())
         };
-        if let Some((buffer, info)) = current.clone().filter(is_new).zip(pad.video_info()) {
+        if let Some((buffer, info)) = current.clone().filter(is_new).zip(info) {
             let offered = offered.unwrap_or_else(|| self.offered.clone());
             let fields = self.fields(&buffer, &info, &offered);
             self.offered = offered;
@@ -207,6 +247,18 @@ impl CameraState {
         } else {
             "stalled"
         })
+    }
+
+    /// Lateness is judged here and not when a frame is shown, because the base class drops some late frames.
+    fn note_arrival(&mut self, end: Option<ClockTime>, now: OutputTime) {
+        self.arrival = (end, now.stitched);
+        let delay = end.and_then(|end| now.running_time.checked_sub(end));
+        let is_late = |delay: &ClockTime| now.live && !now.lags && *delay > LATE_MARGIN;
+        self.late = delay.filter(is_late).map(|delay| Lateness {
+            first: self.late.map_or(now.running_time, |late| late.first),
+            last: now.running_time,
+            delay,
+        });
     }
 
     /// How to deinterlace the frame that replaces the current one, if it is interlaced.

@@ -14,8 +14,8 @@ use super::imp::Stitcher;
 use super::pad::CameraPad;
 use crate::error::Flow;
 
-/// How long the output waits for a camera to tell its rate and size. Most do so at once.
-const CAPS_LIMIT: ClockTime = ClockTime::SECOND;
+/// How long the output waits for the first frame of any camera.
+const WAIT_LIMIT: ClockTime = ClockTime::SECOND;
 
 #[derive(Default)]
 pub struct LiveStart {
@@ -38,28 +38,53 @@ impl Stitcher {
         let mut segment = self.output_segment();
         let position = segment.position().or(segment.start());
         let next = segment.to_running_time(position).unwrap_or_default();
+        let mut is_overdue = false;
         if !has_caps {
-            if timeout && next >= CAPS_LIMIT && !std::mem::replace(&mut start.lacks_caps, true) {
+            if timeout && next >= WAIT_LIMIT && !std::mem::replace(&mut start.lacks_caps, true) {
                 drop(start);
-                if let Some(state) = self.state.lock().as_mut() {
-                    state.await_since_start(cameras);
-                }
+                self.await_since_start(cameras);
                 element.src_pad().mark_reconfigure();
                 return Err(AGGREGATOR_FLOW_NEED_DATA);
             }
         } else if !std::mem::replace(&mut start.is_settled, true)
             && let Some(latency) = latency
         {
+            // A camera may tell its caps long before its first frame.
+            let is_awaited = |pad: &CameraPad| !pad.has_buffer() && !pad.is_eos();
+            if timeout && !cameras.is_empty() && cameras.iter().all(is_awaited) {
+                if let Some(period) = self.output_period().filter(|_| next < WAIT_LIMIT) {
+                    start.is_settled = false;
+                    segment.set_position(segment.position_from_running_time(next + period));
+                    element.update_segment(&segment);
+                    return Err(AGGREGATOR_FLOW_NEED_DATA);
+                }
+                is_overdue = true;
+            }
             let first = self.first_frame_time(cameras, next, latency);
             segment.set_position(segment.position_from_running_time(first).or(position));
             // The first restarts the base class's count of frames. After the second it keeps the position.
             self.parent_flush()?;
             element.update_segment(&segment);
         }
+        drop(start);
+        if is_overdue {
+            self.await_since_start(cameras);
+        }
         Ok(gst::FlowSuccess::Ok)
     }
 
-    /// The first of the frames from `next` on that shows a camera, or whose time has not passed.
+    fn await_since_start(&self, cameras: &[CameraPad]) {
+        if let Some(state) = self.state.lock().as_mut() {
+            state.await_since_start(cameras);
+        }
+    }
+
+    pub fn output_period(&self) -> Option<ClockTime> {
+        period_of(self.obj().src_pad().current_caps()?.as_ref())
+    }
+
+    /// The first of the frames from `next` on that shows a camera. If no camera has a frame that lies before the
+    /// present, it is the first whose time has not passed.
     fn first_frame_time(
         &self,
         cameras: &[CameraPad],
@@ -70,9 +95,11 @@ impl Stitcher {
             let segment = pad.segment().downcast::<ClockTime>().ok()?;
             segment.to_running_time(pad.peek_buffer()?.pts().max(segment.start()))
         };
-        let due = self.playing_time()?.saturating_sub(latency);
-        let first = cameras.iter().filter_map(queued).fold(due, ClockTime::min);
-        let period = period_of(self.obj().src_pad().current_caps()?.as_ref())?;
+        let (now, period) = (self.playing_time()?, self.output_period()?);
+        let earliest = cameras.iter().filter_map(queued).min();
+        let first = earliest
+            .filter(|it| *it <= now)
+            .unwrap_or(now.saturating_sub(latency));
         let passed = (first.saturating_sub(next).nseconds()).checked_div(period.nseconds())?;
         Some(next + period * passed)
     }

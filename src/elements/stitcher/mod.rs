@@ -11,6 +11,7 @@ mod caps;
 mod frame_time;
 mod imp;
 mod live_start;
+mod nearest_frame;
 mod negotiation;
 mod pace;
 mod pad;

@@ -1,6 +1,7 @@
 //! The stitcher's sink pad, which places its frames in time and remembers the stream that each came in.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 use std::sync::atomic::{AtomicI64, AtomicU64, Ordering};
 
 use gst::ClockTime;
@@ -41,6 +42,8 @@ pub struct Offered {
     /// Identifies the buffer without keeping it from its pool.
     address: usize,
     pts: ClockTime,
+    /// Its running times, if it has a duration.
+    pub span: Option<Range<ClockTime>>,
     /// Counts the pad's buffers.
     pub number: u64,
     pub stream: StreamInfo,
@@ -123,11 +126,8 @@ impl CameraPad {
     /// Notes the end of a frame, and says whether an earlier frame ended after it. The base class drops such a
     /// frame too, but then repeats the last picture instead of looking at the next frame.
     fn is_from_the_past(&self, segment: &Segment, pts: ClockTime, duration: ClockTime) -> bool {
-        let end = match segment.rate() > 0.0 {
-            true => (pts.saturating_add(duration)).min(segment.stop().unwrap_or(ClockTime::MAX)),
-            false => pts.max(segment.start().unwrap_or_default()),
-        };
-        let (end, mut latest) = (segment.to_running_time(end), self.imp().latest_end.lock());
+        let end = timeline::running_span(segment, pts, duration).map(|span| span.end);
+        let mut latest = self.imp().latest_end.lock();
         *latest = end.max(*latest);
         end < *latest
     }
@@ -244,6 +244,7 @@ impl CameraPad {
             (self.imp().offered.lock()).push_back(Offered {
                 address,
                 pts,
+                span: duration.and_then(|it| timeline::running_span(&moved, pts, it)),
                 number,
                 stream,
                 first_field,

@@ -18,7 +18,6 @@ use gst_video::subclass::prelude::*;
 use parking_lot::{Condvar, Mutex};
 
 use super::camera_seek::{CameraSeek, TimeSeek, with_camera_seeks};
-use super::frame_time::period_of;
 use super::imp::Stitcher;
 use super::pad::CameraPad;
 use super::timeline::Segment;
@@ -273,7 +272,7 @@ impl Stitcher {
     /// Where a camera's source begins the pass for its other streams, which the picture must stay in step with.
     /// `None` if that is well before the output's `end`, as for a camera that is shorter than another.
     fn shared_base(&self, cameras: &[CameraSeek], end: ClockTime) -> Option<ClockTime> {
-        let period = period_of(self.obj().src_pad().current_caps()?.as_ref())?;
+        let period = self.output_period()?;
         let shared = cameras.iter().filter(|camera| camera.is_shared);
         let base = (shared.filter_map(|camera| camera.pad.timeline().own_base())).max()?;
         (base.saturating_add(2 * period) > end).then_some(base)

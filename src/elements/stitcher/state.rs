@@ -237,6 +237,11 @@ impl Stitcher {
                 let message = gst::message::Element::builder(change).src(&*element);
                 state.messages.push(message.build());
             }
+            for (pad, delay) in state.cameras.take_late() {
+                let text = too_late(pad, delay);
+                let warning = gst::message::Warning::builder(gst::CoreError::Clock, &text);
+                state.messages.push(warning.src(&*element).build());
+            }
             // Rounded timestamps leave a sliver of the last frame, for which the base class asks for one more.
             if !cameras.is_empty()
                 && cameras.iter().all(|pad| pad.is_eos())
@@ -456,6 +461,15 @@ impl Stitcher {
     pub fn flush_output(&self) {
         self.output_queue().drain_before(gst::EventType::FlushStop);
     }
+}
+
+fn too_late(pad: usize, delay: ClockTime) -> String {
+    format!(
+        "the frames on sink_{pad} come {} ms too late to be stitched with those of the same time; \
+         raise `latency` by that much, or if the delay grows, put `queue leaky=downstream max-size-buffers=1` \
+         before the element that is too slow",
+        delay.mseconds()
+    )
 }
 
 fn stopped() -> crate::error::Error {

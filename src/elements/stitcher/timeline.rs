@@ -4,6 +4,8 @@
 //! timestamps would fall outside the segment, which in an MP4 file ends with the last frame. Offsets are
 //! signed nanoseconds.
 
+use std::ops::Range;
+
 use gst::{ClockTime, Seqnum};
 
 pub type Segment = gst::FormattedSegment<ClockTime>;
@@ -137,6 +139,21 @@ fn moved(segment: &Segment, offset: i64) -> Segment {
         moved.set_offset(time((-(base as f64) * speed) as i64));
     }
     moved
+}
+
+/// The running times at which a frame begins and ends, within the segment.
+pub fn running_span(
+    segment: &Segment,
+    pts: ClockTime,
+    duration: ClockTime,
+) -> Option<Range<ClockTime>> {
+    let first = pts.max(segment.start().unwrap_or_default());
+    let last = (pts.saturating_add(duration)).min(segment.stop().unwrap_or(ClockTime::MAX));
+    let (first, last) = (
+        segment.to_running_time(first)?,
+        segment.to_running_time(last)?,
+    );
+    Some(first.min(last)..first.max(last))
 }
 
 /// The time and duration of the part of a frame that has a running time. The base class aborts on any other.

@@ -74,6 +74,11 @@ case!(an_offset_shifts_one_camera_in_time, [NoGpu], {
         // Most of the third frame is left, so the output starts with it.
         ("ts-offset=-81000000", 0..2),
         ("offset=80000000", 2..6),
+        // Each frame is shown at the nearest time.
+        ("ts-offset=15000000", 0..4),
+        ("ts-offset=25000000", 1..5),
+        ("ts-offset=79000000", 2..6),
+        ("offset=79000000", 2..6),
     ] {
         let outcome = run(&format!(
             "videostitcher name=st layout=grid hold-time=0 sink_1::{offset} ! appsink name=sink {red} ! st. {green} ! st."
@@ -95,6 +100,23 @@ case!(an_offset_shifts_one_camera_in_time, [NoGpu], {
         }
     }
 });
+
+case!(
+    times_that_waver_between_two_frames_lose_none,
+    [NoGpu, TestDriver],
+    {
+        let mut harness = StitcherHarness::new("layout=grid", 1, false);
+        let grey = |number: u64| [20 * number as u8 + 20; 3];
+        let start = |number: u64| FRAME * number + [19, 21][number as usize % 2].mseconds();
+        for number in 0..8 {
+            let (pts, end) = (start(number), start(number + 1));
+            harness.push_at(0, pts, end - pts, grey(number)).unwrap();
+        }
+        harness.cameras[0].push_event(gst::event::Eos::new());
+        let shown = Vec::from_iter((0..9).map(|number| harness.pull(number).at(0.5, 0.5)));
+        assert_eq!(shown, [0, 0, 1, 2, 3, 4, 5, 6, 7].map(grey));
+    }
+);
 
 case!(a_still_stays_if_its_pad_repeats_after_the_end, [NoGpu], {
     let (red, green) = (source(6, RED, SMALL), source(1, GREEN, SMALL));

@@ -114,6 +114,11 @@ impl StitcherHarness {
         self.clock.set_time(time);
     }
 
+    /// Lets the stitcher's next waits on the clock run out.
+    pub fn pass_deadlines(&self, count: usize) {
+        (0..count).for_each(|_| assert!(self.clock.crank()));
+    }
+
     /// The next output frame, with the clock at `time`.
     pub fn pull_at(&mut self, time: ClockTime) -> gst::Buffer {
         self.set_time(time);

@@ -67,6 +67,62 @@ case!(
     }
 );
 
+case!(
+    a_camera_that_sends_its_caps_early_brings_none_either,
+    [NoGpu, TestDriver],
+    {
+        let mut harness = StitcherHarness::new("layout=grid", 1, true);
+        query_latency(&harness);
+        harness.pass_deadlines(8);
+        harness.set_time(FRAME * 10 + 1.mseconds());
+        harness.push(0, 10, RED);
+        assert_colours([harness.pull_late(10).at(0.5, 0.5)], [RED]);
+    }
+);
+
+case!(
+    output_starts_when_caps_come_and_no_frames,
+    [NoGpu, TestDriver],
+    {
+        let mut harness = StitcherHarness::new("layout=grid", 1, true);
+        query_latency(&harness);
+        assert_colours([harness.pull_late(25).at(0.5, 0.5)], [BLACK]);
+        assert_eq!(harness.camera_message(), "sink_0 stalled at 25");
+    }
+);
+
+case!(
+    a_camera_that_falls_behind_is_reported_once,
+    [NoGpu, TestDriver],
+    {
+        // The second camera lags by a frame, or loses one in two.
+        for (lag, expected) in [((|_| 1) as fn(u64) -> u64, 0), (|number| number / 2, 1)] {
+            let mut harness = StitcherHarness::new("layout=grid", 2, true);
+            let mut sent = 0;
+            for number in 0..80u64 {
+                while sent <= number.saturating_sub(lag(number)) {
+                    harness.push(1, sent, GREEN);
+                    sent += 1;
+                }
+                harness.push(0, number, RED);
+                harness.pull_late(number);
+            }
+            let report = |message: gst::Message| match message.view() {
+                gst::MessageView::Warning(it) => {
+                    Some(it.error().to_string()).filter(|it| it.contains("too late"))
+                }
+                _ => None,
+            };
+            let reports = Vec::from_iter(harness.messages().into_iter().filter_map(report));
+            assert_eq!(reports.len(), expected, "{reports:?}");
+            assert!(
+                reports.iter().all(|it| it.contains("on sink_1 come")),
+                "{reports:?}"
+            );
+        }
+    }
+);
+
 /// Plays a camera for 100 frames, while downstream takes `cost` over each. It gives the number of each frame
 /// that came out, with its delay.
 fn play(harness: &mut StitcherHarness, cost: impl Fn(u64) -> ClockTime) -> Vec<(u64, ClockTime)> {
