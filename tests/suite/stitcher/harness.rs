@@ -46,8 +46,21 @@ impl StitcherHarness {
 
     /// Adds a camera, which has no caps yet.
     pub fn add_camera(&mut self) {
-        let mut camera = Harness::with_element(&self.stitcher, Some("sink_%u"), None);
+        // A harness is live by default, and the stitcher may ask as soon as it is linked.
+        let mut camera = Harness::new_empty();
         camera.set_live(self.live);
+        let [src, sink] = ["fakesrc", "fakesink"].map(|name| {
+            gst::ElementFactory::find(name)
+                .unwrap()
+                .static_pad_templates()
+        });
+        camera.add_element_full(
+            &self.stitcher,
+            src.front(),
+            Some("sink_%u"),
+            sink.front(),
+            None,
+        );
         self.stitcher.set_clock(Some(&self.clock)).unwrap();
         self.cameras.push(camera);
         self.sides.push(0);
