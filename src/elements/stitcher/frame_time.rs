@@ -56,6 +56,11 @@ impl FrameTime {
     }
 }
 
+/// How long a frame lasts on `pad`, if it has caps with a rate.
+pub fn period_on(pad: &impl IsA<gst::Pad>) -> Option<ClockTime> {
+    period_of(pad.current_caps()?.as_ref())
+}
+
 /// How long a frame lasts, if the caps have a rate.
 pub fn period_of(caps: &gst::CapsRef) -> Option<ClockTime> {
     let rate: gst::Fraction = caps.structure(0)?.get("framerate").ok()?;

@@ -9,7 +9,7 @@ use gst_base::prelude::*;
 use gst_video::prelude::*;
 use gst_video::subclass::prelude::*;
 
-use super::frame_time::period_of;
+use super::frame_time::period_on;
 use super::imp::Stitcher;
 use super::pad::CameraPad;
 use crate::error::Flow;
@@ -52,7 +52,7 @@ impl Stitcher {
             // A camera may tell its caps long before its first frame.
             let is_awaited = |pad: &CameraPad| !pad.has_buffer() && !pad.is_eos();
             if timeout && !cameras.is_empty() && cameras.iter().all(is_awaited) {
-                if let Some(period) = self.output_period().filter(|_| next < WAIT_LIMIT) {
+                if let Some(period) = period_on(element.src_pad()).filter(|_| next < WAIT_LIMIT) {
                     start.is_settled = false;
                     segment.set_position(segment.position_from_running_time(next + period));
                     element.update_segment(&segment);
@@ -79,10 +79,6 @@ impl Stitcher {
         }
     }
 
-    pub fn output_period(&self) -> Option<ClockTime> {
-        period_of(self.obj().src_pad().current_caps()?.as_ref())
-    }
-
     /// The first of the frames from `next` on that shows a camera. If no camera has a frame that lies before the
     /// present, it is the first whose time has not passed.
     fn first_frame_time(
@@ -95,7 +91,7 @@ impl Stitcher {
             let segment = pad.segment().downcast::<ClockTime>().ok()?;
             segment.to_running_time(pad.peek_buffer()?.pts().max(segment.start()))
         };
-        let (now, period) = (self.playing_time()?, self.output_period()?);
+        let (now, period) = (self.playing_time()?, period_on(self.obj().src_pad())?);
         let earliest = cameras.iter().filter_map(queued).min();
         let first = earliest
             .filter(|it| *it <= now)

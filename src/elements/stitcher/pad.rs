@@ -14,7 +14,7 @@ use gst_video::{VideoInfo, VideoOrientationMethod};
 use parking_lot::{Mutex, MutexGuard};
 
 use super::CAT;
-use super::frame_time::{FrameTime, period_of};
+use super::frame_time::{FrameTime, period_of, period_on};
 use super::timeline::{self, Segment, Timeline};
 use crate::convert::Orientation;
 use crate::deinterlace::Field;
@@ -212,7 +212,7 @@ impl CameraPad {
         let number = self.imp().buffers.fetch_add(1, Ordering::Relaxed);
         let segment = self.imp().own_segment.lock().clone()?;
         let stream = self.stream();
-        let period = || (stream.period).or_else(|| period_of(output.current_caps()?.as_ref()));
+        let period = || (stream.period).or_else(|| period_on(output));
         let mut previous = self.imp().previous.lock();
         // The base class fails on a buffer with no time.
         let time = FrameTime::next(previous.as_ref(), &buffer, &segment, period)?;

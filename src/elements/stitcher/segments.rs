@@ -18,6 +18,7 @@ use gst_video::subclass::prelude::*;
 use parking_lot::{Condvar, Mutex};
 
 use super::camera_seek::{CameraSeek, TimeSeek, with_camera_seeks};
+use super::frame_time::period_on;
 use super::imp::Stitcher;
 use super::pad::CameraPad;
 use super::timeline::Segment;
@@ -272,7 +273,7 @@ impl Stitcher {
     /// Where a camera's source begins the pass for its other streams, which the picture must stay in step with.
     /// `None` if that is well before the output's `end`, as for a camera that is shorter than another.
     fn shared_base(&self, cameras: &[CameraSeek], end: ClockTime) -> Option<ClockTime> {
-        let period = self.output_period()?;
+        let period = period_on(self.obj().src_pad())?;
         let shared = cameras.iter().filter(|camera| camera.is_shared);
         let base = (shared.filter_map(|camera| camera.pad.timeline().own_base())).max()?;
         (base.saturating_add(2 * period) > end).then_some(base)

@@ -179,6 +179,12 @@ impl Stitcher {
         gst::element_imp_warning!(self, gst::ResourceError::Settings, ("{warning}"));
     }
 
+    /// A warning that something does not keep time, to be posted once the state is unlocked.
+    fn clock_warning(&self, text: &str) -> gst::Message {
+        let warning = gst::message::Warning::builder(gst::CoreError::Clock, text);
+        warning.src(&*self.obj()).build()
+    }
+
     /// Posts the warnings and messages that have gathered. No lock may be held, because a bus handler can call back.
     pub fn post_messages(&self) {
         for warning in self
@@ -238,9 +244,9 @@ impl Stitcher {
                 state.messages.push(message.build());
             }
             for (pad, delay) in state.cameras.take_late() {
-                let text = too_late(pad, delay);
-                let warning = gst::message::Warning::builder(gst::CoreError::Clock, &text);
-                state.messages.push(warning.src(&*element).build());
+                state
+                    .messages
+                    .push(self.clock_warning(&too_late(pad, delay)));
             }
             // Rounded timestamps leave a sliver of the last frame, for which the base class asks for one more.
             if !cameras.is_empty()
@@ -335,8 +341,7 @@ impl Stitcher {
         }
         let (element, processed, skipped) = (self.obj(), state.pace.processed, state.pace.skipped);
         if !std::mem::replace(&mut state.has_warned_of_pace, true) {
-            let warning = gst::message::Warning::builder(gst::CoreError::Clock, TOO_SLOW);
-            state.messages.push(warning.src(&*element).build());
+            state.messages.push(self.clock_warning(TOO_SLOW));
         }
         let proportion = (processed + skipped) as f64 / processed.max(1) as f64;
         let qos = gst::message::Qos::builder(true)
