@@ -169,6 +169,9 @@ impl History {
                 };
                 backend.submit(window, &self.info, io.importer, io.exporter, io.frame)
             })?;
+            if let (None, Some(input), Some(output)) = (next, current.buffer.pts(), pts) {
+                filter.guessed_time(input, output);
+            }
         }
         OK
     }

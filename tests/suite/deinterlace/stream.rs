@@ -263,6 +263,42 @@ case!(timestamps_win_over_the_frame_rate, [NoGpu], {
     }
 });
 
+// A live source that is paused and resumed stamps its next frame with the time at which it resumes.
+case!(
+    times_rise_when_a_frame_comes_early_after_a_break,
+    [NoGpu, TestDriver, Gpu],
+    {
+        let ordered = format!("{INTERLEAVED},field-order=top-field-first");
+        let fields = [(21, 3, 100), (24, 20, 100)];
+        let (none, discont) = (BufferFlags::empty(), BufferFlags::DISCONT);
+        for (next_caps, video_flags, flags, start_ms, expected) in [
+            (&ordered[..], TFF, none, 4, &fields[..]),
+            (INTERLEAVED, TFF, discont, 4, &fields),
+            (INTERLEAVED, TFF, discont, 1, &[(21, 1, 100), (22, 19, 100)]),
+            (MIXED, Flags::empty(), none, 4, &[(21, 23, 100)]),
+            ("framerate=25/1", Flags::empty(), none, 4, &[(21, 23, 100)]),
+            // Times that do not rise at the input are the source's own.
+            (INTERLEAVED, TFF, discont, 0, &[(0, 20, 100), (20, 20, 100)]),
+        ] {
+            let mut harness = harness("cudadeinterlace", &caps(INTERLEAVED));
+            harness.push(frame(0, [20, 60], TFF)).unwrap();
+            assert!(harness.push_event(gst::event::Caps::new(&caps(next_caps).parse().unwrap())));
+            let early = flagged(frame(start_ms, [100, 100], video_flags), flags);
+            assert_eq!(
+                summary(&play(&mut harness, [early])),
+                [&[(0, 20, 20), (20, 20, 60)], expected].concat(),
+                "{next_caps}, {flags:?}, at {start_ms} ms"
+            );
+        }
+
+        let mut restarted = harness("cudadeinterlace", &caps(INTERLEAVED));
+        restarted.push(frame(0, [20, 60], TFF)).unwrap();
+        restarted.push_event(segment(|it| it.set_base(ClockTime::SECOND)));
+        let frames = play(&mut restarted, [frame(4, [100, 100], TFF)]);
+        assert_eq!(summary(&frames[2..]), [(4, 20, 100), (24, 20, 100)]);
+    }
+);
+
 case!(fields_follow_the_segment, [NoGpu, TestDriver], {
     let mut clipped = harness("cudadeinterlace", &caps(INTERLEAVED));
     clipped.push_event(segment(|it| {

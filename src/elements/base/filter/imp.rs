@@ -11,6 +11,7 @@ use gst_video::VideoInfo;
 use once_cell::sync::OnceCell;
 use parking_lot::Mutex;
 
+use super::order::Order;
 use super::{CAT, Io, Operation, SEQUENCE_HOLDS, Sequence};
 use crate::driver::gstcuda;
 use crate::elements::base::output_queue::{OutputFrame, OutputQueue};
@@ -62,6 +63,7 @@ pub struct Filter {
     fallback_warning: FallbackWarning,
     running: Mutex<Option<Arc<Running>>>,
     segment_done: SegmentDone,
+    pub(super) order: Mutex<Order>,
 }
 
 #[glib::object_subclass]
@@ -129,6 +131,7 @@ impl BaseTransformImpl for Filter {
         drop(running);
         self.set_sequence(None);
         *self.operation.lock() = None;
+        *self.order.lock() = Order::default();
         self.contexts.release();
         Ok(())
     }
@@ -280,6 +283,7 @@ impl BaseTransformImpl for Filter {
             running.output_queue.drain_before(event.type_());
             if let gst::EventType::Segment | gst::EventType::FlushStop = event.type_() {
                 *running.position.lock() = None;
+                *self.order.lock() = Order::default();
             }
             if let gst::EventView::Segment(event) = event.view() {
                 *running.segment.lock() = event.segment().clone();
@@ -306,13 +310,14 @@ impl BaseTransformImpl for Filter {
     }
 
     fn generate_output(&self) -> Result<GenerateOutputSuccess, gst::FlowError> {
-        let Some(input) = self.take_queued_buffer() else {
+        let Some(mut input) = self.take_queued_buffer() else {
             return Ok(GenerateOutputSuccess::NoOutput);
         };
         if self.obj().is_passthrough() {
             if let Ok(running) = self.running() {
                 *running.position.lock() = None;
             }
+            self.order.lock().keep(&mut input);
             self.count_passthrough(&input);
             return Ok(GenerateOutputSuccess::Buffer(input));
         }
@@ -426,7 +431,7 @@ impl Filter {
         self.send(kind, metadata, |io| operation.process(input, io))
     }
 
-    pub(super) fn forward(&self, input: gst::Buffer) -> Flow {
+    pub(super) fn forward(&self, mut input: gst::Buffer) -> Flow {
         let (running, exporter) = self.output()?;
         let kind = MemoryKind::of_buffer(&input);
         if !exporter.passes(&input) {
@@ -434,6 +439,7 @@ impl Filter {
                 io.exporter.transfer(input, io.frame).map(FrameWork::Queued)
             });
         }
+        self.order.lock().keep(&mut input);
         let _latency_span = self.metrics.latency_span(running.number(&input));
         self.metrics.set_memory_in(kind.name());
         running.output_queue.drain();
@@ -460,10 +466,11 @@ impl Filter {
     pub(super) fn send(
         &self,
         input_kind: MemoryKind,
-        metadata: gst::Buffer,
+        mut metadata: gst::Buffer,
         work: impl FnOnce(&Io<'_>) -> Result<FrameWork, Error>,
     ) -> Flow {
         let (running, exporter) = self.output()?;
+        self.order.lock().keep(&mut metadata);
         let frame = running.number(&metadata);
         let latency_span = self.metrics.latency_span(frame);
         self.metrics.set_memory_in(input_kind.name());

@@ -4,6 +4,7 @@
 //! between the kinds of memory that a subclass's pad templates allow.
 
 mod imp;
+mod order;
 
 use std::sync::Arc;
 
@@ -163,6 +164,12 @@ impl Filter {
     /// Sends a frame unchanged, after those that were sent before it.
     pub fn forward(&self, input: gst::Buffer) -> Flow {
         self.imp().forward(input)
+    }
+
+    /// Says that the frame just sent, at `output`, was timed from the input at `input` alone. A frame that
+    /// starts between the two is then delayed until after it.
+    pub fn guessed_time(&self, input: gst::ClockTime, output: gst::ClockTime) {
+        self.imp().order.lock().guessed(input, output);
     }
 
     /// Call it from `set_caps`, after chaining up. Without an operation, frames are only copied.
