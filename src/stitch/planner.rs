@@ -223,6 +223,13 @@ impl Planner {
                 Plan::new(&rig, view(rig.canvas), settings, &key.present)
             }
         };
+        let widest = plan.view().projection().max_fov();
+        if !key.options.grid && key.options.framing.fov > Some(widest) {
+            self.warn(format!(
+                "`fov` is taken as {widest} degrees, the most that this projection can show; \
+                 set a smaller one, or projection=equirectangular"
+            ));
+        }
         self.still_frames = 0;
         Ok(self.current.insert((key.clone(), Arc::new(plan))).1.clone())
     }

@@ -338,3 +338,21 @@ case!(
         }
     }
 );
+
+case!(a_view_wider_than_its_projection_warns, [NoGpu], {
+    let inputs = capture_all("NV12", [DVec3::ONE; 4], scenery);
+    let clips = Vec::from_iter(inputs.iter().map(|it| vec![Clip::of([it, it])]));
+    let output = info("NV12", UVec2::new(64, 32));
+    for (projection, widest) in [("rectilinear", 179), ("stereographic", 359)] {
+        let [(beyond, warnings), (at_limit, none)] = [widest + 1, widest].map(|fov| {
+            let properties = format!("{} projection={projection} fov={fov}", fisheyes());
+            stitch_clips(&properties, &clips, &output)
+        });
+        beyond[0].assert_within(0.0, &at_limit[0], projection);
+        assert_eq!(none, [""; 0]);
+        assert!(
+            warnings.len() == 1 && warnings[0].contains(&format!("{widest} degrees")),
+            "{warnings:?}"
+        );
+    }
+});
