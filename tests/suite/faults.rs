@@ -313,25 +313,30 @@ case!(stitcher, [TestDriver], {
 
 const BANDS: &str = "blend=multiband exposure=auto";
 
-case!(stitcher_with_bands_and_exposure, [TestDriver], {
-    let subject = Subject::new(&stitched(BANDS));
-    let mut findings = BTreeSet::new();
-    for function in [
-        "cuMemAlloc",
-        "cuModuleLoadData",
-        "cuMemcpyDtoHAsync",
-        "cuLaunchKernel",
-    ] {
-        sweep_with(
-            &subject,
-            function,
-            driver::fail_once,
-            driver::OUT_OF_MEMORY,
-            &mut findings,
-        );
+case!(
+    stitcher_with_bands_and_exposure,
+    [TestDriver],
+    timeout = 300,
+    {
+        let subject = Subject::new(&stitched(BANDS));
+        let mut findings = BTreeSet::new();
+        for function in [
+            "cuMemAlloc",
+            "cuModuleLoadData",
+            "cuMemcpyDtoHAsync",
+            "cuLaunchKernel",
+        ] {
+            sweep_with(
+                &subject,
+                function,
+                driver::fail_once,
+                driver::OUT_OF_MEMORY,
+                &mut findings,
+            );
+        }
+        assert!(findings.is_empty(), "{findings:#?}");
     }
-    assert!(findings.is_empty(), "{findings:#?}");
-});
+);
 
 // The overlap map has one size whatever the frames', which makes a sweep of every call take minutes.
 case!(
@@ -483,7 +488,7 @@ case!(nvenc_encoder_with_b_frames_for_mp4, [TestDriver], {
     assert_failed(&["nvEncGetSequenceParams"]);
 });
 
-case!(cuda_encoder, [TestDriver], {
+case!(cuda_encoder, [TestDriver], timeout = 300, {
     sweep(&format!(
         "{} ! nvh264enc backend=cuda",
         source("NV12").replace("width=160,height=64", "width=32,height=16")

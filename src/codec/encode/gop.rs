@@ -120,9 +120,9 @@ impl Gop {
         self.waiting.push_back(force_idr);
     }
 
-    /// Whether [`Gop::next_group`] has all the frames that it may want to see.
-    pub fn has_whole_group(&self) -> bool {
-        self.waiting.len() > self.structure.bframes as usize
+    /// Whether [`Gop::next_group`] has all the frames that it may want to see, and `further` ones.
+    pub fn has_whole_group(&self, further: u32) -> bool {
+        self.waiting.len() > (self.structure.bframes + further) as usize
     }
 
     /// The next pictures in coding order, or none if no frame waits.

@@ -12,6 +12,9 @@ use super::lookahead::{Adaptivity, Lookahead, Prediction, Source, Summary};
 use crate::driver::cuda::{Event, Plane, Stream};
 use crate::error::Result;
 
+/// In frames.
+const LONGEST_FLASH: u32 = 2;
+
 /// A picture that is ready to be coded.
 pub struct PlannedPicture {
     pub gop: GopPicture,
@@ -72,6 +75,15 @@ impl Options {
         }
     }
 
+    /// How many frames past a group must have come, to tell a flash in it from a cut. They are taken from the
+    /// lookahead, so the delay stays the same.
+    fn frames_past_group(&self) -> u32 {
+        match self.scene_cuts {
+            true => (self.lookahead / 2).min(LONGEST_FLASH),
+            false => 0,
+        }
+    }
+
     fn adapts_qp(&self) -> bool {
         self.temporal_strength + self.spatial_strength > 0.0
     }
@@ -107,24 +119,56 @@ impl History {
         (self.summaries.get(&frame)).map_or(0.0, |summary| summary.cost / summary.intra_cost)
     }
 
+    /// The mean and the standard deviation of a frame's luma.
+    fn brightness(&self, frame: u64) -> Option<(f32, f32)> {
+        let Summary {
+            mean, mean_square, ..
+        } = *self.summaries.get(&frame)?;
+        Some((mean, (mean_square - mean * mean).max(0.0).sqrt()))
+    }
+
+    /// Whether the brightness jumps at this frame, and is nearly the same just before and just after a few frames.
+    fn begins_or_ends_flash(&self, frame: u64) -> bool {
+        /// In luma levels.
+        const LEAST_JUMP: f32 = 5.0;
+        let change = |from, to| {
+            let (from, to) = self.brightness(from).zip(self.brightness(to))?;
+            Some((to.0 - from.0).hypot(to.1 - from.1))
+        };
+        let Some(jump) = change(frame - 1, frame).filter(|&jump| jump > LEAST_JUMP) else {
+            return false;
+        };
+        let begun = (1..=self.options.frames_past_group())
+            .map(|length| (frame - 1, frame + u64::from(length)));
+        let ended = (1..=LONGEST_FLASH)
+            .filter_map(|length| Some((frame.checked_sub(u64::from(length) + 1)?, frame)));
+        (begun.chain(ended))
+            .any(|(before, after)| change(before, after).is_some_and(|rest| rest < jump / 4.0))
+    }
+
     fn fades(&self, picture: &GopPicture) -> Vec<(f32, f32)> {
         /// In luma levels.
         const LEAST_CHANGE: f32 = 0.4;
+        const FLAT: f32 = 0.5;
         /// A change of one level costs a block 32. A third of the whole cost is taken as much.
         const COST_OF_CHANGE: f32 = 100.0;
         if !self.options.fades || picture.picture_type != PictureType::P {
             return Vec::new();
         }
+        // Any scale above zero would leave a trace of the reference in a flat picture, and in those that repeat it.
+        let is_flat = (self.brightness(picture.frame)).is_some_and(|(_, contrast)| contrast < FLAT);
         let brightness = |frame| {
-            let Summary {
-                mean, mean_square, ..
-            } = self.summaries[&frame];
-            (mean, (mean_square - mean * mean).max(1.0).sqrt())
+            let (mean, contrast) = self.brightness(frame).unwrap_or_default();
+            (mean, contrast.max(1.0))
         };
         let (mean, contrast) = brightness(picture.frame);
         let fade = |frame| {
             let (reference_mean, reference_contrast) = brightness(frame);
-            let scale = contrast / reference_contrast;
+            let scale = if is_flat {
+                0.0
+            } else {
+                contrast / reference_contrast
+            };
             (scale, mean - scale * reference_mean)
         };
         // Motion changes the brightness too. A fade is where that change explains much of the prediction error.
@@ -174,13 +218,14 @@ impl History {
 
 impl Content for History {
     /// A cut is a frame that is hardly predicted at all, after one that was predicted much better. That
-    /// tells it from noise and fast motion, and gives a flash one IDR and not two.
+    /// tells it from noise and fast motion.
     fn is_scene_cut(&self, frame: u64, since_idr: u64) -> bool {
         const LEAST_GOP: u64 = 3;
         self.options.scene_cuts
             && since_idr >= LEAST_GOP
             && self.novelty(frame) > 0.7
             && self.novelty(frame) > 1.4 * self.novelty(frame - 1)
+            && !self.begins_or_ends_flash(frame)
     }
 
     /// A group ends before its P picture would have too little in common with the one before.
@@ -303,7 +348,8 @@ impl Planner {
             spatial_strength: self.options.spatial_strength,
             unseen_pictures: 0.0,
         };
-        while (self.gop.has_whole_group() || is_last) && self.plan_group(&adaptivity)? {}
+        let past_group = self.options.frames_past_group();
+        while (self.gop.has_whole_group(past_group) || is_last) && self.plan_group(&adaptivity)? {}
         let first = (self.groups.front()).and_then(|group| group.iter().map(|it| it.frame).min());
         if first.is_none_or(|first| !is_last && self.next_frame - first <= u64::from(self.delay()))
         {

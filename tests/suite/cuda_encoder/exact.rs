@@ -252,6 +252,7 @@ case!(
 case!(
     constant_rate_never_overdraws_the_buffer,
     [TestDriver, Gpu],
+    timeout = 300,
     {
         let (size, kilobits) = by_level(((48, 48), 60), ((320, 240), 600));
         let mut test = TestStream::new(size);

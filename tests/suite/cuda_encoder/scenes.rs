@@ -23,6 +23,10 @@ pub enum Scene {
     Haze,
     /// Still text for two seconds, then a cut to a slow pan.
     Awakening,
+    /// A slow pan, which is much brighter for this many frames from the fifth on.
+    Flash(i32),
+    /// The landscape, sinking into black within five frames and staying there.
+    FadeOut,
 }
 
 pub const ALL: [Scene; 6] = [
@@ -90,6 +94,18 @@ impl Scene {
             }
             Self::Awakening if time < 61 => Self::Text.sample(x, y, component, 0),
             Self::Awakening => Self::Pan(5, -3).sample(x, y, component, time),
+            Self::Flash(length) => {
+                let is_lit = component == 0 && (4..4 + length).contains(&time);
+                Self::Pan(5, -3)
+                    .sample(x, y, component, time)
+                    .saturating_add(64 * u8::from(is_lit))
+            }
+            Self::FadeOut => Self::Fade.sample(
+                x,
+                y,
+                component,
+                20 - 5 * time.min(4) - 4 * i32::from(time > 4),
+            ),
             Self::Haze => (120 + hills(x, y, 3, component) / 20) as u8,
             Self::Chequers => [88, 168][((x + y) % 2) as usize],
             Self::Cuts => [Self::Pan(5, -3), Self::Text, Self::Flat, Self::Noise]

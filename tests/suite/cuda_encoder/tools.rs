@@ -37,6 +37,20 @@ case!(weighted_prediction_follows_a_fade, [TestDriver, Gpu], {
     test.check();
 });
 
+case!(a_fade_to_black_leaves_no_trace, [TestDriver, Gpu], {
+    let mut test = TestStream::new(SIZE);
+    let settings = Settings {
+        weighted_pred: true,
+        ..at_qp(30)
+    };
+    test.encode(&settings, Scene::FadeOut, 8);
+    let area = (SIZE.0 * SIZE.1) as usize;
+    let last = &test.expected[test.expected.len() - area * 3 / 2..][..area];
+    let (darkest, brightest) = (last.iter().min().unwrap(), last.iter().max().unwrap());
+    assert_eq!((*darkest, *brightest), (16, 16));
+    test.check();
+});
+
 case!(scrolling_is_not_taken_for_a_fade, [TestDriver, Gpu], {
     let mut test = TestStream::new((96, 160));
     let [plain, weighted] = [false, true].map(|weighted_pred| {
@@ -135,6 +149,25 @@ case!(a_scene_cut_starts_a_gop, [TestDriver, Gpu], {
     for scene in [Scene::Pan(30, -11), Scene::Noise] {
         assert_eq!(test.encode(&adaptive, scene, 6).idrs, [0], "{scene:?}");
     }
+    test.check();
+});
+
+case!(a_flash_starts_no_gop, [TestDriver, Gpu], {
+    let mut test = TestStream::new(SIZE);
+    let adaptive = Settings {
+        i_adapt: true,
+        ..at_qp(30)
+    };
+    let file = for_files(adaptive.clone());
+    for length in [1, 2] {
+        assert_eq!(
+            test.encode(&file, Scene::Flash(length), 9).idrs,
+            [0],
+            "{length} frames"
+        );
+    }
+    // With no frame held back, its start cannot be told from a cut.
+    assert_eq!(test.encode(&adaptive, Scene::Flash(2), 9).idrs, [0, 4]);
     test.check();
 });
 

@@ -32,7 +32,7 @@ fn code(structure: Structure, frames: u64, forced: &[u64], script: &Script) -> V
     let (mut gop, mut pictures) = (Gop::new(structure), Vec::new());
     for frame in 0..frames {
         gop.push(forced.contains(&frame));
-        while gop.has_whole_group() {
+        while gop.has_whole_group(0) {
             pictures.extend(gop.next_group(script));
         }
     }
