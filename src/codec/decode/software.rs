@@ -113,6 +113,15 @@ impl Software {
             luma_depth,
             ..
         } = sequence.coding;
+        // GStreamer's libav plugin has no format for these, and can crash on them.
+        let is_deep_grey = codec == Codec::H265 && chroma == Chroma::Mono && luma_depth > 8;
+        if is_deep_grey || ![8, 10, 12].contains(&luma_depth) {
+            return Err(error!(
+                Unsupported,
+                "no software decoder takes {}. Convert it to 4:2:0 with 8 or 10 bits",
+                sequence.coding
+            ));
+        }
         let mut candidates = candidates(codec);
         let b_frames = codec == Codec::H264 && sequence.reorder_delay(true) > 0;
         if sequence.interlaced || luma_depth > 8 || chroma != Chroma::Yuv420 || b_frames {

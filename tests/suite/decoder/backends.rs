@@ -5,7 +5,7 @@ use gst::prelude::*;
 use super::clip::{Clip, Frame};
 use super::engines;
 use crate::case;
-use crate::support::{Outcome, active_backend, driver, launch, run, run_pipeline, scratch};
+use crate::support::{Outcome, active_backend, driver, ffmpeg, launch, run, run_pipeline, scratch};
 
 fn attempt(clip: &Clip, decoder: &str) -> Outcome {
     run_pipeline(&launch(&format!(
@@ -89,6 +89,22 @@ case!(
         );
     }
 );
+
+case!(deep_monochrome_is_refused_before_libav_sees_it, [NoGpu], {
+    for (format, bits) in [("gray10le", 10), ("gray12le", 12)] {
+        let path = scratch(&format!("{format}.h265"));
+        ffmpeg(&format!(
+            "-f lavfi -i testsrc2=d=0.2 -pix_fmt {format} -x265-params log-level=none {format}.h265"
+        ));
+        let source = format!("filesrc location={}", path.display());
+        let outcome = run_pipeline(&launch(&format!("{source} ! nvh265dec ! fakesink")));
+        let error = outcome.error().unwrap();
+        assert!(
+            error.contains(&format!("{bits}-bit monochrome H.265")) && error.contains("Convert"),
+            "{error}"
+        );
+    }
+});
 
 case!(data_that_is_not_video_is_an_error, [NoGpu, TestDriver], {
     let path = scratch("noise");

@@ -22,7 +22,8 @@ use Element::{Bits, Golomb};
 pub struct FieldStream {
     /// NAL units, each with its start code.
     pub units: Vec<Vec<u8>>,
-    frame_num: u32,
+    /// That of the next frame.
+    pub frame_num: u32,
 }
 
 impl FieldStream {

@@ -202,6 +202,30 @@ case!(the_reference_lists_of_fields_decide_the_proof, [NoGpu], {
     assert!(!proves(own, [2, 2], [2, 5]));
 });
 
+// Some Dolby Vision streams give each B-frame the number of the reference before it, and FFmpeg decodes them.
+case!(
+    a_repeated_frame_num_is_a_loss_unless_b_frames_always_have_it,
+    [NoGpu],
+    {
+        use FieldKind::{B, P};
+        let losses = |repeats: [u32; 3]| {
+            let mut fields = FieldStream::new();
+            for (order, repeats) in (8..).step_by(8).zip(repeats) {
+                fields.frame(order, [P(1), P(1)]);
+                fields.frame_num -= repeats;
+                fields.frame(order - 4, [B(1, 1), B(1, 1)]);
+                fields.frame_num += repeats;
+            }
+            let headers = Stream::new("", Codec::H264, &fields.units.concat()).headers();
+            headers
+                .iter()
+                .filter(|it| it.as_ref().unwrap().follows_loss)
+                .count()
+        };
+        assert_eq!([[0; 3], [1; 3], [0, 0, 1]].map(losses), [0, 0, 1]);
+    }
+);
+
 // With all before a key frame unwanted, the decoder starts there as a second engine would.
 case!(
     a_start_at_a_proven_key_frame_gives_the_same_pictures,

@@ -88,6 +88,8 @@ pub(in crate::codec::syntax) struct Headers {
     recovery_frames: Option<u32>,
     /// The last reference picture, and its first slice's header.
     last_reference: Option<(SliceStart, Vec<u8>)>,
+    /// A picture that is no reference has had the `frame_num` after that of the last reference.
+    counts_non_references: bool,
     unpaired_field: Option<SliceStart>,
     /// The last picture had more than one slice.
     had_several_slices: bool,
@@ -159,7 +161,7 @@ impl HeaderParser for Headers {
         // A break that takes whole pictures shows in `frame_num`. One that takes only some slices does not.
         let had_several = std::mem::replace(&mut self.had_several_slices, slices.len() > 1);
         let may_lack_slices = discont && (had_several || self.had_several_slices);
-        let has_gap = access != Access::Idr && self.has_frame_num_gap(slice, structure);
+        let has_gap = access != Access::Idr && self.has_frame_num_gap(slice, structure, reference);
         let follows_loss = has_gap || (access != Access::Idr && may_lack_slices);
         if reference {
             self.last_reference = Some((slice, nal[..nal.len().min(HEADER_BYTES)].to_vec()));
@@ -331,7 +333,12 @@ impl Headers {
     }
 
     /// Whether a reference frame was lost. By clause 7.4.3, `frame_num` goes up by one after each.
-    fn has_frame_num_gap(&self, slice: SliceStart, structure: Structure) -> bool {
+    fn has_frame_num_gap(
+        &mut self,
+        slice: SliceStart,
+        structure: Structure,
+        reference: bool,
+    ) -> bool {
         let (Some((last, last_nal)), Some(sps)) = (&self.last_reference, self.sps_of(slice.pps_id))
         else {
             return false;
@@ -339,9 +346,15 @@ impl Headers {
         let mask = (1 << sps.syntax.log2_max_frame_num()) - 1;
         let step = slice.frame_num.wrapping_sub(last.frame_num) & mask;
         let restarted = || slice.frame_num <= 1 && self.has_mmco5(last_nal) != Some(false);
-        // Only a second field repeats the number. Otherwise the count has gone round, or begun again.
-        let is_gap = step > 1 || (step == 0 && structure != Structure::SecondField);
-        is_gap && !sps.syntax.gaps_in_frame_num_value_allowed_flag && !restarted()
+        // A second field repeats the number, and so do all the non-reference pictures of some Dolby Vision
+        // streams. Otherwise the count has gone round, or begun again.
+        let may_repeat =
+            structure == Structure::SecondField || !(reference || self.counts_non_references);
+        let is_gap = (step > 1 || (step == 0 && !may_repeat))
+            && !sps.syntax.gaps_in_frame_num_value_allowed_flag
+            && !restarted();
+        self.counts_non_references |= step == 1 && !reference;
+        is_gap
     }
 
     /// Whether a slice has memory management control operation 5, which resets `frame_num`.
