@@ -3,7 +3,7 @@
 use gst::MessageType::{Error, Info, Warning};
 use gst::prelude::*;
 
-use super::pictures::assert_shows;
+use super::pictures::{Planes, assert_shows, info};
 use super::rig::*;
 use super::stand_in;
 use super::stream::FINE;
@@ -254,6 +254,35 @@ case!(openh264_stands_in_for_x264, [NoGpu], {
     for element in ["nvh264enc", "nvh264enc backend=software", "nvcudah264enc"] {
         assert!(refusal_at_ready(element).contains("gstreamer1.0-plugins-ugly"));
     }
+});
+
+case!(openh264_codes_noise_coarser_until_the_next_gop, [NoGpu], {
+    crate::support::need_elements(&["openh264enc"]);
+    uninstall("x264enc");
+    let mut rig = Rig::new("software", "qp-const=12 gop-size=4");
+    let info = info(gst_video::VideoFormat::I420, 640, 368);
+    rig.set_info(info.clone());
+    rig.feed(2);
+    let mut random = fastrand::Rng::with_seed(1);
+    let noise = Vec::from_iter((0..info.size()).map(|_| random.u8(..)));
+    rig.push(gst::Buffer::from_slice(noise.clone()));
+    rig.feed(6);
+    let samples = rig.finish();
+    assert_eq!(idrs(&samples), [0, 2, 6]);
+    let decoded = &Planes::decode(&samples)[2];
+    let error = |at: u32| {
+        decoded
+            .at(0, at % 640, at / 640)
+            .abs_diff(noise[at as usize])
+    };
+    assert!((0..640 * 368).map(|at| u32::from(error(at))).sum::<u32>() < 16 * 640 * 368);
+    assert_shows(&samples[..2], 0..2);
+    assert_shows(&samples[6..], 6..9);
+    let size = |frame: usize| samples[frame].buffer().unwrap().size();
+    assert!(
+        size(6).abs_diff(size(0)) < size(0) / 10,
+        "the first quantiser is back"
+    );
 });
 
 case!(software_warns_once_about_what_it_cannot_do, [NoGpu], {

@@ -56,18 +56,21 @@ pub struct Software {
     /// The first picture's number.
     first_number: Option<u64>,
     pacing: Pacing,
+    /// Set for the rest of the GOP after OpenH264 has failed with a finer quantiser.
+    least_qp: Option<u32>,
 }
 
 impl Software {
     /// If the element takes the `input` format, frames are not converted.
     pub fn open(config: &Config, input: VideoFormat) -> Result<Self> {
-        Self::with_field_order(config, input, true)
+        Self::open_with(config, input, true, None)
     }
 
-    fn with_field_order(
+    fn open_with(
         config: &Config,
         input: VideoFormat,
         top_field_first: bool,
+        least_qp: Option<u32>,
     ) -> Result<Self> {
         let mut caps = output_caps(config);
         let mut hosted = host(caps.clone())?;
@@ -80,7 +83,7 @@ impl Software {
         let ignored = if is_x264 {
             x264::configure(hosted.element(), config)
         } else {
-            openh264::configure(hosted.element(), config)?
+            openh264::configure(hosted.element(), config, least_qp)?
         };
         let format = match input {
             _ if config.full_chroma => VideoFormat::Y444,
@@ -119,6 +122,7 @@ impl Software {
             ignored,
             first_number: None,
             pacing: Pacing::default(),
+            least_qp,
         };
         encoder.log("opened");
         if !is_x264 {
@@ -165,7 +169,7 @@ impl Software {
         let codes_fields = self.hosted.name() == X264.factory && self.config.allows_fields();
         if codes_fields && top_first != self.top_field_first && run >= STEADY_FRAMES {
             packets = self.finish()?;
-            *self = Self::with_field_order(&self.config, self.info.format(), top_first)?;
+            *self = Self::open_with(&self.config, self.info.format(), top_first, None)?;
         }
         self.latest_order = (
             top_first,
@@ -176,6 +180,40 @@ impl Software {
             },
         );
         Ok(packets)
+    }
+
+    fn begins_gop(&self, picture: &Picture<gst::Buffer>) -> bool {
+        let since_first = picture.number - self.first_number.unwrap_or(picture.number);
+        let period = self.config.gop.or(self.config.refresh_period);
+        picture.force_idr || period.is_some_and(|period| since_first >= u64::from(period))
+    }
+
+    /// OpenH264 takes its quantisers only when it opens. It holds no frames, and the next is an IDR.
+    fn reopen_openh264(&mut self, least_qp: Option<u32>) -> Result<()> {
+        *self = Self::open_with(&self.config, self.info.format(), true, least_qp)?;
+        Ok(())
+    }
+
+    fn push(&mut self, picture: &Picture<gst::Buffer>) -> Result<()> {
+        let since_first = picture.number - *self.first_number.get_or_insert(picture.number);
+        let pts = FIRST_PTS + self.frame_duration * since_first;
+        if picture.force_idr {
+            let request = gst_video::DownstreamForceKeyUnitEvent::builder().running_time(pts);
+            self.hosted.send(request.build());
+        }
+        let mut buffer = picture.frame.clone();
+        let writable = buffer.make_mut();
+        writable.set_pts(pts);
+        writable.set_dts(None);
+        writable.set_duration(self.frame_duration);
+        writable.unset_video_flags(VideoBufferFlags::INTERLACED | VideoBufferFlags::TFF);
+        writable.set_video_flags(match picture.top_field_first {
+            Some(true) => VideoBufferFlags::INTERLACED | VideoBufferFlags::TFF,
+            Some(false) => VideoBufferFlags::INTERLACED,
+            None => VideoBufferFlags::empty(),
+        });
+        self.follow_frame_rate();
+        self.hosted.push(buffer)
     }
 
     fn collect(&mut self) -> Result<PendingPackets> {
@@ -239,25 +277,14 @@ impl Encoder for Software {
             Some(top_first) => self.follow_field_order(top_first)?,
             None => PendingPackets::new(),
         };
-        let since_first = picture.number - *self.first_number.get_or_insert(picture.number);
-        let pts = FIRST_PTS + self.frame_duration * since_first;
-        if picture.force_idr {
-            let request = gst_video::DownstreamForceKeyUnitEvent::builder().running_time(pts);
-            self.hosted.send(request.build());
+        if self.least_qp.is_some() && self.begins_gop(&picture) {
+            self.reopen_openh264(None)?;
         }
-        let mut buffer = picture.frame;
-        let writable = buffer.make_mut();
-        writable.set_pts(pts);
-        writable.set_dts(None);
-        writable.set_duration(self.frame_duration);
-        writable.unset_video_flags(VideoBufferFlags::INTERLACED | VideoBufferFlags::TFF);
-        writable.set_video_flags(match picture.top_field_first {
-            Some(true) => VideoBufferFlags::INTERLACED | VideoBufferFlags::TFF,
-            Some(false) => VideoBufferFlags::INTERLACED,
-            None => VideoBufferFlags::empty(),
-        });
-        self.follow_frame_rate();
-        self.hosted.push(buffer)?;
+        while let Err(error) = self.push(&picture) {
+            let is_openh264 = self.hosted.name() == OPENH264.factory;
+            let coarser = is_openh264.then(|| openh264::coarser(self.hosted.element()));
+            self.reopen_openh264(Some(coarser.flatten().ok_or(error)?))?;
+        }
         packets.extend(self.collect()?);
         Ok(packets)
     }

@@ -6,8 +6,23 @@ use crate::codec::encode::config::{Config, named_if_set};
 use crate::codec::encode::preset::RateMode;
 use crate::error::{Result, error};
 
-/// Sets the element up, and names the properties that OpenH264 has no use for.
-pub fn configure(element: &gst::Element, config: &Config) -> Result<Vec<&'static str>> {
+/// OpenH264 takes any finer quantiser as this one.
+const MIN_QP: u32 = 12;
+const MAX_QP: u32 = 51;
+
+/// The least quantiser for another try at a picture that has failed, unless none is left. OpenH264 fails on one
+/// that needs over 8 bits a pixel, as noise does. Each try takes about one bit off each sample.
+pub fn coarser(element: &gst::Element) -> Option<u32> {
+    let failed = element.property::<u32>("qp-min").max(MIN_QP);
+    (failed < MAX_QP).then(|| (failed + 6).min(MAX_QP))
+}
+
+/// Sets the element up, and names the properties that OpenH264 has no use for. `least_qp` overrides the settings.
+pub fn configure(
+    element: &gst::Element,
+    config: &Config,
+    least_qp: Option<u32>,
+) -> Result<Vec<&'static str>> {
     let settings = &config.settings;
     if config.full_chroma || config.lossless() {
         return Err(error!(
@@ -35,11 +50,11 @@ pub fn configure(element: &gst::Element, config: &Config) -> Result<Vec<&'static
         (qp, qp)
     } else {
         let (lowest, highest) = config.common_qp_bounds();
-        (lowest.unwrap_or(0), highest.unwrap_or(51))
+        (lowest.unwrap_or(0), highest.unwrap_or(MAX_QP))
     };
     // OpenH264 drops both bounds if one is zero.
-    element.set_property("qp-min", lowest.max(1));
-    element.set_property("qp-max", highest.max(1));
+    element.set_property("qp-min", lowest.max(least_qp.unwrap_or(1)));
+    element.set_property("qp-max", highest.max(least_qp.unwrap_or(1)));
     // OpenH264 restarts with an IDR at its first change of bitrate, but not at later ones. Starting 1
     // bit/s too low makes that first change happen before the first frame.
     element.set_property("bitrate", config.average_bitrate() - 1);
