@@ -27,8 +27,8 @@ def checked_bitrate(bitrate: int) -> int:
 def encode_settings(
     fps: float | Fraction, quality: int | None, bitrate: int | None, gop: int, preset: int, device: object, live: bool
 ) -> EncodeSettings:
-    if isinstance(fps, str):
-        raise TypeError(f"fps must be a number, not {fps!r}")
+    if isinstance(fps, str) or not hasattr(fps, "__float__"):
+        raise TypeError(f"fps must be a number, such as 24 or 30000 / 1001, not {fps!r}")
     if not 0.01 <= fps <= 1000:
         raise ValueError(f"fps must be from 0.01 to 1000, not {fps}")
     if quality is not None and bitrate is not None:

@@ -58,6 +58,8 @@ class VideoReader:
         if isinstance(source, bytes | bytearray | memoryview):
             self._source = bytes(source)
             self._name = f"<{len(self._source)} bytes>"
+        elif not isinstance(source, str | os.PathLike):
+            raise TypeError(f"source must be a path or bytes, as a file's read() gives, not {type(source).__name__}")
         else:
             self._name = os.fsdecode(source)
             # The file is opened again for each request, when the working directory may be another.
@@ -134,6 +136,8 @@ class VideoReader:
     def _checked(self, index: Any) -> int:
         if isinstance(index, bool):
             raise TypeError("frames are chosen by their numbers, not by a mask")
+        if not isinstance(index, SupportsIndex):
+            raise TypeError(f"a frame's number must be an integer, not {index!r}. Convert it, or use at() for seconds")
         number = operator.index(index)
         if not -len(self) <= number < len(self):
             raise IndexError(f"{self._name} has {len(self)} frames, so there is no frame {number}")

@@ -35,6 +35,7 @@ FORMATS = {
     "variable-rate-cmaf.mp4": f"{X264} {VARIABLE_RATE} -movflags cmaf",
     "smooth-streaming.ismv": X264,
     "late-start.mp4": f"{X264} -output_ts_offset 1.5",
+    "very-late-start.mp4": f"{X264} -output_ts_offset 30",
     "negative-offsets.mp4": f"{X264} -movflags negative_cts_offsets",
     "no-edit-list.mp4": f"{X264} -use_editlist 0",
     "variable-rate.mp4": f"{X264} {VARIABLE_RATE}",
@@ -194,8 +195,40 @@ def test_a_lost_transport_packet_shifts_no_index(tmp_path: Path) -> None:
     for index in (15, 16):
         with pytest.raises(nv.VideoError, match=f"frame {index} is .*damaged"):
             reader[index]
-    with pytest.raises(nv.VideoError, match="frame 15 is .*damaged"):
-        nv.VideoReader(data[: lost - 300])[-1]
+
+
+# These give the same bytes on every processor, and so the same cuts.
+ENTROPY_CODINGS = {
+    "cabac": f"{X264} -cpuflags 0 -threads 1 -x264-params asm=0",
+    "cavlc": f"{X264} -cpuflags 0 -threads 1 -x264-params asm=0 -profile:v baseline",
+    "hevc": f"{X265}:pools=none:frame-threads=1 -cpuflags 0",
+}
+
+
+@pytest.mark.parametrize("coding", ENTROPY_CODINGS)
+def test_a_cut_off_transport_stream_gives_its_whole_frames(tmp_path: Path, coding: str) -> None:
+    noise = np.random.default_rng(1).integers(0, 16, (20, 96, 192, 1), np.uint8)
+    path = encode(tmp_path / "whole.ts", scene(20) + noise, ENTROPY_CODINGS[coding])
+    data, whole = path.read_bytes(), array(nv.VideoReader(path)[:])
+    packets = probe(path, "packet=pos,pts")["packets"]
+    shown = sorted(packet["pts"] for packet in packets)
+    for count in range(8, 16):
+        expected = sorted(shown.index(packet["pts"]) for packet in packets[:count])
+        for kept in (0, 188, 3 * 188, 500):
+            reader = nv.VideoReader(data[: int(packets[count]["pos"]) + kept])
+            assert np.array_equal(array(reader[:]), whole[expected]), (count, kept)
+            assert reader.times == pytest.approx([number / 30 for number in expected], abs=1e-3)
+
+
+@pytest.mark.parametrize("coding", ENTROPY_CODINGS)
+def test_a_last_picture_may_fill_its_transport_packet(tmp_path: Path, coding: str) -> None:
+    path = encode(tmp_path / "whole.ts", scene(15), ENTROPY_CODINGS[coding])
+    data = path.read_bytes()
+    header, stuffing, rest = data[-188:-184], data[-184] + 1, data[-184:]
+    assert header[3] & 0x30 == 0x30
+    # The stuffing gives way to zeros after the picture, which a byte stream allows.
+    filled = data[:-188] + header[:3] + bytes([header[3] & ~0x20]) + rest[stuffing:] + bytes(stuffing)
+    assert np.array_equal(array(nv.VideoReader(filled)[:]), array(nv.VideoReader(path)[:]))
 
 
 def test_joined_cuts_of_open_gops_keep_their_order(tmp_path: Path) -> None:
@@ -219,6 +252,12 @@ def test_sound_does_not_change_the_times(tmp_path: Path, clip: Path) -> None:
     ffmpeg("-i", clip, "-f lavfi -i sine=d=1 -c:v copy -c:a aac", tmp_path / "sound.mp4")
     ffmpeg("-i", tmp_path / "sound.mp4", "-c copy", tmp_path / "sound.mkv")
     assert_same_as_ffmpeg(tmp_path / "sound.mkv")
+
+
+@pytest.mark.parametrize("edits", ["0", "1"])
+def test_sound_may_be_much_longer_than_the_video(tmp_path: Path, clip: Path, edits: str) -> None:
+    ffmpeg("-i", clip, "-f lavfi -i sine=d=20 -c:v copy -c:a aac -use_editlist", edits, tmp_path / "sound.mp4")
+    assert_same_as_ffmpeg(tmp_path / "sound.mp4")
 
 
 def test_a_last_frame_without_a_duration_is_kept(tmp_path: Path) -> None:
@@ -340,6 +379,10 @@ def test_indexing_is_that_of_a_sequence(clip: Path) -> None:
         reader[[0, 40]]
     with pytest.raises(TypeError, match="mask"):
         reader[np.ones(40, bool)]
+    with pytest.raises(TypeError, match="must be an integer"):
+        reader[np.linspace(0, 39, 4)]
+    with clip.open("rb") as file, pytest.raises(TypeError, match="must be a path or bytes"):
+        nv.VideoReader(file)  # type: ignore[arg-type]
 
 
 def test_a_time_gives_the_frame_that_is_showing(tmp_path: Path) -> None:
@@ -379,6 +422,7 @@ def test_errors_name_the_file_and_the_cause(tmp_path: Path, clip: Path) -> None:
     for name in ("sound.mp4", "sound.mkv", "sound.ts"):
         ffmpeg("-f lavfi -i sine=d=1", tmp_path / name)
     encode(tmp_path / "old.mp4", scene(3), "-c:v mpeg4")
+    encode(tmp_path / "440.webm", scene(3), f"{VP9} -pix_fmt yuv440p")
     key = "00" * 16
     encryption = f"-encryption_scheme cenc-aes-ctr -encryption_key {key} -encryption_kid {key}"
     ffmpeg("-i", clip, "-c copy", encryption, tmp_path / "secret.mp4")
@@ -398,11 +442,18 @@ def test_errors_name_the_file_and_the_cause(tmp_path: Path, clip: Path) -> None:
         "sound.mp4": "no video",
         "sound.mkv": "no video",
         "sound.ts": "no video",
+        "440.webm": "4:4:0",
         "old.mp4": "MPEG-4 Part 2, and not H.264",
     }
     for name, cause in causes.items():
         with pytest.raises(nv.VideoError, match=f"{name}: .*({cause})"):
             nv.VideoReader(tmp_path / name)
+
+
+def test_deep_monochrome_costs_a_batch_only_that_file(tmp_path: Path, clip: Path) -> None:
+    grey, other = nv.read_clips([encode(tmp_path / "grey.mp4", scene(3), f"{X265} -pix_fmt gray10le"), clip], 2)
+    assert isinstance(grey, nv.VideoError) and "10-bit monochrome H.265" in str(grey)
+    assert numbers(array(other)) == [10, 30]
 
 
 def test_a_file_that_has_changed_is_an_error(tmp_path: Path, clip: Path) -> None:

@@ -188,6 +188,15 @@ def test_bad_targets_and_settings_fail_before_any_frame(tmp_path: Path) -> None:
     for options in wrong:
         with pytest.raises(ValueError, match=next(iter(options))):
             nv.VideoWriter(tmp_path / "out.mp4", **{"fps": 30} | options)
+    with pytest.raises(TypeError, match="fps must be a number"):
+        nv.VideoWriter(tmp_path / "out.mp4", (30000, 1001))  # type: ignore[arg-type]
+
+
+@pytest.mark.parametrize("quality", [1, 18, 23])
+def test_noise_is_written_at_any_quality(tmp_path: Path, quality: int) -> None:
+    frames = np.random.default_rng(1).integers(0, 2, (3, 256, 256, 1), np.uint8).repeat(3, axis=3) * 255
+    (tmp_path / "noise.mp4").write_bytes(written(frames, quality=quality))
+    assert_alike(decode(tmp_path / "noise.mp4"), frames, 16)
 
 
 def test_each_frame_gives_its_packet_at_once(tmp_path: Path) -> None:

@@ -55,7 +55,7 @@ impl Decoder {
                 Some(running) => running,
                 None => {
                     let run = Run::for_first(&self.index, &self.frames[self.done..], self.start);
-                    Running::start(&self.index, run, &self.settings)?
+                    Running::start(&self.index, run, &describe(&self.index, &self.settings))?
                 }
             };
             let is_damaged = |frame: &gst::Sample| {
@@ -87,7 +87,7 @@ impl Decoder {
     }
 }
 
-struct Running {
+pub struct Running {
     pipeline: Pipeline,
     run: Arc<Run>,
     done: usize,
@@ -96,9 +96,12 @@ struct Running {
 }
 
 impl Running {
-    fn start(index: &Arc<Index>, run: Run, settings: &Settings) -> Result<Self> {
+    /// `elements` lead from packets to frames.
+    pub fn start(index: &Arc<Index>, run: Run, elements: &str) -> Result<Self> {
         let running = Self {
-            pipeline: Pipeline::new(&describe(index, settings))?,
+            pipeline: Pipeline::new(&format!(
+                "appsrc name=source format=time ! {elements} ! appsink name=sink max-buffers=4"
+            ))?,
             run: Arc::new(run),
             done: 0,
             stopping: Arc::default(),
@@ -125,12 +128,9 @@ impl Running {
         };
         let source: AppSrc = running.pipeline.element("source");
         source.set_callbacks(AppSrcCallbacks::builder().need_data(supply).build());
-        if let Some(uncropped) = index.uncropped_size {
-            crop(
-                &running.pipeline.element("converter"),
-                uncropped,
-                index.size,
-            );
+        let converter = running.pipeline.bin.by_name("converter");
+        if let Some((converter, uncropped)) = converter.zip(index.uncropped_size) {
+            crop(&converter, uncropped, index.size);
         }
         running.pipeline.play()?;
         Ok(running)
@@ -141,7 +141,7 @@ impl Running {
     }
 
     /// The next wanted frame, or none if the decoder has passed over it.
-    fn next(&mut self, check: Check) -> Result<Option<gst::Sample>> {
+    pub fn next(&mut self, check: Check) -> Result<Option<gst::Sample>> {
         let wanted = Some(SLOT_DURATION * self.run.slots[self.done]);
         self.done += 1;
         while let Some(frame) = self.pipeline.pull(check)? {
@@ -191,10 +191,8 @@ fn describe(index: &Index, settings: &Settings) -> String {
         ours => format!("{ours} {device} eager-engines={}", settings.eager),
     };
     format!(
-        "appsrc name=source format=time ! {decoder} \
-         ! rscudaconvertscale name=converter {device} add-borders=false video-direction={} \
-         ! video/x-raw{memory},format={format},width={width},height={height},colorimetry=sRGB \
-         ! appsink name=sink max-buffers=4",
+        "{decoder} ! rscudaconvertscale name=converter {device} add-borders=false video-direction={} \
+         ! video/x-raw{memory},format={format},width={width},height={height},colorimetry=sRGB",
         index.direction
     )
 }

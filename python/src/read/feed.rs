@@ -48,6 +48,10 @@ impl Feed {
         let (mut buffer, caps) = (sample.buffer_owned(), sample.caps_owned());
         let (buffer, caps) = (buffer.as_mut().zip(caps)).expect("a packet has data and caps");
         let marked = buffer.make_mut();
+        if let Some(change) = self.run.change_last.filter(|_| self.next > self.run.last) {
+            let changed = change(&marked.map_readable()?);
+            marked.replace_all_memory(gst::Memory::from_slice(changed));
+        }
         marked.set_pts(SLOT_DURATION * packet.slot);
         marked.set_dts(None);
         marked.set_duration(SLOT_DURATION);

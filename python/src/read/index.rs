@@ -1,6 +1,7 @@
 //! What is known about a video's packets, and which frame each of them holds.
 
 use std::hash::{DefaultHasher, Hasher};
+use std::sync::Arc;
 
 use gst::ClockTime;
 
@@ -15,6 +16,7 @@ pub enum Start {
     Certain,
 }
 
+#[derive(Clone)]
 pub struct Packet {
     /// As the demuxer gives it.
     pub pts: Option<ClockTime>,
@@ -36,8 +38,9 @@ pub struct Packet {
     pub is_flagged_in_error: bool,
 }
 
+#[derive(Clone)]
 pub struct Index {
-    pub source: Source,
+    pub source: Arc<Source>,
     /// The element that decodes the stream.
     pub decoder: &'static str,
     /// The width and height of the first picture.
@@ -52,6 +55,20 @@ pub struct Index {
     pub frames: Vec<usize>,
     /// The nanoseconds from the first frame to the start of each, and last to the video's end.
     pub times: Vec<u64>,
+    /// Whether the file may end within its last packet.
+    pub may_be_cut_off: bool,
+}
+
+impl Index {
+    /// There must be another frame.
+    pub fn remove_frame(&mut self, frame: usize) {
+        self.frames.remove(frame);
+        // Without the last frame, the video ends where that began.
+        self.times
+            .remove(frame + usize::from(frame == self.frames.len()));
+        let start = self.times[0];
+        self.times.iter_mut().for_each(|time| *time -= start);
+    }
 }
 
 /// Recognises a packet when it is demuxed again. Its end is enough for that.

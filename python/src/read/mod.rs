@@ -4,6 +4,7 @@
 //! needs again, and feeds them to the decoder with timestamps of our own that number the frames.
 
 mod collect;
+mod cut_off;
 mod decode;
 mod demux;
 mod feed;
@@ -21,7 +22,7 @@ use self::decode::{Decoder, Settings};
 use self::demux::Source;
 use self::index::Index;
 use crate::error::{Result, failed};
-use crate::interrupt::interruptible;
+use crate::interrupt::{Check, interruptible};
 use crate::runtime::ForkGuard;
 use crate::tensor::Tensor;
 
@@ -29,19 +30,26 @@ use crate::tensor::Tensor;
 #[pyclass(frozen, module = "gst_nvcodec._native")]
 pub struct Video(Arc<Index>);
 
+impl Video {
+    fn open(source: Source, check: Check) -> Result<Self> {
+        let index = Arc::new(scan::scan(source, check)?);
+        cut_off::without_partial_frame(index, check).map(Self)
+    }
+}
+
 #[pymethods]
 impl Video {
     #[staticmethod]
     fn from_path(py: Python, path: PathBuf, cancel: Option<Py<PyAny>>) -> Result<Self> {
         interruptible(py, cancel.as_ref(), |check| {
-            Ok(Self(Arc::new(scan::scan(Source::Path(path), check)?)))
+            Self::open(Source::Path(path), check)
         })
     }
 
     #[staticmethod]
     fn from_bytes(py: Python, data: &[u8], cancel: Option<Py<PyAny>>) -> Result<Self> {
         interruptible(py, cancel.as_ref(), |check| {
-            Ok(Self(Arc::new(scan::scan(Source::copy_of(data)?, check)?)))
+            Self::open(Source::copy_of(data)?, check)
         })
     }
 

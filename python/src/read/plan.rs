@@ -6,12 +6,16 @@ use super::index::{Index, Start};
 const NEAR_PACKETS: usize = 1000;
 const NEAR_BYTES: u64 = 32 << 20;
 
+/// Gives the bytes that the decoder gets in place of a packet's own.
+pub type Change = fn(&[u8]) -> Vec<u8>;
+
 /// Consecutive packets that one pipeline gets. Its decoder leaves out those that no wanted frame needs.
 pub struct Run {
     pub first: usize,
     pub last: usize,
     /// The slots of the wanted frames, ascending.
     pub slots: Vec<u64>,
+    pub change_last: Option<Change>,
 }
 
 impl Run {
@@ -24,6 +28,7 @@ impl Run {
             first: key_before(index, head, 0, start),
             last: head,
             slots: Vec::new(),
+            change_last: None,
         };
         for packet in frames.iter().map(|&frame| index.frames[frame]) {
             let key = key_before(index, packet, run.last, start);

@@ -108,13 +108,18 @@ pub fn scan(source: Source, check: Check) -> Result<Index> {
     let frames = arrange(&mut packets, &entries);
     let Some((size, decoder)) = (headers.size.zip(headers.decoder)).filter(|_| !frames.is_empty())
     else {
+        let hint = match headers.reader.map(|it| it.codec()) {
+            Some(Codec::Vp9) => ". If it is VP9 with 4:4:0 chroma, convert it to 4:2:0",
+            _ => "",
+        };
         return Err(failed!(
-            "it has no key frame that can be decoded. It may be damaged, or cut where there is none"
+            "it has no key frame that can be decoded. It may be damaged, or cut where there is none{hint}"
         ));
     };
     Ok(Index {
         times: times(&entries, &frames),
-        source,
+        may_be_cut_off: demuxer.may_be_cut_off(),
+        source: source.into(),
         decoder,
         size,
         uncropped_size: headers.uncropped_size,

@@ -19,8 +19,8 @@ use std::fmt;
 use std::sync::Arc;
 
 pub use framer::{Cut, Framer};
-pub use nal_parser::NalCodec;
 use nal_parser::{HeaderParser, NalRole, ParameterSetKey};
+pub use nal_parser::{NalCodec, is_slice_of};
 pub use open_gop::OpenGopPart;
 pub use reader::{AccessUnit, NoPicture, ParameterSetInserter, Reader};
 pub use recovery::{Admission, Damage, Dependence, SyncPointGate};

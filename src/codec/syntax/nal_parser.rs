@@ -121,7 +121,7 @@ impl NalParser {
     }
 }
 
-fn is_slice_of(codec: NalCodec, nal: &[u8]) -> bool {
+pub fn is_slice_of(codec: NalCodec, nal: &[u8]) -> bool {
     matches!(codec.role(nal), NalRole::FirstSlice | NalRole::LaterSlice)
 }
 

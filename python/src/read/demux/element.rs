@@ -38,6 +38,7 @@ impl ElementDemuxer {
             .unwrap_or_default();
         if let Some(track) = &track {
             patches.extend(track.hide_others(&file));
+            patches.extend(track.lengthen_if_short(&file));
             patches.extend(FragmentTimes::patches(&file, track));
         }
         let bytes = pipeline.element::<gst::Element>("file").static_pad("src");

@@ -109,6 +109,11 @@ impl Demuxer {
         })
     }
 
+    /// Whether the last packet that has come may lack its end.
+    pub fn may_be_cut_off(&self) -> bool {
+        matches!(self, Self::TransportStream(stream) if stream.may_be_cut_off())
+    }
+
     pub fn edits(&self) -> Option<&EditList> {
         match self {
             Self::Element(demuxer) => demuxer.edits.as_ref(),

@@ -7,7 +7,7 @@ use std::collections::VecDeque;
 use std::fs::File;
 
 use gst::ClockTime;
-use gstnvcodec::python::{Cut, Framer, NalCodec};
+use gstnvcodec::python::{Cut, Framer, NalCodec, is_slice_of, split_byte_stream};
 use mpeg2ts_reader::StreamType;
 use mpeg2ts_reader::packet::{ContinuityCounter, Packet, Pid};
 use mpeg2ts_reader::pes::{PesContents, PesHeader, PtsDts, Timestamp};
@@ -31,6 +31,8 @@ pub struct TransportStream {
     caps: gst::Caps,
     framer: Framer,
     pending: Pending,
+    /// The access unit that was given out last.
+    latest: Option<gst::Buffer>,
 }
 
 /// The bytes of the video that have been read and not yet given out.
@@ -79,6 +81,7 @@ impl TransportStream {
                 .build(),
             framer: Framer::new(codec),
             pending: Pending::default(),
+            latest: None,
         })
     }
 
@@ -105,11 +108,21 @@ impl TransportStream {
                         let sample = gst::Sample::builder().buffer(&buffer).caps(&self.caps);
                         sample.segment(&segment).build()
                     };
-                    return Ok(self.pending.take(self.pending.framed + length).map(sample));
+                    let unit = self.pending.take(self.pending.framed + length);
+                    self.latest = unit.clone().or(self.latest.take());
+                    return Ok(unit.map(sample));
                 }
             }
             is_at_end = !self.read_packet(check)?;
         }
+    }
+
+    pub fn may_be_cut_off(&self) -> bool {
+        let ends_in_slice = |unit: &gst::Buffer| {
+            let bytes = unit.map_readable().ok()?;
+            Some(is_slice_of(self.codec, split_byte_stream(&bytes).last()?))
+        };
+        self.pending.is_unfinished && self.latest.as_ref().and_then(ends_in_slice) == Some(true)
     }
 
     /// Adds the video's next packet to what is pending. False at the end of the file.
@@ -151,7 +164,7 @@ impl TransportStream {
             }
             return Ok(true);
         }
-        if self.packets.is_cut && std::mem::take(&mut pending.is_unfinished) {
+        if self.packets.is_cut && pending.is_unfinished {
             pending.note_loss();
         }
         Ok(false)

@@ -38,6 +38,40 @@ impl Patch {
     }
 }
 
+/// A duration, and where the file has it.
+pub struct Duration {
+    pub offset: u64,
+    /// In bytes.
+    pub width: u64,
+    pub ticks: u64,
+    /// Ticks in a second.
+    pub timescale: u64,
+}
+
+impl Duration {
+    /// That of the `mvhd` or `mdhd` whose contents begin at `header`. It follows two dates and the timescale.
+    pub fn read(file: &File, header: u64) -> Option<Self> {
+        let width = time_width(file, header)?;
+        let offset = header + 8 + 2 * width;
+        Some(Self {
+            offset,
+            width,
+            ticks: number(file, offset, width)?,
+            timescale: after_dates(file, header)?,
+        })
+    }
+
+    /// Adds a second. A duration of 0 needs none, since it stands for all that there is.
+    pub fn lengthened(&self) -> Option<Patch> {
+        let largest = u64::MAX >> (64 - 8 * self.width);
+        let longer = self.ticks.saturating_add(self.timescale).min(largest);
+        (self.ticks > 0).then(|| Patch {
+            offset: self.offset,
+            bytes: longer.to_be_bytes()[8 - self.width as usize..].into(),
+        })
+    }
+}
+
 /// The boxes of this name that lie side by side in a part of the file: where each has its name, and its contents.
 pub fn named_boxes(
     file: &File,

@@ -13,7 +13,7 @@ use gst::ClockTime;
 use gst::prelude::*;
 
 use super::Track;
-use super::boxes::{Patch, after_dates, find, named_boxes, number, time_width};
+use super::boxes::{Duration, Patch, after_dates, find, named_boxes, number, time_width};
 
 pub struct EditList {
     /// Ticks in a second.
@@ -29,13 +29,7 @@ impl EditList {
         let header = find(file, &track.movie, &[b"mvhd"])?.start;
         let list = find(file, &track.contents, &[b"edts", b"elst"]);
         let Some(list) = list.filter(|_| !track.is_all_in_fragments(file)) else {
-            // Both headers have two dates, the timescale and the duration.
-            let longer = |header: u64| {
-                let width = time_width(file, header)?;
-                let duration = header + 8 + 2 * width;
-                let ticks = number(file, duration, width)?;
-                lengthen(duration, width, ticks, after_dates(file, header)?)
-            };
+            let longer = |header| Duration::read(file, header)?.lengthened();
             let media = find(file, &track.contents, &[b"mdia", b"mdhd"])?.start;
             let lists = named_boxes(file, track.contents.clone(), b"edts");
             let hidden = lists.map(|(name, _)| Patch::hiding(name));
@@ -56,8 +50,13 @@ impl EditList {
             last_start,
             last_length: number(file, last, width)?,
         };
-        let longer = lengthen(last, width, edits.last_length, edits.timescale);
-        Some((Some(edits), Vec::from_iter(longer)))
+        let length = Duration {
+            offset: last,
+            width,
+            ticks: edits.last_length,
+            timescale: edits.timescale,
+        };
+        Some((Some(edits), Vec::from_iter(length.lengthened())))
     }
 
     /// Whether a frame with this timestamp is shown, in the segment that `qtdemux` has made of an edit.
@@ -77,14 +76,4 @@ impl EditList {
         };
         pts >= segment.start() && end.is_none_or(|end| pts < Some(end))
     }
-}
-
-/// Adds a second to a duration in the file. A duration of 0 needs none, since it stands for all that there is.
-fn lengthen(offset: u64, width: u64, ticks: u64, timescale: u64) -> Option<Patch> {
-    let largest = u64::MAX >> (64 - 8 * width);
-    let longer = ticks.saturating_add(timescale).min(largest);
-    (ticks > 0).then(|| Patch {
-        offset,
-        bytes: longer.to_be_bytes()[8 - width as usize..].into(),
-    })
 }

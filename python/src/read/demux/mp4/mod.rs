@@ -7,7 +7,11 @@ mod fragment_times;
 use std::fs::File;
 use std::ops::Range;
 
-use self::boxes::{Patch, WHOLE_FILE, after_dates, boxes, find, flags, named_boxes, number, read};
+use gst::prelude::*;
+
+use self::boxes::{
+    Duration, Patch, WHOLE_FILE, after_dates, boxes, find, flags, named_boxes, number, read,
+};
 pub use self::edit_list::EditList;
 pub use self::fragment_times::FragmentTimes;
 
@@ -48,6 +52,16 @@ impl Track {
             .filter(|(_, track)| !needs_earlier || track.start > self.contents.start)
             .map(|(name, _)| Patch::hiding(name))
             .collect()
+    }
+
+    /// `qtdemux` takes a track for a preview, and skips it, if it lasts under a fifth of the movie. A late start
+    /// or a long sound track has that effect too, so such a track is made to seem as long as the movie.
+    pub fn lengthen_if_short(&self, file: &File) -> Option<Patch> {
+        let movie = Duration::read(file, find(file, &self.movie, &[b"mvhd"])?.start)?;
+        let own = Duration::read(file, find(file, &self.contents, &[b"mdia", b"mdhd"])?.start)?;
+        let ticks = (movie.ticks).mul_div_ceil(own.timescale, movie.timescale.max(1))?;
+        let is_fragmented = find(file, &self.movie, &[b"mvex"]).is_some();
+        (own.ticks < ticks / 4 && !is_fragmented).then(|| Duration { ticks, ..own }.lengthened())?
     }
 
     /// Whether its fragments place their samples from where those of the track before end.
