@@ -1,7 +1,7 @@
 //! Finds out whether a transport stream ends within its last picture.
 //!
 //! Its packets need not say how long a picture is, and libav reports nothing if one ends early. But a whole
-//! picture decodes the same whatever bytes follow it, and differently without half of its last slice. One that is
+//! picture decodes the same whatever bytes follow it, and differently without its last bytes. One that is
 //! cut off fails the first test, or the second if so little is left that libav conceals all of it.
 
 use std::sync::Arc;
@@ -52,7 +52,7 @@ fn is_partial(index: &Arc<Index>, frame: usize, check: Check) -> Result<bool> {
             return Ok(true);
         }
     }
-    let less = decode(without_half_of_last_slice)?;
+    let less = decode(without_end)?;
     Ok(own.is_none() || less.is_none() || less == own)
 }
 
@@ -60,10 +60,10 @@ fn followed_by<const BYTE: u8>(packet: &[u8]) -> Vec<u8> {
     [packet, &[BYTE; 4096]].concat()
 }
 
-fn without_half_of_last_slice(packet: &[u8]) -> Vec<u8> {
+fn without_end(packet: &[u8]) -> Vec<u8> {
     let mut units = split_byte_stream(packet);
     if let Some(last) = units.last_mut() {
-        *last = &last[..last.len().div_ceil(2)];
+        *last = &last[..last.len() - (last.len() / 2).min(16)];
     }
     units
         .iter()

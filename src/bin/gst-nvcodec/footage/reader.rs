@@ -223,6 +223,9 @@ impl Drop for Reader {
 fn unreadable(name: &str, cause: &glib::Error) -> Error {
     let remedy = if cause.matches(gst::CoreError::MissingPlugin) {
         "Install the GStreamer plugin for it, or check its name"
+    } else if cause.matches(gst::StreamError::Demux) {
+        // `qtdemux` skips a track that lasts under a fifth of the file, as in the later parts of a split recording.
+        "It is damaged or cut off, or its times begin far from zero. `ffmpeg -i IN -c copy OUT` mends the latter"
     } else if cause.is::<gst::StreamError>() {
         "It is not a video or a picture, or it is damaged or cut off"
     } else {
