@@ -477,11 +477,18 @@ fn before_queue(pad: &gst::Pad, info: &mut gst::PadProbeInfo) -> gst::PadProbeRe
     if let (Some(element), Some(pad), Some(buffer)) = (element, pad.downcast_ref::<CameraPad>(), info.buffer())
         // After a failure the base class refuses the frame, and so tells upstream.
         && element.imp().queue_segment(pad, false).is_ok()
-        && !pad.timeline().accept(buffer)
     {
-        pad.log_outside(buffer.pts());
-        // `Drop` on a sink pad makes GStreamer 1.22 log a critical.
-        return gst::PadProbeReturn::Handled;
+        let filler = pad.timeline().fill_gap_before(buffer, pad.current_caps());
+        // If the pad refuses it, it refuses this frame too.
+        let _ = filler.map(|frame| pad.chain(frame));
+        let mut timeline = pad.timeline();
+        if !timeline.accept(buffer) {
+            let is_early = timeline.is_before_start(buffer);
+            timeline.skipped = is_early.then(|| (buffer.clone(), pad.current_caps()));
+            pad.log_outside(buffer.pts());
+            // `Drop` on a sink pad makes GStreamer 1.22 log a critical.
+            return gst::PadProbeReturn::Handled;
+        }
     }
     gst::PadProbeReturn::Ok
 }

@@ -36,6 +36,8 @@ pub struct Timeline {
     pub newest: Option<ClockTime>,
     /// It has sent a GAP event since that frame.
     has_gap: bool,
+    /// The latest frame, with its caps, while all have lain before the output's start.
+    pub skipped: Option<(gst::Buffer, Option<gst::Caps>)>,
 }
 
 impl Timeline {
@@ -45,7 +47,7 @@ impl Timeline {
 
     pub fn set_segment(&mut self, seqnum: Seqnum, segment: Segment) {
         self.first_start = self.first_start.or(start_of(&segment));
-        (self.own, self.moved) = (Some((seqnum, segment)), None);
+        (self.own, self.moved, self.skipped) = (Some((seqnum, segment)), None, None);
         if let Some((_, base)) = self.unaligned.take_if(|(seek, _)| *seek == seqnum) {
             self.align(seqnum, base);
         }
@@ -86,6 +88,32 @@ impl Timeline {
         self.newest = duration.and_then(|it| segment.to_running_time(pts.saturating_add(it)));
         self.has_gap = false;
         true
+    }
+
+    /// Whether a frame that lies outside the output lies before it, in forward play.
+    pub fn is_before_start(&self, buffer: &gst::BufferRef) -> bool {
+        let zero = self.zero().zip(buffer.pts());
+        zero.is_some_and(|(zero, pts)| pts < zero)
+    }
+
+    /// If the output starts in a gap before `next`, the last skipped frame, timed to fill that.
+    pub fn fill_gap_before(
+        &mut self,
+        next: &gst::BufferRef,
+        caps: Option<gst::Caps>,
+    ) -> Option<gst::Buffer> {
+        let (mut frame, _) = self.skipped.take().filter(|(_, own)| *own == caps)?;
+        let (zero, half) = (self.zero()?, next.duration()? / 2);
+        let gap = next.pts()?.checked_sub(zero).filter(|&gap| gap > half)?;
+        frame.make_mut().set_pts(zero);
+        frame.make_mut().set_duration(gap);
+        Some(frame)
+    }
+
+    /// The timestamp at the output's start, in forward play.
+    fn zero(&self) -> Option<ClockTime> {
+        let segment = self.moved.as_ref().filter(|it| it.rate() > 0.0)?;
+        segment.position_from_running_time(ClockTime::ZERO)
     }
 
     /// Notes a GAP event's arrival. False if it seems to have overtaken frames, which the base class would drop

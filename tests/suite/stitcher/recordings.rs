@@ -397,3 +397,21 @@ case!(a_gap_shows_the_frame_before_it, [NoGpu], {
         assert_eq!(player.play().0, Vec::from_iter(expected), "{limit:?}");
     }
 });
+
+case!(a_start_within_a_gap_shows_the_frame_before_it, [NoGpu], {
+    record("a.mkv", FRAMES - 20, "", "");
+    record(
+        "gap.mkv",
+        FRAMES,
+        "",
+        "-vf select=not(between(n\\,10\\,44))",
+    );
+    let player = Player::new(
+        [("a.mkv", FRAMES - 20, 0), ("gap.mkv", FRAMES, 0)],
+        [0, -20],
+        "",
+    );
+    let expected =
+        (20..FRAMES).map(|frame| [Some(frame - 20), Some(if frame < 45 { 9 } else { frame })]);
+    assert_eq!(player.play().0, Vec::from_iter(expected));
+});
