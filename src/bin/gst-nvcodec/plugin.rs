@@ -52,6 +52,11 @@ pub fn with_elements<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
     if gst::ElementFactory::find("mp4spherical").is_none() {
         return Err(too_old());
     }
+    // libav's elements believe a demuxer that takes full-range video for limited, and ours read the stream's headers.
+    for name in ["nvh264dec", "nvh265dec"] {
+        let decoder = gst::ElementFactory::find(name).filter(|it| it.rank() == gst::Rank::NONE);
+        decoder.inspect(|it| it.set_rank(gst::Rank::PRIMARY + 1));
+    }
     std::thread::scope(|scope| {
         let context = scope.spawn(|| Context::primary(devices().ok()?.first()?).ok());
         let result = work();

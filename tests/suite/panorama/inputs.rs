@@ -7,7 +7,7 @@ use std::process::Stdio;
 use gst::prelude::*;
 
 use super::footage::{LEFT, RIGHT, Recording, check_frames, check_sound, ticks, write_rig};
-use super::{command, ffmpeg, succeeds, video_facts};
+use super::{command, fails, ffmpeg, succeeds, video_facts};
 use crate::case;
 use crate::spherical::mapping;
 use crate::support::{data, launch, scratch, tool};
@@ -290,4 +290,112 @@ case!(frames_stay_on_the_gpu, [TestDriver], {
         );
     }
     assert_eq!(video_facts("out.mp4", "nb_frames"), "6");
+});
+
+case!(pcm_may_have_a_high_rate_or_many_channels, [NoGpu], {
+    write_rig(&[-20.0, 20.0]);
+    Recording {
+        seconds: 3.0,
+        ..LEFT
+    }
+    .write("left.mp4", "");
+    Recording {
+        start: 1.0,
+        seconds: 2.0,
+        ..RIGHT
+    }
+    .write("right.mp4", "");
+    for sound in ["-ar 96000 -ac 2", "-ac 4", "-ar 96000 -ac 6"] {
+        ffmpeg(&format!(
+            "-i left.mp4 -c:v copy -c:a pcm_s24le {sound} left.mov"
+        ));
+        let said = succeeds(&format!("{STITCH} left.mov right.mp4 -o out.mp4"));
+        assert!(said.contains("by their sound"), "{sound}: {said}");
+        check_frames("out.mp4", 1.0, 2.0);
+        check_sound("out.mp4", 1.0);
+    }
+});
+
+// The `qtdemux` of GStreamer 1.22 takes little-endian floats for big-endian.
+case!(sound_that_is_misread_spoils_no_file, [NoGpu], {
+    write_pair(1.0);
+    ffmpeg("-i left.mp4 -c:v copy -c:a pcm_f32le left.mov");
+    succeeds(&format!(
+        "{STITCH} left.mp4 right.mp4 --offset 0 -o out.mp4"
+    ));
+    let again = command(&format!(
+        "{STITCH} left.mov right.mp4 --offset 0 -o out.mp4"
+    ))
+    .output()
+    .unwrap();
+    let said = String::from_utf8_lossy(&again.stderr);
+    assert!(
+        again.status.success() || said.contains("the sound of left.mov"),
+        "{said}"
+    );
+    check_frames("out.mp4", 0.0, 1.0);
+    check_sound("out.mp4", 0.0);
+});
+
+case!(
+    the_rate_is_that_of_the_frames_whatever_is_stated,
+    [NoGpu],
+    {
+        write_rig(&[-20.0, 20.0]);
+        let gap = "-vf select=not(between(n\\,45\\,74)) -fps_mode passthrough";
+        let clock = "-c:v libx264 -bsf:v h264_metadata=tick_rate=180000:fixed_frame_rate_flag=0";
+        for (container, options) in [("mp4", gap), ("ts", clock)] {
+            LEFT.write(&format!("left.{container}"), options);
+            RIGHT.write(&format!("right.{container}"), options);
+            succeeds(&format!(
+                "{STITCH} left.{container} right.{container} --offset 0 -o out.mp4"
+            ));
+            let is_held = |tick: i64| options == gap && (45..75).contains(&tick);
+            let shown = |tick: i64| [if is_held(tick) { 44 } else { tick } % 32; 2];
+            assert_eq!(
+                ticks("out.mp4"),
+                Vec::from_iter((0..120).map(shown)),
+                "{container}"
+            );
+        }
+        ffmpeg("-i left.ts -c copy bare.h264");
+        fails(
+            &format!("{STITCH} bare.h264 right.mp4 -o out.mp4"),
+            "claims 90000 frames a second",
+        );
+    }
+);
+
+case!(
+    a_file_that_states_no_length_is_not_called_cut_off,
+    [NoGpu],
+    {
+        write_pair(2.0);
+        Recording {
+            seconds: 1.0,
+            sound: None,
+            ..LEFT
+        }
+        .write("left.h264", "");
+        let said = succeeds(&format!(
+            "{STITCH} left.h264 right.mp4 --offset 0 -o out.mp4"
+        ));
+        assert!(!said.contains("cut off"), "{said}");
+        check_frames("out.mp4", 0.0, 1.0);
+    }
+);
+
+case!(full_range_video_keeps_its_levels, [NoGpu], {
+    write_pair(0.5);
+    for side in ["left", "right"] {
+        let range = "-vf scale=out_range=pc -color_range pc -qp 4 -movflags write_colr";
+        ffmpeg(&format!("-i {side}.mp4 {range} full-{side}.mp4"));
+    }
+    succeeds(&format!(
+        "{STITCH} left.mp4 right.mp4 --offset 0 -o limited.png"
+    ));
+    succeeds(&format!(
+        "{STITCH} full-left.mp4 full-right.mp4 --offset 0 -o full.png"
+    ));
+    check_alike(&rgb("full.png"), &rgb("limited.png"), 1.5);
 });

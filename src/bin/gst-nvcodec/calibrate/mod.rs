@@ -134,7 +134,16 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
     plugin::with_elements(|| {
         let inputs = footage::open(locations)?;
         let mut timeline = Timeline::new(&inputs, &options.offset)?;
-        let (solution, frames) = solve(&inputs, &mut timeline, &options.hints())?;
+        let assumed = timeline.offsets().to_vec();
+        // A rig that stands still seldom needs the recordings in step, and listening takes time.
+        let (solution, frames) =
+            solve(&inputs, &mut timeline, &options.hints()).or_else(|error| {
+                timeline.match_sound()?;
+                match assumed == timeline.offsets() {
+                    true => Err(error),
+                    false => solve(&inputs, &mut timeline, &options.hints()),
+                }
+            })?;
         let (copy, draft) = (temporary_rig_file(&solution)?, picture_file.draft()?);
         preview::draw(
             &solution.rig,

@@ -56,6 +56,8 @@ pub struct Track {
     /// The N of `uridecodebin`'s pad `src_N`, if the input has several video tracks.
     pub number: Option<usize>,
     pub coded: gst::Structure,
+    /// Its frame rate by the timestamps, if the one in `coded` is not that of its frames.
+    pub measured_rate: Option<gst::Fraction>,
 }
 
 impl Location {
@@ -196,6 +198,36 @@ impl Input {
         }
     }
 
+    /// The elements that mend its decoded sound, each followed by `!`.
+    pub fn sound_adapters(&self) -> String {
+        let Some(pcm) = self.sound.as_ref().filter(|it| it.has_name("audio/x-raw")) else {
+            return String::new();
+        };
+        let mut adapters = String::new();
+        // `qtdemux` gives wrong times to PCM above this rate. `audiorate` counts the samples instead.
+        if pcm
+            .get::<i32>("rate")
+            .is_ok_and(|rate| rate > u16::MAX.into())
+        {
+            adapters += "audiorate skip-to-first=true tolerance=86400000000000 ! ";
+        }
+        // `audioconvert` does not mix channels that have no positions. The first two become left and right,
+        // and the others go to both.
+        let is_positioned = (pcm.get::<gst::Bitmask>("channel-mask")).is_ok_and(|it| it.0 != 0);
+        if let (Ok(channels @ 3..), false) = (pcm.get::<i32>("channels"), is_positioned) {
+            let row = |other_side| {
+                let gain = |channel| f32::from(channel != other_side) / (channels - 1) as f32;
+                Vec::from_iter((0..channels).map(|it| format!("(float){}", gain(it)))).join(",")
+            };
+            adapters += &format!(
+                "audioconvert mix-matrix=<<{}>,<{}>> ! audio/x-raw,channels=2,channel-mask=(bitmask)3 ! ",
+                row(1),
+                row(0)
+            );
+        }
+        adapters
+    }
+
     /// The elements that take a track from `uridecodebin` to a format that our converters read.
     pub fn adapters(&self, track: &Track) -> &[&'static str] {
         match self.still_decoder {
@@ -218,10 +250,14 @@ impl Track {
             && self.coded.get("chroma-format") == Ok("4:2:0")
     }
 
-    /// Frames a second, if it states a rate.
+    pub fn exact_rate(&self) -> Option<gst::Fraction> {
+        let rate = self.measured_rate.or(self.coded.get("framerate").ok());
+        rate.filter(|rate| rate.numer() > 0)
+    }
+
+    /// Frames a second, if that is known.
     pub fn rate(&self) -> Option<f64> {
-        let rate: gst::Fraction = self.coded.get("framerate").ok()?;
-        (rate.numer() > 0).then(|| f64::from(rate.numer()) / f64::from(rate.denom()))
+        (self.exact_rate()).map(|rate| f64::from(rate.numer()) / f64::from(rate.denom()))
     }
 }
 

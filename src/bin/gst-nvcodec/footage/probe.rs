@@ -7,6 +7,9 @@ use super::reader::{Media, Reader, Stream, time_of, time_segment};
 use super::{Input, Kind, Location, Track};
 use crate::output::error;
 
+/// In frames a second. Slow-motion cameras store their frames at a lower rate.
+const MAX_RATE: f64 = 2000.0;
+
 pub fn probe(location: Location) -> Result<Input> {
     let video_only = |media, _: &gst::Caps| (media == Media::Video).then(String::new);
     let reader = Reader::open(&location, None, video_only)?;
@@ -18,6 +21,7 @@ pub fn probe(location: Location) -> Result<Input> {
     let tracks = Vec::from_iter(cameras.map(|(number, stream)| Track {
         number: (videos.len() > 1).then_some(number),
         coded: stream.caps.clone(),
+        measured_rate: None,
     }));
     if tracks.is_empty() {
         return Err(error!(
@@ -56,6 +60,18 @@ pub fn probe(location: Location) -> Result<Input> {
                 let restart = (input.tracks.len() == 1).then(|| restart(&reader, sink, &first));
                 let times = restart.flatten().or(time_of(&first).map(|it| [it; 2]));
                 let [first_frame, start] = times.unwrap_or_default();
+                if let [track] = &mut input.tracks[..] {
+                    track.measured_rate = measured_rate(&reader, sink, track);
+                }
+                let is_clock = |rate: &f64| *rate > MAX_RATE;
+                if let Some(rate) = input.tracks[number].rate().filter(is_clock) {
+                    return Err(error!(
+                        Unsupported,
+                        "{} claims {rate} frames a second, and GStreamer finds no times to correct that by; \
+                         convert it with `ffmpeg -i IN -c copy OUT.mp4`",
+                        input.name()
+                    ));
+                }
                 // An empty edit in an MP4 file becomes the base of the segment.
                 let gap = time_segment(&first)
                     .and_then(|it| it.base())
@@ -89,6 +105,33 @@ fn restart(reader: &Reader, sink: &gst_app::AppSink, first: &gst::Sample) -> Opt
     let (start, pts) = times.min_by_key(|(_, pts)| *pts)?;
     let since_first = pts.saturating_sub(first.buffer()?.pts()?);
     Some([start - since_first.seconds_f64(), start])
+}
+
+/// The rate of the next frames, where the track states another by mistake. That is the rate of the encoder's
+/// clock in some H.264 and H.265 headers, and in an MP4 file an average that counts gaps and hidden frames.
+fn measured_rate(reader: &Reader, sink: &gst_app::AppSink, track: &Track) -> Option<gst::Fraction> {
+    const FRAMES: usize = 40;
+    /// Beyond this, few cameras' frames and most clocks lie.
+    const HIGH_RATE: f64 = 240.0;
+    let stated = track.rate()?;
+    let is_average = reader.container.as_deref() == Some("video/quicktime");
+    if !is_average && stated <= HIGH_RATE {
+        return None;
+    }
+    let frames = std::iter::from_fn(|| reader.next(sink).ok().flatten()).take(FRAMES);
+    let mut times = Vec::from_iter(frames.filter_map(|it| Some(it.buffer()?.pts()?.nseconds())));
+    times.sort_unstable();
+    times.dedup();
+    let mut steps = Vec::from_iter(times.windows(2).map(|pair| pair[1] - pair[0]));
+    steps.sort_unstable();
+    let median = *steps.get(steps.len() / 2)?;
+    // Times are rounded, so the steps near the median are averaged.
+    steps.retain(|step| step.abs_diff(median) <= median / 4);
+    let step = gst::ClockTime::from_nseconds(steps.iter().sum::<u64>() / steps.len() as u64);
+    let ratio = step.seconds_f64() * stated;
+    let is_clock = stated > HIGH_RATE && ratio > 2.0;
+    let own = gst::Fraction::approximate_f64((1000.0 / step.seconds_f64()).round() / 1000.0);
+    (is_clock || is_average && ratio < 0.98).then(|| gst_video::guess_framerate(step).or(own))?
 }
 
 fn pixels(stream: &Stream) -> i64 {

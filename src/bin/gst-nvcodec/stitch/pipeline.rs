@@ -7,7 +7,7 @@ use gstnvcodec::command::stitch::rig::View;
 
 use super::job::{AAC_ENCODERS, Format, Job, aac_encoder};
 use super::virtual_camera;
-use crate::footage::Kind;
+use crate::footage::{Input, Kind, Track};
 use crate::launch::Line;
 
 /// The muxer takes no sound until the video has come, and that may be minutes of skipped frames later.
@@ -75,7 +75,7 @@ pub fn describe(job: &Job, rig: &Path, output: &Path, runner: Runner) -> Result<
         if let Some(coded) = input.sound.as_ref().filter(|_| sound.is_some()) {
             line.row().words(format_args!("in{number}."));
             match decodes_sound {
-                true => encode_sound(&mut line, sound_start, counted),
+                true => encode_sound(&mut line, input, sound_start, counted),
                 false => copy_sound(&mut line, coded, counted),
             }
             line.words(format_args!("! {UNLIMITED_QUEUE} name=sound ! mux.audio_0"));
@@ -150,9 +150,16 @@ pub fn skipped(job: &Job, input: usize) -> Option<i64> {
 }
 
 fn video(line: &mut Line, job: &Job, muxer: &str, counted: Option<f64>) {
-    line.words("! video/x-raw(ANY),format=NV12,colorimetry=bt709");
-    let tracks = job.inputs.iter().flat_map(|input| &input.tracks);
-    let rate = tracks.filter_map(|track| track.rate()).reduce(f64::max);
+    let tracks = || job.inputs.iter().flat_map(|input| &input.tracks);
+    let mut caps = "video/x-raw(ANY),format=NV12,colorimetry=bt709".to_owned();
+    // The stitcher would go by the rates that the tracks state.
+    if let Some(rate) = tracks().filter_map(Track::exact_rate).max()
+        && tracks().any(|track| track.measured_rate.is_some())
+    {
+        caps += &format!(",framerate={}/{}", rate.numer(), rate.denom());
+    }
+    line.words(format_args!("! {caps}"));
+    let rate = tracks().filter_map(|track| track.rate()).reduce(f64::max);
     end_after(line, counted.map(|seconds| seconds * rate.unwrap_or(30.0)));
     line.words(format_args!(
         "! nvh264enc name=encoder rc-mode=vbr const-quality={} bframes=3 b-adapt=true \
@@ -170,9 +177,12 @@ fn video(line: &mut Line, job: &Job, muxer: &str, counted: Option<f64>) {
 }
 
 /// Encodes the sound from the running time `start` on.
-fn encode_sound(line: &mut Line, start: Option<i64>, counted: Option<f64>) {
+fn encode_sound(line: &mut Line, input: &Input, start: Option<i64>, counted: Option<f64>) {
     const MIXED_BUFFERS_A_SECOND: f64 = 100.0;
-    line.words("! audioconvert ! audioresample ! audio/x-raw,rate=48000");
+    let adapters = input.sound_adapters();
+    line.words(format_args!(
+        "! {adapters} audioconvert ! audioresample ! audio/x-raw,rate=48000"
+    ));
     if start.is_some() || counted.is_some() {
         let start = start.unwrap_or(0);
         line.words(format_args!(

@@ -40,6 +40,7 @@ pub fn play(job: &Job, pipeline: &gst::Pipeline, camera: Option<VirtualCamera>) 
     let caps = stitcher
         .static_pad("src")
         .and_then(|pad| pad.current_caps());
+    let undecoded = job.sound.filter(|_| span.lacks_sound_format());
     pipeline.set_state(gst::State::Null).ok();
     let (failure, position) = (played?, span.position());
     let short = span.ended_by().map(|input| job.inputs[input].name());
@@ -52,12 +53,19 @@ pub fn play(job: &Job, pipeline: &gst::Pipeline, camera: Option<VirtualCamera>) 
             None => error!(Flushing, "stopped before the first frame, so nothing is written"),
         }));
     };
+    if let Some(sound) = undecoded {
+        let name = job.inputs[sound.input].name();
+        return Err(failure.unwrap_or_else(|| error!(
+            Corrupt,
+            "GStreamer cannot read the sound of {name}, so nothing is written; convert it with `ffmpeg -i IN -c:v copy -c:a aac OUT`"
+        )));
+    }
     // Such a canvas may be cropped after the stitcher.
     let size = job.canvas.map_or(size, |it| it.size());
     let mut summary = format!("{}x{}", size.x, size.y);
     if job.format.is_video() {
         summary += &format!(", {} frames, {:.1} s", position.frames, position.seconds);
-        summary += if job.sound.is_some() {
+        summary += if position.has_sound {
             ", with sound"
         } else {
             ", no sound"
@@ -69,6 +77,9 @@ pub fn play(job: &Job, pipeline: &gst::Pipeline, camera: Option<VirtualCamera>) 
         };
         if let Some((name, length)) = short.zip(job.length())
             && position.seconds < length - SHORTFALL
+            && span
+                .ended_by()
+                .is_some_and(|it| job.inputs[it].end.is_some())
         {
             output::warn(format_args!(
                 "the video of {name} ends {:.1} s earlier than its header says, so it may be cut off. The panorama ends there too",

@@ -19,6 +19,7 @@ use crate::footage::moments::SETTLING;
 pub struct Position {
     pub frames: u64,
     pub seconds: f64,
+    pub has_sound: bool,
 }
 
 /// The times between which a camera has had frames.
@@ -86,6 +87,10 @@ impl Span {
         };
         for (camera, &(number, input)) in moving.iter().enumerate() {
             let pad = pad("st", &format!("sink_{number}")).expect("the line links it");
+            let mut tracks = job.inputs.iter().flat_map(|it| &it.tracks);
+            if let Some(track) = tracks.nth(number).filter(|it| it.measured_rate.is_some()) {
+                lengthen_frames(&pad, track.rate().expect("it is measured"));
+            }
             span.watch_camera(&pad, camera, input, job.skips[input]);
         }
         span.guard(&span.video, 0.0, true);
@@ -99,6 +104,11 @@ impl Span {
 
     pub fn position(&self) -> Position {
         self.state.lock().passed
+    }
+
+    /// Whether the muxer has a track for sound whose format it was never told. No player opens such a file.
+    pub fn lacks_sound_format(&self) -> bool {
+        (self.sound.as_ref()).is_some_and(|pad| !pad.has_current_caps())
     }
 
     pub fn ended_by(&self) -> Option<usize> {
@@ -167,10 +177,26 @@ impl Span {
             if is_video {
                 state.passed.frames += 1;
                 state.passed.seconds = start + length - begin;
+            } else {
+                state.passed.has_sound = true;
             }
             PadProbeReturn::Ok
         });
     }
+}
+
+/// A parser that takes the encoder's clock for the frame rate makes each frame last one tick.
+fn lengthen_frames(pad: &gst::Pad, rate: f64) {
+    let period = gst::ClockTime::from_seconds_f64(rate.recip());
+    pad.add_probe(PadProbeType::BUFFER, move |_, info| {
+        if let Some(frame) = info
+            .buffer_mut()
+            .filter(|it| it.duration() < Some(period / 2))
+        {
+            frame.make_mut().set_duration(period);
+        }
+        PadProbeReturn::Ok
+    });
 }
 
 /// A buffer's running time and duration.

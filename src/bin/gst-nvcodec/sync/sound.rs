@@ -52,10 +52,11 @@ pub fn compare(a: &Signal, b: &Signal) -> Option<Match> {
 fn decode(input: &Input, seconds: f64) -> Option<(f64, Vec<f32>)> {
     /// Timestamps that jump by more samples than this have left out some sound.
     const GAP: usize = SAMPLE_RATE / 25;
-    let branch = |media, caps: &gst::Caps| {
+    let adapters = input.sound_adapters();
+    let branch = move |media, caps: &gst::Caps| {
         (media == Media::Sound && caps.structure(0)?.has_name("audio/x-raw")).then(|| {
             format!(
-                "audioconvert ! audio/x-raw,format=F32LE,channels=1 ! audioresample quality=1 \
+                "{adapters} audioconvert ! audio/x-raw,format=F32LE,channels=1 ! audioresample quality=1 \
                  ! audio/x-raw,rate={SAMPLE_RATE} !"
             )
         })
