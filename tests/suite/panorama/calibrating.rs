@@ -78,6 +78,24 @@ case!(
     }
 );
 
+case!(
+    recordings_whose_times_do_not_meet_are_synchronised_first,
+    [NoGpu],
+    {
+        LEFT.write("sound.mp4", "");
+        for (yaw, side) in [(0, "left"), (50, "right")] {
+            film(yaw, "", "-t 3 -g 5 -preset veryfast silent.mp4");
+            let delay = if side == "right" { 4 } else { 0 };
+            ffmpeg(&format!(
+                "-i silent.mp4 -i sound.mp4 -map 0:v -map 1:a -c copy -output_ts_offset {delay} {side}.mp4"
+            ));
+        }
+        let text = succeeds("rig calibrate left.mp4 right.mp4 -o rig.json");
+        assert!(text.contains("by their sound"), "{text}");
+        check_turn("rig.json", 50.0);
+    }
+);
+
 case!(a_rig_that_turns_is_synchronised_first, [NoGpu], {
     let turning = "split,hstack,crop=1920:960:120+60*sin(n*n/40)+40*sin(n*0.9):0,";
     film(0, turning, "-t 6 -g 10 -preset veryfast left.mp4");

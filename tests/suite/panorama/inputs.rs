@@ -292,29 +292,40 @@ case!(frames_stay_on_the_gpu, [TestDriver], {
     assert_eq!(video_facts("out.mp4", "nb_frames"), "6");
 });
 
-case!(pcm_may_have_a_high_rate_or_many_channels, [NoGpu], {
-    write_rig(&[-20.0, 20.0]);
-    Recording {
-        seconds: 3.0,
-        ..LEFT
+case!(
+    pcm_of_many_channels_is_mixed_and_a_high_rate_is_refused,
+    [NoGpu],
+    {
+        write_rig(&[-20.0, 20.0]);
+        Recording {
+            seconds: 3.0,
+            ..LEFT
+        }
+        .write("left.mp4", "");
+        Recording {
+            start: 1.0,
+            seconds: 2.0,
+            ..RIGHT
+        }
+        .write("right.mp4", "");
+        for sound in ["-ac 4", "-ac 6"] {
+            ffmpeg(&format!(
+                "-i left.mp4 -c:v copy -c:a pcm_s24le {sound} left.mov"
+            ));
+            let said = succeeds(&format!("{STITCH} left.mov right.mp4 -o out.mp4"));
+            assert!(said.contains("by their sound"), "{sound}: {said}");
+            check_frames("out.mp4", 1.0, 2.0);
+            check_sound("out.mp4", 1.0);
+        }
+        if gst::version() < (1, 28, 0, 0) {
+            ffmpeg("-i left.mp4 -c:v copy -c:a pcm_s24le -ar 96000 left.mov");
+            fails(
+                &format!("{STITCH} left.mov right.mp4 -o new.mp4"),
+                "96000 Hz PCM of left.mov",
+            );
+        }
     }
-    .write("left.mp4", "");
-    Recording {
-        start: 1.0,
-        seconds: 2.0,
-        ..RIGHT
-    }
-    .write("right.mp4", "");
-    for sound in ["-ar 96000 -ac 2", "-ac 4", "-ar 96000 -ac 6"] {
-        ffmpeg(&format!(
-            "-i left.mp4 -c:v copy -c:a pcm_s24le {sound} left.mov"
-        ));
-        let said = succeeds(&format!("{STITCH} left.mov right.mp4 -o out.mp4"));
-        assert!(said.contains("by their sound"), "{sound}: {said}");
-        check_frames("out.mp4", 1.0, 2.0);
-        check_sound("out.mp4", 1.0);
-    }
-});
+);
 
 // The `qtdemux` of GStreamer 1.22 takes little-endian floats for big-endian.
 case!(sound_that_is_misread_spoils_no_file, [NoGpu], {

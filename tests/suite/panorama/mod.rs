@@ -41,7 +41,8 @@ fn succeeds(arguments: &str) -> String {
 fn fails(arguments: &str, message: &str) {
     let files = || {
         let entries = std::fs::read_dir(scratch("")).unwrap().map(Result::unwrap);
-        let files = entries.filter(|it| it.path().is_file());
+        // GStreamer rewrites its registry whenever it scans a plugin again.
+        let files = entries.filter(|it| it.path().is_file() && it.file_name() != "registry.bin");
         std::collections::BTreeMap::from_iter(
             files.map(|it| (it.path(), std::fs::read(it.path()).unwrap())),
         )
@@ -49,7 +50,9 @@ fn fails(arguments: &str, message: &str) {
     let before = files();
     let text = ends_with(1, &mut command(arguments));
     assert!(text.contains(message), "{arguments}\n{text}");
-    assert!(files() == before, "{arguments} changed a file");
+    let after = files();
+    let changed = (before.keys().chain(after.keys())).find(|&it| before.get(it) != after.get(it));
+    assert_eq!(changed, None, "{arguments} changed a file");
 }
 
 /// Values of a file's first video stream, such as `width,height`, joined by commas.

@@ -198,34 +198,26 @@ impl Input {
         }
     }
 
-    /// The elements that mend its decoded sound, each followed by `!`.
+    /// The elements that mix PCM channels without positions, which `audioconvert` does not do by itself. The
+    /// first two become left and right, and the others go to both. Each element is followed by `!`.
     pub fn sound_adapters(&self) -> String {
-        let Some(pcm) = self.sound.as_ref().filter(|it| it.has_name("audio/x-raw")) else {
+        let is_unpositioned = |pcm: &&gst::Structure| {
+            pcm.has_name("audio/x-raw")
+                && !(pcm.get::<gst::Bitmask>("channel-mask")).is_ok_and(|it| it.0 != 0)
+        };
+        let pcm = self.sound.as_ref().filter(is_unpositioned);
+        let Some(channels @ 3..) = pcm.and_then(|it| it.get::<i32>("channels").ok()) else {
             return String::new();
         };
-        let mut adapters = String::new();
-        // `qtdemux` gives wrong times to PCM above this rate. `audiorate` counts the samples instead.
-        if pcm
-            .get::<i32>("rate")
-            .is_ok_and(|rate| rate > u16::MAX.into())
-        {
-            adapters += "audiorate skip-to-first=true tolerance=86400000000000 ! ";
-        }
-        // `audioconvert` does not mix channels that have no positions. The first two become left and right,
-        // and the others go to both.
-        let is_positioned = (pcm.get::<gst::Bitmask>("channel-mask")).is_ok_and(|it| it.0 != 0);
-        if let (Ok(channels @ 3..), false) = (pcm.get::<i32>("channels"), is_positioned) {
-            let row = |other_side| {
-                let gain = |channel| f32::from(channel != other_side) / (channels - 1) as f32;
-                Vec::from_iter((0..channels).map(|it| format!("(float){}", gain(it)))).join(",")
-            };
-            adapters += &format!(
-                "audioconvert mix-matrix=<<{}>,<{}>> ! audio/x-raw,channels=2,channel-mask=(bitmask)3 ! ",
-                row(1),
-                row(0)
-            );
-        }
-        adapters
+        let row = |other_side| {
+            let gain = |channel| f32::from(channel != other_side) / (channels - 1) as f32;
+            Vec::from_iter((0..channels).map(|it| format!("(float){}", gain(it)))).join(",")
+        };
+        format!(
+            "audioconvert mix-matrix=<<{}>,<{}>> ! audio/x-raw,channels=2,channel-mask=(bitmask)3 !",
+            row(1),
+            row(0)
+        )
     }
 
     /// The elements that take a track from `uridecodebin` to a format that our converters read.

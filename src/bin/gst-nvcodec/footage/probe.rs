@@ -45,6 +45,18 @@ pub fn probe(location: Location) -> Result<Input> {
         is_seekable: false,
         still_decoder: None,
     };
+    // `qtdemux` gives such sound wrong times, and now and then only its first piece. That of 1.28 reads it.
+    if gst::version() < (1, 28, 0, 0)
+        && reader.container.as_deref() == Some("video/quicktime")
+        && let Some(pcm) = input.sound.as_ref().filter(|it| it.has_name("audio/x-raw"))
+        && let Ok(rate @ 65536..) = pcm.get::<i32>("rate")
+    {
+        return Err(error!(
+            Unsupported,
+            "GStreamer misreads the {rate} Hz PCM of {}; convert it with `ffmpeg -i IN -c:v copy -c:a aac OUT`",
+            input.name()
+        ));
+    }
     // A paused sink would pass over coded frames whose DTS lies before the segment.
     reader.play();
     for (number, sink) in reader.track_sinks(&input)?.iter().enumerate() {
