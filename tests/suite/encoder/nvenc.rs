@@ -303,10 +303,16 @@ case!(every_failure_is_reported_and_leaks_nothing, [TestDriver], {
             (0..20).any(|_| rig.try_push(rig.next_frame()).is_err()),
             "{call}"
         );
-        let errors = rig.messages(gst::MessageType::Error);
-        // The other thread's call may fail in turn, and be reported first.
+        // The other thread's call may fail in turn, and end the push before this one is reported.
         let names_it = |error: &String| error.contains(&name) && error.contains("The test asked");
-        assert!(errors.iter().any(names_it), "{errors:?}");
+        let errors = std::cell::RefCell::new(Vec::new());
+        let is_named = crate::support::soon(|| {
+            errors
+                .borrow_mut()
+                .extend(rig.messages(gst::MessageType::Error));
+            errors.borrow().iter().any(names_it)
+        });
+        assert!(is_named, "{call}: {errors:?}");
         drop(rig);
         stand_in::set(&format!("{name}=0"));
         assert_eq!(count("open"), count("destroy"), "{call}");
