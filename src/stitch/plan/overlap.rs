@@ -4,7 +4,9 @@
 //! It is a small equirectangular picture of the whole sphere, so its results do not depend on the view. The
 //! *owner* of a texel is the camera on whose side of the seams it lies.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
+use std::convert::identity;
 use std::sync::Arc;
 
 use bytemuck::{Pod, Zeroable};
@@ -72,7 +74,8 @@ pub struct OverlapMap {
     /// blending is multiband.
     pub owners: Vec<u8>,
     /// A Gaussian pyramid of the area that each camera owns, which is its weight in each band. Indexed by
-    /// level, then camera, then texel. Empty unless blending is multiband.
+    /// level, then camera, then texel. Empty unless blending is multiband. The finest level is left empty,
+    /// because there the share is 1 for the camera in `owners` and 0 for the others.
     pub shares: Vec<Vec<f32>>,
 }
 
@@ -103,6 +106,15 @@ impl OverlapMap {
             .unwrap_or(&self.overlaps.geometric_owners)
     }
 
+    pub fn row_of_shares(&self, level: Level, camera: usize, row: usize) -> Cow<'_, [f32]> {
+        let texels = row * level.width()..(row + 1) * level.width();
+        let owned = |owner: &u8| f32::from(*owner == camera as u8);
+        match level {
+            Level::FINEST => self.owners[texels].iter().map(owned).collect(),
+            _ => self.shares[level.0 as usize][camera * level.texels()..][texels].into(),
+        }
+    }
+
     pub fn has_moved(&self) -> bool {
         self.moved.is_some()
     }
@@ -111,18 +123,22 @@ impl OverlapMap {
         let mut owners = moved.as_ref().unwrap_or(&overlaps.geometric_owners).clone();
         fill_unowned(&mut owners);
         let cameras = overlaps.points.len();
-        let mut finest = Vec::with_capacity(cameras * TEXELS);
-        for camera in 0..cameras as u8 {
-            finest.extend(owners.iter().map(|owner| f32::from(*owner == camera)));
-        }
-        let mut shares: Vec<Vec<f32>> = vec![finest];
+        // This runs for every frame while seams glide, and is too short to be worth waking other threads.
+        let mut shares = vec![Vec::new()];
         for level in (1..=overlaps.coarsest_level().0).map(Level) {
             let mut coarser = vec![0.0; cameras * level.texels()];
-            reduce_all(level, &shares[level.0 as usize - 1], &mut coarser);
+            for (index, texels) in coarser.chunks_mut(level.width()).enumerate() {
+                let (camera, row) = (index / level.height(), index % level.height());
+                let owned = |owner: u8| f32::from(owner == camera as u8);
+                match shares[level.0 as usize - 1].get(camera * 4 * level.texels()..) {
+                    Some(finer @ [_, ..]) => level.reduce(finer, identity, row, texels),
+                    _ => level.reduce(&owners, owned, row, texels),
+                }
+            }
             shares.push(coarser);
         }
         if moved.is_some() {
-            overlaps.round_corners(&mut owners, &mut shares);
+            overlaps.round_corners(&mut owners, &shares[1]);
         }
         Self {
             overlaps,
@@ -175,10 +191,9 @@ impl Overlaps {
 
     /// Makes the finest level agree with level 1. Moved seams are drawn from level 1, whose blur rounds their
     /// corners. If the levels disagreed, a camera would be corrected for detail that it does not show.
-    fn round_corners(&self, owners: &mut [u8], shares: &mut [Vec<f32>]) {
+    fn round_corners(&self, owners: &mut [u8], second: &[f32]) {
         /// The nearest texel of level 1 has a weight of 9/16, so with this share there the whole is over a half.
         const CLEAR_SHARE: f32 = 0.9;
-        let [finest, second, ..] = shares else { return };
         let shares_of = |camera: usize| &second[camera * Level(1).texels()..];
         for (texel, owner) in owners.iter_mut().enumerate() {
             let (column, row) = (texel % WIDTH, texel / WIDTH);
@@ -193,8 +208,6 @@ impl Overlaps {
             }
             let cameras = bits(self.sampled_by[texel]).map(|camera| camera as usize);
             if let Some(drawn) = cameras.max_by(|a, b| share(*a).total_cmp(&share(*b))) {
-                finest[usize::from(*owner) * TEXELS + texel] = 0.0;
-                finest[drawn * TEXELS + texel] = 1.0;
                 *owner = drawn as u8;
             }
         }
@@ -242,7 +255,7 @@ pub fn reduce_all<T: sphere::Texel + Send + Sync>(level: Level, finer: &[T], tex
     let rows = texels.par_chunks_mut(level.width()).enumerate();
     rows.for_each(|(index, texels)| {
         let (camera, row) = (index / level.height(), index % level.height());
-        level.reduce(&finer[camera * 4 * level.texels()..], row, texels);
+        level.reduce(&finer[camera * 4 * level.texels()..], identity, row, texels);
     });
 }
 

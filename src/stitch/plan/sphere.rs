@@ -87,8 +87,14 @@ impl Level {
         [0.5, 1.5].map(|offset| (offset * stretch) as i32)
     }
 
-    /// Fills one row of this level by blurring the next finer one.
-    pub fn reduce<T: Texel>(self, finer: &[T], row: usize, texels: &mut [T]) {
+    /// Fills one row of this level by blurring the `value` of each texel of the next finer one.
+    pub fn reduce<F: Copy, T: Texel>(
+        self,
+        finer: &[F],
+        value: impl Fn(F) -> T,
+        row: usize,
+        texels: &mut [T],
+    ) {
         let level = Self(self.0 - 1);
         let [inner, outer] = self.tap_offsets(row).map(|offset| offset as usize);
         let blur = |a: T, b: T, c: T, d: T| (a + d) * 0.125 + (b + c) * 0.375;
@@ -96,7 +102,8 @@ impl Level {
         for x in [0, half as i32] {
             let [a, b, c, d] =
                 [-1, 0, 1, 2].map(|down| &finer[level.index(x, 2 * row as i32 + down)..][..half]);
-            columns.extend((0..half).map(|x| blur(a[x], b[x], c[x], d[x])));
+            let column = |x: usize| blur(value(a[x]), value(b[x]), value(c[x]), value(d[x]));
+            columns.extend((0..half).map(column));
         }
         let at = |x: usize| columns[x & (level.width() - 1)];
         for (column, texel) in texels.iter_mut().enumerate() {

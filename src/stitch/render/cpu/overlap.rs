@@ -76,7 +76,7 @@ impl Pyramids {
         }
         let mut blended = Vec::new();
         for level in (0..self.0.len()).rev() {
-            blended = self.collapse(Level(level as u32), &overlap_map.shares[level], &blended);
+            blended = self.collapse(Level(level as u32), overlap_map, &blended);
         }
     }
 
@@ -116,7 +116,7 @@ impl Pyramids {
     /// Adds one band to `so_far`, the blend of the coarser ones. Afterwards each camera's texel on this level
     /// holds its difference times the other cameras' total share, with that share as the fourth component. The
     /// finest level is left with the corrections instead.
-    fn collapse(&mut self, level: Level, shares: &[f32], so_far: &[Vec4]) -> Vec<Vec4> {
+    fn collapse(&mut self, level: Level, overlap_map: &OverlapMap, so_far: &[Vec4]) -> Vec<Vec4> {
         let (own, coarser) = self.0[level.0 as usize..].split_at_mut(1);
         let above = Level(level.0 + 1);
         let mut blended = vec![Vec4::ZERO; level.texels()];
@@ -132,9 +132,12 @@ impl Pyramids {
                 if let Some(all) = coarser.first() {
                     above.expand_row(&all[camera * above.texels()..], row, &mut wider);
                 }
-                let shares = &shares[camera * level.texels() + row * level.width()..];
-                for (((texel, blended), wider), share) in
-                    texels.iter_mut().zip(&mut *blended).zip(&wider).zip(shares)
+                let shares = overlap_map.row_of_shares(level, camera, row);
+                for (((texel, blended), wider), share) in texels
+                    .iter_mut()
+                    .zip(&mut *blended)
+                    .zip(&wider)
+                    .zip(&*shares)
                 {
                     let known = if texel.w > 0.0 { *texel } else { *wider };
                     *texel = known * ((1.0 - share) / known.w.max(LEAST_WEIGHT));

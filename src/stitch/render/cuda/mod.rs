@@ -12,7 +12,7 @@ mod view;
 use std::sync::Arc;
 
 use alpha::AlphaPass;
-use arena::{Arena, ArenaPart};
+use arena::{Arena, ArenaPart, StagedArena};
 use bytemuck::Zeroable;
 use colour_state::{ColourParams, ColourState};
 use flow::FlowPass;
@@ -40,7 +40,7 @@ pub struct CudaRenderer {
     colour_state: ColourState,
     mesh_arena: Arena,
     overlap_arena: Arena,
-    seams_arena: Arena,
+    seams_arena: StagedArena,
     luma_arena: Arena,
     flow_pass: FlowPass,
     view_pass: ViewPass,
@@ -60,7 +60,7 @@ impl CudaRenderer {
             colour_state: ColourState::new(stream)?,
             mesh_arena: Arena::default(),
             overlap_arena: Arena::default(),
-            seams_arena: Arena::default(),
+            seams_arena: StagedArena::default(),
             luma_arena: Arena::default(),
             flow_pass: FlowPass::default(),
             view_pass: ViewPass::default(),

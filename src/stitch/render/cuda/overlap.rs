@@ -2,7 +2,7 @@
 
 use bytemuck::Zeroable;
 
-use super::arena::{Arena, ArenaPart};
+use super::arena::{Arena, ArenaPart, StagedArena};
 use super::kernels::{Band, COMPARISON_BYTES, GainArgs, SampleArgs, SubtractArgs};
 use crate::driver::cuda::Stream;
 use crate::error::Result;
@@ -92,7 +92,7 @@ impl OverlapArgs {
     pub fn set_seams(
         &mut self,
         overlap_map: &OverlapMap,
-        arena: &mut Arena,
+        arena: &mut StagedArena,
         stream: &Stream,
     ) -> Result<()> {
         let mut parts = vec![ArenaPart::of(&overlap_map.owners)];

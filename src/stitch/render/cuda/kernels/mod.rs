@@ -344,7 +344,8 @@ impl KernelLaunch<'_> {
                 }
                 let mut above = Band::zeroed();
                 for band in bands.iter().rev() {
-                    launch_overlap(c"stitch_collapse", band.count, 1, &[band, &above, &cameras])?;
+                    let arguments: [&dyn Argument; _] = [band, &above, &args.owners, &cameras];
+                    launch_overlap(c"stitch_collapse", band.count, 1, &arguments)?;
                     above = *band;
                 }
                 Ok(())

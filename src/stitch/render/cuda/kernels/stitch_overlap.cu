@@ -28,7 +28,7 @@ struct SampleArgs {
     unsigned has_photometry, cameras;
 };
 
-// One level of the pyramids. Texels and shares are by camera, then texel.
+// One level of the pyramids. Texels and shares are by camera, then texel. The finest level has no shares.
 struct Band {
     float4 *texels;
     const float *shares;
@@ -145,7 +145,8 @@ extern "C" __global__ void __launch_bounds__(THREADS) stitch_reduce(Band below, 
 
 // Adds one band to the blend of the coarser ones. `above.texels` is null for the coarsest. The finest level
 // is left with each camera's correction.
-extern "C" __global__ void __launch_bounds__(THREADS) stitch_collapse(Band band, Band above, unsigned cameras) {
+extern "C" __global__ void __launch_bounds__(THREADS)
+    stitch_collapse(Band band, Band above, const unsigned char *owners, unsigned cameras) {
     int level = band.level, width = SPHERE_WIDTH >> level, count = band.count, texel = thread_index();
     if (texel >= count) return;
     const float4 zero = make_float4(0.0f, 0.0f, 0.0f, 0.0f);
@@ -156,7 +157,8 @@ extern "C" __global__ void __launch_bounds__(THREADS) stitch_collapse(Band band,
         float4 wider = above.texels ? interpolate(above.texels + camera * above.count, at) : zero,
                sum = band.texels[index];
         float4 known = sum.w > 0.0f ? sum : wider;
-        float share = band.shares[index], scale = (1.0f - share) / fmaxf(known.w, LEAST_WEIGHT);
+        float share = level == 0 ? float(owners[texel] == camera) : band.shares[index];
+        float scale = (1.0f - share) / fmaxf(known.w, LEAST_WEIGHT);
         float3 difference = scaled(xyz(known), scale);
         blended = add_scaled(blended, add_scaled(difference, xyz(wider), -1.0f), share);
         band.texels[index] = with_w(difference, known.w * scale);
