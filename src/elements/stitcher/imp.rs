@@ -478,10 +478,11 @@ fn before_queue(pad: &gst::Pad, info: &mut gst::PadProbeInfo) -> gst::PadProbeRe
         // After a failure the base class refuses the frame, and so tells upstream.
         && element.imp().queue_segment(pad, false).is_ok()
     {
-        let filler = pad.timeline().fill_gap_before(buffer, pad.current_caps());
-        // If the pad refuses it, it refuses this frame too.
-        let _ = filler.map(|frame| pad.chain(frame));
         let mut timeline = pad.timeline();
+        if let Some(filler) = timeline.fill_gap_before(buffer, || pad.current_caps()) {
+            // If the pad refuses it, it refuses this frame too.
+            let _ = MutexGuard::unlocked(&mut timeline, || pad.chain(filler));
+        }
         if !timeline.accept(buffer) {
             let is_early = timeline.is_before_start(buffer);
             timeline.skipped = is_early.then(|| (buffer.clone(), pad.current_caps()));

@@ -100,9 +100,9 @@ impl Timeline {
     pub fn fill_gap_before(
         &mut self,
         next: &gst::BufferRef,
-        caps: Option<gst::Caps>,
+        caps: impl FnOnce() -> Option<gst::Caps>,
     ) -> Option<gst::Buffer> {
-        let (mut frame, _) = self.skipped.take().filter(|(_, own)| *own == caps)?;
+        let (mut frame, _) = self.skipped.take().filter(|(_, own)| *own == caps())?;
         let (zero, half) = (self.zero()?, next.duration()? / 2);
         let gap = next.pts()?.checked_sub(zero).filter(|&gap| gap > half)?;
         frame.make_mut().set_pts(zero);
