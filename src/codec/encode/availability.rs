@@ -70,11 +70,15 @@ fn check_nvenc(gpus: &'static [Device]) -> Result<()> {
 /// The first of `gpus` on which NVENC can be expected to open.
 fn with_nvenc(gpus: &'static [Device]) -> Result<&'static Device> {
     let found = gpus.iter().find(|gpu| nvenc::has_engine(gpu));
-    let gpu = found.ok_or_else(|| {
-        error!(
-            Unavailable,
-            "{} has no NVENC encoder. Use backend=auto or backend=cuda", gpus[0].name
-        )
-    })?;
+    let gpu = found.unwrap_or(&gpus[0]);
+    expect_engine(gpu)?;
     nvenc::available().map(|()| gpu)
+}
+
+/// Fails for a chip that is known to lack NVENC.
+pub fn expect_engine(gpu: &Device) -> Result<()> {
+    match nvenc::has_engine(gpu) {
+        true => Ok(()),
+        false => Err(error!(Unavailable, "{} has no NVENC encoder", gpu.name)),
+    }
 }

@@ -6,7 +6,7 @@ use super::backend::{Capabilities, DeviceInput, Encoder, Gpu, PendingPackets};
 use super::config::Config;
 use super::settings::BackendChoice;
 use super::software::Software;
-use super::{h264_cuda, nvenc};
+use super::{availability, h264_cuda, nvenc};
 use crate::driver::cuda::Stream;
 use crate::driver::nvenc::has_engine;
 use crate::error::{Result, error};
@@ -115,7 +115,12 @@ pub fn open(
     let gpu = || resources.gpu.as_ref().map_err(Clone::clone);
     fallback::choose(wanted, |backend| match backend {
         BackendChoice::Nvenc => {
-            nvenc::open(config, gpu()?, &resources.metrics).map(Running::Device)
+            let gpu = gpu()?;
+            // The driver takes a quarter of a second to refuse a session on a chip without the engine.
+            if wanted != backend {
+                availability::expect_engine(gpu.context.device())?;
+            }
+            nvenc::open(config, gpu, &resources.metrics).map(Running::Device)
         }
         BackendChoice::Cuda => {
             h264_cuda::open(config, gpu()?, &resources.metrics).map(Running::Device)

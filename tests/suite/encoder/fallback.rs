@@ -125,6 +125,21 @@ case!(
 );
 
 case!(
+    auto_asks_for_no_session_on_a_gpu_without_nvenc,
+    [TestDriver],
+    env = stand_in::ONLY_THE_SECOND_GPU_HAS_NVENC,
+    {
+        // If it asked, its message would be about the limit on sessions.
+        stand_in::set("nvEncOpenEncodeSessionEx=10");
+        let infos = Rig::new("auto", "cuda-device-id=0").messages(Info);
+        assert!(
+            matches!(&infos[..], [only] if only.contains("has no NVENC")),
+            "{infos:?}"
+        );
+    }
+);
+
+case!(
     nvenc_that_a_container_withholds_is_a_warning,
     [TestDriver],
     {
@@ -135,18 +150,14 @@ case!(
     }
 );
 
-case!(
-    the_real_library_s_refusal_leads_to_the_next_backend,
-    [Gpu],
-    {
-        let _context = primary_context(0);
-        if Rig::new("auto", "").active_backend() == "nvenc" {
-            skip("this GPU has NVENC");
-        }
-        assert_lacks_nvenc(&["has no NVENC"], Info);
-        assert_auto_leaves_nvenc(&["status 2"], Info);
+case!(a_real_gpu_without_nvenc_leads_to_the_next_backend, [Gpu], {
+    let _context = primary_context(0);
+    if Rig::new("auto", "").active_backend() == "nvenc" {
+        skip("this GPU has NVENC");
     }
-);
+    assert_lacks_nvenc(&["has no NVENC"], Info);
+    assert!(refusal_at_ready("nvh264enc backend=nvenc").contains("status 2"));
+});
 
 case!(
     a_missing_library_is_named_with_the_container_setting,
