@@ -1,7 +1,10 @@
 //! Leaves undecoded what no wanted frame depends on.
 //!
 //! An unwanted picture that is no reference is skipped at once. An unwanted reference waits here. It is decoded
-//! if a wanted frame follows, and skipped if a key frame comes first at which decoding can start afresh.
+//! if a wanted frame follows, and skipped if a key frame comes first at which decoding can start afresh. Even
+//! before a wanted frame, only its headers count if it stops being a reference without that frame needing it.
+
+use std::collections::HashSet;
 
 use super::Unit;
 use crate::codec::syntax::OpenGopPart;
@@ -44,7 +47,7 @@ impl Backlog {
     /// Takes a coded unit, and adds what is to be done now to `actions`.
     pub fn push(
         &mut self,
-        unit: Unit,
+        mut unit: Unit,
         is_wanted: bool,
         is_reference: bool,
         actions: &mut Vec<Action>,
@@ -63,6 +66,8 @@ impl Backlog {
             Some(_) => {}
         }
         if is_wanted || is_reference {
+            // Until `settle` finds a use for it.
+            unit.headers_only = !is_wanted;
             self.bytes += unit.bytes();
             self.waiting.push(Action::Decode(unit));
         } else {
@@ -85,6 +90,7 @@ impl Backlog {
     /// Gives out all that the wanted frames so far need.
     pub fn settle(&mut self, actions: &mut Vec<Action>) {
         if self.due > 0 {
+            keep_needed_pixels(&mut self.waiting[..self.due]);
             actions.extend(self.waiting.drain(..std::mem::take(&mut self.due)));
             self.key = None;
             self.count_bytes();
@@ -130,4 +136,26 @@ impl Backlog {
 
 fn skip(action: &Action) -> Option<Action> {
     Some(Action::Skip(action.unit()?.frame))
+}
+
+/// Clears `headers_only` on the units that the others are predicted from, or that later ones may be.
+fn keep_needed_pixels(actions: &mut [Action]) {
+    let mut units = (actions.iter_mut().rev()).filter_map(|action| match action {
+        Action::Decode(unit) | Action::DecodeBlind(unit) => Some(unit),
+        Action::Restart | Action::Skip(_) => None,
+    });
+    let mut needed: Option<HashSet<u32>> = None;
+    for unit in &mut units {
+        let Some(references) = (unit.coded.as_ref()).and_then(|it| it.header.reference_use())
+        else {
+            unit.headers_only = false;
+            break;
+        };
+        let needed = needed.get_or_insert_with(|| references.kept.iter().copied().collect());
+        unit.headers_only &= (references.own).is_some_and(|own| !needed.contains(&own));
+        if !unit.headers_only {
+            needed.extend(&references.listed);
+        }
+    }
+    units.for_each(|unit| unit.headers_only = false);
 }

@@ -37,11 +37,21 @@ pub struct Unit {
     pub frame: u32,
     /// `None` for a frame that is skipped, as for QoS, and only keeps its place in the order.
     pub coded: Option<Arc<AccessUnit>>,
+    /// Nothing needs its pixels. A decoder must still follow its headers, and may give no picture for it.
+    pub headers_only: bool,
 }
 
 impl Unit {
+    pub fn new(frame: u32, coded: Option<Arc<AccessUnit>>) -> Self {
+        Self {
+            frame,
+            coded,
+            headers_only: false,
+        }
+    }
+
     pub fn skipped(frame: u32) -> Self {
-        Self { frame, coded: None }
+        Self::new(frame, None)
     }
 
     pub fn bytes(&self) -> usize {

@@ -339,7 +339,7 @@ fn flag_dependants(held: &mut VecDeque<Held>, dropped: &Submitted, decoder: &Hos
 }
 
 impl Decoder for Software {
-    fn decode(&mut self, Unit { frame, coded }: Unit, emit: Emit) -> Result<()> {
+    fn decode(&mut self, Unit { frame, coded, .. }: Unit, emit: Emit) -> Result<()> {
         let Some(coded) = coded else {
             return emit(Decoded {
                 frame,

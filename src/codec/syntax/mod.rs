@@ -267,6 +267,17 @@ pub enum LeadingPicture {
     Open,
 }
 
+/// How a frame uses the reference frames. Those are named by their place among the stream's references.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct ReferenceUse {
+    /// The frame itself, if it is a reference.
+    pub own: Option<u32>,
+    /// Those in its reference lists.
+    pub listed: Vec<u32>,
+    /// Those that later pictures may still refer to.
+    pub kept: Vec<u32>,
+}
+
 /// What the first slice of an access unit says.
 #[derive(Debug, Clone)]
 pub struct PictureHeader {
@@ -292,13 +303,24 @@ pub struct PictureHeader {
     pub incomplete: bool,
     /// Read it through [`PictureHeader::open_gop_part`].
     pub open_gop: Option<OpenGopPart>,
+    /// Read it through [`PictureHeader::reference_use`].
+    pub references: Option<ReferenceUse>,
 }
 
 impl PictureHeader {
     /// Its part in an open GOP at which a second decoder may yet start. Damage rules that out, since a decoder
     /// conceals it with earlier pictures.
     pub fn open_gop_part(&self) -> Option<OpenGopPart> {
-        (self.open_gop).filter(|_| !self.incomplete && !self.follows_loss)
+        (self.open_gop).filter(|_| self.is_sound())
+    }
+
+    /// `None` if it may be predicted or concealed from any earlier picture.
+    pub fn reference_use(&self) -> Option<&ReferenceUse> {
+        self.references.as_ref().filter(|_| self.is_sound())
+    }
+
+    fn is_sound(&self) -> bool {
+        !self.incomplete && !self.follows_loss
     }
 }
 

@@ -206,10 +206,7 @@ impl DecoderInput {
         let (is_key, is_reference) = (header.access.is_key(), header.dependence.reference);
         // A live stream has no time to catch up later. The weaver needs both fields of a frame.
         let is_due = is_wanted || (is_live && is_reference) || header.field.is_some();
-        let unit = Unit {
-            frame: input.number,
-            coded: Some(Arc::new(coded)),
-        };
+        let unit = Unit::new(input.number, Some(Arc::new(coded)));
         if self.reader.codec() == Codec::Vp9 && self.chooser.is_on_nvdec() {
             self.history.note(&unit, is_key);
         }

@@ -39,7 +39,8 @@ impl Submitter {
     ) -> Flow {
         let mut actions = Vec::new();
         self.backlog.push(unit, is_due, is_reference, &mut actions);
-        let is_decoded = |action: &&Action| matches!(action, Action::Decode(_));
+        let is_decoded =
+            |action: &&Action| matches!(action, Action::Decode(unit) if !unit.headers_only);
         self.selection
             .note_decoded(actions.iter().filter(is_decoded).count());
         if let Some(length) = &mut self.hints.length {
@@ -63,8 +64,8 @@ impl Submitter {
 
     fn perform_one(&mut self, element: &VideoDecoder, action: Action) -> Flow {
         let unit = match action {
-            Action::Decode(unit) => unit,
-            Action::DecodeBlind(unit) => {
+            Action::Decode(unit) if !unit.headers_only => unit,
+            Action::Decode(unit) | Action::DecodeBlind(unit) => {
                 self.output.give_up(unit.frame);
                 unit
             }

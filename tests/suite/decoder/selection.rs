@@ -1,8 +1,12 @@
 //! `wanted-times` and `DECODE_ONLY`: only what the named frames need is decoded.
 
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
+
 use gst::prelude::*;
 
 use super::clip::{Clip, DecoderFixture, FRAME, Frame, indices, play};
+use super::conformance::{BEYOND_SOME_GPUS, manifest};
 use super::engines::as_decoded_here;
 use super::ffmpeg::*;
 use crate::case;
@@ -63,6 +67,76 @@ case!(
         assert_eq!(cost(&[4, 5, 67], false), 5 + 5);
         // A live stream keeps up with its references.
         assert_eq!(cost(&[4], true), 4 * 8 + 1);
+    }
+);
+
+case!(
+    references_that_no_wanted_frame_needs_are_not_decoded,
+    [TestDriver, Gpu],
+    {
+        // I, then P B b b ten times in decoding order. The capital B is a reference.
+        let clip = |options: &str| {
+            let options = format!("keyint=41:bframes=3:b-pyramid=normal:{options}");
+            as_decoded_here(Clip::new(176, 144, 82, &options))
+        };
+        let decoder = "nvh264dec idle-session-time=0";
+        let (near, far) = (clip("ref=1"), clip("ref=3"));
+        // Each P picture lists only the one before it. The last B may yet be needed when frame 40 comes.
+        assert_eq!(cost(decoder, &near, &[40], false), 1 + 10 + 1);
+        assert_eq!(cost(decoder, &near, &[21], false), 1 + 6 + 2);
+        assert!(cost(decoder, &far, &[40], false) >= 1 + 10 + 8);
+        // The test driver's parser does not put the frames of a pyramid in order.
+        if level() == Level::TestDriver {
+            return;
+        }
+        let mut random = fastrand::Rng::with_seed(1);
+        for clip in [near, far, clip("ref=2:weightp=2:direct=temporal")] {
+            for _ in 0..4 {
+                let wanted = (0..82).filter(|&index| index == 80 || random.u8(..16) == 0);
+                // These take over each other's sessions.
+                cost("nvh264dec", &clip, &Vec::from_iter(wanted), false);
+            }
+        }
+    }
+);
+
+case!(
+    a_few_frames_of_each_conformance_stream_are_those_of_the_whole,
+    [NoGpu, Gpu],
+    timeout = 300,
+    {
+        for stream in manifest("h264") {
+            // h264parse refuses the last.
+            if BEYOND_SOME_GPUS.contains(&stream.name.as_str())
+                || stream.name == "FRExt2_Panasonic.avc"
+            {
+                continue;
+            }
+            let digests = |one_in: u32| {
+                let pipeline = launch(&format!(
+                    "filesrc location={} ! h264parse ! video/x-h264,alignment=au ! nvh264dec name=decoder \
+                     ! video/x-raw ! appsink name=sink sync=false",
+                    stream.path.display()
+                ));
+                let units = AtomicU32::new(0);
+                let pad = &pipeline.by_name("decoder").unwrap().sink_pads()[0];
+                pad.add_probe(gst::PadProbeType::BUFFER, move |_, info| {
+                    if !units.fetch_add(1, Relaxed).is_multiple_of(one_in) {
+                        let unit = info.buffer_mut().unwrap().make_mut();
+                        unit.set_flags(gst::BufferFlags::DECODE_ONLY);
+                    }
+                    gst::PadProbeReturn::Ok
+                });
+                let outcome = run_pipeline(&pipeline);
+                assert_eq!(outcome.error(), None, "{}", stream.name);
+                let frames = outcome.samples.iter().map(Frame::of);
+                Vec::from_iter(frames.map(|frame| (frame.digest, frame.corrupt)))
+            };
+            let (all, few) = (digests(1), digests(13));
+            let mut rest = all.iter();
+            let is_among = few.iter().all(|frame| rest.any(|other| other == frame));
+            assert!(is_among && few.len() >= all.len() / 26, "{}", stream.name);
+        }
     }
 );
 

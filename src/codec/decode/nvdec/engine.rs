@@ -19,6 +19,8 @@ pub struct Engine {
     sequence: Option<Arc<Sequence>>,
     /// The surface that the latest unit was decoded into.
     last_surface: Option<i32>,
+    /// The latest unit goes to the parser, and not to the engine.
+    omits_picture: bool,
     /// The surface in each of VP9's reference slots.
     slots: [Option<i32>; vp9::SLOTS],
     state: SessionState,
@@ -43,20 +45,21 @@ impl Engine {
             feed: ParameterSetInserter::default(),
             sequence: None,
             last_surface: None,
+            omits_picture: false,
             slots: Default::default(),
             state,
         })
     }
 
-    fn submit(&mut self, Unit { frame, coded }: &Unit, emit: Emit) -> Result<()> {
-        match coded {
-            None => self.state.surface_map.push(ReadyFrame::Skipped(*frame)),
+    fn submit(&mut self, unit: &Unit, emit: Emit) -> Result<()> {
+        let frame = unit.frame;
+        match &unit.coded {
+            None => self.state.surface_map.push(ReadyFrame::Skipped(frame)),
             Some(coded) => {
                 let sequence = Arc::clone(&coded.header.sequence);
-                let tag = FrameTag {
-                    frame: *frame,
-                    sequence,
-                };
+                let tag = FrameTag { frame, sequence };
+                // A picture that is left out does not overwrite what another stream left in its surface.
+                self.omits_picture = unit.headers_only && self.state.inheritance.is_overwritten();
                 match tag.sequence.coding.codec {
                     Codec::Vp9 => self.submit_vp9(tag, coded, emit)?,
                     Codec::H264 | Codec::H265 => self.submit_nal_units(tag, coded, emit)?,
@@ -140,6 +143,7 @@ impl Engine {
             frame,
             tag,
             crop: Some(coded.header.sequence.crop),
+            omits_picture: self.omits_picture,
             ..ParseCall::new(&mut self.state, emit)
         };
         let refusal = parser.parse(packet, &mut call)?;
@@ -268,6 +272,7 @@ struct ParseCall<'a> {
     /// The submitted frame, until the decode callback assigns it to a surface.
     tag: Option<FrameTag>,
     crop: Option<Crop>,
+    omits_picture: bool,
     /// The surface that was last decoded into.
     surface: Option<i32>,
     /// Why the engine refused a picture that has no tag.
@@ -282,6 +287,7 @@ impl<'a> ParseCall<'a> {
             frame: 0,
             tag: None,
             crop: None,
+            omits_picture: false,
             surface: None,
             refusal: None,
             emit,
@@ -303,6 +309,10 @@ impl ParserCallbacks for ParseCall<'_> {
             state.emit_next(self.emit)?;
         }
         self.surface = Some(surface);
+        if self.omits_picture {
+            state.surface_map.assign(surface, None);
+            return Ok(());
+        }
         if let Some(refusal) = state.decode(picture, self.frame)? {
             if second_field {
                 state.surface_map.mark_corrupt(surface, refusal.clone());

@@ -182,6 +182,11 @@ impl Inheritance {
         }
     }
 
+    /// Whether no surface holds a picture of another stream.
+    pub fn is_overwritten(&self) -> bool {
+        self.history.foreign == 0
+    }
+
     /// Whether a picture from now on may show something of another stream.
     pub fn is_exposed(&self) -> bool {
         self.saw_damage && self.history.foreign != 0

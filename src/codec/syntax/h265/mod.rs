@@ -250,6 +250,7 @@ impl HeaderParser for Headers {
             orphaned: lacks_reference && is_leading,
             incomplete: lacks_slices || (offered.is_some() && rest.is_none()),
             open_gop,
+            references: None,
         })
     }
 }

@@ -123,6 +123,7 @@ impl Vp9Parser {
             orphaned: false,
             incomplete: false,
             open_gop: None,
+            references: None,
         };
         Some(AccessUnit {
             data: buffer.to_vec(),

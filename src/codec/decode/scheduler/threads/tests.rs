@@ -44,7 +44,7 @@ impl Fake {
 }
 
 impl Decoder for Fake {
-    fn decode(&mut self, Unit { frame, coded }: Unit, emit: Emit) -> Result<()> {
+    fn decode(&mut self, Unit { frame, coded, .. }: Unit, emit: Emit) -> Result<()> {
         assert!(self.record.panic_at != Some(frame), "on purpose");
         if self.record.fail_at == Some(frame) {
             self.drain(emit)?;
@@ -133,10 +133,8 @@ fn unit(frame: u32, idr: bool) -> Unit {
         .unwrap()
         .header;
     let access = if idr { Access::Idr } else { Access::None };
-    Unit {
-        frame,
-        coded: Some(AccessUnit::empty(PictureHeader { access, ..header }).into()),
-    }
+    let coded = AccessUnit::empty(PictureHeader { access, ..header });
+    Unit::new(frame, Some(coded.into()))
 }
 
 impl<F: Fn(Vec<Result<Decoded>>) -> Flow + Send + Sync> Downstream for F {

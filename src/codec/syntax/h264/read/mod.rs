@@ -227,6 +227,7 @@ impl HeaderParser for Headers {
             orphaned: false,
             incomplete,
             open_gop,
+            references: self.references.take_latest_use(),
         })
     }
 }

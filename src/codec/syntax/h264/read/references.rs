@@ -1,5 +1,5 @@
 //! Follows the marking of reference frames and the reference lists (clauses 8.2.4 and 8.2.5), as far as an
-//! [`OpenGopProof`] needs. A stream with long-term references gets no proof.
+//! [`OpenGopProof`] and a [`ReferenceUse`] need. A stream with long-term references gets neither.
 
 use h264_reader::nal::pps::PicParameterSet;
 use h264_reader::nal::slice::{
@@ -9,8 +9,8 @@ use h264_reader::nal::slice::{
 use h264_reader::nal::sps::SeqParameterSet;
 use h264_reader::nal::{Nal, RefNal};
 
-use crate::codec::syntax::OpenGopPart;
 use crate::codec::syntax::open_gop::OpenGopProof;
+use crate::codec::syntax::{OpenGopPart, ReferenceUse};
 
 /// A set of a frame's fields.
 type Fields = u8;
@@ -22,6 +22,8 @@ const BOTH: Fields = TOP | BOTTOM;
 type Entry = (usize, Fields);
 
 struct Frame {
+    /// Its name in a [`ReferenceUse`].
+    number: u32,
     frame_num: u32,
     order: i32,
     /// The fields that are marked as used for reference.
@@ -49,6 +51,8 @@ pub struct References {
     order: i32,
     highest_order: Option<i32>,
     after_key: bool,
+    next_number: u32,
+    latest_use: Option<ReferenceUse>,
     proof: OpenGopProof,
 }
 
@@ -104,6 +108,11 @@ impl References {
         };
     }
 
+    /// That of the latest picture. Fields have none.
+    pub fn take_latest_use(&mut self) -> Option<ReferenceUse> {
+        self.latest_use.take()
+    }
+
     /// Moves on by one picture.
     pub fn advance(
         &mut self,
@@ -150,15 +159,29 @@ impl References {
                 .is_some_and(|highest| highest < self.order);
         self.highest_order = self.highest_order.max(Some(self.order));
         let key_order = self.proof.key_order();
-        let is_independent =
-            |key| (picture.slices.iter()).all(|nal| self.oldest_reference(sets, nal) >= Some(key));
+        let lists = (picture.slices.iter()).map(|nal| self.listed_frames(sets, nal));
+        let listed = lists.collect::<Option<Vec<_>>>().map(|it| it.concat());
+        let is_independent = |key| {
+            let is_later = |&index: &usize| self.frames[index].order >= key;
+            listed.as_ref().is_some_and(|it| it.iter().all(is_later))
+        };
         let is_independent = match is_key {
             true => is_independent(self.order),
             false => key_order.is_some_and(|key| self.order >= key && is_independent(key)),
         };
+        let listed = listed
+            .filter(|_| self.is_complete && numbering.fields == BOTH)
+            .map(|it| it.iter().map(|&index| self.frames[index].number).collect());
+        let own = (slice.dec_ref_pic_marking.is_some()).then_some(self.next_number);
         if let Some(marking) = &slice.dec_ref_pic_marking {
             self.mark(marking, numbering, picture, &slice, sps)?;
         }
+        let kept = self.frames.iter().map(|frame| frame.number).collect();
+        self.latest_use = (listed.filter(|_| !self.has_long_term)).map(|listed| ReferenceUse {
+            own,
+            listed,
+            kept,
+        });
         let after_key = std::mem::replace(&mut self.after_key, is_key);
         Some(match key_order {
             _ if self.has_long_term => self.proof.abandon(),
@@ -213,11 +236,13 @@ impl References {
         match self.frames.last_mut() {
             Some(frame) if picture.is_second_field => frame.fields |= numbering.fields,
             _ => self.frames.push(Frame {
+                number: self.next_number,
                 frame_num: slice.frame_num.into(),
                 order: self.order,
                 fields: numbering.fields,
             }),
         }
+        self.next_number = self.next_number.wrapping_add(1);
         self.frames.retain(|frame| frame.fields != 0);
         let capacity = sps.max_num_ref_frames.clamp(1, 16) as usize;
         self.is_complete |= self.frames.len() >= capacity;
@@ -226,8 +251,8 @@ impl References {
         Some(())
     }
 
-    /// The lowest order count in a slice's reference lists. `None` if they cannot be made.
-    fn oldest_reference(&self, sets: &h264_reader::Context, nal: &[u8]) -> Option<i32> {
+    /// The indices of the frames in a slice's reference lists. `None` if those cannot be made.
+    fn listed_frames(&self, sets: &h264_reader::Context, nal: &[u8]) -> Option<Vec<usize>> {
         let (slice, sps, pps) = parse_slice(sets, nal)?;
         let numbering = Numbering::of(&slice, sps);
         let last_indices = match slice.num_ref_idx_active {
@@ -259,13 +284,13 @@ impl References {
                 vec![(first, first_changes), (second, second_changes)]
             }
         };
-        let mut oldest = i32::MAX;
+        let mut listed = Vec::new();
         for ((initial, changes), last_index) in lists.into_iter().zip(last_indices) {
             let list = self.modified(initial, changes, numbering)?;
-            let orders = list.iter().map(|&(index, _)| self.frames[index].order);
-            oldest = orders.take(last_index as usize + 1).fold(oldest, i32::min);
+            let indices = list.iter().map(|&(index, _)| index);
+            listed.extend(indices.take(last_index as usize + 1));
         }
-        Some(oldest)
+        Some(listed)
     }
 
     /// Clauses 8.2.4.2.3 and 8.2.4.2.4.
