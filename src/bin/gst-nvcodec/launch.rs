@@ -73,6 +73,19 @@ impl Line {
     }
 }
 
+/// What to put before a printed line, so that these elements have the ranks there that they have here.
+pub fn ranks(elements: &[&str]) -> String {
+    const VARIABLE: &str = "GST_PLUGIN_FEATURE_RANK";
+    let rank = |name: &&str| {
+        let rank = i32::from(gst::ElementFactory::find(name)?.rank());
+        Some(format!("{name}:{rank}"))
+    };
+    let given = std::env::var(VARIABLE).ok().filter(|it| !it.is_empty());
+    let ranks = Vec::from_iter(given.into_iter().chain(elements.iter().filter_map(rank)));
+    let ranks = glib::shell_quote(ranks.join(","));
+    format!("{VARIABLE}={} ", ranks.display())
+}
+
 /// Whether a character means nothing to the shell or to gst-launch inside a value.
 fn is_plain(letter: char) -> bool {
     letter.is_ascii_alphanumeric() || "_-./:%".contains(letter)

@@ -23,7 +23,6 @@ case!(a_mistake_is_named_and_nothing_is_written, [NoGpu], {
     LEFT.write("left.mp4", "");
     RIGHT.write("right.mp4", "");
     ffmpeg("-i right.mp4 -vn -c copy sound.m4a -frames:v 1 still.png -frames:v 1 still.jpg");
-    ffmpeg("-i right.mp4 -c copy -output_ts_offset 60 late.mp4");
     fs::write(scratch("notes.txt"), "Camera two was late.\n".repeat(20)).unwrap();
     fs::write(scratch("empty.mp4"), "").unwrap();
     fs::copy(scratch("right.mp4"), scratch("cut.mp4")).unwrap();
@@ -35,7 +34,6 @@ case!(a_mistake_is_named_and_nothing_is_written, [NoGpu], {
         ("notes.txt -o out.mp4", "notes.txt"),
         ("empty.mp4 -o out.mp4", "cannot read empty.mp4"),
         ("cut.mp4 -o out.mp4", "cut off"),
-        ("late.mp4 -o out.mp4", "begin far from zero"),
         ("sound.m4a -o out.mp4", "sound.m4a"),
         (
             "nosuch://user:secret@camera -o out.mp4",

@@ -165,9 +165,15 @@ pub fn check_frames(name: &str, start: f64, seconds: f64) {
     assert_eq!(ticks(name), expected, "{name}");
 }
 
-/// Checks that a video's sound is the world's from `start` on, to within 25 ms, and ends with the video.
+/// Checks that a video's sound is the world's from `start` on, to within 3 ms, and ends with the video.
 #[track_caller]
 pub fn check_sound(name: &str, start: f64) {
+    check_sound_after(name, start, 0.0);
+}
+
+/// The same for the part that follows the first `seconds` of the video.
+#[track_caller]
+pub fn check_sound_after(name: &str, start: f64, seconds: f64) {
     let bytes = ffmpeg(&format!(
         "-i {name} -af aresample=async=1:first_pts=0:min_hard_comp=0 -ar {SAMPLE_RATE} -ac 1 -f f32le -"
     ));
@@ -182,7 +188,8 @@ pub fn check_sound(name: &str, start: f64) {
     let extra = heard.len() as f64 / SAMPLE_RATE - length;
     assert!(extra.abs() < 0.1, "the sound of {name} is {extra} s longer");
     let (part, reach) = (3000..7000, 3000);
-    let first = (start * SAMPLE_RATE) as i64;
+    let heard = &heard[(seconds * SAMPLE_RATE) as usize..];
+    let first = ((start + seconds) * SAMPLE_RATE) as i64;
     let world = Vec::from_iter((0..10_000).map(|it| world_sound(1, first + it)));
     let product = |from: usize| {
         (heard[part.clone()].iter().zip(&world[from..]))
@@ -191,8 +198,9 @@ pub fn check_sound(name: &str, start: f64) {
     };
     let products = (0..2 * reach).map(|from| (product(from), from));
     let (best, from) = products.max_by(|a, b| a.0.total_cmp(&b.0)).unwrap();
-    let energy: f64 = heard[part].iter().map(|it| it * it).sum();
-    assert!(best > 0.6 * energy, "{name} has another sound");
+    let norm = |samples: &[f64]| samples.iter().map(|it| it * it).sum::<f64>().sqrt();
+    let perfect = norm(&world[from..from + part.len()]) * norm(&heard[part]);
+    assert!(best > 0.6 * perfect, "{name} has another sound");
     let late = (reach as f64 - from as f64) / SAMPLE_RATE;
-    assert!(late.abs() < 0.025, "the sound of {name} is {late} s late");
+    assert!(late.abs() < 0.003, "the sound of {name} is {late} s late");
 }

@@ -7,7 +7,7 @@ use std::process::Stdio;
 use gst::prelude::*;
 
 use super::footage::{LEFT, RIGHT, Recording, check_frames, check_sound, ticks, write_rig};
-use super::{command, fails, ffmpeg, succeeds, video_facts};
+use super::{command, fails, ffmpeg, paste_printed, succeeds, video_facts};
 use crate::case;
 use crate::spherical::mapping;
 use crate::support::{data, launch, scratch, tool};
@@ -409,4 +409,8 @@ case!(full_range_video_keeps_its_levels, [NoGpu], {
         "{STITCH} full-left.mp4 full-right.mp4 --offset 0 -o full.png"
     ));
     check_alike(&rgb("full.png"), &rgb("limited.png"), 1.5);
+    paste_printed(&format!(
+        "{STITCH} full-left.mp4 full-right.mp4 --offset 0 -o printed.png"
+    ));
+    check_alike(&rgb("printed.png"), &rgb("limited.png"), 1.5);
 });

@@ -3,6 +3,7 @@
 
 mod bad_input;
 mod calibrating;
+mod containers;
 mod exposure;
 mod footage;
 mod inputs;
@@ -34,6 +35,20 @@ fn ends_with(code: i32, command: &mut Command) -> String {
 #[track_caller]
 fn succeeds(arguments: &str) -> String {
     ends_with(0, &mut command(arguments))
+}
+
+/// Runs a line as it would be pasted into a shell.
+#[track_caller]
+fn paste(line: &str) {
+    ends_with(0, tool("sh").args(["-c", line]).current_dir(scratch("")));
+}
+
+/// Runs the line that the command prints for these arguments.
+#[track_caller]
+fn paste_printed(arguments: &str) {
+    let printed = command(arguments).arg("--print-pipeline").output().unwrap();
+    assert!(printed.status.success(), "{printed:?}");
+    paste(&String::from_utf8(printed.stdout).unwrap());
 }
 
 /// Checks that the command fails with this message, and leaves the case's folder as it was.

@@ -1,21 +1,14 @@
 //! Recordings that start and end at different times.
 
-use super::footage::{
-    LEFT, RATE, RIGHT, Recording, Scene, check_frames, check_sound, ticks, write_rig,
-};
-use super::{ends_with, fails, succeeds};
+use super::footage::{LEFT, RIGHT, Recording, Scene, check_frames, check_sound, ticks, write_rig};
+use super::{ends_with, fails, paste, paste_printed, succeeds};
 use crate::case;
-use crate::support::{scratch, tool};
+use crate::support::scratch;
 
 const STITCH: &str = "stitch --rig rig.json --force --quality 8 -o out.mp4";
 
 fn later(start: f64, recording: Recording) -> Recording {
     Recording { start, ..recording }
-}
-
-/// Runs a line as it would be pasted into a shell.
-fn paste(line: &str) {
-    ends_with(0, tool("sh").args(["-c", line]).current_dir(scratch("")));
 }
 
 case!(sound_puts_the_cameras_in_step, [NoGpu], {
@@ -64,8 +57,7 @@ fn check_common_span(left: &str, right: &str) {
         check();
         // The printed line counts frames by the stated length, which a transport stream only estimates.
         if !line.contains(".ts") {
-            let printed = super::command(&format!("{line} --print-pipeline")).output();
-            paste(&String::from_utf8(printed.unwrap().stdout).unwrap());
+            paste_printed(&line);
             check();
         }
     }
@@ -86,17 +78,6 @@ case!(
         check_common_span("left.ts", "right.mkv");
     }
 );
-
-case!(matroska_whose_sound_starts_first_is_in_step, [NoGpu], {
-    write_rig(&[-20.0, 20.0]);
-    LEFT.write("left.mkv", "-c:a aac");
-    later(-0.9, RIGHT).write("right.mp4", "");
-    succeeds(&format!("{STITCH} left.mkv right.mp4"));
-    // A demuxer may give the very first frame a wrong time, and it is then left out.
-    let first = ticks("out.mp4")[0][0].clamp(0, 1) as f64 / RATE;
-    check_frames("out.mp4", first, 3.1 - first);
-    check_sound("out.mp4", first);
-});
 
 case!(three_cameras_skip_to_the_same_instant, [NoGpu], {
     write_rig(&[-20.0, 20.0, 0.0]);

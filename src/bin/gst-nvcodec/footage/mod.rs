@@ -5,6 +5,8 @@
 pub mod moments;
 mod probe;
 pub mod reader;
+mod timing;
+pub mod workaround;
 
 use std::ffi::{OsStr, OsString};
 use std::ops::Range;
@@ -15,14 +17,17 @@ use gstnvcodec::command::error::Result;
 use gstnvcodec::command::output_file::{OutputFile, is_same_file};
 use gstnvcodec::command::stitch::rig::MAX_CAMERAS;
 
+use self::workaround::Workaround;
 use crate::output::error;
 
 /// Where an input is.
+#[derive(Clone)]
 pub struct Location {
     /// As the user wrote it, without a password.
     pub name: String,
     pub uri: String,
     path: Option<PathBuf>,
+    pub workaround: Option<Workaround>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -42,10 +47,18 @@ pub struct Input {
     /// The time at which the recording started: that of its first frame, less any gap that the file states
     /// before it.
     pub zero: f64,
-    /// The time of the first frame that can be used. A demuxer may give those before it a wrong time.
+    /// The time of its first frame.
     pub start: f64,
+    /// The same for a gst-launch line, which cannot correct the frames before a track's `restart`. They come
+    /// too early, and only the last of them is still shown at its right time.
+    pub launch_start: f64,
+    /// Whether the end of a hidden frame comes before its first frame.
+    pub has_remnant: bool,
     /// Where it says that it ends.
     pub end: Option<f64>,
+    /// Whether it is an MPEG transport or program stream. Those have no header: `end` is found from the last frames,
+    /// and the sound may change its format at any time.
+    pub is_mpeg: bool,
     pub is_seekable: bool,
     /// The elements that decode a still which `uridecodebin`'s choice would get wrong.
     still_decoder: Option<&'static [&'static str]>,
@@ -56,8 +69,12 @@ pub struct Track {
     /// The N of `uridecodebin`'s pad `src_N`, if the input has several video tracks.
     pub number: Option<usize>,
     pub coded: gst::Structure,
-    /// Its frame rate by the timestamps, if the one in `coded` is not that of its frames.
+    /// Its frame rate by the timestamps, if `coded` has none or a wrong one.
     pub measured_rate: Option<gst::Fraction>,
+    /// Whether its frames last for one tick of the encoder's clock, or for no stated time, by mistake.
+    pub has_short_frames: bool,
+    /// The segment with which the demuxer begins again, after it has given the first frames a wrong one.
+    pub restart: Option<gst::FormattedSegment<gst::ClockTime>>,
 }
 
 impl Location {
@@ -70,6 +87,7 @@ impl Location {
                 name: shown,
                 uri: name,
                 path,
+                workaround: None,
             });
         }
         let unreadable = |cause| error!(NotFound, "cannot read {name}: {cause}");
@@ -87,11 +105,25 @@ impl Location {
             ));
         };
         let path = Some(path);
-        Ok(Self { name, uri, path })
+        Ok(Self {
+            name,
+            uri,
+            path,
+            workaround: None,
+        })
     }
 
     pub fn is_same(&self, other: &Self) -> bool {
         self.uri == other.uri || other.path.as_ref().is_some_and(|path| self.is_file(path))
+    }
+
+    /// The same, to be read in another way. `None` if it cannot be, or has a workaround already.
+    fn with(&self, workaround: Workaround) -> Option<Self> {
+        Some(Self {
+            uri: (workaround.uri(&self.uri)).filter(|_| self.workaround.is_none())?,
+            workaround: Some(workaround),
+            ..self.clone()
+        })
     }
 
     fn is_file(&self, other: &Path) -> bool {
@@ -198,9 +230,18 @@ impl Input {
         }
     }
 
-    /// The elements that mix PCM channels without positions, which `audioconvert` does not do by itself. The
-    /// first two become left and right, and the others go to both. Each element is followed by `!`.
+    /// The elements that decoded sound needs before `audioconvert`, each followed by `!`.
     pub fn sound_adapters(&self) -> String {
+        match self.location.workaround == Some(Workaround::Broadcast) {
+            // Sound from before the first frame gets no time, so only the later times can be trusted.
+            true => "audiorate skip-to-first=true tolerance=2000000 !".into(),
+            false => self.downmix(),
+        }
+    }
+
+    /// The elements that mix PCM channels without positions, which `audioconvert` does not do by itself. The
+    /// first two become left and right, and the others go to both.
+    fn downmix(&self) -> String {
         let is_unpositioned = |pcm: &&gst::Structure| {
             pcm.has_name("audio/x-raw")
                 && !(pcm.get::<gst::Bitmask>("channel-mask")).is_ok_and(|it| it.0 != 0)

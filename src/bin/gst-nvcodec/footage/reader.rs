@@ -53,8 +53,7 @@ pub struct Stream {
 /// What the pipeline's threads have found so far.
 #[derive(Default)]
 struct Found {
-    /// The type of the input as a whole, such as `video/quicktime`.
-    container: Option<String>,
+    container: Option<gst::Structure>,
     streams: Vec<Stream>,
     is_complete: bool,
     failure: Option<glib::Error>,
@@ -63,7 +62,7 @@ struct Found {
 pub struct Reader {
     pipeline: gst::Pipeline,
     name: String,
-    pub container: Option<String>,
+    container: Option<gst::Structure>,
     /// In the order of `uridecodebin`'s pads for each kind of media.
     pub streams: Vec<Stream>,
     pub is_live: bool,
@@ -84,6 +83,9 @@ impl Reader {
             .map_err(|cause| error!(MissingPlugin, "{cause}; install gst-plugins-base"))?;
         if let Some((_, caps)) = decoded {
             source.set_property_from_str("caps", caps);
+        }
+        if let Some(workaround) = location.workaround {
+            workaround.apply(&source);
         }
         let found = Arc::new(Mutex::new(Found::default()));
         limit_decoding(&source, decoded.map(|it| it.0), found.clone());
@@ -157,6 +159,26 @@ impl Reader {
         streams.filter_map(|stream| stream.sink.as_ref())
     }
 
+    /// The type of the input as a whole, such as `video/quicktime`.
+    pub fn container_name(&self) -> &str {
+        self.container.as_ref().map_or("", |it| it.name())
+    }
+
+    pub fn is_quicktime(&self) -> bool {
+        self.container_name() == "video/quicktime"
+    }
+
+    pub fn is_matroska(&self) -> bool {
+        matches!(self.container_name(), "video/x-matroska" | "video/webm")
+    }
+
+    /// Whether it is an MPEG transport or program stream.
+    pub fn is_mpeg(&self) -> bool {
+        let is_system = |it: &gst::Structure| it.get("systemstream") == Ok(true);
+        self.container_name().starts_with("video/mpeg")
+            && self.container.as_ref().is_some_and(is_system)
+    }
+
     pub fn play(&self) {
         self.pipeline.set_state(gst::State::Playing).ok();
     }
@@ -224,8 +246,7 @@ fn unreadable(name: &str, cause: &glib::Error) -> Error {
     let remedy = if cause.matches(gst::CoreError::MissingPlugin) {
         "Install the GStreamer plugin for it, or check its name"
     } else if cause.matches(gst::StreamError::Demux) {
-        // `qtdemux` skips a track that lasts under a fifth of the file, as in the later parts of a split recording.
-        "It is damaged or cut off, or its times begin far from zero. `ffmpeg -i IN -c copy OUT` mends the latter"
+        "It is damaged or cut off"
     } else if cause.is::<gst::StreamError>() {
         "It is not a video or a picture, or it is damaged or cut off"
     } else {
@@ -239,9 +260,9 @@ fn unreadable(name: &str, cause: &glib::Error) -> Error {
 fn limit_decoding(source: &gst::Element, decoded: Option<Media>, found: Arc<Mutex<Found>>) {
     source.connect("autoplug-continue", false, move |values| {
         let caps: gst::Caps = values[2].get().expect("the signal has caps");
-        let name = caps.structure(0).map(|it| it.name().to_string());
+        let own = caps.structure(0).map(ToOwned::to_owned);
         let container = &mut found.lock().container;
-        *container = container.take().or(name);
+        *container = container.take().or(own);
         Some(true.into())
     });
     source.connect("autoplug-select", false, move |values| {

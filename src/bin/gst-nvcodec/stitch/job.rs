@@ -6,6 +6,7 @@ use glam::UVec2;
 use gstnvcodec::command::error::Result;
 use gstnvcodec::command::stitch::rig::{MAX_SIDE, Projection, Rig, View};
 
+use super::sound::Sound;
 use super::{Arguments, canvas, virtual_camera};
 use crate::calibrate;
 use crate::footage::{Input, Kind, common_span};
@@ -15,7 +16,6 @@ use crate::picture::PictureFormat;
 /// The largest frame of H.264's highest level, as its longest usual side and its pixels.
 const H264_SIDE: f64 = 8192.0;
 const H264_PIXELS: f64 = 8192.0 * 4320.0;
-pub const AAC_ENCODERS: [&str; 3] = ["avenc_aac", "fdkaacenc", "voaacenc"];
 
 #[derive(Clone, Copy)]
 pub enum Format {
@@ -42,13 +42,6 @@ impl Format {
     pub fn is_video(self) -> bool {
         matches!(self, Self::Video { .. })
     }
-}
-
-/// The sound that the output gets.
-#[derive(Clone, Copy)]
-pub struct Sound {
-    pub input: usize,
-    pub is_aac: bool,
 }
 
 pub struct Job<'a> {
@@ -115,7 +108,7 @@ impl<'a> Job<'a> {
             canvas,
             exposure: calibrate::exposure(inputs, rig, arguments.rig.is_none()),
             quality: arguments.quality,
-            sound: format.is_video().then(|| sound(inputs)).flatten(),
+            sound: format.is_video().then(|| Sound::of(inputs)).flatten(),
             sphere: sphere(&shown).filter(|_| !has_virtual_camera),
         })
     }
@@ -144,7 +137,9 @@ fn skip(input: &Input, time: f64) -> f64 {
     if input.kind != Kind::Recording {
         return 0.0;
     }
-    (input.nearest_frame(time) - ROUNDING).max(0.0)
+    // A remnant that starts together with the first frame would be shown in its place.
+    let least = if input.has_remnant { 1e-6 } else { 0.0 };
+    (input.nearest_frame(time) - ROUNDING).max(least)
 }
 
 fn width(asked: Option<u32>, natural: UVec2, format: Format) -> Result<Option<u32>> {
@@ -169,32 +164,6 @@ fn width(asked: Option<u32>, natural: UVec2, format: Format) -> Result<Option<u3
         }
         asked => Ok(asked),
     }
-}
-
-/// That of the first input that has any.
-fn sound(inputs: &[Input]) -> Option<Sound> {
-    let (input, coded) =
-        (inputs.iter().enumerate()).find_map(|(n, it)| Some((n, it.sound.as_ref()?)))?;
-    let is_aac = coded.has_name("audio/mpeg") && matches!(coded.get("mpegversion"), Ok(2 | 4));
-    let caps = gst::Caps::from(coded.clone());
-    let decoders = gst::ElementFactory::factories_with_type(
-        gst::ElementFactoryType::DECODER,
-        gst::Rank::MARGINAL,
-    );
-    let can_decode =
-        coded.has_name("audio/x-raw") || decoders.iter().any(|it| it.can_sink_any_caps(&caps));
-    if !(is_aac || can_decode && aac_encoder().is_some()) {
-        output::warn(format_args!(
-            "the video gets no sound, because GStreamer cannot turn {} into AAC; install gst-libav",
-            coded.name()
-        ));
-        return None;
-    }
-    Some(Sound { input, is_aac })
-}
-
-pub fn aac_encoder() -> Option<&'static str> {
-    (AAC_ENCODERS.into_iter()).find(|name| gst::ElementFactory::find(name).is_some())
 }
 
 fn sphere(canvas: &View) -> Option<[f64; 2]> {

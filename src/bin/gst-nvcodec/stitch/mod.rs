@@ -6,6 +6,8 @@ mod job;
 mod keyframes;
 mod pipeline;
 mod play;
+mod retime;
+mod sound;
 mod span;
 mod virtual_camera;
 
@@ -26,7 +28,10 @@ use crate::calibrate::{self, Options};
 use crate::footage::{self, Input, Kind, Location};
 use crate::output::{self, error};
 use crate::sync::Timeline;
-use crate::{playback, plugin};
+use crate::{launch, playback, plugin};
+
+/// The command ranks these above libav's even without a GPU, as they keep the levels of full-range video.
+const DECODERS: [&str; 2] = ["nvh264dec", "nvh265dec"];
 
 /// Stitch videos, stills or live cameras into a panorama
 ///
@@ -106,7 +111,10 @@ fn stitch(arguments: &Arguments, locations: Vec<Location>) -> Result<()> {
         .map(Calibration::load)
         .transpose()?;
 
-    let inputs = footage::open(locations)?;
+    let mut inputs = footage::open(locations)?;
+    if arguments.print_pipeline {
+        inputs.iter_mut().for_each(|it| it.start = it.launch_start);
+    }
     if format.is_video() && inputs.iter().all(|input| input.kind == Kind::Still) {
         return Err(error!(
             Settings,
@@ -146,7 +154,7 @@ fn stitch(arguments: &Arguments, locations: Vec<Location>) -> Result<()> {
     let rig_file = rig_file.expect("a rig was given or made");
     if arguments.print_pipeline {
         let line = pipeline::describe(&job, rig_file, output, Runner::GstLaunch)?;
-        return output::print_text(&line.to_string());
+        return output::print_text(&format!("{}{line}", launch::ranks(&DECODERS)));
     }
     let draft = output_file.draft()?;
     let line = pipeline::describe(&job, rig_file, draft.path(), Runner::Command)?;

@@ -5,10 +5,13 @@ use std::path::Path;
 use gstnvcodec::command::error::Result;
 use gstnvcodec::command::stitch::rig::View;
 
-use super::job::{AAC_ENCODERS, Format, Job, aac_encoder};
+use super::job::{Format, Job};
+use super::sound::{self, Encoder};
 use super::virtual_camera;
+use crate::footage::workaround::Workaround;
 use crate::footage::{Input, Kind, Track};
 use crate::launch::Line;
+use crate::output::error;
 
 /// The muxer takes no sound until the video has come, and that may be minutes of skipped frames later.
 /// With a limit, the queue would stop the demuxer before then.
@@ -32,8 +35,12 @@ pub fn describe(job: &Job, rig: &Path, output: &Path, runner: Runner) -> Result<
     let mut line = Line::default();
     line.words("videostitcher name=st").path("pts", rig)?;
     stitcher_properties(&mut line, job);
-    let sound_start = job.sound.and_then(|sound| skipped(job, sound.input));
-    let sound_start = sound_start.filter(|_| runner == Runner::GstLaunch);
+    let skip = job.sound.and_then(|sound| skipped(job, sound.input));
+    let skip = skip.filter(|_| runner == Runner::GstLaunch);
+    let encoder = job.sound.and_then(|sound| sound.encoder(skip.is_some()));
+    // The encoder's silence takes the place of as much sound, so that the rest is in step.
+    let sound_start = encoder.map(|it| skip.unwrap_or(0) + it.delay());
+    let sound_start = sound_start.or(skip).filter(|_| runner == Runner::GstLaunch);
     if let Some(start) = sound_start {
         line.words(format_args!("src::offset={start}"));
     }
@@ -52,11 +59,14 @@ pub fn describe(job: &Job, rig: &Path, output: &Path, runner: Runner) -> Result<
     let mut pads = 0..;
     for (number, input) in job.inputs.iter().enumerate() {
         let sound = job.sound.filter(|sound| sound.input == number);
-        let decodes_sound = sound.is_some_and(|sound| !sound.is_aac || sound_start.is_some());
+        let decodes_sound = sound.and(encoder).is_some();
         line.row()
             .words(format_args!("uridecodebin name=in{number}"))
             .text("uri", &input.location.uri)
             .text("caps", &input.decoded_caps(decodes_sound));
+        if runner == Runner::GstLaunch {
+            work_around(&mut line, input)?;
+        }
         for (track, pad) in input.tracks.iter().zip(&mut pads) {
             let source = track
                 .number
@@ -70,18 +80,59 @@ pub fn describe(job: &Job, rig: &Path, output: &Path, runner: Runner) -> Result<
             if input.kind != Kind::Still && !track.suits_stitcher() {
                 line.words("! cudaconvert");
             }
+            if runner == Runner::GstLaunch {
+                retime(&mut line, track);
+            }
             line.words(format_args!("! queue ! st.sink_{pad}"));
         }
         if let Some(coded) = input.sound.as_ref().filter(|_| sound.is_some()) {
             line.row().words(format_args!("in{number}."));
-            match decodes_sound {
-                true => encode_sound(&mut line, input, sound_start, counted),
-                false => copy_sound(&mut line, coded, counted),
+            match encoder {
+                Some(encoder) => encode_sound(&mut line, input, encoder, sound_start, counted),
+                None => copy_sound(&mut line, coded, counted),
             }
             line.words(format_args!("! {UNLIMITED_QUEUE} name=sound ! mux.audio_0"));
         }
     }
     Ok(line)
+}
+
+/// Does with properties what the command does in [`Workaround::apply`].
+fn work_around(line: &mut Line, input: &Input) -> Result<()> {
+    match input.location.workaround {
+        Some(Workaround::Broadcast) => drop(line.words("source::time-segment=true")),
+        Some(Workaround::LateStart) => {
+            return Err(error!(
+                Unsupported,
+                "gst-launch cannot read {}, as its times begin far from zero; leave out --print-pipeline, or \
+                 convert it with `ffmpeg -i IN -c copy OUT`",
+                input.name()
+            ));
+        }
+        // No property does this, and a later GStreamer does not need it.
+        Some(Workaround::EditList) | None => {}
+    }
+    Ok(())
+}
+
+/// Does with elements what the command does in [`super::retime`].
+fn retime(line: &mut Line, track: &Track) {
+    if track.restart.is_some() {
+        // Within one segment, the stitcher fills the gap after a frame that comes too early with that frame.
+        line.words("! identity single-segment=true");
+    }
+    if let Some(rate) = track.exact_rate().filter(|_| track.has_short_frames) {
+        // `videorate` gives the frames the duration of its own rate. That is a little higher, so that it drops
+        // none, which it allows only if the rate before it is said to be higher still.
+        let rate = rate * gst::Fraction::new(5, 4);
+        line.words(format_args!(
+            "! video/x-raw(ANY) ! capssetter caps=video/x-raw,framerate={}/1 \
+             ! videorate drop-only=true skip-to-first=true ! video/x-raw(ANY),framerate={}/{}",
+            rate.numer() / rate.denom() + 1,
+            rate.numer(),
+            rate.denom()
+        ));
+    }
 }
 
 fn stitcher_properties(line: &mut Line, job: &Job) {
@@ -152,15 +203,16 @@ pub fn skipped(job: &Job, input: usize) -> Option<i64> {
 fn video(line: &mut Line, job: &Job, muxer: &str, counted: Option<f64>) {
     let tracks = || job.inputs.iter().flat_map(|input| &input.tracks);
     let mut caps = "video/x-raw(ANY),format=NV12,colorimetry=bt709".to_owned();
-    // The stitcher would go by the rates that the tracks state.
-    if let Some(rate) = tracks().filter_map(Track::exact_rate).max()
-        && tracks().any(|track| track.measured_rate.is_some())
+    let rate = tracks().filter_map(Track::exact_rate).max();
+    // The stitcher would go by the rates in its cameras' caps.
+    if let Some(rate) = rate
+        && tracks().any(|track| track.measured_rate.is_some() || track.has_short_frames)
     {
         caps += &format!(",framerate={}/{}", rate.numer(), rate.denom());
     }
     line.words(format_args!("! {caps}"));
-    let rate = tracks().filter_map(|track| track.rate()).reduce(f64::max);
-    end_after(line, counted.map(|seconds| seconds * rate.unwrap_or(30.0)));
+    let rate = rate.map_or(30.0, |it| f64::from(it.numer()) / f64::from(it.denom()));
+    end_after(line, counted.map(|seconds| seconds * rate));
     line.words(format_args!(
         "! nvh264enc name=encoder rc-mode=vbr const-quality={} bframes=3 b-adapt=true \
          rc-lookahead=32 temporal-aq=true",
@@ -177,14 +229,25 @@ fn video(line: &mut Line, job: &Job, muxer: &str, counted: Option<f64>) {
 }
 
 /// Encodes the sound from the running time `start` on.
-fn encode_sound(line: &mut Line, input: &Input, start: Option<i64>, counted: Option<f64>) {
+fn encode_sound(
+    line: &mut Line,
+    input: &Input,
+    encoder: Encoder,
+    start: Option<i64>,
+    counted: Option<f64>,
+) {
     const MIXED_BUFFERS_A_SECOND: f64 = 100.0;
     let adapters = input.sound_adapters();
+    let mut caps = format!("audio/x-raw,rate={}", sound::RATE);
+    if let Some(coded) = input.sound.as_ref().filter(|_| input.is_mpeg) {
+        // The channels may change, and the muxer's cannot. Sound that begins as mono may go on in stereo.
+        let channels = coded.get::<i32>("channels").unwrap_or(2).max(2);
+        caps += &format!(",channels={channels}");
+    }
     line.words(format_args!(
-        "! {adapters} audioconvert ! audioresample ! audio/x-raw,rate=48000"
+        "! {adapters} audioconvert ! audioresample ! {caps}"
     ));
-    if start.is_some() || counted.is_some() {
-        let start = start.unwrap_or(0);
+    if let Some(start) = start.filter(|_| input.kind != Kind::Live || counted.is_some()) {
         line.words(format_args!(
             "! audiomixer start-time-selection=set start-time={start}"
         ));
@@ -193,9 +256,9 @@ fn encode_sound(line: &mut Line, input: &Input, start: Option<i64>, counted: Opt
             counted.map(|it| (it + SOUND_SURPLUS) * MIXED_BUFFERS_A_SECOND),
         );
     }
-    let encoder = aac_encoder().unwrap_or(AAC_ENCODERS[0]);
     line.words(format_args!(
-        "! audioconvert ! {encoder} bitrate=192000 ! aacparse"
+        "! audioconvert ! {} bitrate=192000 ! aacparse",
+        encoder.name
     ));
 }
 

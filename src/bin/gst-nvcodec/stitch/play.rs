@@ -9,8 +9,10 @@ use gstnvcodec::command::driver::cuda::devices;
 use gstnvcodec::command::error::{Error, Result};
 
 use super::job::Job;
+use super::retime;
 use super::span::{Position, Span};
 use super::virtual_camera::VirtualCamera;
+use crate::footage::Input;
 use crate::output::{self, error};
 use crate::playback::{POLL, Progress, bus_error, watch_for_interrupt};
 
@@ -35,6 +37,16 @@ pub fn play(job: &Job, pipeline: &gst::Pipeline, camera: Option<VirtualCamera>) 
     if let Some(camera) = camera {
         camera.steer(&stitcher);
     }
+    for (number, input) in job.inputs.iter().enumerate() {
+        if let Some(workaround) = input.location.workaround {
+            workaround.apply(
+                &pipeline
+                    .by_name(&format!("in{number}"))
+                    .expect("the line has it"),
+            );
+        }
+    }
+    retime::correct(job, &stitcher);
     let span = Span::watch(job, pipeline);
     let played = play_to_end(job, pipeline, &span);
     let caps = stitcher
@@ -43,12 +55,12 @@ pub fn play(job: &Job, pipeline: &gst::Pipeline, camera: Option<VirtualCamera>) 
     let undecoded = job.sound.filter(|_| span.lacks_sound_format());
     pipeline.set_state(gst::State::Null).ok();
     let (failure, position) = (played?, span.position());
-    let short = span.ended_by().map(|input| job.inputs[input].name());
+    let short = span.ended_by().map(|input| &job.inputs[input]);
     let Some(size) = caps
         .and_then(|caps| crate::footage::reader::shown_size(&caps))
         .filter(|_| position.frames > 0)
     else {
-        return Err(failure.unwrap_or_else(|| match short {
+        return Err(failure.unwrap_or_else(|| match short.map(Input::name) {
             Some(name) => error!(Corrupt, "{name} has no picture in the time that the cameras share; it may be damaged or cut off"),
             None => error!(Flushing, "stopped before the first frame, so nothing is written"),
         }));
@@ -75,14 +87,14 @@ pub fn play(job: &Job, pipeline: &gst::Pipeline, camera: Option<VirtualCamera>) 
         } else {
             ""
         };
-        if let Some((name, length)) = short.zip(job.length())
+        if let Some((input, length)) = short.zip(job.length())
             && position.seconds < length - SHORTFALL
-            && span
-                .ended_by()
-                .is_some_and(|it| job.inputs[it].end.is_some())
+            && !input.is_mpeg
+            && input.end.is_some()
         {
             output::warn(format_args!(
-                "the video of {name} ends {:.1} s earlier than its header says, so it may be cut off. The panorama ends there too",
+                "the video of {} ends {:.1} s earlier than its header says, so it may be cut off. The panorama ends there too",
+                input.name(),
                 length - position.seconds
             ));
         }

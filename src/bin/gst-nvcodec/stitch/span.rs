@@ -12,6 +12,7 @@ use parking_lot::Mutex;
 
 use super::job::Job;
 use super::pipeline::skipped;
+use super::sound::Encoder;
 use crate::footage::Kind;
 use crate::footage::moments::SETTLING;
 
@@ -87,17 +88,16 @@ impl Span {
         };
         for (camera, &(number, input)) in moving.iter().enumerate() {
             let pad = pad("st", &format!("sink_{number}")).expect("the line links it");
-            let mut tracks = job.inputs.iter().flat_map(|it| &it.tracks);
-            if let Some(track) = tracks.nth(number).filter(|it| it.measured_rate.is_some()) {
-                lengthen_frames(&pad, track.rate().expect("it is measured"));
-            }
             span.watch_camera(&pad, camera, input, job.skips[input]);
         }
         span.guard(&span.video, 0.0, true);
         if let Some((pad, sound)) = span.sound.as_ref().zip(job.sound) {
             let muxer = pad.peer().expect("the line links it");
-            muxer.set_offset(-skipped(job, sound.input).unwrap_or(0));
-            span.guard(pad, job.skips[sound.input], false);
+            // Leaving out the encoder's silence too puts its sound in step.
+            let delay = sound.encoder(false).map_or(0, Encoder::delay);
+            let skip = skipped(job, sound.input).unwrap_or(0) + delay;
+            muxer.set_offset(-skip);
+            span.guard(pad, skip as f64 / 1e9, false);
         }
         span
     }
@@ -183,20 +183,6 @@ impl Span {
             PadProbeReturn::Ok
         });
     }
-}
-
-/// A parser that takes the encoder's clock for the frame rate makes each frame last one tick.
-fn lengthen_frames(pad: &gst::Pad, rate: f64) {
-    let period = gst::ClockTime::from_seconds_f64(rate.recip());
-    pad.add_probe(PadProbeType::BUFFER, move |_, info| {
-        if let Some(frame) = info
-            .buffer_mut()
-            .filter(|it| it.duration() < Some(period / 2))
-        {
-            frame.make_mut().set_duration(period);
-        }
-        PadProbeReturn::Ok
-    });
 }
 
 /// A buffer's running time and duration.

@@ -1,0 +1,83 @@
+//! Which sound the output gets, and whether that is copied or encoded.
+
+use crate::footage::Input;
+use crate::output;
+
+/// The sample rate of sound that is encoded.
+pub const RATE: i64 = 48_000;
+
+/// The AAC encoders, the best first.
+const ENCODERS: [Encoder; 3] = [
+    Encoder {
+        name: "avenc_aac",
+        priming: 1024,
+    },
+    Encoder {
+        name: "fdkaacenc",
+        priming: 2048,
+    },
+    Encoder {
+        name: "voaacenc",
+        priming: 1600,
+    },
+];
+
+#[derive(Clone, Copy)]
+pub struct Encoder {
+    pub name: &'static str,
+    /// The samples of silence that it puts before the sound.
+    priming: i64,
+}
+
+impl Encoder {
+    /// The nanoseconds by which its sound is late. Neither its timestamps nor the muxers allow for them.
+    pub fn delay(self) -> i64 {
+        self.priming * 1_000_000_000 / RATE
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Sound {
+    pub input: usize,
+    /// Whether it is AAC that can be copied.
+    is_copyable: bool,
+    encoder: Option<Encoder>,
+}
+
+impl Sound {
+    /// That of the first input that has any.
+    pub fn of(inputs: &[Input]) -> Option<Self> {
+        let (input, coded) =
+            (inputs.iter().enumerate()).find_map(|(n, it)| Some((n, it.sound.as_ref()?)))?;
+        let is_aac = coded.has_name("audio/mpeg") && matches!(coded.get("mpegversion"), Ok(2 | 4));
+        let is_installed = |it: &Encoder| gst::ElementFactory::find(it.name).is_some();
+        let encoder = (ENCODERS.into_iter().find(is_installed)).filter(|_| can_decode(coded));
+        if !is_aac && encoder.is_none() {
+            output::warn(format_args!(
+                "the video gets no sound, because GStreamer cannot turn {} into AAC; install gst-libav",
+                coded.name()
+            ));
+            return None;
+        }
+        Some(Self {
+            input,
+            // A track of an MP4 file cannot follow a change of format.
+            is_copyable: is_aac && !inputs[input].is_mpeg,
+            encoder,
+        })
+    }
+
+    /// `None` if the sound is copied, as it is where it can be, unless it `needs_decoding`.
+    pub fn encoder(self, needs_decoding: bool) -> Option<Encoder> {
+        self.encoder.filter(|_| needs_decoding || !self.is_copyable)
+    }
+}
+
+fn can_decode(coded: &gst::Structure) -> bool {
+    let caps = gst::Caps::from(coded.clone());
+    let decoders = gst::ElementFactory::factories_with_type(
+        gst::ElementFactoryType::DECODER,
+        gst::Rank::MARGINAL,
+    );
+    coded.has_name("audio/x-raw") || decoders.iter().any(|it| it.can_sink_any_caps(&caps))
+}

@@ -1,0 +1,230 @@
+//! Containers whose times, length or sound mislead GStreamer.
+
+use std::fs;
+
+use super::bad_input::cut;
+use super::footage::{
+    LEFT, RATE, RIGHT, Recording, check_frames, check_sound, check_sound_after, ticks, write_rig,
+};
+use super::{fails, ffmpeg, paste, paste_printed, succeeds};
+use crate::case;
+use crate::support::scratch;
+
+const STITCH: &str = "stitch --rig rig.json --force --quality 8 -o out.mp4";
+const TS: &str = "-c:v libx264 -c:a aac";
+/// Three B-frames follow each other frame.
+const B_FRAMES: &str = "-x264-params b-adapt=0:scenecut=0";
+
+/// The command, and the line that it prints.
+const RUNNERS: [fn(&str); 2] = [|line| drop(succeeds(line)), paste_printed];
+
+/// Writes the rig, and `right.mp4`, which starts a second before `LEFT` and ends after it.
+fn write_long_right() {
+    write_rig(&[-20.0, 20.0]);
+    Recording {
+        start: -1.0,
+        seconds: 6.0,
+        ..RIGHT
+    }
+    .write("right.mp4", "");
+}
+
+/// Runs the command and then its printed line, and checks what each makes.
+#[track_caller]
+fn check_both(inputs: &str, start: f64, seconds: f64) {
+    let line = format!("{STITCH} {inputs}");
+    let said = succeeds(&line);
+    assert!(!said.contains("cut off"), "{said}");
+    check_frames("out.mp4", start, seconds);
+    check_sound("out.mp4", start);
+    fs::remove_file(scratch("out.mp4")).unwrap();
+    paste_printed(&line);
+    check_frames("out.mp4", start, seconds);
+    check_sound("out.mp4", start);
+}
+
+case!(encoded_sound_is_in_step, [NoGpu], {
+    write_rig(&[-20.0, 20.0]);
+    LEFT.write("left.mov", "-c:a pcm_s16le");
+    for start in [0.0, 1.5] {
+        Recording {
+            start,
+            seconds: 2.0,
+            ..RIGHT
+        }
+        .write("right.mp4", "");
+        check_both("left.mov right.mp4", start, 2.0);
+    }
+});
+
+case!(
+    matroska_whose_sound_starts_first_keeps_every_frame,
+    [NoGpu],
+    {
+        write_long_right();
+        LEFT.write("left.mkv", &format!("-c:a aac {B_FRAMES}"));
+        check_both("left.mkv right.mp4", 0.0, 4.0);
+
+        // The first two frames are stored before the sound, and no B-frame is shown between them.
+        let options = format!("-c:a aac {B_FRAMES} -force_key_frames 0,0.03");
+        LEFT.write("left.mkv", &options);
+        let line = format!("{STITCH} left.mkv right.mp4");
+        succeeds(&line);
+        check_frames("out.mp4", 0.0, 4.0);
+        check_sound("out.mp4", 0.0);
+        paste_printed(&line);
+        check_frames("out.mp4", 1.0 / RATE, 4.0 - 1.0 / RATE);
+    }
+);
+
+case!(a_clip_starts_where_its_edit_list_says, [NoGpu], {
+    write_long_right();
+    // The last key frame lies within the hidden frames' length of the end.
+    LEFT.write("whole.mp4", &format!("{B_FRAMES} -force_key_frames 3.8"));
+    // At each kind of frame, and between two frames.
+    for time in [0.4, 0.4334, 0.4667, 0.5, 0.51] {
+        ffmpeg(&format!("-ss {time} -i whole.mp4 -c copy left.mp4"));
+        let shown = ticks("left.mp4");
+        let start = shown[0][0] as f64 / RATE;
+        for offset in [String::new(), format!("--offset {}", -1.0 - start)] {
+            succeeds(&format!("{STITCH} left.mp4 right.mp4 {offset}"));
+            assert_eq!(ticks("out.mp4"), shown, "{time} {offset}");
+            check_sound("out.mp4", start);
+        }
+    }
+});
+
+case!(sound_may_change_its_channels, [NoGpu], {
+    write_long_right();
+    LEFT.write("whole.mov", "-c:a pcm_s16le");
+    for channels in [[2, 1], [1, 6]] {
+        let [first, second] =
+            channels.map(|count| ffmpeg(&format!("-i whole.mov -ac {count} -c:a aac -f adts -")));
+        // Each frame's header has its length.
+        let after_two_seconds = |adts: &[u8]| {
+            (0..94).fold(0, |at, _| {
+                let bits = u32::from_be_bytes(adts[at + 2..at + 6].try_into().unwrap());
+                at + (bits >> 5 & 0x1fff) as usize
+            })
+        };
+        let joined = [
+            &first[..after_two_seconds(&first)],
+            &second[after_two_seconds(&second)..],
+        ];
+        fs::write(scratch("sound.aac"), joined.concat()).unwrap();
+        // The video waits for the silence with which the AAC begins.
+        ffmpeg("-itsoffset 0.021333 -i whole.mov -i sound.aac -map 0:v -map 1:a -c copy left.ts");
+        let line = format!("{STITCH} left.ts right.mp4 --duration 3.5");
+        for run in RUNNERS {
+            run(&line);
+            check_frames("out.mp4", 0.0, 3.5);
+            check_sound("out.mp4", 0.0);
+            check_sound_after("out.mp4", 0.0, 2.5);
+        }
+    }
+});
+
+/// Takes the program clock reference out of a transport stream from FFmpeg.
+fn remove_pcr(name: &str) {
+    const PMT_PID: [u8; 2] = [0x50, 0x00];
+    let mut bytes = fs::read(scratch(name)).unwrap();
+    for packet in bytes.chunks_mut(188) {
+        if packet[1..3] == PMT_PID {
+            let length = usize::from(packet[7]);
+            let (section, checksum) = packet[5..8 + length].split_at_mut(length - 1);
+            section[8..10].fill(0xff);
+            let shift = |crc: u32, _| crc << 1 ^ ((crc >> 31) * 0x04c1_1db7);
+            let add = |crc, &byte: &u8| (0..8).fold(crc ^ u32::from(byte) << 24, shift);
+            checksum.copy_from_slice(&section.iter().fold(!0, add).to_be_bytes());
+        } else if packet[3] & 0x20 != 0 && packet[4] > 0 && packet[5] & 0x10 != 0 {
+            packet[5] &= !0x10;
+            packet[6..12].fill(0xff);
+        }
+    }
+    fs::write(scratch(name), bytes).unwrap();
+}
+
+case!(a_transport_stream_needs_no_program_clock, [NoGpu], {
+    write_rig(&[-20.0, 20.0]);
+    // Without B-frames, the sound starts before the first frame is decoded.
+    for (options, start, seconds) in [("", 1.0, 18.0), ("-bf 0", 0.0, 3.0)] {
+        Recording {
+            seconds: start + seconds,
+            ..LEFT
+        }
+        .write("left.ts", &format!("{TS} {options}"));
+        remove_pcr("left.ts");
+        Recording {
+            start,
+            seconds,
+            ..RIGHT
+        }
+        .write("right.mp4", "");
+        for run in RUNNERS {
+            run(&format!("{STITCH} left.ts right.mp4"));
+            check_frames("out.mp4", start, seconds);
+            check_sound_after("out.mp4", start, 0.5);
+            check_sound_after("out.mp4", start, seconds - 1.0);
+        }
+    }
+});
+
+case!(a_late_start_is_no_sign_of_a_cut, [NoGpu], {
+    write_long_right();
+    // FFmpeg states the last timestamp as the duration, and GStreamer the length.
+    LEFT.write("left.mkv", "-c:a flac -bf 0 -output_ts_offset 3");
+    check_both("left.mkv right.mp4", 0.0, 4.0);
+    paste(
+        "gst-launch-1.0 filesrc location=left.mkv ! matroskademux ! h264parse ! matroskamux \
+         ! filesink location=first.mkv",
+    );
+    check_both("first.mkv right.mp4 --offset -1", 0.0, 4.0);
+
+    cut("left.mkv", 0.6);
+    let said = succeeds(&format!("{STITCH} left.mkv right.mp4"));
+    assert!(said.contains("cut off"), "{said}");
+});
+
+case!(an_mpeg_stream_ends_with_its_last_frame, [NoGpu], {
+    write_long_right();
+    for (name, options) in [("left.mpg", "-c:v mpeg2video -q:v 2"), ("left.ts", TS)] {
+        LEFT.write(name, options);
+        check_both(&format!("{name} right.mp4"), 0.0, 4.0);
+    }
+});
+
+case!(a_late_part_of_a_split_mp4_recording_is_read, [NoGpu], {
+    write_rig(&[-20.0, 20.0]);
+    LEFT.write("left.mp4", "-output_ts_offset 60");
+    Recording {
+        start: 1.0,
+        ..RIGHT
+    }
+    .write("right.mp4", "-output_ts_offset 61");
+    let line = format!("{STITCH} left.mp4 right.mp4");
+    succeeds(&line);
+    check_frames("out.mp4", 1.0, 3.0);
+    check_sound("out.mp4", 1.0);
+    fails(&format!("{line} --print-pipeline"), "begin far from zero");
+});
+
+case!(the_rate_is_measured_for_each_track, [NoGpu], {
+    write_rig(&[-20.0, 20.0]);
+    let clock = "-bsf:v h264_metadata=tick_rate=180000:fixed_frame_rate_flag=0";
+    LEFT.write("left.ts", &format!("{TS} {clock}"));
+    RIGHT.write("right.ts", &format!("{TS} {clock}"));
+    ffmpeg("-copyts -i left.ts -i right.ts -map 0:v -map 1:v -map 0:a -c copy both.ts");
+    succeeds(&format!("{STITCH} both.ts"));
+    check_frames("out.mp4", 0.0, 4.0);
+    write_long_right();
+    check_both("left.ts right.mp4", 0.0, 4.0);
+    Recording {
+        start: 1.0,
+        ..RIGHT
+    }
+    .write("right.mp4", "");
+    check_both("left.ts right.mp4", 1.0, 3.0);
+    // Matroska states the right rate, and yet the frames last for a tick.
+    LEFT.write("left.mkv", &format!("-c:a flac {clock}"));
+    check_both("left.mkv right.mp4", 1.0, 3.0);
+});
