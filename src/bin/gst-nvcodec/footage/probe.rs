@@ -109,7 +109,9 @@ pub fn probe(location: Location) -> Result<Input> {
         let duration = sink.query_duration::<gst::ClockTime>();
         let duration = duration.filter(|it| !is_guess && !it.is_zero());
         let mut seeking = gst::query::Seeking::new(gst::Format::Time);
-        input.is_seekable = duration.is_some() && sink.query(&mut seeking) && seeking.result().0;
+        let can_seek = duration.is_some() && sink.query(&mut seeking) && seeking.result().0;
+        // `mpegpsdemux` does not seek to a key frame, so the pictures after a seek may be damaged.
+        input.is_seekable = can_seek && reader.container_name() != "video/mpeg";
         input.end = duration.map(|it| opening.end(sink, it));
         if gst::version() < (1, 28, 0, 0)
             && opening.is_edited()
