@@ -16,7 +16,7 @@ ROOT = HERE.parent.parent
 PLUGINS = """
     coreelements app typefindfunctions isomp4 matroska mpegtsdemux videoparsersbad vpx audioconvert audioresample
     playback videotestsrc videoconvertscale videorate videocrop audiomixer audioparsers opus png jpeg jpegformat
-    imagefreeze
+    imagefreeze debug audiorate
 """.split()
 # conda-forge has no OpenH264 plugin, and its libav plugin needs a newer FFmpeg than the distribution's source.
 SYSTEM_PLUGINS = ["libav", "openh264"]
