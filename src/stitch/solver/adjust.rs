@@ -33,6 +33,8 @@ pub(super) enum Term {
 pub(super) struct Prior {
     pub focal: f64,
     pub factor: f64,
+    /// No term of the lens is adjusted.
+    pub is_fixed: bool,
 }
 
 impl Prior {
@@ -108,7 +110,12 @@ impl Fit<'_> {
 
     /// Errors well beyond `scale` units have little say.
     pub fn adjust_at(&mut self, matches: &[Match], scale: f64) {
-        adjust(&mut self.model, matches, &self.terms, self.prior, scale);
+        let terms = if self.prior.is_fixed {
+            &[]
+        } else {
+            &self.terms[..]
+        };
+        adjust(&mut self.model, matches, terms, self.prior, scale);
     }
 
     /// The fit with `term` added, or, if it has it, with the term taken out and set to its ideal.

@@ -32,29 +32,55 @@ const FINE: Search = Search {
 /// How much a further term must lower the loss on matches that it was not fitted to.
 const MIN_GAIN: f64 = 0.04;
 
+#[derive(Clone, Copy)]
 pub(super) struct Fitter<'a> {
     pub sources: &'a [Source<'a>],
     pub textures: &'a [Texture],
     pub hints: &'a Hints,
     pub known_lenses: Option<&'a [Lens]>,
+    /// Whether the lens is an ideal one with exactly the hinted field of view.
+    pub is_lens_fixed: bool,
 }
 
 impl<'a> Fitter<'a> {
     /// There is no evidence if the model rests on no matches, but on the rims of two fisheyes as wholes.
     pub fn fit(&self) -> Result<(Model<'a>, Option<Evidence>)> {
-        match self.fit_to_features() {
-            Ok((model, evidence)) => Ok((model, Some(evidence))),
-            Err(error) => Ok((self.align_rims().ok_or(error)?, None)),
+        let (model, mut evidence) = match self.fit_to_features() {
+            Ok(fitted) => fitted,
+            Err(error) => return Ok((self.align_rims().ok_or(error)?, None)),
+        };
+        let has_fitted_lens = self.known_lenses.is_none() && !self.is_lens_fixed;
+        if let Some(overlap) = evidence.thin_overlap(&model).filter(|_| has_fitted_lens) {
+            let fixed = Self {
+                is_lens_fixed: true,
+                ..*self
+            };
+            return match self.hints.fov {
+                Some(_) => fixed.fit(),
+                None => Err(verdict::too_thin(self.sources, overlap)),
+            };
         }
+        // Patches are looked for only near their places, so it takes features to tell how far they have moved.
+        if self.moments() > 1 && !model.is_back_to_back() {
+            for moment in evidence.doubtful_moments(&model) {
+                let mut keypoints = vec![Vec::new(); pairs(self.sources.len()).len()];
+                self.match_features(moment, Detail::USUAL, &mut keypoints);
+                evidence.add_moment(&model, &self.pairs_of(&keypoints, &[]));
+            }
+        }
+        Ok((model, Some(evidence)))
+    }
+
+    fn moments(&self) -> usize {
+        (self.sources.iter().map(|it| it.moments.len())).fold(1, usize::max)
     }
 
     /// Features are the slow part. They come from the moment with most detail, and only if the fit fails from
     /// the next two, and then from a closer look at the first.
     fn fit_to_features(&self) -> Result<(Model<'a>, Evidence)> {
-        let count = (self.sources.iter().map(|it| it.moments.len())).fold(1, usize::max);
         let corners = || self.textures.iter().flat_map(|it| &it.corners);
         let corners_at = |&moment: &usize| corners().filter(|it| it.moment == moment).count();
-        let mut moments: Vec<usize> = (0..count).collect();
+        let mut moments: Vec<usize> = (0..self.moments()).collect();
         moments.sort_by_cached_key(|moment| std::cmp::Reverse(corners_at(moment)));
         moments.truncate(3);
         let mut keypoints = vec![Vec::new(); pairs(self.sources.len()).len()];
@@ -92,11 +118,7 @@ impl<'a> Fitter<'a> {
         });
     }
 
-    fn fit_to(
-        &self,
-        keypoints: &[Vec<[Keypoint; 2]>],
-        rim: &[Match],
-    ) -> Result<(Model<'a>, Evidence)> {
+    fn pairs_of(&self, keypoints: &[Vec<[Keypoint; 2]>], rim: &[Match]) -> Vec<Pair> {
         let pair = |(cameras, keypoints): ([usize; 2], &Vec<[Keypoint; 2]>)| {
             let matches = keypoints.iter().map(|ends| Match {
                 cameras,
@@ -105,8 +127,19 @@ impl<'a> Fitter<'a> {
             let matches = matches.chain(rim.iter().copied()).collect();
             Pair { cameras, matches }
         };
-        let count = self.sources.len();
-        let mut pairs: Vec<Pair> = pairs(count).into_iter().zip(keypoints).map(pair).collect();
+        (pairs(self.sources.len())
+            .into_iter()
+            .zip(keypoints)
+            .map(pair))
+        .collect()
+    }
+
+    fn fit_to(
+        &self,
+        keypoints: &[Vec<[Keypoint; 2]>],
+        rim: &[Match],
+    ) -> Result<(Model<'a>, Evidence)> {
+        let mut pairs = self.pairs_of(keypoints, rim);
         let zooms = start::zooms(self.sources, keypoints);
         let mut first_error = None;
         // A pattern that repeats can join the wrong cameras. The patches show that, and the pair is left out.

@@ -120,6 +120,7 @@ pub fn calibrate(inputs: &[Input], hints: &Hints) -> Result<Solution> {
         textures: &textures,
         hints,
         known_lenses: lens_file.as_ref().map(|it| &it.lenses[..]),
+        is_lens_fixed: false,
     };
     let (mut model, evidence) = fitter.fit()?;
     let levelling = level::level(&mut model, &textures);

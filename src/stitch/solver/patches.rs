@@ -30,6 +30,7 @@ pub(super) struct Search {
 pub(super) struct Trial {
     /// The patch's camera, and the one that was searched.
     pub cameras: [usize; 2],
+    pub moment: usize,
     pub pixel: DVec2,
     pub found: Option<DVec2>,
 }
@@ -64,6 +65,7 @@ pub(super) fn search(model: &Model, textures: &[Texture], search: Search) -> Vec
         let trial = |&(ray, corner): &(DVec3, Corner)| {
             Some(Trial {
                 cameras: [from, to],
+                moment: corner.moment,
                 pixel: corner.pixel,
                 found: Planes::new([own, other], ray, search.step)?.find(corner.moment, search),
             })

@@ -85,7 +85,7 @@ impl<'a> Fitter<'a> {
     pub fn start(&self, pairs: &[Pair], zooms: Option<&[f64]>) -> Result<Start<'a>> {
         let count = self.sources.len();
         let alike = vec![0.0; count];
-        let zooms = zooms.filter(|_| self.known_lenses.is_none());
+        let zooms = zooms.filter(|_| self.known_lenses.is_none() && !self.is_lens_fixed);
         let mut best: Option<Start> = None;
         for lens in self.lenses() {
             let tried = [&alike[..]].into_iter().chain(zooms);
@@ -120,6 +120,7 @@ impl<'a> Fitter<'a> {
             prior: Prior {
                 focal: Model::new(self.sources, factor, usual)?.focal,
                 factor,
+                is_fixed: self.is_lens_fixed,
             },
             terms,
         };
@@ -146,13 +147,14 @@ impl<'a> Fitter<'a> {
 
     /// The kinds of lens that the cameras may have, the likeliest first.
     fn lenses(&self) -> Vec<Guess> {
+        const WIDEST_FLAT: u32 = 128;
         let guess = |factor, usual, range: RangeInclusive<u32>, step| Guess {
             factor,
             usual,
             tried: range.step_by(step).map(f64::from).collect(),
         };
         let has_circle = self.sources.iter().any(|it| it.circle.is_some());
-        let flat = guess(1.0, 65.0, 16..=128, 7);
+        let flat = guess(1.0, 65.0, 16..=WIDEST_FLAT, 7);
         let fisheye = match has_circle {
             true => guess(0.0, 190.0, 110..=250, 6),
             false => guess(0.0, 130.0, 70..=220, 10),
@@ -161,7 +163,14 @@ impl<'a> Fitter<'a> {
             // The known lens overrides this one.
             _ if self.known_lenses.is_some() => return vec![guess(0.0, 90.0, 90..=90, 1)],
             Some(LensKind::Rectilinear) => vec![flat],
-            None if !has_circle => vec![flat, fisheye],
+            // The overlap does not tell the kind of lens either.
+            None if self.is_lens_fixed
+                && !has_circle
+                && self.hints.fov < Some(WIDEST_FLAT.into()) =>
+            {
+                vec![flat]
+            }
+            None if !has_circle && !self.is_lens_fixed => vec![flat, fisheye],
             _ => vec![fisheye],
         };
         let Some(fov) = self.hints.fov else {
@@ -174,7 +183,10 @@ impl<'a> Fitter<'a> {
                 * mapping
                     .angle(source.longer_side() / 2.0 / focal)?
                     .to_degrees();
-            let tried = [0.9, 0.95, 1.0, 1.05, 1.1].map(|it| it * usual).to_vec();
+            let tried = match self.is_lens_fixed {
+                true => vec![usual],
+                false => [0.9, 0.95, 1.0, 1.05, 1.1].map(|it| it * usual).to_vec(),
+            };
             Some(Guess {
                 factor,
                 usual,

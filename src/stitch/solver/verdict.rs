@@ -1,9 +1,10 @@
 //! Decides whether a model can be trusted, and says why not.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use glam::{DVec2, DVec3};
 
+use super::MOMENTS;
 use super::estimate::{Pair, TOLERANCE};
 use super::model::{Camera, Match, Model, groups, pairs};
 use super::patches::Trial;
@@ -24,6 +25,8 @@ const VISIBLE: f64 = 0.7;
 const FALSE_MATCH: f64 = 5.0;
 /// The fewest matches of features whose median error tells how well two pictures agree.
 const MIN_FEATURES: usize = 12;
+/// In a smaller share of a picture, a little parallax fits a wholly wrong lens better than the right one.
+const MIN_OVERLAP: f64 = 0.1;
 
 /// How many patches were looked for between two cameras, how many were found, and how many confirm the model.
 #[derive(Debug, Clone, Copy, Default)]
@@ -33,6 +36,8 @@ struct Tally {
     close: usize,
     /// Those of the close ones that the model was not fitted to.
     close_held_out: usize,
+    /// For each moment, how many were tried and how many are close.
+    by_moment: [[usize; 2]; MOMENTS],
     /// Those that are not close, and lie where no other cameras join the two.
     unexplained: usize,
     /// How many matches of features lie in the overlap, and how many of those roughly agree with the model.
@@ -70,6 +75,13 @@ impl Tally {
     }
 }
 
+/// Two cameras that agree much less at one moment than where the model was fitted.
+pub(super) struct Drift {
+    pair: [usize; 2],
+    /// Their median errors in degrees: where the model was fitted, and at that moment.
+    degrees: [f64; 2],
+}
+
 /// How well a model agrees with the pictures.
 pub(super) struct Evidence {
     tallies: BTreeMap<[usize; 2], Tally>,
@@ -80,6 +92,7 @@ pub(super) struct Evidence {
     /// The number of matches that it was not fitted to, and their median error in degrees.
     pub held_out: usize,
     pub degrees: f64,
+    pub drift: Option<Drift>,
 }
 
 impl Evidence {
@@ -97,6 +110,8 @@ impl Evidence {
                 tally.found += usize::from(trial.found.is_some());
                 tally.close += usize::from(is_close);
                 tally.close_held_out += usize::from(is_close && is_held_out);
+                tally.by_moment[trial.moment][0] += 1;
+                tally.by_moment[trial.moment][1] += usize::from(is_close);
                 let ray = cameras[a].ray(trial.pixel).filter(|_| !is_close);
                 misses.extend(ray.map(|ray| (pair, ray)));
             }
@@ -109,6 +124,7 @@ impl Evidence {
             fitted: fitted.iter().filter_map(Trial::matched).count(),
             held_out: matches.len(),
             degrees: quantile(angles, 0.5),
+            drift: None,
         }
     }
 
@@ -116,19 +132,57 @@ impl Evidence {
         let cameras = model.cameras();
         for pair in pairs {
             let tally = self.tallies.entry(pair.cameras).or_default();
-            let [first, second] = pair.cameras.map(|index| &cameras[index]);
-            let mut angles = Vec::new();
-            for it in &pair.matches {
-                let ray = first.ray(it.pixels[0]);
-                if ray.and_then(|ray| second.pixel_within(ray, 0.0)).is_some() {
-                    tally.features += 1;
-                    tally.agreeing += usize::from(it.error(&cameras) < TOLERANCE);
-                    angles.extend(degrees_apart(it, &cameras).filter(|&it| it < FALSE_MATCH));
-                }
+            for it in in_overlap(pair, &cameras) {
+                tally.features += 1;
+                tally.agreeing += usize::from(it.error(&cameras) < TOLERANCE);
             }
-            tally.degrees = (angles.len() >= MIN_FEATURES).then(|| quantile(angles, 0.5));
+            tally.degrees = median_error(pair, &cameras);
         }
         self.count_unexplained(model);
+    }
+
+    /// The first and the last moment at which few patches confirm two cameras that the model joins.
+    pub fn doubtful_moments(&self, model: &Model) -> BTreeSet<usize> {
+        const ENOUGH: usize = 30;
+        let links = self.confirmed(model);
+        let is_doubtful = |&moment: &usize| {
+            let mut counts = links.iter().map(|it| self.tallies[it].by_moment[moment]);
+            counts
+                .any(|[tried, close]| tried >= ENOUGH && (close as f64) < MIN_SHARE * tried as f64)
+        };
+        let mut moments = (0..MOMENTS).filter(is_doubtful);
+        moments
+            .next()
+            .into_iter()
+            .chain(moments.next_back())
+            .collect()
+    }
+
+    /// Takes the features of a further moment, and keeps the worst drift between cameras that overlap widely.
+    pub fn add_moment(&mut self, model: &Model, pairs: &[Pair]) {
+        let cameras = model.cameras();
+        for pair in pairs
+            .iter()
+            .filter(|it| overlap(model, it.cameras) >= MIN_OVERLAP)
+        {
+            let fitted = self.tallies.get(&pair.cameras).and_then(|it| it.degrees);
+            let worst = self.drift.as_ref().map_or(VISIBLE, |it| it.degrees[1]);
+            if let Some((fitted, now)) = fitted.zip(median_error(pair, &cameras))
+                && now > worst.max(2.0 * fitted)
+            {
+                let (pair, degrees) = (pair.cameras, [fitted, now]);
+                self.drift = Some(Drift { pair, degrees });
+            }
+        }
+    }
+
+    /// The widest overlap, if none is wide enough to tell the lens. A ring that closes tells it anyway, and so do
+    /// two fisheyes back to back.
+    pub fn thin_overlap(&self, model: &Model) -> Option<f64> {
+        let links = self.confirmed(model);
+        let widest = (links.iter().map(|&it| overlap(model, it))).fold(0.0, f64::max);
+        let is_open = links.len() < model.sources.len() && !model.is_back_to_back();
+        (is_open && widest < MIN_OVERLAP).then_some(widest)
     }
 
     /// Counts the misses that speak against the model. Where a third camera sees the same place and agrees with
@@ -175,6 +229,36 @@ impl Evidence {
     }
 }
 
+fn in_overlap<'a>(pair: &'a Pair, cameras: &[Camera]) -> impl Iterator<Item = &'a Match> {
+    let [first, second] = pair.cameras.map(|index| &cameras[index]);
+    let is_shared = |ray| second.pixel_within(ray, 0.0).is_some();
+    (pair.matches.iter()).filter(move |it| first.ray(it.pixels[0]).is_some_and(is_shared))
+}
+
+/// That of a pair's features in degrees, if there are enough.
+fn median_error(pair: &Pair, cameras: &[Camera]) -> Option<f64> {
+    let angles = in_overlap(pair, cameras).filter_map(|it| degrees_apart(it, cameras));
+    let angles = Vec::from_iter(angles.filter(|&it| it < FALSE_MATCH));
+    (angles.len() >= MIN_FEATURES).then(|| quantile(angles, 0.5))
+}
+
+/// The larger share of either camera's picture that the other sees too.
+fn overlap(model: &Model, pair: [usize; 2]) -> f64 {
+    const SIDE: u32 = 64;
+    let share = |own: &Camera, other: &Camera| {
+        let [min, max] = own.source.bounds();
+        let place = |index: u32| DVec2::new((index % SIDE).into(), (index / SIDE).into()) + 0.5;
+        let pixels = (0..SIDE * SIDE).map(|it| min + (max - min) * place(it) / f64::from(SIDE));
+        let rays = pixels
+            .filter(|&it| own.source.edge_distance(it) > 0.0)
+            .filter_map(|it| own.ray(it));
+        let seen = Vec::from_iter(rays.map(|ray| other.pixel_within(ray, 0.0).is_some()));
+        seen.iter().filter(|&&it| it).count() as f64 / seen.len().max(1) as f64
+    };
+    let [first, second] = pair.map(|it| model.camera(it));
+    share(&first, &second).max(share(&second, &first))
+}
+
 /// The angle between the rays of a match's two ends.
 fn degrees_apart(matched: &Match, cameras: &[Camera]) -> Option<f64> {
     let ray = |end: usize| cameras[matched.cameras[end]].ray(matched.pixels[end]);
@@ -191,6 +275,17 @@ pub(super) fn warning(evidence: Option<&Evidence>, model: &Model) -> Option<Stri
             listed(sources)
         ));
     };
+    if let Some(Drift {
+        pair,
+        degrees: [least, most],
+    }) = evidence.drift
+    {
+        return Some(format!(
+            "{} agree to {least:.2} degrees at one moment and only to {most:.2} at another, so the seam will \
+             show at times; fix the cameras to one mount, or give --offset if the recordings are out of step",
+            listed(pair.map(|it| &sources[it]))
+        ));
+    }
     let (pair, degrees) = evidence.weakest_link(model).filter(|it| it.1 > VISIBLE)?;
     let remedy = match are_stills(sources) {
         true => "take them from one point, or farther from the scene, while nothing in it moves",
@@ -274,6 +369,16 @@ pub(super) fn judge(model: &Model, evidence: &Evidence) -> Result<()> {
         ));
     }
     Ok(())
+}
+
+pub(super) fn too_thin(sources: &[Source], overlap: f64) -> Error {
+    error!(
+        Settings,
+        "{} overlap by only {:.0}%, which is too little to tell the lens; give it with --fov or --lens-file, or \
+         turn the cameras until they overlap by a fifth",
+        listed(sources),
+        (100.0 * overlap).floor()
+    )
 }
 
 pub(super) fn has_sound_lenses(model: &Model) -> bool {

@@ -97,3 +97,28 @@ case!(the_panorama_ends_where_a_file_is_cut_off, [NoGpu], {
         check_sound("out.mp4", 0.0);
     }
 });
+
+case!(inputs_in_another_order_than_the_rig_s_are_named, [NoGpu], {
+    write_rig(&[-20.0, 20.0]);
+    let mut rig: serde_json::Value =
+        serde_json::from_slice(&fs::read(scratch("rig.json")).unwrap()).unwrap();
+    rig["cameras"][0]["name"] = "monday/left.mp4".into();
+    rig["cameras"][1]["name"] = "monday/right.mp4".into();
+    fs::write(scratch("rig.json"), rig.to_string()).unwrap();
+    LEFT.write("left.mp4", "");
+    RIGHT.write("right.mp4", "");
+    let warns = |inputs: &str| {
+        succeeds(&format!(
+            "stitch --rig rig.json {inputs} -o out.png --force"
+        ))
+        .contains("give them as monday/left.mp4 monday/right.mp4")
+    };
+    assert!(warns("right.mp4 left.mp4") && !warns("left.mp4 right.mp4"));
+
+    ffmpeg("-i left.mp4 -frames:v 1 left.jpg -frames:v 1 cut.jpg");
+    cut("cut.jpg", 0.6);
+    fails(
+        "stitch --rig rig.json left.jpg cut.jpg -o new.png",
+        "cannot read all of cut.jpg",
+    );
+});

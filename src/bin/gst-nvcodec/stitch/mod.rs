@@ -203,12 +203,32 @@ fn check_names(arguments: &Arguments, locations: &[Location]) -> Result<()> {
 
 fn rig_for(calibration: &Calibration, inputs: &[Input]) -> Result<Rig> {
     let tracks: usize = inputs.iter().map(|input| input.tracks.len()).sum();
-    calibration.rig_for(&(0..tracks).collect()).map_err(|_| {
+    let rig = calibration.rig_for(&(0..tracks).collect()).map_err(|_| {
         error!(
             Settings,
             "{} is for {} video streams, and the inputs have {tracks}; give one for each, in the rig's order",
             calibration.path.display(),
             calibration.rig.pad_count()
         )
-    })
+    })?;
+    let file_name = |name| Path::new(name).file_name();
+    let mut calibrated = Vec::from_iter(rig.cameras.iter().map(|it| (it.pad, it.name.as_str())));
+    calibrated.sort_unstable();
+    let calibrated = Vec::from_iter(calibrated.into_iter().map(|(_, name)| name));
+    let mut names = [
+        Vec::from_iter(calibrated.iter().map(|name| file_name(*name))),
+        Vec::from_iter(inputs.iter().map(|it| file_name(it.name()))),
+    ];
+    let differs = names[0] != names[1];
+    names.iter_mut().for_each(|it| it.sort_unstable());
+    // It is no error, because the cameras themselves may have changed places since.
+    if differs && names[0] == names[1] {
+        output::warn(format_args!(
+            "{} was made for files of these names in another order, so the picture is probably scrambled; give \
+             them as {}",
+            calibration.path.display(),
+            calibrated.join(" ")
+        ));
+    }
+    Ok(rig)
 }

@@ -74,7 +74,8 @@ pub fn describe(job: &Job, rig: &Path, output: &Path, runner: Runner) -> Result<
                 .unwrap_or_default();
             line.row().words(format_args!("in{number}.{source}"));
             for adapter in input.adapters(track) {
-                line.words(format_args!("! {adapter}"));
+                // By the name, an error is traced to its input.
+                line.words(format_args!("! {adapter} name=in{number}_{pad}_{adapter}"));
             }
             // It cuts deep formats to 8 bits, and maps HDR to SDR as it does so.
             if input.kind != Kind::Still && !track.suits_stitcher() {

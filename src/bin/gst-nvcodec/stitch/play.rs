@@ -159,9 +159,10 @@ fn play_to_end(job: &Job, pipeline: &gst::Pipeline, span: &Span) -> Result<Optio
     }
 }
 
+/// An element's name may go on after an underscore.
 fn is_from(message: &gst::MessageRef, names: &[&str]) -> bool {
     let mut ancestors = std::iter::successors(message.src().cloned(), |it| it.parent());
-    ancestors.any(|it| names.contains(&it.name().as_str()))
+    ancestors.any(|it| (it.name().split('_').next()).is_some_and(|stem| names.contains(&stem)))
 }
 
 /// The name of the input whose demuxer or decoder posted the message.

@@ -2,11 +2,12 @@
 
 use glam::DVec3;
 use gstnvcodec::testing::stitch::rig::Projection::{Fisheye, Rectilinear};
-use gstnvcodec::testing::stitch::solver::Solution;
+use gstnvcodec::testing::stitch::solver::{Hints, Solution, calibrate};
 
-use super::scene::{Shot, cell_grey, inputs, shots, speckle};
+use super::scene::{Shot, cell_grey, input, inputs, shots, speckle};
 use super::{
-    assert_warns, assert_within_a_tenth, other_warnings, rays, smoothed, solve, worst_error,
+    assert_warns, assert_within_a_tenth, other_warnings, rays, smoothed, solve, solve_with,
+    worst_error,
 };
 use crate::case;
 
@@ -17,6 +18,48 @@ case!(a_tenth_of_overlap_is_enough_to_close_a_ring, [NoGpu], {
     let shots = shots(Rectilinear, [640, 480], 79.0, &angles);
     assert_within_a_tenth(&shots, &solve(&inputs(&shots, &speckle)));
 });
+
+case!(a_thin_overlap_needs_the_field_of_view, [NoGpu], {
+    let angles = [-32.5, 32.5].map(|yaw| [yaw, 0.0, 0.0]);
+    let shots = shots(Rectilinear, [1280, 960], 70.0, &angles);
+    let inputs = inputs(&shots, &|ray| speckle(3.0 * ray));
+    let refusal = calibrate(&inputs, &Hints::default()).unwrap_err();
+    assert!(
+        refusal.to_string().contains("overlap by only 9%"),
+        "{refusal}"
+    );
+    let hints = Hints {
+        fov: Some(70.0),
+        ..Hints::default()
+    };
+    assert_within_a_tenth(&shots, &solve_with(&inputs, &hints));
+});
+
+case!(
+    cameras_that_move_against_each_other_get_a_warning,
+    [NoGpu],
+    {
+        let solve_for = |nods: [f64; 5]| {
+            let film = |camera: usize| {
+                let picture = |(moment, nod): (u64, f64)| {
+                    let mut angles = PAIR;
+                    angles[1][1] += nod;
+                    shots(Rectilinear, [640, 480], 70.0, &angles)[camera].picture(&speckle, moment)
+                };
+                input(
+                    &format!("camera{camera}"),
+                    (0..).zip(nods).map(picture).collect(),
+                )
+            };
+            solve(&[film(0), film(1)])
+        };
+        assert_warns(
+            &solve_for([0.0, 0.0, 0.0, 0.0, 2.5]),
+            "at one moment and only to 2.",
+        );
+        assert!(other_warnings(&solve_for([0.0, 0.1, 0.0, -0.1, 0.0])).is_empty());
+    }
+);
 
 /// The degrees between the rays that two cameras are found to have for what both show at `ray`.
 fn seam_error(shots: &[Shot], solution: &Solution, ray: DVec3) -> f64 {
