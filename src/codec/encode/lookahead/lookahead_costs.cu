@@ -102,8 +102,9 @@ const float MOST_BRIGHTENING = 2.0f;
 extern "C" __global__ void __launch_bounds__(SUMMARY_THREADS)
     lookahead_summarise(Estimate estimate, Adaptation adaptation, Summary *summary) {
     const int SUMS = sizeof(Summary) / sizeof(float);
-    // The variance that keeps its QP, and the least one that the eye tells from flat.
-    const float USUAL_VARIANCE = 64.0f, FLAT_VARIANCE = 2.0f;
+    // Texture hides errors only where its variance is well above FLAT_VARIANCE, as in SSIM. A block keeps its QP where
+    // the two add up to USUAL_VARIANCE.
+    const float USUAL_VARIANCE = 160.0f, FLAT_VARIANCE = 48.0f;
     __shared__ float partial[SUMS][SUMMARY_THREADS / 32];
     int count = estimate.columns * estimate.rows;
     float sums[SUMS] = {};
