@@ -1,5 +1,6 @@
 """Reading from many videos at once."""
 
+import math
 import os
 import sys
 import threading
@@ -12,10 +13,8 @@ from ._errors import VideoError
 from ._frames import Frames
 from ._reader import Source, VideoReader
 
-# The decode engines of the largest GPUs. With more whole clips at once, the last ones would leave engines idle.
-_ENGINES = 7
-# A few frames take so little time that further threads gain by indexing their next files meanwhile.
-_SAMPLING_THREADS = 10
+# Two for each decode engine of the largest GPUs, so that one decodes while the other opens or closes its file.
+_MOST_THREADS = 14
 
 
 def read_clips(
@@ -36,12 +35,15 @@ def read_clips(
     """
     if isinstance(sources, str | os.PathLike | bytes | bytearray | memoryview):
         raise TypeError("sources must be a list of videos. Put a single one in a list, or use VideoReader")
+    sources = list(sources)
     count = None if num_frames is None else whole_number("num_frames", num_frames, 1, sys.maxsize)
     size = frame_size(size)
     gpu = _runtime.choose_gpu(device)
     if threads is None:
-        most = _ENGINES if count is None else _SAMPLING_THREADS
-        threads = most if _runtime.count_gpus() else min(len(os.sched_getaffinity(0)), most)
+        most = _MOST_THREADS if _runtime.count_gpus() else min(len(os.sched_getaffinity(0)), _MOST_THREADS)
+        # Rounds of equal size, since a small last one would leave engines idle.
+        rounds = max(math.ceil(len(sources) / most), 1)
+        threads = max(math.ceil(len(sources) / rounds), 1)
     ended = threading.Event()
 
     class Reader(VideoReader):

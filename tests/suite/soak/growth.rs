@@ -9,12 +9,12 @@ use gst::prelude::*;
 use super::usage::Usage;
 use super::{CLIP_FRAMES, clip, main_job, open_gpu, rounds};
 use crate::case;
-use crate::support::{Level, launch, level, run_pipeline};
+use crate::support::{launch, run_pipeline};
 
 /// Enough for the driver, GLib and the thread pools to have made what they keep for good.
 const WARM_UP: usize = 4;
-/// Driver 580 never frees 560 bytes each time that libnvcuvid loads kernels, as it does at a restart.
-const DRIVER_LEAK_BYTES: u64 = 600_000;
+/// glibc counts the freed blocks in each thread's cache as used, which makes megabytes on a machine with many cores.
+const NO_THREAD_CACHES: [(&str, &str); 1] = [("GLIBC_TUNABLES", "glibc.malloc.tcache_count=0")];
 
 /// The main job, beside a branch that takes system memory through the other elements.
 fn every_element() -> String {
@@ -35,22 +35,25 @@ fn play_clip(pipeline: &gst::Pipeline) {
     );
 }
 
-case!(restarts, [NoGpu, TestDriver, Gpu], timeout = 900, {
-    let cycles = rounds(500, 8);
-    let (gpu, description) = (open_gpu(), every_element());
-    let kept = launch(&description);
-    let cycle = |index: usize| match index % 2 {
-        0 => play_clip(&kept),
-        _ => play_clip(&launch(&description)),
-    };
-    (0..WARM_UP).for_each(cycle);
-    let mut baseline = Usage::baseline(gpu.as_ref());
-    if level() == Level::Gpu {
-        baseline.allow_heap(DRIVER_LEAK_BYTES);
+case!(
+    restarts,
+    [NoGpu, TestDriver, Gpu],
+    env = NO_THREAD_CACHES,
+    timeout = 900,
+    {
+        let cycles = rounds(500, 8);
+        let (gpu, description) = (open_gpu(), every_element());
+        let kept = launch(&description);
+        let cycle = |index: usize| match index % 2 {
+            0 => play_clip(&kept),
+            _ => play_clip(&launch(&description)),
+        };
+        (0..WARM_UP).for_each(cycle);
+        let baseline = Usage::baseline(gpu.as_ref());
+        (0..cycles).for_each(cycle);
+        baseline.assert_back_at_baseline(gpu.as_ref());
     }
-    (0..cycles).for_each(cycle);
-    baseline.assert_back_at_baseline(gpu.as_ref());
-});
+);
 
 /// Calls `each` with the number of buffers that have reached the element `name`.
 fn watch(

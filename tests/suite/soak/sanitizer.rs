@@ -2,12 +2,31 @@
 
 use std::collections::BTreeSet;
 
+use rayon::prelude::*;
+
 use super::only_on_request;
 use crate::case;
 use crate::support::{driver, run, tool};
 
+/// The kernels of the flow and of the overlap map begin with these names. They use no shared memory, which is all
+/// that racecheck watches, and would take it many minutes.
+const WITHOUT_SHARED_MEMORY: [&str; 12] = [
+    "stitch_rectify",
+    "stitch_census",
+    "stitch_costs",
+    "stitch_paths",
+    "stitch_match",
+    "stitch_support",
+    "stitch_smooth",
+    "stitch_shift",
+    "stitch_sample",
+    "stitch_subtract",
+    "stitch_reduce",
+    "stitch_collapse",
+];
+
 /// Branches that launch every kernel between them, at sizes that fill no whole block or tile.
-fn branches() -> String {
+fn branches() -> Vec<String> {
     let source = |format: &str, width: u32, height: u32| {
         format!(
             "videotestsrc num-buffers=3 horizontal-speed=5 ! video/x-raw,format={format},width={width},height={height}"
@@ -96,7 +115,7 @@ fn branches() -> String {
             ["0xffffffff", "0xff606060"].map(camera).concat()
         ));
     }
-    branches.join(" ")
+    branches
 }
 
 case!(
@@ -119,7 +138,16 @@ case!(
             ptx.lines()
                 .filter_map(|line| line.strip_prefix(".visible .entry ")?.strip_suffix('(')),
         );
-        run(&branches());
+        for kernel in ptx.split(".visible .entry ") {
+            let is_left_out = WITHOUT_SHARED_MEMORY
+                .iter()
+                .any(|it| kernel.starts_with(it));
+            assert!(
+                !is_left_out || !kernel.contains("ld.shared"),
+                "{kernel:.40}"
+            );
+        }
+        run(&branches().join(" "));
         assert_eq!(
             BTreeSet::from_iter(driver::report().group("launches").into_keys()),
             kernels
@@ -127,8 +155,14 @@ case!(
     }
 );
 
-fn sanitize(check: &str, clean: &str) {
+/// Each branch gets a process, because racecheck loses track of the launches of many at once.
+fn sanitize(check: &str, left_out: &[&str], clean: &str) {
     only_on_request();
+    let sanitize = |branch: &String| sanitize_branch(branch, check, left_out, clean);
+    branches().par_iter().for_each(sanitize);
+}
+
+fn sanitize_branch(branch: &str, check: &str, left_out: &[&str], clean: &str) {
     let output = tool("compute-sanitizer")
         // The plugin asks for things that a driver may refuse, such as registering foreign memory.
         .args([
@@ -139,18 +173,30 @@ fn sanitize(check: &str, clean: &str) {
             "--error-exitcode",
             "1",
         ])
+        .args(
+            left_out
+                .iter()
+                .flat_map(|it| ["--kernel-name-exclude".into(), format!("kns={it}")]),
+        )
         .args(["gst-launch-1.0", "-q"])
-        .args(branches().split_whitespace())
+        .args(branch.split_whitespace())
         .output()
         .unwrap();
     let text = String::from_utf8_lossy(&output.stdout) + String::from_utf8_lossy(&output.stderr);
-    assert!(output.status.success() && text.contains(clean), "{text}");
+    assert!(
+        output.status.success() && text.contains(clean),
+        "{branch}\n{text}"
+    );
 }
 
 case!(memcheck, [Gpu], timeout = 600, {
-    sanitize("memcheck", "ERROR SUMMARY: 0 errors");
+    sanitize("memcheck", &[], "ERROR SUMMARY: 0 errors");
 });
 
 case!(racecheck, [Gpu], timeout = 600, {
-    sanitize("racecheck", "RACECHECK SUMMARY: 0 hazards");
+    sanitize(
+        "racecheck",
+        &WITHOUT_SHARED_MEMORY,
+        "RACECHECK SUMMARY: 0 hazards",
+    );
 });

@@ -82,11 +82,6 @@ impl Usage {
         Self::now(gpu)
     }
 
-    /// Raises this baseline by heap that others are known to keep.
-    pub fn allow_heap(&mut self, bytes: u64) {
-        *self.0.get_mut(HEAP).unwrap() += bytes;
-    }
-
     /// Waits for threads that are still ending, and fails if anything stays above this baseline.
     #[track_caller]
     pub fn assert_back_at_baseline(&self, gpu: Option<&Context>) {
