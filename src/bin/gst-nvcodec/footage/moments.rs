@@ -159,6 +159,15 @@ fn seek(
         has_moved.then(|| current().ok()?)?
     };
     let mut moments = Vec::from_iter(times.into_iter().map_while(at));
+    // The cut may have taken the last moment's frame, and left one that is shown after it.
+    let is_late = |moment: &mut Moment| {
+        let start = moment[0].buffer().and_then(|it| it.pts());
+        let delay = time_segment(&moment[0]).and_then(|it| it.to_running_time(start));
+        precision == Precision::Exact && delay > Some(gst::ClockTime::ZERO)
+    };
+    if moments.len() > 1 {
+        moments.pop_if(is_late);
+    }
     if moments.is_empty() {
         moments.extend(first);
     }
