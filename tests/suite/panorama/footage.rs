@@ -56,6 +56,21 @@ pub fn write_rig(yaws: &[f64]) {
     fs::write(scratch("rig.json"), rig.to_string()).unwrap();
 }
 
+/// Writes `left.mp4`, and a `right.mp4` that starts `delay` seconds later. Both end `shared` seconds after that.
+pub fn write_staggered(delay: f64, shared: f64) {
+    let left = Recording {
+        seconds: delay + shared,
+        ..LEFT
+    };
+    let right = Recording {
+        start: delay,
+        seconds: shared,
+        ..RIGHT
+    };
+    left.write("left.mp4", "");
+    right.write("right.mp4", "");
+}
+
 /// From -1 to 1.
 fn random(stream: u64, index: i64) -> f64 {
     let seed = (index as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15) ^ stream << 48;

@@ -6,7 +6,9 @@ use std::process::Stdio;
 
 use gst::prelude::*;
 
-use super::footage::{LEFT, RIGHT, Recording, check_frames, check_sound, ticks, write_rig};
+use super::footage::{
+    LEFT, RIGHT, Recording, check_frames, check_sound, ticks, write_rig, write_staggered,
+};
 use super::{command, fails, ffmpeg, paste_printed, succeeds, video_facts};
 use crate::case;
 use crate::spherical::mapping;
@@ -297,17 +299,7 @@ case!(
     [NoGpu],
     {
         write_rig(&[-20.0, 20.0]);
-        Recording {
-            seconds: 3.0,
-            ..LEFT
-        }
-        .write("left.mp4", "");
-        Recording {
-            start: 1.0,
-            seconds: 2.0,
-            ..RIGHT
-        }
-        .write("right.mp4", "");
+        write_staggered(1.0, 2.0);
         for sound in ["-ac 4", "-ac 6"] {
             ffmpeg(&format!(
                 "-i left.mp4 -c:v copy -c:a pcm_s24le {sound} left.mov"

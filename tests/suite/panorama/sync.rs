@@ -1,6 +1,8 @@
 //! Recordings that start and end at different times.
 
-use super::footage::{LEFT, RIGHT, Recording, Scene, check_frames, check_sound, ticks, write_rig};
+use super::footage::{
+    LEFT, RIGHT, Recording, Scene, check_frames, check_sound, ticks, write_rig, write_staggered,
+};
 use super::{ends_with, fails, paste, paste_printed, succeeds};
 use crate::case;
 use crate::support::scratch;
@@ -289,17 +291,7 @@ case!(the_manuals_pipeline_keeps_its_sound_in_step, [NoGpu], {
         .find(|block| block.contains("src::offset"))
         .unwrap();
     write_rig(&[-20.0, 20.0]);
-    Recording {
-        seconds: 4.5,
-        ..LEFT
-    }
-    .write("left.mp4", "");
-    Recording {
-        start: 2.5,
-        seconds: 2.0,
-        ..RIGHT
-    }
-    .write("right.mp4", "");
+    write_staggered(2.5, 2.0);
     paste(
         &line
             .trim_start_matches("sh")
