@@ -6,6 +6,7 @@ pub mod convert;
 pub mod decoder;
 pub mod deinterlace;
 pub mod encoder;
+pub mod recording;
 pub mod spherical;
 pub mod stitcher;
 pub mod tracer;

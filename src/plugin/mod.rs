@@ -4,7 +4,7 @@
 pub mod upstream;
 
 use crate::elements::{
-    convert, decoder, deinterlace, encoder, spherical, stitcher, tracer, transfer,
+    convert, decoder, deinterlace, encoder, recording, spherical, stitcher, tracer, transfer,
 };
 
 /// Registers every element of the plugin.
@@ -17,6 +17,7 @@ pub fn register(plugin: &gst::Plugin) -> Result<(), glib::BoolError> {
     encoder::register(plugin)?;
     stitcher::register(plugin)?;
     spherical::register(plugin)?;
+    recording::register(plugin)?;
     transfer::register(plugin)?;
     convert::register(plugin)?;
     deinterlace::register(plugin)?;

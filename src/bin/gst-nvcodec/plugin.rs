@@ -49,7 +49,7 @@ pub fn load() -> Result<gst::TracerFactory> {
 pub fn with_elements<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
     init_gstreamer()?;
     load()?;
-    if gst::ElementFactory::find("mp4spherical").is_none() {
+    if gst::ElementFactory::find("avtrim").is_none() {
         return Err(too_old());
     }
     // libav's elements believe a demuxer that takes full-range video for limited, and ours read the stream's headers.

@@ -172,6 +172,10 @@ pub fn int(name: &str, minimum: i32, maximum: i32) -> glib::ParamSpecIntBuilder<
         .maximum(maximum)
 }
 
+pub fn int64(name: &str, minimum: i64) -> glib::ParamSpecInt64Builder<'_> {
+    glib::ParamSpecInt64::builder(name).minimum(minimum)
+}
+
 pub fn double(name: &str, minimum: f64, maximum: f64) -> glib::ParamSpecDoubleBuilder<'_> {
     glib::ParamSpecDouble::builder(name)
         .minimum(minimum)

@@ -10,6 +10,7 @@ use gst_video::{VideoBufferFlags, VideoInfo};
 
 use super::nearest_frame::{Choice, NearestFrame};
 use super::pad::{CameraPad, Offered, StreamInfo};
+use super::properties::Span;
 use crate::memory::shape;
 use crate::stitch::render::inputs::{CameraFrame, Fields};
 
@@ -29,12 +30,15 @@ pub struct OutputTime {
     pub lags: bool,
     /// How long a camera's last frame stays after it should have been replaced. `None` is for ever.
     pub hold: Option<ClockTime>,
+    pub span: Span,
 }
 
 #[derive(Default)]
 pub struct CameraStates {
     cameras: BTreeMap<usize, CameraState>,
     started: bool,
+    /// Every camera has had a frame at some time.
+    was_complete: bool,
 }
 
 #[derive(Default)]
@@ -97,8 +101,12 @@ impl CameraStates {
             changes.extend(change.map(|change| (pad.number(), change)));
         }
         if !std::mem::replace(&mut self.started, true) {
-            changes.retain(|&(_, change)| now.live && change == "stalled");
+            changes.retain(|&(_, change)| match change {
+                "ended" => now.span == Span::Shared,
+                _ => now.live && change == "stalled",
+            });
         }
+        self.was_complete |= self.cameras.values().all(|it| it.frame.is_some());
         let messages = |(number, change): (usize, &str)| {
             gst::Structure::builder("videostitcher-camera")
                 .field("pad", format!("sink_{number}"))
@@ -135,8 +143,24 @@ impl CameraStates {
         self.started = false;
     }
 
+    /// Whether the output has frames from now on.
+    pub fn has_begun(&self, now: OutputTime) -> bool {
+        now.span == Span::Longest || self.was_complete
+    }
+
+    /// Whether the output ends before this frame.
+    pub fn is_over(&self, pads: &[CameraPad], now: OutputTime) -> bool {
+        let has_ended = |pad: &CameraPad| {
+            let camera = self.cameras.get(&pad.number());
+            pad.is_eos() && camera.is_some_and(|it| it.presence == Presence::Lost)
+        };
+        let is_cut = now.span == Span::Shared && pads.iter().any(has_ended);
+        // Rounded timestamps leave a sliver of the last frame, for which the base class asks for one more.
+        is_cut || !pads.is_empty() && pads.iter().all(|pad| pad.is_eos()) && self.have_expired(now)
+    }
+
     /// Whether the last frame of every camera has been shown for its whole duration.
-    pub fn have_expired(&self, now: OutputTime) -> bool {
+    fn have_expired(&self, now: OutputTime) -> bool {
         let has_expired = |camera: &CameraState| {
             !camera.nearest.is_waiting()
                 && (camera.due).is_some_and(|due| due < now.running_time + now.duration / 2)
@@ -223,6 +247,7 @@ impl CameraState {
         let is_over =
             !now.live && self.frame.is_some() && self.offered.stream.start != pad.stream().start;
         let mut hold = match pad.max_last_buffer_repeat() {
+            _ if now.span == Span::Shared && pad.is_eos() => Some(ClockTime::ZERO),
             // A recording may have no frames for a while, and a player would go on showing the last.
             u64::MAX if !now.live && !is_over && !pad.is_eos() && self.frame.is_some() => None,
             u64::MAX => now.hold,

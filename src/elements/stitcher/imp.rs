@@ -13,7 +13,7 @@ use parking_lot::{Mutex, MutexGuard, ReentrantMutex};
 use super::camera_seek::TimeSeek;
 use super::live_start::LiveStart;
 use super::pad::{self, CameraPad};
-use super::properties::Settings;
+use super::properties::{Settings, Span};
 use super::segments::Segments;
 use super::startup::Startup;
 use super::state::{Calibration, State};
@@ -64,14 +64,19 @@ impl Stitcher {
         self.settings.lock()
     }
 
-    /// The time at which the last camera ends, with its offset.
+    /// The time at which the output ends, by the cameras' durations and offsets.
     fn duration(&self) -> Option<gst::ClockTime> {
         let end = |pad: &CameraPad| {
             let duration = signed(pad.peer_query_duration()?);
             Some(time(duration.saturating_add(pad.ts_offset())))
         };
-        let ends: Option<Vec<_>> = self.cameras().iter().map(end).collect();
-        ends?.into_iter().max()
+        let (mut cameras, span) = (self.cameras(), self.settings().span);
+        cameras.retain(|pad| span == Span::Longest || !pad.is_repeat_after_eos());
+        let ends = cameras.iter().map(end).collect::<Option<Vec<_>>>()?;
+        match span {
+            Span::Longest => ends.into_iter().max(),
+            Span::Shared => ends.into_iter().min(),
+        }
     }
 
     fn stitch_next(&self, timeout: bool) -> Flow {

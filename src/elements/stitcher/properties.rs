@@ -73,6 +73,13 @@ property_enum! {
     }
 }
 
+property_enum! {
+    pub enum Span = "GstRsVideoStitcherSpan" {
+        Longest("longest", "From the start until the last camera has ended"),
+        Shared("shared", "From when every camera has a frame until the first has ended"),
+    }
+}
+
 /// The value of `hold-time`. All bits set means for ever.
 #[derive(Debug, Clone, Copy)]
 struct HoldTime {
@@ -109,6 +116,7 @@ pub struct Settings {
     /// Zero leaves the side to downstream and the calibration.
     pub width: u32,
     pub height: u32,
+    pub span: Span,
     hold_time: HoldTime,
     layout: Layout,
     blend: Blend,
@@ -225,6 +233,7 @@ impl HasProperties for Stitcher {
             setting!(angle("roll", -360.0), roll, "Roll", "Degrees by which the view rolls clockwise"),
             setting!(angle("fov", 0.0), fov, "Field of view",
                 "Degrees across the output (0: from the calibration or the projection)"),
+            setting!(enumeration("span").mutable_ready(), span, "Span", "Which time the output covers"),
             setting!(glib::ParamSpecUInt64::builder("hold-time").mutable_playing(), hold_time.nanoseconds, "Hold time",
                 "Nanoseconds that the last frame of an ended or a stalled live camera stays before its neighbours fill in (-1: for ever)"),
         ];

@@ -237,6 +237,7 @@ impl Stitcher {
                 stitched: state.frames,
                 lags: turn.as_ref().is_some_and(|turn| state.pace.lags(turn)),
                 hold: settings.hold_time(),
+                span: settings.span,
             };
             for change in state.cameras.update(&cameras, token, now) {
                 gst::debug!(CAT, imp = self, "{change}");
@@ -248,15 +249,13 @@ impl Stitcher {
                     .messages
                     .push(self.clock_warning(&too_late(pad, delay)));
             }
-            // Rounded timestamps leave a sliver of the last frame, for which the base class asks for one more.
-            if !cameras.is_empty()
-                && cameras.iter().all(|pad| pad.is_eos())
-                && state.cameras.have_expired(now)
-            {
+            if state.cameras.is_over(&cameras, now) {
                 return Ok(Err(gst::FlowError::Eos));
             }
             state.selected = None;
-            if turn.is_some_and(|turn| self.skip_if_late(state, turn, output)) {
+            if !state.cameras.has_begun(now)
+                || turn.is_some_and(|turn| self.skip_if_late(state, turn, output))
+            {
                 return Ok(Ok(gst::FlowSuccess::Ok));
             }
             let (mut pads, mut present, mut inputs) =

@@ -6,7 +6,7 @@ use super::bad_input::cut;
 use super::footage::{
     LEFT, RATE, RIGHT, Recording, check_frames, check_sound, check_sound_after, ticks, write_rig,
 };
-use super::{fails, ffmpeg, paste, paste_printed, succeeds};
+use super::{ffmpeg, paste, paste_printed, succeeds};
 use crate::case;
 use crate::support::scratch;
 
@@ -68,12 +68,7 @@ case!(
         // The first two frames are stored before the sound, and no B-frame is shown between them.
         let options = format!("-c:a aac {B_FRAMES} -force_key_frames 0,0.03");
         LEFT.write("left.mkv", &options);
-        let line = format!("{STITCH} left.mkv right.mp4");
-        succeeds(&line);
-        check_frames("out.mp4", 0.0, 4.0);
-        check_sound("out.mp4", 0.0);
-        paste_printed(&line);
-        check_frames("out.mp4", 1.0 / RATE, 4.0 - 1.0 / RATE);
+        check_both("left.mkv right.mp4", 0.0, 4.0);
     }
 );
 
@@ -86,8 +81,9 @@ case!(a_clip_starts_where_its_edit_list_says, [NoGpu], {
         ffmpeg(&format!("-ss {time} -i whole.mp4 -c copy left.mp4"));
         let shown = ticks("left.mp4");
         let start = shown[0][0] as f64 / RATE;
-        for offset in [String::new(), format!("--offset {}", -1.0 - start)] {
-            succeeds(&format!("{STITCH} left.mp4 right.mp4 {offset}"));
+        let offsets = [String::new(), format!("--offset {}", -1.0 - start)];
+        for (offset, run) in offsets.iter().zip(RUNNERS) {
+            run(&format!("{STITCH} left.mp4 right.mp4 {offset}"));
             assert_eq!(ticks("out.mp4"), shown, "{time} {offset}");
             check_sound("out.mp4", start);
         }
@@ -154,16 +150,17 @@ case!(a_transport_stream_needs_no_program_clock, [NoGpu], {
         }
         .write("left.ts", &format!("{TS} {options}"));
         remove_pcr("left.ts");
+        // The transport stream states no length, and ends first.
         Recording {
             start,
-            seconds,
+            seconds: seconds + 1.0,
             ..RIGHT
         }
         .write("right.mp4", "");
         for run in RUNNERS {
             run(&format!("{STITCH} left.ts right.mp4"));
             check_frames("out.mp4", start, seconds);
-            check_sound_after("out.mp4", start, 0.5);
+            check_sound("out.mp4", start);
             check_sound_after("out.mp4", start, seconds - 1.0);
         }
     }
@@ -201,11 +198,30 @@ case!(a_late_part_of_a_split_mp4_recording_is_read, [NoGpu], {
         ..RIGHT
     }
     .write("right.mp4", "-output_ts_offset 61");
-    let line = format!("{STITCH} left.mp4 right.mp4");
-    succeeds(&line);
-    check_frames("out.mp4", 1.0, 3.0);
-    check_sound("out.mp4", 1.0);
-    fails(&format!("{line} --print-pipeline"), "begin far from zero");
+    check_both("left.mp4 right.mp4", 1.0, 3.0);
+});
+
+case!(a_track_may_end_before_its_file, [NoGpu], {
+    write_long_right();
+    LEFT.write("whole.mp4", "");
+    Recording {
+        seconds: 2.0,
+        ..LEFT
+    }
+    .write("short.mp4", "");
+    RIGHT.write("second.mp4", "");
+    for name in ["left.mp4", "left.mkv"] {
+        // The sound is longer than the video.
+        ffmpeg(&format!(
+            "-i short.mp4 -i whole.mp4 -map 0:v -map 1:a -c copy {name}"
+        ));
+        check_both(&format!("{name} right.mp4"), 0.0, 2.0);
+        // One camera is longer than the other.
+        ffmpeg(&format!(
+            "-i short.mp4 -i second.mp4 -map 0:v -map 1:v -map 0:a -c copy {name}"
+        ));
+        check_both(name, 0.0, 2.0);
+    }
 });
 
 case!(the_rate_is_measured_for_each_track, [NoGpu], {

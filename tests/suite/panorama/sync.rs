@@ -3,7 +3,7 @@
 use super::footage::{
     LEFT, RIGHT, Recording, Scene, check_frames, check_sound, ticks, write_rig, write_staggered,
 };
-use super::{ends_with, fails, paste, paste_printed, succeeds};
+use super::{fails, paste, paste_printed, succeeds};
 use crate::case;
 use crate::support::scratch;
 
@@ -261,34 +261,19 @@ case!(the_printed_line_makes_the_same_video, [NoGpu], {
         .output()
         .unwrap();
     assert!(printed.status.success() && !scratch(&format!("2{odd}")).exists());
-    paste(&String::from_utf8(printed.stdout).unwrap());
+    let line = String::from_utf8(printed.stdout).unwrap();
+    assert!(!line.contains("audioconvert"), "AAC is copied: {line}");
+    paste(&line);
     std::fs::rename(scratch(&format!("2{odd}")), scratch("out.mp4")).unwrap();
     check_frames("out.mp4", 4.0, 2.0);
     check_sound("out.mp4", 4.0);
-
-    // Sound that starts with the video is copied.
-    Recording {
-        seconds: 1.0,
-        ..RIGHT
-    }
-    .write("right.mp4", "");
-    let mut command =
-        super::command("stitch --rig rig.json --quality 8 --print-pipeline --offset 0");
-    let line = ends_with(
-        0,
-        command.args([odd, "right.mp4", "--force", "-o", "out.mp4"]),
-    );
-    assert!(!line.contains("audiomixer"), "{line}");
-    paste(&line);
-    check_frames("out.mp4", 0.0, 1.0);
-    check_sound("out.mp4", 0.0);
 });
 
 case!(the_manuals_pipeline_keeps_its_sound_in_step, [NoGpu], {
     let page = include_str!("../../../docs/stitching.md");
     let line = page
         .split("```")
-        .find(|block| block.contains("src::offset"))
+        .find(|block| block.contains("avtrim"))
         .unwrap();
     write_rig(&[-20.0, 20.0]);
     write_staggered(2.5, 2.0);

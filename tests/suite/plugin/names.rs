@@ -107,7 +107,14 @@ impl Host {
         let all = self.names();
         let ours = |name: &String| {
             name.starts_with("rs")
-                || ["nvtrace", "mp4spherical"].contains(&name.as_str())
+                || [
+                    "nvtrace",
+                    "mp4spherical",
+                    "avtrim",
+                    "recordingsrc",
+                    "videoretime",
+                ]
+                .contains(&name.as_str())
                 || all.contains(&format!("rs{name}"))
         };
         all.iter().filter(|name| !ours(name)).cloned().collect()

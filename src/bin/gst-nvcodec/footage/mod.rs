@@ -2,6 +2,7 @@
 //!
 //! Times are seconds of an input's running time.
 
+pub mod cut_off;
 pub mod moments;
 mod probe;
 pub mod reader;
@@ -49,9 +50,6 @@ pub struct Input {
     pub zero: f64,
     /// The time of its first frame.
     pub start: f64,
-    /// The same for a gst-launch line, which cannot correct the frames before a track's `restart`. They come
-    /// too early, and only the last of them is still shown at its right time.
-    pub launch_start: f64,
     /// Whether the end of a hidden frame comes before its first frame.
     pub has_remnant: bool,
     /// Where it says that it ends.
@@ -73,8 +71,8 @@ pub struct Track {
     pub measured_rate: Option<gst::Fraction>,
     /// Whether its frames last for one tick of the encoder's clock, or for no stated time, by mistake.
     pub has_short_frames: bool,
-    /// The segment with which the demuxer begins again, after it has given the first frames a wrong one.
-    pub restart: Option<gst::FormattedSegment<gst::ClockTime>>,
+    /// The timestamp at which its running time begins, if the demuxer gives the first frames another.
+    pub origin: Option<gst::ClockTime>,
 }
 
 impl Location {
@@ -120,7 +118,7 @@ impl Location {
     /// The same, to be read in another way. `None` if it cannot be, or has a workaround already.
     fn with(&self, workaround: Workaround) -> Option<Self> {
         Some(Self {
-            uri: (workaround.uri(&self.uri)).filter(|_| self.workaround.is_none())?,
+            uri: Workaround::uri(&self.uri).filter(|_| self.workaround.is_none())?,
             workaround: Some(workaround),
             ..self.clone()
         })
@@ -230,18 +228,9 @@ impl Input {
         }
     }
 
-    /// The elements that decoded sound needs before `audioconvert`, each followed by `!`.
-    pub fn sound_adapters(&self) -> String {
-        match self.location.workaround == Some(Workaround::Broadcast) {
-            // Sound from before the first frame gets no time, so only the later times can be trusted.
-            true => "audiorate skip-to-first=true tolerance=2000000 !".into(),
-            false => self.downmix(),
-        }
-    }
-
-    /// The elements that mix PCM channels without positions, which `audioconvert` does not do by itself. The
-    /// first two become left and right, and the others go to both.
-    fn downmix(&self) -> String {
+    /// The elements that mix PCM channels without positions, which `audioconvert` does not do by itself. Each is
+    /// followed by `!`. The first two channels become left and right, and the others go to both.
+    pub fn downmix(&self) -> String {
         let is_unpositioned = |pcm: &&gst::Structure| {
             pcm.has_name("audio/x-raw")
                 && !(pcm.get::<gst::Bitmask>("channel-mask")).is_ok_and(|it| it.0 != 0)

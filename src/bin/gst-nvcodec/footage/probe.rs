@@ -17,7 +17,7 @@ pub fn probe(location: Location) -> Result<Input> {
     let reader = match Reader::open(&location, None, video_only) {
         Ok(reader) => reader,
         Err(failure) => {
-            let late = location.with(Workaround::LateStart);
+            let late = location.with(Workaround::HideDuration);
             return late.and_then(|it| probe(it).ok()).ok_or(failure);
         }
     };
@@ -31,7 +31,7 @@ pub fn probe(location: Location) -> Result<Input> {
         coded: stream.caps.clone(),
         measured_rate: None,
         has_short_frames: false,
-        restart: None,
+        origin: None,
     }));
     if tracks.is_empty() {
         return Err(error!(
@@ -51,7 +51,6 @@ pub fn probe(location: Location) -> Result<Input> {
         sound: of_media(Media::Sound).next().map(|it| it.caps.clone()),
         zero: 0.0,
         start: 0.0,
-        launch_start: 0.0,
         has_remnant: false,
         end: None,
         is_mpeg: reader.is_mpeg(),
@@ -115,7 +114,7 @@ pub fn probe(location: Location) -> Result<Input> {
         input.end = duration.map(|it| opening.end(sink, it));
         if gst::version() < (1, 28, 0, 0)
             && opening.is_edited()
-            && let Some(edited) = input.location.with(Workaround::EditList)
+            && let Some(edited) = input.location.with(Workaround::HideDuration)
         {
             // The demuxer may then show tracks that it has skipped here.
             let (end, is_seekable) = (input.end, input.is_seekable);
@@ -140,7 +139,7 @@ fn time_track(input: &mut Input, number: usize, opening: &Opening) -> Result<()>
     track.measured_rate = opening.measured_rate(track.rate());
     let is_short = |rate| opening.has_short_frames(rate);
     track.has_short_frames = track.rate().is_some_and(is_short);
-    track.restart = opening.restart().cloned();
+    track.origin = opening.origin();
     if let Some(rate) = track.rate().filter(|&rate| rate > MAX_RATE) {
         return Err(error!(
             Unsupported,
@@ -153,7 +152,6 @@ fn time_track(input: &mut Input, number: usize, opening: &Opening) -> Result<()>
     input.zero = input.zero.max(start - opening.gap());
     input.has_remnant |= opening.has_remnant();
     input.start = input.start.max(start);
-    input.launch_start = (input.launch_start).max(opening.last_misplaced().unwrap_or(start));
     Ok(())
 }
 

@@ -44,7 +44,7 @@ impl<'a> Opening<'a> {
 
     /// The segment that the first frames should have had, if they have another. `matroskademux` counts from
     /// the first frame in the file, and begins again if it then finds earlier sound, as in FFmpeg's files with AAC.
-    pub fn restart(&self) -> Option<&FormattedSegment<ClockTime>> {
+    fn restart(&self) -> Option<&FormattedSegment<ClockTime>> {
         let first = &self.frames.first()?.segment;
         let segments = self.frames.iter().map(|it| &it.segment);
         let earliest = segments.min_by_key(|it| it.start())?;
@@ -72,22 +72,10 @@ impl<'a> Opening<'a> {
         times.min().map(ClockTime::seconds_f64)
     }
 
-    /// The time of the last frame that comes before the [`restart`](Self::restart), in the order shown.
-    pub fn last_misplaced(&self) -> Option<f64> {
+    /// The timestamp at which running time begins after a [`restart`](Self::restart).
+    pub fn origin(&self) -> Option<ClockTime> {
         let restart = self.restart()?;
-        let is_placed = |it: &&Frame| it.segment.start() <= restart.start();
-        let placed = self
-            .frames
-            .iter()
-            .filter(is_placed)
-            .map(|it| it.pts)
-            .min()?;
-        let misplaced = self
-            .frames
-            .iter()
-            .map(|it| it.pts)
-            .filter(|&it| it < placed);
-        Some(restart.to_running_time(misplaced.max()?)?.seconds_f64())
+        Some(restart.start()?.saturating_sub(restart.base()?))
     }
 
     /// The seconds of an empty edit before the first frame of an MP4 file, which are the base of its segment.

@@ -6,9 +6,8 @@ mod job;
 mod keyframes;
 mod pipeline;
 mod play;
-mod retime;
+mod position;
 mod sound;
-mod span;
 mod virtual_camera;
 
 use std::path::{Path, PathBuf};
@@ -22,7 +21,6 @@ use gstnvcodec::command::stitch::rig::Rig;
 
 use self::job::{Format, Job};
 use self::keyframes::Keyframes;
-use self::pipeline::Runner;
 use self::virtual_camera::VirtualCamera;
 use crate::calibrate::{self, Options};
 use crate::footage::{self, Input, Kind, Location};
@@ -111,10 +109,7 @@ fn stitch(arguments: &Arguments, locations: Vec<Location>) -> Result<()> {
         .map(Calibration::load)
         .transpose()?;
 
-    let mut inputs = footage::open(locations)?;
-    if arguments.print_pipeline {
-        inputs.iter_mut().for_each(|it| it.start = it.launch_start);
-    }
+    let inputs = footage::open(locations)?;
     if format.is_video() && inputs.iter().all(|input| input.kind == Kind::Still) {
         return Err(error!(
             Settings,
@@ -153,11 +148,11 @@ fn stitch(arguments: &Arguments, locations: Vec<Location>) -> Result<()> {
     let rig_file = rig_file.or(arguments.rig.as_deref());
     let rig_file = rig_file.expect("a rig was given or made");
     if arguments.print_pipeline {
-        let line = pipeline::describe(&job, rig_file, output, Runner::GstLaunch)?;
+        let line = pipeline::describe(&job, rig_file, output)?;
         return output::print_text(&format!("{}{line}", launch::ranks(&DECODERS)));
     }
     let draft = output_file.draft()?;
-    let line = pipeline::describe(&job, rig_file, draft.path(), Runner::Command)?;
+    let line = pipeline::describe(&job, rig_file, draft.path())?;
     let outcome = play::play(&job, &line.build()?, camera)?;
     // A complete file from an earlier run is worth more than a part that can be made again.
     match outcome.failure {

@@ -1,4 +1,4 @@
-//! The pipeline that does a job.
+//! The pipeline that does a job. The command plays the same line that it prints.
 
 use std::path::Path;
 
@@ -6,66 +6,42 @@ use gstnvcodec::command::error::Result;
 use gstnvcodec::command::stitch::rig::View;
 
 use super::job::{Format, Job};
-use super::sound::{self, Encoder};
+use super::sound::{self, Encoder, Sound};
 use super::virtual_camera;
-use crate::footage::workaround::Workaround;
+use crate::footage::moments::SETTLING;
 use crate::footage::{Input, Kind, Track};
 use crate::launch::Line;
-use crate::output::error;
 
-/// The muxer takes no sound until the video has come, and that may be minutes of skipped frames later.
-/// With a limit, the queue would stop the demuxer before then.
-const UNLIMITED_QUEUE: &str = "queue max-size-buffers=0 max-size-bytes=0 max-size-time=0";
-/// The seconds by which counted sound outlasts the video. The muxer would otherwise wait for more of it.
-const SOUND_SURPLUS: f64 = 0.025;
 /// How long a live frame waits for the slowest camera, in nanoseconds.
 const LIVE_LATENCY: u64 = 200_000_000;
 
-#[derive(Clone, Copy, PartialEq)]
-pub enum Runner {
-    /// It sets the offset of the muxer's sound pad itself, and ends the streams when the first camera ends.
-    Command,
-    /// The line has to count the frames that the inputs say they share. It cannot give a pad a negative
-    /// offset either, so it decodes the sound to skip its start.
-    GstLaunch,
-}
-
-pub fn describe(job: &Job, rig: &Path, output: &Path, runner: Runner) -> Result<Line> {
-    let counted = job.length().filter(|_| runner == Runner::GstLaunch);
+pub fn describe(job: &Job, rig: &Path, output: &Path) -> Result<Line> {
     let mut line = Line::default();
     line.words("videostitcher name=st").path("pts", rig)?;
     stitcher_properties(&mut line, job);
-    let skip = job.sound.and_then(|sound| skipped(job, sound.input));
-    let skip = skip.filter(|_| runner == Runner::GstLaunch);
-    let encoder = job.sound.and_then(|sound| sound.encoder(skip.is_some()));
-    // The encoder's silence takes the place of as much sound, so that the rest is in step.
-    let sound_start = encoder.map(|it| skip.unwrap_or(0) + it.delay());
-    let sound_start = sound_start.or(skip).filter(|_| runner == Runner::GstLaunch);
-    if let Some(start) = sound_start {
-        line.words(format_args!("src::offset={start}"));
-    }
     line.row();
     if let Some(canvas) = &job.canvas {
         crop(&mut line, canvas);
     }
+    trim(&mut line, job);
     match job.format {
         Format::Picture(format) => {
             line.words(format_args!("! {}", format.elements()));
         }
-        Format::Video { muxer } => video(&mut line, job, muxer, counted),
+        Format::Video { muxer } => video(&mut line, job, muxer),
     }
     line.words("! filesink name=file")
         .path("location", output)?;
     let mut pads = 0..;
     for (number, input) in job.inputs.iter().enumerate() {
         let sound = job.sound.filter(|sound| sound.input == number);
-        let decodes_sound = sound.and(encoder).is_some();
+        let encoder = sound.and_then(|it| it.encoder);
         line.row()
             .words(format_args!("uridecodebin name=in{number}"))
             .text("uri", &input.location.uri)
-            .text("caps", &input.decoded_caps(decodes_sound));
-        if runner == Runner::GstLaunch {
-            work_around(&mut line, input)?;
+            .text("caps", &input.decoded_caps(encoder.is_some()));
+        if let Some(workaround) = input.location.workaround {
+            line.words(format_args!("source::workaround={}", workaround.nick()));
         }
         for (track, pad) in input.tracks.iter().zip(&mut pads) {
             let source = track
@@ -81,63 +57,32 @@ pub fn describe(job: &Job, rig: &Path, output: &Path, runner: Runner) -> Result<
             if input.kind != Kind::Still && !track.suits_stitcher() {
                 line.words("! cudaconvert");
             }
-            if runner == Runner::GstLaunch {
-                retime(&mut line, track);
-            }
+            retime(&mut line, track);
             line.words(format_args!("! queue ! st.sink_{pad}"));
         }
-        if let Some(coded) = input.sound.as_ref().filter(|_| sound.is_some()) {
+        if sound.is_some() {
             line.row().words(format_args!("in{number}."));
-            match encoder {
-                Some(encoder) => encode_sound(&mut line, input, encoder, sound_start, counted),
-                None => copy_sound(&mut line, coded, counted),
+            if let Some(encoder) = encoder {
+                encode_sound(&mut line, input, encoder);
             }
-            line.words(format_args!("! {UNLIMITED_QUEUE} name=sound ! mux.audio_0"));
+            line.words("! aacparse ! trim.audio_sink trim.audio_src ! mux.audio_0");
         }
     }
     Ok(line)
 }
 
-/// Does with properties what the command does in [`Workaround::apply`].
-fn work_around(line: &mut Line, input: &Input) -> Result<()> {
-    match input.location.workaround {
-        Some(Workaround::Broadcast) => drop(line.words("source::time-segment=true")),
-        Some(Workaround::LateStart) => {
-            return Err(error!(
-                Unsupported,
-                "gst-launch cannot read {}, as its times begin far from zero; leave out --print-pipeline, or \
-                 convert it with `ffmpeg -i IN -c copy OUT`",
-                input.name()
-            ));
-        }
-        // No property does this, and a later GStreamer does not need it.
-        Some(Workaround::EditList) | None => {}
-    }
-    Ok(())
-}
-
-/// Does with elements what the command does in [`super::retime`].
 fn retime(line: &mut Line, track: &Track) {
-    if track.restart.is_some() {
-        // Within one segment, the stitcher fills the gap after a frame that comes too early with that frame.
-        line.words("! identity single-segment=true");
-    }
-    if let Some(rate) = track.exact_rate().filter(|_| track.has_short_frames) {
-        // `videorate` gives the frames the duration of its own rate. That is a little higher, so that it drops
-        // none, which it allows only if the rate before it is said to be higher still.
-        let rate = rate * gst::Fraction::new(5, 4);
-        line.words(format_args!(
-            "! video/x-raw(ANY) ! capssetter caps=video/x-raw,framerate={}/1 \
-             ! videorate drop-only=true skip-to-first=true ! video/x-raw(ANY),framerate={}/{}",
-            rate.numer() / rate.denom() + 1,
-            rate.numer(),
-            rate.denom()
-        ));
+    let origin = track.origin.map(|it| format!("origin={}", it.nseconds()));
+    let rate = track.rate().filter(|_| track.has_short_frames);
+    let duration = rate.map(|it| format!("frame-duration={}", nanoseconds(it.recip())));
+    let corrections = Vec::from_iter(origin.into_iter().chain(duration));
+    if !corrections.is_empty() {
+        line.words(format_args!("! videoretime {}", corrections.join(" ")));
     }
 }
 
 fn stitcher_properties(line: &mut Line, job: &Job) {
-    line.words(format_args!("exposure={}", job.exposure));
+    line.words(format_args!("span=shared exposure={}", job.exposure));
     if job.is_live() {
         line.words(format_args!(
             "latency={LIVE_LATENCY} start-time-selection=first"
@@ -197,25 +142,42 @@ fn crop(line: &mut Line, canvas: &View) {
 }
 
 /// The nanoseconds that are left out at an input's start, unless there are none.
-pub fn skipped(job: &Job, input: usize) -> Option<i64> {
-    Some((job.skips[input] * 1e9).round() as i64).filter(|&skipped| skipped > 0)
+fn skipped(job: &Job, input: usize) -> Option<i64> {
+    Some(nanoseconds(job.skips[input])).filter(|&skipped| skipped > 0)
 }
 
-fn video(line: &mut Line, job: &Job, muxer: &str, counted: Option<f64>) {
+fn nanoseconds(seconds: f64) -> i64 {
+    (seconds * 1e9).round() as i64
+}
+
+fn trim(line: &mut Line, job: &Job) {
+    line.words("! avtrim name=trim");
+    if job.is_live() && !job.format.is_video() {
+        line.words(format_args!("start={}", SETTLING.as_nanos()));
+    }
+    if let Some(limit) = job.limit {
+        line.words(format_args!("duration={}", nanoseconds(limit)));
+    }
+    // Leaving out the encoder's silence too puts its sound in step.
+    let skip = |sound: Sound| {
+        skipped(job, sound.input).unwrap_or(0) + sound.encoder.map_or(0, Encoder::delay)
+    };
+    if let Some(skip @ 1..) = job.sound.map(skip) {
+        line.words(format_args!("audio-offset=-{skip}"));
+    }
+}
+
+fn video(line: &mut Line, job: &Job, muxer: &str) {
     let tracks = || job.inputs.iter().flat_map(|input| &input.tracks);
     let mut caps = "video/x-raw(ANY),format=NV12,colorimetry=bt709".to_owned();
-    let rate = tracks().filter_map(Track::exact_rate).max();
     // The stitcher would go by the rates in its cameras' caps.
-    if let Some(rate) = rate
+    if let Some(rate) = tracks().filter_map(Track::exact_rate).max()
         && tracks().any(|track| track.measured_rate.is_some() || track.has_short_frames)
     {
         caps += &format!(",framerate={}/{}", rate.numer(), rate.denom());
     }
-    line.words(format_args!("! {caps}"));
-    let rate = rate.map_or(30.0, |it| f64::from(it.numer()) / f64::from(it.denom()));
-    end_after(line, counted.map(|seconds| seconds * rate));
     line.words(format_args!(
-        "! nvh264enc name=encoder rc-mode=vbr const-quality={} bframes=3 b-adapt=true \
+        "! {caps} ! nvh264enc name=encoder rc-mode=vbr const-quality={} bframes=3 b-adapt=true \
          rc-lookahead=32 temporal-aq=true",
         job.quality
     ));
@@ -229,16 +191,7 @@ fn video(line: &mut Line, job: &Job, muxer: &str, counted: Option<f64>) {
     }
 }
 
-/// Encodes the sound from the running time `start` on.
-fn encode_sound(
-    line: &mut Line,
-    input: &Input,
-    encoder: Encoder,
-    start: Option<i64>,
-    counted: Option<f64>,
-) {
-    const MIXED_BUFFERS_A_SECOND: f64 = 100.0;
-    let adapters = input.sound_adapters();
+fn encode_sound(line: &mut Line, input: &Input, encoder: Encoder) {
     let mut caps = format!("audio/x-raw,rate={}", sound::RATE);
     if let Some(coded) = input.sound.as_ref().filter(|_| input.is_mpeg) {
         // The channels may change, and the muxer's cannot. Sound that begins as mono may go on in stereo.
@@ -246,40 +199,8 @@ fn encode_sound(
         caps += &format!(",channels={channels}");
     }
     line.words(format_args!(
-        "! {adapters} audioconvert ! audioresample ! {caps}"
-    ));
-    if let Some(start) = start.filter(|_| input.kind != Kind::Live || counted.is_some()) {
-        line.words(format_args!(
-            "! audiomixer start-time-selection=set start-time={start}"
-        ));
-        end_after(
-            line,
-            counted.map(|it| (it + SOUND_SURPLUS) * MIXED_BUFFERS_A_SECOND),
-        );
-    }
-    line.words(format_args!(
-        "! audioconvert ! {} bitrate=192000 ! aacparse",
+        "! {} audioconvert ! audioresample ! {caps} ! audioconvert ! {} bitrate=192000",
+        input.downmix(),
         encoder.name
     ));
-}
-
-fn copy_sound(line: &mut Line, coded: &gst::Structure, counted: Option<f64>) {
-    const AAC_FRAME: f64 = 1024.0;
-    line.words("! aacparse");
-    if counted.is_some() {
-        // `identity` refuses only one buffer, and the demuxer may send more. A queue that is never full
-        // refuses all that come after it.
-        line.words(format_args!("! {UNLIMITED_QUEUE}"));
-    }
-    let frames =
-        |(seconds, rate): (f64, i32)| (seconds + SOUND_SURPLUS) * f64::from(rate) / AAC_FRAME;
-    end_after(line, counted.zip(coded.get("rate").ok()).map(frames));
-}
-
-fn end_after(line: &mut Line, buffers: Option<f64>) {
-    if let Some(buffers) = buffers {
-        // `identity` drops the buffer at which its count runs out.
-        let count = (buffers.round() + 1.0) as i32;
-        line.words(format_args!("! identity eos-after={count}"));
-    }
 }

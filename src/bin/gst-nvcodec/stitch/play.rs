@@ -9,10 +9,10 @@ use gstnvcodec::command::driver::cuda::devices;
 use gstnvcodec::command::error::{Error, Result};
 
 use super::job::Job;
-use super::retime;
-use super::span::{Position, Span};
+use super::position::{Output, Position};
 use super::virtual_camera::VirtualCamera;
 use crate::footage::Input;
+use crate::footage::cut_off::{SHORTFALL, is_cut_off};
 use crate::output::{self, error};
 use crate::playback::{POLL, Progress, bus_error, watch_for_interrupt};
 
@@ -22,8 +22,6 @@ const SOUND_PATIENCE: Duration = Duration::from_secs(1);
 const FAILURE_PATIENCE: Duration = Duration::from_secs(60);
 /// Until then the speed says nothing of the time that is left.
 const WARM_UP: Duration = Duration::from_secs(1);
-/// An input is taken to be cut off if it ends this many seconds before it said it would.
-const SHORTFALL: f64 = 0.5;
 
 /// A file that can be played.
 pub struct Outcome {
@@ -37,25 +35,14 @@ pub fn play(job: &Job, pipeline: &gst::Pipeline, camera: Option<VirtualCamera>) 
     if let Some(camera) = camera {
         camera.steer(&stitcher);
     }
-    for (number, input) in job.inputs.iter().enumerate() {
-        if let Some(workaround) = input.location.workaround {
-            workaround.apply(
-                &pipeline
-                    .by_name(&format!("in{number}"))
-                    .expect("the line has it"),
-            );
-        }
-    }
-    retime::correct(job, &stitcher);
-    let span = Span::watch(job, pipeline);
-    let played = play_to_end(job, pipeline, &span);
+    let written = Output::watch(pipeline);
+    let played = play_to_end(job, pipeline, &written);
     let caps = stitcher
         .static_pad("src")
         .and_then(|pad| pad.current_caps());
-    let undecoded = job.sound.filter(|_| span.lacks_sound_format());
+    let undecoded = job.sound.filter(|_| written.lacks_sound_format());
     pipeline.set_state(gst::State::Null).ok();
-    let (failure, position) = (played?, span.position());
-    let short = span.ended_by().map(|input| &job.inputs[input]);
+    let (Ending { failure, short }, position) = (played?, written.position());
     let Some(size) = caps
         .and_then(|caps| crate::footage::reader::shown_size(&caps))
         .filter(|_| position.frames > 0)
@@ -76,7 +63,7 @@ pub fn play(job: &Job, pipeline: &gst::Pipeline, camera: Option<VirtualCamera>) 
     let size = job.canvas.map_or(size, |it| it.size());
     let mut summary = format!("{}x{}", size.x, size.y);
     if job.format.is_video() {
-        summary += &format!(", {} frames, {:.1} s", position.frames, position.seconds);
+        summary += &format!(", {} frames, {:.1} s", position.frames, position.seconds());
         summary += if position.has_sound {
             ", with sound"
         } else {
@@ -88,30 +75,44 @@ pub fn play(job: &Job, pipeline: &gst::Pipeline, camera: Option<VirtualCamera>) 
             ""
         };
         if let Some((input, length)) = short.zip(job.length())
-            && position.seconds < length - SHORTFALL
-            && !input.is_mpeg
-            && input.end.is_some()
+            && position.seconds() < length - SHORTFALL
+            && is_cut_off(input)
         {
             output::warn(format_args!(
                 "the video of {} ends {:.1} s earlier than its header says, so it may be cut off. The panorama ends there too",
                 input.name(),
-                length - position.seconds
+                length - position.seconds()
             ));
         }
     }
     Ok(Outcome { summary, failure })
 }
 
-/// Gives the failure of an input, after which the file could still be finished.
-fn play_to_end(job: &Job, pipeline: &gst::Pipeline, span: &Span) -> Result<Option<Error>> {
+/// How a pipeline came to the end of its file.
+struct Ending<'a> {
+    /// The failure of an input, after which the file could still be finished.
+    failure: Option<Error>,
+    /// The input whose end is the output's.
+    short: Option<&'a Input>,
+}
+
+fn play_to_end<'a>(
+    job: &Job<'a>,
+    pipeline: &gst::Pipeline,
+    written: &Output,
+) -> Result<Ending<'a>> {
     let interrupted = watch_for_interrupt()?;
     let bus = pipeline.bus().expect("a pipeline has a bus");
     let refused = pipeline.set_state(gst::State::Playing).is_err();
     let (mut progress, mut warned) = (Progress::new(), BTreeSet::new());
-    let (mut failure, mut stopped) = (None, None);
+    let (mut failure, mut short, mut stopped) = (None, None, None);
+    let mut has_stopped_sound = false;
     loop {
         match bus.timed_pop(POLL).as_ref().map(|message| message.view()) {
-            Some(gst::MessageView::Eos(_)) => return Ok(failure),
+            Some(gst::MessageView::Eos(_)) => return Ok(Ending { failure, short }),
+            Some(gst::MessageView::Element(message)) if stopped.is_none() => {
+                short = short.or_else(|| ended_input(job, message.structure()?));
+            }
             Some(gst::MessageView::Error(message)) => {
                 let input = input_of(job, message);
                 let error = bus_error(message);
@@ -119,7 +120,7 @@ fn play_to_end(job: &Job, pipeline: &gst::Pipeline, span: &Span) -> Result<Optio
                     Some(name) => error.context(format_args!("cannot read all of {name}")),
                     None => error,
                 });
-                if is_from(message, &["encoder", "mux", "file"]) || span.position().frames == 0 {
+                if is_from(message, &["encoder", "mux", "file"]) || written.position().frames == 0 {
                     return Err(error);
                 }
                 failure = Some(error);
@@ -138,25 +139,33 @@ fn play_to_end(job: &Job, pipeline: &gst::Pipeline, span: &Span) -> Result<Optio
         }
         if stopped.is_none() && (failure.is_some() || interrupted.load(Relaxed)) {
             stopped = Some(Instant::now());
-            span.stop();
-            if span.position().frames == 0 {
-                return Ok(failure);
+            written.stop();
+            if written.position().frames == 0 {
+                return Ok(Ending { failure, short });
             }
         }
         let waited = stopped.map_or(Duration::ZERO, |it| it.elapsed());
-        if waited > SOUND_PATIENCE {
-            span.stop_stalled_sound();
+        if waited > SOUND_PATIENCE && !std::mem::replace(&mut has_stopped_sound, true) {
+            written.stop_sound();
         }
         if let Some(failure) = failure.take_if(|_| waited > FAILURE_PATIENCE) {
             return Err(failure);
         }
-        if job.format.is_video() && span.position().frames > 0 && progress.elapsed() > WARM_UP {
+        if job.format.is_video() && written.position().frames > 0 && progress.elapsed() > WARM_UP {
             progress.show(|elapsed| match stopped {
                 Some(_) => "Finishing the file".into(),
-                None => status(span.position(), job.length(), elapsed),
+                None => status(written.position(), job.length(), elapsed),
             });
         }
     }
+}
+
+/// The input that has ended, if that is what the stitcher tells with this structure.
+fn ended_input<'a>(job: &Job<'a>, change: &gst::StructureRef) -> Option<&'a Input> {
+    let has_ended = change.has_name("videostitcher-camera") && change.get("change") == Ok("ended");
+    let pad = change.get::<&str>("pad").ok().filter(|_| has_ended)?;
+    let number = pad.strip_prefix("sink_")?.parse().ok()?;
+    job.inputs.get(job.pads().nth(number)?)
 }
 
 /// An element's name may go on after an underscore.
@@ -195,7 +204,7 @@ fn worth_telling(job: &Job, message: &gst::message::Warning) -> Option<String> {
 }
 
 fn status(position: Position, length: Option<f64>, elapsed: Duration) -> String {
-    let (done, elapsed) = (position.seconds, elapsed.as_secs_f64());
+    let (done, elapsed) = (position.seconds(), elapsed.as_secs_f64());
     let speed = format!("{:.0} fps", position.frames as f64 / elapsed);
     match length.map(|length| length.max(done)) {
         Some(length) => format!(

@@ -39,9 +39,8 @@ impl Encoder {
 #[derive(Clone, Copy)]
 pub struct Sound {
     pub input: usize,
-    /// Whether it is AAC that can be copied.
-    is_copyable: bool,
-    encoder: Option<Encoder>,
+    /// `None` if the sound is copied.
+    pub encoder: Option<Encoder>,
 }
 
 impl Sound {
@@ -59,17 +58,10 @@ impl Sound {
             ));
             return None;
         }
-        Some(Self {
-            input,
-            // A track of an MP4 file cannot follow a change of format.
-            is_copyable: is_aac && !inputs[input].is_mpeg,
-            encoder,
-        })
-    }
-
-    /// `None` if the sound is copied, as it is where it can be, unless it `needs_decoding`.
-    pub fn encoder(self, needs_decoding: bool) -> Option<Encoder> {
-        self.encoder.filter(|_| needs_decoding || !self.is_copyable)
+        // A track of an MP4 file cannot follow a change of format.
+        let is_copyable = is_aac && !inputs[input].is_mpeg;
+        let encoder = encoder.filter(|_| !is_copyable);
+        Some(Self { input, encoder })
     }
 }
 

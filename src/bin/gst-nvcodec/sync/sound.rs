@@ -52,7 +52,7 @@ pub fn compare(a: &Signal, b: &Signal) -> Option<Match> {
 fn decode(input: &Input, seconds: f64) -> Option<(f64, Vec<f32>)> {
     /// Timestamps that jump by more samples than this have left out some sound.
     const GAP: usize = SAMPLE_RATE / 25;
-    let adapters = input.sound_adapters();
+    let adapters = input.downmix();
     let branch = move |media, caps: &gst::Caps| {
         (media == Media::Sound && caps.structure(0)?.has_name("audio/x-raw")).then(|| {
             format!(

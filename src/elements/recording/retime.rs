@@ -1,0 +1,130 @@
+//! `videoretime`: corrects the times that a demuxer or a parser has given a track's frames.
+
+use std::sync::LazyLock;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
+use gst::ClockTime;
+use gst::prelude::*;
+use gst_base::subclass::BaseTransformMode;
+use gst_base::subclass::prelude::*;
+use parking_lot::{Mutex, MutexGuard};
+
+use crate::elements::base;
+use crate::elements::base::properties::{
+    HasProperties, Property, int64, object_properties, setting,
+};
+use crate::error::Flow;
+
+/// Times are nanoseconds.
+struct Settings {
+    /// Negative for none.
+    origin: i64,
+    frame_duration: i64,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            origin: -1,
+            frame_duration: 0,
+        }
+    }
+}
+
+glib::wrapper! {
+    pub struct VideoRetime(ObjectSubclass<Imp>) @extends gst_base::BaseTransform, gst::Element, gst::Object;
+}
+
+#[derive(Default)]
+pub struct Imp {
+    settings: Mutex<Settings>,
+    /// After a seek, running time counts from where that went.
+    has_flushed: AtomicBool,
+}
+
+impl Imp {
+    fn settings(&self) -> MutexGuard<'_, Settings> {
+        self.settings.lock()
+    }
+}
+
+#[glib::object_subclass]
+impl ObjectSubclass for Imp {
+    const NAME: &'static str = "GstRsVideoRetime";
+    type Type = VideoRetime;
+    type ParentType = gst_base::BaseTransform;
+}
+
+impl HasProperties for Imp {
+    #[rustfmt::skip]
+    fn declare() -> Vec<Property<Self>> {
+        vec![
+            setting!(int64("origin", -1).mutable_ready(), origin, "Origin",
+                "The timestamp at which running time begins, until a flushing seek (-1: as the segments say)"),
+            setting!(int64("frame-duration", 0).mutable_ready(), frame_duration, "Frame duration",
+                "Nanoseconds that a frame lasts if it states under half as many, or none (0: as it states)"),
+        ]
+    }
+}
+
+impl ObjectImpl for Imp {
+    fn constructed(&self) {
+        self.parent_constructed();
+        base::name_after_factory(&*self.obj());
+    }
+
+    object_properties!();
+}
+
+impl GstObjectImpl for Imp {}
+
+impl ElementImpl for Imp {
+    base::element_metadata!(
+        "Video time corrector",
+        "Filter/Video",
+        "Corrects the start of a recording and the duration of its frames"
+    );
+
+    fn pad_templates() -> &'static [gst::PadTemplate] {
+        static TEMPLATES: LazyLock<[gst::PadTemplate; 2]> = LazyLock::new(|| {
+            let caps = gst::Caps::builder("video/x-raw").any_features().build();
+            base::always_pads(&caps, &caps)
+        });
+        &*TEMPLATES
+    }
+}
+
+impl BaseTransformImpl for Imp {
+    const MODE: BaseTransformMode = BaseTransformMode::AlwaysInPlace;
+    const PASSTHROUGH_ON_SAME_CAPS: bool = false;
+    const TRANSFORM_IP_ON_PASSTHROUGH: bool = false;
+
+    fn start(&self) -> Result<(), gst::ErrorMessage> {
+        self.has_flushed.store(false, Relaxed);
+        Ok(())
+    }
+
+    fn sink_event(&self, mut event: gst::Event) -> bool {
+        let origin = u64::try_from(self.settings().origin).map(ClockTime::from_nseconds);
+        match (event.type_(), origin) {
+            (gst::EventType::FlushStop, _) => self.has_flushed.store(true, Relaxed),
+            (gst::EventType::Segment, Ok(origin)) if !self.has_flushed.load(Relaxed) => {
+                let mut segment = gst::FormattedSegment::<ClockTime>::new();
+                segment.set_start(origin);
+                segment.set_position(origin);
+                event = (gst::event::Segment::builder(&segment).seqnum(event.seqnum())).build();
+            }
+            _ => {}
+        }
+        self.parent_sink_event(event)
+    }
+
+    fn transform_ip(&self, frame: &mut gst::BufferRef) -> Flow {
+        let duration = ClockTime::from_nseconds(self.settings().frame_duration.unsigned_abs());
+        if frame.duration().unwrap_or_default() < duration / 2 {
+            frame.set_duration(duration);
+        }
+        Ok(gst::FlowSuccess::Ok)
+    }
+}
