@@ -30,6 +30,7 @@ mod plugin;
 mod profiling;
 mod properties;
 mod random;
+mod recording;
 mod reference;
 mod segment_loop;
 mod setup;

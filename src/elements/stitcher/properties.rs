@@ -51,6 +51,7 @@ property_enum! {
         Off("off", "Leave the cameras as they are"),
         Project("project", "Apply the calibration's exposure, white balance and vignetting"),
         Auto("auto", "Match gain and white balance from the overlaps"),
+        Vignetting("vignetting", "Undo the calibration's vignetting, and then match as auto does"),
     }
 }
 
@@ -161,6 +162,7 @@ impl Settings {
                 Exposure::Off => plan::Exposure::Off,
                 Exposure::Project => plan::Exposure::Project,
                 Exposure::Auto => plan::Exposure::Auto,
+                Exposure::Vignetting => plan::Exposure::Vignetting,
             },
             interpolation: match self.interpolation {
                 Interpolation::Bilinear => plan::Interpolation::Bilinear,

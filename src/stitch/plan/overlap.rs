@@ -14,7 +14,7 @@ use glam::{DVec2, DVec3};
 use rayon::prelude::*;
 
 use super::sphere::{self, Level};
-use super::{Blend, Exposure, Scene};
+use super::{Blend, Scene};
 use crate::stitch::rig::Hit;
 
 const WIDTH: usize = Level::FINEST.width();
@@ -152,7 +152,7 @@ impl OverlapMap {
 impl Overlaps {
     fn new(scene: &Scene) -> Option<Self> {
         let multiband = scene.settings.blend == Blend::Multiband;
-        let automatic = scene.settings.exposure == Exposure::Auto;
+        let automatic = scene.settings.exposure.is_automatic();
         if !(multiband || automatic) || scene.present.len() < 2 {
             return None;
         }

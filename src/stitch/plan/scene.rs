@@ -26,11 +26,20 @@ pub struct Scene {
 
 impl Scene {
     pub(super) fn new(rig: &Rig, settings: Settings, present: &[bool]) -> Self {
-        let (cameras, neutral) = (&rig.cameras, Photometry::default());
+        let (mut own, neutral) = (rig.clone(), Photometry::default());
+        if settings.exposure == Exposure::Vignetting {
+            (own.cameras.iter_mut()).for_each(|camera| camera.photometry.gain = neutral.gain);
+        }
+        let cameras = &rig.cameras;
         let corrects =
             |it: &Photometry| (it.gain, it.vignetting) != (neutral.gain, neutral.vignetting);
+        let has_photometry = matches!(settings.exposure, Exposure::Project | Exposure::Vignetting)
+            && own
+                .cameras
+                .iter()
+                .any(|camera| corrects(&camera.photometry));
         let mut scene = Self {
-            rig: rig.clone(),
+            rig: own,
             settings,
             present: (0..cameras.len())
                 .filter(|&camera| present.get(cameras[camera].pad) == Some(&true))
@@ -38,8 +47,7 @@ impl Scene {
             overlap_map: None,
             flow_map: None,
             warps: Arc::default(),
-            has_photometry: settings.exposure == Exposure::Project
-                && cameras.iter().any(|camera| corrects(&camera.photometry)),
+            has_photometry,
             depths: cameras.iter().map(Depth::of).collect(),
             has_include_masks: cameras
                 .iter()

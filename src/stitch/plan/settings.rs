@@ -49,6 +49,14 @@ pub enum Exposure {
     Project,
     /// By gains that are estimated from the overlaps on every frame.
     Auto,
+    /// The same, once the calibration's vignetting is undone.
+    Vignetting,
+}
+
+impl Exposure {
+    pub fn is_automatic(self) -> bool {
+        matches!(self, Self::Auto | Self::Vignetting)
+    }
 }
 
 /// How a camera's frame is interpolated.

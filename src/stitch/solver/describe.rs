@@ -101,6 +101,7 @@ pub(super) fn summary(
     model: &Model,
     given_lens: Option<LensKind>,
     evidence: Option<&Evidence>,
+    has_vignetting: bool,
     cue: Cue,
     tilt: Option<f64>,
     canvas: &View,
@@ -129,6 +130,11 @@ pub(super) fn summary(
         ),
         None => "Fitted to the rims of the two circles as wholes.".to_owned(),
     };
+    let vignetting = if has_vignetting {
+        " Vignetting was fitted too."
+    } else {
+        ""
+    };
     let level = match cue {
         Cue::Edges => "Levelled by upright edges in the scene.",
         Cue::Lines => "Levelled by lines in the scene that meet at right angles.",
@@ -145,7 +151,7 @@ pub(super) fn summary(
     let projection = format!("{:?}", canvas.projection()).to_lowercase();
     let [width, height] = canvas.size().to_array();
     text + &format!(
-        "{fit}\n{level}{tilt}\nPanorama: {width}x{height}, {projection}, {:.0} degrees wide\n",
+        "{fit}{vignetting}\n{level}{tilt}\nPanorama: {width}x{height}, {projection}, {:.0} degrees wide\n",
         canvas.fov()
     )
 }

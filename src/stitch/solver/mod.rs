@@ -2,7 +2,7 @@
 //!
 //! `source` finds the cameras in the inputs, whose lenses may come from a `lens_file`. `fit` matches their
 //! `features`, lets `start` choose the lens with the best `estimate`, and refines that `model` with `patches`
-//! and `adjust`. `rim` helps with 360 cameras, and `verdict` judges the result. `level`, `framing` and
+//! and `adjust`. `rim` helps with 360 cameras, and `verdict` judges the result and its `parallax`. `level`, `framing` and
 //! `vignetting` complete it, and `describe` writes it down.
 
 mod adjust;
@@ -15,6 +15,7 @@ mod framing;
 mod lens_file;
 mod level;
 mod model;
+mod parallax;
 mod patches;
 mod picture;
 mod rim;
@@ -151,6 +152,7 @@ pub fn calibrate(inputs: &[Input], hints: &Hints) -> Result<Solution> {
             &model,
             hints.lens,
             evidence.as_ref(),
+            vignetting.is_some(),
             levelling.cue,
             framing.tilt,
             &calibration.rig.canvas,

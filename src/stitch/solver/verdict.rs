@@ -7,6 +7,7 @@ use glam::{DVec2, DVec3};
 use super::MOMENTS;
 use super::estimate::{Pair, TOLERANCE};
 use super::model::{Camera, Match, Model, groups, pairs};
+use super::parallax;
 use super::patches::Trial;
 use super::select::quantile;
 use super::source::Source;
@@ -46,6 +47,8 @@ struct Tally {
     /// The median error in degrees of the features, if there are enough. Patches would understate it, since
     /// they are looked for only near their places.
     degrees: Option<f64>,
+    /// The same by area, if that is well beyond what the stitcher aligns. It rests on fewer features.
+    degrees_by_area: Option<f64>,
 }
 
 impl Tally {
@@ -137,6 +140,8 @@ impl Evidence {
                 tally.agreeing += usize::from(it.error(&cameras) < TOLERANCE);
             }
             tally.degrees = median_error(pair, &cameras);
+            tally.degrees_by_area =
+                parallax::median_by_area(pair, &cameras).filter(|&it| it > 2.0 * VISIBLE);
         }
         self.count_unexplained(model);
     }
@@ -213,7 +218,11 @@ impl Evidence {
     /// The pair that agrees least among those that are needed to join all cameras, and its error in degrees.
     /// Other pairs seldom meet at a seam.
     fn weakest_link(&self, model: &Model) -> Option<([usize; 2], f64)> {
-        let with_error = |pair| (pair, self.tallies[&pair].degrees.unwrap_or(self.degrees));
+        let with_error = |pair| {
+            let tally = &self.tallies[&pair];
+            let degrees = tally.degrees.unwrap_or(self.degrees);
+            (pair, degrees.max(tally.degrees_by_area.unwrap_or(0.0)))
+        };
         let mut links = Vec::from_iter(self.confirmed(model).into_iter().map(with_error));
         links.sort_by(|a, b| a.1.total_cmp(&b.1));
         let joins_all = |last: &usize| {

@@ -1,6 +1,8 @@
 //! Fits vignetting and each camera's exposure to the brightness of the overlaps.
 
-use glam::DVec2;
+use std::f64::consts::TAU;
+
+use glam::{DVec2, DVec3};
 use nalgebra::{DMatrix, DVector};
 
 use super::model::{Camera, Model};
@@ -23,12 +25,16 @@ struct Sample {
     ratio: f64,
 }
 
-/// `None` unless vignetting clearly explains places that it was not fitted to. It does not where all overlaps
-/// are equally far from both cameras' axes, as with two fisheyes back to back.
 pub(super) fn fit(model: &Model) -> Option<Vignetting> {
     let cameras = model.cameras();
+    fit_to_overlaps(&cameras).or_else(|| model.is_back_to_back().then(|| fit_to_rims(&cameras))?)
+}
+
+/// `None` unless vignetting clearly explains places that it was not fitted to. It does not where all overlaps
+/// are about equally far from both cameras' axes.
+fn fit_to_overlaps(cameras: &[Camera]) -> Option<Vignetting> {
     let (fitting, held_out): (Vec<_>, Vec<_>) =
-        (samples(&cameras).into_iter()).partition(|it| it.radii[0] * 40.0 % 3.0 >= 1.0);
+        (samples(cameras).into_iter()).partition(|it| it.radii[0] * 40.0 % 3.0 >= 1.0);
     let differences = fitting.iter().map(|it| (it.radii[0] - it.radii[1]).abs());
     if held_out.len() < 100 || quantile(differences, 0.8) < 0.25 {
         return None;
@@ -47,20 +53,72 @@ pub(super) fn fit(model: &Model) -> Option<Vignetting> {
     })
 }
 
+/// For two fisheyes back to back, fits 1 - k r⁴ alone.
+///
+/// Their thin overlap tells how steeply the light falls at the seam, but not how far inwards that goes on. The
+/// scene tells how much darker the seam is than its surroundings, but may itself be dark there. So each gives a
+/// k, from places all round the seam, and the smaller holds.
+fn fit_to_rims(cameras: &[Camera]) -> Option<Vignetting> {
+    const BEARINGS: u32 = 360;
+    const ENOUGH: usize = 30;
+    /// The degrees from the seam at which the overlap is read, and the surroundings.
+    const IN_OVERLAP: f64 = 3.0;
+    const AROUND: f64 = 20.0;
+    const FAINTEST: f64 = 0.1;
+    const STRONGEST: f64 = 0.7;
+    let axis = cameras[0].ray(cameras[0].centre)?;
+    let (across, down) = axis.any_orthonormal_pair();
+    // Both cameras are read at both angles, which count towards their own axes. Exposure and scene then cancel.
+    let k_at = |bearing: u32, moment: usize, [inner, outer]: [f64; 2]| {
+        let way = DVec2::from_angle(f64::from(bearing) / f64::from(BEARINGS) * TAU);
+        let mean = |degrees: f64| {
+            let read = |camera: &Camera, axis: DVec3| {
+                let ray = across * way.x + down * way.y + axis * degrees.to_radians().tan();
+                let (squared, light) = look(
+                    camera,
+                    camera.pixel_within(ray.normalize(), 0.0)?,
+                    moment,
+                    4.0,
+                )?;
+                Some(DVec2::new(squared * squared, light))
+            };
+            Some(read(&cameras[0], axis)?.midpoint(read(&cameras[1], -axis)?))
+        };
+        let (inner, outer) = (mean(inner)?, mean(outer)?);
+        let ratio = (inner.y - outer.y).exp();
+        Some((ratio - 1.0) / (ratio * outer.x - inner.x).max(1e-3))
+    };
+    let estimate = |angles, share| {
+        let moments = 0..cameras[0].source.moments.len();
+        let places = moments.flat_map(|moment| (0..BEARINGS).map(move |it| (it, moment)));
+        let values = Vec::from_iter(places.filter_map(|(it, moment)| k_at(it, moment, angles)));
+        (values.len() >= ENOUGH).then(|| quantile(values, share))
+    };
+    // The scene's values scatter widely, which alone should not lower the result.
+    let k = estimate([IN_OVERLAP, -IN_OVERLAP], 0.5)?.min(estimate([AROUND, 0.0], 0.6)?);
+    (k >= FAINTEST).then(|| Vignetting {
+        coefficients: [0.0, -k.min(STRONGEST)],
+        gains: vec![1.0; 2],
+    })
+}
+
+/// The squared radius of a pixel and the logarithm of its light, if the picture is smooth for `units` round it.
+fn look(camera: &Camera, pixel: DVec2, moment: usize, units: f64) -> Option<(f64, f64)> {
+    let (source, reach) = (camera.source, units * camera.unit);
+    let sampler = source.sampler(moment, reach);
+    let around = [DVec2::X, DVec2::Y, DVec2::NEG_X, DVec2::NEG_Y]
+        .map(|way| f64::from(sampler.at(pixel + way * reach)) / 255.0);
+    let mean = around.iter().sum::<f64>() / 4.0;
+    let is_usable = source.edge_distance(pixel) > 3.0 * reach
+        && (0.12..0.88).contains(&mean)
+        && around.iter().all(|it| (it - mean).abs() < 0.15 * mean);
+    let radius = pixel.distance(source.centre()) / source.farthest();
+    is_usable.then(|| (radius * radius, Response::TYPICAL.light(mean).ln()))
+}
+
 fn samples(cameras: &[Camera]) -> Vec<Sample> {
     const STEPS: u32 = 48;
-    let look = |camera: &Camera, pixel: DVec2| {
-        let (source, reach) = (camera.source, 8.0 * camera.unit);
-        let sampler = source.sampler(source.moments.len() / 2, reach);
-        let around = [DVec2::X, DVec2::Y, DVec2::NEG_X, DVec2::NEG_Y]
-            .map(|way| f64::from(sampler.at(pixel + way * reach)) / 255.0);
-        let mean = around.iter().sum::<f64>() / 4.0;
-        let is_usable = source.edge_distance(pixel) > 3.0 * reach
-            && (0.12..0.88).contains(&mean)
-            && around.iter().all(|it| (it - mean).abs() < 0.15 * mean);
-        let radius = pixel.distance(source.centre()) / source.farthest();
-        is_usable.then(|| (radius * radius, Response::TYPICAL.light(mean).ln()))
-    };
+    let look = |camera: &Camera, pixel| look(camera, pixel, camera.source.moments.len() / 2, 8.0);
     let mut samples = Vec::new();
     for (first, camera) in cameras.iter().enumerate() {
         let [min, max] = camera.source.bounds();

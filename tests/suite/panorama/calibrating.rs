@@ -63,7 +63,9 @@ case!(
         ffmpeg("-i right.mp4 -vf transpose=clock,scale=360:360 -preset veryfast turned.mp4");
         ffmpeg("-i turned.mp4 -c copy -metadata:s:v rotate=90 tagged.mp4");
         ffmpeg("-i left.mp4 -i right.mp4 -map 0 -map 1 -c copy both.mkv");
+        ffmpeg("-i left.mp4 -c:v mpeg2video -q:v 3 -r 25 -g 40 left.mpg");
         for inputs in [
+            "left.mpg right.mp4",
             "left.ts tagged.mp4",
             "left.h264 right.mp4",
             "left.png right.mp4",

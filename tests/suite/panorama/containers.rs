@@ -59,7 +59,7 @@ case!(encoded_sound_is_in_step, [NoGpu], {
 
 case!(
     matroska_whose_sound_starts_first_keeps_every_frame,
-    [NoGpu],
+    [NoGpu, Gpu],
     {
         write_long_right();
         LEFT.write("left.mkv", &format!("-c:a aac {B_FRAMES}"));
@@ -140,7 +140,7 @@ fn remove_pcr(name: &str) {
     fs::write(scratch(name), bytes).unwrap();
 }
 
-case!(a_transport_stream_needs_no_program_clock, [NoGpu], {
+case!(a_transport_stream_needs_no_program_clock, [NoGpu, Gpu], {
     write_rig(&[-20.0, 20.0]);
     // Without B-frames, the sound starts before the first frame is decoded.
     for (options, start, seconds) in [("", 1.0, 18.0), ("-bf 0", 0.0, 3.0)] {
@@ -190,18 +190,22 @@ case!(an_mpeg_stream_ends_with_its_last_frame, [NoGpu], {
     }
 });
 
-case!(a_late_part_of_a_split_mp4_recording_is_read, [NoGpu], {
-    write_rig(&[-20.0, 20.0]);
-    LEFT.write("left.mp4", "-output_ts_offset 60");
-    Recording {
-        start: 1.0,
-        ..RIGHT
+case!(
+    a_late_part_of_a_split_mp4_recording_is_read,
+    [NoGpu, Gpu],
+    {
+        write_rig(&[-20.0, 20.0]);
+        LEFT.write("left.mp4", "-output_ts_offset 60");
+        Recording {
+            start: 1.0,
+            ..RIGHT
+        }
+        .write("right.mp4", "-output_ts_offset 61");
+        check_both("left.mp4 right.mp4", 1.0, 3.0);
     }
-    .write("right.mp4", "-output_ts_offset 61");
-    check_both("left.mp4 right.mp4", 1.0, 3.0);
-});
+);
 
-case!(a_track_may_end_before_its_file, [NoGpu], {
+case!(a_track_may_end_before_its_file, [NoGpu, Gpu], {
     write_long_right();
     LEFT.write("whole.mp4", "");
     Recording {
@@ -224,7 +228,7 @@ case!(a_track_may_end_before_its_file, [NoGpu], {
     }
 });
 
-case!(the_rate_is_measured_for_each_track, [NoGpu], {
+case!(the_rate_is_measured_for_each_track, [NoGpu, Gpu], {
     write_rig(&[-20.0, 20.0]);
     let clock = "-bsf:v h264_metadata=tick_rate=180000:fixed_frame_rate_flag=0";
     LEFT.write("left.ts", &format!("{TS} {clock}"));

@@ -1,39 +1,17 @@
-//! Which `exposure` the command gives the stitcher.
+//! How the command matches the brightness of real cameras.
 
-use std::fs;
-
-use serde_json::json;
-
-use super::{command, ends_with, ffmpeg, succeeds};
+use super::{command, ends_with, ffmpeg};
 use crate::case;
-use crate::support::{data, scratch};
+use crate::support::data;
 
-case!(only_a_rig_whose_gains_hold_is_applied_as_it_is, [NoGpu], {
-    ffmpeg(
-        "-f lavfi -i testsrc=s=64x64 -t 0.2 -pix_fmt yuv420p a.mp4 -t 0.2 -pix_fmt yuv420p b.mp4",
-    );
-    for (inputs, vignetting, gain, expected) in [
-        ("a.mp4", -0.3, 1.0, "project"),
-        ("a.mp4", 0.0, 1.0, "auto"),
-        ("a.mp4", -0.3, 1.5, "auto"),
-        ("a.mp4 b.mp4 --offset 0", -0.3, 1.0, "auto"),
-    ] {
-        let cameras = [0, 1].map(|index| {
-            json!({
-                "input": if inputs == "a.mp4" { 0 } else { index }, "yaw": 40 * index, "size": [64, 64],
-                "lens": "rectilinear", "fov": 60, "vignetting": [vignetting, 0.0], "gain": gain,
-            })
-        });
-        let rig = json!({"version": 1, "cameras": cameras});
-        fs::write(scratch("rig.json"), rig.to_string()).unwrap();
-        let line = succeeds(&format!(
-            "stitch {inputs} --rig rig.json -o out.mp4 --print-pipeline"
-        ));
-        assert!(
-            line.contains(&format!("exposure={expected}")),
-            "{rig}\n{line}"
-        );
-    }
+case!(a_gear_360_has_no_dark_band_at_its_seams, [NoGpu], {
+    let footage = data("uncalibrated/quad-bike/dual-fisheye.mp4");
+    ends_with(0, command("stitch -o out.png --width 720").arg(footage));
+    // Clear sky, in columns of 10 degrees, across the seam that is far from the sun. Uncorrected, the ratio is 0.76.
+    let sky =
+        ffmpeg("-i out.png -vf crop=720:12:0:54,scale=36:1:flags=area -pix_fmt gray -f rawvideo -");
+    let ratio = f64::from(sky[27]) / f64::from(sky[24]).midpoint(sky[31].into());
+    assert!((0.83..1.05).contains(&ratio), "{ratio} in {sky:?}");
 });
 
 case!(stills_of_unequal_exposure_keep_their_highlights, [NoGpu], {

@@ -252,3 +252,32 @@ case!(
         }
     }
 );
+
+case!(
+    automatic_gains_follow_the_undoing_of_vignetting,
+    [NoGpu, TestDriver, Gpu],
+    {
+        let half = CAMERA.as_dvec2() / 2.0;
+        let inputs = Vec::from_iter(capture_all("RGBA", GAINS, scenery).iter().map(|frame| {
+            Frame::paint(&frame.info, |pixel: DVec2| {
+                let squared = (pixel + 0.5).distance_squared(half) / half.length_squared();
+                let seen = [0, 1, 2].map(|it| frame.at(it, pixel.x as u32, pixel.y as u32) / 255.0);
+                DVec3::from(seen) * (1.0 - 0.8 * squared)
+            })
+        }));
+        // The project's exposures are not those of these frames, and must not be used.
+        let rig = fisheyes_with([
+            "Rt1 Vb-0.8 Eev3",
+            "Rt1 Vb-0.8 Eev-2",
+            "Rt1 Vb-0.8",
+            "Rt1 Vb-0.8",
+        ]);
+        for blend in ["feather", "multiband"] {
+            let [without, with] = ["auto", "vignetting"].map(|exposure| {
+                let properties = format!("{rig} blend={blend} exposure={exposure}");
+                psnr_after_gain(&stitch(&properties, &inputs, &info("RGBA", CANVAS)))
+            });
+            assert!(with >= 38.0 && without < 33.0, "{blend}: {with} {without}");
+        }
+    }
+);

@@ -88,6 +88,7 @@ case!(
                 [320, 320],
             ),
             ("blend=multiband projection=cubemap", "NV12", [398, 267]),
+            ("blend=multiband exposure=vignetting", "NV12", [384, 192]),
         ] {
             assert_turns(&format!("{rig} {properties}"), &inputs, output, size.into());
         }

@@ -43,9 +43,17 @@ struct Player {
 impl Player {
     /// A paused pipeline. `offsets` are the cameras' `ts-offset`, in frames.
     fn new(cameras: [Camera; 2], offsets: [i64; 2], more: &str) -> Self {
-        let mut line = "videostitcher name=st layout=grid hold-time=0 ! video/x-raw,format=I420 \
-                        ! appsink name=sink sync=false wait-on-eos=false"
-            .to_owned();
+        let player = Self::start("hold-time=0", cameras, offsets, more);
+        player.await_message(MessageType::AsyncDone);
+        player
+    }
+
+    /// The same with these `properties` of the stitcher. It may still be on its way to PAUSED.
+    fn start(properties: &str, cameras: [Camera; 2], offsets: [i64; 2], more: &str) -> Self {
+        let mut line = format!(
+            "videostitcher name=st layout=grid {properties} ! video/x-raw,format=I420 \
+             ! appsink name=sink sync=false wait-on-eos=false"
+        );
         for (pad, (name, ..)) in cameras.iter().enumerate() {
             let demuxer = match name.rsplit('.').next() {
                 Some("mkv") => "matroskademux",
@@ -63,13 +71,11 @@ impl Player {
             pad.set_property("ts-offset", offset * FRAME.nseconds() as i64);
         }
         pipeline.set_state(gst::State::Paused).unwrap();
-        let player = Self {
+        Self {
             sink: pipeline.by_name("sink").and_downcast().unwrap(),
             pipeline,
             spans: cameras.map(|(_, frames, first)| first..first + frames),
-        };
-        player.await_message(MessageType::AsyncDone);
-        player
+        }
     }
 
     /// Two cameras with the same file, of which the second has an offset.
@@ -415,3 +421,36 @@ case!(a_start_within_a_gap_shows_the_frame_before_it, [NoGpu], {
         (20..FRAMES).map(|frame| [Some(frame - 20), Some(if frame < 45 { 9 } else { frame })]);
     assert_eq!(player.play().0, Vec::from_iter(expected));
 });
+
+case!(
+    a_shared_span_has_both_cameras_in_every_frame,
+    [NoGpu, TestDriver],
+    {
+        record("a.mp4", FRAMES, "", "");
+        for (offset, shared, short) in [
+            (15, 15..50, "sink_0"),
+            (-15, 0..35, "sink_1"),
+            (-60, 0..0, "sink_1"),
+        ] {
+            let cameras = [("a.mp4", FRAMES, 0), ("a.mp4", FRAMES, offset)];
+            let player = Player::start("span=shared", cameras, [0, offset], "");
+            let (shown, times) = player.play();
+            assert_eq!(shown, player.expected(shared.clone()), "{offset}");
+            assert_eq!(
+                times,
+                Vec::from_iter(shared.clone().map(|it| FRAME * it as u64))
+            );
+            assert_eq!(
+                player.pipeline.query_duration(),
+                Some(FRAME * shared.end as u64)
+            );
+            let bus = player.pipeline.bus().unwrap();
+            let changes = bus.iter_filtered(&[MessageType::Element]);
+            let ended = Vec::from_iter(changes.filter_map(|message| {
+                let change = message.structure()?;
+                (change.get("change") == Ok("ended")).then(|| change.get::<String>("pad").unwrap())
+            }));
+            assert_eq!(ended, [short]);
+        }
+    }
+);

@@ -9,7 +9,7 @@ use std::process::ExitCode;
 use glam::UVec2;
 use gstnvcodec::command::error::Result;
 use gstnvcodec::command::output_file::is_same_file;
-use gstnvcodec::command::stitch::rig::{MAX_SIDE, Rig};
+use gstnvcodec::command::stitch::rig::MAX_SIDE;
 use gstnvcodec::command::stitch::solver::{
     self, Crop, Hints, LensKind, Picture, Projection, Solution,
 };
@@ -145,37 +145,13 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
                 }
             })?;
         let (copy, draft) = (temporary_rig_file(&solution)?, picture_file.draft()?);
-        preview::draw(
-            &solution.rig,
-            &copy,
-            &frames,
-            exposure(&inputs, &solution.rig, true),
-            format,
-            draft.path(),
-        )?;
+        preview::draw(&solution.rig, &copy, &frames, format, draft.path())?;
         rig_file.write(solution.rig_file.as_bytes())?;
         draft.commit()
     })?;
     let (output, picture) = (output.display(), picture.display());
     output::note(format_args!("Wrote {output}, and a preview to {picture}"));
     Ok(ExitCode::SUCCESS)
-}
-
-/// The stitcher's `exposure` for these inputs, with a rig that was or was not fitted to them.
-///
-/// Only `project` corrects vignetting. But its gains are fixed, so they suit only the stills that they were
-/// fitted to or the lenses of one camera, and it clips the highlights of a camera that it brightens.
-pub fn exposure(inputs: &[Input], rig: &Rig, is_fitted: bool) -> &'static str {
-    const LARGEST_GAIN: f64 = 1.1;
-    let photometries = || rig.cameras.iter().map(|camera| &camera.photometry);
-    let has_vignetting = photometries().any(|it| it.vignetting[1..] != [0.0; 3]);
-    let brightens = (photometries().flat_map(|it| it.gain)).any(|gain| gain > LARGEST_GAIN);
-    let are_stills = inputs.iter().all(|input| input.kind == Kind::Still);
-    let gains_hold = rig.pad_count() == 1 || are_stills && is_fitted;
-    match has_vignetting && gains_hold && !brightens {
-        true => "project",
-        false => "auto",
-    }
 }
 
 /// A file from which the stitcher can read the solution.

@@ -18,22 +18,19 @@ pub fn draw(
     rig: &Rig,
     rig_file: &Path,
     tracks: &[Frames],
-    exposure: &str,
     format: PictureFormat,
     picture: &Path,
 ) -> Result<()> {
     let size = rig.canvas.size();
     let width = (size.x * LONGEST_SIDE / size.max_element()).clamp(1, size.x);
     let mut line = Line::default();
-    line.words(format_args!(
-        "videostitcher name=st blend=multiband exposure={exposure}"
-    ))
-    .path("pts", rig_file)?
-    .words(format_args!(
-        "width={width} ! {} ! filesink",
-        format.elements()
-    ))
-    .path("location", picture)?;
+    line.words("videostitcher name=st blend=multiband exposure=vignetting")
+        .path("pts", rig_file)?
+        .words(format_args!(
+            "width={width} ! {} ! filesink",
+            format.elements()
+        ))
+        .path("location", picture)?;
     for pad in 0..tracks.len() {
         line.words(format_args!(
             "appsrc name=in{pad} format=time ! st.sink_{pad}"

@@ -8,7 +8,6 @@ use gstnvcodec::command::stitch::rig::{MAX_SIDE, Projection, Rig, View};
 
 use super::sound::Sound;
 use super::{Arguments, canvas, virtual_camera};
-use crate::calibrate;
 use crate::footage::{Input, Kind, common_span};
 use crate::output::{self, error};
 use crate::picture::PictureFormat;
@@ -60,7 +59,6 @@ pub struct Job<'a> {
     /// made for this job has them built in.
     pub turn: [f64; 3],
     pub canvas: Option<View>,
-    pub exposure: &'static str,
     pub quality: u8,
     pub sound: Option<Sound>,
     /// If the picture goes all the way round, the degrees that it lacks at the top and at the bottom.
@@ -106,7 +104,6 @@ impl<'a> Job<'a> {
             has_virtual_camera,
             turn,
             canvas,
-            exposure: calibrate::exposure(inputs, rig, arguments.rig.is_none()),
             quality: arguments.quality,
             sound: format.is_video().then(|| Sound::of(inputs)).flatten(),
             sphere: sphere(&shown).filter(|_| !has_virtual_camera),

@@ -82,7 +82,7 @@ fn retime(line: &mut Line, track: &Track) {
 }
 
 fn stitcher_properties(line: &mut Line, job: &Job) {
-    line.words(format_args!("span=shared exposure={}", job.exposure));
+    line.words("span=shared exposure=vignetting");
     if job.is_live() {
         line.words(format_args!(
             "latency={LIVE_LATENCY} start-time-selection=first"

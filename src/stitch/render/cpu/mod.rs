@@ -27,7 +27,7 @@ use super::colours::OutputColours;
 use super::{check_output, frames_by_camera, sample_luma};
 use crate::error::Result;
 use crate::stitch::plan::sphere::Level;
-use crate::stitch::plan::{Exposure, Interpolation, Plan, Scene, TILE};
+use crate::stitch::plan::{Interpolation, Plan, Scene, TILE};
 use crate::stitch::seams::LumaSamples;
 
 type Frame<'a> = VideoFrameRef<&'a gst::BufferRef>;
@@ -112,7 +112,7 @@ impl CpuRenderer {
         sources: &[Option<CameraSource>],
         fps: gst::Fraction,
     ) -> Option<Vec<Vec3>> {
-        let automatic = scene.settings.exposure == Exposure::Auto;
+        let automatic = scene.settings.exposure.is_automatic();
         if !automatic || self.log_gains.len() != sources.len() {
             self.log_gains.clear();
         }

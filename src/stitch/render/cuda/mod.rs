@@ -29,7 +29,7 @@ use crate::convert::cuda::sample::{Sampling, Source};
 use crate::driver::cuda::Stream;
 use crate::error::{Result, error};
 use crate::memory::DeviceFrame;
-use crate::stitch::plan::{Exposure, Interpolation, OverlapMap, Plan, Scene};
+use crate::stitch::plan::{Interpolation, OverlapMap, Plan, Scene};
 use crate::stitch::seams::LumaSamples;
 
 const _: () = assert!(crate::stitch::rig::MAX_CAMERAS <= MAX_CAMERAS);
@@ -235,7 +235,7 @@ impl CudaRenderer {
             return Ok(());
         }
         let loaded = self.overlap_map.take();
-        if scene.settings.exposure != Exposure::Auto {
+        if !scene.settings.exposure.is_automatic() {
             self.colour_state.reset_gains(&self.stream)?;
         }
         let load = |overlap_map: &OverlapMap| {
@@ -285,7 +285,7 @@ impl CudaRenderer {
         sample_args.shifts = draw.shifts;
         self.queue(KernelLaunch::SampleColours(&sample_args))?;
         let log_gains = self.colour_state.log_gains();
-        if scene.settings.exposure == Exposure::Auto {
+        if scene.settings.exposure.is_automatic() {
             let mut gain_args = overlap_args.gain_args;
             (gain_args.log_gains, draw.log_gains) = (log_gains, log_gains);
             let is_first = (self.colour_state).begin_estimate(&self.stream, cameras as usize)?;

@@ -5,9 +5,9 @@ use gstnvcodec::testing::stitch::rig::Projection::{
     Cylindrical, Equisolid, Fisheye, Rectilinear, Stereographic,
 };
 use gstnvcodec::testing::stitch::rig::{FrameShape, Response, View, centre_of};
-use gstnvcodec::testing::stitch::solver::{Hints, LensKind, calibrate};
+use gstnvcodec::testing::stitch::solver::{Hints, LensKind, Picture, calibrate};
 
-use super::scene::{Shot, cell_grey, input, inputs, shots, speckle};
+use super::scene::{Scene, Shot, cell_grey, input, inputs, shots, speckle};
 use super::{
     assert_within_a_tenth, other_warnings, points, rays, side_by_side, solve, solve_with, wood,
     worst_error,
@@ -218,6 +218,16 @@ case!(
     }
 );
 
+/// Multiplies the light at each pixel.
+fn darken(picture: &mut Picture, factor: impl Fn(DVec2) -> f64) {
+    let (width, slope) = (picture.size.x as usize, Response::TYPICAL.slope);
+    for (index, value) in picture.luma.iter_mut().enumerate() {
+        let pixel = DVec2::new((index % width) as f64, (index / width) as f64);
+        let light = Response::TYPICAL.light(f64::from(*value) / 255.0) * factor(pixel);
+        *value = (255.0 * slope * light / (1.0 + (slope - 1.0) * light)).round() as u8;
+    }
+}
+
 case!(vignetting_is_fitted_where_there_is_some, [NoGpu], {
     let size = UVec2::new(640, 400);
     let falloff = |pixel: DVec2| {
@@ -228,13 +238,7 @@ case!(vignetting_is_fitted_where_there_is_some, [NoGpu], {
     let mut inputs = inputs(&shots, &speckle);
     assert!(!solve(&inputs).rig_file.contains("vignetting"));
     for (input, exposure) in inputs.iter_mut().zip([1.0, 0.7]) {
-        for (index, value) in input.pictures[0].luma.iter_mut().enumerate() {
-            let pixel = DVec2::new((index % 640) as f64, (index / 640) as f64);
-            let light =
-                Response::TYPICAL.light(f64::from(*value) / 255.0) * exposure * falloff(pixel);
-            let slope = Response::TYPICAL.slope;
-            *value = (255.0 * slope * light / (1.0 + (slope - 1.0) * light)).round() as u8;
-        }
+        darken(&mut input.pictures[0], |pixel| exposure * falloff(pixel));
     }
     let cameras = solve(&inputs).rig.cameras;
     for point in points(size) {
@@ -243,6 +247,28 @@ case!(vignetting_is_fitted_where_there_is_some, [NoGpu], {
     }
     let ratio = cameras[0].photometry.gain[1] / cameras[1].photometry.gain[1];
     assert!((ratio - 0.7).abs() < 0.02, "{ratio}");
+});
+
+case!(a_360_cameras_dark_rims_are_told_from_its_scene, [NoGpu], {
+    let shots = shots(Fisheye, [720, 720], 200.0, &BACK_TO_BACK);
+    let centre = centre_of(UVec2::splat(720));
+    // What the rig says of the light at the seam, which is at 0.9 of the radius.
+    let at_seam = |scene: Scene, falloff: fn(f64) -> f64| {
+        let mut inputs = inputs(&shots, scene);
+        for input in &mut inputs {
+            darken(&mut input.pictures[0], |pixel| {
+                falloff(pixel.distance(centre).min(360.0) / 360.0)
+            });
+        }
+        solve(&inputs).rig.cameras[0].vignetting(centre + DVec2::X * 324.0)
+    };
+    let found = at_seam(&speckle, |radius| 1.0 - 0.5 * radius.powi(4));
+    assert!((found - 0.672).abs() < 0.07, "{found}");
+    let dark_belt = |ray: DVec3| speckle(ray) * (0.6 + ray.z.abs()).min(1.0);
+    assert_eq!(at_seam(&dark_belt, |_| 1.0), 1.0);
+    // Only the last degrees are shaded, by the lens's barrel.
+    let found = at_seam(&speckle, |radius| (10.0 - 9.9 * radius).min(1.0));
+    assert!(found > 0.9, "{found}");
 });
 
 case!(hints_give_the_lens, [NoGpu], {

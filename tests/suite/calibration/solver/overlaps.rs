@@ -120,6 +120,32 @@ case!(
     }
 );
 
+case!(
+    a_skyline_that_fits_does_not_hide_ground_that_does_not,
+    [NoGpu],
+    {
+        let shots = shots(
+            Rectilinear,
+            [480, 800],
+            50.0,
+            &[[-12.0, -15.0, 0.0], [12.0, -15.0, 0.0]],
+        );
+        // The camera moves sideways by a share of its height above coarse ground.
+        let from = |step: f64| {
+            move |ray: DVec3| match ray.y > 0.0 {
+                true => speckle(0.7 * (ray + DVec3::X * step * ray.y).normalize()),
+                false => speckle(2.0 * ray),
+            }
+        };
+        for (step, warns) in [(0.0, false), (0.25, true)] {
+            let mut inputs = inputs(&shots, &from(0.0));
+            inputs[1].pictures = vec![shots[1].picture(&from(step), 1)];
+            let warnings = solve(&inputs).warnings.concat();
+            assert_eq!(warnings.contains("agree only to"), warns, "{warnings}");
+        }
+    }
+);
+
 case!(edges_without_corners_align_a_360_camera, [NoGpu], {
     // Only slanted stripes cross the overlap.
     let scene = smoothed(|ray| {
