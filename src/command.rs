@@ -48,6 +48,9 @@ pub mod stitch {
             picture_size,
         };
     }
+    pub mod virtual_camera {
+        pub use crate::stitch::virtual_camera::Keyframes;
+    }
 }
 
 pub mod trace {

@@ -9,6 +9,7 @@ use glam::UVec2;
 use super::calibration::{Calibration, map};
 use super::plan::{self, Blend, Exposure, Parallax, Plan};
 use super::rig::{FrameShape, MAX_CAMERAS, Projection, Rig, View};
+use super::virtual_camera::{Keyframes, VirtualCamera};
 use crate::error::{Error, Result, error};
 
 /// The shape of the frames on each pad, by its number, once it is known.
@@ -108,6 +109,9 @@ pub struct Planner {
     current: Option<(PlanKey, Arc<Plan>)>,
     /// For how many frames the current plan has been in force.
     still_frames: u32,
+    keyframes: Option<Arc<Keyframes>>,
+    /// What follows them, with the inputs and the output that it was made for.
+    virtual_camera: Option<(Pads, FrameShape, Arc<VirtualCamera>)>,
     warned: BTreeSet<String>,
     warnings: Vec<String>,
 }
@@ -140,11 +144,17 @@ impl Planner {
         Ok(planner)
     }
 
+    pub fn with_keyframes(mut self, path: Option<&Path>) -> Result<Self> {
+        self.keyframes = path.map(Keyframes::load).transpose()?.map(Arc::new);
+        Ok(self)
+    }
+
     /// Prepares to replace `previous` by making a plan for its current inputs and settings. Fails if the new
     /// files do not fit those.
     pub fn take_over_from(mut self, previous: &Self) -> Result<Self> {
         self.matched.clone_from(&previous.matched);
         if let Some((key, _)) = &previous.current {
+            self.virtual_camera(key)?;
             self.plan(key)?;
         }
         Ok(self)
@@ -180,12 +190,48 @@ impl Planner {
     /// The output size to use when neither properties nor caps set one.
     pub fn natural_size(&mut self, pads: &Pads, options: &PictureOptions) -> Result<UVec2> {
         let canvas = self.rig(pads, options, None)?.canvas;
+        let mut framing = options.framing;
+        if self.keyframes.is_some() {
+            framing.projection = Some(Projection::Rectilinear);
+        }
         Ok(if options.grid {
             canvas
         } else {
-            options.framing.of(canvas)
+            framing.of(canvas)
         }
         .size())
+    }
+
+    /// Gives `key` the view that the keyframes have at this time, if there are any.
+    pub fn follow_keyframes(&mut self, key: &mut PlanKey, seconds: f64) -> Result<()> {
+        if let Some(aim) = self.virtual_camera(key)?.map(|it| it.at(seconds)) {
+            key.options.framing = Framing {
+                projection: Some(Projection::Rectilinear),
+                fov: Some(aim.fov),
+                yaw: aim.yaw,
+                pitch: aim.pitch,
+                roll: 0.0,
+            };
+        }
+        Ok(())
+    }
+
+    fn virtual_camera(&mut self, key: &PlanKey) -> Result<Option<Arc<VirtualCamera>>> {
+        let Some(keyframes) = self.keyframes.clone().filter(|_| !key.options.grid) else {
+            return Ok(None);
+        };
+        if let Some((pads, output, camera)) = &self.virtual_camera
+            && (pads, output) == (&key.pads, &key.output)
+        {
+            return Ok(Some(camera.clone()));
+        }
+        let size = key.output.display_size();
+        let rig = self.rig(&key.pads, &key.options, Some(size))?;
+        let aspect = f64::from(size.x) / f64::from(size.y);
+        let camera = Arc::new(VirtualCamera::new((*keyframes).clone(), &rig, aspect)?);
+        camera.warning.iter().for_each(|it| self.warn(it.clone()));
+        self.virtual_camera = Some((key.pads.clone(), key.output, camera.clone()));
+        Ok(Some(camera))
     }
 
     pub fn plan(&mut self, key: &PlanKey) -> Result<Arc<Plan>> {

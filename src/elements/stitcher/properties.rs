@@ -10,8 +10,9 @@ use crate::elements::base::KernelBackend;
 use crate::elements::base::properties::{
     HasProperties, Property, double, enumeration, setting, uint,
 };
+use crate::error::Result;
 use crate::property_enum::property_enum;
-use crate::stitch::planner::{Framing, PictureOptions};
+use crate::stitch::planner::{Framing, PictureOptions, Planner};
 use crate::stitch::{plan, rig};
 use crate::work_queue::catch_panic;
 
@@ -94,20 +95,26 @@ impl Default for HoldTime {
     }
 }
 
-/// The files that calibrate the rig.
+/// The files that calibrate the rig and move the view.
 #[derive(Debug, Clone, Default)]
 pub struct Paths {
     pub map: Option<PathBuf>,
     pub project: Option<PathBuf>,
+    pub keyframes: Option<PathBuf>,
 }
 
-/// Picks the path of `map` or of `pts`.
+/// Picks one of the paths.
 pub type PathField = fn(&mut Paths) -> &mut Option<PathBuf>;
 
 impl Paths {
     pub fn with(mut self, field: PathField, path: Option<PathBuf>) -> Self {
         *field(&mut self) = path;
         self
+    }
+
+    pub fn load(&self) -> Result<Planner> {
+        Planner::load(self.map.as_deref(), self.project.as_deref())?
+            .with_keyframes(self.keyframes.as_deref())
     }
 }
 
@@ -214,6 +221,8 @@ impl HasProperties for Stitcher {
                 "A Hugin .pto, a PTGui .pts or a JSON rig file. Pad sink_N is image N"),
             file("map", |paths| &mut paths.map, "Look-up table",
                 "A map from `gst-nvcodec rig export-map`, used in place of pts where it fits"),
+            file("keyframes", |paths| &mut paths.keyframes, "Keyframes",
+                "A table of time, yaw, pitch and fov for a rectilinear view, which replaces the view's properties"),
             setting!(side("width"), width, "Width",
                 "Output width (0: from downstream, else from the calibration)").on_change(renegotiate),
             setting!(side("height"), height, "Height",
@@ -244,7 +253,7 @@ impl HasProperties for Stitcher {
     }
 }
 
-/// `pts` or `map`. An empty text unsets it.
+/// A property that names a file. An empty text unsets it.
 fn file(name: &str, field: PathField, nick: &str, blurb: &str) -> Property<Stitcher> {
     let spec = glib::ParamSpecString::builder(name).nick(nick).blurb(blurb);
     Property::new(

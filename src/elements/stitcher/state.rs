@@ -57,6 +57,8 @@ pub struct State {
     has_warned_of_pace: bool,
     messages: Vec<gst::Message>,
     frames: u64,
+    /// The running time of the first of them.
+    began: Option<ClockTime>,
 }
 
 impl State {
@@ -74,6 +76,7 @@ impl State {
             has_warned_of_pace: false,
             messages: Vec::new(),
             frames: 0,
+            began: None,
         }
     }
 
@@ -135,12 +138,12 @@ impl Stitcher {
     pub fn load_calibration(&self) -> Result<()> {
         let _loading = self.loading.lock();
         let paths = self.calibration.lock().paths.clone();
-        let planner = Planner::load(paths.map.as_deref(), paths.project.as_deref())?;
+        let planner = paths.load()?;
         self.calibration.lock().planner = Some(planner);
         Ok(())
     }
 
-    /// Sets `map` or `pts`. While playing, the caller's thread reads the file and makes the plan, so the
+    /// Sets one of the files. While playing, the caller's thread reads the file and makes the plan, so the
     /// stream misses no frame, and a bad file changes nothing.
     pub fn recalibrate(&self, field: PathField, path: Option<PathBuf>) {
         let loading = self.loading.lock();
@@ -151,13 +154,12 @@ impl Stitcher {
             return;
         };
         drop(calibration);
-        let load = |paths: &Paths| {
-            Planner::load(paths.map.as_deref(), paths.project.as_deref())?.take_over_from(&previous)
-        };
+        let load = |paths: &Paths| paths.load()?.take_over_from(&previous);
+        let alone = Paths::default().with(field, path);
         let next = match (&paths.map, &paths.project) {
             // The new file is tried alone first, because the other would stand in for a bad one.
-            (Some(_), Some(_)) => {
-                load(&Paths::default().with(field, path.clone())).and_then(|_| load(&paths))
+            (Some(_), Some(_)) if alone.map.is_some() || alone.project.is_some() => {
+                load(&alone).and_then(|_| load(&paths))
             }
             _ => load(&paths),
         };
@@ -220,7 +222,8 @@ impl Stitcher {
         let element = self.obj();
         let info = element.video_info().ok_or_else(stopped)?;
         let segment = self.output_segment();
-        if let Some(stream_time) = segment.to_stream_time(output.pts()) {
+        let stream_time = segment.to_stream_time(output.pts());
+        if let Some(stream_time) = stream_time {
             // It fails only where a control source has no value yet, which leaves the property as it is.
             let _ = element.sync_values(stream_time);
         }
@@ -274,7 +277,12 @@ impl Stitcher {
                     importer: self.importer(state, pad)?,
                 });
             }
-            let key = PlanKey {
+            let began = *state.began.get_or_insert(running_time);
+            let time = match now.live {
+                true => running_time.saturating_sub(began),
+                false => stream_time.unwrap_or_default(),
+            };
+            let mut key = PlanKey {
                 pads,
                 present,
                 output: shape_of(&info, Orientation::default()),
@@ -285,6 +293,7 @@ impl Stitcher {
                     planner.reset_seams();
                     state.seam_updater.restart();
                 }
+                planner.follow_keyframes(&mut key, time.seconds_f64())?;
                 planner.plan(&key)
             })?;
             if now.live && state.frames == 0 {

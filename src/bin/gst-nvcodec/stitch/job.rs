@@ -7,7 +7,7 @@ use gstnvcodec::command::error::Result;
 use gstnvcodec::command::stitch::rig::{MAX_SIDE, Projection, Rig, View};
 
 use super::sound::Sound;
-use super::{Arguments, canvas, virtual_camera};
+use super::{Arguments, canvas};
 use crate::footage::{Input, Kind, common_span};
 use crate::output::{self, error};
 use crate::picture::PictureFormat;
@@ -15,6 +15,8 @@ use crate::picture::PictureFormat;
 /// The largest frame of H.264's highest level, as its longest usual side and its pixels.
 const H264_SIDE: f64 = 8192.0;
 const H264_PIXELS: f64 = 8192.0 * 4320.0;
+/// The default size of a virtual camera's video.
+pub const VIEW_SIZE: UVec2 = UVec2::new(1920, 1080);
 
 #[derive(Clone, Copy)]
 pub enum Format {
@@ -54,7 +56,7 @@ pub struct Job<'a> {
     pub limit: Option<f64>,
     /// `None` leaves it to the rig.
     pub width: Option<u32>,
-    pub has_virtual_camera: bool,
+    pub keyframes: Option<&'a Path>,
     /// The yaw, pitch and roll of the view, and the canvas that replaces the rig's. A calibration that was
     /// made for this job has them built in.
     pub turn: [f64; 3],
@@ -67,7 +69,7 @@ pub struct Job<'a> {
 
 impl<'a> Job<'a> {
     pub fn new(
-        arguments: &Arguments,
+        arguments: &'a Arguments,
         format: Format,
         inputs: &'a [Input],
         offsets: &[f64],
@@ -84,7 +86,7 @@ impl<'a> Job<'a> {
         let canvas_of = |width| projection.map(|it| canvas::reprojected(rig, it, width));
         let own_width = rig.canvas.size().x.next_multiple_of(2);
         let natural = match has_virtual_camera {
-            true => virtual_camera::SIZE,
+            true => VIEW_SIZE,
             false => canvas_of(own_width).unwrap_or(rig.canvas).size(),
         };
         let width = width(arguments.options.width, natural, format)?;
@@ -101,7 +103,7 @@ impl<'a> Job<'a> {
             common_length: Some(span.end - span.start).filter(|it| it.is_finite()),
             limit: arguments.duration.map(|it| it.as_secs_f64()),
             width,
-            has_virtual_camera,
+            keyframes: arguments.keyframes.as_deref(),
             turn,
             canvas,
             quality: arguments.quality,

@@ -1,14 +1,11 @@
 //! `gst-nvcodec stitch`: from footage to a finished panorama.
 
 mod canvas;
-mod covered;
 mod job;
-mod keyframes;
 mod pipeline;
 mod play;
 mod position;
 mod sound;
-mod virtual_camera;
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -18,10 +15,9 @@ use gstnvcodec::command::error::Result;
 use gstnvcodec::command::output_file::is_same_file;
 use gstnvcodec::command::stitch::calibration::Calibration;
 use gstnvcodec::command::stitch::rig::Rig;
+use gstnvcodec::command::stitch::virtual_camera::Keyframes;
 
 use self::job::{Format, Job};
-use self::keyframes::Keyframes;
-use self::virtual_camera::VirtualCamera;
 use crate::calibrate::{self, Options};
 use crate::footage::{self, Input, Kind, Location};
 use crate::output::{self, error};
@@ -53,8 +49,8 @@ pub struct Arguments {
     /// The encoder's constant quality. Lower is better, and makes a larger file
     #[arg(long, default_value_t = 21, value_parser = clap::value_parser!(u8).range(1..=51))]
     quality: u8,
-    /// Print the gst-launch line that does the stitching, and do not run it. No such line can follow --keyframes
-    #[arg(long, conflicts_with = "keyframes")]
+    /// Print the gst-launch line that does the stitching, and do not run it.
+    #[arg(long)]
     print_pipeline: bool,
     #[command(flatten)]
     options: Options,
@@ -98,6 +94,7 @@ fn stitch(arguments: &Arguments, locations: Vec<Location>) -> Result<()> {
     let writable = |name: &Path| footage::output_file(name, &locations, options.force);
     let output_file = writable(output)?;
     let saved_rig = arguments.save_rig.as_deref().map(writable).transpose()?;
+    // The stitcher reads the file again, but a mistake in it should not wait for the calibration.
     let keyframes = arguments
         .keyframes
         .as_deref()
@@ -137,9 +134,6 @@ fn stitch(arguments: &Arguments, locations: Vec<Location>) -> Result<()> {
     timeline.match_motion(Some(&rig))?;
     timeline.warn_of_strays();
 
-    let camera = keyframes
-        .map(|it| VirtualCamera::new(it, &rig))
-        .transpose()?;
     let job = Job::new(arguments, format, &inputs, timeline.offsets(), &rig)?;
     let rig_file = match arguments.print_pipeline {
         true => arguments.save_rig.as_deref(),
@@ -153,7 +147,7 @@ fn stitch(arguments: &Arguments, locations: Vec<Location>) -> Result<()> {
     }
     let draft = output_file.draft()?;
     let line = pipeline::describe(&job, rig_file, draft.path())?;
-    let outcome = play::play(&job, &line.build()?, camera)?;
+    let outcome = play::play(&job, &line.build()?)?;
     // A complete file from an earlier run is worth more than a part that can be made again.
     match outcome.failure {
         Some(failure) if !output_file.is_new() && !job.is_live() => Err(failure),

@@ -5,9 +5,8 @@ use std::path::Path;
 use gstnvcodec::command::error::Result;
 use gstnvcodec::command::stitch::rig::View;
 
-use super::job::{Format, Job};
+use super::job::{Format, Job, VIEW_SIZE};
 use super::sound::{self, Encoder, Sound};
-use super::virtual_camera;
 use crate::footage::moments::SETTLING;
 use crate::footage::{Input, Kind, Track};
 use crate::launch::Line;
@@ -18,6 +17,9 @@ const LIVE_LATENCY: u64 = 200_000_000;
 pub fn describe(job: &Job, rig: &Path, output: &Path) -> Result<Line> {
     let mut line = Line::default();
     line.words("videostitcher name=st").path("pts", rig)?;
+    if let Some(keyframes) = job.keyframes {
+        line.path("keyframes", keyframes)?;
+    }
     stitcher_properties(&mut line, job);
     line.row();
     if let Some(canvas) = &job.canvas {
@@ -93,15 +95,13 @@ fn stitcher_properties(line: &mut Line, job: &Job) {
         true => "parallax=flow",
         false => "blend=multiband",
     });
-    if job.has_virtual_camera || !job.format.is_video() {
+    if job.keyframes.is_some() || !job.format.is_video() {
         line.words("interpolation=bicubic");
     }
-    if job.has_virtual_camera {
-        let size = virtual_camera::size(job.width);
-        line.words(format_args!(
-            "projection=rectilinear width={} height={}",
-            size.x, size.y
-        ));
+    if job.keyframes.is_some() {
+        let width = job.width.unwrap_or(VIEW_SIZE.x);
+        let height = width * VIEW_SIZE.y / VIEW_SIZE.x / 2 * 2;
+        line.words(format_args!("width={width} height={height}"));
     } else if let Some(canvas) = job.canvas {
         let (whole, _) = canvas.uncropped();
         line.words(format!("projection={:?}", canvas.projection()).to_lowercase());

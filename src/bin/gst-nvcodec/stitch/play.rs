@@ -10,7 +10,6 @@ use gstnvcodec::command::error::{Error, Result};
 
 use super::job::Job;
 use super::position::{Output, Position};
-use super::virtual_camera::VirtualCamera;
 use crate::footage::Input;
 use crate::footage::cut_off::{SHORTFALL, is_cut_off};
 use crate::output::{self, error};
@@ -30,11 +29,8 @@ pub struct Outcome {
     pub failure: Option<Error>,
 }
 
-pub fn play(job: &Job, pipeline: &gst::Pipeline, camera: Option<VirtualCamera>) -> Result<Outcome> {
+pub fn play(job: &Job, pipeline: &gst::Pipeline) -> Result<Outcome> {
     let stitcher = pipeline.by_name("st").expect("the line has one");
-    if let Some(camera) = camera {
-        camera.steer(&stitcher);
-    }
     let written = Output::watch(pipeline);
     let played = play_to_end(job, pipeline, &written);
     let caps = stitcher

@@ -3,35 +3,31 @@
 //! A keyframe that lies outside is moved in. Between keyframes, the view zooms in where it would
 //! otherwise cross the border, as at the notch between two cameras.
 
-use glam::UVec2;
-use gst::prelude::*;
-use gst_base::prelude::*;
-use gstnvcodec::command::error::Result;
-use gstnvcodec::command::stitch::rig::Rig;
+mod covered;
+mod keyframes;
+
+pub use keyframes::Keyframes;
 use rayon::prelude::*;
 
-use super::covered::CoveredArea;
-use super::keyframes::{Aim, Keyframe, Keyframes};
-use crate::output::{self, error};
+use self::covered::CoveredArea;
+use self::keyframes::{Aim, Keyframe};
+use super::rig::Rig;
+use crate::error::{Result, error};
 
-pub const SIZE: UVec2 = UVec2::new(1920, 1080);
 /// A view that has to shrink below this share of its width has left the area, not grazed its border.
 const LEAST_ZOOM: f64 = 0.25;
-
-/// The output's size for a value of `--width`.
-pub fn size(width: Option<u32>) -> UVec2 {
-    let width = width.unwrap_or(SIZE.x);
-    UVec2::new(width, width * SIZE.y / SIZE.x / 2 * 2)
-}
 
 pub struct VirtualCamera {
     keyframes: Keyframes,
     area: CoveredArea,
+    /// Tells of keyframes that had to be moved.
+    pub warning: Option<String>,
 }
 
 impl VirtualCamera {
-    pub fn new(mut keyframes: Keyframes, rig: &Rig) -> Result<Self> {
-        let area = CoveredArea::new(rig, f64::from(SIZE.x) / f64::from(SIZE.y));
+    /// `aspect` is the view's width over its height.
+    pub fn new(mut keyframes: Keyframes, rig: &Rig, aspect: f64) -> Result<Self> {
+        let area = CoveredArea::new(rig, aspect);
         let name = keyframes.path.display().to_string();
         let fit = |frame: &Keyframe| area.nearest(frame.aim).filter(|aim| aim.fov >= 1.0);
         let fitted: Option<Vec<_>> = keyframes.frames.par_iter().map(fit).collect();
@@ -39,18 +35,22 @@ impl VirtualCamera {
             error!(Settings, "the cameras see too little for a virtual camera; check the rig with `gst-nvcodec rig check`")
         })?;
         let mut moved = (keyframes.frames.iter().zip(&fitted)).filter(|(it, aim)| it.aim != **aim);
-        if let Some((frame, Aim { yaw, pitch, fov })) = moved.next() {
+        let warning = moved.next().map(|(frame, Aim { yaw, pitch, fov })| {
             let others = match moved.count() {
                 0 => String::new(),
                 count => format!(" {count} more are moved too."),
             };
-            output::note(format_args!(
+            format!(
                 "{name}: the view of line {} reaches beyond the cameras, and is moved to yaw {yaw:.1}, pitch {pitch:.1}, fov {fov:.1}.{others}",
                 frame.line
-            ));
-        }
+            )
+        });
         (keyframes.frames.iter_mut().zip(fitted)).for_each(|(frame, aim)| frame.aim = aim);
-        let camera = Self { keyframes, area };
+        let camera = Self {
+            keyframes,
+            area,
+            warning,
+        };
         match camera
             .keyframes
             .frames
@@ -67,20 +67,13 @@ impl VirtualCamera {
         }
     }
 
-    /// Sets the view before each frame. Time 0 is the first frame.
-    pub fn steer(self, stitcher: &gst::Element) {
-        let stitcher: &gst_base::Aggregator = stitcher.downcast_ref().expect("it is one");
-        let first = std::sync::OnceLock::new();
-        stitcher.set_emit_signals(true);
-        stitcher.connect_samples_selected(move |stitcher, _, pts, _, _, _| {
-            let pts = pts.unwrap_or_default();
-            let time = pts.saturating_sub(*first.get_or_init(|| pts));
-            let aim = self.keyframes.at(time.seconds_f64());
-            let fov = aim.fov.min(self.area.widest_at(aim.yaw, aim.pitch));
-            stitcher.set_property("yaw", aim.yaw % 360.0);
-            stitcher.set_property("pitch", aim.pitch);
-            stitcher.set_property("fov", fov.max(0.1));
-        });
+    pub fn at(&self, seconds: f64) -> Aim {
+        let aim = self.keyframes.at(seconds);
+        let fov = aim.fov.min(self.area.widest_at(aim.yaw, aim.pitch));
+        Aim {
+            fov: fov.max(0.1),
+            ..aim
+        }
     }
 
     fn leaves_area(&self, from: &Keyframe, to: &Keyframe) -> bool {

@@ -1,10 +1,10 @@
 //! Which rectilinear views lie wholly inside the area that a rig's cameras see.
 
 use glam::{DMat3, DVec3};
-use gstnvcodec::command::stitch::rig::{Rig, rotation};
 use rayon::prelude::*;
 
 use super::keyframes::Aim;
+use crate::stitch::rig::{Rig, rotation};
 
 /// The degrees between the directions that are tried for the area's border.
 const STEP: f64 = 0.5;

@@ -1,11 +1,9 @@
-//! The file of `--keyframes`: a table of times and views, as a spreadsheet saves it.
+//! A file of keyframes: a table of times and views, as a spreadsheet saves it.
 
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use gstnvcodec::command::error::Result;
-
-use crate::output::error;
+use crate::error::{Result, error};
 
 const MAX_FILE_BYTES: u64 = 16 << 20;
 const COLUMNS: [&str; 4] = ["time", "yaw", "pitch", "fov"];
@@ -27,6 +25,7 @@ pub struct Keyframe {
     pub line: usize,
 }
 
+#[derive(Clone)]
 pub struct Keyframes {
     pub path: PathBuf,
     /// At least one, with rising times.
