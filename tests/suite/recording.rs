@@ -128,6 +128,9 @@ case!(a_file_is_read_whole_or_named_in_an_error, [NoGpu], {
             bytes
         );
     }
-    let error = run_pipeline(&launch("recordingsrc location=missing.mp4 ! fakesink")).error();
-    assert!(error.as_ref().unwrap().contains("missing.mp4"), "{error:?}");
+    for (location, cause) in [("missing.mp4", "missing.mp4"), (".", "directory")] {
+        let line = format!("recordingsrc location={location} ! fakesink");
+        let error = run_pipeline(&launch(&line)).error();
+        assert!(error.as_ref().unwrap().contains(cause), "{error:?}");
+    }
 });

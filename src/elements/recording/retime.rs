@@ -5,14 +5,14 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use gst::ClockTime;
-use gst::prelude::*;
+use gst_base::prelude::*;
 use gst_base::subclass::BaseTransformMode;
 use gst_base::subclass::prelude::*;
 use parking_lot::{Mutex, MutexGuard};
 
 use crate::elements::base;
 use crate::elements::base::properties::{
-    HasProperties, Property, int64, object_properties, setting,
+    HasProperties, Property, boolean, int64, object_properties, setting,
 };
 use crate::error::Flow;
 
@@ -21,6 +21,7 @@ struct Settings {
     /// Negative for none.
     origin: i64,
     frame_duration: i64,
+    drop_gaps: bool,
 }
 
 impl Default for Settings {
@@ -28,6 +29,7 @@ impl Default for Settings {
         Self {
             origin: -1,
             frame_duration: 0,
+            drop_gaps: false,
         }
     }
 }
@@ -64,6 +66,8 @@ impl HasProperties for Imp {
                 "The timestamp at which running time begins, until a flushing seek (-1: as the segments say)"),
             setting!(int64("frame-duration", 0).mutable_ready(), frame_duration, "Frame duration",
                 "Nanoseconds that a frame lasts if it states under half as many, or none (0: as it states)"),
+            setting!(boolean("drop-gaps").mutable_ready(), drop_gaps, "Drop gaps",
+                "Drop GAP events, with which a demuxer stretches video that has ended to the length of its sound"),
         ]
     }
 }
@@ -83,7 +87,7 @@ impl ElementImpl for Imp {
     base::element_metadata!(
         "Video time corrector",
         "Filter/Video",
-        "Corrects the start of a recording and the duration of its frames"
+        "Corrects the start and end of a recording, and the duration of its frames"
     );
 
     fn pad_templates() -> &'static [gst::PadTemplate] {
@@ -102,12 +106,16 @@ impl BaseTransformImpl for Imp {
 
     fn start(&self) -> Result<(), gst::ErrorMessage> {
         self.has_flushed.store(false, Relaxed);
+        // Otherwise each frame is made writable, which can keep it from returning to its pool.
+        let keeps_frames = self.settings().frame_duration == 0;
+        self.obj().set_passthrough(keeps_frames);
         Ok(())
     }
 
     fn sink_event(&self, mut event: gst::Event) -> bool {
         let origin = u64::try_from(self.settings().origin).map(ClockTime::from_nseconds);
         match (event.type_(), origin) {
+            (gst::EventType::Gap, _) if self.settings().drop_gaps => return true,
             (gst::EventType::FlushStop, _) => self.has_flushed.store(true, Relaxed),
             (gst::EventType::Segment, Ok(origin)) if !self.has_flushed.load(Relaxed) => {
                 let mut segment = gst::FormattedSegment::<ClockTime>::new();

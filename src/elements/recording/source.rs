@@ -140,7 +140,11 @@ impl ElementImpl for Imp {
 impl BaseSrcImpl for Imp {
     fn start(&self) -> Result<(), gst::ErrorMessage> {
         let path = self.settings().location.clone().unwrap_or_default();
-        *self.file.lock() = Some(File::open(path).map_err(|cause| self.unreadable(cause))?);
+        let file = match path.is_dir() {
+            true => Err(std::io::ErrorKind::IsADirectory.into()),
+            false => File::open(path),
+        };
+        *self.file.lock() = Some(file.map_err(|cause| self.unreadable(cause))?);
         Ok(())
     }
 
@@ -194,7 +198,11 @@ impl URIHandlerImpl for Imp {
 
     fn set_uri(&self, uri: &str) -> Result<(), glib::Error> {
         let (_, rest) = uri.split_once(':').unwrap_or_default();
-        let (path, _) = glib::filename_from_uri(&format!("file:{rest}"))?;
+        let (path, _) = glib::filename_from_uri(&format!("file:{rest}")).map_err(|_| {
+            let text =
+                format!("{uri} names no file; write {PROTOCOL}:///, and then its whole path");
+            glib::Error::new(gst::URIError::BadUri, &text)
+        })?;
         self.settings().location = Some(path);
         Ok(())
     }

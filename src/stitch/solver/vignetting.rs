@@ -61,8 +61,8 @@ fn fit_to_overlaps(cameras: &[Camera]) -> Option<Vignetting> {
 fn fit_to_rims(cameras: &[Camera]) -> Option<Vignetting> {
     const BEARINGS: u32 = 360;
     const ENOUGH: usize = 30;
-    /// The degrees from the seam at which the overlap is read, and the surroundings.
-    const IN_OVERLAP: f64 = 3.0;
+    /// The degrees from the seam at which the overlap is read, as far out as it allows, and the surroundings.
+    const IN_OVERLAP: [f64; 3] = [3.0, 2.0, 1.0];
     const AROUND: f64 = 20.0;
     const FAINTEST: f64 = 0.1;
     const STRONGEST: f64 = 0.7;
@@ -94,8 +94,9 @@ fn fit_to_rims(cameras: &[Camera]) -> Option<Vignetting> {
         let values = Vec::from_iter(places.filter_map(|(it, moment)| k_at(it, moment, angles)));
         (values.len() >= ENOUGH).then(|| quantile(values, share))
     };
+    let in_overlap = IN_OVERLAP.iter().find_map(|&it| estimate([it, -it], 0.5))?;
     // The scene's values scatter widely, which alone should not lower the result.
-    let k = estimate([IN_OVERLAP, -IN_OVERLAP], 0.5)?.min(estimate([AROUND, 0.0], 0.6)?);
+    let k = in_overlap.min(estimate([AROUND, 0.0], 0.6)?);
     (k >= FAINTEST).then(|| Vignetting {
         coefficients: [0.0, -k.min(STRONGEST)],
         gains: vec![1.0; 2],

@@ -88,7 +88,7 @@ case!(the_panorama_ends_where_a_file_is_cut_off, [NoGpu], {
         cut(name, 0.6);
         let text = succeeds(&format!("{STITCH} {name} -o out.mp4 --force --quality 8"));
         assert!(
-            text.contains(&format!("video of {name} ends")) && text.contains("cut off"),
+            text.contains(&format!("warning: {name} ends")) && text.contains("cut off"),
             "{text}"
         );
         let seconds = ticks("out.mp4").len() as f64 / 30.0;

@@ -148,8 +148,9 @@ case!(a_360_camera_gives_a_sphere_with_its_sound, [NoGpu, Gpu], {
         0,
         stitch.arg(data("uncalibrated/quad-bike/dual-fisheye.mp4")),
     );
+    // The clip has 92 frames, and lacks the one before its last.
     assert!(
-        text.contains("640x320, 92 frames, 3.1 s, with sound, 360 degrees"),
+        text.contains("640x320, 93 frames, 3.1 s, with sound, 360 degrees"),
         "{text}"
     );
     assert!(!text.contains("no effect"), "{text}");
@@ -160,7 +161,7 @@ case!(a_360_camera_gives_a_sphere_with_its_sound, [NoGpu, Gpu], {
             path.display()
         ))
     };
-    assert_eq!(read("h264parse ! nvh264dec").samples.len(), 92);
+    assert_eq!(read("h264parse ! nvh264dec").samples.len(), 93);
     assert!((130..150).contains(&read("audio/mpeg").samples.len()));
     if level() == Level::NoGpu {
         assert_eq!(mapping(&path).unwrap()["projection"], "equirectangular");

@@ -6,7 +6,7 @@ use super::bad_input::cut;
 use super::footage::{
     LEFT, RATE, RIGHT, Recording, check_frames, check_sound, check_sound_after, ticks, write_rig,
 };
-use super::{ffmpeg, paste, paste_printed, succeeds};
+use super::{ffmpeg, paste, paste_printed, succeeds, video_facts};
 use crate::case;
 use crate::support::scratch;
 
@@ -206,14 +206,19 @@ case!(
 );
 
 case!(a_track_may_end_before_its_file, [NoGpu, Gpu], {
-    write_long_right();
-    LEFT.write("whole.mp4", "");
-    Recording {
-        seconds: 2.0,
-        ..LEFT
+    write_rig(&[-20.0, 20.0]);
+    // A demuxer begins to send GAP events for a track that is some seconds behind.
+    for (name, recording, seconds) in [
+        ("whole.mp4", LEFT, 8.0),
+        ("short.mp4", LEFT, 2.0),
+        ("right.mp4", RIGHT, 8.0),
+    ] {
+        Recording {
+            seconds,
+            ..recording
+        }
+        .write(name, "");
     }
-    .write("short.mp4", "");
-    RIGHT.write("second.mp4", "");
     for name in ["left.mp4", "left.mkv"] {
         // The sound is longer than the video.
         ffmpeg(&format!(
@@ -222,11 +227,59 @@ case!(a_track_may_end_before_its_file, [NoGpu, Gpu], {
         check_both(&format!("{name} right.mp4"), 0.0, 2.0);
         // One camera is longer than the other.
         ffmpeg(&format!(
-            "-i short.mp4 -i second.mp4 -map 0:v -map 1:v -map 0:a -c copy {name}"
+            "-i short.mp4 -i right.mp4 -map 0:v -map 1:v -map 0:a -c copy {name}"
         ));
-        check_both(name, 0.0, 2.0);
+        for run in RUNNERS {
+            run(&format!("{STITCH} {name}"));
+            let shown = ticks("out.mp4");
+            // `matroskademux` does not end the short track, so its decoder keeps the last frames back.
+            let sure = if name == "left.mkv" { 50 } else { 60 };
+            assert_eq!(shown.len(), 60);
+            assert_eq!(
+                shown[..sure],
+                Vec::from_iter((0..sure as i64).map(|it| [it % 32; 2]))
+            );
+            check_sound("out.mp4", 0.0);
+        }
     }
 });
+
+case!(one_missing_frame_does_not_lower_the_rate, [NoGpu], {
+    write_rig(&[-20.0, 20.0]);
+    for (name, recording) in [("left.mp4", LEFT), ("right.mp4", RIGHT)] {
+        Recording {
+            seconds: 8.0,
+            ..recording
+        }
+        .write("whole.mp4", "");
+        ffmpeg(&format!(
+            "-i whole.mp4 -vf select=not(eq(n\\,200)) -fps_mode passthrough {name}"
+        ));
+    }
+    succeeds(&format!("{STITCH} left.mp4 right.mp4"));
+    assert_eq!(video_facts("out.mp4", "r_frame_rate,nb_frames"), "30/1,240");
+});
+
+case!(
+    a_slow_camera_leaves_the_sound_in_step_with_a_fast_one,
+    [NoGpu],
+    {
+        write_rig(&[-20.0, 20.0]);
+        Recording { rate: 5.0, ..LEFT }.write("left.mp4", "");
+        Recording {
+            start: 1.5,
+            seconds: 2.0,
+            ..RIGHT
+        }
+        .write("right.mp4", "");
+        succeeds(&format!("{STITCH} left.mp4 right.mp4"));
+        // The slow camera's frames begin at 1.4 s, 1.6 s and so on.
+        let shown = ticks("out.mp4");
+        let changes = (1..16).filter(|&it| shown[it][0] > shown[it - 1][0] + 3);
+        assert_eq!((Vec::from_iter(changes), shown.len()), (vec![3, 9, 15], 60));
+        check_sound("out.mp4", 1.5);
+    }
+);
 
 case!(the_rate_is_measured_for_each_track, [NoGpu, Gpu], {
     write_rig(&[-20.0, 20.0]);

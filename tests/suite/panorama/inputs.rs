@@ -12,7 +12,7 @@ use super::footage::{
 use super::{command, fails, ffmpeg, paste_printed, succeeds, video_facts};
 use crate::case;
 use crate::spherical::mapping;
-use crate::support::{data, launch, scratch, tool};
+use crate::support::{data, launch, need_elements, scratch, tool};
 
 const STITCH: &str = "stitch --rig rig.json --force --quality 8";
 
@@ -260,6 +260,61 @@ case!(
         succeeds(&format!("{STITCH} {uris} --duration 1 -o out.mp4"));
         assert_eq!(ticks("out.mp4"), [[0, 0]; 10]);
         cameras.set_state(gst::State::Null).unwrap();
+    }
+);
+
+/// A camera with sound that sends RTP to this port, in real time.
+fn rtp_camera(port: u16) -> gst::Pipeline {
+    let camera = launch(&format!(
+        "videotestsrc is-live=true ! video/x-raw,format=I420,width=192,height=108,framerate=10/1 \
+         ! x264enc tune=zerolatency speed-preset=ultrafast key-int-max=5 ! h264parse \
+         ! mpegtsmux name=mux alignment=7 ! rtpmp2tpay ! udpsink host=127.0.0.1 port={port} \
+         audiotestsrc is-live=true ! avenc_aac ! aacparse ! mux."
+    ));
+    camera.set_state(gst::State::Playing).unwrap();
+    camera
+}
+
+case!(
+    a_live_recording_outlasts_the_camera_with_its_sound,
+    [NoGpu],
+    {
+        need_elements(&["rtpsrc"]);
+        write_rig(&[-20.0, 20.0]);
+        // RTP takes an even port, and the next for RTCP.
+        let pair = || {
+            let free = |port| UdpSocket::bind(("127.0.0.1", port)).ok();
+            let port = free(0)?.local_addr().ok()?.port() & !1;
+            Some((port, free(port)?, free(port + 1)?))
+        };
+        let ports = [0; 2]
+            .map(|_| std::iter::repeat_with(pair).flatten().next().unwrap())
+            .map(|it| it.0);
+        let cameras = ports.map(rtp_camera);
+        let uris = ports
+            .map(|port| format!("rtp://127.0.0.1:{port}"))
+            .join(" ");
+        let mut stitch = command(&format!("{STITCH} {uris} --duration 10 -o out.mp4"));
+        let mut child = stitch.stderr(Stdio::piped()).spawn().unwrap();
+        let mut said = String::new();
+        for line in BufReader::new(child.stderr.take().unwrap())
+            .lines()
+            .map(Result::unwrap)
+        {
+            if line.contains(" left") {
+                cameras[0].set_state(gst::State::Null).unwrap();
+            }
+            said += &line;
+        }
+        cameras[1].set_state(gst::State::Null).unwrap();
+        assert!(child.wait().unwrap().success(), "{said}");
+        assert!(
+            said.contains(&format!("{} sends no frames", ports[0])),
+            "{said}"
+        );
+        assert!(said.contains("10.0 s, with sound"), "{said}");
+        let seconds = ffmpeg("-i out.mp4 -ac 1 -ar 1000 -f u8 -").len() as f64 / 1000.0;
+        assert!((seconds - 10.0).abs() < 0.2, "{seconds} s of sound");
     }
 );
 

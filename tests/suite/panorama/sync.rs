@@ -277,11 +277,13 @@ case!(the_manuals_pipeline_keeps_its_sound_in_step, [NoGpu], {
         .unwrap();
     write_rig(&[-20.0, 20.0]);
     write_staggered(2.5, 2.0);
-    paste(
-        &line
-            .trim_start_matches("sh")
-            .replace("nvh264enc", "nvh264enc qp-const=8"),
-    );
+    let line = (line.trim_start_matches("sh")).replace("nvh264enc", "nvh264enc qp-const=8");
+    paste(&line);
     check_frames("out.mp4", 2.5, 2.0);
     check_sound("out.mp4", 2.5);
+
+    // The sound ends before the first frame.
+    super::ffmpeg("-i left.mp4 -c:v copy -af atrim=0:2 short.mp4");
+    paste(&line.replace("left.mp4", "short.mp4"));
+    check_frames("out.mp4", 2.5, 2.0);
 });

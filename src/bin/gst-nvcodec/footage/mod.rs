@@ -2,7 +2,7 @@
 //!
 //! Times are seconds of an input's running time.
 
-pub mod cut_off;
+pub mod ending;
 pub mod moments;
 mod probe;
 pub mod reader;
@@ -57,6 +57,8 @@ pub struct Input {
     /// Whether it is an MPEG transport or program stream. Those have no header: `end` is found from the last frames,
     /// and the sound may change its format at any time.
     pub is_mpeg: bool,
+    /// Whether it is a recording whose demuxer sends GAP events for a track that has ended, until all have.
+    ends_tracks_together: bool,
     pub is_seekable: bool,
     /// The elements that decode a still which `uridecodebin`'s choice would get wrong.
     still_decoder: Option<&'static [&'static str]>,

@@ -54,6 +54,7 @@ pub fn probe(location: Location) -> Result<Input> {
         has_remnant: false,
         end: None,
         is_mpeg: reader.is_mpeg(),
+        ends_tracks_together: !reader.is_live && !reader.is_quicktime(),
         is_seekable: false,
         still_decoder: None,
     };

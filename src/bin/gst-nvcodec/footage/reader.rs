@@ -13,6 +13,8 @@ use crate::output::error;
 
 /// How long an input may keep the command waiting for its streams, or for its next frame.
 const PATIENCE: Duration = Duration::from_secs(30);
+/// How long after its video a live source may add more streams. `rtpsrc` never says that it has no more.
+const STREAMS_PATIENCE: Duration = Duration::from_secs(3);
 const POLL: gst::ClockTime = gst::ClockTime::from_mseconds(5);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -104,8 +106,16 @@ impl Reader {
         if reader.is_live {
             reader.play();
         }
+        let mut first_video = None;
         reader.wait(|| {
-            let is_complete = found.lock().is_complete;
+            let has_video = found
+                .lock()
+                .streams
+                .iter()
+                .any(|it| it.media == Media::Video);
+            let since = (has_video && reader.is_live)
+                .then(|| first_video.get_or_insert_with(Instant::now).elapsed());
+            let is_complete = found.lock().is_complete || since > Some(STREAMS_PATIENCE);
             if !is_complete {
                 std::thread::sleep(Duration::from_millis(1));
             }

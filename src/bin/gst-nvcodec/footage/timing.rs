@@ -98,13 +98,16 @@ impl<'a> Opening<'a> {
         // Times are rounded, so the steps near the median are averaged.
         steps.retain(|step| step.abs_diff(median) <= median / 4);
         let step = ClockTime::from_nseconds(steps.iter().sum::<u64>() / steps.len() as u64);
+        let usual = gst_video::guess_framerate(step);
         let is_wrong = stated.is_none_or(|stated| {
             let ratio = step.seconds_f64() * stated;
             let is_clock = stated > HIGH_RATE && ratio > 2.0;
-            is_clock || self.reader.is_quicktime() && ratio < 0.98
+            // A few missing frames lower an average only a little, which shows if the true rate is a usual one.
+            let least = if usual.is_some() { 0.998 } else { 0.98 };
+            is_clock || self.reader.is_quicktime() && ratio < least
         });
         let own = gst::Fraction::approximate_f64((1000.0 / step.seconds_f64()).round() / 1000.0);
-        is_wrong.then(|| gst_video::guess_framerate(step).or(own))?
+        usual.or(own).filter(|_| is_wrong)
     }
 
     /// Whether the frames say that they last much less than they do at this `rate`.

@@ -8,7 +8,7 @@ use gstnvcodec::command::stitch::rig::{MAX_SIDE, Projection, Rig, View};
 
 use super::sound::Sound;
 use super::{Arguments, canvas};
-use crate::footage::{Input, Kind, common_span};
+use crate::footage::{Input, Kind, Track, common_span, ending};
 use crate::output::{self, error};
 use crate::picture::PictureFormat;
 
@@ -52,7 +52,7 @@ pub struct Job<'a> {
     pub skips: Vec<f64>,
     /// The seconds that all inputs say they cover.
     pub common_length: Option<f64>,
-    /// The value of `--duration`.
+    /// The seconds after which the output ends, though no camera has.
     pub limit: Option<f64>,
     /// `None` leaves it to the rig.
     pub width: Option<u32>,
@@ -76,7 +76,14 @@ impl<'a> Job<'a> {
         rig: &Rig,
     ) -> Result<Self> {
         let span = common_span(inputs, offsets)?;
-        let skips = (inputs.iter().zip(offsets)).map(|(it, offset)| skip(it, span.start - offset));
+        let tracks = inputs.iter().flat_map(|input| &input.tracks);
+        let rate = tracks.filter_map(Track::rate).fold(0.0, f64::max);
+        let skips =
+            (inputs.iter().zip(offsets)).map(|(it, offset)| skip(it, span.start - offset, rate));
+        let skips = Vec::from_iter(skips);
+        let ends = (inputs.iter().zip(&skips)).filter(|_| format.is_video());
+        let ends = ends.filter_map(|(input, skip)| Some(ending::of_shortest_track(input)? - skip));
+        let asked = arguments.duration.map(|it| it.as_secs_f64());
         let has_virtual_camera = arguments.keyframes.is_some();
         let (turn, projection) = match arguments.rig {
             Some(_) => (arguments.options.turn(), arguments.options.projection),
@@ -99,9 +106,9 @@ impl<'a> Job<'a> {
         Ok(Self {
             inputs,
             format,
-            skips: skips.collect(),
             common_length: Some(span.end - span.start).filter(|it| it.is_finite()),
-            limit: arguments.duration.map(|it| it.as_secs_f64()),
+            limit: ends.chain(asked).reduce(f64::min).map(|it| it.max(0.0)),
+            skips,
             width,
             keyframes: arguments.keyframes.as_deref(),
             turn,
@@ -128,8 +135,8 @@ impl<'a> Job<'a> {
     }
 }
 
-/// The time of the input's frame that is nearest to `time`.
-fn skip(input: &Input, time: f64) -> f64 {
+/// The time of the input's frame that is nearest to `time`, for an output of this `rate`.
+fn skip(input: &Input, time: f64, rate: f64) -> f64 {
     /// Times are rounded, in Matroska to milliseconds. A frame that seems to start a little early may be
     /// stitched a whole frame early, so each is made a little late instead.
     const ROUNDING: f64 = 0.001;
@@ -138,7 +145,12 @@ fn skip(input: &Input, time: f64) -> f64 {
     }
     // A remnant that starts together with the first frame would be shown in its place.
     let least = if input.has_remnant { 1e-6 } else { 0.0 };
-    (input.nearest_frame(time) - ROUNDING).max(least)
+    // Half a frame of a much slower camera would put it, and its sound, out of step with the others.
+    let nearest = match input.tracks[0].rate().is_some_and(|own| own < rate / 1.5) {
+        true => input.start + ((time - input.start) * rate).round() / rate,
+        false => input.nearest_frame(time),
+    };
+    (nearest - ROUNDING).max(least)
 }
 
 fn width(asked: Option<u32>, natural: UVec2, format: Format) -> Result<Option<u32>> {

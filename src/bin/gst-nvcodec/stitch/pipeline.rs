@@ -13,6 +13,8 @@ use crate::launch::Line;
 
 /// How long a live frame waits for the slowest camera, in nanoseconds.
 const LIVE_LATENCY: u64 = 200_000_000;
+/// How long live sound is waited for before silence takes its place, in nanoseconds.
+const SOUND_LATENCY: u64 = 1_000_000_000;
 
 pub fn describe(job: &Job, rig: &Path, output: &Path) -> Result<Line> {
     let mut line = Line::default();
@@ -59,7 +61,7 @@ pub fn describe(job: &Job, rig: &Path, output: &Path) -> Result<Line> {
             if input.kind != Kind::Still && !track.suits_stitcher() {
                 line.words("! cudaconvert");
             }
-            retime(&mut line, track);
+            retime(&mut line, input, track);
             line.words(format_args!("! queue ! st.sink_{pad}"));
         }
         if sound.is_some() {
@@ -73,11 +75,14 @@ pub fn describe(job: &Job, rig: &Path, output: &Path) -> Result<Line> {
     Ok(line)
 }
 
-fn retime(line: &mut Line, track: &Track) {
+fn retime(line: &mut Line, input: &Input, track: &Track) {
     let origin = track.origin.map(|it| format!("origin={}", it.nseconds()));
     let rate = track.rate().filter(|_| track.has_short_frames);
     let duration = rate.map(|it| format!("frame-duration={}", nanoseconds(it.recip())));
-    let corrections = Vec::from_iter(origin.into_iter().chain(duration));
+    // Without GAP events the stitcher waits for the next frame, which a second track could keep from coming.
+    let is_alone = input.kind == Kind::Recording && input.tracks.len() == 1;
+    let gaps = is_alone.then(|| "drop-gaps=true".to_owned());
+    let corrections = Vec::from_iter([origin, duration, gaps].into_iter().flatten());
     if !corrections.is_empty() {
         line.words(format_args!("! videoretime {}", corrections.join(" ")));
     }
@@ -181,8 +186,15 @@ fn video(line: &mut Line, job: &Job, muxer: &str) {
          rc-lookahead=32 temporal-aq=true",
         job.quality
     ));
-    line.row()
-        .words(format_args!("! h264parse ! {muxer} name=mux"));
+    line.row().words("! h264parse");
+    if job.is_live() && job.sound.is_some() {
+        // It holds the video while the muxer waits for late sound.
+        line.words(format_args!(
+            "! queue max-size-buffers=0 max-size-bytes=0 max-size-time={}",
+            5 * SOUND_LATENCY
+        ));
+    }
+    line.words(format_args!("! {muxer} name=mux"));
     if let Some([top, bottom]) = job.sphere {
         line.words("! mp4spherical");
         if top + bottom > 0.0 {
@@ -193,14 +205,25 @@ fn video(line: &mut Line, job: &Job, muxer: &str) {
 
 fn encode_sound(line: &mut Line, input: &Input, encoder: Encoder) {
     let mut caps = format!("audio/x-raw,rate={}", sound::RATE);
-    if let Some(coded) = input.sound.as_ref().filter(|_| input.is_mpeg) {
+    if let Some(coded) = input
+        .sound
+        .as_ref()
+        .filter(|_| input.is_mpeg || input.kind == Kind::Live)
+    {
         // The channels may change, and the muxer's cannot. Sound that begins as mono may go on in stereo.
         let channels = coded.get::<i32>("channels").unwrap_or(2).max(2);
         caps += &format!(",channels={channels}");
     }
+    let downmix = input.downmix();
     line.words(format_args!(
-        "! {} audioconvert ! audioresample ! {caps} ! audioconvert ! {} bitrate=192000",
-        input.downmix(),
+        "! {downmix} audioconvert ! audioresample ! {caps}"
+    ));
+    if input.kind == Kind::Live {
+        // The muxer would hold up the video for as long as a camera's sound stays away.
+        line.words(format_args!("! audiomixer latency={SOUND_LATENCY}"));
+    }
+    line.words(format_args!(
+        "! audioconvert ! {} bitrate=192000",
         encoder.name
     ));
 }

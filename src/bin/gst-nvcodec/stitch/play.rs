@@ -1,6 +1,7 @@
 //! Plays a job's pipeline to its end, and tells the user how it goes.
 
 use std::collections::BTreeSet;
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
@@ -11,7 +12,7 @@ use gstnvcodec::command::error::{Error, Result};
 use super::job::Job;
 use super::position::{Output, Position};
 use crate::footage::Input;
-use crate::footage::cut_off::{SHORTFALL, is_cut_off};
+use crate::footage::ending::{SHORTFALL, shortfall};
 use crate::output::{self, error};
 use crate::playback::{POLL, Progress, bus_error, watch_for_interrupt};
 
@@ -32,7 +33,9 @@ pub struct Outcome {
 pub fn play(job: &Job, pipeline: &gst::Pipeline) -> Result<Outcome> {
     let stitcher = pipeline.by_name("st").expect("the line has one");
     let written = Output::watch(pipeline);
-    let played = play_to_end(job, pipeline, &written);
+    let interrupted = watch_for_interrupt()?;
+    let played = play_to_end(job, pipeline, &written, &interrupted);
+    let is_interrupted = interrupted.load(Relaxed);
     let caps = stitcher
         .static_pad("src")
         .and_then(|pad| pad.current_caps());
@@ -48,6 +51,12 @@ pub fn play(job: &Job, pipeline: &gst::Pipeline) -> Result<Outcome> {
             None => error!(Flushing, "stopped before the first frame, so nothing is written"),
         }));
     };
+    if undecoded.is_some() && is_interrupted {
+        return Err(error!(
+            Flushing,
+            "stopped before the first sound, so nothing is written"
+        ));
+    }
     if let Some(sound) = undecoded {
         let name = job.inputs[sound.input].name();
         return Err(failure.unwrap_or_else(|| error!(
@@ -72,12 +81,11 @@ pub fn play(job: &Job, pipeline: &gst::Pipeline) -> Result<Outcome> {
         };
         if let Some((input, length)) = short.zip(job.length())
             && position.seconds() < length - SHORTFALL
-            && is_cut_off(input)
+            && let Some(missing) = shortfall(input)
         {
             output::warn(format_args!(
-                "the video of {} ends {:.1} s earlier than its header says, so it may be cut off. The panorama ends there too",
-                input.name(),
-                length - position.seconds()
+                "{} ends {missing:.1} s earlier than its header says, so it may be cut off. The panorama ends there too",
+                input.name()
             ));
         }
     }
@@ -96,8 +104,8 @@ fn play_to_end<'a>(
     job: &Job<'a>,
     pipeline: &gst::Pipeline,
     written: &Output,
+    interrupted: &AtomicBool,
 ) -> Result<Ending<'a>> {
-    let interrupted = watch_for_interrupt()?;
     let bus = pipeline.bus().expect("a pipeline has a bus");
     let refused = pipeline.set_state(gst::State::Playing).is_err();
     let (mut progress, mut warned) = (Progress::new(), BTreeSet::new());
@@ -107,7 +115,14 @@ fn play_to_end<'a>(
         match bus.timed_pop(POLL).as_ref().map(|message| message.view()) {
             Some(gst::MessageView::Eos(_)) => return Ok(Ending { failure, short }),
             Some(gst::MessageView::Element(message)) if stopped.is_none() => {
-                short = short.or_else(|| ended_input(job, message.structure()?));
+                let input = |change| changed_input(job, message.structure()?, change);
+                short = short.or(input("ended"));
+                if let Some(name) = input("stalled").map(Input::name) {
+                    progress.clear();
+                    output::warn(format_args!(
+                        "{name} sends no frames, so its part is filled in or black until it does"
+                    ));
+                }
             }
             Some(gst::MessageView::Error(message)) => {
                 let input = input_of(job, message);
@@ -156,10 +171,14 @@ fn play_to_end<'a>(
     }
 }
 
-/// The input that has ended, if that is what the stitcher tells with this structure.
-fn ended_input<'a>(job: &Job<'a>, change: &gst::StructureRef) -> Option<&'a Input> {
-    let has_ended = change.has_name("videostitcher-camera") && change.get("change") == Ok("ended");
-    let pad = change.get::<&str>("pad").ok().filter(|_| has_ended)?;
+/// The input to which this `change` has happened, if that is what the stitcher's `message` tells.
+fn changed_input<'a>(
+    job: &Job<'a>,
+    message: &gst::StructureRef,
+    change: &str,
+) -> Option<&'a Input> {
+    let tells = message.has_name("videostitcher-camera") && message.get("change") == Ok(change);
+    let pad = message.get::<&str>("pad").ok().filter(|_| tells)?;
     let number = pad.strip_prefix("sink_")?.parse().ok()?;
     job.inputs.get(job.pads().nth(number)?)
 }

@@ -1,6 +1,6 @@
 //! Which sound the output gets, and whether that is copied or encoded.
 
-use crate::footage::Input;
+use crate::footage::{Input, Kind};
 use crate::output;
 
 /// The sample rate of sound that is encoded.
@@ -58,8 +58,8 @@ impl Sound {
             ));
             return None;
         }
-        // A track of an MP4 file cannot follow a change of format.
-        let is_copyable = is_aac && !inputs[input].is_mpeg;
+        // A track of an MP4 file cannot follow a change of format, and only decoded sound can have its gaps filled.
+        let is_copyable = is_aac && !inputs[input].is_mpeg && inputs[input].kind != Kind::Live;
         let encoder = encoder.filter(|_| !is_copyable);
         Some(Self { input, encoder })
     }

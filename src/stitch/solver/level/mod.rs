@@ -21,8 +21,12 @@ use self::horizon::Surroundings;
 use super::model::{Camera, Model};
 use super::texture::Texture;
 
-/// The support from which edges are trusted.
+/// The support from which edges are trusted, and from which they are if their vanishing point stands out. A small
+/// picture has few edges.
 const MIN_SUPPORT: f64 = 30.0;
+const MIN_CLEAR_SUPPORT: f64 = 20.0;
+/// How far from its own vertical a 360 camera is commonly held.
+const USUAL_TILT: f64 = 40f64.to_radians();
 
 /// What showed which way is up.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -63,7 +67,7 @@ impl Levelling {
         };
         let remedy = (self.rival).map_or("correct it with --pitch and --roll".to_owned(), flags);
         let doubt = match self.dip {
-            None => "; if the panorama lies on its side".to_owned(),
+            None => "; if the panorama is tilted or lies on its side".to_owned(),
             Some(dip) => {
                 let assumed = match dip.round() {
                     down @ 2.0.. => format!("look {down} degrees down"),
@@ -119,15 +123,19 @@ fn find_all_round(
     held: DVec3,
     is_recognised: bool,
 ) -> Finding {
-    /// How far from its own vertical a camera is commonly held.
-    const USUAL_TILT: f64 = 40f64.to_radians();
+    /// The least tilt that the scene must point to, for a rig that is left as it is held to be in doubt.
+    const PLAIN_TILT: f64 = 15f64.to_radians();
     let is_ring = held::is_ring(cameras, held);
-    let [seen, rival] = candidates(scene, edges, held, is_recognised)
-        .map(|rough| settled(scene, edges, rough?, held, is_ring));
+    let rough = candidates(scene, edges, held, is_recognised);
+    let [seen, rival] = rough.map(|rough| settled(scene, edges, rough?, held, is_ring));
     let (down, cue) = seen.unwrap_or((held, Cue::Held));
     let is_sure = is_ring && down.angle_between(held) < USUAL_TILT;
-    let rival = rival.map(|(rival, _)| rival);
+    // A usual tilt stays a rival even if no cue settles it.
+    let usual = rough[1].filter(|it| it.angle_between(held) < USUAL_TILT);
+    let rival = rival.map(|(rival, _)| rival).or(usual);
     let rival = rival.filter(|it| !is_sure && it.angle_between(down) > USUAL_TILT);
+    let is_doubt = |it: &DVec3| seen.is_none() && !is_sure && it.angle_between(held) > PLAIN_TILT;
+    let rival = rough[0].filter(is_doubt).or(rival);
     Finding {
         down,
         cue,
@@ -167,11 +175,21 @@ fn candidates(
     };
     // A camera whose build was recognised is more surely upright, so the scene must say more against it.
     let lead = if is_recognised { HELD / 2.0 } else { 0.0 };
-    let rivals = scores.iter().filter(|it| {
-        it.1.angle_between(best.1) > APART
-            && (it.0 > best.0 + lead || total(it) > total(best) - CLOSE)
-    });
-    let rival = rivals.max_by(|a, b| a.0.total_cmp(&b.0));
+    let far = || {
+        scores
+            .iter()
+            .filter(|it| it.1.angle_between(best.1) > APART)
+    };
+    let is_close = |it: &&(f64, DVec3)| it.0 > best.0 + lead || total(it) > total(best) - CLOSE;
+    // Lines also meet on the walls of a room. An unusual tilt is thus in doubt if the texture prefers a usual one.
+    let is_usual = |down: DVec3| down.angle_between(held) < USUAL_TILT;
+    let alignment = scene.alignment(best.1);
+    let is_plainer = |(_, down): &&(f64, DVec3)| {
+        !is_usual(best.1) && is_usual(*down) && scene.alignment(*down) > alignment + CLOSE
+    };
+    let by_score = |a: &&(f64, DVec3), b: &&(f64, DVec3)| a.0.total_cmp(&b.0);
+    let rival = (far().filter(is_plainer).max_by(by_score))
+        .or_else(|| far().filter(is_close).max_by(by_score));
     [Some(best.1), rival.map(|it| it.1)]
 }
 
@@ -188,8 +206,14 @@ fn settled(
     const MIN_ALIGNMENT: f64 = 20.0;
     const MIN_GAIN: f64 = 2.5;
     let (support, down) = highest(directions_around(rough, 5.0, 1.0), |it| edges.support(it))?;
-    if support > MIN_SUPPORT {
+    if support > MIN_SUPPORT || support > MIN_CLEAR_SUPPORT.max(4.0 * edges.support(held)) {
         return Some((edges.refined(down), Cue::Edges));
+    }
+    let is_near = |it: &DVec3| it.angle_between(rough).to_degrees() < 15.0;
+    if let Some(down) = edges.vanishing_point(rough).filter(is_near)
+        && edges.support(down) > MIN_CLEAR_SUPPORT
+    {
+        return Some((down, Cue::Edges));
     }
     let (alignment, down) = highest(directions_around(rough, 9.0, 0.5), |it| scene.alignment(it))?;
     let is_clear = alignment > MIN_ALIGNMENT.max(scene.alignment(held) + MIN_GAIN);

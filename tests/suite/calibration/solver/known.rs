@@ -250,11 +250,10 @@ case!(vignetting_is_fitted_where_there_is_some, [NoGpu], {
 });
 
 case!(a_360_cameras_dark_rims_are_told_from_its_scene, [NoGpu], {
-    let shots = shots(Fisheye, [720, 720], 200.0, &BACK_TO_BACK);
     let centre = centre_of(UVec2::splat(720));
-    // What the rig says of the light at the seam, which is at 0.9 of the radius.
-    let at_seam = |scene: Scene, falloff: fn(f64) -> f64| {
-        let mut inputs = inputs(&shots, scene);
+    // What the rig says of the light at 0.9 of the radius, which is about where the seam is.
+    let at_seam = |fov, scene: Scene, falloff: fn(f64) -> f64| {
+        let mut inputs = inputs(&shots(Fisheye, [720, 720], fov, &BACK_TO_BACK), scene);
         for input in &mut inputs {
             darken(&mut input.pictures[0], |pixel| {
                 falloff(pixel.distance(centre).min(360.0) / 360.0)
@@ -262,12 +261,14 @@ case!(a_360_cameras_dark_rims_are_told_from_its_scene, [NoGpu], {
         }
         solve(&inputs).rig.cameras[0].vignetting(centre + DVec2::X * 324.0)
     };
-    let found = at_seam(&speckle, |radius| 1.0 - 0.5 * radius.powi(4));
-    assert!((found - 0.672).abs() < 0.07, "{found}");
+    for fov in [200.0, 192.0] {
+        let found = at_seam(fov, &speckle, |radius| 1.0 - 0.5 * radius.powi(4));
+        assert!((found - 0.672).abs() < 0.07, "{found} at {fov}");
+    }
     let dark_belt = |ray: DVec3| speckle(ray) * (0.6 + ray.z.abs()).min(1.0);
-    assert_eq!(at_seam(&dark_belt, |_| 1.0), 1.0);
+    assert_eq!(at_seam(200.0, &dark_belt, |_| 1.0), 1.0);
     // Only the last degrees are shaded, by the lens's barrel.
-    let found = at_seam(&speckle, |radius| (10.0 - 9.9 * radius).min(1.0));
+    let found = at_seam(200.0, &speckle, |radius| (10.0 - 9.9 * radius).min(1.0));
     assert!(found > 0.9, "{found}");
 });
 

@@ -271,6 +271,26 @@ case!(a_360_camera_is_levelled_by_the_walls_of_a_room, [NoGpu], {
     }
 });
 
+case!(a_small_360_picture_is_never_tilted_in_silence, [NoGpu], {
+    let lit_from_below = smoothed(|ray| room(ray) * (0.8 + 0.4 * ray.y));
+    for scene in [&lit_from_below as Scene, &smoothed(room)] {
+        for (side, pitch, roll) in [(260, -18.0, 26.0), (300, 35.0, 10.0), (340, -18.0, 26.0)] {
+            let shots = shots(
+                Fisheye,
+                [side; 2],
+                200.0,
+                &mounted([0.0, 180.0], pitch, roll),
+            );
+            let solution = solve(&inputs(&shots, scene));
+            let (error, warnings) = (tilt_of(&shots, &solution), solution.warnings.concat());
+            assert!(
+                error < 4.0 || warnings.contains("which way is up"),
+                "{side}: {error} degrees off"
+            );
+        }
+    }
+});
+
 case!(a_360_camera_is_levelled_in_a_real_wood, [NoGpu], {
     // The camera that filmed it was only roughly upright, and so are the trees.
     let error = tilt(&camera_360(45.0, -30.0), &wood());
