@@ -220,9 +220,19 @@ case!(a_track_may_end_before_its_file, [NoGpu, Gpu], {
         .write(name, "");
     }
     for name in ["left.mp4", "left.mkv"] {
-        // The sound is longer than the video.
+        // The sound is longer than the video, and a subtitle longer still.
+        fs::write(
+            scratch("text.srt"),
+            "1\n00:00:07,000 --> 00:00:12,000\nEnd\n",
+        )
+        .unwrap();
+        let codec = if name == "left.mp4" {
+            "mov_text"
+        } else {
+            "srt"
+        };
         ffmpeg(&format!(
-            "-i short.mp4 -i whole.mp4 -map 0:v -map 1:a -c copy {name}"
+            "-i short.mp4 -i whole.mp4 -i text.srt -map 0:v -map 1:a -map 2 -c copy -c:s {codec} {name}"
         ));
         check_both(&format!("{name} right.mp4"), 0.0, 2.0);
         // One camera is longer than the other.
@@ -242,6 +252,15 @@ case!(a_track_may_end_before_its_file, [NoGpu, Gpu], {
             check_sound("out.mp4", 0.0);
         }
     }
+});
+
+case!(tracks_that_are_cut_off_together_get_the_warning, [NoGpu], {
+    write_rig(&[-20.0, 20.0]);
+    LEFT.write("left.mp4", "-bf 0");
+    ffmpeg("-i left.mp4 -map 0:v -map 0:v -c copy -movflags faststart both.mp4");
+    cut("both.mp4", 0.6);
+    let said = succeeds(&format!("{STITCH} both.mp4"));
+    assert!(said.contains("both.mp4 ends 1."), "{said}");
 });
 
 case!(one_missing_frame_does_not_lower_the_rate, [NoGpu], {

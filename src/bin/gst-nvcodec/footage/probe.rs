@@ -16,10 +16,7 @@ pub fn probe(location: Location) -> Result<Input> {
     let video_only = |media, _: &gst::Caps| (media == Media::Video).then(String::new);
     let reader = match Reader::open(&location, None, video_only) {
         Ok(reader) => reader,
-        Err(failure) => {
-            let late = location.with(Workaround::HideDuration);
-            return late.and_then(|it| probe(it).ok()).ok_or(failure);
-        }
+        Err(failure) => return skipped_video(&location).ok_or(failure),
     };
     let of_media = |media| reader.streams.iter().filter(move |it| it.media == media);
     let videos = Vec::from_iter(of_media(Media::Video));
@@ -34,7 +31,7 @@ pub fn probe(location: Location) -> Result<Input> {
         origin: None,
     }));
     if tracks.is_empty() {
-        return Err(error!(
+        return skipped_video(&location).ok_or(error!(
             Unsupported,
             "{} has no video, or none that GStreamer has a decoder for", location.name
         ));
@@ -127,6 +124,11 @@ pub fn probe(location: Location) -> Result<Input> {
         }
     }
     Ok(input)
+}
+
+/// The input, if it seemed to have no video only because `qtdemux` took a short track for a preview.
+fn skipped_video(location: &Location) -> Option<Input> {
+    probe(location.with(Workaround::HideDuration)?).ok()
 }
 
 /// Whether `tsdemux` gives no times, because the stream has no program clock reference.

@@ -21,6 +21,7 @@ const POLL: gst::ClockTime = gst::ClockTime::from_mseconds(5);
 pub enum Media {
     Video,
     Sound,
+    Subtitles,
 }
 
 impl Media {
@@ -28,6 +29,7 @@ impl Media {
         match caps.name().split_once('/')?.0 {
             "video" | "image" => Some(Self::Video),
             "audio" => Some(Self::Sound),
+            "text" | "subpicture" => Some(Self::Subtitles),
             _ => None,
         }
     }
@@ -37,6 +39,7 @@ impl Media {
         let media = match self {
             Self::Video => Type::MEDIA_VIDEO | Type::MEDIA_IMAGE,
             Self::Sound => Type::MEDIA_AUDIO,
+            Self::Subtitles => Type::MEDIA_SUBTITLE,
         };
         factory.has_type(Type::DECODER | media)
     }
@@ -298,7 +301,7 @@ fn link_streams(
         else {
             return;
         };
-        let sink = branch(media, &caps).map(|elements| attach(source, pad, &elements));
+        let sink = branch(media, &caps).map(|elements| attach(source, pad, media, &elements));
         let mut found = found.lock();
         match sink.transpose() {
             Ok(sink) => found.streams.push(Stream {
@@ -312,7 +315,12 @@ fn link_streams(
     });
 }
 
-fn attach(source: &gst::Element, pad: &gst::Pad, elements: &str) -> Result<AppSink, glib::Error> {
+fn attach(
+    source: &gst::Element,
+    pad: &gst::Pad,
+    media: Media,
+    elements: &str,
+) -> Result<AppSink, glib::Error> {
     let sink =
         "appsink name=sink sync=false max-buffers=2 enable-last-sample=false wait-on-eos=false";
     let bin = gst::parse::bin_from_description_full(
@@ -326,6 +334,8 @@ fn attach(source: &gst::Element, pad: &gst::Pad, elements: &str) -> Result<AppSi
     pipeline.add(&bin).expect("the bin is new");
     let sink: AppSink = bin.by_name("sink").and_downcast().expect("it has one");
     drop_gaps(&sink);
+    // The other streams must not wait for the first subtitle.
+    sink.set_property("async", media != Media::Subtitles);
     // If either fails, the source posts an error when it pushes.
     bin.sync_state_with_parent().ok();
     pad.link(&bin.sink_pads()[0]).ok();

@@ -79,17 +79,23 @@ pub fn play(job: &Job, pipeline: &gst::Pipeline) -> Result<Outcome> {
         } else {
             ""
         };
-        if let Some((input, length)) = short.zip(job.length())
-            && position.seconds() < length - SHORTFALL
-            && let Some(missing) = shortfall(input)
-        {
-            output::warn(format_args!(
-                "{} ends {missing:.1} s earlier than its header says, so it may be cut off. The panorama ends there too",
-                input.name()
-            ));
+        if !is_interrupted && job.length() > Some(position.seconds() + SHORTFALL) {
+            // The stitcher names no camera if all end together.
+            warn_if_cut_off(short.map_or(job.inputs, std::slice::from_ref));
         }
     }
     Ok(Outcome { summary, failure })
+}
+
+fn warn_if_cut_off(inputs: &[Input]) {
+    for (name, missing) in inputs
+        .iter()
+        .filter_map(|it| Some((it.name(), shortfall(it)?)))
+    {
+        output::warn(format_args!(
+            "{name} ends {missing:.1} s earlier than its header says, so it may be cut off. The panorama ends there too"
+        ));
+    }
 }
 
 /// How a pipeline came to the end of its file.
