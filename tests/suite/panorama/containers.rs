@@ -6,9 +6,9 @@ use super::bad_input::cut;
 use super::footage::{
     LEFT, RATE, RIGHT, Recording, check_frames, check_sound, check_sound_after, ticks, write_rig,
 };
-use super::{ffmpeg, paste, paste_printed, succeeds, video_facts};
+use super::{command, ends_with, ffmpeg, paste, paste_printed, succeeds, video_facts};
 use crate::case;
-use crate::support::scratch;
+use crate::support::{need_elements, scratch};
 
 const STITCH: &str = "stitch --rig rig.json --force --quality 8 -o out.mp4";
 const TS: &str = "-c:v libx264 -c:a aac";
@@ -88,6 +88,18 @@ case!(a_clip_starts_where_its_edit_list_says, [NoGpu], {
             check_sound("out.mp4", start);
         }
     }
+});
+
+case!(sound_is_in_step_with_the_faad_decoder, [NoGpu], {
+    need_elements(&["faad"]);
+    write_long_right();
+    LEFT.write("left.ts", TS);
+    let mut stitch = command(&format!("{STITCH} left.ts right.mp4"));
+    ends_with(
+        0,
+        stitch.env("GST_PLUGIN_FEATURE_RANK", "avdec_aac:0,avdec_aac_fixed:0"),
+    );
+    check_sound("out.mp4", 0.0);
 });
 
 case!(sound_may_change_its_channels, [NoGpu], {

@@ -163,12 +163,9 @@ fn trim(line: &mut Line, job: &Job) {
     if let Some(limit) = job.limit {
         line.words(format_args!("duration={}", nanoseconds(limit)));
     }
-    // Leaving out the encoder's silence too puts its sound in step.
-    let skip = |sound: Sound| {
-        skipped(job, sound.input).unwrap_or(0) + sound.encoder.map_or(0, Encoder::delay)
-    };
-    if let Some(skip @ 1..) = job.sound.map(skip) {
-        line.words(format_args!("audio-offset=-{skip}"));
+    let offset = |sound: Sound| -nanoseconds(job.skips[sound.input] + sound.delay);
+    if let Some(offset) = job.sound.map(offset).filter(|&it| it != 0) {
+        line.words(format_args!("audio-offset={offset}"));
     }
 }
 

@@ -1,10 +1,12 @@
 //! Which sound the output gets, and whether that is copied or encoded.
 
+use gst::prelude::*;
+
 use crate::footage::{Input, Kind};
 use crate::output;
 
 /// The sample rate of sound that is encoded.
-pub const RATE: i64 = 48_000;
+pub const RATE: i32 = 48_000;
 
 /// The AAC encoders, the best first.
 const ENCODERS: [Encoder; 3] = [
@@ -26,14 +28,7 @@ const ENCODERS: [Encoder; 3] = [
 pub struct Encoder {
     pub name: &'static str,
     /// The samples of silence that it puts before the sound.
-    priming: i64,
-}
-
-impl Encoder {
-    /// The nanoseconds by which its sound is late. Neither its timestamps nor the muxers allow for them.
-    pub fn delay(self) -> i64 {
-        self.priming * 1_000_000_000 / RATE
-    }
+    priming: i32,
 }
 
 #[derive(Clone, Copy)]
@@ -41,6 +36,8 @@ pub struct Sound {
     pub input: usize,
     /// `None` if the sound is copied.
     pub encoder: Option<Encoder>,
+    /// The seconds by which decoding and encoding make it late. Neither the timestamps nor the muxers allow for them.
+    pub delay: f64,
 }
 
 impl Sound {
@@ -50,7 +47,9 @@ impl Sound {
             (inputs.iter().enumerate()).find_map(|(n, it)| Some((n, it.sound.as_ref()?)))?;
         let is_aac = coded.has_name("audio/mpeg") && matches!(coded.get("mpegversion"), Ok(2 | 4));
         let is_installed = |it: &Encoder| gst::ElementFactory::find(it.name).is_some();
-        let encoder = (ENCODERS.into_iter().find(is_installed)).filter(|_| can_decode(coded));
+        let decoder = decoder(coded).map(|it| it.name());
+        let can_decode = coded.has_name("audio/x-raw") || decoder.is_some();
+        let encoder = (ENCODERS.into_iter().find(is_installed)).filter(|_| can_decode);
         if !is_aac && encoder.is_none() {
             output::warn(format_args!(
                 "the video gets no sound, because GStreamer cannot turn {} into AAC; install gst-libav",
@@ -61,15 +60,37 @@ impl Sound {
         // A track of an MP4 file cannot follow a change of format, and only decoded sound can have its gaps filled.
         let is_copyable = is_aac && !inputs[input].is_mpeg && inputs[input].kind != Kind::Live;
         let encoder = encoder.filter(|_| !is_copyable);
-        Some(Self { input, encoder })
+        let decoding = decoder_delay(&decoder.unwrap_or_default(), coded);
+        let delay = encoder.map_or(0.0, |it| decoding + f64::from(it.priming) / f64::from(RATE));
+        Some(Self {
+            input,
+            encoder,
+            delay,
+        })
     }
 }
 
-fn can_decode(coded: &gst::Structure) -> bool {
+/// The decoder that `uridecodebin` chooses.
+fn decoder(coded: &gst::Structure) -> Option<gst::ElementFactory> {
     let caps = gst::Caps::from(coded.clone());
     let decoders = gst::ElementFactory::factories_with_type(
         gst::ElementFactoryType::DECODER,
         gst::Rank::MARGINAL,
     );
-    coded.has_name("audio/x-raw") || decoders.iter().any(|it| it.can_sink_any_caps(&caps))
+    let fitting = decoders
+        .into_iter()
+        .filter(|it| it.can_sink_any_caps(&caps));
+    fitting.max_by_key(|it| it.rank())
+}
+
+/// The seconds by which an AAC decoder's sound is late against its timestamps, as measured. That of libav is on time.
+fn decoder_delay(decoder: &str, coded: &gst::Structure) -> f64 {
+    let frame = 1024.0 / f64::from(coded.get::<i32>("rate").unwrap_or(RATE).max(1));
+    match decoder {
+        // It gives nothing for the first frame.
+        "faad" => -frame,
+        // Its concealment holds a frame back, and its limiter looks ahead.
+        "fdkaacdec" => frame + 0.015,
+        _ => 0.0,
+    }
 }
