@@ -15,6 +15,7 @@ const MIN_INLIERS: usize = 6;
 const MAX_GAP: f64 = 25f64.to_radians();
 
 /// The matches between two cameras, all in the same order.
+#[derive(Clone)]
 pub(super) struct Pair {
     pub cameras: [usize; 2],
     pub matches: Vec<Match>,

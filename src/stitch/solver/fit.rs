@@ -5,7 +5,7 @@ use rayon::prelude::*;
 
 use super::Hints;
 use super::adjust::{Fit, Term, loss, outlier_scale};
-use super::estimate::Pair;
+use super::estimate::{Pair, TOLERANCE};
 use super::features::{Detail, Features, Keypoint};
 use super::model::{Match, Model, pairs};
 use super::patches::{self, Search, Trial, found};
@@ -141,10 +141,26 @@ impl<'a> Fitter<'a> {
     ) -> Result<(Model<'a>, Evidence)> {
         let mut pairs = self.pairs_of(keypoints, rim);
         let zooms = start::zooms(self.sources, keypoints);
-        let mut first_error = None;
+        let (model, evidence) = self.fit_to_pairs(&pairs, zooms.as_deref())?;
+        // A symmetric pattern also matches its own other end, upside down. A fit without those matches is then
+        // preferred, if there is one.
+        let Some(inverted) = evidence.inverted_pair(&model) else {
+            return Ok((model, evidence));
+        };
+        let cameras = model.cameras();
+        for pair in pairs.iter_mut().filter(|it| it.cameras == inverted) {
+            (pair.matches).retain(|it| it.error(&cameras) > 3.0 * TOLERANCE);
+        }
+        let other = self.fit_to_pairs(&pairs, zooms.as_deref()).ok();
+        let upright = other.filter(|(model, evidence)| evidence.inverted_pair(model).is_none());
+        Ok(upright.unwrap_or((model, evidence)))
+    }
+
+    fn fit_to_pairs(&self, pairs: &[Pair], zooms: Option<&[f64]>) -> Result<(Model<'a>, Evidence)> {
+        let (mut pairs, mut first_error) = (pairs.to_vec(), None);
         // A pattern that repeats can join the wrong cameras. The patches show that, and the pair is left out.
         for _ in 0..3 {
-            let start = (self.start(&pairs, zooms.as_deref()))
+            let start = (self.start(&pairs, zooms))
                 .map_err(|error| first_error.clone().unwrap_or(error))?;
             let (model, mut evidence) = self.refine(start.fit, start.inliers);
             evidence.add_features(&model, &pairs);

@@ -232,6 +232,21 @@ impl Evidence {
         (0..links.len()).find(joins_all).map(|last| links[last])
     }
 
+    /// Two joined cameras of which one is upside down, unless most of their overlap, or other cameras, confirm that.
+    pub fn inverted_pair(&self, model: &Model) -> Option<[usize; 2]> {
+        const SURE_SHARE: f64 = 0.6;
+        let links = self.confirmed(model);
+        let is_doubtful = |pair: &[usize; 2]| {
+            let [first, second] = pair.map(|it| model.rotations[it]);
+            let turn = first.inverse() * second;
+            let is_inverted = (turn * DVec3::Y).y < -0.7 && (turn * DVec3::Z).z > 0.0;
+            let others = links.iter().copied().filter(|it| it != pair);
+            let groups = groups(model.sources.len(), others);
+            is_inverted && self.share_of(*pair) < SURE_SHARE && groups[pair[0]] != groups[pair[1]]
+        };
+        links.iter().copied().find(is_doubtful)
+    }
+
     /// The share of a pair's patches that confirm the model.
     pub fn share_of(&self, pair: [usize; 2]) -> f64 {
         self.tallies.get(&pair).map_or(0.0, Tally::share)
@@ -284,6 +299,13 @@ pub(super) fn warning(evidence: Option<&Evidence>, model: &Model) -> Option<Stri
             listed(sources)
         ));
     };
+    if let Some(pair) = evidence.inverted_pair(model) {
+        return Some(format!(
+            "{} match only if one is upside down, and only in part. If both are upright, a symmetric pattern has \
+             misled the fit; calibrate on a scene without it, and give that rig file with --rig",
+            listed(pair.map(|it| &sources[it]))
+        ));
+    }
     if let Some(Drift {
         pair,
         degrees: [least, most],

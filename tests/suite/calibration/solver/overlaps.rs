@@ -146,6 +146,27 @@ case!(
     }
 );
 
+case!(a_symmetric_chart_does_not_turn_a_camera_over, [NoGpu], {
+    let shots = shots(
+        Rectilinear,
+        [640, 480],
+        60.0,
+        &[[-20.0, 0.0, 0.0], [20.0, 0.0, 0.0]],
+    );
+    // The chart is the same when turned by half a turn. The cameras share only its plainer middle, but each sees an end.
+    let scene = |ray: DVec3| {
+        let half = ray * DVec3::new(ray.x.signum(), ray.x.signum(), 1.0);
+        match (half.x, ray.y.abs() < 0.15) {
+            (0.2..0.6, true) => speckle(3.0 * half),
+            (..0.2, _) => speckle(ray),
+            _ => speckle(0.6 * ray),
+        }
+    };
+    let solution = solve(&inputs(&shots, &scene));
+    let error = seam_error(&shots, &solution, DVec3::Z);
+    assert!(error < 0.2, "{error} degrees off");
+});
+
 case!(edges_without_corners_align_a_360_camera, [NoGpu], {
     // Only slanted stripes cross the overlap.
     let scene = smoothed(|ray| {
