@@ -329,6 +329,6 @@ case!(the_rate_is_measured_for_each_track, [NoGpu, Gpu], {
     .write("right.mp4", "");
     check_both("left.ts right.mp4", 1.0, 3.0);
     // Matroska states the right rate, and yet the frames last for a tick.
-    LEFT.write("left.mkv", &format!("-c:a flac {clock}"));
+    LEFT.write("left.mkv", &format!("-c:a pcm_s16le {clock}"));
     check_both("left.mkv right.mp4", 1.0, 3.0);
 });
