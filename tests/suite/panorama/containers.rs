@@ -269,10 +269,14 @@ case!(a_track_may_end_before_its_file, [NoGpu, Gpu], {
 case!(tracks_that_are_cut_off_together_get_the_warning, [NoGpu], {
     write_rig(&[-20.0, 20.0]);
     LEFT.write("left.mp4", "-bf 0");
-    ffmpeg("-i left.mp4 -map 0:v -map 0:v -c copy -movflags faststart both.mp4");
-    cut("both.mp4", 0.6);
-    let said = succeeds(&format!("{STITCH} both.mp4"));
-    assert!(said.contains("both.mp4 ends 1."), "{said}");
+    for name in ["both.mp4", "both.mkv"] {
+        ffmpeg(&format!(
+            "-i left.mp4 -map 0:v -map 0:v -c copy -movflags faststart {name}"
+        ));
+        cut(name, 0.6);
+        let said = succeeds(&format!("{STITCH} {name}"));
+        assert!(said.contains(&format!("{name} ends 1.")), "{said}");
+    }
 });
 
 case!(one_missing_frame_does_not_lower_the_rate, [NoGpu], {

@@ -50,8 +50,8 @@ pub struct Job<'a> {
     pub format: Format,
     /// For each input, the seconds at its start that are left out.
     pub skips: Vec<f64>,
-    /// The seconds that all inputs say they cover.
-    pub common_length: Option<f64>,
+    /// The seconds that all inputs say they cover, or that `--duration` asks for if those are fewer.
+    pub stated_length: Option<f64>,
     /// The seconds after which the output ends, though no camera has.
     pub limit: Option<f64>,
     /// `None` leaves it to the rig.
@@ -106,7 +106,8 @@ impl<'a> Job<'a> {
         Ok(Self {
             inputs,
             format,
-            common_length: Some(span.end - span.start).filter(|it| it.is_finite()),
+            stated_length: Some((span.end - span.start).min(asked.unwrap_or(f64::INFINITY)))
+                .filter(|it| it.is_finite()),
             limit: ends.chain(asked).reduce(f64::min).map(|it| it.max(0.0)),
             skips,
             width,
@@ -125,7 +126,7 @@ impl<'a> Job<'a> {
 
     /// The seconds that the output is expected to last.
     pub fn length(&self) -> Option<f64> {
-        (self.common_length.into_iter().chain(self.limit)).reduce(f64::min)
+        (self.stated_length.into_iter().chain(self.limit)).reduce(f64::min)
     }
 
     /// The input that feeds each pad of the stitcher.

@@ -79,7 +79,7 @@ pub fn play(job: &Job, pipeline: &gst::Pipeline) -> Result<Outcome> {
         } else {
             ""
         };
-        if !is_interrupted && job.length() > Some(position.seconds() + SHORTFALL) {
+        if !is_interrupted && job.stated_length > Some(position.seconds() + SHORTFALL) {
             // The stitcher names no camera if all end together.
             warn_if_cut_off(short.map_or(job.inputs, std::slice::from_ref));
         }
