@@ -92,14 +92,19 @@ case!(a_clip_starts_where_its_edit_list_says, [NoGpu], {
 
 case!(sound_is_in_step_with_the_faad_decoder, [NoGpu], {
     need_elements(&["faad"]);
-    write_long_right();
-    LEFT.write("left.ts", TS);
-    let mut stitch = command(&format!("{STITCH} left.ts right.mp4"));
-    ends_with(
-        0,
-        stitch.env("GST_PLUGIN_FEATURE_RANK", "avdec_aac:0,avdec_aac_fixed:0"),
-    );
-    check_sound("out.mp4", 0.0);
+    write_rig(&[-20.0, 20.0]);
+    Recording {
+        start: 1.0,
+        ..RIGHT
+    }
+    .write("right.mp4", "");
+    for (name, options) in [("left.ts", TS), ("left.mov", "-c:a pcm_s16le")] {
+        LEFT.write(name, options);
+        let mut stitch = command(&format!("{STITCH} {name} right.mp4"));
+        ends_with(0, stitch.env("GST_PLUGIN_FEATURE_RANK", "faad:300"));
+        check_frames("out.mp4", 1.0, 3.0);
+        check_sound("out.mp4", 1.0);
+    }
 });
 
 case!(sound_may_change_its_channels, [NoGpu], {

@@ -6,6 +6,7 @@ pub mod ending;
 pub mod moments;
 mod probe;
 pub mod reader;
+pub mod sound_decoder;
 mod timing;
 pub mod workaround;
 

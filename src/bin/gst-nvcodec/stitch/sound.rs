@@ -1,8 +1,6 @@
 //! Which sound the output gets, and whether that is copied or encoded.
 
-use gst::prelude::*;
-
-use crate::footage::{Input, Kind};
+use crate::footage::{Input, Kind, sound_decoder};
 use crate::output;
 
 /// The sample rate of sound that is encoded.
@@ -47,8 +45,7 @@ impl Sound {
             (inputs.iter().enumerate()).find_map(|(n, it)| Some((n, it.sound.as_ref()?)))?;
         let is_aac = coded.has_name("audio/mpeg") && matches!(coded.get("mpegversion"), Ok(2 | 4));
         let is_installed = |it: &Encoder| gst::ElementFactory::find(it.name).is_some();
-        let decoder = decoder(coded).map(|it| it.name());
-        let can_decode = coded.has_name("audio/x-raw") || decoder.is_some();
+        let can_decode = coded.has_name("audio/x-raw") || sound_decoder::find(coded).is_some();
         let encoder = (ENCODERS.into_iter().find(is_installed)).filter(|_| can_decode);
         if !is_aac && encoder.is_none() {
             output::warn(format_args!(
@@ -60,37 +57,12 @@ impl Sound {
         // A track of an MP4 file cannot follow a change of format, and only decoded sound can have its gaps filled.
         let is_copyable = is_aac && !inputs[input].is_mpeg && inputs[input].kind != Kind::Live;
         let encoder = encoder.filter(|_| !is_copyable);
-        let decoding = decoder_delay(&decoder.unwrap_or_default(), coded);
+        let decoding = sound_decoder::delay(coded);
         let delay = encoder.map_or(0.0, |it| decoding + f64::from(it.priming) / f64::from(RATE));
         Some(Self {
             input,
             encoder,
             delay,
         })
-    }
-}
-
-/// The decoder that `uridecodebin` chooses.
-fn decoder(coded: &gst::Structure) -> Option<gst::ElementFactory> {
-    let caps = gst::Caps::from(coded.clone());
-    let decoders = gst::ElementFactory::factories_with_type(
-        gst::ElementFactoryType::DECODER,
-        gst::Rank::MARGINAL,
-    );
-    let fitting = decoders
-        .into_iter()
-        .filter(|it| it.can_sink_any_caps(&caps));
-    fitting.max_by_key(|it| it.rank())
-}
-
-/// The seconds by which an AAC decoder's sound is late against its timestamps, as measured. That of libav is on time.
-fn decoder_delay(decoder: &str, coded: &gst::Structure) -> f64 {
-    let frame = 1024.0 / f64::from(coded.get::<i32>("rate").unwrap_or(RATE).max(1));
-    match decoder {
-        // It gives nothing for the first frame.
-        "faad" => -frame,
-        // Its concealment holds a frame back, and its limiter looks ahead.
-        "fdkaacdec" => frame + 0.015,
-        _ => 0.0,
     }
 }

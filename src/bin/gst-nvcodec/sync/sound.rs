@@ -6,8 +6,8 @@
 use realfft::RealFftPlanner;
 
 use super::correlate::{Match, Signal, best_match};
-use crate::footage::Input;
 use crate::footage::reader::{Media, Reader, time_of};
+use crate::footage::{Input, sound_decoder};
 
 const SAMPLE_RATE: usize = 8000;
 /// The samples of one spectrum, and those from one to the next.
@@ -30,7 +30,7 @@ const LEAST_CORRELATION: f64 = 0.03;
 
 /// The first `seconds` of the input's sound. `None` if it has none that can be decoded.
 pub fn listen(input: &Input, seconds: f64) -> Option<Signal> {
-    input.sound.as_ref()?;
+    let delay = sound_decoder::delay(input.sound.as_ref()?);
     let (start, samples) = decode(input, seconds)?;
     let edge = (EDGE * SAMPLE_RATE as f64) as usize;
     let levels = band_levels(samples.get(edge..samples.len().checked_sub(edge)?)?);
@@ -39,7 +39,7 @@ pub fn listen(input: &Input, seconds: f64) -> Option<Signal> {
         Vec::from_iter(pairs.map(|(before, after)| after - before))
     };
     Some(Signal {
-        start: start + EDGE,
+        start: start - delay + EDGE,
         channels: levels.iter().map(changes).collect(),
     })
 }
