@@ -97,6 +97,25 @@ case!(times_are_corrected_until_a_seek, [NoGpu], {
     assert_eq!(pass(&mut harness, None), [300, 100]);
 });
 
+case!(only_the_first_frame_after_a_seek_keeps_its_pts, [NoGpu], {
+    let mut harness = Harness::new_parse("videoretime drop-pts=true");
+    harness.set_src_caps_str("video/mpeg,mpegversion=4");
+    for _ in 0..2 {
+        let times = [40, 80].map(|ms| {
+            let mut frame = gst::Buffer::with_size(8).unwrap();
+            frame.make_mut().set_pts(ClockTime::from_mseconds(ms));
+            frame.make_mut().set_dts(ClockTime::from_mseconds(ms));
+            let frame = harness.push_and_pull(frame).unwrap();
+            [frame.pts(), frame.dts()].map(|it| it.map(ClockTime::mseconds))
+        });
+        assert_eq!(times, [[Some(40); 2], [None, Some(80)]]);
+        assert!(harness.push_event(gst::event::FlushStart::new()));
+        assert!(harness.push_event(gst::event::FlushStop::new(true)));
+        let segment = gst::FormattedSegment::<ClockTime>::new();
+        assert!(harness.push_event(gst::event::Segment::new(&segment)));
+    }
+});
+
 case!(a_file_is_read_whole_or_named_in_an_error, [NoGpu], {
     let path = scratch("a%20#b.bin");
     let bytes = Vec::from_iter((0..10_001).map(|it: u32| it as u8));

@@ -8,6 +8,7 @@ pub mod per_gpu;
 pub mod properties;
 mod registration;
 pub mod segment_done;
+pub mod signed_time;
 
 pub use backend::{FallbackWarning, KernelBackend, check_kernels, has_gpu};
 pub use flow::{check_last_frames, count_qos_drop, is_flushing, post_refusal};

@@ -22,6 +22,7 @@ struct Settings {
     origin: i64,
     frame_duration: i64,
     drop_gaps: bool,
+    drop_pts: bool,
 }
 
 impl Default for Settings {
@@ -30,6 +31,7 @@ impl Default for Settings {
             origin: -1,
             frame_duration: 0,
             drop_gaps: false,
+            drop_pts: false,
         }
     }
 }
@@ -43,6 +45,8 @@ pub struct Imp {
     settings: Mutex<Settings>,
     /// After a seek, running time counts from where that went.
     has_flushed: AtomicBool,
+    /// Whether a frame has passed since the start or the last flush.
+    has_passed_frame: AtomicBool,
 }
 
 impl Imp {
@@ -68,6 +72,8 @@ impl HasProperties for Imp {
                 "Nanoseconds that a frame lasts if it states under half as many, or none (0: as it states)"),
             setting!(boolean("drop-gaps").mutable_ready(), drop_gaps, "Drop gaps",
                 "Drop GAP events, with which a demuxer stretches video that has ended to the length of its sound"),
+            setting!(boolean("drop-pts").mutable_ready(), drop_pts, "Drop PTS",
+                "Remove the PTS of all coded frames but the first, so that the decoder goes by their DTS"),
         ]
     }
 }
@@ -87,12 +93,12 @@ impl ElementImpl for Imp {
     base::element_metadata!(
         "Video time corrector",
         "Filter/Video",
-        "Corrects the start and end of a recording, and the duration of its frames"
+        "Corrects the start and end of a recording, and the times of its frames"
     );
 
     fn pad_templates() -> &'static [gst::PadTemplate] {
         static TEMPLATES: LazyLock<[gst::PadTemplate; 2]> = LazyLock::new(|| {
-            let caps = gst::Caps::builder("video/x-raw").any_features().build();
+            let caps = gst::Caps::new_any();
             base::always_pads(&caps, &caps)
         });
         &*TEMPLATES
@@ -106,8 +112,14 @@ impl BaseTransformImpl for Imp {
 
     fn start(&self) -> Result<(), gst::ErrorMessage> {
         self.has_flushed.store(false, Relaxed);
+        self.has_passed_frame.store(false, Relaxed);
         // Otherwise each frame is made writable, which can keep it from returning to its pool.
-        let keeps_frames = self.settings().frame_duration == 0;
+        let Settings {
+            frame_duration,
+            drop_pts,
+            ..
+        } = *self.settings();
+        let keeps_frames = frame_duration == 0 && !drop_pts;
         self.obj().set_passthrough(keeps_frames);
         Ok(())
     }
@@ -116,7 +128,10 @@ impl BaseTransformImpl for Imp {
         let origin = u64::try_from(self.settings().origin).map(ClockTime::from_nseconds);
         match (event.type_(), origin) {
             (gst::EventType::Gap, _) if self.settings().drop_gaps => return true,
-            (gst::EventType::FlushStop, _) => self.has_flushed.store(true, Relaxed),
+            (gst::EventType::FlushStop, _) => {
+                self.has_flushed.store(true, Relaxed);
+                self.has_passed_frame.store(false, Relaxed);
+            }
             (gst::EventType::Segment, Ok(origin)) if !self.has_flushed.load(Relaxed) => {
                 let mut segment = gst::FormattedSegment::<ClockTime>::new();
                 segment.set_start(origin);
@@ -132,6 +147,10 @@ impl BaseTransformImpl for Imp {
         let duration = ClockTime::from_nseconds(self.settings().frame_duration.unsigned_abs());
         if frame.duration().unwrap_or_default() < duration / 2 {
             frame.set_duration(duration);
+        }
+        // From the first frame, a decoder learns how far the PTS lies after the DTS.
+        if self.has_passed_frame.swap(true, Relaxed) && self.settings().drop_pts {
+            frame.set_pts(None);
         }
         Ok(gst::FlowSuccess::Ok)
     }

@@ -16,6 +16,7 @@ use crate::elements::base;
 use crate::elements::base::properties::{
     HasProperties, Property, int64, object_properties, setting,
 };
+use crate::elements::base::signed_time::{running_time, signed};
 
 /// How often waiting sound looks for a flush or a stop.
 const WAIT_STEP: Duration = Duration::from_millis(10);
@@ -170,14 +171,10 @@ fn core_element(factory: &str) -> gst::Element {
 
 /// The running time and the duration of the buffer in `info`, if it has one with a time.
 fn timing(pad: &gst::Pad, info: &PadProbeInfo) -> Option<(i64, i64)> {
-    let signed = |time: gst::ClockTime| i64::try_from(time.nseconds()).ok();
     let (buffer, event) = (info.buffer()?, pad.sticky_event::<gst::event::Segment>(0)?);
     let segment = event.segment().downcast_ref::<gst::ClockTime>()?;
-    let start = match segment.to_running_time_full(buffer.pts()?)? {
-        gst::Signed::Positive(time) => signed(time)?,
-        gst::Signed::Negative(time) => -signed(time)?,
-    };
-    Some((start, signed(buffer.duration().unwrap_or_default())?))
+    let start = running_time(segment, buffer.pts()?)?;
+    Some((start, signed(buffer.duration().unwrap_or_default())))
 }
 
 #[glib::object_subclass]

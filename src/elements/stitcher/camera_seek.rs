@@ -4,8 +4,8 @@ use gst::prelude::*;
 use gst::{ClockTime, SeekFlags, SeekType};
 
 use super::pad::CameraPad;
-use super::timeline::{signed, time};
 use super::topology;
+use crate::elements::base::signed_time::{signed, time};
 
 /// A camera is taken no nearer to its end than this, because a demuxer may refuse a seek that finds no frame.
 const END_MARGIN: ClockTime = ClockTime::SECOND;

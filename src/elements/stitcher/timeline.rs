@@ -8,6 +8,8 @@ use std::ops::Range;
 
 use gst::{ClockTime, Seqnum};
 
+use crate::elements::base::signed_time::{running_time, signed, time};
+
 pub type Segment = gst::FormattedSegment<ClockTime>;
 
 /// The field of a moved segment's event that has the camera's own segment.
@@ -134,25 +136,13 @@ pub fn own_segment(event: &gst::Event) -> Option<Segment> {
     segment.downcast().ok()
 }
 
-pub fn signed(time: ClockTime) -> i64 {
-    i64::try_from(time.nseconds()).unwrap_or(i64::MAX)
-}
-
-/// Zero for a negative number.
-pub fn time(nanoseconds: i64) -> ClockTime {
-    ClockTime::from_nseconds(nanoseconds.max(0) as u64)
-}
-
 /// The running time at which a segment begins to play, which a negative pad offset puts below zero.
 fn start_of(segment: &Segment) -> Option<i64> {
     let start = match segment.rate() > 0.0 {
         true => segment.start(),
         false => segment.stop(),
     };
-    Some(match segment.to_running_time_full(start?)? {
-        gst::Signed::Positive(time) => signed(time),
-        gst::Signed::Negative(time) => -signed(time),
-    })
+    running_time(segment, start?)
 }
 
 /// The segment with `offset` added to every running time. `gst_segment_offset_running_time` would refuse an

@@ -194,6 +194,9 @@ case!(a_late_start_is_no_sign_of_a_cut, [NoGpu], {
     );
     check_both("first.mkv right.mp4 --offset -1", 0.0, 4.0);
 
+    LEFT.write("left.flv", "-c:v libx264 -c:a aac -output_ts_offset 3");
+    check_both("left.flv right.mp4", 0.0, 4.0);
+
     cut("left.mkv", 0.6);
     let said = succeeds(&format!("{STITCH} left.mkv right.mp4"));
     assert!(said.contains("cut off"), "{said}");
@@ -258,16 +261,31 @@ case!(a_track_may_end_before_its_file, [NoGpu, Gpu], {
         ));
         for run in RUNNERS {
             run(&format!("{STITCH} {name}"));
-            let shown = ticks("out.mp4");
-            // `matroskademux` does not end the short track, so its decoder keeps the last frames back.
-            let sure = if name == "left.mkv" { 50 } else { 60 };
-            assert_eq!(shown.len(), 60);
-            assert_eq!(
-                shown[..sure],
-                Vec::from_iter((0..sure as i64).map(|it| [it % 32; 2]))
-            );
+            check_frames("out.mp4", 0.0, 2.0);
             check_sound("out.mp4", 0.0);
         }
+    }
+    // The short camera comes second, and the sound lasts as long as the first.
+    for name in ["both.mkv", "both.ts"] {
+        ffmpeg(&format!(
+            "-i right.mp4 -i short.mp4 -map 0:v -map 1:v -map 0:a -c copy {name}"
+        ));
+        write_rig(&[20.0, -20.0]);
+        check_both(name, 0.0, 2.0);
+    }
+});
+
+case!(b_frames_in_an_avi_file_stay_in_step, [NoGpu], {
+    write_long_right();
+    let h264 = "-c:v libx264 -x264-params open-gop=1:b-adapt=0:scenecut=0";
+    for codec in [
+        // It states no colours, and so small a picture is taken for BT.601.
+        "-vf colormatrix=bt709:bt601 -c:v mpeg4 -qmin 1 -q:v 1 -bf 2",
+        "-c:v mpeg2video -qmin 1 -q:v 1 -bf 2",
+        h264,
+    ] {
+        LEFT.write("left.avi", &format!("{codec} -g 12 -c:a pcm_s16le"));
+        check_both("left.avi right.mp4", 0.0, 4.0);
     }
 });
 

@@ -10,6 +10,7 @@ pub mod sound_decoder;
 mod timing;
 pub mod workaround;
 
+use std::collections::BTreeSet;
 use std::ffi::{OsStr, OsString};
 use std::ops::Range;
 use std::os::unix::fs::FileTypeExt;
@@ -58,17 +59,20 @@ pub struct Input {
     /// Whether it is an MPEG transport or program stream. Those have no header: `end` is found from the last frames,
     /// and the sound may change its format at any time.
     pub is_mpeg: bool,
-    /// Whether it is a recording whose demuxer sends GAP events for a track that has ended, until all have.
-    ends_tracks_together: bool,
+    /// Whether each track needs a demuxer of its own. All but `qtdemux` end no track before the file ends, so the
+    /// decoder of a short one would keep its last frames back while the others wait.
+    pub has_demuxer_per_track: bool,
     pub is_seekable: bool,
-    /// The elements that decode a still which `uridecodebin`'s choice would get wrong.
-    still_decoder: Option<&'static [&'static str]>,
+    /// The caps of all its video streams, with any thumbnail.
+    videos: Vec<gst::Structure>,
+    /// The elements that decode its tracks, where that cannot be left to `uridecodebin`.
+    decoder: Option<&'static [&'static str]>,
 }
 
 /// A video track.
 pub struct Track {
-    /// The N of `uridecodebin`'s pad `src_N`, if the input has several video tracks.
-    pub number: Option<usize>,
+    /// Its place among the input's video streams.
+    number: usize,
     pub coded: gst::Structure,
     /// Its frame rate by the timestamps, if `coded` has none or a wrong one.
     pub measured_rate: Option<gst::Fraction>,
@@ -212,22 +216,41 @@ impl Input {
         &self.location.name
     }
 
-    /// When the frame starts whose start is nearest to `time`, if the frames come at a stated rate.
-    pub fn nearest_frame(&self, time: f64) -> f64 {
-        let to_frame = |rate: f64| self.start + ((time - self.start) * rate).round() / rate;
-        self.tracks[0].rate().map_or(time, to_frame)
+    /// When the frame starts whose start is nearest to `time`, if the frames come at a known `rate`.
+    pub fn nearest_frame(&self, time: f64, rate: Option<f64>) -> f64 {
+        rate.map_or(time, |rate| {
+            self.start + ((time - self.start) * rate).round() / rate
+        })
+    }
+
+    /// The name of a track's pad on `uridecodebin`. It is empty if any video pad will do.
+    pub fn pad_name(&self, track: &Track) -> String {
+        // Of coded streams, those of the type `image` come last.
+        let is_last =
+            |it: usize| self.decoder.is_some() && self.videos[it].name().starts_with("image/");
+        let earlier = (0..self.videos.len())
+            .filter(|&it| (is_last(it), it) < (is_last(track.number), track.number));
+        match self.videos.len() > 1 || self.decoder.is_some() {
+            true => format!("src_{}", earlier.count()),
+            false => String::new(),
+        }
     }
 
     /// The caps at which `uridecodebin` is to stop. Unless `decodes_sound`, that stays as it is coded.
     pub fn decoded_caps(&self, decodes_sound: bool) -> String {
-        let video = match self.still_decoder {
-            Some(_) => self.tracks[0].coded.name().as_str(),
-            None => "video/x-raw(ANY)",
+        // An MPEG program stream has the same type as its video.
+        let coded = |it: &gst::Structure| match it.has_field("systemstream") {
+            true => format!("{},systemstream=false", it.name()),
+            false => it.name().to_string(),
+        };
+        let video = match self.decoder {
+            Some(_) => Vec::from_iter(BTreeSet::from_iter(self.videos.iter().map(coded))).join(";"),
+            None => "video/x-raw(ANY)".into(),
         };
         match &self.sound {
             Some(_) if decodes_sound => format!("{video};audio/x-raw"),
             Some(coded) => format!("{video};{}", coded.name()),
-            None => video.into(),
+            None => video,
         }
     }
 
@@ -254,12 +277,9 @@ impl Input {
     }
 
     /// The elements that take a track from `uridecodebin` to a format that our converters read.
-    pub fn adapters(&self, track: &Track) -> &[&'static str] {
-        match self.still_decoder {
-            Some(elements) => elements,
-            None if track.is_ours_to_decode() => &[],
-            None => &["videoconvert"],
-        }
+    pub fn adapters(&self, track: &Track) -> impl Iterator<Item = &'static str> + use<> {
+        let converter = (!track.is_ours_to_decode()).then_some("videoconvert");
+        self.decoder.into_iter().flatten().copied().chain(converter)
     }
 }
 

@@ -72,7 +72,9 @@ fn own_times(inputs: &[Input], offsets: &[f64], input: usize, times: Times) -> T
     let recordings = (0..inputs.len()).filter(|&it| inputs[it].kind == Kind::Recording);
     let slowest = recordings.max_by(|&a, &b| period(a).total_cmp(&period(b)));
     let slowest = slowest.unwrap_or(input);
-    let nearest = |it: usize, time: f64| inputs[it].nearest_frame(time - offsets[it]);
+    let nearest = |it: usize, time: f64| {
+        inputs[it].nearest_frame(time - offsets[it], inputs[it].tracks[0].rate())
+    };
     times
         .map(|time| nearest(input, nearest(slowest, time) + offsets[slowest]) + period(input) / 2.0)
 }

@@ -24,7 +24,7 @@ pub fn probe(location: Location) -> Result<Input> {
     let most = videos.iter().copied().map(pixels).max();
     let cameras = (videos.iter().enumerate()).filter(|(_, it)| Some(pixels(it)) == most);
     let tracks = Vec::from_iter(cameras.map(|(number, stream)| Track {
-        number: (videos.len() > 1).then_some(number),
+        number,
         coded: stream.caps.clone(),
         measured_rate: None,
         has_short_frames: false,
@@ -37,6 +37,7 @@ pub fn probe(location: Location) -> Result<Input> {
         ));
     }
     let is_picture = reader.container_name().starts_with("image/");
+    let has_demuxer_per_track = tracks.len() > 1 && !reader.is_live && !reader.is_quicktime();
     let mut input = Input {
         location,
         kind: match (reader.is_live, is_picture) {
@@ -51,9 +52,11 @@ pub fn probe(location: Location) -> Result<Input> {
         has_remnant: false,
         end: None,
         is_mpeg: reader.is_mpeg(),
-        ends_tracks_together: !reader.is_live && !reader.is_quicktime(),
+        has_demuxer_per_track,
         is_seekable: false,
-        still_decoder: None,
+        videos: videos.iter().map(|it| it.caps.clone()).collect(),
+        // Each `uridecodebin` would decode every track.
+        decoder: has_demuxer_per_track.then_some(&["decodebin"]),
     };
     // `qtdemux` gives such sound wrong times, and now and then only its first piece. That of 1.28 reads it.
     if gst::version() < (1, 28, 0, 0)
@@ -81,7 +84,7 @@ pub fn probe(location: Location) -> Result<Input> {
         }
         match input.kind {
             Kind::Live => {}
-            Kind::Still => input.still_decoder = still_decoder(&first),
+            Kind::Still => input.decoder = still_decoder(&first),
             Kind::Recording => {
                 if lacks_pcr(&reader, &first)
                     && let Some(broadcast) = input.location.with(Workaround::Broadcast)
@@ -90,6 +93,9 @@ pub fn probe(location: Location) -> Result<Input> {
                 }
                 let frames = Opening::read(&reader, sink, first);
                 time_track(&mut input, number, &frames)?;
+                if frames.has_wrong_pts() {
+                    input.decoder = Some(&["videoretime drop-pts=true", "decodebin"]);
+                }
                 opening = Some((frames, sink));
             }
         }
@@ -171,9 +177,9 @@ fn still_decoder(start: &gst::Sample) -> Option<&'static [&'static str]> {
         bytes.get(24..26),
     ) {
         // Only the parser reads the Exif orientation, and GStreamer 1.22 does not plug it.
-        ("image/jpeg", _) => Some(&["jpegparse", "jpegdec", "videoconvert"]),
+        ("image/jpeg", _) => Some(&["jpegparse", "jpegdec"]),
         // `pngdec` mixes up the channels of 16-bit colour.
-        ("image/png", Some([16, 2 | 6])) => Some(&["gdkpixbufdec", "videoconvert"]),
+        ("image/png", Some([16, 2 | 6])) => Some(&["gdkpixbufdec"]),
         _ => None,
     }
 }

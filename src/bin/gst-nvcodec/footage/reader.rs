@@ -139,10 +139,12 @@ impl Reader {
     /// Reads each track as upright SDR pictures in NV12, with square pixels. `longest_side` limits their
     /// size, given the size that a player shows.
     pub fn pictures(input: &Input, longest_side: fn(glam::UVec2) -> u32) -> Result<Self> {
-        let adapters = input.adapters(&input.tracks[0]).iter();
+        let adapters = input.adapters(&input.tracks[0]);
         let adapters: String = adapters.map(|name| format!("{name} ! ")).collect();
+        let coded_size = shown_size(&input.tracks[0].coded.clone().into());
         let branch = move |media, caps: &gst::Caps| {
-            let side = longest_side(shown_size(caps).unwrap_or(glam::UVec2::splat(4096))).max(2);
+            let size = shown_size(caps).or(coded_size);
+            let side = longest_side(size.unwrap_or(glam::UVec2::splat(4096))).max(2);
             (media == Media::Video).then(|| {
                 format!(
                     "{adapters} rscudaconvertscale name=scale video-direction=auto add-borders=false \
@@ -158,7 +160,7 @@ impl Reader {
     /// The sinks of the input's tracks. Those of other video streams, such as a thumbnail, drop all.
     pub fn track_sinks(&self, input: &Input) -> Result<Vec<AppSink>> {
         let sinks = Vec::from_iter(self.sinks(Media::Video));
-        let numbers = Vec::from_iter(input.tracks.iter().map(|it| it.number.unwrap_or(0)));
+        let numbers = Vec::from_iter(input.tracks.iter().map(|it| it.number));
         for (number, sink) in sinks.iter().enumerate() {
             sink.set_drop(self.is_live || !numbers.contains(&number));
         }
@@ -324,12 +326,16 @@ fn attach(
     let sink =
         "appsink name=sink sync=false max-buffers=2 enable-last-sample=false wait-on-eos=false";
     let bin = gst::parse::bin_from_description_full(
-        &format!("{elements} {sink}"),
-        true,
+        &format!("identity name=first ! {elements} {sink}"),
+        false,
         None,
         gst::ParseFlags::FATAL_ERRORS,
     )?;
     let bin: gst::Bin = bin.downcast().expect("a bin was asked for");
+    // An element behind a `decodebin` is not linked yet either, so the parser cannot tell where the bin begins.
+    let first = bin.by_name("first").expect("it has one");
+    let entry = gst::GhostPad::with_target(&first.sink_pads()[0]).expect("it is not linked");
+    bin.add_pad(&entry).expect("the bin has no pads");
     let pipeline: gst::Bin = source.parent().and_downcast().expect("it is in one");
     pipeline.add(&bin).expect("the bin is new");
     let sink: AppSink = bin.by_name("sink").and_downcast().expect("it has one");
@@ -338,7 +344,7 @@ fn attach(
     sink.set_property("async", media != Media::Subtitles);
     // If either fails, the source posts an error when it pushes.
     bin.sync_state_with_parent().ok();
-    pad.link(&bin.sink_pads()[0]).ok();
+    pad.link(&entry).ok();
     Ok(sink)
 }
 

@@ -10,6 +10,7 @@ use super::reader::{Reader, time_segment};
 pub struct Opening<'a> {
     reader: &'a Reader,
     frames: Vec<Frame>,
+    has_untimed_frames: bool,
 }
 
 struct Frame {
@@ -38,8 +39,18 @@ impl<'a> Opening<'a> {
     pub fn read(reader: &'a Reader, sink: &AppSink, first: gst::Sample) -> Self {
         const FRAMES: usize = 40;
         let samples = std::iter::once(first).chain(rest(reader, sink));
-        let frames = samples.take(FRAMES).filter_map(Frame::of).collect();
-        Self { reader, frames }
+        let frames = Vec::from_iter(samples.take(FRAMES).map(Frame::of));
+        Self {
+            reader,
+            has_untimed_frames: frames.iter().any(Option::is_none),
+            frames: frames.into_iter().flatten().collect(),
+        }
+    }
+
+    /// Whether the key frames' PTS may be too early. AVI stores only the order of decoding, and `avidemux` takes a key
+    /// frame to be shown at once, though the B-frames that follow it may come first.
+    pub fn has_wrong_pts(&self) -> bool {
+        self.reader.container_name() == "video/x-msvideo" && self.has_untimed_frames
     }
 
     /// The segment that the first frames should have had, if they have another. `matroskademux` counts from
@@ -122,6 +133,9 @@ impl<'a> Opening<'a> {
             self.matroska_end(sink, duration)
         } else if self.reader.is_mpeg() {
             self.mpeg_end(sink, duration)
+        } else if self.reader.container_name() == "video/x-flv" {
+            // The demuxer states the last timestamp, however late the first is.
+            (self.frames.first()).and_then(|it| duration.checked_sub(it.segment.start()?))
         } else {
             None
         };

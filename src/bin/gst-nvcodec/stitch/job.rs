@@ -8,7 +8,7 @@ use gstnvcodec::command::stitch::rig::{MAX_SIDE, Projection, Rig, View};
 
 use super::sound::Sound;
 use super::{Arguments, canvas};
-use crate::footage::{Input, Kind, Track, common_span, ending};
+use crate::footage::{Input, Kind, Track, common_span};
 use crate::output::{self, error};
 use crate::picture::PictureFormat;
 
@@ -81,8 +81,6 @@ impl<'a> Job<'a> {
         let skips =
             (inputs.iter().zip(offsets)).map(|(it, offset)| skip(it, span.start - offset, rate));
         let skips = Vec::from_iter(skips);
-        let ends = (inputs.iter().zip(&skips)).filter(|_| format.is_video());
-        let ends = ends.filter_map(|(input, skip)| Some(ending::of_shortest_track(input)? - skip));
         let asked = arguments.duration.map(|it| it.as_secs_f64());
         let has_virtual_camera = arguments.keyframes.is_some();
         let (turn, projection) = match arguments.rig {
@@ -108,7 +106,7 @@ impl<'a> Job<'a> {
             format,
             stated_length: Some((span.end - span.start).min(asked.unwrap_or(f64::INFINITY)))
                 .filter(|it| it.is_finite()),
-            limit: ends.chain(asked).reduce(f64::min).map(|it| it.max(0.0)),
+            limit: asked,
             skips,
             width,
             keyframes: arguments.keyframes.as_deref(),
@@ -122,11 +120,6 @@ impl<'a> Job<'a> {
 
     pub fn is_live(&self) -> bool {
         self.inputs.iter().any(|input| input.kind == Kind::Live)
-    }
-
-    /// The seconds that the output is expected to last.
-    pub fn length(&self) -> Option<f64> {
-        (self.stated_length.into_iter().chain(self.limit)).reduce(f64::min)
     }
 
     /// The input that feeds each pad of the stitcher.
@@ -147,11 +140,8 @@ fn skip(input: &Input, time: f64, rate: f64) -> f64 {
     // A remnant that starts together with the first frame would be shown in its place.
     let least = if input.has_remnant { 1e-6 } else { 0.0 };
     // Half a frame of a much slower camera would put it, and its sound, out of step with the others.
-    let nearest = match input.tracks[0].rate().is_some_and(|own| own < rate / 1.5) {
-        true => input.start + ((time - input.start) * rate).round() / rate,
-        false => input.nearest_frame(time),
-    };
-    (nearest - ROUNDING).max(least)
+    let rate = (input.tracks[0].rate()).map(|own| if own < rate / 1.5 { rate } else { own });
+    (input.nearest_frame(time, rate) - ROUNDING).max(least)
 }
 
 fn width(asked: Option<u32>, natural: UVec2, format: Format) -> Result<Option<u32>> {

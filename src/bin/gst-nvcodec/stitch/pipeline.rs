@@ -40,22 +40,18 @@ pub fn describe(job: &Job, rig: &Path, output: &Path) -> Result<Line> {
     for (number, input) in job.inputs.iter().enumerate() {
         let sound = job.sound.filter(|sound| sound.input == number);
         let encoder = sound.and_then(|it| it.encoder);
-        line.row()
-            .words(format_args!("uridecodebin name=in{number}"))
-            .text("uri", &input.location.uri)
-            .text("caps", &input.decoded_caps(encoder.is_some()));
-        if let Some(workaround) = input.location.workaround {
-            line.words(format_args!("source::workaround={}", workaround.nick()));
-        }
-        for (track, pad) in input.tracks.iter().zip(&mut pads) {
-            let source = track
-                .number
-                .map(|it| format!("src_{it}"))
-                .unwrap_or_default();
-            line.row().words(format_args!("in{number}.{source}"));
-            for adapter in input.adapters(track) {
+        let mut source = format!("in{number}");
+        add_source(&mut line, &source, input, encoder.is_some());
+        for (index, (track, pad)) in input.tracks.iter().zip(&mut pads).enumerate() {
+            if index > 0 && input.has_demuxer_per_track {
+                source = format!("in{number}_{pad}");
+                add_source(&mut line, &source, input, false);
+            }
+            line.row()
+                .words(format_args!("{source}.{}", input.pad_name(track)));
+            for (step, adapter) in input.adapters(track).enumerate() {
                 // By the name, an error is traced to its input.
-                line.words(format_args!("! {adapter} name=in{number}_{pad}_{adapter}"));
+                line.words(format_args!("! {adapter} name=in{number}_{pad}_{step}"));
             }
             // It cuts deep formats to 8 bits, and maps HDR to SDR as it does so.
             if input.kind != Kind::Still && !track.suits_stitcher() {
@@ -75,12 +71,23 @@ pub fn describe(job: &Job, rig: &Path, output: &Path) -> Result<Line> {
     Ok(line)
 }
 
+fn add_source(line: &mut Line, name: &str, input: &Input, decodes_sound: bool) {
+    line.row()
+        .words(format_args!("uridecodebin name={name}"))
+        .text("uri", &input.location.uri)
+        .text("caps", &input.decoded_caps(decodes_sound));
+    if let Some(workaround) = input.location.workaround {
+        line.words(format_args!("source::workaround={}", workaround.nick()));
+    }
+}
+
 fn retime(line: &mut Line, input: &Input, track: &Track) {
     let origin = track.origin.map(|it| format!("origin={}", it.nseconds()));
     let rate = track.rate().filter(|_| track.has_short_frames);
     let duration = rate.map(|it| format!("frame-duration={}", nanoseconds(it.recip())));
     // Without GAP events the stitcher waits for the next frame, which a second track could keep from coming.
-    let is_alone = input.kind == Kind::Recording && input.tracks.len() == 1;
+    let is_alone =
+        input.kind == Kind::Recording && (input.tracks.len() == 1 || input.has_demuxer_per_track);
     let gaps = is_alone.then(|| "drop-gaps=true".to_owned());
     let corrections = Vec::from_iter([origin, duration, gaps].into_iter().flatten());
     if !corrections.is_empty() {

@@ -171,7 +171,7 @@ fn play_to_end<'a>(
         if job.format.is_video() && written.position().frames > 0 && progress.elapsed() > WARM_UP {
             progress.show(|elapsed| match stopped {
                 Some(_) => "Finishing the file".into(),
-                None => status(written.position(), job.length(), elapsed),
+                None => status(written.position(), job.stated_length, elapsed),
             });
         }
     }
