@@ -3,9 +3,10 @@
 //! `source` finds the cameras in the inputs, whose lenses may come from a `lens_file`. `fit` matches their
 //! `features`, lets `start` choose the lens with the best `estimate`, and refines that `model` with `patches`
 //! and `adjust`. `rim` helps with 360 cameras, and `verdict` judges the result and its `parallax`. `level`, `framing` and
-//! `vignetting` complete it, and `describe` writes it down.
+//! `vignetting` complete it, `describe` writes it down, and `breaks` looks along its seams.
 
 mod adjust;
+mod breaks;
 mod circle;
 mod describe;
 mod estimate;
@@ -140,6 +141,10 @@ pub fn calibrate(inputs: &[Input], hints: &Hints) -> Result<Solution> {
         return Err(error!(Settings, "{} {}", fault.problem, fault.remedy));
     }
     let mut warnings = Vec::from_iter(verdict::warning(evidence.as_ref(), &model));
+    if warnings.is_empty() {
+        let place = breaks::find(&model, &calibration.rig, inputs)?;
+        warnings.extend(place.map(|it| verdict::break_warning(&sources, it)));
+    }
     // Someone who gives a pitch or a roll has already seen which way is up.
     warnings.extend(
         levelling

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use glam::{DVec2, DVec3};
 
 use super::MOMENTS;
+use super::breaks::Place;
 use super::estimate::{Pair, TOLERANCE};
 use super::model::{Camera, Match, Model, groups, pairs};
 use super::parallax;
@@ -318,17 +319,32 @@ pub(super) fn warning(evidence: Option<&Evidence>, model: &Model) -> Option<Stri
         ));
     }
     let (pair, degrees) = evidence.weakest_link(model).filter(|it| it.1 > VISIBLE)?;
-    let remedy = match are_stills(sources) {
-        true => "take them from one point, or farther from the scene, while nothing in it moves",
+    Some(format!(
+        "the pictures agree only to {degrees:.2} degrees between {}, so the seam may show; {}",
+        listed(pair.map(|it| &sources[it])),
+        parallax_remedy(sources)
+    ))
+}
+
+pub(super) fn break_warning(sources: &[Source], place: Place) -> String {
+    let DVec2 { x, y } = 100.0 * place.position;
+    format!(
+        "something is broken or doubled on the seam between {}, {x:.0}% across and {y:.0}% down the panorama; {}",
+        listed(place.cameras.map(|it| &sources[it])),
+        parallax_remedy(sources)
+    )
+}
+
+fn parallax_remedy(sources: &[Source]) -> &'static str {
+    match are_stills(sources) {
+        true => {
+            "take the pictures from one point, or farther from the scene, while nothing in it moves"
+        }
         false => {
             "move the cameras closer together or farther from the scene, or give --offset if the recordings \
              are out of step"
         }
-    };
-    Some(format!(
-        "the pictures agree only to {degrees:.2} degrees between {}, so the seam may show; {remedy}",
-        listed(pair.map(|it| &sources[it]))
-    ))
+    }
 }
 
 /// Refuses pictures from which nothing can come.

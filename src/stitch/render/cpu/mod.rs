@@ -86,6 +86,14 @@ impl CpuRenderer {
 
     /// The luma of `inputs` at the scene's sample points, after any flow that these frames alone give.
     pub fn sample_luma(scene: &Scene, inputs: &[Option<Frame>]) -> Result<LumaSamples> {
+        Ok(Self::sample_luma_and_flow(scene, inputs)?.0)
+    }
+
+    /// The same, and what that flow adds to each camera's source positions, by camera and then texel.
+    pub fn sample_luma_and_flow(
+        scene: &Scene,
+        inputs: &[Option<Frame>],
+    ) -> Result<(LumaSamples, Vec<Vec2>)> {
         let frames =
             frames_by_camera(scene, |pad| inputs.get(pad)?.as_ref(), |frame| frame.info())?;
         let sources = sources(scene, &frames)?;
@@ -101,7 +109,7 @@ impl CpuRenderer {
             }
             _ => Vec::new(),
         });
-        Ok(samples.collect())
+        Ok((samples.collect(), flow.shifts().to_vec()))
     }
 
     /// Runs automatic exposure and the coarse bands of multiband blending, if they are on, and returns each

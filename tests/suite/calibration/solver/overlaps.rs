@@ -146,6 +146,47 @@ case!(
     }
 );
 
+case!(a_near_object_that_breaks_at_a_seam_is_located, [NoGpu], {
+    let shots = shots(
+        Rectilinear,
+        [640, 480],
+        50.0,
+        &[[-20.0, 0.0, 0.0], [20.0, 0.0, 0.0]],
+    );
+    // A frame of two bars crosses the whole overlap. The second camera sees it lower by `drop` at each moment.
+    let warnings = |drops: &[f64]| {
+        let film = |camera: usize| {
+            let picture = |(moment, drop): (u64, &f64)| {
+                let scene = |ray: DVec3| {
+                    let from_bar = (ray.y - 0.16 - drop * camera as f64).abs() - 0.03;
+                    match ray.x.abs() < 0.2 && from_bar.abs() < 0.005 {
+                        true => 10.0,
+                        false => speckle(2.0 * ray),
+                    }
+                };
+                shots[camera].picture(&scene, moment)
+            };
+            input(
+                &format!("camera{camera}"),
+                (0..).zip(drops).map(picture).collect(),
+            )
+        };
+        solve(&[film(0), film(1)]).warnings.concat()
+    };
+    for drops in [&[0.03][..], &[0.03; 3]] {
+        let warnings = warnings(drops);
+        let (_, place) = warnings
+            .split_once("seam between camera0 and camera1, ")
+            .expect(&warnings);
+        let percent = |word: &str| word.strip_suffix('%')?.parse::<i32>().ok();
+        let percents = Vec::from_iter(place.split(' ').filter_map(percent));
+        assert!(matches!(percents[..], [42..=58, 70..=85]), "{warnings}");
+    }
+    for drops in [&[0.0][..], &[0.0, 0.03, 0.0]] {
+        assert!(!warnings(drops).contains("seam"), "{drops:?}");
+    }
+});
+
 case!(a_symmetric_chart_does_not_turn_a_camera_over, [NoGpu], {
     let shots = shots(
         Rectilinear,
