@@ -275,6 +275,27 @@ case!(a_track_may_end_before_its_file, [NoGpu, Gpu], {
     }
 });
 
+case!(
+    sound_that_ends_before_the_shared_time_is_passed_over,
+    [NoGpu],
+    {
+        write_rig(&[-20.0, 20.0]);
+        LEFT.write("left.mp4", "-af atrim=end=1");
+        let right = Recording {
+            start: 2.0,
+            seconds: 2.0,
+            ..RIGHT
+        };
+        right.write("right.mp4", "");
+        check_both("left.mp4 right.mp4 --offset 2", 2.0, 2.0);
+
+        right.write("right.mp4", "-an");
+        succeeds(&format!("{STITCH} left.mp4 right.mp4 --offset 2"));
+        let boxes = fs::read(scratch("out.mp4")).unwrap();
+        assert_eq!(boxes.windows(4).filter(|it| it == b"tkhd").count(), 1);
+    }
+);
+
 case!(b_frames_in_an_avi_file_stay_in_step, [NoGpu], {
     write_long_right();
     let h264 = "-c:v libx264 -x264-params open-gop=1:b-adapt=0:scenecut=0";

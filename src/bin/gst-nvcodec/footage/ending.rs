@@ -1,7 +1,9 @@
-//! Whether a recording ends where its header says.
+//! Where a recording's tracks really end. Its header gives only the length of the longest, and may be wrong.
+
+use gstnvcodec::command::error::Result;
 
 use super::Input;
-use super::reader::{Reader, time_of};
+use super::reader::{Media, Reader, time_of};
 
 /// An input is taken to be cut off if it ends this many seconds before it said it would.
 pub const SHORTFALL: f64 = 0.5;
@@ -10,6 +12,24 @@ pub const SHORTFALL: f64 = 0.5;
 pub fn shortfall(input: &Input) -> Option<f64> {
     let stated = input.end.filter(|_| !input.is_mpeg)?;
     Some(stated - end_of_longest_track(input)?).filter(|&it| it > SHORTFALL)
+}
+
+/// Whether a recording's first sound track is over by this time. It is read that far, without decoding it.
+pub fn is_silent_after(input: &Input, time: f64) -> Result<bool> {
+    let sound_only = |media, _: &gst::Caps| (media == Media::Sound).then(String::new);
+    let reader = Reader::open(&input.location, None, sound_only)?;
+    let mut sinks = reader.sinks(Media::Sound);
+    let Some(sink) = sinks.next() else {
+        return Ok(true);
+    };
+    sinks.for_each(|other| other.set_drop(true));
+    reader.play();
+    while let Some(sample) = reader.next(sink)? {
+        if time_of(&sample).is_some_and(|it| it >= time) {
+            return Ok(false);
+        }
+    }
+    Ok(true)
 }
 
 /// Reads the whole input, without decoding it. `None` if that fails, as the stitching then has too.

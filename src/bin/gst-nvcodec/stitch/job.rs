@@ -107,13 +107,16 @@ impl<'a> Job<'a> {
             stated_length: Some((span.end - span.start).min(asked.unwrap_or(f64::INFINITY)))
                 .filter(|it| it.is_finite()),
             limit: asked,
-            skips,
             width,
             keyframes: arguments.keyframes.as_deref(),
             turn,
             canvas,
             quality: arguments.quality,
-            sound: format.is_video().then(|| Sound::of(inputs)).flatten(),
+            sound: format
+                .is_video()
+                .then(|| Sound::of(inputs, &skips))
+                .flatten(),
+            skips,
             sphere: sphere(&shown).filter(|_| !has_virtual_camera),
         })
     }

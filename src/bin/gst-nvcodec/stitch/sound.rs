@@ -1,5 +1,6 @@
 //! Which sound the output gets, and whether that is copied or encoded.
 
+use crate::footage::ending::is_silent_after;
 use crate::footage::{Input, Kind, sound_decoder};
 use crate::output;
 
@@ -39,10 +40,14 @@ pub struct Sound {
 }
 
 impl Sound {
-    /// That of the first input that has any.
-    pub fn of(inputs: &[Input]) -> Option<Self> {
-        let (input, coded) =
-            (inputs.iter().enumerate()).find_map(|(n, it)| Some((n, it.sound.as_ref()?)))?;
+    /// That of the first input that has any, once the seconds in `skips` are left out.
+    pub fn of(inputs: &[Input], skips: &[f64]) -> Option<Self> {
+        // If the reading fails, the stitching will too, and tell of that.
+        let has_ended =
+            |it: usize| skips[it] > 0.0 && is_silent_after(&inputs[it], skips[it]).unwrap_or(false);
+        let mut sounds =
+            (inputs.iter().enumerate()).filter_map(|(n, it)| Some((n, it.sound.as_ref()?)));
+        let (input, coded) = sounds.find(|it| !has_ended(it.0))?;
         let is_aac = coded.has_name("audio/mpeg") && matches!(coded.get("mpegversion"), Ok(2 | 4));
         let is_installed = |it: &Encoder| gst::ElementFactory::find(it.name).is_some();
         let can_decode = coded.has_name("audio/x-raw") || sound_decoder::find(coded).is_some();
