@@ -25,7 +25,7 @@ pub fn split_byte_stream(data: &[u8]) -> Vec<&[u8]> {
 
 /// The NAL units of a sample in which each follows its length, and whether all of it was there.
 pub fn split_sample(mut data: &[u8], length_size: usize) -> (Vec<&[u8]>, bool) {
-    let mut units = Vec::new();
+    let (mut units, has_room) = (Vec::new(), data.len() > length_size);
     while let Some((length, rest)) = data.split_at_checked(length_size) {
         let length = length
             .iter()
@@ -42,7 +42,9 @@ pub fn split_sample(mut data: &[u8], length_size: usize) -> (Vec<&[u8]>, bool) {
         }
         data = rest;
     }
-    (units, true)
+    // Zeros are what is left where a file was never written.
+    let is_zeros = has_room && units.is_empty();
+    (units, !is_zeros)
 }
 
 /// Joins NAL units into an Annex B byte stream.

@@ -4,6 +4,7 @@ use gst_video::{VideoBufferFlags, VideoInterlaceMode};
 
 use super::clip::{Clip, DecoderFixture, FRAME, Frame, indices, live_and_not, play};
 use super::ffmpeg::*;
+use super::refusals::{assert_complains_once, decoder};
 use crate::case;
 
 case!(b_frames_come_out_in_order_in_both_framings, [NoGpu, Gpu], {
@@ -130,6 +131,20 @@ case!(
         assert_recovers(&clip, &cut_in_half(&clip, 25));
     }
 );
+
+// A recorder that loses power can leave them, with a header that lists every sample.
+case!(samples_of_zeros_are_lost_pictures, [NoGpu, Gpu], {
+    let mut clip = NO_B_FRAMES.clip("avc");
+    let count = clip.units.len();
+    for unit in &mut clip.units[25..] {
+        unit.make_mut().map_writable().unwrap().fill(0);
+    }
+    let (mut fixture, bus) = decoder();
+    fixture.push(&clip.caps, &clip.units);
+    assert_eq!(fixture.end().len(), 25);
+    assert_eq!(fixture.counted("lost"), count as u64 - 25);
+    assert_complains_once(&bus, &["is left out", "damaged"]);
+});
 
 // Nothing but the engine's own report shows that a byte-stream slice is short.
 case!(nvdec_reports_a_truncated_slice, [Gpu], {

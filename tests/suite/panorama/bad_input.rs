@@ -98,6 +98,21 @@ case!(the_panorama_ends_where_a_file_is_cut_off, [NoGpu], {
     }
 });
 
+case!(a_file_whose_end_was_never_written_is_named, [NoGpu], {
+    write_rig(&[-20.0, 20.0]);
+    LEFT.write("left.mp4", "");
+    RIGHT.write("right.mp4", "-movflags faststart -bf 0");
+    let mut bytes = fs::read(scratch("right.mp4")).unwrap();
+    let written = bytes.len() * 6 / 10;
+    bytes[written..].fill(0);
+    fs::write(scratch("right.mp4"), bytes).unwrap();
+    let text = succeeds(&format!("{STITCH} right.mp4 -o out.mp4 --offset 0"));
+    let missing = 4.0 - ticks("out.mp4").len() as f64 / 30.0;
+    assert!((1.2..2.2).contains(&missing), "{missing}");
+    let warning = format!("the last {missing:.1} s of right.mp4 cannot be decoded");
+    assert!(text.contains(&warning), "{text}");
+});
+
 case!(inputs_in_another_order_than_the_rig_s_are_named, [NoGpu], {
     write_rig(&[-20.0, 20.0]);
     let mut rig: serde_json::Value =

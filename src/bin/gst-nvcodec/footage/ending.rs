@@ -5,13 +5,25 @@ use gstnvcodec::command::error::Result;
 use super::Input;
 use super::reader::{Media, Reader, time_of};
 
-/// An input is taken to be cut off if it ends this many seconds before it said it would.
+/// A recording may end this many seconds early for no fault of its own.
 pub const SHORTFALL: f64 = 0.5;
 
-/// The seconds by which a recording is cut off, if it is.
-pub fn shortfall(input: &Input) -> Option<f64> {
-    let stated = input.end.filter(|_| !input.is_mpeg)?;
-    Some(stated - end_of_longest_track(input)?).filter(|&it| it > SHORTFALL)
+/// Why a recording's pictures have ended at `time`, unless a camera's track is simply that short. `None` too if it
+/// cannot be read, as the stitching has then failed and told of that.
+pub fn fault(input: &Input, time: f64) -> Option<String> {
+    let (name, ends) = (input.name(), track_ends(input)?);
+    let videos = Vec::from_iter(ends.iter().filter(|it| it.0 == Media::Video));
+    let cameras = input.tracks.iter().filter_map(|it| videos.get(it.number));
+    let undecoded = cameras.map(|it| it.1).reduce(f64::min)? - time;
+    if undecoded > SHORTFALL {
+        return Some(format!(
+            "the last {undecoded:.1} s of {name} cannot be decoded, so it is damaged"
+        ));
+    }
+    let missing = input.end? - ends.iter().map(|it| it.1).fold(0.0, f64::max);
+    (missing > SHORTFALL && !input.is_mpeg).then(|| {
+        format!("{name} ends {missing:.1} s earlier than its header says, so it may be cut off")
+    })
 }
 
 /// Whether a recording's first sound track is over by this time. It is read that far, without decoding it.
@@ -32,13 +44,13 @@ pub fn is_silent_after(input: &Input, time: f64) -> Result<bool> {
     Ok(true)
 }
 
-/// Reads the whole input, without decoding it. `None` if that fails, as the stitching then has too.
-fn end_of_longest_track(input: &Input) -> Option<f64> {
+/// Reads the whole input, without decoding it.
+fn track_ends(input: &Input) -> Option<Vec<(Media, f64)>> {
     /// How many of each track's last buffers are kept. The last to be stored may not be the last to be shown.
     const KEPT: u32 = 17;
     let reader = Reader::open(&input.location, None, |_, _| Some(String::new())).ok()?;
-    let sinks = || reader.streams.iter().filter_map(|it| it.sink.as_ref());
-    for sink in sinks() {
+    let tracks = || (reader.streams.iter()).filter_map(|it| Some((it.media, it.sink.as_ref()?)));
+    for (_, sink) in tracks() {
         sink.set_max_buffers(KEPT);
         sink.set_drop(true);
     }
@@ -49,11 +61,13 @@ fn end_of_longest_track(input: &Input) -> Option<f64> {
         let length = sample.buffer()?.duration().unwrap_or_default();
         Some(time_of(&sample)? + length.seconds_f64().max(period))
     };
-    let mut last = 0.0;
-    for sink in sinks() {
+    let mut ends = Vec::new();
+    for (media, sink) in tracks() {
+        let mut last = 0.0;
         while let Some(sample) = reader.next(sink).ok()? {
             last = end(sample).unwrap_or_default().max(last);
         }
+        ends.push((media, last));
     }
-    Some(last)
+    Some(ends)
 }

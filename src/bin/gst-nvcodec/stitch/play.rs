@@ -11,8 +11,8 @@ use gstnvcodec::command::error::{Error, Result};
 
 use super::job::Job;
 use super::position::{Output, Position};
-use crate::footage::Input;
-use crate::footage::ending::{SHORTFALL, shortfall};
+use crate::footage::ending::{self, SHORTFALL};
+use crate::footage::{Input, Kind};
 use crate::output::{self, error};
 use crate::playback::{POLL, Progress, bus_error, watch_for_interrupt};
 
@@ -79,22 +79,26 @@ pub fn play(job: &Job, pipeline: &gst::Pipeline) -> Result<Outcome> {
         } else {
             ""
         };
-        if !is_interrupted && job.stated_length > Some(position.seconds() + SHORTFALL) {
-            // The stitcher names no camera if all end together.
-            warn_if_cut_off(short.map_or(job.inputs, std::slice::from_ref));
+        let is_short = job.stated_length > Some(position.seconds() + SHORTFALL);
+        if is_short && !is_interrupted && failure.is_none() {
+            warn_of_early_end(job, short, position.seconds());
         }
     }
     Ok(Outcome { summary, failure })
 }
 
-fn warn_if_cut_off(inputs: &[Input]) {
-    for (name, missing) in inputs
+/// The stitcher names no `short` input if all end together.
+fn warn_of_early_end(job: &Job, short: Option<&Input>, seconds: f64) {
+    let is_suspect = |it: &Input| {
+        it.kind == Kind::Recording && short.is_none_or(|short| std::ptr::eq(short, it))
+    };
+    let suspects = job
+        .inputs
         .iter()
-        .filter_map(|it| Some((it.name(), shortfall(it)?)))
-    {
-        output::warn(format_args!(
-            "{name} ends {missing:.1} s earlier than its header says, so it may be cut off. The panorama ends there too"
-        ));
+        .zip(&job.skips)
+        .filter(|it| is_suspect(it.0));
+    for fault in suspects.filter_map(|(input, skip)| ending::fault(input, skip + seconds)) {
+        output::warn(format_args!("{fault}. The panorama ends there too"));
     }
 }
 
