@@ -1,13 +1,15 @@
 //! What the commands that play a pipeline share: Ctrl-C, errors from the bus, and a line of progress.
 
 use std::io::IsTerminal;
+use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use gst::prelude::*;
 use gstnvcodec::command::error::{Error, Result};
 use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::iterator::Signals;
 
 use crate::output::{self, error};
 
@@ -21,14 +23,20 @@ pub fn seconds(text: &str) -> Result<Duration, String> {
     duration.ok_or("expected a number of seconds above 0".into())
 }
 
-/// A flag that the first Ctrl-C sets. The second ends the process.
-pub fn watch_for_interrupt() -> Result<Arc<AtomicBool>> {
+/// A flag that the first Ctrl-C sets. The second removes the `draft` of the output, and ends the process.
+pub fn watch_for_interrupt(draft: Option<PathBuf>) -> Result<Arc<AtomicBool>> {
+    let mut signals = Signals::new([SIGINT, SIGTERM])
+        .map_err(|cause| error!(Device, "cannot catch Ctrl-C: {cause}"))?;
     let interrupted = Arc::new(AtomicBool::new(false));
-    for signal in [SIGINT, SIGTERM] {
-        signal_hook::flag::register_conditional_default(signal, interrupted.clone())
-            .and_then(|_| signal_hook::flag::register(signal, interrupted.clone()))
-            .map_err(|cause| error!(Device, "cannot catch Ctrl-C: {cause}"))?;
-    }
+    let flag = interrupted.clone();
+    std::thread::spawn(move || {
+        for signal in signals.forever() {
+            if flag.swap(true, Ordering::Relaxed) {
+                draft.as_deref().map(std::fs::remove_file);
+                signal_hook::low_level::emulate_default_handler(signal).ok();
+            }
+        }
+    });
     Ok(interrupted)
 }
 

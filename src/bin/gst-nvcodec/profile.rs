@@ -148,7 +148,7 @@ fn parse(words: &[String]) -> Result<gst::Element> {
 }
 
 fn play(pipeline: &gst::Element, tracer: &glib::Object, limit: Option<Duration>) -> Result<()> {
-    let interrupted = watch_for_interrupt()?;
+    let interrupted = watch_for_interrupt(None)?;
     let bus = pipeline.bus().expect("a pipeline has a bus");
     let refused = pipeline.set_state(gst::State::Playing).is_err();
     let mut progress = Progress::new();

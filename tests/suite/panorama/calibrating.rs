@@ -115,6 +115,41 @@ case!(a_rig_that_turns_is_synchronised_first, [NoGpu], {
     assert_eq!(mapping(&scratch("out.mp4")), None);
 });
 
+case!(
+    a_rig_that_turns_under_flickering_light_is_synchronised,
+    [NoGpu],
+    {
+        let turning = "split,hstack,crop=1920:960:120+12*sin(n*n/40)+8*sin(n*0.9):0,\
+        eq=eval=frame:brightness=0.1*mod(n\\,3),";
+        film(0, turning, "-t 6 -g 10 -preset veryfast left.mp4");
+        film(50, turning, "-ss 0.7 -t 6 -g 10 -preset veryfast right.mp4");
+        let text = succeeds("rig calibrate left.mp4 right.mp4 -o rig.json");
+        assert!(
+            text.contains("0.700 s after left.mp4, by their motion"),
+            "{text}"
+        );
+        check_turn("rig.json", 50.0);
+    }
+);
+
+case!(
+    a_rig_that_turns_and_cannot_be_synchronised_gets_one_warning,
+    [NoGpu],
+    {
+        film_a_pan();
+        // It is too short to be compared.
+        ffmpeg("-i right.mp4 -an -t 0.9 -c copy short.mp4");
+        for line in ["rig calibrate -o rig.json", "stitch -o out.png"] {
+            let text = succeeds(&format!("{line} left.mp4 short.mp4"));
+            assert_eq!(
+                text.matches("cannot tell when short.mp4").count(),
+                1,
+                "{text}"
+            );
+        }
+    }
+);
+
 case!(live_cameras_are_calibrated, [NoGpu], {
     film(0, "", "-frames:v 1 left.png");
     film(50, "", "-frames:v 1 right.png");
@@ -197,6 +232,11 @@ case!(
         film_a_pan();
         ffmpeg("-i right.mp4 -c copy right.mkv -c copy right.ts");
         ffmpeg("-i right.mp4 -c copy -output_ts_offset 1.5 late.mp4");
+        ffmpeg("-i right.mp4 -c copy -live 1 streamed.mkv");
+        // The second track's key frames lie between those of the first.
+        ffmpeg(
+            "-i left.mp4 -i right.mp4 -map 0:v -map 1:v -c:v:0 copy -filter:v:1 trim=0.5 -g 10 -fps_mode passthrough both.mkv",
+        );
         // At this length the moments of a Matroska file fall on the borders between frames.
         ffmpeg("-i left.mp4 -t 5.2 -c:a copy -g 10 -preset veryfast short.mp4");
         for (inputs, found) in [
@@ -204,6 +244,8 @@ case!(
             ("short.mp4 right.mkv", "started 0.00"),
             ("left.mp4 right.mkv --offset 0", "Fitted"),
             ("left.mp4 right.ts", "started 0.00"),
+            ("left.mp4 streamed.mkv", "started 0.00"),
+            ("both.mkv", "Fitted"),
             ("left.mp4 late.mp4", "s before left.mp4"),
             ("left.mp4 late.mp4 --offset -1.5", "Fitted"),
         ] {

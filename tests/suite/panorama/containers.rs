@@ -202,6 +202,41 @@ case!(a_late_start_is_no_sign_of_a_cut, [NoGpu], {
     assert!(said.contains("cut off"), "{said}");
 });
 
+case!(
+    matroska_that_was_written_as_a_stream_is_read_to_its_end,
+    [NoGpu],
+    {
+        write_rig(&[-20.0, 20.0]);
+        Recording {
+            seconds: 14.0,
+            ..LEFT
+        }
+        .write("left.mkv", "-c:a flac -live 1");
+        Recording {
+            start: 12.0,
+            ..RIGHT
+        }
+        .write("right.mp4", "");
+        check_both("left.mkv right.mp4", 12.0, 2.0);
+    }
+);
+
+case!(
+    frames_that_share_a_packet_of_a_program_stream_keep_their_times,
+    [NoGpu],
+    {
+        write_long_right();
+        for size in [300, 700, 1100] {
+            LEFT.write(
+                "left.mpg",
+                &format!("-c:v mpeg2video -q:v 2 -bf 2 -packetsize {size}"),
+            );
+            succeeds(&format!("{STITCH} left.mpg right.mp4"));
+            check_frames("out.mp4", 0.0, 4.0);
+        }
+    }
+);
+
 case!(an_mpeg_stream_ends_with_its_last_frame, [NoGpu], {
     write_long_right();
     for (name, options) in [("left.mpg", "-c:v mpeg2video -q:v 2"), ("left.ts", TS)] {

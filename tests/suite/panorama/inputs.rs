@@ -217,6 +217,26 @@ case!(ctrl_c_leaves_a_playable_file, [NoGpu], {
     assert!((15..19_000).contains(&shown.len()), "{}", shown.len());
     assert!(shown.iter().all(|[left, right]| left == right));
     check_sound("out.mp4", 0.0);
+
+    // A second signal quits at once. Both are delivered together when the process goes on.
+    let mut child = command(&arguments.replace("out.mp4", "quit.mp4"))
+        .stderr(Stdio::piped())
+        .spawn()
+        .unwrap();
+    let mut lines = BufReader::new(child.stderr.take().unwrap()).lines();
+    lines.find(|it| it.as_ref().unwrap().ends_with("left"));
+    let signals = "for name in STOP INT TERM CONT; do kill -$name $0; done";
+    tool("sh")
+        .args(["-c", signals, &child.id().to_string()])
+        .status()
+        .unwrap();
+    assert_eq!(child.wait().unwrap().code(), None);
+    let files = std::fs::read_dir(scratch("")).unwrap();
+    let mut names = files.map(|it| it.unwrap().file_name().into_string().unwrap());
+    assert_eq!(
+        names.find(|it| it.ends_with(".partial") || it == "quit.mp4"),
+        None
+    );
 });
 
 /// Sends each video round and round to a port of its own on the loopback interface, and gives the URIs.

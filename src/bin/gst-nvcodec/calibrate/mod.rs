@@ -191,16 +191,37 @@ pub fn solve(
     timeline: &mut Timeline,
     hints: &Hints,
 ) -> Result<(Solution, Vec<Frames>)> {
-    let frames = take_frames(inputs, timeline)?;
+    let (mut frames, rig_moves) = take_frames(inputs, timeline)?;
+    let mut solution = calibrate(&mut frames, hints);
+    // A rough rig shows where the overlaps are, whose motion may give the offsets for a better one.
+    if rig_moves && let Ok(rough) = &solution {
+        let assumed = timeline.offsets().to_vec();
+        timeline.match_motion(Some(&rough.rig))?;
+        if assumed != timeline.offsets() {
+            frames = moments::sample(inputs, timeline.offsets(), Precision::Exact)?;
+            solution = calibrate(&mut frames, hints);
+        }
+    }
+    if rig_moves {
+        timeline.warn_of_strays();
+    }
+    let solution = solution?;
+    output::note(&solution.summary);
+    solution.warnings.iter().for_each(output::warn);
+    Ok((solution, frames))
+}
+
+/// Only the moments that all tracks have are kept. A file that is cut off lacks the last, and a still stands for all.
+fn calibrate(frames: &mut [Frames], hints: &Hints) -> Result<Solution> {
+    let counts = frames.iter().map(|track| track.samples.len());
+    let fewest = counts.filter(|&count| count > 1).min().unwrap_or(1);
+    frames.iter_mut().for_each(|it| it.samples.truncate(fewest));
     let cameras = Vec::from_iter(frames.iter().map(|track| solver::Input {
         name: track.name.clone(),
         size: track.size,
         pictures: pictures_of(track).collect(),
     }));
-    let solution = solver::calibrate(&cameras, hints)?;
-    output::note(&solution.summary);
-    solution.warnings.iter().for_each(output::warn);
-    Ok((solution, frames))
+    solver::calibrate(&cameras, hints)
 }
 
 fn pictures_of(track: &Frames) -> impl Iterator<Item = Picture> {
@@ -208,8 +229,9 @@ fn pictures_of(track: &Frames) -> impl Iterator<Item = Picture> {
 }
 
 /// Key frames if the rig stands still. Otherwise the cameras' frames must be of the same instants, which
-/// takes synchronising the recordings and decoding up to each instant.
-fn take_frames(inputs: &[Input], timeline: &mut Timeline) -> Result<Vec<Frames>> {
+/// takes synchronising the recordings and decoding up to each instant. It also tells whether the rig moves.
+fn take_frames(inputs: &[Input], timeline: &mut Timeline) -> Result<(Vec<Frames>, bool)> {
+    let mut rig_moves = false;
     let mut frames = moments::sample(inputs, timeline.offsets(), Precision::KeyFrame)?;
     if inputs.iter().any(|input| input.kind == Kind::Recording) {
         // Short footage may have only one key frame, which tells nothing of movement.
@@ -221,7 +243,8 @@ fn take_frames(inputs: &[Input], timeline: &mut Timeline) -> Result<Vec<Frames>>
         if is_exact {
             frames = moments::sample(inputs, timeline.offsets(), Precision::Exact)?;
         }
-        if frames.len() > 1 && frames.iter().any(has_moved) {
+        rig_moves = frames.len() > 1 && frames.iter().any(has_moved);
+        if rig_moves {
             let assumed = timeline.offsets().to_vec();
             timeline.match_sound()?;
             timeline.match_motion(None)?;
@@ -231,11 +254,7 @@ fn take_frames(inputs: &[Input], timeline: &mut Timeline) -> Result<Vec<Frames>>
             }
         }
     }
-    // A file that is cut off lacks the last moments. A still stands for all.
-    let counts = frames.iter().map(|track| track.samples.len());
-    let fewest = counts.filter(|&count| count > 1).min().unwrap_or(1);
-    frames.iter_mut().for_each(|it| it.samples.truncate(fewest));
-    Ok(frames)
+    Ok((frames, rig_moves))
 }
 
 /// Whether the edges in a camera's picture lie elsewhere from one moment to the next.

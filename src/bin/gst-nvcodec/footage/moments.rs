@@ -16,6 +16,9 @@ use super::{Input, Kind, at_once, common_span};
 pub const SETTLING: Duration = Duration::from_secs(1);
 /// The time between the moments of inputs that cannot seek.
 const STEP: Duration = Duration::from_millis(400);
+/// The seconds before a moment to which a seek goes, until it lands early enough. A demuxer goes to a key frame of
+/// one track, and another track then begins only with its own next one.
+const LEADS: [f64; 3] = [0.0, 2.0, 10.0];
 
 /// The frames of one track.
 pub struct Frames {
@@ -92,11 +95,16 @@ fn sample_at(
     let work = |(number, reader): (usize, Reader)| {
         let (input, times) = (&inputs[number], own_times(inputs, offsets, number, times));
         let sinks = reader.track_sinks(input)?;
+        let tracks = Tracks {
+            reader: &reader,
+            sinks: &sinks,
+            period: input.tracks[0].rate().map_or(0.0, f64::recip),
+        };
         let moments = match input.kind {
-            Kind::Still => Vec::from_iter(every(&sinks, |sink| reader.current(sink))?),
-            Kind::Live => watch(&reader, &sinks)?,
-            Kind::Recording if input.is_seekable => seek(&reader, &sinks, times, precision)?,
-            Kind::Recording => read_on(&reader, &sinks, times)?,
+            Kind::Still => Vec::from_iter(tracks.current()?.and_then(copied)),
+            Kind::Live => tracks.watch()?,
+            Kind::Recording if input.is_seekable => tracks.seek(times, precision)?,
+            Kind::Recording => tracks.read_on(times)?,
         };
         let frames = (sinks.iter().enumerate()).map(|(track, sink)| {
             let samples = Vec::from_iter(moments.iter().map(|moment| moment[track].clone()));
@@ -119,92 +127,123 @@ type Times = [f64; MOMENTS];
 /// A frame of each track.
 type Moment = Vec<gst::Sample>;
 
-/// `None` if a track has ended.
-fn every(
-    sinks: &[AppSink],
-    pull: impl Fn(&AppSink) -> Result<Option<gst::Sample>>,
-) -> Result<Option<Moment>> {
-    sinks
-        .iter()
-        .map(|sink| Ok(pull(sink)?.and_then(copied)))
-        .collect()
-}
-
 /// The same in memory of its own, which holds neither a pool nor the GPU.
-fn copied(sample: gst::Sample) -> Option<gst::Sample> {
-    let (buffer, caps) = (sample.buffer()?.copy_deep().ok()?, sample.caps_owned()?);
-    let copy = gst::Sample::builder().buffer(&buffer).caps(&caps);
-    Some(copy.segment(sample.segment()?).build())
+fn copied(moment: Moment) -> Option<Moment> {
+    let copy = |sample: &gst::Sample| {
+        let (buffer, caps) = (sample.buffer()?.copy_deep().ok()?, sample.caps_owned()?);
+        Some(gst::Sample::builder().buffer(&buffer).caps(&caps).build())
+    };
+    moment.iter().map(copy).collect()
 }
 
-fn seek(
-    reader: &Reader,
-    sinks: &[AppSink],
-    times: Times,
-    precision: Precision,
-) -> Result<Vec<Moment>> {
-    let current = || every(sinks, |sink| reader.current(sink));
-    let first = current()?;
-    let flags = match precision {
-        Precision::KeyFrame => SeekFlags::KEY_UNIT | SeekFlags::SNAP_BEFORE,
-        Precision::Exact => SeekFlags::ACCURATE,
-    };
-    // Positions in a transport stream do not start at 0.
-    let segment = first.as_ref().and_then(|moment| time_segment(&moment[0]));
-    let origin = segment.and_then(|it| Some(it.time()?.saturating_sub(it.base()?)));
-    // A file that is cut off ends, or fails, before its later moments.
-    let at = |time: f64| {
-        let position = origin.unwrap_or_default() + gst::ClockTime::from_seconds_f64(time.max(0.0));
-        let has_moved = sinks[0]
-            .seek_simple(flags | SeekFlags::FLUSH, position)
-            .is_ok();
-        has_moved.then(|| current().ok()?)?
-    };
-    let mut moments = Vec::from_iter(times.into_iter().map_while(at));
-    // The cut may have taken the last moment's frame, and left one that is shown after it.
-    let is_late = |moment: &mut Moment| {
-        let start = moment[0].buffer().and_then(|it| it.pts());
-        let delay = time_segment(&moment[0]).and_then(|it| it.to_running_time(start));
-        precision == Precision::Exact && delay > Some(gst::ClockTime::ZERO)
-    };
-    if moments.len() > 1 {
-        moments.pop_if(is_late);
-    }
-    if moments.is_empty() {
-        moments.extend(first);
-    }
-    Ok(moments)
+/// The tracks of one input, as they are read. A moment is `None` once one of them has ended.
+struct Tracks<'a> {
+    reader: &'a Reader,
+    sinks: &'a [AppSink],
+    /// The least seconds that a frame lasts, whatever it says.
+    period: f64,
 }
 
-fn read_on(reader: &Reader, sinks: &[AppSink], times: Times) -> Result<Vec<Moment>> {
-    reader.play();
-    let (mut moments, mut last) = (Vec::new(), None);
-    let mut times = times.into_iter().peekable();
-    while let Some(&time) = times.peek()
-        && let Some(moment) = every(sinks, |sink| reader.next(sink))?
-    {
-        let length = moment[0].buffer().and_then(|it| it.duration());
-        let end = time_of(&moment[0]).map(|it| it + length.unwrap_or_default().seconds_f64());
-        if end.is_none_or(|end| end >= time) {
-            times.next();
-            moments.push(moment);
-        } else {
-            last = Some(moment);
+impl Tracks<'_> {
+    fn current(&self) -> Result<Option<Moment>> {
+        (self.sinks.iter().map(|it| self.reader.current(it))).collect()
+    }
+
+    fn next(&self) -> Result<Option<Moment>> {
+        self.sinks.iter().map(|it| self.reader.next(it)).collect()
+    }
+
+    /// Reads on from `moment` to the frames at this running time. It returns whether the tracks last that long.
+    fn advance(&self, moment: &mut Moment, time: f64) -> Result<bool> {
+        let end = |frame: &gst::Sample| {
+            let length = frame.buffer()?.duration().unwrap_or_default();
+            Some(time_of(frame)? + length.seconds_f64().max(self.period))
+        };
+        // The tracks share a demuxer, so none may get far ahead.
+        loop {
+            let ends = moment.iter().map(|it| end(it).unwrap_or(time)).enumerate();
+            let Some((track, _)) = ends
+                .filter(|it| it.1 < time)
+                .min_by(|a, b| a.1.total_cmp(&b.1))
+            else {
+                return Ok(true);
+            };
+            match self.reader.next(&self.sinks[track])? {
+                Some(frame) => moment[track] = frame,
+                None => return Ok(false),
+            }
         }
     }
-    if moments.is_empty() {
-        moments.extend(last);
-    }
-    Ok(moments)
-}
 
-fn watch(reader: &Reader, sinks: &[AppSink]) -> Result<Vec<Moment>> {
-    sinks.iter().for_each(|sink| sink.set_max_buffers(1));
-    let newest = |moment| {
-        std::thread::sleep(if moment == 0 { SETTLING } else { STEP });
-        every(sinks, |sink| reader.next(sink)).transpose()
-    };
-    (0..MOMENTS).map_while(newest).collect()
+    fn seek(&self, times: Times, precision: Precision) -> Result<Vec<Moment>> {
+        let first = self.current()?;
+        // Positions in a transport stream do not start at 0.
+        let segment = first.as_ref().and_then(|moment| time_segment(&moment[0]));
+        let origin = segment.and_then(|it| Some(it.time()?.saturating_sub(it.base()?)));
+        let first = first.and_then(copied);
+        let go_to = |time: f64, flags| {
+            let position =
+                origin.unwrap_or_default() + gst::ClockTime::from_seconds_f64(time.max(0.0));
+            self.sinks[0]
+                .seek_simple(flags | SeekFlags::FLUSH, position)
+                .ok()
+        };
+        if precision == Precision::Exact {
+            self.reader.play();
+        }
+        let mut is_late = false;
+        // A file that is cut off ends, or fails, before its later moments.
+        let at = |time: f64| {
+            if precision == Precision::KeyFrame {
+                go_to(time, SeekFlags::KEY_UNIT | SeekFlags::SNAP_BEFORE)?;
+                return copied(self.current().ok()??);
+            }
+            for lead in LEADS.map(|it| it.min(time.max(0.0))) {
+                let is_beyond = |moment: &Moment| moment.iter().any(|it| time_of(it) > Some(lead));
+                go_to(time - lead, SeekFlags::ACCURATE)?;
+                let mut moment = self.next().ok()??;
+                if !is_beyond(&moment) {
+                    self.advance(&mut moment, lead).ok()?.then_some(())?;
+                    is_late = is_beyond(&moment);
+                    return copied(moment);
+                }
+            }
+            None
+        };
+        let mut moments = Vec::from_iter(times.into_iter().map_while(at));
+        // The cut may have taken the last moment's frame, and left one that is shown after it.
+        if is_late && moments.len() > 1 {
+            moments.pop();
+        }
+        if moments.is_empty() {
+            moments.extend(first);
+        }
+        Ok(moments)
+    }
+
+    fn read_on(&self, times: Times) -> Result<Vec<Moment>> {
+        self.reader.play();
+        let Some(mut moment) = self.next()? else {
+            return Ok(Vec::new());
+        };
+        let mut moments = Vec::new();
+        for time in times {
+            // If the input ends before the first time, its last frames stand in.
+            if self.advance(&mut moment, time)? || moments.is_empty() {
+                moments.extend(copied(moment.clone()));
+            }
+        }
+        Ok(moments)
+    }
+
+    fn watch(&self) -> Result<Vec<Moment>> {
+        self.sinks.iter().for_each(|sink| sink.set_max_buffers(1));
+        let newest = |moment| {
+            std::thread::sleep(if moment == 0 { SETTLING } else { STEP });
+            self.next().map(|it| copied(it?)).transpose()
+        };
+        (0..MOMENTS).map_while(newest).collect()
+    }
 }
 
 /// The size of the frames in front of the scaler, turned as `scaled` is.

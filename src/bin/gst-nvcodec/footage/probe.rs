@@ -93,7 +93,7 @@ pub fn probe(location: Location) -> Result<Input> {
                 }
                 let frames = Opening::read(&reader, sink, first);
                 time_track(&mut input, number, &frames)?;
-                if frames.has_wrong_pts() {
+                if frames.has_wrong_pts(&input.tracks[number].coded) {
                     input.decoder = Some(&["videoretime drop-pts=true", "decodebin"]);
                 }
                 opening = Some((frames, sink));
@@ -107,8 +107,10 @@ pub fn probe(location: Location) -> Result<Input> {
     if let Some((opening, sink)) = opening {
         // A bare stream has no container, and its parser can only guess at its length.
         let is_bare = !input.is_mpeg && videos[0].caps.has_name(reader.container_name());
+        // Of Matroska that was written as a stream, the demuxer tells only how far it has read.
+        let is_streamed = reader.is_matroska() && !reader.states_length;
         // Nor is the length known to a demuxer that has a workaround.
-        let is_guess = is_bare || input.location.workaround.is_some();
+        let is_guess = is_bare || is_streamed || input.location.workaround.is_some();
         let duration = sink.query_duration::<gst::ClockTime>();
         let duration = duration.filter(|it| !is_guess && !it.is_zero());
         let mut seeking = gst::query::Seeking::new(gst::Format::Time);

@@ -1,6 +1,7 @@
 //! A pipeline that reads one input into the command.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 use gst::prelude::*;
@@ -60,6 +61,7 @@ pub struct Stream {
 struct Found {
     container: Option<gst::Structure>,
     streams: Vec<Stream>,
+    states_length: bool,
     is_complete: bool,
     failure: Option<glib::Error>,
 }
@@ -71,6 +73,8 @@ pub struct Reader {
     /// In the order of `uridecodebin`'s pads for each kind of media.
     pub streams: Vec<Stream>,
     pub is_live: bool,
+    /// Whether the length was known before any frame had been read.
+    pub states_length: bool,
 }
 
 impl Reader {
@@ -93,7 +97,8 @@ impl Reader {
             workaround.apply(&source);
         }
         let found = Arc::new(Mutex::new(Found::default()));
-        limit_decoding(&source, decoded.map(|it| it.0), found.clone());
+        note_header(&source, found.clone());
+        limit_decoding(&source, decoded.map(|it| it.0));
         link_streams(&source, found.clone(), branch);
         let mut reader = Self {
             pipeline: gst::Pipeline::new(),
@@ -101,6 +106,7 @@ impl Reader {
             container: None,
             streams: Vec::new(),
             is_live: false,
+            states_length: false,
         };
         (reader.pipeline.add(&source)).expect("the pipeline is empty");
         // A failure is posted on the bus.
@@ -133,6 +139,7 @@ impl Reader {
         }
         found.streams.sort_by(|a, b| a.id.cmp(&b.id));
         (reader.container, reader.streams) = (found.container, found.streams);
+        reader.states_length = found.states_length;
         Ok(reader)
     }
 
@@ -271,15 +278,23 @@ fn unreadable(name: &str, cause: &glib::Error) -> Error {
     error!(Corrupt, "cannot read {name}: {cause}. {remedy}")
 }
 
-/// Has `uridecodebin` hand out the streams that are not to be decoded as they are coded.
-fn limit_decoding(source: &gst::Element, decoded: Option<Media>, found: Arc<Mutex<Found>>) {
+/// The first pad that `uridecodebin` looks at has the whole input, and the second is the demuxer's first.
+fn note_header(source: &gst::Element, found: Arc<Mutex<Found>>) {
+    let pads = AtomicUsize::new(0);
     source.connect("autoplug-continue", false, move |values| {
+        let pad: gst::Pad = values[1].get().expect("the signal has a pad");
         let caps: gst::Caps = values[2].get().expect("the signal has caps");
-        let own = caps.structure(0).map(ToOwned::to_owned);
-        let container = &mut found.lock().container;
-        *container = container.take().or(own);
+        match pads.fetch_add(1, Ordering::Relaxed) {
+            0 => found.lock().container = caps.structure(0).map(ToOwned::to_owned),
+            1 => found.lock().states_length = pad.query_duration::<gst::ClockTime>().is_some(),
+            _ => {}
+        }
         Some(true.into())
     });
+}
+
+/// Has `uridecodebin` hand out the streams that are not to be decoded as they are coded.
+fn limit_decoding(source: &gst::Element, decoded: Option<Media>) {
     source.connect("autoplug-select", false, move |values| {
         let factory: gst::ElementFactory = values[3].get().expect("the signal has a factory");
         let is_unwanted = factory.has_type(gst::ElementFactoryType::DECODER)

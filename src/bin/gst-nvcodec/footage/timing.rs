@@ -47,10 +47,15 @@ impl<'a> Opening<'a> {
         }
     }
 
-    /// Whether the key frames' PTS may be too early. AVI stores only the order of decoding, and `avidemux` takes a key
-    /// frame to be shown at once, though the B-frames that follow it may come first.
-    pub fn has_wrong_pts(&self) -> bool {
-        self.reader.container_name() == "video/x-msvideo" && self.has_untimed_frames
+    /// Whether only some frames have a PTS, from which a decoder would guess the others wrongly.
+    pub fn has_wrong_pts(&self, coded: &gst::Structure) -> bool {
+        match self.reader.container_name() {
+            // `avidemux` takes a key frame to be shown at once, though the B-frames that follow it may come first.
+            "video/x-msvideo" => self.has_untimed_frames,
+            // In a program stream, any later frame may begin in the packet of another.
+            "video/mpeg" => self.reader.is_mpeg() && coded.has_name("video/mpeg"),
+            _ => false,
+        }
     }
 
     /// The segment that the first frames should have had, if they have another. `matroskademux` counts from

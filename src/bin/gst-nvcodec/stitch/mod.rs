@@ -147,7 +147,7 @@ fn stitch(arguments: &Arguments, locations: Vec<Location>) -> Result<()> {
     }
     let draft = output_file.draft()?;
     let line = pipeline::describe(&job, rig_file, draft.path())?;
-    let outcome = play::play(&job, &line.build()?)?;
+    let outcome = play::play(&job, &line.build()?, draft.path())?;
     // A complete file from an earlier run is worth more than a part that can be made again.
     match outcome.failure {
         Some(failure) if !output_file.is_new() && !job.is_live() => Err(failure),

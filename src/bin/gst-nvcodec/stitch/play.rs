@@ -1,6 +1,7 @@
 //! Plays a job's pipeline to its end, and tells the user how it goes.
 
 use std::collections::BTreeSet;
+use std::path::Path;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
@@ -30,10 +31,11 @@ pub struct Outcome {
     pub failure: Option<Error>,
 }
 
-pub fn play(job: &Job, pipeline: &gst::Pipeline) -> Result<Outcome> {
+/// `draft` is the file that the pipeline writes.
+pub fn play(job: &Job, pipeline: &gst::Pipeline, draft: &Path) -> Result<Outcome> {
     let stitcher = pipeline.by_name("st").expect("the line has one");
     let written = Output::watch(pipeline);
-    let interrupted = watch_for_interrupt()?;
+    let interrupted = watch_for_interrupt(Some(draft.into()))?;
     let played = play_to_end(job, pipeline, &written, &interrupted);
     let is_interrupted = interrupted.load(Relaxed);
     let caps = stitcher

@@ -116,6 +116,10 @@ fn clear_peak(scores: &[f64]) -> Option<(usize, f64)> {
     let start = best - before.take_while(|it| is_slope(it[1], it[0])).count();
     let after = scores[best..].windows(2);
     let end = best + after.take_while(|it| is_slope(it[0], it[1])).count();
+    // The true peak may then lie beyond the delays that were tried.
+    if best == 0 || best + 1 == scores.len() {
+        return None;
+    }
     let others = scores[..start].iter().chain(&scores[end + 1..]);
     let next = others.copied().max_by(f64::total_cmp)?;
     let mut sizes = Vec::from_iter(scores.iter().map(|score| score.abs()));

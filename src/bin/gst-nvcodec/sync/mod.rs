@@ -93,8 +93,8 @@ impl<'a> Timeline<'a> {
         })
     }
 
-    /// Names the recordings whose start was not found.
-    pub fn warn_of_strays(&self) {
+    /// Names the recordings whose start was not found, and gives up looking for it.
+    pub fn warn_of_strays(&mut self) {
         let Some(first) = self.recordings().next().map(|it| &self.inputs[it]) else {
             return;
         };
@@ -109,6 +109,7 @@ impl<'a> Timeline<'a> {
                 first.name()
             ));
         }
+        self.groups.fill(0);
     }
 
     fn recordings(&self) -> impl Iterator<Item = usize> + use<'a> {

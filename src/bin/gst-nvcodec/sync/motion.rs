@@ -1,6 +1,6 @@
 //! Signals from the pictures of a recording, for those that have no sound in common.
 
-use glam::{DVec2, UVec2};
+use glam::{DVec2, Mat2, UVec2, Vec2};
 use gstnvcodec::command::stitch::rig::{Camera, Rig, View};
 
 use super::correlate::{Match, Signal, best_match};
@@ -75,9 +75,10 @@ pub fn compare_overlap(
 }
 
 /// Compares how the whole picture's movement grows and shrinks, which is alike in all cameras of a rig
-/// that moves. `None` if one stands still.
+/// that moves, or else its direction, which is alike in those that look about the same way. `None` if one stands still.
 pub fn compare_shaking(a: &Thumbnails, b: &Thumbnails) -> Option<Match> {
-    best_match(&a.shaking()?, &b.shaking()?, RATE, 0.4)
+    let by_amount = best_match(&a.shaking()?, &b.shaking()?, RATE, 0.4);
+    by_amount.or_else(|| best_match(&a.jerks(), &b.jerks(), RATE, 0.6))
 }
 
 impl Thumbnails {
@@ -111,6 +112,35 @@ impl Thumbnails {
             movements.push((changes().sum::<f32>() / pair[0].len() as f32 + 0.5).ln());
         }
         (moving > movements.len() / 10).then(|| self.signal([differences(&movements).collect()]))
+    }
+
+    /// How the shift of the whole picture changes from frame to frame, across and down.
+    fn jerks(&self) -> Signal {
+        let shifts = Vec::from_iter(self.frames.windows(2).map(|it| self.shift(&it[0], &it[1])));
+        let along = |axis: usize| Vec::from_iter(shifts.iter().map(|it| it[axis]));
+        self.signal([0, 1].map(|axis| differences(&along(axis)).collect()))
+    }
+
+    /// The pixels by which the picture has moved, by one step of Lucas and Kanade's method.
+    fn shift(&self, before: &[u8], after: &[u8]) -> Vec2 {
+        /// Steeper gradients than this count no more, so that one bright edge does not decide.
+        const STEEP: f32 = 5.0;
+        let width = self.size.x as usize;
+        let mean = |at: usize| (f32::from(before[at]) + f32::from(after[at])) / 2.0;
+        let change = |at: usize| f32::from(before[at]) - f32::from(after[at]);
+        let dimming = (0..before.len()).map(change).sum::<f32>() / before.len() as f32;
+        let (mut normal, mut sum) = (Mat2::IDENTITY, Vec2::ZERO);
+        let rows = width..before.len() - width;
+        for at in rows.filter(|at| (1..width - 1).contains(&(at % width))) {
+            let gradient = Vec2::new(
+                mean(at + 1) - mean(at - 1),
+                mean(at + width) - mean(at - width),
+            ) / 2.0;
+            let weighted = gradient / (gradient.length_squared() + STEEP * STEEP);
+            normal += Mat2::from_cols(weighted * gradient.x, weighted * gradient.y);
+            sum += weighted * (change(at) - dimming);
+        }
+        normal.inverse() * sum
     }
 
     /// Makes a signal of channels in which value N holds from frame N to the next.
