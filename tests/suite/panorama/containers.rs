@@ -203,21 +203,29 @@ case!(a_late_start_is_no_sign_of_a_cut, [NoGpu], {
 });
 
 case!(
-    matroska_that_was_written_as_a_stream_is_read_to_its_end,
-    [NoGpu],
+    a_file_that_was_written_as_a_stream_is_read_to_its_end,
+    [NoGpu, Gpu],
     {
         write_rig(&[-20.0, 20.0]);
-        Recording {
-            seconds: 14.0,
-            ..LEFT
-        }
-        .write("left.mkv", "-c:a flac -live 1");
         Recording {
             start: 12.0,
             ..RIGHT
         }
         .write("right.mp4", "");
-        check_both("left.mkv right.mp4", 12.0, 2.0);
+        for (name, options) in [
+            ("left.mkv", "-c:a aac -live 1"),
+            (
+                "left.mp4",
+                "-movflags frag_keyframe+delay_moov+skip_trailer",
+            ),
+        ] {
+            Recording {
+                seconds: 14.0,
+                ..LEFT
+            }
+            .write(name, options);
+            check_both(&format!("{name} right.mp4"), 12.0, 2.0);
+        }
     }
 );
 

@@ -1,6 +1,7 @@
 //! Finds out what an input holds, without decoding it.
 
 use gst::prelude::*;
+use gst_app::AppSink;
 use gstnvcodec::command::error::Result;
 
 use super::reader::{Media, Reader, Stream};
@@ -107,8 +108,8 @@ pub fn probe(location: Location) -> Result<Input> {
     if let Some((opening, sink)) = opening {
         // A bare stream has no container, and its parser can only guess at its length.
         let is_bare = !input.is_mpeg && videos[0].caps.has_name(reader.container_name());
-        // Of Matroska that was written as a stream, the demuxer tells only how far it has read.
-        let is_streamed = reader.is_matroska() && !reader.states_length;
+        // Of a file that was written as a stream, the demuxer tells only how far it has read, and it seeks badly.
+        let is_streamed = reader.is_matroska() && !reader.states_length || is_fragmented(sink);
         // Nor is the length known to a demuxer that has a workaround.
         let is_guess = is_bare || is_streamed || input.location.workaround.is_some();
         let duration = sink.query_duration::<gst::ClockTime>();
@@ -137,6 +138,15 @@ pub fn probe(location: Location) -> Result<Input> {
 /// The input, if it seemed to have no video only because `qtdemux` took a short track for a preview.
 fn skipped_video(location: &Location) -> Option<Input> {
     probe(location.with(Workaround::HideDuration)?).ok()
+}
+
+/// Whether `qtdemux` has told this sink that the file is in fragments.
+fn is_fragmented(sink: &AppSink) -> bool {
+    let pad = sink.static_pad("sink").expect("a sink has one");
+    let mut events = (0..).map_while(|it| pad.sticky_event::<gst::event::Tag>(it));
+    events.any(|it| {
+        (it.tag().get::<gst::tags::ContainerFormat>()).is_some_and(|it| it.get() == "ISO fMP4")
+    })
 }
 
 /// Whether `tsdemux` gives no times, because the stream has no program clock reference.
