@@ -4,11 +4,11 @@ use std::fmt::Write;
 
 use glam::{DVec2, EulerRot};
 
+use super::evidence::Evidence;
 use super::lens_file::LensFile;
 use super::level::Cue;
 use super::model::{Camera, Model};
 use super::source::Source;
-use super::verdict::Evidence;
 use super::vignetting::Vignetting;
 use super::{Input, LensKind};
 use crate::stitch::calibration::rig_file::{Entry, IdealLens, Mapping};

@@ -6,6 +6,7 @@ use rayon::prelude::*;
 use super::Hints;
 use super::adjust::{Fit, Term, loss, outlier_scale};
 use super::estimate::{Pair, TOLERANCE};
+use super::evidence::Evidence;
 use super::features::{Detail, Features, Keypoint};
 use super::model::{Match, Model, pairs};
 use super::patches::{self, Search, Trial, found};
@@ -13,7 +14,7 @@ use super::rim;
 use super::source::Source;
 use super::start;
 use super::texture::Texture;
-use super::verdict::{self, Evidence};
+use super::verdict;
 use crate::error::Result;
 use crate::stitch::rig::Lens;
 

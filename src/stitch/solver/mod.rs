@@ -2,7 +2,7 @@
 //!
 //! `source` finds the cameras in the inputs, whose lenses may come from a `lens_file`. `fit` matches their
 //! `features`, lets `start` choose the lens with the best `estimate`, and refines that `model` with `patches`
-//! and `adjust`. `rim` helps with 360 cameras, and `verdict` judges the result and its `parallax`. `level`, `framing` and
+//! and `adjust`. `rim` helps with 360 cameras, and `verdict` judges the result by its `evidence` and `parallax`. `level`, `framing` and
 //! `vignetting` complete it, `describe` writes it down, and `breaks` looks along its seams.
 
 mod adjust;
@@ -10,6 +10,7 @@ mod breaks;
 mod circle;
 mod describe;
 mod estimate;
+mod evidence;
 mod features;
 mod fit;
 mod framing;

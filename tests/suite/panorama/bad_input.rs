@@ -113,6 +113,33 @@ case!(a_file_whose_end_was_never_written_is_named, [NoGpu], {
     assert!(text.contains(&warning), "{text}");
 });
 
+case!(a_damaged_stretch_in_the_middle_is_named, [NoGpu], {
+    write_rig(&[-20.0, 20.0]);
+    LEFT.write("left.mp4", "");
+    for (name, options, warning) in [
+        (
+            "right.mkv",
+            "-c:a flac -cluster_time_limit 200",
+            "right.mkv lacks ",
+        ),
+        (
+            "right.ts",
+            "-c:v libx264 -c:a aac",
+            "right.ts has lost packets",
+        ),
+    ] {
+        RIGHT.write(name, options);
+        let line = format!("{STITCH} {name} -o out.mp4 --offset 0 --force");
+        assert!(!succeeds(&line).contains(warning));
+        let mut bytes = fs::read(scratch(name)).unwrap();
+        let third = bytes.len() / 3;
+        bytes[third..2 * third].fill(0);
+        fs::write(scratch(name), bytes).unwrap();
+        let text = succeeds(&line);
+        assert!(text.contains(warning), "{text}");
+    }
+});
+
 case!(inputs_in_another_order_than_the_rig_s_are_named, [NoGpu], {
     write_rig(&[-20.0, 20.0]);
     let mut rig: serde_json::Value =

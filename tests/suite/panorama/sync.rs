@@ -3,7 +3,7 @@
 use super::footage::{
     LEFT, RIGHT, Recording, Scene, check_frames, check_sound, ticks, write_rig, write_staggered,
 };
-use super::{fails, paste, paste_printed, succeeds};
+use super::{fails, ffmpeg, paste, paste_printed, succeeds};
 use crate::case;
 use crate::support::scratch;
 
@@ -154,6 +154,33 @@ case!(motion_does_where_there_is_no_sound, [NoGpu], {
         check_frames("out.mp4", start.max(0.0), 6.0 - start.abs());
     }
 });
+
+case!(
+    a_thing_that_happens_twice_does_not_hide_a_long_offset,
+    [NoGpu],
+    {
+        write_rig(&[-20.0, 20.0]);
+        let busy = |yaw, start, seconds| Recording {
+            yaw,
+            start,
+            seconds,
+            scene: Scene::Busy,
+            sound: None,
+            ..LEFT
+        };
+        busy(-20.0, 0.0, 36.0).write("world.mp4", "");
+        busy(20.0, 20.0, 16.0).write("right.mp4", "");
+        // The first 15 s have none of the shared time, but two stretches that come again in it.
+        let parts = [("20:27", 'a'), ("30:32", 'b'), ("9:36", 'c')]
+            .map(|(span, name)| format!("[0]trim={span},setpts=PTS-STARTPTS[{name}];"))
+            .concat();
+        ffmpeg(&format!(
+            "-i world.mp4 -filter_complex {parts}[a][b][c]concat=3 -preset veryfast -qp 14 left.mp4"
+        ));
+        let text = succeeds(&format!("{STITCH} left.mp4 right.mp4 --duration 0.2"));
+        assert!(text.contains("started 20.000 s after"), "{text}");
+    }
+);
 
 case!(an_offset_that_cannot_be_found_is_not_made_up, [NoGpu], {
     write_rig(&[-20.0, 20.0]);

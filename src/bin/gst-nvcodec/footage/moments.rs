@@ -189,7 +189,7 @@ impl Tracks<'_> {
                 .ok()
         };
         if precision == Precision::Exact {
-            self.reader.play();
+            self.reader.play_through_seeks();
         }
         let mut is_late = false;
         // A file that is cut off ends, or fails, before its later moments.

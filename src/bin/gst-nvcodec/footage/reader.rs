@@ -205,6 +205,18 @@ impl Reader {
         self.pipeline.set_state(gst::State::Playing).ok();
     }
 
+    /// Plays, and stays playing when a seek flushes. A sink would otherwise pause to preroll, and one that does so
+    /// while the pipeline is still starting may never be told to go on.
+    pub fn play_through_seeks(&self) {
+        let patience = gst::ClockTime::try_from(PATIENCE).ok();
+        self.pipeline.state(patience).0.ok();
+        for sink in self.streams.iter().filter_map(|it| it.sink.as_ref()) {
+            sink.set_property("async", false);
+        }
+        self.play();
+        self.pipeline.state(patience).0.ok();
+    }
+
     /// The frame at which a paused reader stands. `None` at the end of the stream.
     pub fn current(&self, sink: &AppSink) -> Result<Option<gst::Sample>> {
         self.pull(sink, |sink| sink.try_pull_preroll(POLL))

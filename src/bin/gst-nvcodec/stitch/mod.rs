@@ -1,6 +1,7 @@
 //! `gst-nvcodec stitch`: from footage to a finished panorama.
 
 mod canvas;
+mod gaps;
 mod job;
 mod pipeline;
 mod play;

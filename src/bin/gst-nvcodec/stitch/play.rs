@@ -10,6 +10,7 @@ use gst::prelude::*;
 use gstnvcodec::command::driver::cuda::devices;
 use gstnvcodec::command::error::{Error, Result};
 
+use super::gaps::Gaps;
 use super::job::Job;
 use super::position::{Output, Position};
 use crate::footage::ending::{self, SHORTFALL};
@@ -34,7 +35,7 @@ pub struct Outcome {
 /// `draft` is the file that the pipeline writes.
 pub fn play(job: &Job, pipeline: &gst::Pipeline, draft: &Path) -> Result<Outcome> {
     let stitcher = pipeline.by_name("st").expect("the line has one");
-    let written = Output::watch(pipeline);
+    let (written, gaps) = (Output::watch(pipeline), Gaps::watch(job, &stitcher));
     let interrupted = watch_for_interrupt(Some(draft.into()))?;
     let played = play_to_end(job, pipeline, &written, &interrupted);
     let is_interrupted = interrupted.load(Relaxed);
@@ -81,6 +82,7 @@ pub fn play(job: &Job, pipeline: &gst::Pipeline, draft: &Path) -> Result<Outcome
         } else {
             ""
         };
+        gaps.warn();
         let is_short = job.stated_length > Some(position.seconds() + SHORTFALL);
         if is_short && !is_interrupted && failure.is_none() {
             warn_of_early_end(job, short, position.seconds());
@@ -224,6 +226,11 @@ fn worth_telling(job: &Job, message: &gst::message::Warning) -> Option<String> {
             {
                 format!("Running on the CPU: {reason}")
             }
+            // `tsdemux` closes up a gap in the program clock.
+            (Some(("CONTINUITY", _)), Some(name)) if !job.is_live() => format!(
+                "{name} has lost packets, and may be out of step after them; convert it with `ffmpeg -i IN -af \
+                 aresample=async=1 OUT.mp4`"
+            ),
             (_, Some(name)) => format!("{name}: {warning}"),
             _ => warning.to_string(),
         },

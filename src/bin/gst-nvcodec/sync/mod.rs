@@ -14,6 +14,9 @@ use crate::output::{self, error};
 /// The seconds of each recording that are compared. The longer stretch is read only if the shorter fails.
 const SOUND_WINDOWS: [f64; 2] = [30.0, 600.0];
 const MOTION_WINDOWS: [f64; 2] = [15.0, 60.0];
+/// The shorter stretch has failed unless its match has this margin. Where it misses the true offset, a thing that
+/// happens twice, as when two people walk the same way, still gives a fair match.
+const SURE_MARGIN: f64 = 4.0;
 
 /// What is known of the inputs' starts.
 pub struct Timeline<'a> {
@@ -130,19 +133,23 @@ impl<'a> Timeline<'a> {
         read: fn(&Input, f64) -> Option<T>,
         compare: impl Fn([usize; 2], &T, &T) -> Option<Match>,
     ) -> Result<()> {
-        let (inputs, mut done) = (self.inputs, 0.0);
-        for window in windows {
-            let has_more = |it: usize| inputs[it].end.is_none_or(|end| end > done);
-            if self.is_complete() || !self.recordings().any(has_more) {
+        let inputs = self.inputs;
+        let is_longer = |it: usize| inputs[it].end.is_none_or(|end| end > windows[0]);
+        let passes = match self.recordings().any(is_longer) {
+            true => &[(windows[0], SURE_MARGIN), (windows[1], 0.0)][..],
+            false => &[(windows[0], 0.0)],
+        };
+        for &(window, least_margin) in passes {
+            if self.is_complete() {
                 break;
             }
-            done = window;
             let read = |it: usize| Ok(read(&inputs[it], window).map(|content| (it, content)));
             let contents = Vec::from_iter(at_once(self.recordings(), read)?.into_iter().flatten());
             for (place, (first, a)) in contents.iter().enumerate() {
                 for (second, b) in &contents[place + 1..] {
                     if self.groups[*first] != self.groups[*second]
                         && let Some(found) = compare([*first, *second], a, b)
+                        && found.margin >= least_margin
                     {
                         self.join(*first, *second, found.delay);
                         report(&inputs[*first], &inputs[*second], method, &found);

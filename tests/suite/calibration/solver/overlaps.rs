@@ -57,6 +57,10 @@ case!(
             &solve_for([0.0, 0.0, 0.0, 0.0, 2.5]),
             "at one moment and only to 2.",
         );
+        assert_warns(
+            &solve_for([9.0, -12.0, 0.0, 15.0, -7.0]),
+            "show different things at most others",
+        );
         assert!(other_warnings(&solve_for([0.0, 0.1, 0.0, -0.1, 0.0])).is_empty());
     }
 );

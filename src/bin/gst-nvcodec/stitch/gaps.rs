@@ -1,0 +1,80 @@
+//! Notices where a recording lacks pictures. Demuxers skip a damaged stretch, and seldom tell of it.
+
+use std::sync::Arc;
+
+use gst::prelude::*;
+use gst::{PadProbeReturn, PadProbeType};
+use parking_lot::Mutex;
+
+use super::job::Job;
+use crate::footage::Kind;
+use crate::output;
+
+/// A camera may drop a few frames for no fault. This many seconds are worth a warning.
+const LEAST: f64 = 0.5;
+
+/// What is known of one track so far. Times are the seconds of its timestamps.
+#[derive(Default)]
+struct Seen {
+    first: Option<f64>,
+    last: Option<f64>,
+    /// How long after the first frame the first gap begins.
+    first_gap: Option<f64>,
+    missing: f64,
+}
+
+impl Seen {
+    fn add_frame(&mut self, time: f64, period: f64) {
+        let first = *self.first.get_or_insert(time);
+        let due = self.last.replace(time).map_or(time, |last| last + period);
+        if time - due > LEAST {
+            self.first_gap.get_or_insert(due - first);
+            self.missing += time - due;
+        }
+    }
+}
+
+/// The tracks of the recordings, each with the name of its input.
+pub struct Gaps<'a>(Vec<(&'a str, Arc<Mutex<Seen>>)>);
+
+impl<'a> Gaps<'a> {
+    pub fn watch(job: &Job<'a>, stitcher: &gst::Element) -> Self {
+        let tracks = job.inputs.iter().flat_map(|input| &input.tracks);
+        let mut watched = Vec::new();
+        for (pad, (input, track)) in job.pads().zip(tracks).enumerate() {
+            let input = &job.inputs[input];
+            if input.kind != Kind::Recording {
+                continue;
+            }
+            let seen = Arc::<Mutex<Seen>>::default();
+            watched.push((input.name(), seen.clone()));
+            let period = track.rate().map_or(0.0, f64::recip);
+            let pad = stitcher.static_pad(&format!("sink_{pad}"));
+            let pad = pad.expect("the line links it");
+            pad.add_probe(PadProbeType::BUFFER, move |_, info| {
+                if let Some(time) = info.buffer().and_then(|it| it.pts()) {
+                    seen.lock().add_frame(time.seconds_f64(), period);
+                }
+                PadProbeReturn::Ok
+            });
+        }
+        Self(watched)
+    }
+
+    pub fn warn(&self) {
+        for (name, seen) in &self.0 {
+            if let Seen {
+                first_gap: Some(time),
+                missing,
+                ..
+            } = *seen.lock()
+            {
+                output::warn(format_args!(
+                    "{name} lacks {missing:.1} s of pictures, first at {time:.1} s, and its part stands still there. \
+                     If it is damaged, its sound and its offset may be wrong too; convert it with `ffmpeg -i IN -af \
+                     aresample=async=1 OUT.mp4`"
+                ));
+            }
+        }
+    }
+}
