@@ -98,7 +98,7 @@ case!(the_panorama_ends_where_a_file_is_cut_off, [NoGpu], {
     }
 });
 
-case!(a_file_whose_end_was_never_written_is_named, [NoGpu], {
+case!(a_file_whose_end_was_never_written_is_named, [NoGpu, Gpu], {
     write_rig(&[-20.0, 20.0]);
     LEFT.write("left.mp4", "");
     RIGHT.write("right.mp4", "-movflags faststart -bf 0");
@@ -113,13 +113,13 @@ case!(a_file_whose_end_was_never_written_is_named, [NoGpu], {
     assert!(text.contains(&warning), "{text}");
 });
 
-case!(a_damaged_stretch_in_the_middle_is_named, [NoGpu], {
+case!(a_damaged_stretch_in_the_middle_is_named, [NoGpu, Gpu], {
     write_rig(&[-20.0, 20.0]);
     LEFT.write("left.mp4", "");
     for (name, options, warning) in [
         (
             "right.mkv",
-            "-c:a flac -cluster_time_limit 200",
+            "-c:a aac -cluster_time_limit 200",
             "right.mkv lacks ",
         ),
         (

@@ -48,7 +48,11 @@ pub fn is_silent_after(input: &Input, time: f64) -> Result<bool> {
 fn track_ends(input: &Input) -> Option<Vec<(Media, f64)>> {
     /// How many of each track's last buffers are kept. The last to be stored may not be the last to be shown.
     const KEPT: u32 = 17;
-    let reader = Reader::open(&input.location, None, |_, _| Some(String::new())).ok()?;
+    // A parser would drop frames that are damaged.
+    let (caps, all) = (input.coded_video_caps(), |_, _: &gst::Caps| {
+        Some(String::new())
+    });
+    let reader = Reader::open(&input.location, Some((Media::Video, &caps)), all).ok()?;
     let tracks = || (reader.streams.iter()).filter_map(|it| Some((it.media, it.sink.as_ref()?)));
     for (_, sink) in tracks() {
         sink.set_max_buffers(KEPT);

@@ -236,15 +236,20 @@ impl Input {
         }
     }
 
-    /// The caps at which `uridecodebin` is to stop. Unless `decodes_sound`, that stays as it is coded.
-    pub fn decoded_caps(&self, decodes_sound: bool) -> String {
+    /// The caps at which `uridecodebin` hands out its video as the demuxer gives it.
+    fn coded_video_caps(&self) -> String {
         // An MPEG program stream has the same type as its video.
         let coded = |it: &gst::Structure| match it.has_field("systemstream") {
             true => format!("{},systemstream=false", it.name()),
             false => it.name().to_string(),
         };
+        Vec::from_iter(BTreeSet::from_iter(self.videos.iter().map(coded))).join(";")
+    }
+
+    /// The caps at which `uridecodebin` is to stop. Unless `decodes_sound`, that stays as it is coded.
+    pub fn decoded_caps(&self, decodes_sound: bool) -> String {
         let video = match self.decoder {
-            Some(_) => Vec::from_iter(BTreeSet::from_iter(self.videos.iter().map(coded))).join(";"),
+            Some(_) => self.coded_video_caps(),
             None => "video/x-raw(ANY)".into(),
         };
         match &self.sound {
