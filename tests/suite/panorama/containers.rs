@@ -34,7 +34,10 @@ fn write_long_right() {
 fn check_both(inputs: &str, start: f64, seconds: f64) {
     let line = format!("{STITCH} {inputs}");
     let said = succeeds(&line);
-    assert!(!said.contains("cut off"), "{said}");
+    assert!(
+        !said.contains("cut off") && !said.contains("lacks"),
+        "{said}"
+    );
     check_frames("out.mp4", start, seconds);
     check_sound("out.mp4", start);
     fs::remove_file(scratch("out.mp4")).unwrap();

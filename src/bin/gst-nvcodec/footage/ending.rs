@@ -1,5 +1,6 @@
 //! Where a recording's tracks really end. Its header gives only the length of the longest, and may be wrong.
 
+use gst::prelude::*;
 use gstnvcodec::command::error::Result;
 
 use super::Input;
@@ -48,10 +49,11 @@ pub fn is_silent_after(input: &Input, time: f64) -> Result<bool> {
 fn track_ends(input: &Input) -> Option<Vec<(Media, f64)>> {
     /// How many of each track's last buffers are kept. The last to be stored may not be the last to be shown.
     const KEPT: u32 = 17;
-    // A parser would drop frames that are damaged.
-    let (caps, all) = (input.coded_video_caps(), |_, _: &gst::Caps| {
-        Some(String::new())
-    });
+    // Video is taken before its parser, which would drop frames that are damaged.
+    let uridecodebin = gst::ElementFactory::make("uridecodebin").build().ok()?;
+    let usual: gst::Caps = uridecodebin.property("caps");
+    let caps = format!("{usual};{}", input.coded_video_caps());
+    let all = |_, _: &gst::Caps| Some(String::new());
     let reader = Reader::open(&input.location, Some((Media::Video, &caps)), all).ok()?;
     let tracks = || (reader.streams.iter()).filter_map(|it| Some((it.media, it.sink.as_ref()?)));
     for (_, sink) in tracks() {

@@ -18,9 +18,8 @@ const LEAST: f64 = 0.5;
 struct Seen {
     first: Option<f64>,
     last: Option<f64>,
-    /// How long after the first frame the first gap begins.
-    first_gap: Option<f64>,
-    missing: f64,
+    /// How long after the first frame each gap begins, and how long it lasts.
+    gaps: Vec<(f64, f64)>,
 }
 
 impl Seen {
@@ -28,26 +27,24 @@ impl Seen {
         let first = *self.first.get_or_insert(time);
         let due = self.last.replace(time).map_or(time, |last| last + period);
         if time - due > LEAST {
-            self.first_gap.get_or_insert(due - first);
-            self.missing += time - due;
+            self.gaps.push((due - first, time - due));
         }
     }
 }
 
-/// The tracks of the recordings, each with the name of its input.
-pub struct Gaps<'a>(Vec<(&'a str, Arc<Mutex<Seen>>)>);
+/// The tracks of the recordings, each with the number of its input.
+pub struct Gaps(Vec<(usize, Arc<Mutex<Seen>>)>);
 
-impl<'a> Gaps<'a> {
-    pub fn watch(job: &Job<'a>, stitcher: &gst::Element) -> Self {
+impl Gaps {
+    pub fn watch(job: &Job, stitcher: &gst::Element) -> Self {
         let tracks = job.inputs.iter().flat_map(|input| &input.tracks);
         let mut watched = Vec::new();
         for (pad, (input, track)) in job.pads().zip(tracks).enumerate() {
-            let input = &job.inputs[input];
-            if input.kind != Kind::Recording {
+            if job.inputs[input].kind != Kind::Recording {
                 continue;
             }
             let seen = Arc::<Mutex<Seen>>::default();
-            watched.push((input.name(), seen.clone()));
+            watched.push((input, seen.clone()));
             let period = track.rate().map_or(0.0, f64::recip);
             let pad = stitcher.static_pad(&format!("sink_{pad}"));
             let pad = pad.expect("the line links it");
@@ -61,14 +58,14 @@ impl<'a> Gaps<'a> {
         Self(watched)
     }
 
-    pub fn warn(&self) {
-        for (name, seen) in &self.0 {
-            if let Seen {
-                first_gap: Some(time),
-                missing,
-                ..
-            } = *seen.lock()
-            {
+    /// Only gaps within the output's `seconds` count. Decoders drop frames once the stitcher has ended.
+    pub fn warn(&self, job: &Job, seconds: f64) {
+        for (number, seen) in &self.0 {
+            let (input, seen) = (&job.inputs[*number], seen.lock());
+            let end = job.skips[*number] + seconds - input.start;
+            let gaps = || seen.gaps.iter().filter(|it| it.0 < end - LEAST);
+            if let Some((time, _)) = gaps().next() {
+                let (name, missing) = (input.name(), gaps().map(|it| it.1).sum::<f64>());
                 output::warn(format_args!(
                     "{name} lacks {missing:.1} s of pictures, first at {time:.1} s, and its part stands still there. \
                      If it is damaged, its sound and its offset may be wrong too; convert it with `ffmpeg -i IN -af \

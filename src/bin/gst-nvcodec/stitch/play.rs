@@ -82,7 +82,7 @@ pub fn play(job: &Job, pipeline: &gst::Pipeline, draft: &Path) -> Result<Outcome
         } else {
             ""
         };
-        gaps.warn();
+        gaps.warn(job, position.seconds());
         let is_short = job.stated_length > Some(position.seconds() + SHORTFALL);
         if is_short && !is_interrupted && failure.is_none() {
             warn_of_early_end(job, short, position.seconds());
