@@ -71,7 +71,7 @@ fn worst_at(
     let buffers = Vec::from_iter(inputs.iter().map(frame));
     let frames = (buffers.iter())
         .map(|(buffer, info)| VideoFrameRef::from_buffer_ref_readable(buffer.as_ref(), info).ok());
-    let (luma, shifts) = CpuRenderer::sample_luma_and_flow(plan.scene(), &Vec::from_iter(frames))?;
+    let (luma, flow) = CpuRenderer::sample_luma_and_flow(plan.scene(), &Vec::from_iter(frames))?;
     let rerouted = SeamUpdater::default().before_frame(plan, false, || Ok(luma))?;
     let scene = rerouted.as_deref().unwrap_or(plan).scene();
     let Some(map) = &scene.overlap_map else {
@@ -90,10 +90,9 @@ fn worst_at(
     }
     let unmatched = |place: &Place| {
         let square = |index: usize| {
-            let shifts = shifts.chunks(Level::FINEST.texels()).nth(index);
             Square::new(
                 &cameras[index],
-                shifts,
+                flow.shifts_of(index),
                 moment,
                 place.ray,
                 radians(place, STEP),
@@ -162,13 +161,7 @@ struct Square(Vec<Vec2>);
 impl Square {
     /// The square around `ray` after the flow's `shifts`, with samples `step` radians apart. `None` if the camera
     /// does not see all of it.
-    fn new(
-        camera: &Camera,
-        shifts: Option<&[Vec2]>,
-        moment: usize,
-        ray: DVec3,
-        step: f64,
-    ) -> Option<Self> {
+    fn new(camera: &Camera, shifts: &[Vec2], moment: usize, ray: DVec3, step: f64) -> Option<Self> {
         /// It is added to the brightness, so that noise in the dark makes no edges.
         const DARK: f32 = 30.0;
         let (source, side) = (camera.source, BORDERED_SIDE as usize);
@@ -179,7 +172,10 @@ impl Square {
             let [x, y] = [index % side, index / side].map(|it| it as f64 - (side - 1) as f64 / 2.0);
             let ray = (ray + (across * x + down * y) * step).normalize();
             let texel = sphere::position(ray).as_vec2();
-            let shift = shifts.map_or(Vec2::ZERO, |it| Level::FINEST.sample(it, texel));
+            let shift = match shifts.is_empty() {
+                true => Vec2::ZERO,
+                false => Level::FINEST.sample(shifts, texel),
+            };
             let pixel = camera.pixel(ray)? + shift.as_dvec2() * scale;
             (source.edge_distance(pixel) > 0.0).then(|| sampler.at(pixel))
         };

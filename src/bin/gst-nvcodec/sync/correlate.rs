@@ -129,3 +129,18 @@ fn clear_peak(scores: &[f64]) -> Option<(usize, f64)> {
     let margin = height / next.max(height / 99.0);
     (height > LEAST_CONTRAST * median && margin >= LEAST_MARGIN).then_some((best, margin))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_peak_at_the_end_of_the_delays_is_not_believed() {
+        let found = |place: usize| {
+            let mut scores = Vec::from_iter((0..100).map(|it| f64::from(it % 3)));
+            scores[place] = 50.0;
+            clear_peak(&scores).map(|it| it.0)
+        };
+        assert_eq!([0, 1, 98, 99].map(found), [None, Some(1), Some(98), None]);
+    }
+}

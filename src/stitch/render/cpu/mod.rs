@@ -89,11 +89,11 @@ impl CpuRenderer {
         Ok(Self::sample_luma_and_flow(scene, inputs)?.0)
     }
 
-    /// The same, and what that flow adds to each camera's source positions, by camera and then texel.
+    /// The same, and that flow.
     pub fn sample_luma_and_flow(
         scene: &Scene,
         inputs: &[Option<Frame>],
-    ) -> Result<(LumaSamples, Vec<Vec2>)> {
+    ) -> Result<(LumaSamples, Flow)> {
         let frames =
             frames_by_camera(scene, |pad| inputs.get(pad)?.as_ref(), |frame| frame.info())?;
         let sources = sources(scene, &frames)?;
@@ -104,12 +104,13 @@ impl CpuRenderer {
         let cameras = points.zip(frames.iter().zip(&sources)).enumerate();
         let samples = cameras.map(|(camera, (points, input))| match input {
             (Some(frame), Some(source)) => {
-                let sums = overlap::sample_luma(source, points, shifts_of(flow.shifts(), camera));
+                let sums = overlap::sample_luma(source, points, flow.shifts_of(camera));
                 sample_luma::brightness(&sums, frame.info())
             }
             _ => Vec::new(),
         });
-        Ok((samples.collect(), flow.shifts().to_vec()))
+        let samples = samples.collect();
+        Ok((samples, flow))
     }
 
     /// Runs automatic exposure and the coarse bands of multiband blending, if they are on, and returns each

@@ -53,6 +53,11 @@ impl Flow {
         &self.shifts
     }
 
+    /// One camera's part of the [`shifts`](Self::shifts).
+    pub fn shifts_of(&self, camera: usize) -> &[Vec2] {
+        super::shifts_of(&self.shifts, camera)
+    }
+
     pub fn update(&mut self, scene: &Scene, sources: &[Option<CameraSource>]) {
         let Some(map) = &scene.flow_map else {
             return *self = Self::default();
