@@ -136,7 +136,7 @@ case!(a_file_is_read_whole_or_named_in_an_error, [NoGpu], {
             .unwrap(),
         uri
     );
-    for workaround in ["hide-duration", "broadcast"] {
+    for workaround in ["hide-duration", "broadcast", "keep-gaps"] {
         let line = format!(
             "recordingsrc location={} workaround={workaround} ! appsink name=sink",
             path.display()

@@ -1,6 +1,7 @@
 //! The elements that the stitch command needs round the stitcher, to read recordings and to keep their sound.
 //! They are in the plugin so that the command's gst-launch line can use them too.
 
+mod clock;
 mod retime;
 mod source;
 mod trim;

@@ -21,6 +21,7 @@ struct Settings {
     /// Negative for none.
     origin: i64,
     frame_duration: i64,
+    delay: i64,
     drop_gaps: bool,
     drop_pts: bool,
 }
@@ -30,6 +31,7 @@ impl Default for Settings {
         Self {
             origin: -1,
             frame_duration: 0,
+            delay: 0,
             drop_gaps: false,
             drop_pts: false,
         }
@@ -70,6 +72,8 @@ impl HasProperties for Imp {
                 "The timestamp at which running time begins, until a flushing seek (-1: as the segments say)"),
             setting!(int64("frame-duration", 0).mutable_ready(), frame_duration, "Frame duration",
                 "Nanoseconds that a frame lasts if it states under half as many, or none (0: as it states)"),
+            setting!(int64("encoder-delay", 0).mutable_ready(), delay, "Encoder delay",
+                "Nanoseconds by which the frames' PTS and DTS are too late. Those that are earlier become 0"),
             setting!(boolean("drop-gaps").mutable_ready(), drop_gaps, "Drop gaps",
                 "Drop GAP events, with which a demuxer stretches video that has ended to the length of its sound"),
             setting!(boolean("drop-pts").mutable_ready(), drop_pts, "Drop PTS",
@@ -116,10 +120,11 @@ impl BaseTransformImpl for Imp {
         // Otherwise each frame is made writable, which can keep it from returning to its pool.
         let Settings {
             frame_duration,
+            delay,
             drop_pts,
             ..
         } = *self.settings();
-        let keeps_frames = frame_duration == 0 && !drop_pts;
+        let keeps_frames = frame_duration == 0 && delay == 0 && !drop_pts;
         self.obj().set_passthrough(keeps_frames);
         Ok(())
     }
@@ -148,6 +153,9 @@ impl BaseTransformImpl for Imp {
         if frame.duration().unwrap_or_default() < duration / 2 {
             frame.set_duration(duration);
         }
+        let delay = ClockTime::from_nseconds(self.settings().delay.unsigned_abs());
+        frame.set_pts(frame.pts().map(|it| it.saturating_sub(delay)));
+        frame.set_dts(frame.dts().map(|it| it.saturating_sub(delay)));
         // From the first frame, a decoder learns how far the PTS lies after the DTS.
         if self.has_passed_frame.swap(true, Relaxed) && self.settings().drop_pts {
             frame.set_pts(None);

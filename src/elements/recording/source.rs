@@ -16,6 +16,7 @@ use gst_base::subclass::base_src::CreateSuccess;
 use gst_base::subclass::prelude::*;
 use parking_lot::{Mutex, MutexGuard};
 
+use super::clock::{Clock, LOOKAHEAD};
 use crate::elements::base;
 use crate::elements::base::properties::{
     HasProperties, Property, enumeration, object_properties, setting,
@@ -31,6 +32,7 @@ property_enum! {
     enum Workaround = "GstRsRecordingSrcWorkaround" {
         HideDuration("hide-duration", "For MP4: qtdemux then skips and shortens no track by the movie's duration"),
         Broadcast("broadcast", "For MPEG-TS with no program clock: tsdemux then goes by the frames' timestamps"),
+        KeepGaps("keep-gaps", "For MPEG-TS and MPEG-PS: the frames after lost data then keep their times, for gaps of up to ten minutes"),
     }
 }
 
@@ -49,6 +51,7 @@ glib::wrapper! {
 pub struct Imp {
     settings: Mutex<Settings>,
     file: Mutex<Option<File>>,
+    clock: Mutex<Clock>,
 }
 
 impl Imp {
@@ -72,10 +75,48 @@ impl Imp {
             true => SeekFrom::Current(0),
             false => SeekFrom::Start(offset),
         })?;
-        let mut bytes = Vec::with_capacity(length as usize);
-        file.take(length.into()).read_to_end(&mut bytes)?;
+        let mut bytes = read_up_to(file, length as usize)?;
+        let workaround = self.settings().workaround;
+        match workaround {
+            Workaround::HideDuration => hide_duration(&mut bytes),
+            Workaround::KeepGaps => self.keep_gaps(file, offset, &mut bytes)?,
+            Workaround::Broadcast => {}
+        }
         Ok((offset, bytes))
     }
+
+    /// The clock is followed from the file's start, as far as the demuxer has read without skipping. Where that
+    /// seeks to, it finds the times by itself.
+    fn keep_gaps(&self, file: &mut File, offset: u64, bytes: &mut [u8]) -> std::io::Result<()> {
+        let mut clock = self.clock.lock();
+        let (start, end) = (clock.position(), offset + bytes.len() as u64);
+        if (offset..end).contains(&start) {
+            let (length, had_restarted) = ((end - start) as usize, clock.has_restarted());
+            file.seek(SeekFrom::Start(start))?;
+            clock.scan(&read_up_to(file, length + LOOKAHEAD)?, length);
+            if clock.has_restarted() && !had_restarted {
+                gst::element_imp_warning!(
+                    self,
+                    gst::StreamError::Demux,
+                    ("its clock starts anew, as where two recordings are joined, and any pause between them is \
+                         left out. If there was one, give the recordings one at a time")
+                );
+            }
+        }
+        clock.rewrite(offset, bytes);
+        Ok(())
+    }
+}
+
+fn read_up_to(file: &mut File, length: usize) -> std::io::Result<Vec<u8>> {
+    let mut bytes = Vec::with_capacity(length);
+    file.take(length as u64).read_to_end(&mut bytes)?;
+    Ok(bytes)
+}
+
+/// The demuxer pulls the `moov` box by itself. A duration of 0 is unknown.
+fn hide_duration(bytes: &mut [u8]) {
+    duration_field(bytes).inspect(|field| bytes[field.clone()].fill(0));
 }
 
 /// Where the duration is, if `bytes` are a `moov` box that begins with its `mvhd` (ISO/IEC 14496-12, 8.2.2).
@@ -125,7 +166,7 @@ impl ElementImpl for Imp {
     base::element_metadata!(
         "Recording source",
         "Source/File",
-        "Reads an MP4 or MPEG-TS file whose times its demuxer would get wrong"
+        "Reads an MP4 or MPEG file whose times its demuxer would get wrong"
     );
 
     fn pad_templates() -> &'static [gst::PadTemplate] {
@@ -145,6 +186,7 @@ impl BaseSrcImpl for Imp {
             false => File::open(path),
         };
         *self.file.lock() = Some(file.map_err(|cause| self.unreadable(cause))?);
+        *self.clock.lock() = Clock::default();
         Ok(())
     }
 
@@ -168,13 +210,11 @@ impl BaseSrcImpl for Imp {
         length: u32,
     ) -> Result<CreateSuccess, gst::FlowError> {
         let read = (self.file.lock().as_mut()).map(|file| self.read(file, offset, length));
-        let (offset, mut bytes) = (read.ok_or(gst::FlowError::Flushing)?)
+        let (offset, bytes) = (read.ok_or(gst::FlowError::Flushing)?)
             .map_err(|cause| self.unreadable(cause).post(&*self.obj()))?;
         if bytes.is_empty() && length > 0 {
             return Err(gst::FlowError::Eos);
         }
-        // The demuxer pulls the `moov` box by itself. A duration of 0 is unknown.
-        duration_field(&bytes).inspect(|field| bytes[field.clone()].fill(0));
         let mut buffer = gst::Buffer::from_mut_slice(bytes);
         buffer.make_mut().set_offset(offset);
         if offset == 0 && self.is_broadcast() {

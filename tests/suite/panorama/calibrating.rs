@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use gst::prelude::*;
 use serde_json::{Value, json};
 
-use super::bad_input::cut;
+use super::damage::{cut, erase};
 use super::footage::{LEFT, RIGHT, write_rig};
 use super::inputs::broadcast;
 use super::{command, ends_with, fails, ffmpeg, succeeds, video_facts};
@@ -276,6 +276,17 @@ case!(
         }
     }
 );
+
+case!(damaged_moments_are_left_out_of_a_calibration, [NoGpu], {
+    film_a_pan();
+    for shares in [0.15..0.3, 0.25..0.45, 0.4..0.75] {
+        ffmpeg("-i right.mp4 -c copy right.ts");
+        erase("right.ts", shares.clone());
+        let text = succeeds("rig calibrate left.mp4 right.ts --offset 0 -o rig.json --force");
+        assert!(!warns_of_the_fit(&text), "{shares:?}: {text}");
+        check_turn("rig.json", 50.0);
+    }
+});
 
 case!(flags_turn_project_and_crop_the_panorama, [NoGpu], {
     film(0, "", "-frames:v 1 left.png");

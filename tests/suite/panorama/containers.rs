@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use super::bad_input::cut;
+use super::damage::cut;
 use super::footage::{
     LEFT, RATE, RIGHT, Recording, check_frames, check_sound, check_sound_after, ticks, write_rig,
 };
@@ -354,6 +354,24 @@ case!(b_frames_in_an_avi_file_stay_in_step, [NoGpu], {
         LEFT.write("left.avi", &format!("{codec} -g 12 -c:a pcm_s16le"));
         check_both("left.avi right.mp4", 0.0, 4.0);
     }
+});
+
+case!(xvid_s_delay_is_taken_out, [NoGpu], {
+    write_long_right();
+    let xvid = "-vf colormatrix=bt709:bt601 -c:v libxvid -qmin 1 -q:v 1 -bf 2 -g 12";
+    for tag in ["XVID", "DX50"] {
+        LEFT.write("left.avi", &format!("{xvid} -vtag {tag} -c:a pcm_s16le"));
+        // The frames that the encoder holds at the end are never written.
+        check_both("left.avi right.mp4 --duration 3.5", 0.0, 3.5);
+    }
+});
+
+case!(empty_chunks_in_an_avi_file_are_no_frames, [NoGpu], {
+    write_long_right();
+    LEFT.write("left.mp4", "-bf 0");
+    ffmpeg("-i left.mp4 -c:v copy -bsf:v h264_mp4toannexb -c:a pcm_s16le left.avi");
+    assert_eq!(video_facts("left.avi", "avg_frame_rate"), "60/1");
+    check_both("left.avi right.mp4", 0.0, 4.0);
 });
 
 case!(tracks_that_are_cut_off_together_get_the_warning, [NoGpu], {

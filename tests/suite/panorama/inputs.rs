@@ -481,3 +481,19 @@ case!(full_range_video_keeps_its_levels, [NoGpu], {
     ));
     check_alike(&rgb("printed.png"), &rgb("limited.png"), 1.5);
 });
+
+case!(the_length_of_a_streamed_file_is_estimated, [NoGpu], {
+    write_pair(3.2);
+    for side in ["left", "right"] {
+        ffmpeg(&format!(
+            "-stream_loop 200 -i {side}.mp4 -c copy -live 1 {side}.mkv"
+        ));
+    }
+    let arguments = format!("{STITCH} left.mkv right.mkv --offset 0 -o out.mp4");
+    let progress = interrupt(&arguments, |line| {
+        line.ends_with("left") && !line.contains("0:00 of")
+    });
+    let (_, length) = progress.split_once(" of about ").unwrap();
+    let minutes: u32 = length.split(':').next().unwrap().parse().unwrap();
+    assert!((9..=11).contains(&minutes), "{progress}");
+});

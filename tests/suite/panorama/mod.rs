@@ -4,6 +4,7 @@
 mod bad_input;
 mod calibrating;
 mod containers;
+mod damage;
 mod exposure;
 mod footage;
 mod inputs;

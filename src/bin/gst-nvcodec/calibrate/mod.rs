@@ -192,14 +192,14 @@ pub fn solve(
     hints: &Hints,
 ) -> Result<(Solution, Vec<Frames>)> {
     let (mut frames, rig_moves) = take_frames(inputs, timeline)?;
-    let mut solution = calibrate(&mut frames, hints);
+    let mut solution = calibrate(&frames, hints);
     // A rough rig shows where the overlaps are, whose motion may give the offsets for a better one.
     if rig_moves && let Ok(rough) = &solution {
         let assumed = timeline.offsets().to_vec();
         timeline.match_motion(Some(&rough.rig))?;
         if assumed != timeline.offsets() {
             frames = moments::sample(inputs, timeline.offsets(), Precision::Exact)?;
-            solution = calibrate(&mut frames, hints);
+            solution = calibrate(&frames, hints);
         }
     }
     if rig_moves {
@@ -211,11 +211,7 @@ pub fn solve(
     Ok((solution, frames))
 }
 
-/// Only the moments that all tracks have are kept. A file that is cut off lacks the last, and a still stands for all.
-fn calibrate(frames: &mut [Frames], hints: &Hints) -> Result<Solution> {
-    let counts = frames.iter().map(|track| track.samples.len());
-    let fewest = counts.filter(|&count| count > 1).min().unwrap_or(1);
-    frames.iter_mut().for_each(|it| it.samples.truncate(fewest));
+fn calibrate(frames: &[Frames], hints: &Hints) -> Result<Solution> {
     let cameras = Vec::from_iter(frames.iter().map(|track| solver::Input {
         name: track.name.clone(),
         size: track.size,

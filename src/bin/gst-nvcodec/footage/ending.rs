@@ -4,7 +4,7 @@ use gst::prelude::*;
 use gstnvcodec::command::error::Result;
 
 use super::Input;
-use super::reader::{Media, Reader, time_of};
+use super::reader::{Media, Reader, end_of, time_of};
 
 /// A recording may end this many seconds early for no fault of its own.
 pub const SHORTFALL: f64 = 0.5;
@@ -61,17 +61,12 @@ fn track_ends(input: &Input) -> Option<Vec<(Media, f64)>> {
         sink.set_drop(true);
     }
     reader.play();
-    // A frame's own duration may be wrong.
-    let period = input.tracks[0].rate().map_or(0.0, f64::recip);
-    let end = |sample: gst::Sample| {
-        let length = sample.buffer()?.duration().unwrap_or_default();
-        Some(time_of(&sample)? + length.seconds_f64().max(period))
-    };
+    let period = input.tracks[0].period();
     let mut ends = Vec::new();
     for (media, sink) in tracks() {
         let mut last = 0.0;
         while let Some(sample) = reader.next(sink).ok()? {
-            last = end(sample).unwrap_or_default().max(last);
+            last = end_of(&sample, period).unwrap_or_default().max(last);
         }
         ends.push((media, last));
     }

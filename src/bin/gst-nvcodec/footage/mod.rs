@@ -65,8 +65,8 @@ pub struct Input {
     pub is_seekable: bool,
     /// The caps of all its video streams, with any thumbnail.
     videos: Vec<gst::Structure>,
-    /// The elements that decode its tracks, where that cannot be left to `uridecodebin`.
-    decoder: Option<&'static [&'static str]>,
+    /// The elements that decode its tracks, or none if that can be left to `uridecodebin`.
+    decoder: Vec<String>,
 }
 
 /// A video track.
@@ -226,11 +226,11 @@ impl Input {
     /// The name of a track's pad on `uridecodebin`. It is empty if any video pad will do.
     pub fn pad_name(&self, track: &Track) -> String {
         // Of coded streams, those of the type `image` come last.
-        let is_last =
-            |it: usize| self.decoder.is_some() && self.videos[it].name().starts_with("image/");
+        let is_coded = !self.decoder.is_empty();
+        let is_last = |it: usize| is_coded && self.videos[it].name().starts_with("image/");
         let earlier = (0..self.videos.len())
             .filter(|&it| (is_last(it), it) < (is_last(track.number), track.number));
-        match self.videos.len() > 1 || self.decoder.is_some() {
+        match self.videos.len() > 1 || is_coded {
             true => format!("src_{}", earlier.count()),
             false => String::new(),
         }
@@ -248,9 +248,9 @@ impl Input {
 
     /// The caps at which `uridecodebin` is to stop. Unless `decodes_sound`, that stays as it is coded.
     pub fn decoded_caps(&self, decodes_sound: bool) -> String {
-        let video = match self.decoder {
-            Some(_) => self.coded_video_caps(),
-            None => "video/x-raw(ANY)".into(),
+        let video = match self.decoder.is_empty() {
+            true => "video/x-raw(ANY)".into(),
+            false => self.coded_video_caps(),
         };
         match &self.sound {
             Some(_) if decodes_sound => format!("{video};audio/x-raw"),
@@ -282,9 +282,9 @@ impl Input {
     }
 
     /// The elements that take a track from `uridecodebin` to a format that our converters read.
-    pub fn adapters(&self, track: &Track) -> impl Iterator<Item = &'static str> + use<> {
+    pub fn adapters(&self, track: &Track) -> impl Iterator<Item = &str> {
         let converter = (!track.is_ours_to_decode()).then_some("videoconvert");
-        self.decoder.into_iter().flatten().copied().chain(converter)
+        self.decoder.iter().map(String::as_str).chain(converter)
     }
 }
 
@@ -308,6 +308,11 @@ impl Track {
     /// Frames a second, if that is known.
     pub fn rate(&self) -> Option<f64> {
         (self.exact_rate()).map(|rate| f64::from(rate.numer()) / f64::from(rate.denom()))
+    }
+
+    /// The seconds from one frame to the next, or 0 if that is not known.
+    pub fn period(&self) -> f64 {
+        self.rate().map_or(0.0, f64::recip)
     }
 }
 

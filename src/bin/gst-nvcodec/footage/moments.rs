@@ -9,7 +9,7 @@ use gst_app::AppSink;
 use gstnvcodec::command::error::Result;
 use gstnvcodec::command::stitch::solver::{MOMENTS, picture_size};
 
-use super::reader::{Reader, shown_size, time_of, time_segment};
+use super::reader::{Reader, end_of, shown_size, time_of, time_segment};
 use super::{Input, Kind, at_once, common_span};
 
 /// How long a live camera gets to settle its exposure.
@@ -27,6 +27,8 @@ pub struct Frames {
     pub size: UVec2,
     /// At least one, in NV12.
     pub samples: Vec<gst::Sample>,
+    /// The moments for which the input has only a damaged frame, or one of a later time.
+    spoilt: Vec<usize>,
 }
 
 /// Which frame of a recording stands for a moment.
@@ -63,7 +65,24 @@ pub fn sample(inputs: &[Input], offsets: &[f64], precision: Precision) -> Result
         step *= count as f64 / (MOMENTS + 1) as f64;
         frames = take(step)?;
     }
-    Ok(frames.into_iter().flatten().collect())
+    let mut frames = Vec::from_iter(frames.into_iter().flatten());
+    keep_shared_moments(&mut frames);
+    Ok(frames)
+}
+
+/// Keeps the moments that all tracks have, and of those the intact ones if there are any. A file that is cut off
+/// lacks the last, and a still stands for all.
+fn keep_shared_moments(frames: &mut [Frames]) {
+    let mut videos = Vec::from_iter(frames.iter_mut().filter(|it| it.samples.len() > 1));
+    let fewest = videos.iter().map(|it| it.samples.len()).min().unwrap_or(0);
+    let is_intact = |moment: &usize| videos.iter().all(|it| !it.spoilt.contains(moment));
+    let mut kept = Vec::from_iter((0..fewest).filter(is_intact));
+    if kept.is_empty() {
+        kept.extend(0..fewest);
+    }
+    for video in &mut videos {
+        video.samples = Vec::from_iter(kept.iter().map(|&it| video.samples[it].clone()));
+    }
 }
 
 /// The middle of the frame that a recording has for each of `times` on the common timeline.
@@ -71,7 +90,7 @@ pub fn sample(inputs: &[Input], offsets: &[f64], precision: Precision) -> Result
 /// The times are first moved to frames of the slowest recording. One that fell between two frames could
 /// otherwise give the earlier in one file and the later in another, as containers round times differently.
 fn own_times(inputs: &[Input], offsets: &[f64], input: usize, times: Times) -> Times {
-    let period = |it: usize| inputs[it].tracks[0].rate().map_or(0.0, f64::recip);
+    let period = |it: usize| inputs[it].tracks[0].period();
     let recordings = (0..inputs.len()).filter(|&it| inputs[it].kind == Kind::Recording);
     let slowest = recordings.max_by(|&a, &b| period(a).total_cmp(&period(b)));
     let slowest = slowest.unwrap_or(input);
@@ -98,16 +117,16 @@ fn sample_at(
         let tracks = Tracks {
             reader: &reader,
             sinks: &sinks,
-            period: input.tracks[0].rate().map_or(0.0, f64::recip),
+            period: input.tracks[0].period(),
         };
         let moments = match input.kind {
-            Kind::Still => Vec::from_iter(tracks.current()?.and_then(copied)),
+            Kind::Still => Vec::from_iter(tracks.current()?.and_then(Taken::of)),
             Kind::Live => tracks.watch()?,
             Kind::Recording if input.is_seekable => tracks.seek(times, precision)?,
             Kind::Recording => tracks.read_on(times)?,
         };
         let frames = (sinks.iter().enumerate()).map(|(track, sink)| {
-            let samples = Vec::from_iter(moments.iter().map(|moment| moment[track].clone()));
+            let samples = Vec::from_iter(moments.iter().map(|it| it.moment[track].clone()));
             Some(Frames {
                 name: match sinks.len() {
                     1 => input.name().into(),
@@ -115,6 +134,7 @@ fn sample_at(
                 },
                 size: upright_size(sink, samples.first()?)?,
                 samples,
+                spoilt: Vec::from_iter((0..moments.len()).filter(|&it| moments[it].is_spoilt)),
             })
         });
         (frames.collect::<Option<Vec<_>>>()).ok_or_else(|| reader.lacks_frames())
@@ -127,13 +147,34 @@ type Times = [f64; MOMENTS];
 /// A frame of each track.
 type Moment = Vec<gst::Sample>;
 
-/// The same in memory of its own, which holds neither a pool nor the GPU.
-fn copied(moment: Moment) -> Option<Moment> {
-    let copy = |sample: &gst::Sample| {
-        let (buffer, caps) = (sample.buffer()?.copy_deep().ok()?, sample.caps_owned()?);
-        Some(gst::Sample::builder().buffer(&buffer).caps(&caps).build())
-    };
-    moment.iter().map(copy).collect()
+/// A moment in memory of its own, which holds neither a pool nor the GPU.
+struct Taken {
+    moment: Moment,
+    is_spoilt: bool,
+}
+
+impl Taken {
+    fn of(moment: Moment) -> Option<Self> {
+        Self::at(moment, f64::INFINITY)
+    }
+
+    /// For frames that are wanted at this running time. Those after a gap or a cut come later.
+    fn at(moment: Moment, time: f64) -> Option<Self> {
+        let copy = |sample: &gst::Sample| {
+            let (buffer, caps) = (sample.buffer()?.copy_deep().ok()?, sample.caps_owned()?);
+            Some(gst::Sample::builder().buffer(&buffer).caps(&caps).build())
+        };
+        let mut flags = moment.iter().filter_map(|it| Some(it.buffer()?.flags()));
+        Some(Self {
+            is_spoilt: flags.any(|it| it.contains(gst::BufferFlags::CORRUPTED))
+                || is_after(&moment, time),
+            moment: moment.iter().map(copy).collect::<Option<_>>()?,
+        })
+    }
+}
+
+fn is_after(moment: &Moment, time: f64) -> bool {
+    moment.iter().any(|it| time_of(it) > Some(time))
 }
 
 /// The tracks of one input, as they are read. A moment is `None` once one of them has ended.
@@ -155,13 +196,10 @@ impl Tracks<'_> {
 
     /// Reads on from `moment` to the frames at this running time. It returns whether the tracks last that long.
     fn advance(&self, moment: &mut Moment, time: f64) -> Result<bool> {
-        let end = |frame: &gst::Sample| {
-            let length = frame.buffer()?.duration().unwrap_or_default();
-            Some(time_of(frame)? + length.seconds_f64().max(self.period))
-        };
+        let end = |frame: &gst::Sample| end_of(frame, self.period).unwrap_or(time);
         // The tracks share a demuxer, so none may get far ahead.
         loop {
-            let ends = moment.iter().map(|it| end(it).unwrap_or(time)).enumerate();
+            let ends = moment.iter().map(end).enumerate();
             let Some((track, _)) = ends
                 .filter(|it| it.1 < time)
                 .min_by(|a, b| a.1.total_cmp(&b.1))
@@ -175,53 +213,56 @@ impl Tracks<'_> {
         }
     }
 
-    fn seek(&self, times: Times, precision: Precision) -> Result<Vec<Moment>> {
+    fn seek(&self, times: Times, precision: Precision) -> Result<Vec<Taken>> {
         let first = self.current()?;
         // Positions in a transport stream do not start at 0.
         let segment = first.as_ref().and_then(|moment| time_segment(&moment[0]));
         let origin = segment.and_then(|it| Some(it.time()?.saturating_sub(it.base()?)));
-        let first = first.and_then(copied);
-        let go_to = |time: f64, flags| {
-            let position =
-                origin.unwrap_or_default() + gst::ClockTime::from_seconds_f64(time.max(0.0));
-            self.sinks[0]
-                .seek_simple(flags | SeekFlags::FLUSH, position)
-                .ok()
-        };
-        if precision == Precision::Exact {
-            self.reader.play_through_seeks();
-        }
-        let mut is_late = false;
+        let (origin, first) = (origin.unwrap_or_default(), first.and_then(Taken::of));
         // A file that is cut off ends, or fails, before its later moments.
-        let at = |time: f64| {
-            if precision == Precision::KeyFrame {
-                go_to(time, SeekFlags::KEY_UNIT | SeekFlags::SNAP_BEFORE)?;
-                return copied(self.current().ok()??);
-            }
-            for lead in LEADS.map(|it| it.min(time.max(0.0))) {
-                let is_beyond = |moment: &Moment| moment.iter().any(|it| time_of(it) > Some(lead));
-                go_to(time - lead, SeekFlags::ACCURATE)?;
-                let mut moment = self.next().ok()??;
-                if !is_beyond(&moment) {
-                    self.advance(&mut moment, lead).ok()?.then_some(())?;
-                    is_late = is_beyond(&moment);
-                    return copied(moment);
-                }
-            }
-            None
+        let mut moments = match precision {
+            Precision::KeyFrame => self.key_frames(origin, times),
+            Precision::Exact => self.exact_frames(origin, times),
         };
-        let mut moments = Vec::from_iter(times.into_iter().map_while(at));
-        // The cut may have taken the last moment's frame, and left one that is shown after it.
-        if is_late && moments.len() > 1 {
-            moments.pop();
-        }
         if moments.is_empty() {
             moments.extend(first);
         }
         Ok(moments)
     }
 
-    fn read_on(&self, times: Times) -> Result<Vec<Moment>> {
+    fn go_to(&self, origin: gst::ClockTime, time: f64, flags: SeekFlags) -> Option<()> {
+        let position = origin + gst::ClockTime::from_seconds_f64(time.max(0.0));
+        (self.sinks[0].seek_simple(flags | SeekFlags::FLUSH, position)).ok()
+    }
+
+    fn key_frames(&self, origin: gst::ClockTime, times: Times) -> Vec<Taken> {
+        let at = |time| {
+            self.go_to(origin, time, SeekFlags::KEY_UNIT | SeekFlags::SNAP_BEFORE)?;
+            Taken::of(self.current().ok()??)
+        };
+        times.into_iter().map_while(at).collect()
+    }
+
+    fn exact_frames(&self, origin: gst::ClockTime, times: Times) -> Vec<Taken> {
+        self.reader.play_through_seeks();
+        let at = |time: f64| {
+            let mut late = None;
+            for lead in LEADS.map(|it| it.min(time.max(0.0))) {
+                self.go_to(origin, time - lead, SeekFlags::ACCURATE)?;
+                let mut moment = self.next().ok()??;
+                if !is_after(&moment, lead) {
+                    self.advance(&mut moment, lead).ok()?.then_some(())?;
+                    return Taken::at(moment, lead);
+                }
+                late = Taken::at(moment, lead);
+            }
+            // The time lies in a long gap, and the moments after it may be intact.
+            late
+        };
+        times.into_iter().map_while(at).collect()
+    }
+
+    fn read_on(&self, times: Times) -> Result<Vec<Taken>> {
         self.reader.play();
         let Some(mut moment) = self.next()? else {
             return Ok(Vec::new());
@@ -230,17 +271,17 @@ impl Tracks<'_> {
         for time in times {
             // If the input ends before the first time, its last frames stand in.
             if self.advance(&mut moment, time)? || moments.is_empty() {
-                moments.extend(copied(moment.clone()));
+                moments.extend(Taken::at(moment.clone(), time));
             }
         }
         Ok(moments)
     }
 
-    fn watch(&self) -> Result<Vec<Moment>> {
+    fn watch(&self) -> Result<Vec<Taken>> {
         self.sinks.iter().for_each(|sink| sink.set_max_buffers(1));
         let newest = |moment| {
             std::thread::sleep(if moment == 0 { SETTLING } else { STEP });
-            self.next().map(|it| copied(it?)).transpose()
+            self.next().map(|it| Taken::of(it?)).transpose()
         };
         (0..MOMENTS).map_while(newest).collect()
     }

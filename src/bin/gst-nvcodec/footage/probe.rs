@@ -57,7 +57,7 @@ pub fn probe(location: Location) -> Result<Input> {
         is_seekable: false,
         videos: videos.iter().map(|it| it.caps.clone()).collect(),
         // Each `uridecodebin` would decode every track.
-        decoder: has_demuxer_per_track.then_some(&["decodebin"]),
+        decoder: Vec::from_iter(has_demuxer_per_track.then(|| "decodebin".into())),
     };
     // `qtdemux` gives such sound wrong times, and now and then only its first piece. That of 1.28 reads it.
     if gst::version() < (1, 28, 0, 0)
@@ -85,7 +85,10 @@ pub fn probe(location: Location) -> Result<Input> {
         }
         match input.kind {
             Kind::Live => {}
-            Kind::Still => input.decoder = still_decoder(&first),
+            Kind::Still => {
+                let elements = still_decoder(&first).unwrap_or_default();
+                input.decoder = elements.iter().map(|&it| it.into()).collect();
+            }
             Kind::Recording => {
                 if lacks_pcr(&reader, &first)
                     && let Some(broadcast) = input.location.with(Workaround::Broadcast)
@@ -95,7 +98,11 @@ pub fn probe(location: Location) -> Result<Input> {
                 let frames = Opening::read(&reader, sink, first);
                 time_track(&mut input, number, &frames)?;
                 if frames.has_wrong_pts(&input.tracks[number].coded) {
-                    input.decoder = Some(&["videoretime drop-pts=true", "decodebin"]);
+                    let mut retime = "videoretime drop-pts=true".to_owned();
+                    if let Some(delay) = frames.encoder_delay(&input.tracks[number].coded) {
+                        retime += &format!(" encoder-delay={}", delay.nseconds());
+                    }
+                    input.decoder = vec![retime, decoder_of(&input.tracks[number].coded).into()];
                 }
                 opening = Some((frames, sink));
             }
@@ -117,7 +124,7 @@ pub fn probe(location: Location) -> Result<Input> {
         let mut seeking = gst::query::Seeking::new(gst::Format::Time);
         let can_seek = duration.is_some() && sink.query(&mut seeking) && seeking.result().0;
         // `mpegpsdemux` does not seek to a key frame, so the pictures after a seek may be damaged.
-        input.is_seekable = can_seek && reader.container_name() != "video/mpeg";
+        input.is_seekable = can_seek && !reader.is_program_stream();
         input.end = duration.map(|it| opening.end(sink, it));
         if gst::version() < (1, 28, 0, 0)
             && opening.is_edited()
@@ -131,8 +138,19 @@ pub fn probe(location: Location) -> Result<Input> {
                 ..it
             });
         }
+        let keeping_gaps = input.location.with(Workaround::KeepGaps);
+        input.location = (keeping_gaps.filter(|_| input.is_mpeg)).unwrap_or(input.location);
     }
     Ok(input)
+}
+
+/// What decodes frames by their DTS. `decodebin` would add a parser of MPEG-4 Part 2, which splits the two frames that
+/// Xvid and DivX pack into one chunk, and gives both the time of a third.
+fn decoder_of(coded: &gst::Structure) -> &'static str {
+    match coded.get("mpegversion") == Ok(4) || matches!(coded.get("divxversion"), Ok(4 | 5)) {
+        true => "avdec_mpeg4",
+        false => "decodebin",
+    }
 }
 
 /// The input, if it seemed to have no video only because `qtdemux` took a short track for a preview.

@@ -194,6 +194,14 @@ impl Reader {
         matches!(self.container_name(), "video/x-matroska" | "video/webm")
     }
 
+    pub fn is_avi(&self) -> bool {
+        self.container_name() == "video/x-msvideo"
+    }
+
+    pub fn is_program_stream(&self) -> bool {
+        self.is_mpeg() && self.container_name() == "video/mpeg"
+    }
+
     /// Whether it is an MPEG transport or program stream.
     pub fn is_mpeg(&self) -> bool {
         let is_system = |it: &gst::Structure| it.get("systemstream") == Ok(true);
@@ -406,6 +414,12 @@ pub fn time_segment(sample: &gst::Sample) -> Option<&gst::FormattedSegment<gst::
 pub fn time_of(sample: &gst::Sample) -> Option<f64> {
     let time = time_segment(sample)?.to_running_time(sample.buffer()?.pts()?)?;
     Some(time.seconds_f64())
+}
+
+/// The running time at which a sample ends. It lasts at least `period` seconds, as its own duration may be wrong.
+pub fn end_of(sample: &gst::Sample, period: f64) -> Option<f64> {
+    let length = sample.buffer()?.duration().unwrap_or_default();
+    Some(time_of(sample)? + length.seconds_f64().max(period))
 }
 
 /// The size and the packed luma of a sample from [`Reader::pictures`].

@@ -11,6 +11,8 @@ pub struct Opening<'a> {
     reader: &'a Reader,
     frames: Vec<Frame>,
     has_untimed_frames: bool,
+    /// The DTS of all frames that have one, also of those with no PTS.
+    decoding_times: Vec<ClockTime>,
 }
 
 struct Frame {
@@ -39,9 +41,13 @@ impl<'a> Opening<'a> {
     pub fn read(reader: &'a Reader, sink: &AppSink, first: gst::Sample) -> Self {
         const FRAMES: usize = 40;
         let samples = std::iter::once(first).chain(rest(reader, sink));
-        let frames = Vec::from_iter(samples.take(FRAMES).map(Frame::of));
+        let mut decoding_times = Vec::new();
+        let note_dts =
+            |it: &gst::Sample| decoding_times.extend(it.buffer().and_then(|it| it.dts()));
+        let frames = Vec::from_iter(samples.take(FRAMES).inspect(note_dts).map(Frame::of));
         Self {
             reader,
+            decoding_times,
             has_untimed_frames: frames.iter().any(Option::is_none),
             frames: frames.into_iter().flatten().collect(),
         }
@@ -49,13 +55,22 @@ impl<'a> Opening<'a> {
 
     /// Whether only some frames have a PTS, from which a decoder would guess the others wrongly.
     pub fn has_wrong_pts(&self, coded: &gst::Structure) -> bool {
-        match self.reader.container_name() {
-            // `avidemux` takes a key frame to be shown at once, though the B-frames that follow it may come first.
-            "video/x-msvideo" => self.has_untimed_frames,
-            // In a program stream, any later frame may begin in the packet of another.
-            "video/mpeg" => self.reader.is_mpeg() && coded.has_name("video/mpeg"),
-            _ => false,
-        }
+        // `avidemux` takes a key frame to be shown at once, though the B-frames that follow it may come first.
+        // In a program stream, any later frame may begin in the packet of another.
+        self.reader.is_avi() && self.has_untimed_frames
+            || self.reader.is_program_stream() && coded.has_name("video/mpeg")
+    }
+
+    /// By how much all frames but the first are late, in an AVI file with B-frames from Xvid. That encoder gives
+    /// nothing for the frames that it holds back at the start, and an empty chunk is stored for each.
+    pub fn encoder_delay(&self, coded: &gst::Structure) -> Option<ClockTime> {
+        let &[first, second] = self.decoding_times.first_chunk()?;
+        let (period, gap) = (self.frames.first()?.duration?, second.checked_sub(first)?);
+        let may_have_b_frames =
+            self.reader.is_avi() && coded.get("profile") == Ok("advanced-simple");
+        let is_alone =
+            (self.decoding_times[1..].windows(2)).all(|it| it[0].absdiff(it[1]) < period * 3 / 2);
+        (may_have_b_frames && is_alone && gap > period * 3 / 2).then(|| gap - period)
     }
 
     /// The segment that the first frames should have had, if they have another. `matroskademux` counts from
@@ -101,16 +116,22 @@ impl<'a> Opening<'a> {
     }
 
     /// The rate of the frames, where none is `stated`, or another by mistake. That is the rate of the encoder's
-    /// clock in some H.264 and H.265 headers, and in an MP4 file an average that counts gaps and hidden frames.
+    /// clock in some H.264 and H.265 headers, in an MP4 file an average that counts gaps and hidden frames, and
+    /// in an AVI file one that counts the empty chunks which FFmpeg puts between the frames that it copies.
     pub fn measured_rate(&self, stated: Option<f64>) -> Option<gst::Fraction> {
         /// Beyond this, few cameras' frames and most clocks lie.
         const HIGH_RATE: f64 = 240.0;
-        let mut times = Vec::from_iter(self.frames.iter().map(|it| it.pts.nseconds()));
+        let mut times = match self.reader.is_avi() {
+            true => Vec::from_iter(self.decoding_times.iter().map(|it| it.nseconds())),
+            false => Vec::from_iter(self.frames.iter().map(|it| it.pts.nseconds())),
+        };
         times.sort_unstable();
         times.dedup();
         let mut steps = Vec::from_iter(times.windows(2).map(|pair| pair[1] - pair[0]));
         steps.sort_unstable();
         let median = *steps.get(steps.len() / 2)?;
+        let is_padded = |stated| ClockTime::from_nseconds(steps[0]).seconds_f64() * stated > 1.5;
+        let is_padded = self.reader.is_avi() && stated.is_some_and(is_padded);
         // Times are rounded, so the steps near the median are averaged.
         steps.retain(|step| step.abs_diff(median) <= median / 4);
         let step = ClockTime::from_nseconds(steps.iter().sum::<u64>() / steps.len() as u64);
@@ -120,7 +141,7 @@ impl<'a> Opening<'a> {
             let is_clock = stated > HIGH_RATE && ratio > 2.0;
             // A few missing frames lower an average only a little, which shows if the true rate is a usual one.
             let least = if usual.is_some() { 0.998 } else { 0.98 };
-            is_clock || self.reader.is_quicktime() && ratio < least
+            is_clock || is_padded || self.reader.is_quicktime() && ratio < least
         });
         let own = gst::Fraction::approximate_f64((1000.0 / step.seconds_f64()).round() / 1000.0);
         usual.or(own).filter(|_| is_wrong)

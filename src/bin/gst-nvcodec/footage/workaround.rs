@@ -9,6 +9,8 @@ pub enum Workaround {
     /// For an MP4 file. `qtdemux` skips a track which lasts under a fifth of the movie, as in the later parts of a
     /// split recording. Before 1.28 it also counts frames that an edit list hides, and so ends the tracks early.
     HideDuration,
+    /// For any other MPEG stream, whose demuxer would close up a stretch that is lost.
+    KeepGaps,
 }
 
 impl Workaround {
@@ -22,6 +24,7 @@ impl Workaround {
         match self {
             Self::Broadcast => "broadcast",
             Self::HideDuration => "hide-duration",
+            Self::KeepGaps => "keep-gaps",
         }
     }
 

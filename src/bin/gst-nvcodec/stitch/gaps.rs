@@ -45,7 +45,7 @@ impl Gaps {
             }
             let seen = Arc::<Mutex<Seen>>::default();
             watched.push((input, seen.clone()));
-            let period = track.rate().map_or(0.0, f64::recip);
+            let period = track.period();
             let pad = stitcher.static_pad(&format!("sink_{pad}"));
             let pad = pad.expect("the line links it");
             pad.add_probe(PadProbeType::BUFFER, move |_, info| {
@@ -67,9 +67,8 @@ impl Gaps {
             if let Some((time, _)) = gaps().next() {
                 let (name, missing) = (input.name(), gaps().map(|it| it.1).sum::<f64>());
                 output::warn(format_args!(
-                    "{name} lacks {missing:.1} s of pictures, first at {time:.1} s, and its part stands still there. \
-                     If it is damaged, its sound and its offset may be wrong too; convert it with `ffmpeg -i IN -af \
-                     aresample=async=1 OUT.mp4`"
+                    "{name} lacks {missing:.1} s of pictures, first at {time:.1} s, and its part stands still there; \
+                     if it is damaged, copy it from the camera again"
                 ));
             }
         }

@@ -6,6 +6,7 @@ mod job;
 mod pipeline;
 mod play;
 mod position;
+mod progress;
 mod sound;
 
 use std::path::{Path, PathBuf};

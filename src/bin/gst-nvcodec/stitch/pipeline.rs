@@ -225,6 +225,9 @@ fn encode_sound(line: &mut Line, input: &Input, encoder: Encoder) {
     if input.kind == Kind::Live {
         // The muxer would hold up the video for as long as a camera's sound stays away.
         line.words(format_args!("! audiomixer latency={SOUND_LATENCY}"));
+    } else {
+        // It fills a gap with silence. Many players would close it up.
+        line.words("! audiorate skip-to-first=true");
     }
     line.words(format_args!(
         "! audioconvert ! {} bitrate=192000",

@@ -12,7 +12,8 @@ use gstnvcodec::command::error::{Error, Result};
 
 use super::gaps::Gaps;
 use super::job::Job;
-use super::position::{Output, Position};
+use super::position::Output;
+use super::progress::Status;
 use crate::footage::ending::{self, SHORTFALL};
 use crate::footage::{Input, Kind};
 use crate::output::{self, error};
@@ -121,6 +122,7 @@ fn play_to_end<'a>(
     interrupted: &AtomicBool,
 ) -> Result<Ending<'a>> {
     let bus = pipeline.bus().expect("a pipeline has a bus");
+    let status = Status::watch(job, pipeline);
     let refused = pipeline.set_state(gst::State::Playing).is_err();
     let (mut progress, mut warned) = (Progress::new(), BTreeSet::new());
     let (mut failure, mut short, mut stopped) = (None, None, None);
@@ -179,7 +181,7 @@ fn play_to_end<'a>(
         if job.format.is_video() && written.position().frames > 0 && progress.elapsed() > WARM_UP {
             progress.show(|elapsed| match stopped {
                 Some(_) => "Finishing the file".into(),
-                None => status(written.position(), job.stated_length, elapsed),
+                None => status.line(written.position(), elapsed),
             });
         }
     }
@@ -226,35 +228,11 @@ fn worth_telling(job: &Job, message: &gst::message::Warning) -> Option<String> {
             {
                 format!("Running on the CPU: {reason}")
             }
-            // `tsdemux` closes up a gap in the program clock.
-            (Some(("CONTINUITY", _)), Some(name)) if !job.is_live() => format!(
-                "{name} has lost packets, and may be out of step after them; convert it with `ffmpeg -i IN -af \
-                 aresample=async=1 OUT.mp4`"
-            ),
+            (Some(("CONTINUITY", _)), Some(name)) => {
+                format!("{name} has lost packets, so some of its pictures or sound may be damaged")
+            }
             (_, Some(name)) => format!("{name}: {warning}"),
             _ => warning.to_string(),
         },
     )
-}
-
-fn status(position: Position, length: Option<f64>, elapsed: Duration) -> String {
-    let (done, elapsed) = (position.seconds(), elapsed.as_secs_f64());
-    let speed = format!("{:.0} fps", position.frames as f64 / elapsed);
-    match length.map(|length| length.max(done)) {
-        Some(length) => format!(
-            "{}, {} of {}, {speed}, {} left",
-            output::percent(done / length),
-            clock(done),
-            clock(length),
-            clock((length - done) * elapsed / done)
-        ),
-        None => format!("{}, {speed}; Ctrl-C ends the video", clock(done)),
-    }
-}
-
-fn clock(seconds: f64) -> String {
-    match seconds.round() as u64 {
-        all @ ..3600 => format!("{}:{:02}", all / 60, all % 60),
-        all => format!("{}:{:02}:{:02}", all / 3600, all / 60 % 60, all % 60),
-    }
 }
