@@ -104,8 +104,11 @@ fn check_hole(name: &str, options: &str) {
 
 case!(a_transport_stream_is_in_step_after_a_hole, [NoGpu, Gpu], {
     check_hole("left.ts", "-c:v libx264 -c:a aac");
+});
+
+case!(avchd_is_in_step_after_a_hole, [NoGpu], {
     // This has packets of 192 bytes.
-    check_hole("left.m2ts", "-c:v libx264 -c:a aac");
+    check_hole("left.m2ts", "-c:v libx264 -c:a ac3");
 });
 
 case!(a_program_stream_is_in_step_after_a_hole, [NoGpu], {
