@@ -150,3 +150,24 @@ case!(a_time_lapse_is_not_taken_for_joined_recordings, [NoGpu], {
     assert!(!text.contains(".ts"), "{text}");
     assert!(text.contains("225 frames, 900.0 s"), "{text}");
 });
+
+case!(a_gap_is_placed_in_the_time_of_its_own_file, [NoGpu, Gpu], {
+    write_rig(&[-20.0, 20.0]);
+    let with_gap = "-vf select=not(between(n\\,75\\,104)) -fps_mode passthrough";
+    Recording {
+        seconds: 5.0,
+        ..LEFT
+    }
+    .write("left.mp4", with_gap);
+    RIGHT.write("right.mp4", "");
+    let line = format!("{STITCH} right.mp4 -o out.mp4 --force");
+    let text = succeeds(&format!("{line} --offset 1"));
+    assert!(
+        text.contains("left.mp4 lacks 1.0 s of pictures, first at 2.5 s"),
+        "{text}"
+    );
+    for outside in ["--offset 1 --duration 1.4", "--offset 3.6"] {
+        let text = succeeds(&format!("{line} {outside}"));
+        assert!(!text.contains("lacks"), "{outside}: {text}");
+    }
+});

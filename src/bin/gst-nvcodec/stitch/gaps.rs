@@ -13,21 +13,19 @@ use crate::output;
 /// A camera may drop a few frames for no fault. This many seconds are worth a warning.
 const LEAST: f64 = 0.5;
 
-/// What is known of one track so far. Times are the seconds of its timestamps.
+/// What is known of one track so far. Times are seconds of running time, before any offset.
 #[derive(Default)]
 struct Seen {
-    first: Option<f64>,
     last: Option<f64>,
-    /// How long after the first frame each gap begins, and how long it lasts.
+    /// When each gap begins, and how long it lasts.
     gaps: Vec<(f64, f64)>,
 }
 
 impl Seen {
     fn add_frame(&mut self, time: f64, period: f64) {
-        let first = *self.first.get_or_insert(time);
         let due = self.last.replace(time).map_or(time, |last| last + period);
         if time - due > LEAST {
-            self.gaps.push((due - first, time - due));
+            self.gaps.push((due, time - due));
         }
     }
 }
@@ -47,9 +45,9 @@ impl Gaps {
             watched.push((input, seen.clone()));
             let period = track.period();
             let pad = stitcher.static_pad(&format!("sink_{pad}"));
-            let pad = pad.expect("the line links it");
-            pad.add_probe(PadProbeType::BUFFER, move |_, info| {
-                if let Some(time) = info.buffer().and_then(|it| it.pts()) {
+            let pad = pad.and_then(|it| it.peer()).expect("the line links it");
+            pad.add_probe(PadProbeType::BUFFER, move |pad, info| {
+                if let Some(time) = info.buffer().and_then(|it| running_time(pad, it)) {
                     seen.lock().add_frame(time.seconds_f64(), period);
                 }
                 PadProbeReturn::Ok
@@ -58,13 +56,15 @@ impl Gaps {
         Self(watched)
     }
 
-    /// Only gaps within the output's `seconds` count. Decoders drop frames once the stitcher has ended.
+    /// Only gaps within the output's `seconds` count. Decoders skip frames before its start and after its end.
     pub fn warn(&self, job: &Job, seconds: f64) {
         for (number, seen) in &self.0 {
             let (input, seen) = (&job.inputs[*number], seen.lock());
-            let end = job.skips[*number] + seconds - input.start;
-            let gaps = || seen.gaps.iter().filter(|it| it.0 < end - LEAST);
-            if let Some((time, _)) = gaps().next() {
+            let (start, end) = (job.skips[*number], job.skips[*number] + seconds);
+            let gaps = || {
+                (seen.gaps.iter()).filter(|it| it.0 + it.1 > start + LEAST && it.0 < end - LEAST)
+            };
+            if let Some(time) = gaps().next().map(|it| it.0 - input.start) {
                 let (name, missing) = (input.name(), gaps().map(|it| it.1).sum::<f64>());
                 output::warn(format_args!(
                     "{name} lacks {missing:.1} s of pictures, first at {time:.1} s, and its part stands still there; \
@@ -73,4 +73,10 @@ impl Gaps {
             }
         }
     }
+}
+
+fn running_time(pad: &gst::Pad, frame: &gst::Buffer) -> Option<gst::ClockTime> {
+    let event = pad.sticky_event::<gst::event::Segment>(0)?;
+    let segment = event.segment().downcast_ref::<gst::ClockTime>()?;
+    segment.to_running_time(frame.pts()?)
 }
