@@ -49,6 +49,26 @@ pub struct Imp {
     has_flushed: AtomicBool,
     /// Whether a frame has passed since the start or the last flush.
     has_passed_frame: AtomicBool,
+    delay: Mutex<Delay>,
+}
+
+/// How far the encoder's delay has built up.
+#[derive(Default)]
+struct Delay {
+    so_far: ClockTime,
+    /// The DTS at which the last frame ends. After a seek it is 0, so a place far into the file has the whole delay.
+    due: ClockTime,
+}
+
+impl Delay {
+    fn take_out(&mut self, frame: &mut gst::BufferRef, limit: ClockTime) {
+        if let Some(dts) = frame.dts() {
+            self.so_far = limit.min(self.so_far + dts.saturating_sub(self.due));
+            self.due = dts + frame.duration().unwrap_or_default();
+        }
+        frame.set_pts(frame.pts().map(|it| it.saturating_sub(self.so_far)));
+        frame.set_dts(frame.dts().map(|it| it.saturating_sub(self.so_far)));
+    }
 }
 
 impl Imp {
@@ -73,7 +93,7 @@ impl HasProperties for Imp {
             setting!(int64("frame-duration", 0).mutable_ready(), frame_duration, "Frame duration",
                 "Nanoseconds that a frame lasts if it states under half as many, or none (0: as it states)"),
             setting!(int64("encoder-delay", 0).mutable_ready(), delay, "Encoder delay",
-                "Nanoseconds by which the frames' PTS and DTS are too late. Those that are earlier become 0"),
+                "Nanoseconds of pauses between coded frames that are the encoder's delay. The first so many are closed up"),
             setting!(boolean("drop-gaps").mutable_ready(), drop_gaps, "Drop gaps",
                 "Drop GAP events, with which a demuxer stretches video that has ended to the length of its sound"),
             setting!(boolean("drop-pts").mutable_ready(), drop_pts, "Drop PTS",
@@ -117,6 +137,7 @@ impl BaseTransformImpl for Imp {
     fn start(&self) -> Result<(), gst::ErrorMessage> {
         self.has_flushed.store(false, Relaxed);
         self.has_passed_frame.store(false, Relaxed);
+        *self.delay.lock() = Delay::default();
         // Otherwise each frame is made writable, which can keep it from returning to its pool.
         let Settings {
             frame_duration,
@@ -136,6 +157,7 @@ impl BaseTransformImpl for Imp {
             (gst::EventType::FlushStop, _) => {
                 self.has_flushed.store(true, Relaxed);
                 self.has_passed_frame.store(false, Relaxed);
+                *self.delay.lock() = Delay::default();
             }
             (gst::EventType::Segment, Ok(origin)) if !self.has_flushed.load(Relaxed) => {
                 let mut segment = gst::FormattedSegment::<ClockTime>::new();
@@ -154,8 +176,7 @@ impl BaseTransformImpl for Imp {
             frame.set_duration(duration);
         }
         let delay = ClockTime::from_nseconds(self.settings().delay.unsigned_abs());
-        frame.set_pts(frame.pts().map(|it| it.saturating_sub(delay)));
-        frame.set_dts(frame.dts().map(|it| it.saturating_sub(delay)));
+        self.delay.lock().take_out(frame, delay);
         // From the first frame, a decoder learns how far the PTS lies after the DTS.
         if self.has_passed_frame.swap(true, Relaxed) && self.settings().drop_pts {
             frame.set_pts(None);

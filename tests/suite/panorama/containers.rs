@@ -366,6 +366,15 @@ case!(xvid_s_delay_is_taken_out, [NoGpu], {
     }
 });
 
+case!(xvid_s_delay_may_build_up_late, [NoGpu], {
+    write_long_right();
+    // It begins with two seconds of key frames, which leave no room for a B-frame.
+    let xvid = "-vf colormatrix=bt709:bt601 -c:v libxvid -qmin 1 -q:v 1 -bf 2";
+    let keys = "-force_key_frames expr:lt(t,2)";
+    LEFT.write("left.avi", &format!("{xvid} {keys} -c:a pcm_s16le"));
+    check_both("left.avi right.mp4 --duration 3.5", 0.0, 3.5);
+});
+
 case!(empty_chunks_in_an_avi_file_are_no_frames, [NoGpu], {
     write_long_right();
     LEFT.write("left.mp4", "-bf 0");

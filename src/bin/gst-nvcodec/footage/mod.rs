@@ -9,6 +9,7 @@ pub mod reader;
 pub mod sound_decoder;
 mod timing;
 pub mod workaround;
+mod xvid;
 
 use std::collections::BTreeSet;
 use std::ffi::{OsStr, OsString};

@@ -99,7 +99,7 @@ pub fn probe(location: Location) -> Result<Input> {
                 time_track(&mut input, number, &frames)?;
                 if frames.has_wrong_pts(&input.tracks[number].coded) {
                     let mut retime = "videoretime drop-pts=true".to_owned();
-                    if let Some(delay) = frames.encoder_delay(&input.tracks[number].coded) {
+                    if let Some(delay) = frames.encoder_delay() {
                         retime += &format!(" encoder-delay={}", delay.nseconds());
                     }
                     input.decoder = vec![retime, decoder_of(&input.tracks[number].coded).into()];

@@ -5,6 +5,7 @@ use gst::{ClockTime, FormattedSegment};
 use gst_app::AppSink;
 
 use super::reader::{Reader, time_segment};
+use super::xvid;
 
 /// The first frames of a track, in the order in which they are stored.
 pub struct Opening<'a> {
@@ -13,6 +14,8 @@ pub struct Opening<'a> {
     has_untimed_frames: bool,
     /// The DTS of all frames that have one, also of those with no PTS.
     decoding_times: Vec<ClockTime>,
+    /// Their bytes, if they are from an AVI file in which Xvid has packed B-frames.
+    xvid_chunks: Vec<u8>,
 }
 
 struct Frame {
@@ -40,14 +43,20 @@ impl<'a> Opening<'a> {
     /// Reads on from `first`. Frames that have no time are left out.
     pub fn read(reader: &'a Reader, sink: &AppSink, first: gst::Sample) -> Self {
         const FRAMES: usize = 40;
+        let is_xvid = reader.is_avi() && bytes(&first).is_some_and(|it| xvid::packs_b_frames(&it));
         let samples = std::iter::once(first).chain(rest(reader, sink));
-        let mut decoding_times = Vec::new();
-        let note_dts =
-            |it: &gst::Sample| decoding_times.extend(it.buffer().and_then(|it| it.dts()));
-        let frames = Vec::from_iter(samples.take(FRAMES).inspect(note_dts).map(Frame::of));
+        let (mut decoding_times, mut xvid_chunks) = (Vec::new(), Vec::new());
+        let note = |it: &gst::Sample| {
+            decoding_times.extend(it.buffer().and_then(|it| it.dts()));
+            if is_xvid && let Some(chunk) = bytes(it) {
+                xvid_chunks.extend_from_slice(&chunk);
+            }
+        };
+        let frames = Vec::from_iter(samples.take(FRAMES).inspect(note).map(Frame::of));
         Self {
             reader,
             decoding_times,
+            xvid_chunks,
             has_untimed_frames: frames.iter().any(Option::is_none),
             frames: frames.into_iter().flatten().collect(),
         }
@@ -57,20 +66,21 @@ impl<'a> Opening<'a> {
     pub fn has_wrong_pts(&self, coded: &gst::Structure) -> bool {
         // `avidemux` takes a key frame to be shown at once, though the B-frames that follow it may come first.
         // In a program stream, any later frame may begin in the packet of another.
-        self.reader.is_avi() && self.has_untimed_frames
+        self.reader.is_avi() && (self.has_untimed_frames || !self.xvid_chunks.is_empty())
             || self.reader.is_program_stream() && coded.has_name("video/mpeg")
     }
 
-    /// By how much all frames but the first are late, in an AVI file with B-frames from Xvid. That encoder gives
-    /// nothing for the frames that it holds back at the start, and an empty chunk is stored for each.
-    pub fn encoder_delay(&self, coded: &gst::Structure) -> Option<ClockTime> {
-        let &[first, second] = self.decoding_times.first_chunk()?;
-        let (period, gap) = (self.frames.first()?.duration?, second.checked_sub(first)?);
-        let may_have_b_frames =
-            self.reader.is_avi() && coded.get("profile") == Ok("advanced-simple");
-        let is_alone =
-            (self.decoding_times[1..].windows(2)).all(|it| it[0].absdiff(it[1]) < period * 3 / 2);
-        (may_have_b_frames && is_alone && gap > period * 3 / 2).then(|| gap - period)
+    /// How late the frames come to be, in an AVI file with B-frames from Xvid.
+    pub fn encoder_delay(&self) -> Option<ClockTime> {
+        let period = self.frames.first()?.duration?;
+        let span = (*self.decoding_times.last()?).checked_sub(self.decoding_times[0])?;
+        let chunks = ((span + period / 2).checked_div(period.nseconds())?).nseconds() + 1;
+        // The parser has split the packed frames, whose second gets the DTS of the next chunk.
+        let filled = self
+            .decoding_times
+            .chunk_by(|a, b| a.absdiff(*b) < period / 2);
+        let empty = chunks.saturating_sub(filled.count() as u64);
+        Some(period * xvid::delay(&self.xvid_chunks, empty)?)
     }
 
     /// The segment that the first frames should have had, if they have another. `matroskademux` counts from
@@ -211,4 +221,8 @@ impl<'a> Opening<'a> {
 /// The frames that come until the track ends or fails.
 fn rest(reader: &Reader, sink: &AppSink) -> impl Iterator<Item = gst::Sample> {
     std::iter::from_fn(|| reader.next(sink).ok().flatten())
+}
+
+fn bytes(sample: &gst::Sample) -> Option<gst::BufferMap<'_, gst::buffer::Readable>> {
+    sample.buffer()?.map_readable().ok()
 }
