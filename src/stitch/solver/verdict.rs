@@ -63,6 +63,9 @@ pub(super) fn break_warning(sources: &[Source], place: Place) -> String {
 
 fn parallax_remedy(sources: &[Source]) -> &'static str {
     match are_stills(sources) {
+        _ if sources.iter().all(|it| it.input == 0) => {
+            "keep near things farther from the camera, or in front of a lens and away from the seams"
+        }
         true => {
             "take the pictures from one point, or farther from the scene, while nothing in it moves"
         }

@@ -231,6 +231,12 @@ fn worth_telling(job: &Job, message: &gst::message::Warning) -> Option<String> {
             (Some(("CONTINUITY", _)), Some(name)) => {
                 format!("{name} has lost packets, so some of its pictures or sound may be damaged")
             }
+            // A decoder's own words name properties, for which the command has no flags.
+            (_, Some(name)) if warning.matches(gst::StreamError::Decode) => {
+                format!(
+                    "{name} is damaged in places, so some of its pictures or sound are wrong or left out"
+                )
+            }
             (_, Some(name)) => format!("{name}: {warning}"),
             _ => warning.to_string(),
         },
