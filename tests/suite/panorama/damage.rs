@@ -171,3 +171,23 @@ case!(a_gap_is_placed_in_the_time_of_its_own_file, [NoGpu, Gpu], {
         assert!(!text.contains("lacks"), "{outside}: {text}");
     }
 });
+
+case!(a_file_that_ends_at_missing_bytes_is_named, [NoGpu], {
+    write_rig(&[-20.0, 20.0]);
+    LEFT.write("left.mp4", "");
+    for (name, options) in [
+        ("right.avi", "-c:v mjpeg -q:v 2 -c:a pcm_s16le"),
+        ("right.mkv", "-c:a aac"),
+    ] {
+        RIGHT.write(name, options);
+        let line = format!("{STITCH} {name} -o out.mp4 --offset 0 --force");
+        assert!(!succeeds(&line).contains("header"));
+        let mut bytes = fs::read(scratch(name)).unwrap();
+        bytes.drain(bytes.len() / 2..bytes.len() * 3 / 4);
+        fs::write(scratch(name), bytes).unwrap();
+        let text = succeeds(&line);
+        let names_it = |it: &str| it.contains(name) && it.contains("cut off or damaged");
+        assert!(text.lines().any(names_it), "{text}");
+        assert!(!succeeds(&format!("{line} --duration 1")).contains("header"));
+    }
+});

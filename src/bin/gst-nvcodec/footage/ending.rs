@@ -1,5 +1,8 @@
 //! Where a recording's tracks really end. Its header gives only the length of the longest, and may be wrong.
 
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+
 use gst::prelude::*;
 use gstnvcodec::command::error::Result;
 
@@ -23,7 +26,25 @@ pub fn fault(input: &Input, time: f64) -> Option<String> {
     }
     let missing = input.end? - ends.iter().map(|it| it.1).fold(0.0, f64::max);
     (missing > SHORTFALL && !input.is_mpeg).then(|| {
-        format!("{name} ends {missing:.1} s earlier than its header says, so it may be cut off")
+        format!("{name} ends {missing:.1} s earlier than its header says, so it is cut off or damaged there; \
+             `ffmpeg -i IN -c copy OUT.mkv` saves anything that follows the damage")
+    })
+}
+
+/// The same for an AVI file that has ended at `time`. Its demuxer gives the length of only what it can read, but
+/// the file is a row of RIFF chunks that state their sizes.
+pub fn avi_fault(input: &Input, time: f64) -> Option<String> {
+    let file = File::open(input.location.path.as_ref()?).ok()?;
+    let (length, mut end, mut header) = (file.metadata().ok()?.len(), 0, [[0; 4]; 2]);
+    while file.read_exact_at(header.as_flattened_mut(), end).is_ok() && header[0] == *b"RIFF" {
+        // A file that was written to a pipe states the largest size.
+        let size = Some(u32::from_le_bytes(header[1])).filter(|&it| it != u32::MAX)?;
+        end += 8 + u64::from(size);
+    }
+    // Some writers count the chunk's own header too.
+    (end > length + 8 && time > input.end? - SHORTFALL).then(|| {
+        let name = input.name();
+        format!("{name} is shorter than its header says, so it is cut off or damaged; copy it from the camera again")
     })
 }
 

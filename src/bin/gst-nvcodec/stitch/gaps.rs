@@ -67,7 +67,7 @@ impl Gaps {
             if let Some(time) = gaps().next().map(|it| it.0 - input.start) {
                 let (name, missing) = (input.name(), gaps().map(|it| it.1).sum::<f64>());
                 output::warn(format_args!(
-                    "{name} lacks {missing:.1} s of pictures, first at {time:.1} s, and its part stands still there; \
+                    "{name} lacks {missing:.1} s of pictures, first at {time:.1} s of its own time, and its part stands still there; \
                      if it is damaged, copy it from the camera again"
                 ));
             }

@@ -84,8 +84,7 @@ pub fn play(job: &Job, pipeline: &gst::Pipeline, draft: &Path) -> Result<Outcome
             ""
         };
         gaps.warn(job, position.seconds());
-        let is_short = job.stated_length > Some(position.seconds() + SHORTFALL);
-        if is_short && !is_interrupted && failure.is_none() {
+        if !is_interrupted && failure.is_none() {
             warn_of_early_end(job, short, position.seconds());
         }
     }
@@ -102,7 +101,12 @@ fn warn_of_early_end(job: &Job, short: Option<&Input>, seconds: f64) {
         .iter()
         .zip(&job.skips)
         .filter(|it| is_suspect(it.0));
-    for fault in suspects.filter_map(|(input, skip)| ending::fault(input, skip + seconds)) {
+    let is_early = job.stated_length > Some(seconds + SHORTFALL);
+    let fault = |(input, skip): (&Input, &f64)| {
+        let time = skip + seconds;
+        ending::avi_fault(input, time).or_else(|| is_early.then(|| ending::fault(input, time))?)
+    };
+    for fault in suspects.filter_map(fault) {
         output::warn(format_args!("{fault}. The panorama ends there too"));
     }
 }
