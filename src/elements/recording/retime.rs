@@ -47,27 +47,27 @@ pub struct Imp {
     settings: Mutex<Settings>,
     /// After a seek, running time counts from where that went.
     has_flushed: AtomicBool,
-    /// Whether a frame has passed since the start or the last flush.
-    has_passed_frame: AtomicBool,
-    delay: Mutex<Delay>,
+    passed: Mutex<Passed>,
 }
 
-/// How far the encoder's delay has built up.
+/// What the frames have shown since the start or the last flush.
 #[derive(Default)]
-struct Delay {
-    so_far: ClockTime,
+struct Passed {
+    has_frames: bool,
+    /// How far the encoder's delay has built up.
+    delay: ClockTime,
     /// The DTS at which the last frame ends. After a seek it is 0, so a place far into the file has the whole delay.
     due: ClockTime,
 }
 
-impl Delay {
-    fn take_out(&mut self, frame: &mut gst::BufferRef, limit: ClockTime) {
+impl Passed {
+    fn take_out_delay(&mut self, frame: &mut gst::BufferRef, limit: ClockTime) {
         if let Some(dts) = frame.dts() {
-            self.so_far = limit.min(self.so_far + dts.saturating_sub(self.due));
+            self.delay = limit.min(self.delay + dts.saturating_sub(self.due));
             self.due = dts + frame.duration().unwrap_or_default();
         }
-        frame.set_pts(frame.pts().map(|it| it.saturating_sub(self.so_far)));
-        frame.set_dts(frame.dts().map(|it| it.saturating_sub(self.so_far)));
+        frame.set_pts(frame.pts().map(|it| it.saturating_sub(self.delay)));
+        frame.set_dts(frame.dts().map(|it| it.saturating_sub(self.delay)));
     }
 }
 
@@ -136,8 +136,7 @@ impl BaseTransformImpl for Imp {
 
     fn start(&self) -> Result<(), gst::ErrorMessage> {
         self.has_flushed.store(false, Relaxed);
-        self.has_passed_frame.store(false, Relaxed);
-        *self.delay.lock() = Delay::default();
+        *self.passed.lock() = Passed::default();
         // Otherwise each frame is made writable, which can keep it from returning to its pool.
         let Settings {
             frame_duration,
@@ -156,8 +155,7 @@ impl BaseTransformImpl for Imp {
             (gst::EventType::Gap, _) if self.settings().drop_gaps => return true,
             (gst::EventType::FlushStop, _) => {
                 self.has_flushed.store(true, Relaxed);
-                self.has_passed_frame.store(false, Relaxed);
-                *self.delay.lock() = Delay::default();
+                *self.passed.lock() = Passed::default();
             }
             (gst::EventType::Segment, Ok(origin)) if !self.has_flushed.load(Relaxed) => {
                 let mut segment = gst::FormattedSegment::<ClockTime>::new();
@@ -171,14 +169,15 @@ impl BaseTransformImpl for Imp {
     }
 
     fn transform_ip(&self, frame: &mut gst::BufferRef) -> Flow {
-        let duration = ClockTime::from_nseconds(self.settings().frame_duration.unsigned_abs());
+        let (settings, mut passed) = (self.settings(), self.passed.lock());
+        let duration = ClockTime::from_nseconds(settings.frame_duration.unsigned_abs());
         if frame.duration().unwrap_or_default() < duration / 2 {
             frame.set_duration(duration);
         }
-        let delay = ClockTime::from_nseconds(self.settings().delay.unsigned_abs());
-        self.delay.lock().take_out(frame, delay);
+        let delay = ClockTime::from_nseconds(settings.delay.unsigned_abs());
+        passed.take_out_delay(frame, delay);
         // From the first frame, a decoder learns how far the PTS lies after the DTS.
-        if self.has_passed_frame.swap(true, Relaxed) && self.settings().drop_pts {
+        if std::mem::replace(&mut passed.has_frames, true) && settings.drop_pts {
             frame.set_pts(None);
         }
         Ok(gst::FlowSuccess::Ok)

@@ -201,17 +201,24 @@ fn interrupt(arguments: &str, is_progress: fn(&str) -> bool) -> String {
     progress.unwrap()
 }
 
-case!(ctrl_c_leaves_a_playable_file, [NoGpu], {
+/// Writes over ten minutes from each camera with FFmpeg's `options`, and returns the arguments that stitch them.
+fn write_long_pair(extension: &str, options: &str) -> String {
     write_pair(3.2);
     for side in ["left", "right"] {
         ffmpeg(&format!(
-            "-stream_loop 200 -i {side}.mp4 -c copy long-{side}.mp4"
+            "-stream_loop 200 -i {side}.mp4 -c copy {options} long-{side}.{extension}"
         ));
     }
-    let arguments = format!("{STITCH} long-left.mp4 long-right.mp4 --offset 0 -o out.mp4");
-    let progress = interrupt(&arguments, |line| {
-        line.ends_with("left") && !line.contains("0:00 of")
-    });
+    format!("{STITCH} long-left.{extension} long-right.{extension} --offset 0 -o out.mp4")
+}
+
+fn is_under_way(line: &str) -> bool {
+    line.ends_with("left") && !line.contains("0:00 of")
+}
+
+case!(ctrl_c_leaves_a_playable_file, [NoGpu], {
+    let arguments = write_long_pair("mp4", "");
+    let progress = interrupt(&arguments, is_under_way);
     assert!(progress.contains(" of 10:4"), "{progress}");
     let shown = ticks("out.mp4");
     assert!((15..19_000).contains(&shown.len()), "{}", shown.len());
@@ -483,16 +490,7 @@ case!(full_range_video_keeps_its_levels, [NoGpu], {
 });
 
 case!(the_length_of_a_streamed_file_is_estimated, [NoGpu], {
-    write_pair(3.2);
-    for side in ["left", "right"] {
-        ffmpeg(&format!(
-            "-stream_loop 200 -i {side}.mp4 -c copy -live 1 {side}.mkv"
-        ));
-    }
-    let arguments = format!("{STITCH} left.mkv right.mkv --offset 0 -o out.mp4");
-    let progress = interrupt(&arguments, |line| {
-        line.ends_with("left") && !line.contains("0:00 of")
-    });
+    let progress = interrupt(&write_long_pair("mkv", "-live 1"), is_under_way);
     let (_, length) = progress.split_once(" of about ").unwrap();
     let minutes: u32 = length.split(':').next().unwrap().parse().unwrap();
     assert!((9..=11).contains(&minutes), "{progress}");
