@@ -17,8 +17,10 @@ use crate::output;
 #[derive(Default)]
 struct Reading {
     skip: f64,
-    /// Where in the file the source stands, from 0 to 1.
+    /// Where in the file the latest block begins, from 0 to 1.
     share: f64,
+    /// The seconds that the demuxer had given when it asked for that block, and so had found before it.
+    demuxed: Option<f64>,
     /// The first and last PTS that the demuxer has given. It may be many megabytes ahead of the stitching.
     times: Option<(gst::ClockTime, gst::ClockTime)>,
 }
@@ -90,10 +92,19 @@ impl Reading {
         reading
     }
 
-    /// The seconds that it gives to the video, of which `done` are stitched. They are not finite if its size is unknown.
+    /// The seconds that it gives to the video, of which `done` are stitched. They are not finite while unknown.
     fn length(&self, done: f64) -> f64 {
-        let demuxed = (self.times).map_or(0.0, |(first, last)| (last - first).seconds_f64());
-        demuxed.max(self.skip + done) / self.share - self.skip
+        let read = match self.times {
+            Some(_) => self.demuxed.unwrap_or(f64::INFINITY),
+            // A bare stream has no demuxer. What is read ahead of the stitching makes its first estimates too short.
+            None => self.skip + done,
+        };
+        read / self.share - self.skip
+    }
+
+    fn begin_block(&mut self, share: f64) {
+        let span = (self.times).map(|(first, last)| (last - first).seconds_f64());
+        (self.share, self.demuxed) = (share, span.filter(|&it| it > 0.0));
     }
 }
 
@@ -103,7 +114,7 @@ fn follow_bytes(pad: &gst::Pad, reading: Arc<Mutex<Reading>>) {
         let mut size = size.lock();
         *size = size.or_else(|| pad.query_duration::<Bytes>());
         if let Some((buffer, size)) = info.buffer().zip(*size) {
-            reading.lock().share = (buffer.offset() as f64 + buffer.size() as f64) / *size as f64;
+            (reading.lock()).begin_block(buffer.offset() as f64 / *size as f64);
         }
         PadProbeReturn::Ok
     });
